@@ -1,0 +1,35 @@
+//! What Troupe's actors say to each other, and the rules that more than one of them follows.
+//!
+//! Nothing here does I/O or reads a clock: time and names come in as values.
+
+pub mod command;
+pub mod field_error;
+pub mod fixture;
+pub mod json;
+pub mod key;
+pub mod kinds;
+pub mod meta;
+pub mod names;
+pub mod notice;
+pub mod object;
+pub mod quantity;
+pub mod request;
+pub mod selector;
+pub mod snapshot;
+pub mod status;
+pub mod store;
+pub mod time;
+pub mod typed;
+
+pub use command::{Action, Verb};
+pub use field_error::{FieldError, FieldPath};
+pub use jiff::Timestamp;
+pub use json::Json;
+pub use key::{Key, Resource, Revision};
+pub use notice::Notice;
+pub use object::{Object, Undecodable};
+pub use quantity::Quantity;
+pub use selector::Selector;
+pub use snapshot::{Event, Snapshot};
+pub use status::Status;
+pub use typed::Typed;

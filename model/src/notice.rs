@@ -1,0 +1,148 @@
+//! What an actor tells users about an object. Notices become Events, with repeats counted and floods dropped.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Event;
+use serde_json::{Value, json};
+use smol_str::SmolStr;
+
+use crate::meta::Uid;
+use crate::{Action, Json, Key, Object, Verb, time};
+
+/// An object may get this many notices of one reason at once, and then one every [`REFILL_SECONDS`].
+const BURST: i64 = 25;
+const REFILL_SECONDS: i64 = 300;
+/// Between one and two times this many subjects are remembered.
+const REMEMBERED: usize = 2048;
+const LONGEST_MESSAGE: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Notice {
+    pub about: Key,
+    pub uid: Uid,
+    pub api_version: SmolStr,
+    pub kind: SmolStr,
+    /// A part of the object, such as `spec.containers{web}`.
+    pub field_path: Option<String>,
+    pub warning: bool,
+    pub reason: SmolStr,
+    pub message: String,
+}
+
+impl Notice {
+    pub fn normal(about: &Object, reason: &str, message: impl Into<String>) -> Self {
+        let (api_version, kind) = about.type_meta();
+        Self {
+            about: about.key.clone(),
+            uid: about.meta.uid.clone(),
+            api_version: api_version.into(),
+            kind: kind.into(),
+            field_path: None,
+            warning: false,
+            reason: reason.into(),
+            message: message.into(),
+        }
+    }
+
+    pub fn warning(about: &Object, reason: &str, message: impl Into<String>) -> Self {
+        Self { warning: true, ..Self::normal(about, reason, message) }
+    }
+
+    pub fn at(self, field_path: impl Into<String>) -> Self {
+        Self { field_path: Some(field_path.into()), ..self }
+    }
+}
+
+/// An object, or a part of one, and a reason.
+type Subject = (Uid, Option<String>, SmolStr);
+
+struct Series {
+    message: String,
+    first: Timestamp,
+    count: u32,
+    /// The second at which the subject's allowance is whole again.
+    rested_at: i64,
+}
+
+/// Turns one actor's notices into writes of Events.
+pub struct Correlator {
+    component: SmolStr,
+    host: Option<SmolStr>,
+    recent: HashMap<Subject, Series>,
+    older: HashMap<Subject, Series>,
+}
+
+impl Correlator {
+    pub fn new(component: SmolStr, host: Option<SmolStr>) -> Self {
+        Self { component, host, recent: HashMap::new(), older: HashMap::new() }
+    }
+
+    /// The write that records `notice`, or `None` if its object has had too many like it.
+    pub fn record(&mut self, mut notice: Notice, now: Timestamp) -> Option<Action> {
+        notice.message.truncate(notice.message.floor_char_boundary(LONGEST_MESSAGE));
+        if self.recent.len() >= REMEMBERED {
+            self.older = std::mem::take(&mut self.recent);
+        }
+        let subject = (notice.uid.clone(), notice.field_path.clone(), notice.reason.clone());
+        let earlier = self.older.remove(&subject);
+        let series = (self.recent.entry(subject)).or_insert_with(|| {
+            earlier.unwrap_or(Series { message: String::new(), first: now, count: 0, rested_at: 0 })
+        });
+        if series.message != notice.message {
+            (series.message, series.first, series.count) = (notice.message.clone(), now, 0);
+        }
+        series.count = series.count.saturating_add(1);
+        let rested_at = series.rested_at.max(now.as_second()) + REFILL_SECONDS;
+        if rested_at > now.as_second() + BURST * REFILL_SECONDS {
+            return None;
+        }
+        series.rested_at = rested_at;
+        let (first, count) = (series.first, series.count);
+
+        // The time in the name makes a list of Events come out in the order that they happened.
+        let stem = &notice.about.name[..notice.about.name.floor_char_boundary(230)];
+        let name = format!("{stem}.{:x}", first.as_nanosecond());
+        let namespace = if notice.about.namespace.is_empty() { "default" } else { &notice.about.namespace };
+        let target = Key::of::<Event>(namespace, &name);
+        Some(Action::new(target, Verb::Replace(self.event(notice, first, now, count))))
+    }
+
+    fn event(&self, notice: Notice, first: Timestamp, now: Timestamp, count: u32) -> Value {
+        let mut about = json!({
+            "apiVersion": notice.api_version, "kind": notice.kind, "uid": notice.uid,
+            "namespace": notice.about.namespace, "name": notice.about.name,
+        });
+        about.set("fieldPath", notice.field_path);
+        let host = self.host.as_deref().unwrap_or_default();
+        json!({
+            "involvedObject": about, "type": if notice.warning { "Warning" } else { "Normal" },
+            "reason": notice.reason, "message": notice.message, "count": count,
+            "firstTimestamp": time::seconds(first), "lastTimestamp": time::seconds(now),
+            "source": {"component": self.component, "host": host},
+            "reportingComponent": self.component, "reportingInstance": host,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Snapshot, fixture};
+
+    #[test]
+    fn repeats_are_counted_and_a_flood_is_dropped() {
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}});
+        let pod = fixture::put(&mut Snapshot::default(), pod);
+        let mut correlator = Correlator::new("kubelet".into(), None);
+        let mut record = |message: &str, second: i64| {
+            correlator.record(Notice::warning(&pod, "BackOff", message), Timestamp::from_second(second).unwrap())
+        };
+        let [first, again, other] = [("a", 1), ("a", 2), ("b", 3)].map(|(text, second)| record(text, second).unwrap());
+        assert_eq!((&again.target, &again.body()["count"]), (&first.target, &json!(2)));
+        assert!(other.target > first.target);
+
+        assert_eq!((0..100).filter_map(|_| record("b", 4)).count() as i64, BURST - 3);
+        assert_eq!(record("b", 4 + REFILL_SECONDS).unwrap().body()["count"], 102);
+    }
+}

@@ -1,0 +1,183 @@
+//! What the store is asked, and what it answers. It knows keys and text, and no kind.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+use uuid::Uuid;
+
+use crate::object::Body;
+use crate::request::Request;
+use crate::{Key, Resource, Revision, Status};
+
+/// The JetStream stream that carries every change, and its one subject.
+pub const CHANGES_STREAM: &str = "CHANGES";
+pub const CHANGES_SUBJECT: &str = "troupe.changes";
+
+/// The store could not answer. This is never the same as "no such object".
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum StoreError {
+    #[error("the database is unavailable: {0}")]
+    Unavailable(String),
+    /// Postgres will not take this request, however often it is sent.
+    #[error("the database refused the request: {0}")]
+    Refused(String),
+    #[error("too many requests are waiting for the database")]
+    Overloaded,
+    #[error("too old resource version: {asked} ({oldest})")]
+    Compacted { asked: Revision, oldest: Revision },
+}
+
+impl From<StoreError> for Status {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Unavailable(_) => Self::unavailable(error),
+            StoreError::Refused(_) => Self::internal(error),
+            StoreError::Overloaded => Self::too_many_requests(error),
+            StoreError::Compacted { .. } => Self::expired(error),
+        }
+    }
+}
+
+macro_rules! requests {
+    ($($request:ty: $subject:literal => $reply:ty,)*) => {$(
+        impl Request for $request {
+            const SUBJECT: &'static str = $subject;
+            type Reply = Result<$reply, StoreError>;
+        }
+    )*};
+}
+
+requests! {
+    Commit: "troupe.store.commit" => Outcome,
+    ReadHead: "troupe.store.head" => Revision,
+    ReadObjects: "troupe.store.objects" => ObjectPage,
+    ReadChanges: "troupe.store.changes" => ChangePage,
+    RenewLeases: "troupe.store.leases" => Vec<Grant>,
+    KeepKey: "troupe.store.keys" => String,
+}
+
+/// Proof of holding a lease. The store refuses a commit whose lease has since gone to someone else.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fence {
+    pub lease: SmolStr,
+    pub epoch: i64,
+}
+
+/// Who makes a change, and why.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// A user name, or an actor's.
+    pub author: SmolStr,
+    /// The change that led to this one. A user's own request has none.
+    pub cause: Option<Revision>,
+    pub fence: Option<Fence>,
+}
+
+/// Writes that all happen, at consecutive revisions, or none.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Commit {
+    /// Makes sending it again harmless: a commit that already happened gives its first answer.
+    pub id: Uuid,
+    pub origin: Origin,
+    /// At most one for each key.
+    pub writes: Vec<Write>,
+    /// Other keys that must be as the writer saw them.
+    pub guards: Vec<Guard>,
+    /// Cluster-wide unique values, such as a ClusterIP, that must be free and become taken.
+    pub claims: Vec<String>,
+    pub releases: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Guard {
+    pub key: Key,
+    /// `None`: the key must be absent.
+    pub revision: Option<Revision>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Write {
+    /// What this replaces.
+    pub over: Guard,
+    /// `None` deletes.
+    pub body: Option<Body>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    /// Durable. The revision is that of the first write.
+    Committed(Revision),
+    /// A key was not as assumed, or a claim is taken. A snapshot at `head` shows which.
+    Conflict { head: Revision },
+    /// The sender's lease has gone to someone else.
+    Fenced,
+}
+
+/// One entry of the log.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub revision: Revision,
+    pub key: Key,
+    /// `None`: the object was deleted.
+    pub body: Option<Body>,
+    pub author: SmolStr,
+    pub at: Timestamp,
+    pub cause: Option<Revision>,
+    /// What this replaced. Filled only where [`ReadChanges::of`] names a resource.
+    pub previous: Option<(Revision, Body)>,
+}
+
+/// Asks for the latest revision. The answer covers every write that was answered before the question.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ReadHead;
+
+/// Asks for the next page of all objects, in key order.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadObjects {
+    pub after: Key,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ObjectPage {
+    /// Empty after the last page.
+    pub objects: Vec<(Key, Revision, Body)>,
+    /// The revision at which this page was read.
+    pub head: Revision,
+}
+
+/// Asks for the next page of the log, or gets [`StoreError::Compacted`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadChanges {
+    pub after: Revision,
+    /// Only this resource's changes, with their previous values.
+    pub of: Option<Resource>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ChangePage {
+    /// Empty if nothing wanted has happened up to `head`.
+    pub changes: Vec<Change>,
+    pub head: Revision,
+}
+
+/// Takes or keeps every lease that one process wants, and gives up those it no longer does.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RenewLeases {
+    pub holder: SmolStr,
+    pub wanted: Vec<SmolStr>,
+    pub for_milliseconds: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    pub fence: Fence,
+    /// No earlier holder wrote anything after this revision.
+    pub since: Revision,
+}
+
+/// Stores a sealed key unless one of that name is there, and answers with the one that is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeepKey {
+    pub name: String,
+    pub sealed: String,
+}
