@@ -1,1 +1,24 @@
+//! Troupe's microkernel. Actors meet only here, so any of them can run in any process, any number of times.
+//!
+//! The bus knows keys, revisions and stored text, and no Kubernetes kind.
 
+mod backoff;
+mod cache;
+mod client;
+mod envelope;
+mod lease;
+mod queue;
+mod requests;
+pub mod roll_call;
+pub mod shell;
+mod stage;
+pub mod stream;
+mod supervisor;
+
+pub use backoff::Backoff;
+pub use cache::{Cache, Changes, Follower, Subscription};
+pub use client::Client;
+pub use lease::Leases;
+pub use requests::{Bus, BusError};
+pub use stage::Stage;
+pub use supervisor::{Supervisor, run_actor};

@@ -12,6 +12,7 @@ pub mod meta;
 pub mod names;
 pub mod notice;
 pub mod object;
+pub mod pki;
 pub mod quantity;
 pub mod request;
 pub mod selector;

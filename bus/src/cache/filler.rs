@@ -1,0 +1,79 @@
+//! The cache's two sources: the stream when it is whole, and the store when it is not.
+
+use std::convert::Infallible;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use troupe_model::store::{ReadChanges, ReadObjects, StoreError};
+use troupe_model::{Key, Revision, Snapshot};
+
+use super::Cache;
+use crate::{Bus, BusError, stream};
+
+/// A lost last message leaves no hole to notice, so the store is asked this often even when all seems well.
+const QUIET_CHECK: Duration = Duration::from_secs(10);
+const CHECK_WITHOUT_STREAM: Duration = Duration::from_millis(250);
+
+pub async fn listen(cache: Cache, bus: Bus) -> Result<Infallible, BusError> {
+    let shared = &cache.0;
+    let heard = bus.while_connected(stream::listen(&bus, |changes| {
+        let just_began = !shared.listening.swap(true, Ordering::Relaxed);
+        if !cache.apply(changes) || just_began {
+            shared.fill.notify_one();
+        }
+    }));
+    let ended = heard.await;
+    shared.listening.store(false, Ordering::Relaxed);
+    shared.fill.notify_one();
+    ended?
+}
+
+pub async fn fill(cache: Cache, bus: Bus) -> Result<Infallible, StoreError> {
+    loop {
+        let Some(after) = cache.revision() else {
+            cache.replace(load(&bus).await?);
+            continue;
+        };
+        match bus.ask(ReadChanges { after, of: None }).await {
+            Ok(page) => {
+                if !cache.apply(page.changes) {
+                    return Err(StoreError::Refused(format!("the log has a hole after revision {after}")));
+                } else if cache.revision() >= Some(page.head) {
+                    let pause =
+                        if cache.0.listening.load(Ordering::Relaxed) { QUIET_CHECK } else { CHECK_WITHOUT_STREAM };
+                    let _ = tokio::time::timeout(pause, cache.0.fill.notified()).await;
+                }
+            }
+            Err(StoreError::Compacted { .. }) => cache.replace(load(&bus).await?),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Reads every object, into a snapshot that nobody sees until it is whole.
+///
+/// The pages are read at different revisions, so that no long transaction is needed. Replaying the log from the first
+/// of them to the last brings them all to one.
+async fn load(bus: &Bus) -> Result<Snapshot, StoreError> {
+    let (mut snapshot, mut after) = (Snapshot::default(), Key::default());
+    let mut first_head: Option<Revision> = None;
+    let last_head = loop {
+        let page = bus.ask(ReadObjects { after }).await?;
+        first_head.get_or_insert(page.head);
+        let Some((last, ..)) = page.objects.last() else { break page.head };
+        after = last.clone();
+        for (key, revision, body) in page.objects {
+            snapshot.apply(key, revision, Some(body));
+        }
+    };
+    let mut reached = first_head.unwrap_or(last_head);
+    while reached < last_head {
+        let page = bus.ask(ReadChanges { after: reached, of: None }).await?;
+        reached = page.changes.last().map_or(last_head, |change| change.revision);
+        for change in page.changes {
+            snapshot.apply(change.key, change.revision, change.body);
+        }
+    }
+    snapshot.loaded_at(reached);
+    Ok(snapshot)
+}

@@ -1,0 +1,146 @@
+//! One process's copy of the cluster, shared by all of its actors.
+//!
+//! It only ever moves from one revision to the next, or to a whole new load, so every snapshot that it hands out is
+//! a state that the store really had.
+
+mod filler;
+mod follower;
+mod head;
+mod subscription;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
+use troupe_model::store::{Change, StoreError};
+use troupe_model::{Event, Resource, Revision, Snapshot};
+
+pub use self::follower::{Changes, Follower};
+use self::head::HeadReader;
+use self::subscription::Subscribers;
+pub use self::subscription::Subscription;
+use crate::{Bus, Supervisor};
+
+/// How long a waiter leaves it to the stream before it has the store asked.
+const STREAM_PATIENCE: Duration = Duration::from_millis(100);
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Cache(Arc<Shared>);
+
+struct Shared {
+    /// `None` until the first load.
+    latest: watch::Sender<Option<Snapshot>>,
+    /// Also the lock that makes one writer at a time.
+    subscribers: Mutex<Subscribers>,
+    fill: Notify,
+    listening: AtomicBool,
+    head: HeadReader,
+}
+
+impl Cache {
+    pub(crate) fn start(bus: &Bus, supervisor: &Supervisor) -> Self {
+        let cache = Self::empty(HeadReader::start(bus, supervisor));
+        supervisor.spawn("cache/filler", (cache.clone(), bus.clone()), |(cache, bus)| filler::fill(cache, bus));
+        supervisor.spawn("cache/listener", (cache.clone(), bus.clone()), |(cache, bus)| filler::listen(cache, bus));
+        cache
+    }
+
+    fn empty(head: HeadReader) -> Self {
+        Self(Arc::new(Shared {
+            latest: watch::Sender::new(None),
+            subscribers: Mutex::default(),
+            fill: Notify::new(),
+            listening: AtomicBool::new(false),
+            head,
+        }))
+    }
+
+    /// The latest snapshot, which may be behind the store. It waits only for the first load.
+    pub async fn snapshot(&self) -> Snapshot {
+        self.reaches(Revision::default()).await
+    }
+
+    /// The revision reached, once loaded.
+    pub fn revision(&self) -> Option<Revision> {
+        self.0.latest.borrow().as_ref().map(Snapshot::revision)
+    }
+
+    /// A snapshot at `revision` or later.
+    pub async fn wait_for(&self, revision: Revision) -> Result<Snapshot, StoreError> {
+        let patience = if self.0.listening.load(Ordering::Relaxed) { STREAM_PATIENCE } else { Duration::ZERO };
+        if let Ok(snapshot) = timeout(patience, self.reaches(revision)).await {
+            return Ok(snapshot);
+        }
+        self.0.fill.notify_one();
+        let late = |_| StoreError::Unavailable(format!("the cache has not reached revision {revision}"));
+        timeout(LONGEST_WAIT, self.reaches(revision)).await.map_err(late)
+    }
+
+    /// A snapshot that shows every write answered before this call, by any process.
+    pub async fn catch_up(&self) -> Result<Snapshot, StoreError> {
+        self.wait_for(self.0.head.read().await?).await
+    }
+
+    /// Follows the `wanted` resources. It cannot fall behind: changes that pile up are merged.
+    pub fn follow(&self, wanted: impl Fn(&Resource) -> bool + Send + Sync + 'static) -> Follower {
+        Follower::new(self.0.latest.subscribe(), Box::new(wanted))
+    }
+
+    /// The latest snapshot, and every later change to `resource` that is `wanted`, one by one and in order.
+    pub async fn subscribe(
+        &self,
+        resource: Resource,
+        wanted: impl Fn(&Event) -> bool + Send + 'static,
+    ) -> (Snapshot, Subscription) {
+        let loaded = self.snapshot().await;
+        let mut subscribers = self.0.subscribers.lock();
+        let snapshot = self.0.latest.borrow().clone().unwrap_or(loaded);
+        (snapshot, Subscription::new(self.clone(), subscribers.add(resource, Box::new(wanted))))
+    }
+
+    async fn reaches(&self, revision: Revision) -> Snapshot {
+        let mut latest = self.0.latest.subscribe();
+        loop {
+            if let Some(snapshot) = latest.borrow_and_update().as_ref().filter(|found| found.revision() >= revision) {
+                return snapshot.clone();
+            }
+            // The sender lives as long as `self`, so this cannot fail.
+            let _ = latest.changed().await;
+        }
+    }
+
+    /// Applies the changes that come next, and skips repeats. False if there is a hole before or among them.
+    fn apply(&self, changes: Vec<Change>) -> bool {
+        let mut subscribers = self.0.subscribers.lock();
+        let Some(mut snapshot) = self.0.latest.borrow().clone() else { return false };
+        let (began_at, mut whole) = (snapshot.revision(), true);
+        for change in changes {
+            if change.revision > snapshot.revision().next() {
+                whole = false;
+                break;
+            } else if change.revision > snapshot.revision() {
+                subscribers.deliver(snapshot.apply(change.key, change.revision, change.body));
+            }
+        }
+        if snapshot.revision() > began_at {
+            self.0.latest.send_replace(Some(snapshot));
+        }
+        whole
+    }
+
+    /// Swaps in a whole load. Subscribers would miss the changes in between, so they are cut off.
+    fn replace(&self, snapshot: Snapshot) {
+        let mut subscribers = self.0.subscribers.lock();
+        if self.revision().is_none_or(|reached| reached < snapshot.revision()) {
+            *subscribers = Subscribers::default();
+            self.0.latest.send_replace(Some(snapshot));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,84 @@
+//! How an actor changes the cluster: commands to the API, signed with who it is and which lease it holds.
+
+use std::time::Duration;
+
+use futures::{StreamExt, future, stream};
+use jiff::Timestamp;
+use smol_str::SmolStr;
+use tokio::sync::mpsc;
+use troupe_model::command::{Answer, Command};
+use troupe_model::notice::Correlator;
+use troupe_model::store::{Fence, Origin};
+use troupe_model::{Action, Notice, Revision, Status};
+
+use crate::{Backoff, Bus, Cache, Stage};
+
+const MOST_WAITING_NOTICES: usize = 8192;
+const NOTICES_AT_ONCE: usize = 64;
+const NOTICE_ATTEMPTS: u32 = 6;
+const NOTICE_BACKOFF: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(10) };
+
+type Posted = (Notice, Timestamp, Option<Revision>);
+
+#[derive(Clone)]
+pub struct Client {
+    bus: Bus,
+    cache: Cache,
+    origin: Origin,
+    notices: mpsc::Sender<Posted>,
+}
+
+impl Client {
+    /// For a control-plane actor such as `deployment-controller`, whose changes are by `system:troupe:NAME`.
+    pub fn new(stage: &Stage, name: &str, fence: Option<Fence>) -> Self {
+        let origin = Origin { author: format!("system:troupe:{name}").into(), cause: None, fence };
+        Self::start(stage, origin, Correlator::new(name.into(), None))
+    }
+
+    /// For an actor on a node, such as `kubelet`, whose changes are by `system:node:NODE`.
+    pub fn for_node(stage: &Stage, name: &str, node: &str) -> Self {
+        let origin = Origin { author: format!("system:node:{node}").into(), cause: None, fence: None };
+        Self::start(stage, origin, Correlator::new(name.into(), Some(node.into())))
+    }
+
+    fn start(stage: &Stage, origin: Origin, correlator: Correlator) -> Self {
+        let (notices, posted) = mpsc::channel(MOST_WAITING_NOTICES);
+        tokio::spawn(record(stage.bus.clone(), origin.author.clone(), correlator, posted));
+        Self { bus: stage.bus.clone(), cache: stage.cache.clone(), origin, notices }
+    }
+
+    /// Carries `action` out, and returns once this process's cache shows it: no actor decides without its own writes.
+    ///
+    /// After a 5xx answer the action may have happened all the same. [`Cache::catch_up`] shows whether it did.
+    pub async fn send(&self, action: Action, cause: Option<Revision>) -> Result<Answer, Status> {
+        let answer = self.bus.ask(Command { origin: Origin { cause, ..self.origin.clone() }, action }).await?;
+        self.cache.wait_for(answer.revision).await?;
+        Ok(answer)
+    }
+
+    /// Records an Event, in the background. Events are a courtesy: in a flood or a long outage they are dropped.
+    pub fn notify(&self, notice: Notice, cause: Option<Revision>) {
+        if self.notices.try_send((notice, Timestamp::now(), cause)).is_err() {
+            tracing::debug!("an Event was dropped: too many are waiting");
+        }
+    }
+}
+
+/// Runs until the last copy of the client is dropped.
+async fn record(bus: Bus, author: SmolStr, mut correlator: Correlator, mut posted: mpsc::Receiver<Posted>) {
+    let commands = stream::poll_fn(|context| posted.poll_recv(context)).filter_map(|(notice, at, cause)| {
+        let origin = Origin { author: author.clone(), cause, fence: None };
+        future::ready(correlator.record(notice, at).map(|action| Command { origin, action }))
+    });
+    commands.for_each_concurrent(NOTICES_AT_ONCE, |command| deliver(&bus, command)).await;
+}
+
+async fn deliver(bus: &Bus, command: Command) {
+    for attempt in 1..=NOTICE_ATTEMPTS {
+        match bus.ask(command.clone()).await {
+            Err(Status { code: 429 | 503, .. }) => tokio::time::sleep(NOTICE_BACKOFF.after(attempt)).await,
+            Err(error) => return tracing::debug!(%error, "an Event was refused"),
+            Ok(_) => return,
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The actor that controllers, the kubelet and the proxy all run in: events wake keys, and state decides.
+//!
+//! Its handlers never wait. Each run of a key is a task on tokio's pool, so a slow or panicking key stalls no other.
+
+use std::fmt::{Debug, Display};
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Actor, ActorFutureExt, AsyncContext, Context, SpawnHandle, StreamHandler, WrapFuture};
+use futures::{Stream, StreamExt, stream};
+use tokio::runtime::Handle;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, Span};
+use troupe_model::{Event, Resource, Revision, Snapshot};
+
+use crate::queue::{Ending, Job, WorkQueue};
+pub use crate::supervisor::ActorEnded;
+use crate::{Backoff, Cache, Changes, run_actor};
+
+/// One failure is usually a race with another writer, and says nothing worth reading.
+const FAILURES_WORTH_A_WARNING: u32 = 3;
+
+pub trait Reconciler: Send + Sync + 'static {
+    type Key: Clone + Debug + Eq + Hash + Send + Unpin;
+    type Error: Display;
+
+    /// How many keys may run at once.
+    const CONCURRENCY: usize = 16;
+    const BACKOFF: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(60) };
+
+    fn watches(&self, resource: &Resource) -> bool;
+
+    /// The keys that `event` may concern. At the start, every watched object comes as a new one. Keep it quick.
+    fn wakes(&self, event: &Event, cluster: &Snapshot) -> Vec<Self::Key>;
+
+    /// Brings one key to where it should be. The answer says when to run again even if nothing changes.
+    fn reconcile(&self, turn: Turn<Self::Key>) -> impl Future<Output = Result<Option<Duration>, Self::Error>> + Send;
+}
+
+/// One run of one key.
+pub struct Turn<K> {
+    pub key: K,
+    /// The latest change that woke the key.
+    pub cause: Option<Revision>,
+    /// How many runs in a row have failed before this one.
+    pub failures: u32,
+    /// Shows everything that earlier runs sent through a [`crate::Client`] and had answered.
+    pub cluster: Snapshot,
+}
+
+/// Runs `reconciler` until this future is dropped. `wakes` brings keys from outside the cluster, such as a runtime's.
+pub async fn run<R: Reconciler>(
+    cache: &Cache,
+    reconciler: Arc<R>,
+    wakes: impl Stream<Item = R::Key> + Send + 'static,
+) -> ActorEnded {
+    let watcher = reconciler.clone();
+    let follower = cache.follow(move |resource| watcher.watches(resource));
+    let (cache, pool, span) = (cache.clone(), Handle::current(), Span::current());
+    run_actor(move |context| {
+        let changes = stream::unfold(follower, async |mut follower| Some((follower.next().await, follower)));
+        context.add_stream(stream::select(changes.map(Wake::Cluster), wakes.map(Wake::Key)));
+        Shell { reconciler, cache, pool, span, queue: WorkQueue::new(R::BACKOFF), running: 0, alarm: None }
+    })
+    .await
+}
+
+enum Wake<K> {
+    Cluster(Changes),
+    Key(K),
+}
+
+struct Shell<R: Reconciler> {
+    reconciler: Arc<R>,
+    cache: Cache,
+    pool: Handle,
+    span: Span,
+    queue: WorkQueue<R::Key>,
+    running: usize,
+    alarm: Option<(Instant, SpawnHandle)>,
+}
+
+impl<R: Reconciler> Actor for Shell<R> {
+    type Context = Context<Self>;
+}
+
+impl<R: Reconciler> StreamHandler<Wake<R::Key>> for Shell<R> {
+    fn handle(&mut self, wake: Wake<R::Key>, context: &mut Context<Self>) {
+        match wake {
+            Wake::Key(key) => self.queue.mark(key, None),
+            Wake::Cluster(Changes { events, cluster }) => {
+                for event in events {
+                    for key in self.reconciler.wakes(&event, &cluster) {
+                        self.queue.mark(key, Some(event.revision));
+                    }
+                }
+            }
+        }
+        self.start_ready(context);
+    }
+}
+
+impl<R: Reconciler> Shell<R> {
+    fn start_ready(&mut self, context: &mut Context<Self>) {
+        while self.running < R::CONCURRENCY {
+            let Some(job) = self.queue.start(Instant::now()) else { return self.set_alarm(context) };
+            self.running += 1;
+            let key = job.key.clone();
+            let span =
+                tracing::info_span!(parent: &self.span, "reconcile", ?key, cause = job.cause.map(|cause| cause.0));
+            let task = self.pool.spawn(take_turn(self.reconciler.clone(), self.cache.clone(), job).instrument(span));
+            context.spawn(AbortOnDropHandle::new(task).into_actor(self).map(|ending, shell, context| {
+                shell.running -= 1;
+                shell.queue.finish(key, ending.unwrap_or(Ending::Failed), Instant::now());
+                shell.start_ready(context);
+            }));
+        }
+    }
+
+    /// Makes sure that the actor wakes by the time its next timer is due. Waking early does no harm.
+    fn set_alarm(&mut self, context: &mut Context<Self>) {
+        let Some(due) = self.queue.next_due().filter(|due| self.alarm.is_none_or(|(set_for, _)| *due < set_for)) else {
+            return;
+        };
+        let alarm = context.run_later(due.saturating_duration_since(Instant::now()), |shell, context| {
+            shell.alarm = None;
+            shell.start_ready(context);
+        });
+        if let Some((_, later)) = self.alarm.replace((due, alarm)) {
+            context.cancel_future(later);
+        }
+    }
+}
+
+async fn take_turn<R: Reconciler>(reconciler: Arc<R>, cache: Cache, job: Job<R::Key>) -> Ending {
+    let Job { key, cause, failures } = job;
+    match reconciler.reconcile(Turn { key, cause, failures, cluster: cache.snapshot().await }).await {
+        Ok(again_after) => return Ending::Done { again_after },
+        Err(error) if failures >= FAILURES_WORTH_A_WARNING => tracing::warn!(%error, failures, "backing off"),
+        Err(error) => tracing::debug!(%error, failures, "backing off"),
+    }
+    Ending::Failed
+}

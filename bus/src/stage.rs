@@ -1,0 +1,41 @@
+//! What the actors of one process share.
+
+use smol_str::SmolStr;
+
+use crate::{Bus, Cache, Leases, Supervisor, roll_call};
+
+#[derive(Clone)]
+pub struct Stage {
+    /// Names this process, and no earlier run of it, as a holder of leases.
+    pub process: SmolStr,
+    pub bus: Bus,
+    pub cache: Cache,
+    pub leases: Leases,
+    /// Runs the actors.
+    pub supervisor: Supervisor,
+    /// Runs what other actors need until they have stopped: the cache, and a store's servers.
+    pub foundation: Supervisor,
+}
+
+impl Stage {
+    /// Starts the cache and the keeper of leases. Both wait for a store, here or in another process.
+    pub fn start(bus: Bus, label: &str) -> Self {
+        let process: SmolStr =
+            format!("{label}-{}", troupe_model::names::suffix(uuid::Uuid::new_v4().as_u64_pair().1, 5)).into();
+        let (supervisor, foundation) = (Supervisor::default(), Supervisor::default());
+        let cache = Cache::start(&bus, &foundation);
+        let leases = Leases::start(process.clone(), &bus, &cache, &supervisor);
+        let stage = Self { process, bus, cache, leases, supervisor, foundation };
+        stage.supervisor.spawn("roll-call", stage.clone(), roll_call::answer);
+        stage
+    }
+
+    /// Stops every actor, and hands this process's leases on at once.
+    pub async fn stop(&self) {
+        self.supervisor.stop().await;
+        if let Err(error) = self.leases.release().await {
+            tracing::warn!(%error, "leases were not released, and will run out instead");
+        }
+        self.foundation.stop().await;
+    }
+}

@@ -1,0 +1,159 @@
+//! Keeps actors running: one that fails or panics is started afresh, after a wait that grows.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use actix::{Actor, ArbiterHandle, Context, System};
+use futures::channel::oneshot;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tracing::Instrument;
+
+use crate::Backoff;
+
+/// An actor that ran this long was healthy, and its next failure counts as the first.
+const HEALTHY_AFTER: Duration = Duration::from_secs(5);
+/// At start-up actors race the ones they need, so the first few failures are not worth a warning.
+const QUIET_FAILURES: u32 = 5;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Health {
+    pub restarts: u32,
+    /// Why it is not running, while it waits for its next start.
+    pub failure: Option<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct Supervisor {
+    health: Arc<Mutex<BTreeMap<String, Health>>>,
+    stopping: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Supervisor {
+    /// Runs `actor` on a copy of `state` until it ends well, or the supervisor stops.
+    pub fn spawn<S, F, T, E>(&self, name: impl Into<String>, state: S, actor: impl Fn(S) -> F + Send + 'static)
+    where
+        S: Clone + Send + 'static,
+        F: Future<Output = Result<T, E>> + Send + 'static,
+        T: Send + 'static,
+        E: Display + Send + 'static,
+    {
+        let (name, health) = (name.into(), self.health.clone());
+        let keep_running = async move {
+            let (mut restarts, mut failures, mut logged) = (0, 0, String::new());
+            loop {
+                health.lock().insert(name.clone(), Health { restarts, failure: None });
+                let began = Instant::now();
+                let run = actor(state.clone()).instrument(tracing::info_span!("actor", name));
+                let failure = match AbortOnDropHandle::new(tokio::spawn(run)).await {
+                    Ok(Ok(_)) => break drop(health.lock().remove(&name)),
+                    Ok(Err(error)) => error.to_string(),
+                    Err(panic) => panic.to_string(),
+                };
+                if began.elapsed() > HEALTHY_AFTER {
+                    (failures, logged) = (0, String::new());
+                }
+                (restarts, failures) = (restarts + 1, failures + 1);
+                if failure != logged && (failures > QUIET_FAILURES || began.elapsed() > HEALTHY_AFTER) {
+                    tracing::warn!(actor = name, error = failure, "restarting");
+                    logged.clone_from(&failure);
+                }
+                health.lock().insert(name.clone(), Health { restarts, failure: Some(failure) });
+                tokio::time::sleep(Backoff::RECONNECT.after(failures)).await;
+            }
+        };
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(keep_running));
+    }
+
+    pub fn health(&self) -> BTreeMap<String, Health> {
+        self.health.lock().clone()
+    }
+
+    /// Resolves when the process begins to stop: for tasks that an actor started and does not await.
+    pub async fn stopping(&self) {
+        self.stopping.cancelled().await;
+    }
+
+    /// Drops every actor where it stands. Actors must survive a crash anyway, so there is no gentler way to test.
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
+
+/// The thread on which actix actors take their turns. They hand anything slow to tokio's pool.
+static ACTOR_THREAD: LazyLock<Option<ArbiterHandle>> = LazyLock::new(|| {
+    let (started, handle) = std::sync::mpsc::sync_channel(1);
+    let thread = std::thread::Builder::new().name("actors".into()).spawn(move || {
+        let system = System::new();
+        let _ = started.send(System::current().arbiter().clone());
+        system.run()
+    });
+    thread.ok().and_then(|_| handle.recv().ok())
+});
+
+#[derive(Debug, thiserror::Error)]
+#[error("the actor stopped or panicked")]
+pub struct ActorEnded;
+
+/// Runs an actix actor for as long as this future is polled, and resolves if it ends.
+///
+/// actix's own `Supervisor` does not survive a panic; this turns one into an error for ours.
+pub async fn run_actor<A: Actor<Context = Context<A>>>(
+    make: impl FnOnce(&mut Context<A>) -> A + Send + 'static,
+) -> ActorEnded {
+    let (mut alive, ended) = oneshot::channel::<()>();
+    let run = move || {
+        actix::spawn(async move {
+            let mut context = Context::new();
+            let actor = make(&mut context);
+            futures::future::select(context.into_future(actor), alive.cancellation()).await;
+        });
+    };
+    if ACTOR_THREAD.as_ref().is_some_and(|thread| thread.spawn_fn(run)) {
+        let _ = ended.await;
+    }
+    ActorEnded
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use actix::AsyncContext;
+    use tokio::sync::mpsc;
+
+    use super::*;
+
+    /// Panics in its first two lives, and then says which life it is in.
+    struct Fragile(u32, mpsc::Sender<u32>);
+
+    impl Actor for Fragile {
+        type Context = Context<Self>;
+
+        fn started(&mut self, context: &mut Context<Self>) {
+            assert!(self.0 >= 2, "a planted panic");
+            self.1.try_send(self.0).unwrap();
+            context.run_interval(Duration::from_secs(3600), |_, _| ());
+        }
+    }
+
+    #[tokio::test]
+    async fn a_panicked_actor_is_made_anew_and_a_stopped_one_is_dropped() {
+        let (supervisor, (sender, mut lives)) = (Supervisor::default(), mpsc::channel(4));
+        supervisor.spawn("fragile", (Arc::new(AtomicU32::new(0)), sender), |(count, sender)| async move {
+            Err::<(), _>(run_actor(move |_| Fragile(count.fetch_add(1, Ordering::Relaxed), sender)).await)
+        });
+        assert_eq!(lives.recv().await, Some(2));
+        assert_eq!(supervisor.health()["fragile"], Health { restarts: 2, failure: None });
+        supervisor.stop().await;
+        assert_eq!(lives.recv().await, None);
+    }
+}

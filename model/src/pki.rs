@@ -1,0 +1,35 @@
+//! Certificates that actors ask of the api actor, which alone has the cluster's authority.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Status;
+use crate::request::Request;
+
+/// The group of administrators. The api actor's own client certificate is in it.
+pub const MASTERS: &str = "system:masters";
+
+/// Asks for the authority's certificate, as PEM.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ReadAuthority;
+
+impl Request for ReadAuthority {
+    const SUBJECT: &'static str = "troupe.api.authority";
+    type Reply = Result<String, Status>;
+}
+
+/// Asks for the certificate that a kubelet serves with. The private key stays on the node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SignNodeCertificate {
+    pub node: String,
+    pub addresses: Vec<IpAddr>,
+    /// A PEM signing request, of which only the public key counts.
+    pub request: String,
+}
+
+impl Request for SignNodeCertificate {
+    const SUBJECT: &'static str = "troupe.api.node-certificate";
+    /// The certificate, as PEM.
+    type Reply = Result<String, Status>;
+}
