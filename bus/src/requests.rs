@@ -103,8 +103,7 @@ impl Bus {
 
     /// Sends `request` to one of the actors that serve it. An error does not say that it was not carried out.
     pub async fn request<R: Request>(&self, request: R) -> Result<R::Reply, BusError> {
-        let local = self.local.read().get(&TypeId::of::<R>()).and_then(|any| any.downcast_ref::<Server<R>>()).cloned();
-        if let Some(server) = local {
+        if let Some(server) = self.local_server() {
             return Ok(server(request)?.await);
         }
         let payload = envelope::seal(&request)?;
@@ -124,6 +123,16 @@ impl Bus {
         E: From<BusError>,
     {
         self.request(request).await?
+    }
+
+    /// Sends `request` and waits for no reply: for hints, which may be lost.
+    pub async fn tell<R: Request<Reply = ()>>(&self, request: R) -> Result<(), BusError> {
+        if let Some(server) = self.local_server() {
+            server(request)?.await;
+            return Ok(());
+        }
+        let payload = envelope::seal(&request)?;
+        self.while_connected(self.nats.publish(R::SUBJECT, payload)).await?.map_err(BusError::unavailable)
     }
 
     /// Answers requests of one type, at most `limit` at a time, until the future is dropped.
@@ -147,7 +156,7 @@ impl Bus {
         let mut messages =
             self.nats.queue_subscribe(R::SUBJECT, "servers".into()).await.map_err(BusError::unavailable)?;
         while let Some(message) = messages.next().await {
-            let Some(reply_to) = message.reply else { continue };
+            let reply_to = message.reply;
             match envelope::open(&message.payload).and_then(|request| server(request)) {
                 Ok(work) => {
                     let bus = self.clone();
@@ -176,7 +185,12 @@ impl Bus {
         }
     }
 
-    pub(crate) async fn reply<T: Serialize>(&self, to: async_nats::Subject, reply: Result<T, BusError>) {
+    fn local_server<R: Request>(&self) -> Option<Server<R>> {
+        self.local.read().get(&TypeId::of::<R>())?.downcast_ref().cloned()
+    }
+
+    pub(crate) async fn reply<T: Serialize>(&self, to: Option<async_nats::Subject>, reply: Result<T, BusError>) {
+        let Some(to) = to else { return };
         let payload = envelope::seal(&reply);
         let sent = async { self.nats.publish(to, payload?).await.map_err(BusError::unavailable) };
         if let Err(error) = sent.await {

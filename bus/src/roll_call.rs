@@ -46,14 +46,13 @@ pub async fn call(bus: &Bus) -> Result<Vec<Report>, BusError> {
 pub(crate) async fn answer(stage: Stage) -> Result<Infallible, BusError> {
     let mut calls = stage.bus.nats.subscribe(SUBJECT).await.map_err(BusError::unavailable)?;
     while let Some(call) = calls.next().await {
-        let Some(reply_to) = call.reply else { continue };
         let report = Report {
             process: stage.process.clone(),
             actors: stage.foundation.health().into_iter().chain(stage.supervisor.health()).collect(),
             leases: stage.leases.held(),
             revision: stage.cache.revision(),
         };
-        stage.bus.reply(reply_to, Ok(report)).await;
+        stage.bus.reply(call.reply, Ok(report)).await;
     }
     Err(BusError::unavailable("the subscription ended"))
 }

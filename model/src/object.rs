@@ -89,6 +89,11 @@ impl Object {
         &self.body
     }
 
+    /// Fails if the stored text is damaged, and [`Self::meta`] therefore empty.
+    pub fn check(&self) -> Result<(), Undecodable> {
+        self.layout().map(drop)
+    }
+
     /// The typed value, decoded once and shared. It has no `managedFields` and no `resourceVersion`.
     pub fn decoded<K: Typed>(&self) -> Result<&K, Undecodable> {
         let layout = self.layout()?;

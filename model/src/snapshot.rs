@@ -46,6 +46,7 @@ struct Table {
 #[derive(Clone, Default)]
 pub struct Snapshot {
     revision: Revision,
+    loaded: Revision,
     tables: OrdMap<Resource, Table>,
     dependents: OrdMap<Uid, OrdSet<Key>>,
 }
@@ -99,7 +100,7 @@ impl Snapshot {
 
     /// The last revision at which `resource` is known to have changed. What is derived from it holds until this moves.
     pub fn changed_at(&self, resource: &Resource) -> Revision {
-        self.tables.get(resource).map_or_else(Revision::default, |table| table.changed)
+        self.tables.get(resource).map_or(self.loaded, |table| table.changed.max(self.loaded))
     }
 
     /// The objects that name `owner` among their owners.
@@ -154,10 +155,7 @@ impl Snapshot {
 
     /// Ends a load from the store, which shows no deletions: any resource may have changed as late as `revision`.
     pub fn loaded_at(&mut self, revision: Revision) {
-        self.revision = revision;
-        self.tables = (self.tables.iter())
-            .map(|(resource, table)| (resource.clone(), Table { changed: revision, ..table.clone() }))
-            .collect();
+        (self.revision, self.loaded) = (revision, revision);
     }
 
     fn index_owners(&mut self, event: &Event) {

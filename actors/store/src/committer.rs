@@ -1,0 +1,206 @@
+//! Group commit: all writes that are waiting share one call, one transaction and one flush to disk.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use sqlx::PgConnection;
+use tokio::sync::{Mutex, mpsc, oneshot};
+use troupe_bus::{Bus, Stage};
+use troupe_model::store::{Change, Commit, Outcome, StoreError};
+use troupe_model::{Revision, Timestamp};
+use uuid::Uuid;
+
+use crate::database::{Database, answer};
+use crate::relay::Committed;
+use crate::{MOST_IN_HAND, batch};
+
+type Reply = oneshot::Sender<Result<Outcome, StoreError>>;
+
+#[derive(Clone)]
+pub struct Committer(mpsc::Sender<(Commit, Reply)>);
+
+impl Committer {
+    pub fn start(stage: &Stage, database: Arc<Database>) -> Self {
+        let (sender, inbox) = mpsc::channel(MOST_IN_HAND);
+        let state = (stage.bus.clone(), database, Arc::new(Mutex::new(inbox)));
+        stage.foundation.spawn("store/committer", state, |(bus, database, inbox)| async move {
+            Session { bus, database, connection: None }.run(&mut *inbox.lock().await).await;
+            Ok::<_, StoreError>(())
+        });
+        Self(sender)
+    }
+
+    pub async fn commit(&self, commit: Commit) -> Result<Outcome, StoreError> {
+        let (reply, outcome) = oneshot::channel();
+        self.0.try_send((commit, reply)).map_err(|_| StoreError::Overloaded)?;
+        outcome.await.map_err(|_| StoreError::Unavailable("the store stopped".into()))?
+    }
+}
+
+struct Session {
+    bus: Bus,
+    database: Arc<Database>,
+    connection: Option<PgConnection>,
+}
+
+/// What `troupe.commit_batch` returns: the head before, the time in microseconds, and an entry for each commit.
+type Verdict = (i64, i64, Vec<Option<i64>>);
+
+impl Session {
+    async fn run(mut self, inbox: &mut mpsc::Receiver<(Commit, Reply)>) {
+        let mut waiting = VecDeque::new();
+        loop {
+            if waiting.is_empty() {
+                let Some(first) = inbox.recv().await else { return };
+                waiting.push_back(first);
+            }
+            let room = MOST_IN_HAND.saturating_sub(waiting.len());
+            waiting.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(room));
+            let mut batches = vec![batch::take(&mut waiting)];
+            while let Some(batch) = batches.pop() {
+                match self.send(&batch).await {
+                    Ok(verdict) => self.announce(batch, verdict).await,
+                    // One bad row must not fail its neighbours.
+                    Err(StoreError::Refused(_)) if batch.len() > 1 => {
+                        batches.extend(batch.into_iter().map(|one| vec![one]))
+                    }
+                    Err(error) => batch.into_iter().for_each(|(_, reply)| drop(reply.send(Err(error.clone())))),
+                }
+            }
+        }
+    }
+
+    /// A connection that has broken is replaced once. Commit ids make sending the batch again harmless.
+    async fn send(&mut self, batch: &[(Commit, Reply)]) -> Result<Verdict, StoreError> {
+        loop {
+            let fresh = self.connection.is_none();
+            let mut connection = match self.connection.take() {
+                Some(connection) => connection,
+                None => self.database.connect().await?,
+            };
+            match answer(call(&mut connection, batch)).await {
+                Err(StoreError::Unavailable(_)) if !fresh => {}
+                Err(error @ StoreError::Unavailable(_)) => return Err(error),
+                answered => {
+                    self.connection = Some(connection);
+                    return answered;
+                }
+            }
+        }
+    }
+
+    /// Hands what was written to the relay, which then need not read it back, and answers each writer.
+    async fn announce(&self, batch: Vec<(Commit, Reply)>, (began_at, at, outcomes): Verdict) {
+        let (mut head, at) = (Revision(began_at), Timestamp::from_microsecond(at).unwrap_or_default());
+        let (mut changes, mut replies) = (Vec::new(), Vec::new());
+        for ((commit, reply), outcome) in batch.into_iter().zip(outcomes) {
+            let outcome = match outcome {
+                Some(-1) => Outcome::Fenced,
+                Some(0) => Outcome::Conflict { head: Revision(began_at) },
+                Some(earlier) => Outcome::Committed(Revision(earlier)),
+                None => {
+                    let first = head.next();
+                    for write in commit.writes {
+                        head = head.next();
+                        let (key, author, cause) = (write.over.key, commit.origin.author.clone(), commit.origin.cause);
+                        changes.push(Change {
+                            revision: head,
+                            key,
+                            body: write.body,
+                            author,
+                            at,
+                            cause,
+                            previous: None,
+                        });
+                    }
+                    Outcome::Committed(first)
+                }
+            };
+            replies.push((reply, outcome));
+        }
+        if let Err(error) = self.bus.tell(Committed { changes, head }).await {
+            tracing::debug!(%error, "the relay will have to find these changes in the log");
+        }
+        replies.into_iter().for_each(|(reply, outcome)| drop(reply.send(Ok(outcome))));
+    }
+}
+
+/// A batch turned on its side, as the function takes it.
+#[derive(Default)]
+struct Columns<'a> {
+    commit_ids: Vec<Uuid>,
+    fence_leases: Vec<Option<&'a str>>,
+    fence_epochs: Vec<Option<i64>>,
+    key_commits: Vec<i32>,
+    key_groups: Vec<&'a str>,
+    key_resources: Vec<&'a str>,
+    key_namespaces: Vec<&'a str>,
+    key_names: Vec<&'a str>,
+    key_revisions: Vec<Option<i64>>,
+    key_written: Vec<bool>,
+    key_bodies: Vec<Option<&'a str>>,
+    key_authors: Vec<&'a str>,
+    key_causes: Vec<Option<i64>>,
+    claim_commits: Vec<i32>,
+    claim_names: Vec<&'a str>,
+    claim_taken: Vec<bool>,
+}
+
+impl<'a> Columns<'a> {
+    fn add(&mut self, number: i32, commit: &'a Commit) {
+        let origin = &commit.origin;
+        self.commit_ids.push(commit.id);
+        self.fence_leases.push(origin.fence.as_ref().map(|fence| fence.lease.as_str()));
+        self.fence_epochs.push(origin.fence.as_ref().map(|fence| fence.epoch));
+        let writes = commit.writes.iter().map(|write| (&write.over, true, write.body.as_deref()));
+        for (guard, written, body) in writes.chain(commit.guards.iter().map(|guard| (guard, false, None))) {
+            self.key_commits.push(number);
+            self.key_groups.push(&guard.key.resource.group);
+            self.key_resources.push(&guard.key.resource.plural);
+            self.key_namespaces.push(&guard.key.namespace);
+            self.key_names.push(&guard.key.name);
+            self.key_revisions.push(guard.revision.map(|revision| revision.0));
+            self.key_written.push(written);
+            self.key_bodies.push(body);
+            self.key_authors.push(&origin.author);
+            self.key_causes.push(origin.cause.map(|cause| cause.0));
+        }
+        for (names, taken) in [(&commit.claims, true), (&commit.releases, false)] {
+            for name in names {
+                self.claim_commits.push(number);
+                self.claim_names.push(name);
+                self.claim_taken.push(taken);
+            }
+        }
+    }
+}
+
+async fn call(connection: &mut PgConnection, batch: &[(Commit, Reply)]) -> sqlx::Result<Verdict> {
+    let mut columns = Columns::default();
+    (1..).zip(batch).for_each(|(number, (commit, _))| columns.add(number, commit));
+    sqlx::query_as(
+        "SELECT began_at, (extract(epoch FROM committed_at) * 1000000)::bigint, outcomes
+         FROM troupe.commit_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)",
+    )
+    .bind(columns.commit_ids)
+    .bind(columns.fence_leases)
+    .bind(columns.fence_epochs)
+    .bind(columns.key_commits)
+    .bind(columns.key_groups)
+    .bind(columns.key_resources)
+    .bind(columns.key_namespaces)
+    .bind(columns.key_names)
+    .bind(columns.key_revisions)
+    .bind(columns.key_written)
+    .bind(columns.key_bodies)
+    .bind(columns.key_authors)
+    .bind(columns.key_causes)
+    .bind(columns.claim_commits)
+    .bind(columns.claim_names)
+    .bind(columns.claim_taken)
+    // Not `fetch_one`: the row arrives before the transaction commits, and only the end of the answer says that it did.
+    .fetch_all(connection)
+    .await?
+    .pop()
+    .ok_or(sqlx::Error::RowNotFound)
+}

@@ -1,0 +1,116 @@
+//! Reads of the objects, the log and the keys. Each is one statement, so its rows and its head agree.
+
+use std::sync::Arc;
+
+use sqlx::Row;
+use sqlx::postgres::PgRow;
+use troupe_model::store::{Change, ChangePage, KeepKey, ObjectPage, ReadChanges, ReadHead, ReadObjects, StoreError};
+use troupe_model::{Key, Resource, Revision, Timestamp};
+
+use crate::database::{Database, answer};
+
+const PAGE_ROWS: i64 = 1000;
+/// A page ends with the row that takes it past this size. With the largest row, it still fits a NATS message.
+const PAGE_BYTES: i64 = 1 << 20;
+
+pub async fn head(database: Arc<Database>, _: ReadHead) -> Result<Revision, StoreError> {
+    answer(sqlx::query_scalar("SELECT revision FROM troupe.head").fetch_one(&database.reads)).await.map(Revision)
+}
+
+pub async fn objects(database: Arc<Database>, ReadObjects { after }: ReadObjects) -> Result<ObjectPage, StoreError> {
+    let query = sqlx::query(
+        "SELECT head.revision AS head, page.*
+         FROM troupe.head LEFT JOIN (
+             SELECT *, sum(octet_length(body)) OVER (
+                 ORDER BY api_group, resource, namespace, name ROWS UNBOUNDED PRECEDING) - octet_length(body) AS before
+             FROM troupe.objects
+             WHERE (api_group, resource, namespace, name) > ($1, $2, $3, $4)
+             ORDER BY api_group, resource, namespace, name LIMIT $5
+         ) page ON page.before < $6
+         ORDER BY api_group, resource, namespace, name",
+    );
+    let query = (query.bind(after.resource.group.as_str()).bind(after.resource.plural.as_str()))
+        .bind(after.namespace.as_str())
+        .bind(after.name.as_str())
+        .bind(PAGE_ROWS)
+        .bind(PAGE_BYTES);
+    answer(async {
+        let mut page = ObjectPage { objects: Vec::new(), head: Revision::default() };
+        for row in query.fetch_all(&database.reads).await? {
+            page.head = Revision(row.try_get("head")?);
+            if let Some(revision) = row.try_get("revision")? {
+                page.objects.push((key(&row)?, Revision(revision), row.try_get::<&str, _>("body")?.into()));
+            }
+        }
+        Ok(page)
+    })
+    .await
+}
+
+pub async fn changes(
+    database: Arc<Database>,
+    ReadChanges { after, of }: ReadChanges,
+) -> Result<ChangePage, StoreError> {
+    let query = sqlx::query(
+        "SELECT head.revision AS head, horizon.revision AS horizon, page.*
+         FROM troupe.head CROSS JOIN troupe.horizon LEFT JOIN (
+             SELECT *, sum(size) OVER (ORDER BY revision ROWS UNBOUNDED PRECEDING) - size AS before
+             FROM (
+                 SELECT revision, api_group, resource, namespace, name, body, author, cause, previous_revision,
+                     (extract(epoch FROM at) * 1000000)::bigint AS at,
+                     CASE WHEN $3 IS NOT NULL THEN previous_body END AS previous_body,
+                     coalesce(octet_length(body), 0) + coalesce(octet_length(previous_body), 0) AS size
+                 FROM troupe.changes
+                 WHERE revision > $1 AND ($3 IS NULL OR (api_group, resource) = ($2, $3))
+                 ORDER BY revision LIMIT $4
+             ) wanted
+         ) page ON page.before < $5
+         ORDER BY page.revision",
+    );
+    let query = (query.bind(after.0))
+        .bind(of.as_ref().map(|resource| resource.group.as_str()))
+        .bind(of.as_ref().map(|resource| resource.plural.as_str()))
+        .bind(PAGE_ROWS)
+        .bind(PAGE_BYTES);
+    let (page, oldest) = answer(async {
+        let (mut page, mut oldest) =
+            (ChangePage { changes: Vec::new(), head: Revision::default() }, Revision::default());
+        for row in query.fetch_all(&database.reads).await? {
+            (page.head, oldest) = (Revision(row.try_get("head")?), Revision(row.try_get("horizon")?));
+            if let Some(revision) = row.try_get("revision")? {
+                page.changes.push(change(Revision(revision), &row)?);
+            }
+        }
+        Ok((page, oldest))
+    })
+    .await?;
+    if after < oldest { Err(StoreError::Compacted { asked: after, oldest }) } else { Ok(page) }
+}
+
+pub async fn keep_key(database: Arc<Database>, KeepKey { name, sealed }: KeepKey) -> Result<String, StoreError> {
+    // The update changes nothing. It is there because only an updated or inserted row can be returned.
+    let query = sqlx::query_scalar(
+        "INSERT INTO troupe.keys VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING sealed",
+    );
+    let mut kept: Vec<String> = answer(query.bind(name).bind(sealed).fetch_all(&database.reads)).await?;
+    kept.pop().ok_or_else(|| StoreError::Refused("no key was returned".into()))
+}
+
+fn key(row: &PgRow) -> sqlx::Result<Key> {
+    let resource = Resource::new(row.try_get("api_group")?, row.try_get("resource")?);
+    Ok(resource.key(row.try_get("namespace")?, row.try_get("name")?))
+}
+
+fn change(revision: Revision, row: &PgRow) -> sqlx::Result<Change> {
+    let text = |column| row.try_get::<Option<&str>, _>(column).map(|text| text.map(Arc::from));
+    let number = |column| row.try_get::<Option<i64>, _>(column).map(|number| number.map(Revision));
+    Ok(Change {
+        revision,
+        key: key(row)?,
+        body: text("body")?,
+        author: row.try_get::<&str, _>("author")?.into(),
+        at: Timestamp::from_microsecond(row.try_get("at")?).unwrap_or_default(),
+        cause: number("cause")?,
+        previous: number("previous_revision")?.zip(text("previous_body")?),
+    })
+}
