@@ -1,0 +1,11 @@
+//! The vocabulary of validation: a cursor over an object, and the checks that many kinds share.
+
+pub mod conditions;
+mod field;
+pub mod formats;
+pub mod labels;
+pub mod metadata;
+pub mod network;
+pub mod resources;
+
+pub use field::{Field, Findings};

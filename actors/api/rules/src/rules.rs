@@ -1,0 +1,231 @@
+//! The row that describes a kind, and the steps of a write that read it.
+
+use serde_json::Value;
+use troupe_model::command::Propagation;
+use troupe_model::kinds::Subresource;
+use troupe_model::names::{Check, dns_subdomain};
+use troupe_model::{FieldError, Json, Timestamp};
+
+use crate::check::{Field, Findings, metadata};
+use crate::edit::{copy, discard, each, get};
+use crate::pod;
+use crate::table::{self, Column};
+
+/// The metadata that users and controllers write. Some kinds' status endpoints leave all of it alone.
+pub(crate) const USER_METADATA: &[&str] = &["labels", "annotations", "finalizers", "ownerReferences"];
+
+/// The circumstances of a create or an update.
+#[derive(Clone, Copy, Debug)]
+pub struct Write<'a> {
+    /// The stored object, on an update.
+    pub old: Option<&'a Value>,
+    pub subresource: Option<Subresource>,
+    /// The caller's `UserInfo`. Only CertificateSigningRequests read it.
+    pub user: &'a Value,
+    /// The `apiVersion` in the URL.
+    pub requested_version: &'a str,
+    pub now: Timestamp,
+}
+
+/// Where a field selector's label finds its value, in the stored version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FieldSource {
+    pub path: &'static [&'static str],
+    /// What a missing field reads as.
+    pub absent: &'static str,
+}
+
+/// A label for field selectors, and its source.
+pub(crate) type Selectable = (&'static str, FieldSource);
+
+pub(crate) const fn selectable(label: &'static str, path: &'static [&'static str], absent: &'static str) -> Selectable {
+    (label, FieldSource { path, absent })
+}
+
+/// When `metadata.generation` goes up.
+pub(crate) enum Generation {
+    Never,
+    /// When a field at one of these paths changes.
+    With(&'static [&'static str]),
+    /// When anything but the metadata changes.
+    WithContent,
+}
+
+pub(crate) const WITH_SPEC: Generation = Generation::With(&["spec"]);
+
+/// Between a version that is served and the one that is stored.
+pub(crate) struct Conversion {
+    pub to_stored: fn(&mut Value),
+    pub from_stored: fn(&mut Value),
+}
+
+/// All that is particular to one kind in one version.
+pub struct Rules {
+    /// The shape of a name. `None` for a kind that is only answered, whose metadata is not checked.
+    pub(crate) name: Option<fn(&str) -> Check>,
+    /// Whether a finalizer of a third party must name its domain.
+    pub(crate) strict_finalizers: bool,
+    /// The path of its pod template, which gets a pod's defaults and warnings.
+    pub(crate) template: Option<&'static str>,
+    pub(crate) defaults: fn(&mut Value),
+    pub(crate) conversion: Option<Conversion>,
+    /// The paths of fields whose feature is off. They are dropped.
+    pub(crate) disabled: &'static [&'static str],
+    pub(crate) initial_status: Option<fn() -> Value>,
+    /// The metadata that a write to the status endpoint cannot change.
+    pub(crate) status_keeps: &'static [&'static str],
+    pub(crate) generation: Generation,
+    pub(crate) prepare: fn(&Write, &mut Value),
+    /// Checks the object, on every endpoint but the one for status.
+    pub(crate) validate: fn(&Write, Field),
+    /// Checks the object, on the status endpoint.
+    pub(crate) validate_status: fn(Field),
+    pub(crate) warn: fn(&Write, Field),
+    pub(crate) creates_on_update: bool,
+    pub(crate) needs_version_to_update: bool,
+    pub(crate) returns_deleted_object: bool,
+    pub(crate) propagation: Propagation,
+    pub(crate) columns: &'static [Column],
+    pub(crate) selectable: &'static [Selectable],
+}
+
+impl Rules {
+    /// The row that others differ from.
+    pub(crate) const PLAIN: Self = Self {
+        name: Some(dns_subdomain),
+        strict_finalizers: true,
+        template: None,
+        defaults: |_| {},
+        conversion: None,
+        disabled: &[],
+        initial_status: None,
+        status_keeps: &[],
+        generation: Generation::Never,
+        prepare: |_, _| {},
+        validate: |_, _| {},
+        validate_status: |_| {},
+        warn: |_, _| {},
+        creates_on_update: false,
+        needs_version_to_update: false,
+        returns_deleted_object: false,
+        propagation: Propagation::Background,
+        columns: &[table::NAME, table::CREATED_AT],
+        selectable: &[],
+    };
+
+    /// Fills in what the client left out, in the requested version. Doing it twice changes nothing.
+    pub fn default(&self, object: &mut Value) {
+        (self.defaults)(object);
+        if let Some(path) = self.template {
+            each(object, path, |template| each(template, "spec", pod::default_spec));
+        }
+    }
+
+    /// Whether the requested version differs from the stored one.
+    pub fn converts(&self) -> bool {
+        self.conversion.is_some()
+    }
+
+    pub fn to_stored(&self, object: &mut Value) {
+        self.conversion.iter().for_each(|conversion| (conversion.to_stored)(object));
+    }
+
+    pub fn from_stored(&self, object: &mut Value) {
+        self.conversion.iter().for_each(|conversion| (conversion.from_stored)(object));
+    }
+
+    /// Sets what the server decides, and undoes what this endpoint may not change.
+    pub fn prepare(&self, write: &Write, object: &mut Value) {
+        self.disabled.iter().for_each(|path| discard(object, path));
+        if let Some(path) = self.template {
+            each(object, path, |template| each(template, "spec", pod::drop_disabled));
+        }
+        match (write.old, self.initial_status) {
+            (None, Some(status)) => object.set("status", status()),
+            (Some(old), _) if write.subresource == Some(Subresource::Status) => {
+                copy(object.slot("metadata"), &old["metadata"], self.status_keeps);
+            }
+            _ => {}
+        }
+        (self.prepare)(write, object);
+        self.count_generation(write, object);
+    }
+
+    fn count_generation(&self, write: &Write, object: &mut Value) {
+        let Some(old) = write.old else {
+            if !matches!(self.generation, Generation::Never) {
+                object.slot("metadata").set("generation", 1);
+            }
+            return;
+        };
+        let differs = |name: &str| !matches!(name, "metadata" | "apiVersion") && old[name] != object[name];
+        let changed = match self.generation {
+            _ if write.subresource == Some(Subresource::Status) => false,
+            Generation::Never => false,
+            Generation::With(paths) => paths.iter().any(|path| get(old, path) != get(object, path)),
+            Generation::WithContent => old.entries().chain(object.entries()).any(|(name, _)| differs(name)),
+        };
+        let generation = old["metadata"]["generation"].integer().saturating_add(changed.into());
+        object.slot("metadata").set("generation", (generation != 0).then_some(generation));
+    }
+
+    /// Everything that is wrong with a prepared object.
+    pub fn validate(&self, write: &Write, object: &Value, namespaced: bool) -> Vec<FieldError> {
+        let findings = Findings::of(object, write.old, |object| {
+            if let Some(name) = self.name {
+                metadata::validate(object.at("metadata"), name, namespaced);
+                object.at("metadata.finalizers").when(self.strict_finalizers).all_are(metadata::owned_finalizer);
+            }
+            match write.subresource {
+                Some(Subresource::Status) => (self.validate_status)(object),
+                _ => (self.validate)(write, object),
+            }
+        });
+        findings.errors()
+    }
+
+    /// What a valid object's author should hear all the same.
+    pub fn warnings(&self, write: &Write, object: &Value) -> Vec<String> {
+        let findings = Findings::of(object, write.old, |object| {
+            (self.warn)(write, object);
+            if let Some(path) = self.template {
+                let is_news = write.old.is_none() || object.at("spec").changed() || object.at(path).changed();
+                object.optional(path).when(is_news).then(pod::warn_of_template);
+            }
+        });
+        findings.warnings()
+    }
+
+    /// Whether a PUT makes the object if there is none.
+    pub fn creates_on_update(&self) -> bool {
+        self.creates_on_update
+    }
+
+    /// Whether a PUT must carry a `resourceVersion`.
+    pub fn needs_version_to_update(&self) -> bool {
+        self.needs_version_to_update
+    }
+
+    /// Whether a delete answers with the object rather than with a Status.
+    pub fn returns_deleted_object(&self) -> bool {
+        self.returns_deleted_object
+    }
+
+    pub fn default_propagation(&self) -> Propagation {
+        self.propagation
+    }
+
+    pub fn columns(&self) -> &'static [Column] {
+        self.columns
+    }
+
+    /// One cell for each column, from the stored version.
+    pub fn cells(&self, object: &Value, now: Timestamp) -> Vec<Value> {
+        self.columns.iter().map(|column| column.cell(object, now)).collect()
+    }
+
+    /// The source of a field selector's label other than `metadata.name` and `metadata.namespace`.
+    pub fn field_path(&self, label: &str) -> Option<FieldSource> {
+        self.selectable.iter().find(|(known, _)| *known == label).map(|(_, source)| *source)
+    }
+}
