@@ -1,0 +1,119 @@
+//! Reads JSON, noting the members that come twice.
+
+use std::fmt;
+
+use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::map::Entry;
+use serde_json::{Map, Value};
+use troupe_model::{FieldPath, Status};
+
+use super::{Decoded, MOST_DEPTH, MOST_DUPLICATES, too_deep};
+
+pub fn read(bytes: &[u8]) -> Result<Decoded, Status> {
+    // Like Go, take a byte that is not UTF-8 for U+FFFD.
+    let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
+    let mut deserializer = serde_json::Deserializer::from_str(&text);
+    let mut duplicates = Vec::new();
+    let reader = Reader { path: &FieldPath::Root, depth: 0, duplicates: &mut duplicates };
+    match reader.deserialize(&mut deserializer).and_then(|value| deserializer.end().map(|()| value)) {
+        Ok(value) => Ok(Decoded { value, duplicates }),
+        Err(error) => Err(Status::bad_request(format_args!("json parse error: {error}"))),
+    }
+}
+
+struct Reader<'a> {
+    path: &'a FieldPath<'a>,
+    depth: usize,
+    duplicates: &'a mut Vec<String>,
+}
+
+impl Reader<'_> {
+    fn inner_depth<E: de::Error>(&self) -> Result<usize, E> {
+        if self.depth < MOST_DEPTH { Ok(self.depth + 1) } else { Err(E::custom(too_deep())) }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Reader<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Reader<'_> {
+    type Value = Value;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("JSON")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, flag: bool) -> Result<Value, E> {
+        Ok(flag.into())
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Value, E> {
+        Ok(number.into())
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Value, E> {
+        Ok(number.into())
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<Value, E> {
+        Ok(number.into())
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
+        Ok(text.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
+        let (depth, mut items) = (self.inner_depth()?, Vec::new());
+        while let Some(item) = source.next_element_seed(Reader {
+            path: &self.path.index(items.len()),
+            depth,
+            duplicates: self.duplicates,
+        })? {
+            items.push(item);
+        }
+        Ok(Value::Array(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
+        let (depth, mut members) = (self.inner_depth()?, Map::new());
+        while let Some(name) = source.next_key::<String>()? {
+            let member =
+                source.next_value_seed(Reader { path: &self.path.child(&name), depth, duplicates: self.duplicates })?;
+            match members.entry(name) {
+                Entry::Vacant(entry) => drop(entry.insert(member)),
+                Entry::Occupied(mut entry) => {
+                    let notice = format!("duplicate field {:?}", self.path.child(entry.key()).to_string());
+                    if self.duplicates.len() < MOST_DUPLICATES && !self.duplicates.contains(&notice) {
+                        self.duplicates.push(notice);
+                    }
+                    entry.insert(member);
+                }
+            }
+        }
+        Ok(Value::Object(members))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_last_duplicate_counts_and_is_reported_once() {
+        let decoded = read(br#"{"a": [{"k": 1, "k": 2, "k": 3}]}"#).unwrap();
+        assert_eq!(decoded.value, json!({"a": [{"k": 3}]}));
+        assert_eq!(decoded.duplicates, [r#"duplicate field "a[0].k""#]);
+    }
+}

@@ -1,0 +1,9 @@
+//! The three kinds of patch that are not apply. After an error the object may be half patched.
+
+mod operations;
+mod strategic;
+
+pub use json_patch::merge;
+
+pub use self::operations::{MOST_COPIED, MOST_OPERATIONS, json};
+pub use self::strategic::strategic;
