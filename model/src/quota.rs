@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use serde_json::Value;
 
+use crate::pod::{self, QosClass};
 use crate::quantity::Notation;
 use crate::selector::Requirement;
-use crate::{Json, Quantity, Resource};
+use crate::{Json, Quantity, Resource, Typed};
 
 /// Amounts by the names that `spec.hard` uses.
 pub type Usage = BTreeMap<String, Quantity>;
@@ -54,7 +56,7 @@ pub fn usage(resource: &Resource, object: &Value, now: Timestamp) -> Usage {
         usage.insert(resource.plural.to_string(), count(1));
     }
     match core_plural(resource) {
-        "pods" if holds_resources(object, now) => add_pod(&mut usage, &object["spec"]),
+        "pods" if holds_resources(object, now) => add_pod(&mut usage, &typed(&object["spec"])),
         "services" => add_service(&mut usage, &object["spec"]),
         "persistentvolumeclaims" => add_claim(&mut usage, object),
         _ => {}
@@ -72,8 +74,8 @@ pub fn in_scope(quota: &Value, resource: &Resource, object: &Value) -> bool {
     plain.chain(selected).all(|scope| match (core_plural(resource), scope.key.as_str()) {
         ("pods", "Terminating") => !spec["activeDeadlineSeconds"].is_null(),
         ("pods", "NotTerminating") => spec["activeDeadlineSeconds"].is_null(),
-        ("pods", "BestEffort") => is_best_effort(spec),
-        ("pods", "NotBestEffort") => !is_best_effort(spec),
+        ("pods", "BestEffort") => pod::qos_class(&typed(spec)) == QosClass::BestEffort,
+        ("pods", "NotBestEffort") => pod::qos_class(&typed(spec)) != QosClass::BestEffort,
         ("pods", "PriorityClass") => scope.admits(named(&spec["priorityClassName"])),
         ("pods", "CrossNamespacePodAffinity") => looks_across_namespaces(&spec["affinity"]),
         ("persistentvolumeclaims", "VolumeAttributesClass") => scope.admits(named(&spec["volumeAttributesClassName"])),
@@ -103,18 +105,6 @@ pub fn amounts(map: &Value) -> Usage {
     map.entries().map(|(name, amount)| (name.to_owned(), amount.text().parse().unwrap_or_default())).collect()
 }
 
-/// Adds `more` to `total`, name by name.
-pub fn add(total: &mut Usage, more: Usage) {
-    merge(total, more, |left, right| left + right);
-}
-
-fn merge(total: &mut Usage, more: Usage, combine: fn(Quantity, Quantity) -> Quantity) {
-    for (name, amount) in more {
-        let entry = total.entry(name).or_default();
-        *entry = combine(*entry, amount);
-    }
-}
-
 fn core_plural(resource: &Resource) -> &str {
     if resource.group.is_empty() { &resource.plural } else { "" }
 }
@@ -141,38 +131,21 @@ fn holds_resources(pod: &Value, now: Timestamp) -> bool {
     !overdue && !matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed")
 }
 
-fn add_pod(usage: &mut Usage, spec: &Value) {
+/// For the rules that are shared with the scheduler. Validation has refused any spec that cannot be decoded.
+fn typed(spec: &Value) -> PodSpec {
+    Pod::decode(&format!("{{\"spec\":{spec}}}")).ok().and_then(|pod| pod.spec).unwrap_or_default()
+}
+
+fn add_pod(usage: &mut Usage, spec: &PodSpec) {
     usage.insert("pods".into(), count(1));
-    for (name, amount) in pod_total(spec, "requests") {
+    for (name, amount) in pod::requests(spec) {
         if !is_extended(&name) {
-            usage.insert(name.clone(), amount);
+            usage.insert(name.to_string(), amount);
         }
         usage.insert(format!("requests.{name}"), amount);
     }
-    let limits = pod_total(spec, "limits").into_iter().filter(|(name, _)| COMPUTE.contains(&name.as_str()));
+    let limits = pod::limits(spec).into_iter().filter(|(name, _)| COMPUTE.contains(&name.as_str()));
     usage.extend(limits.map(|(name, amount)| (format!("limits.{name}"), amount)));
-}
-
-/// The most of its `requests` or `limits` that a pod needs at any one time.
-fn pod_total(spec: &Value, side: &str) -> Usage {
-    let (mut running, mut peak) = (Usage::new(), Usage::new());
-    for container in spec["initContainers"].items() {
-        let mut meanwhile = amounts(&container["resources"][side]);
-        add(&mut meanwhile, running.clone());
-        if container["restartPolicy"] == "Always" {
-            running.clone_from(&meanwhile);
-        }
-        merge(&mut peak, meanwhile, Ord::max);
-    }
-    for container in spec["containers"].items() {
-        add(&mut running, amounts(&container["resources"][side]));
-    }
-    merge(&mut peak, running, Ord::max);
-    peak.extend(amounts(&spec["resources"][side]));
-    let mut overhead = amounts(&spec["overhead"]);
-    overhead.retain(|name, _| side == "requests" || peak.contains_key(name));
-    add(&mut peak, overhead);
-    peak
 }
 
 fn add_service(usage: &mut Usage, spec: &Value) {
@@ -191,13 +164,6 @@ fn add_claim(usage: &mut Usage, claim: &Value) {
         usage.insert(format!("{class}{BY_STORAGE_CLASS}persistentvolumeclaims"), count(1));
         usage.insert(format!("{class}{BY_STORAGE_CLASS}requests.storage"), size);
     }
-}
-
-fn is_best_effort(spec: &Value) -> bool {
-    let asked = containers(spec).chain([spec]).flat_map(|part| part["resources"].entries());
-    asked
-        .flat_map(|(_, side)| amounts(side))
-        .all(|(name, amount)| amount.is_zero() || !matches!(&*name, "cpu" | "memory"))
 }
 
 fn looks_across_namespaces(affinity: &Value) -> bool {

@@ -1,0 +1,188 @@
+//! The garbage collector: objects go when their owners do, in the background, in the foreground, or not at all.
+
+use troupe_model::command::Propagation;
+use troupe_model::meta::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER, Owner};
+use troupe_model::{Action, Event, Key, Notice, Object, Snapshot, Verb, kinds};
+
+use super::SWEEP;
+use crate::kit::{Controller, Outcome, Plan, Watch, World, ownership};
+
+pub const CONTROLLER: Controller = Controller::of_objects("garbage-collector", &[Watch::on_everything(wakes)], decide);
+
+/// What an entry of `ownerReferences` leads to.
+#[derive(Clone, Copy, PartialEq)]
+enum Standing<'a> {
+    Present(&'a Object),
+    /// It is being deleted in the foreground.
+    Waiting(&'a Object),
+    Gone,
+    /// Its kind is not served, so nothing can be said.
+    Unknown,
+    /// It would need a namespace, and its dependent has none.
+    Impossible,
+}
+
+fn standing<'a>(dependent: &Object, owner: &Owner, cluster: &'a Snapshot) -> Standing<'a> {
+    let key = match kinds::resource_of(cluster, kinds::group_of(&owner.api_version), &owner.kind) {
+        None => return Standing::Unknown,
+        Some((_, true)) if dependent.key.namespace.is_empty() => return Standing::Impossible,
+        Some((resource, namespaced)) => {
+            resource.key(if namespaced { &dependent.key.namespace } else { "" }, &owner.name)
+        }
+    };
+    match cluster.get(&key) {
+        // It cannot be read, which is not the same as being gone.
+        Some(found) if found.meta.uid.is_empty() => Standing::Unknown,
+        Some(found) if found.meta.uid != owner.uid => Standing::Gone,
+        Some(found) if is_waiting(found) => Standing::Waiting(found),
+        Some(found) => Standing::Present(found),
+        None => Standing::Gone,
+    }
+}
+
+fn is_waiting(object: &Object) -> bool {
+    object.meta.is_deleting() && object.meta.has_finalizer(FOREGROUND_FINALIZER)
+}
+
+fn is_orphaning(object: &Object) -> bool {
+    object.meta.is_deleting() && object.meta.has_finalizer(ORPHAN_FINALIZER)
+}
+
+fn wakes(event: &Event, cluster: &Snapshot) -> Vec<Key> {
+    let (before, after) = (event.before.as_deref(), event.after.as_deref());
+    let mut keys = Vec::new();
+    let dependents = |owner: &Object| cluster.dependents(&owner.meta.uid).map(|dependent| dependent.key.clone());
+    let same = before.zip(after).filter(|(before, after)| before.meta.uid == after.meta.uid);
+    let same_owners = same.is_some_and(|(before, after)| before.meta.owners == after.meta.owners);
+
+    if let Some(after) = after {
+        let in_doubt = |owner| !matches!(standing(after, owner, cluster), Standing::Present(_));
+        if is_waiting(after) || is_orphaning(after) || (!same_owners && after.meta.owners.iter().any(in_doubt)) {
+            keys.push(after.key.clone());
+        }
+        if is_waiting(after) && !same.is_some_and(|(before, _)| is_waiting(before)) {
+            keys.extend(dependents(after));
+        }
+    }
+    if let Some(before) = before.filter(|_| !same_owners) {
+        keys.extend(before.meta.owners.iter().filter_map(|owner| match standing(before, owner, cluster) {
+            Standing::Present(owner) | Standing::Waiting(owner) if owner.meta.is_deleting() => Some(owner.key.clone()),
+            _ => None,
+        }));
+        if same.is_none() {
+            keys.extend(dependents(before));
+        }
+    }
+    keys
+}
+
+fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
+    let mut dependents = world.cluster.dependents(&object.meta.uid);
+    if is_orphaning(object) {
+        for dependent in dependents.take(SWEEP) {
+            plan.act(ownership::disown(dependent, &object.meta.uid));
+        }
+        if !plan.has_steps() {
+            plan.confirm().act(Action::remove_finalizer(object, ORPHAN_FINALIZER));
+        }
+    } else if is_waiting(object) {
+        let blocks = |owner: &Owner| owner.uid == object.meta.uid && owner.block_owner_deletion == Some(true);
+        if !dependents.any(|dependent| dependent.key != object.key && dependent.meta.owners.iter().any(blocks)) {
+            plan.confirm().act(Action::remove_finalizer(object, FOREGROUND_FINALIZER));
+        }
+    } else if !object.meta.is_deleting() {
+        collect(object, world, plan);
+    }
+    Ok(())
+}
+
+/// Deletes `object` if it has no owner left that wants it, or else forgets the owners that do not.
+fn collect(object: &Object, world: &World, plan: &mut Plan) {
+    let (mut remaining, mut awaited) = (Vec::new(), false);
+    for owner in &object.meta.owners {
+        match standing(object, owner, world.cluster) {
+            Standing::Gone => {}
+            Standing::Waiting(_) => awaited = true,
+            Standing::Present(_) | Standing::Unknown => remaining.push(owner.clone()),
+            Standing::Impossible => {
+                let message = format!(
+                    "a cluster-scoped object cannot be owned by the namespaced {} {:?}",
+                    owner.kind, owner.name
+                );
+                plan.notify(Notice::warning(object, "OwnerRefInvalidNamespace", message));
+                remaining.push(owner.clone());
+            }
+        }
+    }
+    if remaining.len() == object.meta.owners.len() {
+        return;
+    }
+    let dependents = || world.cluster.dependents(&object.meta.uid);
+    let blocks = object.meta.owners.iter().any(|owner| owner.block_owner_deletion == Some(true));
+    plan.confirm().act(if !remaining.is_empty() {
+        ownership::set_owners(object, remaining)
+    } else if awaited && blocks && dependents().any(|dependent| is_waiting(dependent)) {
+        // Owners and dependents may form a ring, in which each would wait for the next for ever.
+        let unblocked = |owner: &Owner| Owner { block_owner_deletion: Some(false), ..owner.clone() };
+        ownership::set_owners(object, object.meta.owners.iter().map(unblocked))
+    } else {
+        let propagation = match () {
+            () if awaited && dependents().next().is_some() => Propagation::Foreground,
+            () if object.meta.has_finalizer(ORPHAN_FINALIZER) => Propagation::Orphan,
+            () if object.meta.has_finalizer(FOREGROUND_FINALIZER) => Propagation::Foreground,
+            () => Propagation::Background,
+        };
+        Action::on(object, Verb::Delete { grace_seconds: None, propagation: Some(propagation) })
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use troupe_model::{Json, fixture};
+
+    use super::*;
+    use crate::kit::check::*;
+
+    fn map(name: &str) -> Value {
+        object("ConfigMap", name, json!({}))
+    }
+
+    fn child(name: &str, owner: &str) -> Value {
+        map(name).owned_by("ConfigMap", owner)
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn dependents_follow_their_owners() {
+        let waiting = |object: Value| object.deleting().held_by(FOREGROUND_FINALIZER);
+        let orphaning = map("a").deleting().held_by(ORPHAN_FINALIZER);
+        let mut shared = child("b", "gone");
+        shared.slot("metadata").push("ownerReferences", json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "a", "uid": "uid-a"}));
+        let gosling = map("b").with(json!({"metadata": {"ownerReferences": [{"apiVersion": "farm.test/v1", "kind": "Goose", "name": "g", "uid": "g"}]}}));
+        let geese = object("CustomResourceDefinition", "geese.farm.test", json!({"spec": {"scope": "Namespaced", "names": {"kind": "Goose"}}}));
+        check(&CONTROLLER, [
+            ("an owner keeps them", vec![map("a"), child("b", "a")], &[]),
+            ("without it they go", vec![child("b", "a")], &["confirmed delete Background configmaps/b"]),
+            ("a namesake is not the owner", vec![map("a").with(json!({"metadata": {"uid": "other"}})), child("b", "a")], &["delete configmaps/b"]),
+            ("one owner is enough", vec![map("a"), shared], &["patch configmaps/b ownerReferences.0.name=a !ownerReferences.1"]),
+            ("a custom owner counts", vec![geese, gosling.clone()], &["delete configmaps/b"]),
+            ("an unknown kind proves nothing", vec![gosling], &[]),
+            ("nor does an impossible owner", vec![node("n", "True").owned_by("ConfigMap", "a")], &["event OwnerRefInvalidNamespace"]),
+            ("foreground deletion descends", vec![waiting(map("a")), child("b", "a"), child("c", "b")], &["delete Foreground configmaps/b"]),
+            ("and waits", vec![waiting(map("a")), child("b", "a").deleting()], &[]),
+            ("and ends", vec![waiting(map("a"))], &["patch configmaps/a finalizers=[]"]),
+            ("a ring is broken", vec![waiting(child("a", "b")), child("b", "a")], &["patch configmaps/b blockOwnerDeletion=false"]),
+            ("orphans are let go first", vec![orphaning.clone(), child("b", "a")], &["patch configmaps/b ownerReferences=[]"]),
+            ("and then their owner", vec![orphaning], &["patch configmaps/a finalizers=[]"]),
+        ]);
+    }
+
+    #[test]
+    fn a_deletion_wakes_dependents_and_a_waiting_owner() {
+        let mut cluster = fixture::cluster([map("a").deleting().held_by(FOREGROUND_FINALIZER), child("c", "b")]);
+        let middle = fixture::put(&mut cluster, child("b", "a"));
+        let event = cluster.apply(middle.key.clone(), cluster.revision().next(), None);
+        assert_eq!(wakes(&event, &cluster).iter().map(|key| key.name.as_str()).collect::<Vec<_>>(), ["a", "c"]);
+    }
+}

@@ -1,0 +1,119 @@
+//! Empties a namespace that is being deleted, and then lets it go.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{Namespace, Pod};
+use serde_json::json;
+use troupe_model::kinds::{BUILT_IN, CUSTOM_RESOURCE_DEFINITIONS, Subresource};
+use troupe_model::{Action, Event, Json, Key, Object, Resource, Snapshot};
+
+use super::SWEEP;
+use crate::kit::{Condition, Controller, Outcome, Plan, Report, Watch, World};
+
+const FINALIZER: &str = "kubernetes";
+
+pub const CONTROLLER: Controller =
+    Controller::of_objects("namespace-controller", &[Watch::on_everything(wakes)], decide).reporting();
+
+fn wakes(event: &Event, cluster: &Snapshot) -> Vec<Key> {
+    let name = if event.key.is::<Namespace>() { &event.key.name } else { &event.key.namespace };
+    let closing = cluster.find::<Namespace>("", name).filter(|namespace| namespace.meta.is_deleting());
+    closing.map(|namespace| namespace.key.clone()).into_iter().collect()
+}
+
+fn decide(namespace: &Object, world: &World, plan: &mut Plan) -> Outcome {
+    let finalizers = namespace.field(&["spec", "finalizers"]);
+    if !namespace.meta.is_deleting() || !finalizers.texts().any(|finalizer| finalizer == FINALIZER) {
+        return Ok(());
+    }
+    let served = world.cluster.resources().filter(|resource| is_served(resource, world.cluster));
+    let content: Vec<&Object> =
+        served.flat_map(|resource| world.cluster.list(resource, Some(&namespace.key.name))).map(|it| &**it).collect();
+    if content.is_empty() {
+        let rest: Vec<_> = finalizers.texts().filter(|finalizer| *finalizer != FINALIZER).collect();
+        plan.act(Action::patch(namespace, json!({"spec": {"finalizers": rest}})).through(Subresource::Finalize));
+        return Ok(());
+    }
+    // Pods go first, so that none runs on without the policies and settings that it was started under.
+    let has_pods = content.iter().any(|object| object.key.is::<Pod>());
+    let due = content.iter().filter(|object| !object.meta.is_deleting() && object.key.is::<Pod>() == has_pods);
+    for object in due.take(SWEEP) {
+        plan.delete(object);
+    }
+
+    let mut report = Report::of(namespace, world.now);
+    let failure = world.refusal.map(|refusal| format!("Failed to delete all resource types: {}", refusal.status));
+    let resources =
+        content.iter().map(|object| format!("{}.{}", object.key.resource.plural, object.key.resource.group));
+    let resources = tally("Some resources are remaining", resources, "has");
+    let holders = content.iter().flat_map(|object| &object.meta.finalizers).map(|finalizer| finalizer.to_string());
+    let holders = tally("Some content in the namespace has finalizers remaining", holders, "in");
+    for (name, trouble, bad, good, all_well) in [
+        (
+            "NamespaceDeletionContentFailure",
+            failure,
+            "ContentDeletionFailed",
+            "ContentDeleted",
+            "All content successfully deleted, may be waiting on finalization",
+        ),
+        (
+            "NamespaceContentRemaining",
+            resources,
+            "SomeResourcesRemain",
+            "ContentRemoved",
+            "All content successfully removed",
+        ),
+        (
+            "NamespaceFinalizersRemaining",
+            holders,
+            "SomeFinalizersRemain",
+            "ContentHasNoFinalizers",
+            "All content-preserving finalizers finished",
+        ),
+    ] {
+        report.set_condition(match trouble {
+            Some(message) => Condition::new(name, true, bad, message),
+            None => Condition::new(name, false, good, all_well),
+        });
+    }
+    plan.status = report.action();
+    Ok(())
+}
+
+/// Objects outlive their definition if its finalizer is removed by hand, and then nobody can delete them.
+fn is_served(resource: &Resource, cluster: &Snapshot) -> bool {
+    BUILT_IN.iter().any(|kind| kind.resource == *resource)
+        || cluster.get(&CUSTOM_RESOURCE_DEFINITIONS.key("", &resource.to_string())).is_some()
+}
+
+/// `heading: pods. has 2 resource instances`, or `None` if there are no `names`.
+fn tally(heading: &str, names: impl Iterator<Item = String>, link: &str) -> Option<String> {
+    let mut counts: BTreeMap<String, usize> = BTreeMap::new();
+    names.for_each(|name| *counts.entry(name).or_default() += 1);
+    let parts: Vec<_> =
+        counts.iter().map(|(name, count)| format!("{name} {link} {count} resource instances")).collect();
+    (!parts.is_empty()).then(|| format!("{heading}: {}", parts.join(", ")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kit::check::*;
+
+    #[test]
+    #[rustfmt::skip]
+    fn a_namespace_is_emptied_and_let_go() {
+        let open = object("Namespace", "default", json!({"spec": {"finalizers": ["kubernetes", "other"]}}));
+        let (closing, map) = (open.clone().deleting(), object("ConfigMap", "m", json!({})));
+        let elsewhere = pod("far").with(json!({"metadata": {"namespace": "default2"}}));
+        let undefined = json!({"apiVersion": "farm.test/v1", "kind": "Duck", "metadata": {"name": "d"}});
+        check(&CONTROLLER, [
+            ("an open one is left alone", vec![open, map.clone()], &[]),
+            ("pods go first", vec![closing.clone(), map.clone(), pod("a")], &["delete pods/a"]),
+            ("then the rest", vec![closing.clone(), map.clone()], &["delete configmaps/m"]),
+            ("finalizers are waited for", vec![closing.clone(), map.deleting().held_by("x")],
+                &["status NamespaceContentRemaining.status=True NamespaceFinalizersRemaining.status=True"]),
+            ("an empty one is let go", vec![closing, elsewhere, undefined], &["finalize finalizers.0=other !finalizers.1"]),
+        ]);
+    }
+}

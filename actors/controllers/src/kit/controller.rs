@@ -1,0 +1,103 @@
+//! A controller: which keys a change wakes, and what to do about one key.
+
+use std::hash::{Hash, Hasher};
+
+use troupe_model::{Event, Key, Object, Resource, Snapshot, Typed, Undecodable};
+
+use super::{Plan, World};
+
+/// Planning fails only on an object that cannot be read, which is never taken for one that is absent.
+pub type Outcome<T = ()> = Result<T, Undecodable>;
+
+type Wakes = fn(&Event, &Snapshot) -> Vec<Key>;
+
+pub struct Controller {
+    /// The author of its changes, and the source of its Events.
+    pub name: &'static str,
+    /// Whether its plans have a status.
+    pub reports: bool,
+    watches: &'static [Watch],
+    decide: Decide,
+}
+
+enum Decide {
+    Object(fn(&Object, &World, &mut Plan) -> Outcome),
+    Key(fn(&Key, &World, &mut Plan) -> Outcome),
+}
+
+impl Controller {
+    /// A controller that has nothing to do for a key without an object.
+    pub const fn of_objects(
+        name: &'static str,
+        watches: &'static [Watch],
+        decide: fn(&Object, &World, &mut Plan) -> Outcome,
+    ) -> Self {
+        Self { name, reports: false, watches, decide: Decide::Object(decide) }
+    }
+
+    /// A controller whose keys need not name an object that exists.
+    pub const fn of_keys(
+        name: &'static str,
+        watches: &'static [Watch],
+        decide: fn(&Key, &World, &mut Plan) -> Outcome,
+    ) -> Self {
+        Self { name, reports: false, watches, decide: Decide::Key(decide) }
+    }
+
+    /// Has the controller asked again after its steps, for a status that shows what came of them.
+    pub const fn reporting(self) -> Self {
+        Self { reports: true, ..self }
+    }
+
+    pub fn watches(&self, resource: &Resource) -> bool {
+        self.watches.iter().any(|watch| (watch.covers)(resource))
+    }
+
+    pub fn wakes(&self, event: &Event, cluster: &Snapshot) -> impl Iterator<Item = Key> {
+        let watches = self.watches.iter().filter(|watch| (watch.covers)(&event.key.resource));
+        watches.flat_map(move |watch| (watch.wakes)(event, cluster))
+    }
+
+    pub fn plan(&self, key: &Key, world: &World) -> Outcome<Plan> {
+        let mut plan = Plan::default();
+        match self.decide {
+            Decide::Key(decide) => decide(key, world, &mut plan)?,
+            Decide::Object(decide) => {
+                if let Some(object) = world.get(key)? {
+                    decide(object, world, &mut plan)?;
+                }
+            }
+        }
+        Ok(plan)
+    }
+}
+
+impl PartialEq for Controller {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for Controller {}
+
+impl Hash for Controller {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.name.hash(hasher);
+    }
+}
+
+/// Changes that a controller follows, and the keys that each one wakes.
+pub struct Watch {
+    covers: fn(&Resource) -> bool,
+    wakes: Wakes,
+}
+
+impl Watch {
+    pub const fn on<K: Typed>(wakes: Wakes) -> Self {
+        Self { covers: Resource::is::<K>, wakes }
+    }
+
+    pub const fn on_everything(wakes: Wakes) -> Self {
+        Self { covers: |_| true, wakes }
+    }
+}

@@ -1,0 +1,177 @@
+//! What controllers would otherwise scan for. It follows the snapshots, at a cost in proportion to what changed.
+
+use imbl::{OrdMap, OrdSet};
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use smol_str::SmolStr;
+use troupe_model::selector::Operator;
+use troupe_model::{Event, Object, Resource, Selector, Snapshot, pod, time};
+
+pub const NODE_LEASES: &str = "kube-node-lease";
+/// A longer wait between two heartbeats starts a new run of them.
+const LONGEST_PAUSE_SECONDS: i64 = 25;
+
+/// Something that a pod can be found by.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Facet {
+    Label { namespace: SmolStr, name: SmolStr, value: SmolStr },
+    Uncontrolled { namespace: SmolStr },
+    Node(SmolStr),
+}
+
+/// A node's latest unbroken run of heartbeats, by this process's clock: a node's own is not trusted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pulse {
+    pub since: Timestamp,
+    pub last: Timestamp,
+}
+
+/// Cheap to copy, like the snapshot that it describes.
+#[derive(Clone, Default)]
+pub struct Index {
+    cluster: Snapshot,
+    /// Namespaces and names.
+    pods: OrdMap<Facet, OrdSet<(SmolStr, SmolStr)>>,
+    pulses: OrdMap<SmolStr, Pulse>,
+}
+
+impl Index {
+    pub fn cluster(&self) -> &Snapshot {
+        &self.cluster
+    }
+
+    /// Moves on to `cluster`, first seen at `now`, unless it is already past it.
+    pub fn advance(&mut self, cluster: &Snapshot, now: Timestamp) -> &Self {
+        if cluster.revision() > self.cluster.revision() {
+            let wanted = |resource: &Resource| resource.is::<Pod>() || resource.is::<Lease>() || resource.is::<Node>();
+            for event in cluster.changes_since(&self.cluster, wanted) {
+                if event.key.is::<Pod>() { self.file_pod(&event) } else { self.take_pulse(&event, cluster, now) }
+            }
+            self.cluster = cluster.clone();
+        }
+        self
+    }
+
+    pub fn pulse(&self, node: &str) -> Option<Pulse> {
+        self.pulses.get(node).copied()
+    }
+
+    pub fn pods_on<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Object> + use<'a> {
+        self.resolve(self.pods.get(&Facet::Node(node.into())))
+    }
+
+    pub fn uncontrolled_pods<'a>(&'a self, namespace: &str) -> impl Iterator<Item = &'a Object> + use<'a> {
+        self.resolve(self.pods.get(&Facet::Uncontrolled { namespace: namespace.into() }))
+    }
+
+    /// Looks only at the pods that have the rarest of the selector's plain labels.
+    pub fn pods_matching(&self, namespace: &str, selector: &Selector) -> Vec<&Object> {
+        let plain = selector.requirements().iter().filter(|required| required.operator == Operator::Equals);
+        let candidates = plain.filter_map(|required| {
+            let (name, value) = (required.key.clone(), required.values.first()?.clone());
+            Some(self.pods.get(&Facet::Label { namespace: namespace.into(), name, value }))
+        });
+        let matches = |pod: &&Object| selector.matches(&pod.meta.labels);
+        match candidates.min_by_key(|pods| pods.map_or(0, OrdSet::len)) {
+            Some(rarest) => self.resolve(rarest).filter(matches).collect(),
+            None => self.cluster.all::<Pod>(Some(namespace)).map(|pod| &**pod).filter(matches).collect(),
+        }
+    }
+
+    fn resolve<'a>(&'a self, pods: Option<&'a OrdSet<(SmolStr, SmolStr)>>) -> impl Iterator<Item = &'a Object> {
+        let found =
+            pods.into_iter().flatten().filter_map(|(namespace, name)| self.cluster.find::<Pod>(namespace, name));
+        found.map(|pod| &**pod)
+    }
+
+    fn file_pod(&mut self, event: &Event) {
+        let [before, after] = [&event.before, &event.after].map(|side| side.as_deref().map(facets).unwrap_or_default());
+        let entry = (event.key.namespace.clone(), event.key.name.clone());
+        for facet in before.iter().filter(|facet| !after.contains(facet)) {
+            if let Some(pods) = self.pods.get_mut(facet) {
+                pods.remove(&entry);
+                if pods.is_empty() {
+                    self.pods.remove(facet);
+                }
+            }
+        }
+        for facet in after.into_iter().filter(|facet| !before.contains(facet)) {
+            self.pods.entry(facet).or_default().insert(entry.clone());
+        }
+    }
+
+    fn take_pulse(&mut self, event: &Event, cluster: &Snapshot, now: Timestamp) {
+        let node = &event.key.name;
+        if cluster.find::<Node>("", node).is_none() {
+            self.pulses.remove(node);
+        } else if is_heartbeat(event) {
+            let unbroken = self.pulse(node).filter(|pulse| now <= time::after(pulse.last, LONGEST_PAUSE_SECONDS));
+            self.pulses.insert(node.clone(), Pulse { since: unbroken.map_or(now, |pulse| pulse.since), last: now });
+        }
+    }
+}
+
+/// A node shows that it is alive by registering, by renewing its lease, and by reporting its conditions.
+fn is_heartbeat(event: &Event) -> bool {
+    let Some(after) = &event.after else { return false };
+    if event.key.is::<Lease>() {
+        return event.key.namespace == NODE_LEASES;
+    }
+    let reported = |node: &Object| {
+        let conditions = node.decoded::<Node>().ok()?.status.as_ref()?.conditions.as_ref()?;
+        let ready = conditions.iter().find(|condition| condition.type_ == "Ready" && condition.status != "Unknown")?;
+        Some(ready.last_heartbeat_time.as_ref()?.0)
+    };
+    event.before.as_ref().is_none_or(|before| {
+        before.meta.uid != after.meta.uid || reported(after).is_some_and(|at| reported(before) != Some(at))
+    })
+}
+
+fn facets(pod: &Object) -> Vec<Facet> {
+    let namespace = || pod.key.namespace.clone();
+    let labels = pod.meta.labels.iter();
+    let labels =
+        labels.map(|(name, value)| Facet::Label { namespace: namespace(), name: name.into(), value: value.into() });
+    let uncontrolled = pod.meta.controller().is_none().then(|| Facet::Uncontrolled { namespace: namespace() });
+    let node = pod.decoded().ok().and_then(pod::node_name).map(|node| Facet::Node(node.into()));
+    labels.chain(uncontrolled).chain(node).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+    use troupe_model::{Key, fixture};
+
+    use super::*;
+    use crate::kit::check::{object, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn lookups_agree_with_a_scan(writes in prop::collection::vec((0..8u8, prop::option::of((0..3u8, 0..3u8)), any::<bool>()), 0..40)) {
+            let (mut cluster, mut index) = (Snapshot::default(), Index::default());
+            for (name, placed, seen) in writes {
+                let name = name.to_string();
+                match placed {
+                    None => drop(cluster.apply(Key::of::<Pod>("default", &name), cluster.revision().next(), None)),
+                    Some((app, node)) => drop(fixture::put(&mut cluster, object("Pod", &name, json!({
+                        "metadata": {"labels": {"app": app.to_string()}}, "spec": {"nodeName": node.to_string()},
+                    })))),
+                }
+                if seen {
+                    index.advance(&cluster, Timestamp::UNIX_EPOCH);
+                    let scan = |path: &[&str]| -> Vec<&Object> {
+                        cluster.all::<Pod>(None).map(|pod| &**pod).filter(|pod| pod.field(path) == "1").collect()
+                    };
+                    let selector = Selector::from_labels([("app", "1")]);
+                    prop_assert_eq!(index.pods_matching("default", &selector), scan(&["metadata", "labels", "app"]));
+                    prop_assert_eq!(index.pods_on("1").collect::<Vec<_>>(), scan(&["spec", "nodeName"]));
+                    prop_assert_eq!(index.uncontrolled_pods("default").count(), cluster.count(&Key::of::<Pod>("", "").resource));
+                }
+            }
+        }
+    }
+}

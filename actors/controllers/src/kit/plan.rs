@@ -1,0 +1,108 @@
+//! What a controller has decided. Making a plan changes nothing.
+
+use jiff::Timestamp;
+use smol_str::SmolStr;
+use troupe_model::command::Propagation;
+use troupe_model::{Action, Notice, Object, Status, Verb};
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// The steps of one stage run side by side, and only after all earlier stages have succeeded.
+    pub stages: Vec<Vec<Step>>,
+    /// Written last. If there are steps, it is taken from a second plan, made after them.
+    pub status: Option<Action>,
+    pub notices: Vec<Notice>,
+    pub wake_at: Option<Timestamp>,
+    pub needs_confirming: bool,
+}
+
+impl Plan {
+    pub fn act(&mut self, action: Action) -> &mut Step {
+        if self.stages.is_empty() {
+            self.then();
+        }
+        let last = self.stages.len() - 1;
+        self.stages[last].push_mut(Step { action, success: None, failure: None })
+    }
+
+    /// Deletes `object`, whatever else has happened to it, and leaves its dependents to the garbage collector.
+    pub fn delete(&mut self, object: &Object) -> &mut Step {
+        let verb = Verb::Delete { grace_seconds: None, propagation: Some(Propagation::Background) };
+        self.act(Action::on(object, verb).at_any_revision())
+    }
+
+    /// Makes what follows wait for what came before.
+    pub fn then(&mut self) -> &mut Self {
+        self.stages.push(Vec::new());
+        self
+    }
+
+    pub fn has_steps(&self) -> bool {
+        self.stages.iter().any(|steps| !steps.is_empty())
+    }
+
+    pub fn notify(&mut self, notice: Notice) {
+        self.notices.push(notice);
+    }
+
+    /// Asks for another turn at `moment` at the latest, even if nothing changes.
+    pub fn wake_at(&mut self, moment: Timestamp) {
+        self.wake_at = Some(self.wake_at.map_or(moment, |earlier| earlier.min(moment)));
+    }
+
+    /// Whether `moment` has come. If it has not, the key is woken when it does.
+    pub fn has_come(&mut self, moment: Timestamp, now: Timestamp) -> bool {
+        if moment > now {
+            self.wake_at(moment);
+        }
+        moment <= now
+    }
+
+    /// For a decision that rests on something being absent: it is made again after a consistent read.
+    pub fn confirm(&mut self) -> &mut Self {
+        self.needs_confirming = true;
+        self
+    }
+}
+
+/// An action, and what users are told about how it went.
+#[derive(Debug)]
+pub struct Step {
+    pub action: Action,
+    pub success: Option<Notice>,
+    /// The API's answer is appended to its message.
+    pub failure: Option<Notice>,
+}
+
+impl Step {
+    pub fn on_success(&mut self, about: &Object, reason: &str, message: impl Into<String>) -> &mut Self {
+        self.success = Some(Notice::normal(about, reason, message));
+        self
+    }
+
+    pub fn on_failure(&mut self, about: &Object, reason: &str, message: impl Into<String>) -> &mut Self {
+        self.failure = Some(Notice::warning(about, reason, message));
+        self
+    }
+}
+
+/// A step that failed.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    /// The reason given to [`Step::on_failure`], if any.
+    pub reason: SmolStr,
+    pub status: Status,
+    pub creates: bool,
+}
+
+impl Refusal {
+    /// A lost race, an outage and a namespace on its way out are nothing that a user could mend.
+    pub fn is_worth_telling(&self) -> bool {
+        !matches!(self.status.code, 404 | 409 | 429 | 503) && !self.status.has_cause("NamespaceTerminating")
+    }
+
+    /// Creates in one plan are alike, so what stops one stops all. Other steps fail alone, unless the API is ailing.
+    pub fn dooms_the_rest(&self) -> bool {
+        self.creates || matches!(self.status.code, 429 | 503)
+    }
+}

@@ -1,0 +1,109 @@
+//! An object's status, changed field by field and sent as a patch of only what differs.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use troupe_model::kinds::Subresource;
+use troupe_model::{Action, Json, Object, json::merge_difference, time};
+
+#[derive(Clone, Debug)]
+pub struct Condition {
+    pub name: &'static str,
+    /// `True`, `False` or `Unknown`.
+    pub status: &'static str,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Condition {
+    pub fn new(name: &'static str, holds: bool, reason: &str, message: impl Into<String>) -> Self {
+        Self { name, status: if holds { "True" } else { "False" }, reason: reason.into(), message: message.into() }
+    }
+
+    pub fn unknown(name: &'static str, reason: &str, message: impl Into<String>) -> Self {
+        Self { status: "Unknown", ..Self::new(name, false, reason, message) }
+    }
+}
+
+pub struct Report<'a> {
+    object: &'a Object,
+    now: Timestamp,
+    before: Value,
+    after: Value,
+}
+
+impl<'a> Report<'a> {
+    pub fn of(object: &'a Object, now: Timestamp) -> Self {
+        let before = object.field(&["status"]);
+        Self { object, now, after: before.clone(), before }
+    }
+
+    /// A field as it is stored.
+    pub fn stored(&self, field: &str) -> &Value {
+        &self.before[field]
+    }
+
+    /// Setting `null` removes the field.
+    pub fn set(&mut self, field: &str, value: impl Into<Value>) {
+        self.after.set(field, value);
+    }
+
+    /// Sets a number that the API leaves out when it is zero.
+    pub fn count(&mut self, field: &str, number: impl TryInto<i64>) {
+        let number = number.try_into().unwrap_or(i64::MAX).min(i32::MAX.into());
+        if self.after[field].integer() != number {
+            self.set(field, number);
+        }
+    }
+
+    pub fn observe_generation(&mut self) {
+        self.set("observedGeneration", self.object.meta.generation);
+    }
+
+    /// The condition as it stands in this report, or `null`.
+    pub fn condition(&self, name: &str) -> &Value {
+        self.after["conditions"].items().iter().find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
+    }
+
+    /// Sets a condition, and says whether that changed it. Its transition time moves only with its status.
+    pub fn set_condition(&mut self, wanted: Condition) -> bool {
+        let Condition { name, status, reason, message } = wanted;
+        let found = self.condition(name);
+        let moved = found["status"] != status;
+        if !moved && found["reason"].text() == reason && found["message"].text() == message {
+            return false;
+        }
+        if found.is_null() {
+            self.after.push("conditions", json!({"type": name}));
+        }
+        for (field, text) in [("status", status), ("reason", &reason), ("message", &message)] {
+            self.set_in_condition(name, field, text);
+        }
+        if moved {
+            self.stamp(name, "lastTransitionTime");
+        }
+        true
+    }
+
+    /// Sets one of a condition's times to now.
+    pub fn stamp(&mut self, name: &str, field: &str) {
+        self.set_in_condition(name, field, time::seconds(self.now));
+    }
+
+    pub fn set_in_condition(&mut self, name: &str, field: &str, value: impl Into<Value>) {
+        if let Some(found) = self.after.items_mut("conditions").iter_mut().find(|found| found["type"] == name) {
+            found.set(field, value);
+        }
+    }
+
+    pub fn remove_condition(&mut self, name: &str) {
+        if let Some(Value::Array(conditions)) = self.after.get_mut("conditions") {
+            conditions.retain(|condition| condition["type"] != name);
+        }
+    }
+
+    /// The write that stores this report, unless it says nothing new.
+    pub fn action(&self) -> Option<Action> {
+        let patch = merge_difference(&self.before, &self.after)?;
+        Some(Action::patch(self.object, json!({"status": patch})).through(Subresource::Status))
+    }
+}

@@ -1,0 +1,86 @@
+//! All that a decision may depend on. The time and chance come in as values, so any decision can be replayed.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use troupe_model::{Key, Object, Selector, Snapshot, Typed, names};
+
+use super::{Index, Outcome, Refusal, SeenPod};
+use crate::Settings;
+
+/// Shares no factor with the number of suffixes, so stepping by it repeats none.
+const NAME_STRIDE: u64 = 7_368_787;
+
+pub struct World<'a> {
+    pub cluster: &'a Snapshot,
+    pub index: &'a Index,
+    pub now: Timestamp,
+    pub entropy: u64,
+    /// The step that has just failed, when the controller is asked for its status.
+    pub refusal: Option<&'a Refusal>,
+    pub settings: &'a Settings,
+    /// The cluster's certificate authority, as PEM.
+    pub authority: &'a str,
+}
+
+impl<'a> World<'a> {
+    pub fn get(&self, key: &Key) -> Outcome<Option<&'a Object>> {
+        let object = self.cluster.get(key);
+        // Only an object whose metadata could not be read has no UID.
+        if let Some(damaged) = object.filter(|object| object.meta.uid.is_empty()) {
+            damaged.to_value()?;
+        }
+        Ok(object.map(|object| &**object))
+    }
+
+    pub fn find<K: Typed>(&self, namespace: &str, name: &str) -> Outcome<Option<(&'a Object, &'a K)>> {
+        self.cluster.find::<K>(namespace, name).map(|object| Ok((&**object, object.decoded()?))).transpose()
+    }
+
+    pub fn all<K: Typed>(&self, namespace: Option<&str>) -> Outcome<Vec<(&'a Object, &'a K)>> {
+        self.cluster.all::<K>(namespace).map(|object| Ok((&**object, object.decoded()?))).collect()
+    }
+
+    /// The objects of one kind that `owner` is the controller of.
+    pub fn children<K: Typed>(&self, owner: &'a Object) -> impl Iterator<Item = &'a Object> + use<'a, K> {
+        self.cluster.dependents(&owner.meta.uid).map(|child| &**child).filter(|child| {
+            child.key.is::<K>()
+                && child.key.namespace == owner.key.namespace
+                && child.meta.controller().is_some_and(|controller| controller.uid == owner.meta.uid)
+        })
+    }
+
+    pub fn pods_matching(&self, namespace: &str, selector: &Selector) -> Outcome<Vec<SeenPod<'a>>> {
+        self.index.pods_matching(namespace, selector).into_iter().map(SeenPod::of).collect()
+    }
+
+    pub fn pods_on(&self, node: &str) -> Outcome<Vec<SeenPod<'a>>> {
+        self.index.pods_on(node).map(SeenPod::of).collect()
+    }
+
+    /// Distinct, unused names for pods, as `generateName` would make them.
+    pub fn pod_names(&self, namespace: &'a str, prefix: String) -> impl Iterator<Item = String> + use<'a> {
+        let (cluster, first) = (self.cluster, self.entropy >> 8);
+        let names = (0..u64::from(u16::MAX)).map(move |step| names::generate(&prefix, first + step * NAME_STRIDE));
+        names.filter(move |name| cluster.find::<Pod>(namespace, name).is_none())
+    }
+}
+
+pub fn annotation<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {
+    metadata.annotations.as_ref().and_then(|all: &BTreeMap<_, _>| all.get(name)).map(String::as_str)
+}
+
+/// A number, or a percentage of `total` that `round` makes whole.
+pub fn scaled(amount: Option<&IntOrString>, total: i64, round: fn(f64) -> f64) -> i64 {
+    match amount {
+        None => 0,
+        Some(IntOrString::Int(number)) => (*number).into(),
+        Some(IntOrString::String(text)) => {
+            let percent: i32 = text.trim_end_matches('%').parse().unwrap_or_default();
+            round(f64::from(percent) * total as f64 / 100.0).min(i32::MAX.into()) as i64
+        }
+    }
+}

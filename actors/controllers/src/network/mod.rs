@@ -1,0 +1,17 @@
+//! Controllers that say where a Service leads.
+
+mod backends;
+mod endpoint_slices;
+mod endpoints;
+mod load_balancer;
+mod mirroring;
+mod slices;
+
+use crate::kit::Controller;
+
+pub const CONTROLLERS: &[Controller] = &[
+    endpoint_slices::CONTROLLER,
+    endpoints::CONTROLLER,
+    mirroring::CONTROLLER,
+    load_balancer::controller::<load_balancer::NodeAddresses>(),
+];

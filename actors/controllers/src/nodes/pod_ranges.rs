@@ -1,0 +1,68 @@
+//! Gives each node its own part of the cluster's pod range.
+
+use std::collections::BTreeMap;
+
+use ipnet::Ipv4Net;
+use k8s_openapi::api::core::v1::Node;
+use serde_json::json;
+use troupe_model::{Action, Event, Key, Notice, Snapshot};
+
+use crate::kit::{Controller, Outcome, Plan, Watch, World, wake};
+
+const PREFIX_LENGTH: u8 = 24;
+
+pub const CONTROLLER: Controller = Controller::of_keys("node-ipam-controller", &[Watch::on::<Node>(wakes)], decide);
+
+fn range(node: &Node) -> Option<&str> {
+    node.spec.as_ref()?.pod_cidr.as_deref().filter(|range| !range.is_empty())
+}
+
+/// All nodes are one key, so that no two plans pick the same range.
+fn wakes(event: &Event, _: &Snapshot) -> Vec<Key> {
+    wake::differs(event, |_, node| range(node)).then(Key::default).into_iter().collect()
+}
+
+fn decide(_: &Key, world: &World, plan: &mut Plan) -> Outcome {
+    let mut nodes = world.all::<Node>(None)?;
+    // A user may have given a node a range of any size.
+    let taken: Vec<Ipv4Net> = nodes.iter().filter_map(|(_, node)| range(node)?.parse().ok()).collect();
+    let taken: BTreeMap<_, _> = Ipv4Net::aggregate(&taken).iter().map(|net| (net.network(), net.broadcast())).collect();
+    let whole = world.settings.pod_range;
+    let mut free = whole
+        .subnets(PREFIX_LENGTH.max(whole.prefix_len()))
+        .into_iter()
+        .flatten()
+        .filter(|part| taken.range(..=part.broadcast()).next_back().is_none_or(|(_, last)| *last < part.network()));
+    nodes.retain(|(_, node)| range(node).is_none());
+    nodes.sort_by_key(|(object, _)| object.meta.created);
+    for (node, _) in nodes {
+        match free.next() {
+            // A range cannot be changed once set, so the API refuses this if the node has got one meanwhile.
+            Some(part) => {
+                let patch = json!({"spec": {"podCIDR": part, "podCIDRs": [part]}});
+                plan.act(Action::patch(node, patch).at_any_revision());
+            }
+            None => plan.notify(Notice::warning(node, "CIDRNotAvailable", format!("no part of {whole} is free"))),
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kit::check::*;
+
+    #[test]
+    #[rustfmt::skip]
+    fn ranges_do_not_overlap() {
+        let holder = |name, range: &str| node(name, "True").spec(json!({"podCIDR": range}));
+        check(&CONTROLLER, [
+            ("in order", vec![node("a", "True"), node("b", "True")],
+                &["patch nodes/a podCIDR=10.244.0.0/24 podCIDRs.0=10.244.0.0/24", "patch nodes/b podCIDR=10.244.1.0/24"]),
+            ("around any size", vec![holder("a", "10.244.0.0/23"), holder("b", "10.244.2.128/25"), node("c", "True")],
+                &["patch nodes/c podCIDR=10.244.3.0/24"]),
+            ("none left", vec![holder("a", "10.244.0.0/16"), node("b", "True")], &["event CIDRNotAvailable"]),
+        ]);
+    }
+}

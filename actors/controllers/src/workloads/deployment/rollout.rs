@@ -1,0 +1,133 @@
+//! A Deployment and its ReplicaSets, as they stand.
+
+use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, ReplicaSet, ReplicaSetStatus};
+use serde_json::Value;
+use troupe_model::{Json, Object};
+
+use super::sizes::{Bounds, Size};
+use crate::kit::{Outcome, annotation, scaled};
+
+pub const HASH_LABEL: &str = "pod-template-hash";
+pub const REVISION: &str = "deployment.kubernetes.io/revision";
+/// The revisions that a set had before it was rolled back to.
+pub const REVISION_HISTORY: &str = "deployment.kubernetes.io/revision-history";
+/// The Deployment's `replicas`, and that plus its surge, when the set was last sized.
+pub const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
+pub const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
+
+pub struct Set<'a> {
+    pub object: &'a Object,
+    pub typed: &'a ReplicaSet,
+}
+
+impl Set<'_> {
+    pub fn name(&self) -> &str {
+        &self.object.key.name
+    }
+
+    pub fn number(&self, name: &str) -> Option<i64> {
+        annotation(&self.typed.metadata, name)?.parse().ok().filter(|number| *number >= 0)
+    }
+
+    pub fn revision(&self) -> i64 {
+        self.number(REVISION).unwrap_or_default()
+    }
+
+    pub fn wanted(&self) -> i64 {
+        self.typed.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or_default().into()
+    }
+
+    pub fn counted(&self, field: fn(&ReplicaSetStatus) -> Option<i32>) -> i64 {
+        self.typed.status.as_ref().and_then(field).unwrap_or_default().into()
+    }
+
+    pub fn pods(&self) -> i64 {
+        self.counted(|status| Some(status.replicas))
+    }
+
+    pub fn size(&self) -> Size {
+        let available = self.counted(|status| status.available_replicas);
+        Size { replicas: self.wanted(), available, out_of: self.number(MAX_REPLICAS).unwrap_or_default() }
+    }
+
+    /// It wants no pod, has none, and its controller is not about to make one for an earlier size.
+    pub fn is_empty(&self) -> bool {
+        let observed = self.typed.status.as_ref().and_then(|status| status.observed_generation);
+        self.wanted() == 0 && self.pods() == 0 && observed >= Some(self.object.meta.generation)
+    }
+}
+
+pub struct Rollout<'a> {
+    pub object: &'a Object,
+    pub typed: &'a Deployment,
+    pub spec: &'a DeploymentSpec,
+    pub template: Value,
+    pub bounds: Bounds,
+    /// The set that has the Deployment's template.
+    pub new: Option<Set<'a>>,
+    /// The others, oldest first.
+    pub old: Vec<Set<'a>>,
+}
+
+impl<'a> Rollout<'a> {
+    pub fn of(object: &'a Object, sets: Vec<&'a Object>) -> Outcome<Option<Self>> {
+        let typed: &Deployment = object.decoded()?;
+        let Some(spec) = &typed.spec else { return Ok(None) };
+        let sets = sets.into_iter().map(|object| Ok(Set { object, typed: object.decoded()? }));
+        let mut old = sets.collect::<Outcome<Vec<_>>>()?;
+        old.sort_by_key(|set| (set.object.meta.created, set.revision()));
+        let template = unhashed_template(object);
+        let new = old.iter().position(|set| unhashed_template(set.object) == template).map(|place| old.remove(place));
+        Ok(Some(Self { object, typed, spec, template, bounds: bounds(spec), new, old }))
+    }
+
+    /// The old sets, then the new one.
+    pub fn sets(&self) -> impl Iterator<Item = &Set<'a>> {
+        self.old.iter().chain(&self.new)
+    }
+
+    pub fn total(&self, count: impl Fn(&Set<'a>) -> i64) -> i64 {
+        self.sets().map(count).sum()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.spec.paused == Some(true)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        let counts = [self.total(Set::pods), self.total(Set::wanted), self.total(|set| set.size().available)];
+        self.new.as_ref().is_some_and(|new| new.pods() == self.bounds.replicas) && counts == [self.bounds.replicas; 3]
+    }
+
+    /// The revision that the new set has, or is to get.
+    pub fn revision(&self) -> i64 {
+        let next = self.old.iter().map(Set::revision).max().unwrap_or_default().saturating_add(1);
+        next.max(self.new.as_ref().map_or(0, Set::revision))
+    }
+
+    pub fn collisions(&self) -> i64 {
+        self.typed.status.as_ref().and_then(|status| status.collision_count).unwrap_or_default().into()
+    }
+}
+
+pub fn recreates(spec: &DeploymentSpec) -> bool {
+    spec.strategy.as_ref().is_some_and(|strategy| strategy.type_.as_deref() == Some("Recreate"))
+}
+
+pub fn unhashed_template(owner: &Object) -> Value {
+    let mut template = owner.field(&["spec", "template"]);
+    template.slot("metadata").slot("labels").remove(HASH_LABEL);
+    template
+}
+
+fn bounds(spec: &DeploymentSpec) -> Bounds {
+    let replicas = spec.replicas.unwrap_or(1).into();
+    let Some(rolling) = spec.strategy.as_ref().and_then(|it| it.rolling_update.as_ref()).filter(|_| !recreates(spec))
+    else {
+        return Bounds { replicas, surge: 0, unavailable: 0 };
+    };
+    let surge = scaled(rolling.max_surge.as_ref(), replicas, f64::ceil);
+    // Percentages can both round to nothing, and then no step could be taken.
+    let unavailable = scaled(rolling.max_unavailable.as_ref(), replicas, f64::floor).max((surge == 0).into());
+    Bounds { replicas, surge, unavailable: unavailable.min(replicas) }
+}

@@ -1,0 +1,126 @@
+//! ReplicaSets and ReplicationControllers: so many pods from one template.
+
+use k8s_openapi::api::core::v1::Pod;
+use troupe_model::{Json, Object, Selector};
+
+use crate::kit::ownership::{self, Selects};
+use crate::kit::{Condition, Controller, Outcome, Plan, Report, SeenPod, Watch, World, pods, wake};
+
+pub const REPLICA_FAILURE: &str = "ReplicaFailure";
+
+pub const fn controller<K: Selects>(name: &'static str) -> Controller {
+    let watches = const { &[Watch::on::<K>(wake::itself), Watch::on::<Pod>(pods::claimants::<K>)] };
+    Controller::of_objects(name, watches, decide::<K>).reporting()
+}
+
+fn decide<K: Selects>(set: &Object, world: &World, plan: &mut Plan) -> Outcome {
+    let Some(mut active) = ownership::claim_pods::<K>(set, world, plan, |_| true)? else { return Ok(()) };
+    active.retain(|pod| pod.is_active());
+    let spec = set.field(&["spec"]);
+    let wanted = usize::try_from(spec["replicas"].integer()).unwrap_or_default();
+
+    if !set.meta.is_deleting() && active.len() < wanted {
+        let pod = pods::from_template(set);
+        let names = world.pod_names(&set.key.namespace, format!("{}-", set.key.name));
+        for name in names.take(pods::BURST.min(wanted - active.len())) {
+            pods::create(plan, set, &name, pod.clone());
+        }
+    } else if !set.meta.is_deleting() && active.len() > wanted {
+        pods::sort_for_removal(&mut active, &related(set, world)?);
+        for pod in active.iter().take(pods::BURST.min(active.len() - wanted)) {
+            pods::delete(plan, set, *pod);
+        }
+    }
+
+    let labels = spec["template"]["metadata"]["labels"].entries();
+    let labels = Selector::from_labels(labels.map(|(name, value)| (name, value.text())));
+    let min_ready = spec["minReadySeconds"].integer().try_into().ok();
+    let mut report = Report::of(set, world.now);
+    report.observe_generation();
+    report.set("replicas", active.len());
+    report.count("fullyLabeledReplicas", active.iter().filter(|pod| labels.matches(&pod.object.meta.labels)).count());
+    report.count("readyReplicas", active.iter().filter(|pod| pod.is_ready()).count());
+    report.count("availableReplicas", active.iter().filter(|pod| pod.is_available(min_ready, world.now, plan)).count());
+    match world.refusal {
+        // Each refusal names another pod. Writing each one would wake the key, and so defeat its back-off.
+        Some(refusal) if report.condition(REPLICA_FAILURE)["reason"] == *refusal.reason => {}
+        Some(refusal) => {
+            report.set_condition(Condition::new(REPLICA_FAILURE, true, &refusal.reason, &refusal.status.message));
+        }
+        None => report.remove_condition(REPLICA_FAILURE),
+    }
+    plan.status = report.action();
+    Ok(())
+}
+
+/// The active pods of `set` and, during a rollout, of the other sets of its Deployment.
+fn related<'a>(set: &'a Object, world: &World<'a>) -> Outcome<Vec<SeenPod<'a>>> {
+    let family: Vec<&Object> = match set.meta.controller() {
+        Some(parent) => world.cluster.dependents(&parent.uid).map(|sibling| &**sibling).collect(),
+        None => vec![set],
+    };
+    let pods = family.into_iter().flat_map(|member| world.children::<Pod>(member)).map(SeenPod::of);
+    pods.filter(|pod| pod.as_ref().map_or(true, |pod| pod.is_active())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::apps::v1::ReplicaSet;
+    use k8s_openapi::api::core::v1::ReplicationController;
+    use serde_json::{Value, json};
+    use troupe_model::Status;
+
+    use super::*;
+    use crate::kit::Refusal;
+    use crate::kit::check::*;
+
+    const SETS: Controller = controller::<ReplicaSet>("sets");
+
+    fn set(replicas: i32) -> Value {
+        workload("ReplicaSet", "web", json!({"replicas": replicas}))
+    }
+
+    fn member(name: &str) -> Value {
+        pod(name).owned_by("ReplicaSet", "web")
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn the_count_is_kept() {
+        let cheap = member("b").annotated("controller.kubernetes.io/pod-deletion-cost", "-1");
+        let unbound = member("d").in_phase("Pending").spec(json!({"nodeName": null}));
+        check(&SETS, [
+            ("finished and departing pods are replaced", vec![set(2), member("a").in_phase("Failed"), member("b").deleting()],
+                &["create pods/web-bbbbb generateName=web- ownerReferences.0.uid=uid-web labels.app=web SuccessfulCreate", "create pods"]),
+            ("no field of the template is dropped", vec![set(1).spec(json!({"template": {"spec": {"novel": 1}}}))],
+                &["create spec.novel=1"]),
+            ("the cheapest go first", vec![set(1), member("a"), cheap, member("c").in_phase("Running"), unbound],
+                &["delete pods/d", "delete pods/c", "delete pods/b"]),
+            ("a crowded node goes first", vec![set(2), member("a").spec(json!({"nodeName": "z"})), member("b"), member("c")],
+                &["delete pods/b"]),
+            ("an orphan is adopted before any pod is made", vec![set(2), pod("stray"), pod("other").labelled("app", "db")],
+                &["confirmed patch pods/stray ownerReferences.0.uid=uid-web"]),
+            ("a relabelled pod is released", vec![set(1), member("a").labelled("app", "db")], &["patch pods/a ownerReferences=[]"]),
+            ("a set that is being deleted only reports", vec![set(1).deleting(), pod("stray")], &["status replicas=0"]),
+            ("availability takes time", vec![set(1).spec(json!({"minReadySeconds": 90})), member("a")],
+                &["status replicas=1 readyReplicas=1 observedGeneration=1 !availableReplicas", "wake 30s"]),
+            ("a true status is not written again", vec![set(0).status(json!({"replicas": 0, "observedGeneration": 1}))], &[]),
+        ]);
+        let legacy = workload("ReplicationController", "old", json!({"replicas": 1, "selector": {"matchLabels": null, "app": "web"}}));
+        check(&controller::<ReplicationController>("legacy"), [
+            ("a plain map selects too", vec![legacy, pod("stray")], &["patch pods/stray ownerReferences.0.kind=ReplicationController"]),
+        ]);
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn a_refusal_is_reported_once() {
+        let refusal = Refusal { reason: "FailedCreate".into(), status: Status::bad_request("quota"), creates: true };
+        let failing = json!({"replicas": 0, "observedGeneration": 1, "conditions": [{"type": REPLICA_FAILURE, "reason": "FailedCreate"}]});
+        check_after(&SETS, &Past { refusal: Some(refusal), ..Past::default() }, [
+            ("first", vec![set(1)], &["status ReplicaFailure.status=True ReplicaFailure.message=quota"]),
+            ("again", vec![set(1).status(failing.clone())], &[]),
+        ]);
+        check(&SETS, [("mended", vec![set(0).status(failing)], &["status conditions=[]"])]);
+    }
+}

@@ -1,0 +1,22 @@
+//! Telling versions of a pod template apart.
+
+use serde_json::Value;
+use troupe_model::names;
+
+const HASH_LENGTH: usize = 10;
+/// Leaves room for a hyphen and the hash in the longest name that an object may have.
+const LONGEST_STEM: usize = 253 - 1 - HASH_LENGTH;
+
+/// A word that stands for `template`, and is another one after each collision. It is FNV-1a, and must never change.
+pub fn hash(template: &Value, collisions: i64) -> String {
+    let text = format!("{template}{collisions}");
+    let hash = text
+        .bytes()
+        .fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    names::suffix(hash, HASH_LENGTH)
+}
+
+/// The name of the object that keeps one version of the template of `owner`.
+pub fn versioned_name(owner: &str, hash: &str) -> String {
+    format!("{}-{hash}", owner[..owner.floor_char_boundary(LONGEST_STEM)].trim_end_matches('.'))
+}
