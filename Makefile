@@ -1,0 +1,20 @@
+# `make run` starts a cluster on this machine, and `make test` runs every test. Both install what is missing first.
+
+.PHONY: run test lint setup down reset
+
+run:
+	@scripts/setup
+	cargo build --release --locked
+	@scripts/cluster up
+
+down reset:
+	@scripts/cluster $@
+
+setup:
+	@scripts/setup --tests
+
+test: setup
+	@scripts/test
+
+lint:
+	@scripts/lint
