@@ -191,14 +191,25 @@ fn is_stored_list(field: &Field) -> bool {
     matches!(field.shape, Shape::List(_)) && field.name != "items"
 }
 
+/// The type of `value` as OpenAPI names it.
+pub fn json_type(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "null",
+        Value::Bool(_) => "boolean",
+        Value::Number(number) if number.is_i64() => "integer",
+        Value::Number(_) => "number",
+        Value::String(_) => "string",
+        Value::Array(_) => "array",
+        Value::Object(_) => "object",
+    }
+}
+
 fn mismatch(shape: &Shape, value: &Value, place: Place<'_>) -> Unreadable {
     let found = match value {
         Value::Number(number) if matches!(shape, Shape::Int32 | Shape::Int64) => format!("number {number}"),
         Value::Number(_) => "number".into(),
-        Value::Null | Value::Object(_) => "object".into(),
         Value::Bool(_) => "bool".into(),
-        Value::String(_) => "string".into(),
-        Value::Array(_) => "array".into(),
+        _ => json_type(value).into(),
     };
     let place = match place.path {
         FieldPath::Root => "value".into(),
@@ -229,7 +240,7 @@ fn go_type(shape: &Shape) -> String {
             format!("map[string]{}", go_type(record.others.as_ref().unwrap_or(&Shape::Free)))
         }
         Shape::Named { message, .. } => {
-            format!("{}.{}", message.name.rsplit('.').nth(1).unwrap_or_default(), message.short_name)
+            format!("{}.{}", message.version(), message.short_name)
         }
     }
 }

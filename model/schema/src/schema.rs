@@ -1,24 +1,38 @@
 //! The handle by which the request pipeline knows a kind's fields.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
-use troupe_model::Status;
+use troupe_model::{FieldError, Json, Status};
 
+use crate::custom::{self, Custom};
 use crate::normalize::{self, Unreadable};
 use crate::shape::Shape;
 use crate::table::{self, Message};
 
 /// The fields of one kind in one API version. It is cheap to clone.
 #[derive(Clone)]
-pub struct Schema {
-    message: &'static Message,
-    shape: Shape,
+pub struct Schema(Source);
+
+#[derive(Clone)]
+enum Source {
+    BuiltIn(&'static Message, Shape),
+    Custom(Arc<Custom>),
 }
 
 impl Schema {
     pub fn built_in(api_version: &str, kind: &str) -> Option<Self> {
-        table::kind(api_version, kind).map(|message| Self { message, shape: message.shape() })
+        table::kind(api_version, kind).map(|message| Self(Source::BuiltIn(message, message.shape())))
+    }
+
+    /// From an `openAPIV3Schema` in which [`custom::check_schema`] finds nothing wrong.
+    pub fn custom(open_api_v3: &Value) -> Self {
+        Self(Source::Custom(Arc::new(Custom::new(open_api_v3))))
+    }
+
+    pub fn is_custom(&self) -> bool {
+        matches!(self.0, Source::Custom(_))
     }
 
     /// Gives `object` the form that kube-apiserver stores and returns, and names the unknown fields that it removed.
@@ -28,21 +42,52 @@ impl Schema {
         if let Some(entries) = entries.and_then(Value::as_array_mut).filter(|entries| entries.is_empty()) {
             entries.push(json!({}));
         }
-        normalize::object(&self.shape, object).map_err(|cause| self.refusal(&cause))
+        match &self.0 {
+            Source::BuiltIn(message, shape) => {
+                normalize::object(shape, object).map_err(|cause| refusal(message.short_name, message.version(), &cause))
+            }
+            Source::Custom(custom) => custom::prune(&custom.schema, object).map_err(|cause| {
+                refusal(
+                    object["kind"].text(),
+                    object["apiVersion"].text().rsplit('/').next().unwrap_or_default(),
+                    &cause,
+                )
+            }),
+        }
+    }
+
+    /// Adds the defaults of a custom resource. Those of built-in kinds are not in the table.
+    pub fn apply_defaults(&self, object: &mut Value) {
+        if let Source::Custom(custom) = &self.0 {
+            custom::apply_defaults(&custom.schema, object);
+        }
+    }
+
+    /// What a custom resource's schema finds wrong with `new`. Built-in kinds are validated elsewhere.
+    pub fn validate(&self, new: &Value, old: Option<&Value>) -> Vec<FieldError> {
+        match &self.0 {
+            Source::BuiltIn(..) => Vec::new(),
+            Source::Custom(custom) => custom.validate(new, old),
+        }
     }
 
     pub(crate) fn shape(&self) -> &Shape {
-        &self.shape
+        match &self.0 {
+            Source::BuiltIn(_, shape) => shape,
+            Source::Custom(custom) => &custom.shape,
+        }
     }
+}
 
-    fn refusal(&self, cause: &Unreadable) -> Status {
-        let (kind, version) = (self.message.short_name, self.message.name.rsplit('.').nth(1).unwrap_or_default());
-        Status::bad_request(format_args!("{kind} in version {version:?} cannot be handled as a {kind}: {cause}"))
-    }
+fn refusal(kind: &str, version: &str, cause: &Unreadable) -> Status {
+    Status::bad_request(format_args!("{kind} in version {version:?} cannot be handled as a {kind}: {cause}"))
 }
 
 impl fmt::Debug for Schema {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.message.name)
+        formatter.write_str(match &self.0 {
+            Source::BuiltIn(message, _) => message.name,
+            Source::Custom(_) => "custom",
+        })
     }
 }

@@ -3,6 +3,7 @@
 use serde_json::Value;
 use smol_str::SmolStr;
 
+use crate::normalize::zero;
 use crate::table::{Form, Message};
 
 #[derive(Clone)]
@@ -129,6 +130,14 @@ impl Record {
 }
 
 impl Field {
+    /// What the field counts as where it is left out: its default, or the zero of a scalar that is always there.
+    pub fn implied(&self) -> Option<Value> {
+        let scalar = matches!(self.shape, Shape::Bool | Shape::Int32 | Shape::Int64 | Shape::Text);
+        self.default
+            .clone()
+            .or_else(|| (scalar && !self.facts.pointer && !self.facts.omitted).then(|| zero(&self.shape)))
+    }
+
     /// The type whose fields JSON shows in place of this one.
     pub fn inlined(&self) -> Option<&'static Message> {
         match self.shape {

@@ -88,6 +88,11 @@ impl Message {
         }
     }
 
+    /// The last part of its package: `v1`.
+    pub fn version(&self) -> &'static str {
+        self.name.rsplit('.').nth(1).unwrap_or_default()
+    }
+
     pub fn shape(&'static self) -> Shape {
         Shape::Named { message: self, atomic: self.atomic }
     }

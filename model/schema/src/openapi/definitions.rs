@@ -7,7 +7,7 @@ use troupe_model::Json;
 use troupe_model::kinds::group_of;
 
 use super::{Dialect, Served, descriptions};
-use crate::normalize::zero;
+use crate::custom::change_inner;
 use crate::shape::{Field, Identity, Shape};
 use crate::table::{self, Form, Message, OBJECT_META};
 
@@ -135,9 +135,7 @@ impl Definitions {
             schema.set("x-kubernetes-list-map-keys", json!(keys));
         }
         if self.dialect == Dialect::V3 {
-            let scalar = matches!(field.shape, Shape::Bool | Shape::Int32 | Shape::Int64 | Shape::Text);
-            let implied = (scalar && !facts.pointer && !facts.omitted).then(|| zero(&field.shape));
-            schema.set("default", field.default.clone().or(implied));
+            schema.set("default", field.implied());
         }
         schema
     }
@@ -176,11 +174,5 @@ fn simplify_for_v2(schema: &mut Value) {
     let is_nullable = |name: &str| schema["properties"][name]["nullable"].flag();
     let required: Vec<Value> = schema["required"].texts().filter(|name| !is_nullable(name)).map(Value::from).collect();
     schema.set("required", Some(required).filter(|required| !required.is_empty()));
-    for (keyword, inner) in schema.as_object_mut().into_iter().flatten() {
-        match (keyword.as_str(), inner) {
-            ("properties", Value::Object(properties)) => properties.values_mut().for_each(simplify_for_v2),
-            ("items" | "additionalProperties", inner) => simplify_for_v2(inner),
-            _ => {}
-        }
-    }
+    change_inner(schema, simplify_for_v2);
 }

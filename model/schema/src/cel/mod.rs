@@ -1,0 +1,147 @@
+//! CEL expressions. `kube-cel` parses them and supplies Kubernetes' functions; we walk them, to count their cost.
+
+mod check;
+mod evaluate;
+mod library;
+mod values;
+
+use std::collections::HashMap;
+
+use kube_cel::cel::parser::Parser;
+use kube_cel::cel::{IdedExpr, Value};
+use regex::Regex;
+
+pub(crate) use self::check::Type;
+pub(crate) use self::evaluate::Failure;
+pub(crate) use self::values::{from_json, optional};
+
+/// How many steps one evaluation may take. An item, or ten bytes, that a function handles is a step too.
+pub const MOST_COST: usize = 1_000_000;
+
+/// How many bytes an expression may have.
+pub const MOST_SOURCE: usize = 16 << 10;
+
+/// The parser recurses once for each operator of a chain, with large frames.
+const PARSER_STACK: usize = 256 << 20;
+
+#[derive(Debug)]
+pub(crate) struct Program {
+    tree: IdedExpr,
+    /// The regular expressions that are written out in it.
+    patterns: HashMap<String, Regex>,
+    mentioned: Vec<String>,
+}
+
+impl Program {
+    /// Parses `source`, and checks that it gives a `result` from these variables.
+    pub fn compile(source: &str, variables: &[(&str, Type<'_>)], result: &str) -> Result<Self, String> {
+        if source.len() > MOST_SOURCE {
+            return Err(format!("compilation failed: an expression may have at most {MOST_SOURCE} bytes"));
+        }
+        let compile = || {
+            let tree = Parser::new().enable_optional_syntax(true).parse(source).map_err(|errors| errors.to_string())?;
+            let mut checker = check::Checker::new(variables);
+            let found = checker.check(&tree, 0)?;
+            let (patterns, mentioned) = (checker.patterns, checker.mentioned);
+            Ok::<_, String>((Self { tree, patterns, mentioned }, found.name))
+        };
+        let outcome = std::thread::scope(|scope| {
+            let parser = std::thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, compile);
+            parser.map_err(|error| error.to_string())?.join().unwrap_or_else(|_| Err("syntax error".into()))
+        });
+        match outcome {
+            Ok((program, found)) if [result, Type::ANY.name].contains(&found) => Ok(program),
+            Ok(_) => Err(format!("cel expression must evaluate to a {result}")),
+            Err(cause) => Err(format!("compilation failed: {cause}")),
+        }
+    }
+
+    pub fn mentions(&self, variable: &str) -> bool {
+        self.mentioned.iter().any(|name| name == variable)
+    }
+
+    /// Evaluates it, and takes its cost from `budget`.
+    pub fn run(&self, variables: &[(&str, Value)], budget: &mut usize) -> Result<Value, Failure> {
+        let allowed = MOST_COST.min(*budget);
+        let mut run = evaluate::Run { patterns: &self.patterns, scope: variables.to_vec(), left: allowed };
+        let outcome = run.evaluate(&self.tree);
+        *budget -= allowed - run.left;
+        outcome
+    }
+}
+
+/// A test on an admission request, such as one of a webhook's `matchConditions`.
+#[derive(Debug)]
+pub struct Condition(Program);
+
+impl Condition {
+    /// The expression may name `object`, `oldObject`, `request`, `namespaceObject`, `params` and `variables`.
+    pub fn compile(source: &str) -> Result<Self, String> {
+        let names = ["object", "oldObject", "request", "namespaceObject", "params", "variables"];
+        Program::compile(source, &names.map(|name| (name, Type::ANY)), "bool").map(Self)
+    }
+
+    pub fn holds(&self, variables: &[(&str, &serde_json::Value)]) -> Result<bool, String> {
+        let used = variables.iter().filter(|(name, _)| self.0.mentions(name));
+        let variables: Vec<_> = used.map(|(name, value)| (*name, from_json(value, &serde_json::Value::Null))).collect();
+        let mut budget = MOST_COST;
+        self.0.run(&variables, &mut budget).and_then(evaluate::truth).map_err(|failure| failure.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn holds(source: &str) -> Result<bool, String> {
+        let object = json!({"a-b": 1, "name": "gänse", "list": [1, 2, 3], "map": {"k": "v"}, "namespace": "n"});
+        Condition::compile(source)?.holds(&[("object", &object), ("oldObject", &json!(null))])
+    }
+
+    #[test]
+    fn these_hold() {
+        let sources = [
+            "object.a__dash__b == 1 && object['a-b'] == 1.0 && object.__namespace__ == 'n' && oldObject == null",
+            "has(object.map.k) && !has(object.map.j) && 'k' in object.map && 2 in object.list",
+            "object.?absent.deeper.orValue(7) == 7 && object.?map.k.value() == 'v' && !object.list[?9].hasValue()",
+            "object.absent == 1 || true",
+            "object.list.map(n, n * 2).filter(n, n > 2) == [4, 6] && object.list.exists_one(n, n == 1)",
+            "[0, 1].exists(n, 1 / n == 1)",
+            "object.map.all(k, v, k < v) && object.list.transformList(i, n, i + n) == [1, 3, 5]",
+            "size(object.name) == 5 && object.name.matches('^g.nse$') && object.name.upperAscii().startsWith('G')",
+            "type(object.name) == string && type(1) != string && {'a': 1}.a == 1",
+            "quantity('1Gi').isGreaterThan(quantity('1G')) && sets.contains(object.list, [1]) && isIP('::1')",
+            "duration('1h') > duration('5m') && timestamp('2024-05-06T07:08:09Z').getFullYear() == 2024",
+            "lists.range(20000).map(n, n).size() == 20000",
+        ];
+        for source in sources {
+            assert_eq!(holds(source), Ok(true), "{source}");
+        }
+    }
+
+    #[test]
+    fn failures_name_their_cause() {
+        let cases = [
+            ("object.absent == 1".into(), "no such key: absent"),
+            ("nobody == 1".into(), "undeclared reference to 'nobody'"),
+            ("object.frob()".into(), "undeclared reference to 'frob'"),
+            ("1 +".into(), "compilation failed"),
+            ("Goose{a: 1} == 1".into(), "compilation failed"),
+            ("'a'".into(), "must evaluate to a bool"),
+            ("1 == 'a'".into(), "no matching overload"),
+            ("object.name.matches('(')".into(), "regular expression"),
+            ("lists.range(2000).all(a, lists.range(2000).all(b, true)) || true".into(), "cost limit"),
+            ("lists.range(9000000000).size() > 0".into(), "cost limit"),
+            (format!("[1]{} == []", ".map(x, [x, x])".repeat(40)), "cost limit"),
+            (format!("{}1 > 0", "1+".repeat(2000)), "nests deeper"),
+            (format!("{}true{}", "(".repeat(2000), ")".repeat(2000)), "compilation failed"),
+            ("1".repeat(MOST_SOURCE + 1), "at most 16384 bytes"),
+        ];
+        for (source, cause) in cases {
+            let message = holds(&source).unwrap_err();
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+}

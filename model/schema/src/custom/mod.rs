@@ -1,0 +1,191 @@
+//! Custom resources, whose fields a CustomResourceDefinition gives as a structural OpenAPI schema.
+
+mod check;
+mod formats;
+mod prune;
+mod rules;
+mod structural;
+mod validate;
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
+use regex::{Regex, RegexBuilder};
+use serde_json::Value;
+use troupe_model::{FieldError, FieldPath, Json};
+
+pub use self::check::check_schema;
+pub(crate) use self::prune::{apply_defaults, prune};
+pub use self::rules::MOST_OBJECT_COST;
+use self::rules::Rules;
+use crate::shape::{Facts, Field, Identity, Record, Shape};
+use crate::table::{self, OBJECT_META};
+
+pub(crate) const EMBEDDED: &str = "x-kubernetes-embedded-resource";
+const INT_OR_STRING: &str = "x-kubernetes-int-or-string";
+const LIST_KEYS: &str = "x-kubernetes-list-map-keys";
+const LIST_TYPE: &str = "x-kubernetes-list-type";
+const MAP_TYPE: &str = "x-kubernetes-map-type";
+const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
+const VALIDATIONS: &str = "x-kubernetes-validations";
+const JUNCTORS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
+
+/// The schema of one version. What takes time to compile is compiled when the first object is validated.
+pub(crate) struct Custom {
+    pub schema: Value,
+    pub shape: Shape,
+    compiled: OnceLock<(Patterns, Rules)>,
+}
+
+/// The regular expressions of a schema, by their source.
+type Patterns = HashMap<String, Regex>;
+
+impl Custom {
+    pub fn new(schema: &Value) -> Self {
+        let mut schema = schema.clone();
+        drop_descriptions(&mut schema);
+        Self { shape: shape(&schema, true, false), schema, compiled: OnceLock::new() }
+    }
+
+    pub fn validate(&self, new: &Value, old: Option<&Value>) -> Vec<FieldError> {
+        let (patterns, rules) =
+            self.compiled.get_or_init(|| (patterns(&self.schema), Rules::compile(&self.schema, true)));
+        let mut errors = validate::values(patterns, &self.schema, new, old, &FieldPath::Root);
+        rules.validate(&self.schema, new, old, &FieldPath::Root, &mut errors);
+        for error in errors.iter_mut().filter(|error| error.field.is_empty()) {
+            error.field = "<nil>".into();
+        }
+        errors
+    }
+}
+
+/// The schema of the member `name` of an object, or `null`.
+pub(crate) fn member_schema<'a>(schema: &'a Value, name: &str) -> &'a Value {
+    let others = || schema.get("additionalProperties").filter(|others| **others != false);
+    schema["properties"].get(name).or_else(others).unwrap_or(&Value::Null)
+}
+
+/// The item of the list `old` that each item of a new list stands for. Only lists with keys can tell.
+fn predecessors<'a>(schema: &'a Value, old: Option<&'a Value>) -> impl Fn(&Value) -> Option<&'a Value> {
+    let items = old.filter(|_| schema[LIST_TYPE] == "map").map_or(&[][..], Value::items);
+    let by_keys: HashMap<Value, &Value> = items.iter().map(|item| (keys_of(schema, item), item)).collect();
+    move |item| if by_keys.is_empty() { None } else { by_keys.get(&keys_of(schema, item)).copied() }
+}
+
+fn keys_of(list_schema: &Value, item: &Value) -> Value {
+    list_schema[LIST_KEYS].texts().filter_map(|name| Some((name, item.get(name)?.clone()))).collect()
+}
+
+pub(crate) fn compile_pattern(source: &str) -> Result<Regex, String> {
+    // Go's classes are ASCII, and it takes for itself a brace or an inner bracket that starts nothing.
+    let (mut translated, mut letters, mut in_class) = (String::new(), source.chars(), false);
+    while let Some(letter) = letters.next() {
+        let rest = letters.as_str();
+        match letter {
+            '\\' => match letters.next() {
+                Some('d') => translated += "[0-9]",
+                Some('w') => translated += "[0-9A-Za-z_]",
+                Some('s') => translated += "[\\t\\n\\f\\r ]",
+                Some(plain @ ('<' | '>')) => translated.push(plain),
+                Some(class @ ('p' | 'P' | 'x')) if letters.as_str().starts_with('{') => {
+                    translated.extend(['\\', class].into_iter().chain(letters.next()));
+                }
+                escaped => translated.extend(['\\'].into_iter().chain(escaped)),
+            },
+            '[' if in_class && rest.starts_with(':') && rest.contains(":]") => {
+                translated
+                    .extend(['['].into_iter().chain(letters.by_ref().take_while(|letter| *letter != ']')).chain([']']));
+            }
+            '[' | '&' | '~' if in_class => translated.extend(['\\', letter]),
+            '{' if !rest.starts_with(|next: char| next.is_ascii_digit()) => translated += "\\{",
+            _ => {
+                in_class = letter == '[' || in_class && letter != ']';
+                translated.push(letter);
+            }
+        }
+    }
+    RegexBuilder::new(&translated)
+        .build()
+        .map_err(|error| format!("must be a valid regular expression, but isn't: {error}"))
+}
+
+/// The schemas directly inside `schema`, those of `allOf` and its like included.
+fn inner_schemas(schema: &Value) -> impl Iterator<Item = &Value> {
+    let single = ["items", "additionalProperties", "not"].into_iter().filter_map(|keyword| schema.get(keyword));
+    let listed = JUNCTORS.into_iter().flat_map(|keyword| schema[keyword].items());
+    schema["properties"].entries().map(|(_, property)| property).chain(single).chain(listed)
+}
+
+fn patterns(schema: &Value) -> Patterns {
+    let (mut patterns, mut pending) = (Patterns::new(), vec![schema]);
+    while let Some(schema) = pending.pop() {
+        if let Some(source) = schema["pattern"].as_str().filter(|source| !patterns.contains_key(*source)) {
+            patterns.extend(compile_pattern(source).map(|pattern| (source.to_owned(), pattern)));
+        }
+        pending.extend(inner_schemas(schema));
+    }
+    patterns
+}
+
+/// Calls `change` on the schemas of the members or items that `schema` describes.
+pub(crate) fn change_inner(schema: &mut Value, change: fn(&mut Value)) {
+    for (keyword, inner) in schema.as_object_mut().into_iter().flatten() {
+        match (keyword.as_str(), inner) {
+            ("properties", Value::Object(properties)) => properties.values_mut().for_each(change),
+            ("items" | "additionalProperties", inner) => change(inner),
+            _ => {}
+        }
+    }
+}
+
+/// Descriptions are most of a schema's bytes.
+fn drop_descriptions(schema: &mut Value) {
+    schema.remove("description");
+    change_inner(schema, drop_descriptions);
+}
+
+/// The shape that apply goes by. Below a schema that preserves unknown fields, all are `open` to them.
+fn shape(schema: &Value, is_root: bool, open: bool) -> Shape {
+    let open = open || schema[PRESERVE].flag();
+    match schema["type"].text() {
+        "boolean" => Shape::Bool,
+        "integer" => Shape::Int64,
+        "number" => Shape::Float,
+        "string" => Shape::Text,
+        "array" => {
+            let identity = match schema[LIST_TYPE].text() {
+                "set" => Identity::Value,
+                "map" => Identity::keys(schema[LIST_KEYS].texts()),
+                _ => Identity::Atomic,
+            };
+            Shape::list(shape(&schema["items"], false, open), identity)
+        }
+        name if name == "object" || is_root => {
+            let field = |name: &str, shape, default: Option<&Value>| Field {
+                name: name.into(),
+                shape,
+                default: default.cloned(),
+                facts: Facts { omitted: true, ..Facts::default() },
+            };
+            let properties = schema["properties"].entries();
+            let mut fields: Vec<_> =
+                properties.map(|(name, of)| field(name, shape(of, false, open), of.get("default"))).collect();
+            if is_root || schema[EMBEDDED].flag() {
+                let standard = [("apiVersion", Shape::Text), ("kind", Shape::Text), ("metadata", metadata_shape())];
+                fields.retain(|field| standard.iter().all(|(name, _)| field.name != *name));
+                fields.extend(standard.map(|(name, shape)| field(name, shape, None)));
+            }
+            let others = schema.get("additionalProperties").map(|others| shape(others, false, open));
+            let others = others.or((open || fields.is_empty()).then_some(Shape::Free));
+            Shape::Object { record: Box::new(Record::new(fields, others)), atomic: schema[MAP_TYPE] == "atomic" }
+        }
+        _ => Shape::Free,
+    }
+}
+
+fn metadata_shape() -> Shape {
+    table::named(OBJECT_META).map_or(Shape::Free, table::Message::shape)
+}
+
+#[cfg(test)]
+mod tests;

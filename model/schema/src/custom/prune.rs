@@ -1,0 +1,83 @@
+//! Removes from a custom resource what its schema does not know, and adds its defaults.
+
+use serde_json::Value;
+use troupe_model::{FieldPath, Json};
+
+use super::{EMBEDDED, PRESERVE, member_schema, metadata_shape};
+use crate::normalize::{Place, Unreadable, Walk};
+use crate::scalar::drop_zero_fractions;
+use crate::shape::Shape;
+
+/// Prunes a whole object, and returns a text for each unknown field that it had.
+pub fn prune(schema: &Value, object: &mut Value) -> Result<Vec<String>, Unreadable> {
+    let mut walk = Walk::default();
+    if !object.is_object() {
+        walk.value(&metadata_shape(), object, Place { path: &FieldPath::Root, owner: "" })?;
+    }
+    drop_zero_fractions(object);
+    part(&mut walk, schema, object, &FieldPath::Root, false)?;
+    Ok(walk.unknown)
+}
+
+/// The items of a list that preserves unknown fields are `open` to them too.
+pub(super) fn part(
+    walk: &mut Walk,
+    schema: &Value,
+    value: &mut Value,
+    path: &FieldPath<'_>,
+    open: bool,
+) -> Result<(), Unreadable> {
+    let open = open || schema[PRESERVE].flag();
+    let mut outcome = Ok(());
+    match value {
+        Value::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                part(walk, &schema["items"], item, &path.index(index), open)?;
+            }
+        }
+        Value::Object(members) => {
+            let is_resource = matches!(path, FieldPath::Root) || schema[EMBEDDED].flag();
+            members.retain(|name, member| {
+                let place = Place { path: &path.child(name), owner: "" };
+                let result = match (name.as_str(), member_schema(schema, name)) {
+                    ("apiVersion" | "kind", _) if is_resource => walk.value(&Shape::Text, member, place),
+                    ("metadata", _) if is_resource => walk.value(&metadata_shape(), member, place),
+                    (_, Value::Null) if open => Ok(()),
+                    (_, Value::Null) => {
+                        walk.note_unknown(place.path);
+                        return false;
+                    }
+                    (_, of) if member.is_null() => {
+                        return !of.is_object() || of["nullable"].flag() || !of["default"].is_null();
+                    }
+                    (_, of) => part(walk, of, member, place.path, false),
+                };
+                if outcome.is_ok() {
+                    outcome = result;
+                }
+                true
+            });
+        }
+        _ => {}
+    }
+    outcome
+}
+
+pub fn apply_defaults(schema: &Value, value: &mut Value) {
+    if value.is_null() && !schema["nullable"].flag() {
+        value.clone_from(&schema["default"]);
+    }
+    match value {
+        _ if !schema.is_object() => {}
+        Value::Array(items) => items.iter_mut().for_each(|item| apply_defaults(&schema["items"], item)),
+        Value::Object(members) => {
+            for (name, property) in schema["properties"].entries() {
+                if let Some(default) = property.get("default").filter(|_| !members.contains_key(name)) {
+                    members.insert(name.into(), default.clone());
+                }
+            }
+            members.iter_mut().for_each(|(name, member)| apply_defaults(member_schema(schema, name), member));
+        }
+        _ => {}
+    }
+}

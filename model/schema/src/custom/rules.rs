@@ -1,0 +1,210 @@
+//! `x-kubernetes-validations`: rules in CEL.
+
+use std::collections::BTreeMap;
+
+use kube_cel::cel::Value as CelValue;
+use serde_json::Value;
+use troupe_model::field_error::Problem;
+use troupe_model::{FieldError, FieldPath, Json};
+
+use super::validate::MOST_ERRORS;
+use super::{VALIDATIONS, member_schema, predecessors};
+use crate::cel::{self, Failure, Program, Type};
+
+/// How many steps all the rules may take for one object.
+pub const MOST_OBJECT_COST: usize = 10 * cel::MOST_COST;
+
+pub const REASONS: [(&str, Problem); 4] = [
+    ("FieldValueDuplicate", Problem::Duplicate),
+    ("FieldValueForbidden", Problem::Forbidden),
+    ("FieldValueInvalid", Problem::Invalid),
+    ("FieldValueRequired", Problem::Required),
+];
+
+/// The rules of a schema and of those inside it. Branches without any are left out.
+#[derive(Default)]
+pub struct Rules {
+    own: Vec<Rule>,
+    properties: BTreeMap<String, Rules>,
+    /// For the items of a list, or the values of a map.
+    elements: Option<Box<Rules>>,
+}
+
+struct Rule {
+    written: Value,
+    test: Result<Program, String>,
+    message: Option<Program>,
+}
+
+/// Compiles the member `part` of a rule that `schema` has.
+pub fn compile(schema: &Value, is_root: bool, rule: &Value, part: &str) -> Result<Program, String> {
+    let of_self = Type::of(schema, is_root);
+    let of_old = if rule["optionalOldSelf"].flag() { Type::ANY } else { of_self };
+    let result = if part == "rule" { "bool" } else { "string" };
+    Program::compile(rule[part].text(), &[("self", of_self), ("oldSelf", of_old)], result)
+}
+
+/// Follows a rule's `fieldPath`, such as `.a['b.c']`, and spells it as the end of an error's field.
+pub fn follow(mut schema: &Value, mut field_path: &str) -> Option<String> {
+    let mut spelled = String::new();
+    while !field_path.is_empty() {
+        let name;
+        (name, field_path) = match field_path.strip_prefix('.') {
+            Some(rest) => rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len())),
+            None => field_path.strip_prefix("['")?.split_once("']")?,
+        };
+        spelled += &if schema["properties"].is_object() { format!(".{name}") } else { format!("[{name}]") };
+        schema = Some(member_schema(schema, name)).filter(|inner| !inner.is_null())?;
+    }
+    Some(spelled)
+}
+
+impl Rules {
+    pub fn compile(schema: &Value, is_root: bool) -> Self {
+        let rule = |written: &Value| Rule {
+            written: written.clone(),
+            test: compile(schema, is_root, written, "rule"),
+            message: written
+                .get("messageExpression")
+                .and_then(|_| compile(schema, is_root, written, "messageExpression").ok()),
+        };
+        let inner = |schema| Some(Self::compile(schema, false)).filter(|rules| !rules.is_empty());
+        Self {
+            own: schema[VALIDATIONS].items().iter().map(rule).collect(),
+            properties: schema["properties"]
+                .entries()
+                .filter_map(|(name, of)| Some((name.into(), inner(of)?)))
+                .collect(),
+            elements: schema.get("items").or(schema.get("additionalProperties")).and_then(inner).map(Box::new),
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.own.is_empty() && self.properties.is_empty() && self.elements.is_none()
+    }
+
+    /// Adds to `errors`, unless one of them says that `new` lacks the types and sizes that rules count on.
+    pub fn validate(
+        &self,
+        schema: &Value,
+        new: &Value,
+        old: Option<&Value>,
+        path: &FieldPath<'_>,
+        errors: &mut Vec<FieldError>,
+    ) {
+        use Problem::{NotSupported, Required, TooLong, TooMany, TypeInvalid};
+        let blocks =
+            |error: &FieldError| matches!(error.problem, NotSupported | Required | TooLong | TooMany | TypeInvalid);
+        if !self.is_empty() && errors.iter().any(blocks) {
+            errors.push(path.invalid(
+                (),
+                "some validation rules were not checked because the object was invalid; \
+                 correct the existing errors to complete validation",
+            ));
+        } else {
+            Run { errors, budget: MOST_OBJECT_COST }.walk(self, schema, new, old, false, path);
+        }
+    }
+}
+
+struct Run<'a> {
+    errors: &'a mut Vec<FieldError>,
+    budget: usize,
+}
+
+impl Run<'_> {
+    fn walk(
+        &mut self,
+        rules: &Rules,
+        schema: &Value,
+        new: &Value,
+        old: Option<&Value>,
+        unchanged: bool,
+        path: &FieldPath<'_>,
+    ) {
+        if new.is_null() || self.budget == 0 || self.errors.len() >= MOST_ERRORS {
+            return;
+        }
+        let (old, unchanged) = (old.filter(|old| !old.is_null()), unchanged || old == Some(new));
+        self.own(rules, schema, new, old, unchanged, path);
+        for (name, member) in new.entries() {
+            let (inner, path) = match (rules.properties.get(name), &rules.elements) {
+                (Some(inner), _) => (inner, path.child(name)),
+                (None, Some(inner)) => (&**inner, path.key(name)),
+                (None, None) => continue,
+            };
+            self.walk(inner, member_schema(schema, name), member, old.and_then(|old| old.get(name)), unchanged, &path);
+        }
+        if let Some(inner) = &rules.elements {
+            let predecessor = predecessors(schema, old);
+            for (index, item) in new.items().iter().enumerate() {
+                self.walk(inner, &schema["items"], item, predecessor(item), unchanged, &path.index(index));
+            }
+        }
+    }
+
+    fn own(
+        &mut self,
+        rules: &Rules,
+        schema: &Value,
+        new: &Value,
+        old: Option<&Value>,
+        unchanged: bool,
+        path: &FieldPath<'_>,
+    ) {
+        let (mut new_value, mut old_value) = (None, None);
+        let invalid = |detail: String| path.invalid(schema["type"].text(), detail);
+        for rule in &rules.own {
+            let test = match &rule.test {
+                Ok(test) => test,
+                Err(cause) => {
+                    self.errors.push(invalid(format!("rule compile error: {cause}")));
+                    continue;
+                }
+            };
+            let (on_change, old_is_optional) = (test.mentions("oldSelf"), rule.written["optionalOldSelf"].flag());
+            if if on_change { old.is_none() && !old_is_optional } else { unchanged } {
+                continue;
+            }
+            let new = new_value.get_or_insert_with(|| cel::from_json(new, schema)).clone();
+            let old = old
+                .filter(|_| on_change)
+                .map(|old| old_value.get_or_insert_with(|| cel::from_json(old, schema)).clone());
+            let old = if old_is_optional { cel::optional(old) } else { old.unwrap_or(CelValue::Null) };
+            let variables = [("self", new), ("oldSelf", old)];
+            let name = rule.written["message"].as_str().unwrap_or(rule.written["rule"].text()).trim();
+            match test.run(&variables, &mut self.budget) {
+                Ok(CelValue::Bool(true)) => {}
+                Ok(_) => self.broken(rule, schema, &variables, path),
+                Err(failure @ Failure::Cost) => {
+                    self.budget = 0;
+                    let detail =
+                        format!("{failure} and {MOST_OBJECT_COST} for one object; no more rules are run after: {name}");
+                    return self.errors.push(invalid(detail));
+                }
+                Err(failure) => self.errors.push(invalid(format!("{failure} evaluating rule: {name}"))),
+            }
+        }
+    }
+
+    fn broken(&mut self, rule: &Rule, schema: &Value, variables: &[(&str, CelValue)], path: &FieldPath<'_>) {
+        let written = &rule.written;
+        let detail = match (
+            rule.message.as_ref().map(|message| message.run(variables, &mut self.budget)),
+            written["message"].text(),
+        ) {
+            (Some(Ok(CelValue::String(text))), _) if !text.trim().is_empty() && !text.contains('\n') => {
+                text.trim().into()
+            }
+            (_, "") => format!("failed rule: {}", written["rule"].text().trim()),
+            (_, message) => message.trim().into(),
+        };
+        let problem =
+            REASONS.iter().find(|(reason, _)| written["reason"] == *reason).map_or(Problem::Invalid, |found| found.1);
+        let value = matches!(problem, Problem::Invalid | Problem::Duplicate).then(|| schema["type"].text().into());
+        let mut error = path.error(problem, value, if problem == Problem::Duplicate { "" } else { &detail });
+        let rest = follow(schema, written["fieldPath"].text()).unwrap_or_default();
+        error.field += if error.field.is_empty() { rest.trim_start_matches('.') } else { &rest };
+        self.errors.push(error);
+    }
+}

@@ -1,0 +1,131 @@
+//! `metadata.managedFields`: who owns which field, and server-side apply.
+
+mod apply;
+mod conflicts;
+mod entries;
+mod merge;
+mod parts;
+mod set;
+
+use serde_json::{Map, Value};
+use troupe_model::{Json, Timestamp};
+
+pub use self::apply::apply;
+use self::entries::{Entries, Operation};
+use self::set::FieldSet;
+use crate::Schema;
+use crate::normalize::zero;
+
+/// Who writes, and through which endpoint.
+#[derive(Clone, Copy, Debug)]
+pub struct Manager<'a> {
+    pub name: &'a str,
+    pub api_version: &'a str,
+    /// Empty for the object itself.
+    pub subresource: &'a str,
+    pub now: Timestamp,
+    pub owns: Owns,
+}
+
+/// What an endpoint can write. The fields that it resets are never owned through it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owns {
+    Everything,
+    AllButStatus,
+    /// Built-in kinds also let their status endpoint write metadata.
+    OnlyStatus,
+}
+
+impl Owns {
+    /// Removes from `set` the fields that are reset, and those that the server keeps for itself.
+    fn confine(self, schema: &Schema, mut set: FieldSet) -> FieldSet {
+        let reset: &[&str] = match self {
+            Self::Everything => &[],
+            Self::AllButStatus => &["f:status"],
+            Self::OnlyStatus if schema.is_custom() => &["f:metadata", "f:spec"],
+            Self::OnlyStatus => &["f:spec"],
+        };
+        set.retain(|step, below| match step.as_str() {
+            "f:apiVersion" | "f:kind" => false,
+            step if reset.contains(&step) => false,
+            "f:metadata" => below.as_object_mut().is_some_and(|metadata| {
+                metadata.retain(|step, _| !NEVER_OWNED.contains(&step.as_str()));
+                !metadata.is_empty()
+            }),
+            _ => true,
+        });
+        set
+    }
+}
+
+const NEVER_OWNED: [&str; 9] = [
+    set::ITSELF,
+    "f:creationTimestamp",
+    "f:generation",
+    "f:managedFields",
+    "f:name",
+    "f:namespace",
+    "f:resourceVersion",
+    "f:selfLink",
+    "f:uid",
+];
+
+/// The fields of `object` that `base` lacks or has otherwise, as far as `owns` reaches.
+fn differing(schema: &Schema, object: &Value, base: &Value, owns: Owns) -> FieldSet {
+    let found = parts::differing(schema.shape(), object, Some(base));
+    owns.confine(schema, set::of_root(found))
+}
+
+/// Records in `new` that `manager` made it from `old`. Both are normalized and have their defaults.
+pub fn record_update(schema: &Schema, old: Option<&Value>, new: &mut Value, manager: &Manager<'_>) {
+    let sent = entries::take(new);
+    let stored = old.map_or(&[][..], entries::of);
+    let mut entries = match sent.as_slice() {
+        _ if !manager.subresource.is_empty() => Entries::stored(stored.to_vec()),
+        [only] if only.as_object().is_some_and(Map::is_empty) => Entries::default(),
+        _ if sent == stored => Entries::stored(sent),
+        _ => Entries::sent(sent).unwrap_or_else(|| Entries::stored(stored.to_vec())),
+    };
+    match old {
+        // An object without owners stays so until its first apply.
+        Some(_) if entries.is_empty() => {}
+        Some(old) => update(schema, &mut entries, old, new, manager),
+        None => update(schema, &mut entries, &zero(schema.shape()), new, manager),
+    }
+    entries.put(new);
+}
+
+fn update(schema: &Schema, entries: &mut Entries, old: &Value, new: &Value, manager: &Manager<'_>) {
+    let changed = differing(schema, new, old, manager.owns);
+    if !entries.is_empty() {
+        entries.disown(&changed);
+        entries.disown(&differing(schema, old, new, manager.owns));
+    }
+    if !changed.is_empty() {
+        let mut entry = entries.remove(manager, Operation::Update);
+        set::add(entry.slot("fieldsV1"), changed);
+        entries::stamp(&mut entry, manager);
+        entries.push(entry);
+        entries.limit_updates();
+    }
+}
+
+/// Takes back the new times in `new`'s entries if nothing else differs from `old`, so that a repeated request writes
+/// nothing. It is for the end of the pipeline: only defaults and admission show that a change was none.
+pub fn keep_times_if_unchanged(old: &Value, new: &mut Value) {
+    fn same_but(name: &str, left: &Value, right: &Value) -> bool {
+        left.entries().filter(|member| member.0 != name).eq(right.entries().filter(|member| member.0 != name))
+    }
+    let (before, after) = (entries::of(old), entries::of(new));
+    let unchanged = same_but("metadata", old, new)
+        && same_but("managedFields", &old["metadata"], &new["metadata"])
+        && before != after
+        && before.len() == after.len()
+        && after.iter().all(|entry| before.iter().any(|earlier| same_but("time", earlier, entry)));
+    if unchanged {
+        new.slot("metadata").set("managedFields", before);
+    }
+}
+
+#[cfg(test)]
+mod tests;
