@@ -37,7 +37,7 @@ pub fn matches_node(spec: &PodSpec, node: &Node) -> bool {
 }
 
 /// One of `nodeSelectorTerms`. An empty one matches no node.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct NodeTerm {
     labels: Selector,
     /// About `metadata.name`, the only field that may be selected.
@@ -64,7 +64,7 @@ impl From<&NodeSelectorTerm> for NodeTerm {
 }
 
 /// What a pod or a volume requires of a node's name and labels. The default requires nothing.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct NodeFilter {
     labels: Selector,
     any_of: Option<Vec<NodeTerm>>,

@@ -1,0 +1,155 @@
+//! The actor around the decision core. Its handlers never wait: rounds of decisions and orders run on tokio's pools.
+
+use std::time::Instant;
+
+use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, SpawnHandle, StreamHandler, WrapFuture};
+use futures::stream;
+use jiff::Timestamp;
+use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, Span};
+use troupe_bus::shell::ActorEnded;
+use troupe_bus::{Cache, Client, Stage, run_actor};
+use troupe_model::store::Fence;
+use troupe_model::{Revision, Status};
+
+use crate::{Order, Profile, Scheduler, Step, Ticket};
+
+const MOST_ORDERS_IN_FLIGHT: usize = 256;
+
+/// Schedules the pods that ask for `name`, until this future is dropped.
+pub async fn run(stage: &Stage, name: &str, profile: Profile, fence: Fence) -> ActorEnded {
+    let follower = stage.cache.follow(Scheduler::watches);
+    let actor = Driver {
+        scheduler: Some(Box::new(Scheduler::new(name, profile))),
+        client: Client::new(stage, name, Some(fence)),
+        cache: stage.cache.clone(),
+        pool: Handle::current(),
+        span: Span::current(),
+        ended: Vec::new(),
+        in_flight: 0,
+        stale: false,
+        alarm: None,
+    };
+    run_actor(move |context| {
+        context.add_stream(stream::unfold(follower, async |mut follower| {
+            follower.next().await;
+            Some((ClusterChanged, follower))
+        }));
+        actor
+    })
+    .await
+}
+
+struct ClusterChanged;
+
+struct Driver {
+    /// Away while a round runs.
+    scheduler: Option<Box<Scheduler>>,
+    client: Client,
+    cache: Cache,
+    pool: Handle,
+    span: Span,
+    /// Orders that the scheduler has yet to hear of, and whether each succeeded.
+    ended: Vec<(Ticket, bool)>,
+    in_flight: usize,
+    /// Whether anything has happened since the last round began.
+    stale: bool,
+    alarm: Option<SpawnHandle>,
+}
+
+impl Actor for Driver {
+    type Context = Context<Self>;
+}
+
+impl StreamHandler<ClusterChanged> for Driver {
+    fn handle(&mut self, _: ClusterChanged, context: &mut Context<Self>) {
+        self.wake(context);
+    }
+}
+
+impl Driver {
+    /// Runs `work` on tokio's pool, then `then` here. A panic ends the actor, which starts afresh.
+    fn hand_off<T: Send + 'static>(
+        &mut self,
+        context: &mut Context<Self>,
+        work: impl Future<Output = Option<T>> + Send + 'static,
+        then: fn(&mut Self, T, &mut Context<Self>),
+    ) {
+        let task = AbortOnDropHandle::new(self.pool.spawn(work.instrument(self.span.clone())));
+        context.spawn(task.into_actor(self).map(move |result, driver, context| match result {
+            Ok(Some(output)) => then(driver, output, context),
+            _ => context.stop(),
+        }));
+    }
+
+    /// Starts a round, now or when the one that is running ends.
+    fn wake(&mut self, context: &mut Context<Self>) {
+        self.stale = self.scheduler.is_none();
+        let Some(mut scheduler) = self.scheduler.take() else { return };
+        if let Some(alarm) = self.alarm.take() {
+            context.cancel_future(alarm);
+        }
+        let (cache, ended) = (self.cache.clone(), std::mem::take(&mut self.ended));
+        let turns = MOST_ORDERS_IN_FLIGHT - self.in_flight;
+        let round = async move {
+            let snapshot = cache.snapshot().await;
+            let decide = move || {
+                let now = Instant::now();
+                scheduler.observe(snapshot);
+                ended.into_iter().for_each(|(ticket, succeeded)| scheduler.settle(ticket, succeeded, now));
+                let orders = scheduler.decide(turns, now, Timestamp::now());
+                let more = scheduler.has_work();
+                (scheduler, orders, more)
+            };
+            tokio::task::spawn_blocking(decide).await.ok()
+        };
+        self.hand_off(context, round, Self::end_round);
+    }
+
+    fn end_round(
+        &mut self,
+        (scheduler, orders, more): (Box<Scheduler>, Vec<Order>, bool),
+        context: &mut Context<Self>,
+    ) {
+        let alarm = self.scheduler.insert(scheduler).next_alarm();
+        for Order { ticket, cause, steps } in orders {
+            self.in_flight += 1;
+            let (client, cache) = (self.client.clone(), self.cache.clone());
+            let order = async move { Some((ticket, carry_out(steps, cause, &client, &cache).await)) };
+            self.hand_off(context, order, |driver, ended, context| {
+                driver.in_flight -= 1;
+                driver.ended.push(ended);
+                driver.wake(context);
+            });
+        }
+        let has_room = self.in_flight < MOST_ORDERS_IN_FLIGHT;
+        if self.stale || (more && has_room) {
+            self.wake(context);
+        } else if let Some(due) = alarm.filter(|_| has_room) {
+            self.alarm = Some(context.run_later(due.saturating_duration_since(Instant::now()), Self::wake));
+        }
+    }
+}
+
+/// Returns whether every step was taken, and only once the cache shows what was done.
+async fn carry_out(steps: Vec<Step>, cause: Revision, client: &Client, cache: &Cache) -> bool {
+    for Step { action, notice, removes } in steps {
+        let target = action.target.clone();
+        match client.send(action, Some(cause)).await {
+            Ok(_) => notice.into_iter().for_each(|notice| client.notify(notice, Some(cause))),
+            Err(error) => {
+                match error {
+                    Status { code: 404 | 409 | 429 | 503, .. } => tracing::debug!(%target, %error, "a write failed"),
+                    _ => tracing::warn!(%target, %error, "a write failed"),
+                }
+                // The write may have happened all the same. If this fails too, the kubelet's own check is the guard.
+                let _ = cache.catch_up().await;
+                if !(removes && error.is_not_found()) {
+                    return false;
+                }
+            }
+        }
+    }
+    true
+}

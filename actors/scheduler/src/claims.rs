@@ -1,0 +1,258 @@
+//! A pod's PersistentVolumeClaims: which nodes can reach their volumes, and how those that wait for a pod get one.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, PodSpec, TopologySelectorTerm};
+use k8s_openapi::api::storage::v1::StorageClass;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::json;
+use smol_str::{SmolStr, format_smolstr};
+use troupe_model::meta::Uid;
+use troupe_model::pod::{NodeFilter, amounts};
+use troupe_model::selector::Requirement;
+use troupe_model::{Action, Object, Quantity, Selector, Snapshot, Typed};
+
+use crate::node::Node;
+use crate::template::Template;
+use crate::topology::ZONE;
+use crate::verdict::{Changes, Reason};
+
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
+const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
+const ZONE_LABELS: [&str; 2] = [ZONE, "topology.kubernetes.io/region"];
+
+const MOVES: Changes = Changes::STORAGE.with(Changes::NODE_LABELS);
+const UNBOUND: Reason = Reason::fixed("pod has unbound immediate PersistentVolumeClaims", Changes::STORAGE);
+const OUT_OF_REACH: Reason = Reason::fixed("node(s) didn't match PersistentVolume's node affinity", MOVES);
+const WRONG_ZONE: Reason = Reason::fixed("node(s) had no available volume zone", MOVES);
+const NO_VOLUME: Reason = Reason::fixed("node(s) didn't find available persistent volumes to bind", MOVES);
+
+#[derive(Debug, PartialEq, Hash)]
+pub struct ClaimName {
+    pub name: SmolStr,
+    /// For an ephemeral volume, the pod that must own the claim.
+    owner: Option<Uid>,
+}
+
+impl ClaimName {
+    pub fn all_of(pod: &Object, spec: &PodSpec) -> Vec<Self> {
+        let mut claims = Vec::new();
+        for volume in spec.volumes.iter().flatten() {
+            let claim = match (&volume.persistent_volume_claim, &volume.ephemeral) {
+                (Some(source), _) => Self { name: (&source.claim_name).into(), owner: None },
+                (None, Some(_)) => Self {
+                    name: format_smolstr!("{}-{}", pod.key.name, volume.name),
+                    owner: Some(pod.meta.uid.clone()),
+                },
+                (None, None) => continue,
+            };
+            if !claims.contains(&claim) {
+                claims.push(claim);
+            }
+        }
+        claims
+    }
+}
+
+fn obstacle(text: impl ToString) -> Reason {
+    Reason::new(text.to_string(), Changes::STORAGE)
+}
+
+fn find<'a, K: Typed>(snapshot: &'a Snapshot, namespace: &str, name: &str) -> Result<(&'a Arc<Object>, &'a K), Reason> {
+    let missing = || obstacle(format_args!("{} {name:?} not found", K::KIND.to_lowercase()));
+    let object = snapshot.find::<K>(namespace, name).ok_or_else(missing)?;
+    Ok((object, object.decoded().map_err(obstacle)?))
+}
+
+fn annotation<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {
+    metadata.annotations.as_ref()?.get(name).map(String::as_str)
+}
+
+pub struct Volume {
+    object: Arc<Object>,
+    nodes: NodeFilter,
+}
+
+impl Volume {
+    fn new(object: &Arc<Object>, volume: &PersistentVolume) -> Self {
+        let required = volume.spec.as_ref().and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
+        Self { object: object.clone(), nodes: required.map(NodeFilter::from).unwrap_or_default() }
+    }
+
+    fn reaches(&self, node: &Node) -> bool {
+        self.nodes.matches(&node.name, &node.offer.labels)
+    }
+
+    /// A volume may name its zones in a label, with `__` between them. A node that is in no zone can use any.
+    fn shares_zone_with(&self, node: &Node) -> bool {
+        let listed = |name: &str| {
+            let zones = self.object.meta.labels.get(name);
+            zones.is_none_or(|zones| zones.split("__").any(|zone| node.offer.labels.get(name) == Some(zone)))
+        };
+        ZONE_LABELS.iter().all(|name| node.offer.labels.get(name).is_none()) || ZONE_LABELS.into_iter().all(listed)
+    }
+}
+
+/// A claim that is bound only once its first pod has a node.
+pub struct Waiting {
+    claim: Arc<Object>,
+    selected_node: Option<SmolStr>,
+    /// The volume that is set aside for it, or else all that would do, smallest first.
+    volumes: Vec<Volume>,
+    reserved: bool,
+    /// Where a new volume can be made: on a node that one of these selects.
+    provisioned_on: Vec<Selector>,
+}
+
+impl Waiting {
+    fn new(object: &Arc<Object>, claim: &PersistentVolumeClaim, class: &StorageClass, snapshot: &Snapshot) -> Self {
+        let volumes = || snapshot.all::<PersistentVolume>(None).filter_map(|it| Some((it, it.decoded().ok()?)));
+        let reserved = volumes().find(|(_, volume)| is_reserved_for(volume, object));
+        let mut suitable: Vec<_> = match reserved {
+            Some(reserved) => vec![reserved],
+            None => volumes().filter(|(_, volume)| suits(volume, claim) == Some(true)).collect(),
+        };
+        suitable.sort_by_cached_key(|(_, volume)| capacity(volume));
+        let provisioned_on = match class.allowed_topologies.as_deref() {
+            _ if class.provisioner == NO_PROVISIONER || reserved.is_some() => Vec::new(),
+            None | Some([]) => vec![Selector::default()],
+            Some(terms) => terms.iter().map(topology).filter(|selector| !selector.is_empty()).collect(),
+        };
+        Self {
+            claim: object.clone(),
+            selected_node: annotation(&claim.metadata, SELECTED_NODE).map(Into::into),
+            volumes: suitable.into_iter().map(|(object, volume)| Volume::new(object, volume)).collect(),
+            reserved: reserved.is_some(),
+            provisioned_on,
+        }
+    }
+}
+
+fn topology(term: &TopologySelectorTerm) -> Selector {
+    let expressions = term.match_label_expressions.iter().flatten();
+    expressions.map(|expression| Requirement::expression(&expression.key, "In", &expression.values)).collect()
+}
+
+fn capacity(volume: &PersistentVolume) -> Option<Quantity> {
+    amounts(volume.spec.as_ref()?.capacity.as_ref()).remove("storage")
+}
+
+fn is_reserved_for(volume: &PersistentVolume, claim: &Object) -> bool {
+    volume.spec.as_ref().and_then(|spec| spec.claim_ref.as_ref()).is_some_and(|held| {
+        (held.namespace.as_deref(), held.name.as_deref()) == (Some(&claim.key.namespace), Some(&claim.key.name))
+            && held.uid.as_ref().is_none_or(|uid| uid.is_empty() || *uid == claim.meta.uid)
+    })
+}
+
+/// Whether the volume is free, and is all that the claim asks for. `None` if either lacks a part that would tell.
+fn suits(volume: &PersistentVolume, claim: &PersistentVolumeClaim) -> Option<bool> {
+    let (offered, wanted) = (volume.spec.as_ref()?, claim.spec.as_ref()?);
+    let modes = offered.access_modes.as_ref()?;
+    let is_block = |mode: &Option<String>| mode.as_deref() == Some("Block");
+    Some(
+        volume.status.as_ref()?.phase.as_deref() == Some("Available")
+            && volume.metadata.deletion_timestamp.is_none()
+            && offered.claim_ref.is_none()
+            && offered.storage_class_name == wanted.storage_class_name
+            && offered.volume_attributes_class_name == wanted.volume_attributes_class_name
+            && is_block(&offered.volume_mode) == is_block(&wanted.volume_mode)
+            && wanted.access_modes.iter().flatten().all(|mode| modes.contains(mode))
+            && wanted.selector.as_ref().is_none_or(|it| Selector::from(it).matches(&volume.metadata.labels))
+            && capacity(volume) >= amounts(wanted.resources.as_ref()?.requests.as_ref()).remove("storage"),
+    )
+}
+
+/// Where a waiting claim's volume is to come from.
+pub enum Source<'a> {
+    Existing(&'a Waiting, &'a Volume),
+    Provisioner(&'a Waiting),
+}
+
+impl Source<'_> {
+    /// The write that sets the claim's binding off, unless that has been done.
+    pub fn request(&self, node: &str) -> Option<Action> {
+        match self {
+            Self::Existing(Waiting { reserved: false, claim, .. }, volume) => {
+                let held = json!({
+                    "apiVersion": "v1", "kind": "PersistentVolumeClaim",
+                    "namespace": claim.key.namespace, "name": claim.key.name, "uid": claim.meta.uid,
+                });
+                let patch =
+                    json!({"metadata": {"annotations": {BOUND_BY_CONTROLLER: "yes"}}, "spec": {"claimRef": held}});
+                Some(Action::patch(&volume.object, patch))
+            }
+            Self::Provisioner(Waiting { selected_node: None, claim, .. }) => {
+                Some(Action::patch(claim, json!({"metadata": {"annotations": {SELECTED_NODE: node}}})))
+            }
+            _ => None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Claims {
+    bound: Vec<Volume>,
+    waiting: Vec<Waiting>,
+}
+
+impl Claims {
+    /// The pod's claims, or why no node can serve them yet.
+    pub fn of(pod: &Template, snapshot: &Snapshot) -> Result<Self, Reason> {
+        let mut claims = Self::default();
+        for ClaimName { name, owner } in &pod.claims {
+            let (object, claim) = find::<PersistentVolumeClaim>(snapshot, &pod.namespace, name)?;
+            if object.meta.is_deleting() {
+                return Err(obstacle(format_args!("persistentvolumeclaim {name:?} is being deleted")));
+            }
+            if owner.is_some() && owner.as_ref() != object.meta.controller().map(|controller| &controller.uid) {
+                return Err(obstacle(format_args!("persistentvolumeclaim {name:?} was not created for this pod")));
+            }
+            let spec = claim.spec.as_ref().ok_or(UNBOUND)?;
+            let phase = claim.status.as_ref().and_then(|status| status.phase.as_deref());
+            match spec.volume_name.as_deref().filter(|volume| !volume.is_empty()) {
+                Some(volume) if matches!(phase, Some("Bound" | "Lost")) => {
+                    let (object, volume) = find(snapshot, "", volume)?;
+                    claims.bound.push(Volume::new(object, volume));
+                }
+                Some(_) => return Err(UNBOUND),
+                None => {
+                    let class = spec.storage_class_name.as_deref().unwrap_or_default();
+                    let class = find::<StorageClass>(snapshot, "", class).map_err(|_| UNBOUND)?.1;
+                    if class.volume_binding_mode.as_deref() != Some("WaitForFirstConsumer") {
+                        return Err(UNBOUND);
+                    }
+                    claims.waiting.push(Waiting::new(object, claim, class, snapshot));
+                }
+            }
+        }
+        // Claims with fewer volumes to choose from choose first.
+        claims.waiting.sort_by_key(|waiting| waiting.volumes.len());
+        Ok(claims)
+    }
+
+    /// A source for each waiting claim if the pod ran on `node`, or why it cannot.
+    pub fn sources_on(&self, node: &Node) -> Result<Vec<Source<'_>>, Reason> {
+        if !self.bound.iter().all(|volume| volume.reaches(node)) {
+            return Err(OUT_OF_REACH);
+        }
+        if !self.bound.iter().all(|volume| volume.shares_zone_with(node)) {
+            return Err(WRONG_ZONE);
+        }
+        let mut sources = Vec::new();
+        for waiting in &self.waiting {
+            let taken = |volume: &Volume| {
+                sources.iter().any(|source| matches!(source, Source::Existing(_, it) if it.object == volume.object))
+            };
+            let existing = waiting.volumes.iter().find(|volume| volume.reaches(node) && !taken(volume));
+            let provisionable = waiting.provisioned_on.iter().any(|selector| selector.matches(&node.offer.labels));
+            sources.push(match (&waiting.selected_node, existing) {
+                (Some(selected), _) if *selected == node.name => Source::Provisioner(waiting),
+                (None, Some(volume)) => Source::Existing(waiting, volume),
+                (None, None) if provisionable => Source::Provisioner(waiting),
+                _ => return Err(NO_VOLUME),
+            });
+        }
+        Ok(sources)
+    }
+}

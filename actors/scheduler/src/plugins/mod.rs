@@ -1,0 +1,137 @@
+//! The placement rules, one to a file.
+//!
+//! A plugin is a function that looks at a template and adds the filters and scores that apply to it. What they answer
+//! for a node is remembered, for all pods of the template, until that node's pods change. One whose answer depends on
+//! the pods of other nodes has a [`Census`] instead, and is asked every time.
+
+mod allocation;
+mod balance;
+mod cordon;
+mod exclusive_claims;
+mod host_ports;
+mod image_locality;
+mod node_affinity;
+mod pod_affinity;
+mod pod_preferences;
+mod resources;
+mod spread;
+mod taints;
+mod volumes;
+
+use crate::cluster::Cluster;
+use crate::node::Node;
+use crate::settings::Profile;
+use crate::template::{Shared, Template};
+use crate::verdict::{Fit, Reason};
+
+/// A node is explained by the first filter that turns it down, so this order shows in messages.
+const PLUGINS: &[fn(&Context, &mut Rules)] = &[
+    cordon::prepare,
+    taints::prepare,
+    node_affinity::prepare,
+    host_ports::prepare,
+    resources::prepare,
+    exclusive_claims::prepare,
+    volumes::prepare,
+    spread::prepare,
+    pod_affinity::prepare,
+    pod_preferences::prepare,
+    allocation::prepare,
+    balance::prepare,
+    image_locality::prepare,
+];
+
+/// The best score that a plugin can give, before its weight.
+pub const BEST: i64 = 100;
+
+pub struct Context<'a> {
+    pub pod: &'a Shared,
+    pub cluster: &'a Cluster,
+    pub profile: Profile,
+}
+
+/// Counts of the placed pods, which the framework keeps current: also while preemption tries pods' removal out.
+pub trait Census {
+    /// Whether pods of this template make any difference.
+    fn concerns(&self, other: &Template) -> bool;
+
+    /// `change` pods of a template that it concerns have come to `node`, or left it if negative.
+    fn count(&mut self, other: &Template, node: &Node, change: i64, cluster: &Cluster);
+}
+
+pub trait Filter: Send {
+    fn check(&self, node: &Node) -> Fit;
+
+    fn census(&mut self) -> Option<&mut dyn Census> {
+        None
+    }
+}
+
+impl<F: Fn(&Node) -> Fit + Send> Filter for F {
+    fn check(&self, node: &Node) -> Fit {
+        self(node)
+    }
+}
+
+pub trait Score: Send {
+    fn score(&self, node: &Node) -> i64;
+
+    fn census(&mut self) -> Option<&mut dyn Census> {
+        None
+    }
+}
+
+impl<F: Fn(&Node) -> i64 + Send> Score for F {
+    fn score(&self, node: &Node) -> i64 {
+        self(node)
+    }
+}
+
+/// Brings the scores of the nodes that fit into the range from 0 to [`BEST`].
+pub type Scale = fn(&mut [i64]);
+
+/// For scores that are in range already.
+pub fn as_given(_: &mut [i64]) {}
+
+/// The highest becomes the best, and the rest keep their proportion to it.
+pub fn against_highest(scores: &mut [i64]) {
+    if let Some(highest) = scores.iter().copied().max().filter(|highest| *highest > 0) {
+        scores.iter_mut().for_each(|score| *score = *score * BEST / highest);
+    }
+}
+
+pub struct Weighted {
+    pub weight: i64,
+    pub scale: Scale,
+    pub rule: Box<dyn Score>,
+}
+
+/// What the plugins ask of the nodes for one template.
+#[derive(Default)]
+pub struct Rules {
+    /// Keeps the pod off every node.
+    pub obstacle: Option<Reason>,
+    pub filters: Vec<Box<dyn Filter>>,
+    pub scores: Vec<Weighted>,
+}
+
+impl Rules {
+    pub fn prepare(context: &Context) -> Self {
+        let mut rules = Self::default();
+        PLUGINS.iter().for_each(|plugin| plugin(context, &mut rules));
+        rules
+    }
+
+    fn filter(&mut self, rule: impl Filter + 'static) {
+        self.filters.push(Box::new(rule));
+    }
+
+    fn score(&mut self, weight: i64, scale: Scale, rule: impl Score + 'static) {
+        self.scores.push(Weighted { weight, scale, rule: Box::new(rule) });
+    }
+
+    pub fn censuses(&mut self) -> impl Iterator<Item = &mut dyn Census> {
+        let of_filters = self.filters.iter_mut().filter_map(|filter| filter.census());
+        of_filters.chain(self.scores.iter_mut().filter_map(|score| score.rule.census()))
+    }
+}

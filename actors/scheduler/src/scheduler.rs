@@ -1,0 +1,271 @@
+//! The decision core of one profile: snapshots and the time go in, orders come out.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{self as api, Namespace, PersistentVolume, PersistentVolumeClaim, Pod, Service};
+use k8s_openapi::api::storage::v1::StorageClass;
+use smol_str::SmolStr;
+use troupe_model::{Event, Key, Object, Resource, Snapshot, Undecodable, pod};
+
+use crate::claims::Claims;
+use crate::cluster::Cluster;
+use crate::node::Offer;
+use crate::order::{self, Order, Step, Ticket};
+use crate::plan::Plans;
+use crate::preemption::{self, Preemption};
+use crate::queue::Queue;
+use crate::settings::{DEFAULT_PROFILE, Profile};
+use crate::template::{Shared, Template, Templates};
+use crate::verdict::Changes;
+
+#[derive(Default)]
+pub struct Scheduler {
+    name: SmolStr,
+    profile: Profile,
+    pub(crate) cluster: Cluster,
+    templates: Templates,
+    plans: Plans,
+    queue: Queue,
+    /// Where the next search begins, so that every node gets its chance.
+    cursor: usize,
+    /// What has happened since the parked pods were last looked at.
+    changes: Changes,
+    arrivals: HashSet<Shared>,
+}
+
+impl Scheduler {
+    /// For the pods whose `schedulerName` is `name`.
+    pub fn new(name: &str, profile: Profile) -> Self {
+        Self { name: name.into(), profile, ..Self::default() }
+    }
+
+    pub(crate) fn watches(resource: &Resource) -> bool {
+        resource.is::<Pod>()
+            || resource.is::<api::Node>()
+            || resource.is::<Namespace>()
+            || resource.is::<Service>()
+            || resource.is::<PersistentVolumeClaim>()
+            || resource.is::<PersistentVolume>()
+            || resource.is::<StorageClass>()
+    }
+
+    /// Takes in what differs between `snapshot` and the one before.
+    pub fn observe(&mut self, snapshot: Snapshot) {
+        let older = std::mem::replace(&mut self.cluster.snapshot, snapshot);
+        for event in self.cluster.snapshot.changes_since(&older, Self::watches) {
+            if let Err(error) = self.absorb(&event) {
+                tracing::warn!(%error, "an object is taken to be as it was");
+            }
+        }
+    }
+
+    fn absorb(&mut self, Event { key, before, after, .. }: &Event) -> Result<(), Undecodable> {
+        if key.is::<Pod>() {
+            if before.as_ref().is_some_and(|before| after.as_ref().is_none_or(|it| it.meta.uid != before.meta.uid)) {
+                self.forget(key);
+            }
+            after.iter().try_for_each(|pod| self.absorb_pod(pod))?;
+        } else if key.is::<api::Node>() {
+            let offer = after.as_ref().map(|node| Ok(Offer::new(node, node.decoded()?))).transpose()?;
+            if let Some(changes) = self.cluster.set_node(&key.name, offer) {
+                self.changes.add(changes);
+                self.plans.clear();
+            }
+        } else if key.is::<Namespace>() {
+            if before.as_ref().zip(after.as_ref()).is_some_and(|(then, now)| then.meta.labels != now.meta.labels) {
+                let snapshot = self.cluster.snapshot.clone();
+                snapshot.all::<Pod>(Some(&key.name)).map(|pod| self.absorb_pod(pod)).fold(Ok(()), Result::and)?;
+            }
+        } else {
+            self.plans.clear();
+            if !key.is::<Service>() {
+                self.changes.add(Changes::STORAGE);
+            }
+        }
+        Ok(())
+    }
+
+    fn absorb_pod(&mut self, object: &Arc<Object>) -> Result<(), Undecodable> {
+        let (key, pod) = (&object.key, object.decoded::<Pod>()?);
+        let bound_to = pod::node_name(pod);
+        let awaits_us = |spec: &api::PodSpec| {
+            spec.scheduler_name.as_deref().unwrap_or(DEFAULT_PROFILE) == self.name
+                && spec.scheduling_gates.as_ref().is_none_or(Vec::is_empty)
+                && !object.meta.is_deleting()
+        };
+        let Some(spec) = pod.spec.as_ref().filter(|it| !pod::is_finished(pod) && (bound_to.is_some() || awaits_us(it)))
+        else {
+            self.forget(key);
+            return Ok(());
+        };
+        let template = self.templates.share(Template::new(object, pod, spec, &self.cluster.snapshot));
+        if let Some(node) = bound_to {
+            self.queue.remove(key);
+            self.nominate(key, &template, None);
+            self.place(key, &template, &node.into());
+            return Ok(());
+        }
+        // A nomination is read from the status only at first sight: after that this scheduler knows better.
+        let nominated = match self.queue.get(key) {
+            None => order::nominated_node(pod).map(SmolStr::from),
+            Some(_) => self.cluster.nomination_of(key).cloned(),
+        };
+        self.nominate(key, &template, nominated.as_ref());
+        if let Some(node) = self.cluster.place_of(key).map(|(node, _)| node.clone()) {
+            self.place(key, &template, &node);
+        }
+        self.queue.offer(object, template);
+        Ok(())
+    }
+
+    fn forget(&mut self, key: &Key) {
+        if let Some(waiting) = self.queue.remove(key) {
+            self.nominate(key, &waiting.pod, None);
+        }
+        self.unplace(key);
+    }
+
+    fn place(&mut self, key: &Key, pod: &Shared, node: &SmolStr) {
+        if self.cluster.place_of(key) != Some((node, pod)) {
+            self.unplace(key);
+            self.cluster.place(key, pod, node);
+            self.plans.record(pod, node, 1, &self.cluster);
+            self.arrivals.insert(pod.clone());
+        }
+    }
+
+    fn unplace(&mut self, key: &Key) -> Option<SmolStr> {
+        let (node, pod) = self.cluster.unplace(key)?;
+        self.plans.record(&pod, &node, -1, &self.cluster);
+        self.changes.add(Changes::POD_LEFT);
+        Some(node)
+    }
+
+    fn nominate(&mut self, key: &Key, pod: &Shared, node: Option<&SmolStr>) {
+        let before = self.cluster.withdraw(key);
+        if let Some(node) = node {
+            self.cluster.nominate(key, pod, node);
+        }
+        if before.as_ref() != node {
+            // Either promised room is free again, or a nominee of lower priority has lost its own and must look anew.
+            self.changes.add(Changes::POD_LEFT);
+            self.plans.forget_refusals();
+        }
+    }
+
+    /// Whether a pod is waiting for its turn.
+    pub fn has_work(&mut self) -> bool {
+        if self.changes != Changes::default() || !self.arrivals.is_empty() {
+            self.queue.react(std::mem::take(&mut self.changes), &self.arrivals);
+            self.arrivals.clear();
+        }
+        self.queue.has_ready()
+    }
+
+    /// When a pod's back-off ends.
+    pub fn next_alarm(&self) -> Option<Instant> {
+        self.queue.next_alarm()
+    }
+
+    /// Gives up to `turns` pods their turn. `now` times back-off, and `date` goes into conditions.
+    pub fn decide(&mut self, turns: usize, now: Instant, date: Timestamp) -> Vec<Order> {
+        self.has_work();
+        let mut orders = Vec::new();
+        for _ in 0..turns {
+            let Some(waiting) = self.queue.next(now) else { break };
+            let (object, pod) = (waiting.object.clone(), waiting.pod.clone());
+            // A pod that waited for its volumes held its place until now.
+            let expected = self.unplace(&object.key).or_else(|| self.cluster.nomination_of(&object.key).cloned());
+            let order = match self.choose(&object.key, &pod, expected) {
+                Some(node) => self.assign(&object, &pod, &node),
+                None => self.refuse(&object, &pod, now, date),
+            };
+            if let Some(order) = order {
+                self.queue.hold(&object.key);
+                orders.push(order);
+            }
+        }
+        orders
+    }
+
+    fn choose(&mut self, key: &Key, pod: &Shared, expected: Option<SmolStr>) -> Option<SmolStr> {
+        let cluster = &self.cluster;
+        let plan = self.plans.get(pod, cluster, self.profile);
+        if plan.rules.obstacle.is_some() || (plan.refusal.is_some() && expected.is_none()) {
+            return None;
+        }
+        if let Some(node) = expected.and_then(|name| cluster.node(&name)).filter(|node| plan.fits(key, node, cluster)) {
+            return Some(node.name.clone());
+        }
+        let nodes = cluster.nodes();
+        let (passed, ahead) = nodes.split_at(self.cursor.checked_rem(nodes.len())?);
+        let fitting = ahead.iter().chain(passed).filter(|node| plan.fits(key, node, cluster));
+        let candidates: Vec<_> = fitting.take(self.profile.enough_of(nodes.len())).collect();
+        self.cursor = candidates.last()?.index + 1;
+        plan.best(&candidates).map(|node| node.name.clone())
+    }
+
+    /// Takes the place, and binds the pod to it, or first sees to the claims that waited for this choice.
+    fn assign(&mut self, object: &Object, pod: &Shared, node: &SmolStr) -> Option<Order> {
+        self.nominate(&object.key, pod, None);
+        self.place(&object.key, pod, node);
+        let claims = Claims::of(pod, &self.cluster.snapshot).unwrap_or_default();
+        let sources = self.cluster.node(node).and_then(|node| claims.sources_on(node).ok()).unwrap_or_default();
+        if sources.is_empty() {
+            return Some(Order::bind(object, node));
+        }
+        let steps: Vec<Step> = sources.iter().filter_map(|source| source.request(node)).map(Step::from).collect();
+        self.queue.park(&object.key, Changes::STORAGE.with(Changes::NODE_SET), None);
+        (!steps.is_empty()).then(|| Order::new(object, steps))
+    }
+
+    /// Parks the pod, says why, and makes room for it if that can be done.
+    fn refuse(&mut self, object: &Object, pod: &Shared, now: Instant, date: Timestamp) -> Option<Order> {
+        let key = &object.key;
+        let plan = self.plans.get(pod, &self.cluster, self.profile);
+        let is_typical = self.cluster.nomination_of(key).is_none();
+        let (refusal, preemption) = match plan.refusal.clone().filter(|_| is_typical) {
+            Some(refusal) => (refusal, None),
+            None => preemption::explain(plan, key, &self.cluster),
+        };
+        if is_typical && preemption.is_none() {
+            plan.refusal = Some(refusal.clone());
+        }
+        let nominated = preemption.as_ref().map(|preemption| &preemption.node);
+        self.nominate(key, pod, nominated);
+
+        let report = order::report(object, &refusal.message, nominated.map(SmolStr::as_str), date);
+        let mut evictions = Vec::new();
+        if let Some(Preemption { node, victims }) = &preemption {
+            for victim in victims.iter().filter_map(|victim| self.cluster.snapshot.get(victim)) {
+                evictions.extend(order::evict(victim, object, node, &self.name, date));
+            }
+        }
+        let quiet_until = self.queue.get(key)?.quiet_until.filter(|until| *until > now);
+        if evictions.is_empty() && (report.is_none() || quiet_until.is_some()) {
+            self.queue.park(key, refusal.eased_by, report.and(quiet_until));
+            return None;
+        }
+        self.queue.back_off(key, now);
+        Some(Order::new(object, report.into_iter().chain(evictions).collect()))
+    }
+
+    /// Ends an order. The last snapshot observed must show all that the order did.
+    pub fn settle(&mut self, ticket: Ticket, succeeded: bool, now: Instant) {
+        let key = &ticket.pod;
+        if self.queue.get(key).is_none_or(|waiting| waiting.object.meta.uid != ticket.uid) {
+            return;
+        }
+        if succeeded && !ticket.binds {
+            // The cluster may have changed while the pod was busy.
+            self.queue.wake(key);
+        } else {
+            self.unplace(key);
+            let alarm = self.queue.back_off(key, now);
+            self.queue.park(key, Changes::default(), alarm);
+        }
+    }
+}
