@@ -116,9 +116,11 @@ impl Walk {
                 }
             }
             (Shape::Object { record, .. }, Value::Object(members)) => {
+                let shape = record.others.as_ref().unwrap_or(&Shape::Free);
                 for (name, member) in members {
-                    let shape = record.others.as_ref().unwrap_or(&Shape::Free);
-                    self.value(shape, member, Place { path: &place.path.child(name), ..place })?;
+                    // Go names the key for an unknown field below it, but not for a value of the wrong type.
+                    let path = if member.is_object() { &place.path.child(name) } else { place.path };
+                    self.value(shape, member, Place { path, ..place })?;
                 }
             }
             (Shape::Named { message, .. }, _) => self.named(message, value, place)?,
@@ -263,7 +265,9 @@ mod tests {
             "metadata": {"name": "", "labels": {"a": null}, "annotations": {}, "creationTimestamp": null},
             "spec": {
                 "hostNetwork": false, "priority": 0, "affinity": null, "volumes": [],
-                "containers": [{"nmae": "a", "resources": {"limits": {"cpu": 0.5}}, "livenessProbe": {"tcpSocket": {}}}],
+                "containers": [
+                    {"nmae": "a", "resources": {"limits": {"cpu": 0.5}}, "livenessProbe": {"tcpSocket": {}}},
+                ],
             },
             "status": {"startTime": "2024-05-06T09:08:09.5+02:00", "conditions": [{}]},
         });

@@ -108,7 +108,9 @@ fn manager(name: &str, seconds: i64) -> Manager<'_> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default()
+    })]
 
     #[test]
     fn normalizing_twice_changes_nothing((schema, object, _) in objects()) {
@@ -142,14 +144,16 @@ proptest! {
             ("application/json", object.to_string().into_bytes()),
         ];
         for (media_type, bytes) in encodings {
-            prop_assert_eq!(&normalized(&schema, body::decode(media_type, &bytes).unwrap().value), &object, "{}", media_type);
+            let decoded = body::decode(media_type, &bytes).unwrap().value;
+            prop_assert_eq!(&normalized(&schema, decoded), &object, "{}", media_type);
         }
     }
 
     #[test]
     fn a_damaged_body_is_read_or_refused((schema, object, _) in objects(), damage: [(Index, u8); 2]) {
         let yaml = body::to_yaml(&object).unwrap().into_bytes();
-        for (media_type, mut bytes) in [(protobuf::MEDIA_TYPE, body::to_protobuf(&object).unwrap()), ("application/yaml", yaml)] {
+        let binary = body::to_protobuf(&object).unwrap();
+        for (media_type, mut bytes) in [(protobuf::MEDIA_TYPE, binary), ("application/yaml", yaml)] {
             damage.iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = *byte);
             let outcome = body::decode(media_type, &bytes).and_then(|mut decoded| schema.normalize(&mut decoded.value));
             prop_assert!(outcome.err().is_none_or(|status| status.code == 400));
@@ -158,7 +162,7 @@ proptest! {
 
     #[test]
     fn a_strategic_patch_is_idempotent((schema, mut object, change) in objects()) {
-        // Two lists merge by a key although they are atomic, so their made-up items may lack it.
+        // Two lists merge by a key although they are atomic, so their made-up items may lack the key.
         prop_assume!(!change["status"]["hostIPs"].is_array() && change["kind"] != "Job");
         patch::strategic(&schema, &mut object, &change).unwrap();
         let once = normalized(&schema, object.clone());

@@ -10,7 +10,7 @@ use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 use troupe_model::Status;
 
 use super::{Decoded, MOST_DEPTH, MOST_DUPLICATES, depth, size, too_deep};
-use crate::scalar::BASE64;
+use crate::scalar::{BASE64, drop_zero_fractions};
 
 /// How many bytes anchors and aliases may copy in all.
 const MOST_ALIASED: usize = 6 << 20;
@@ -121,7 +121,10 @@ impl<'a> Reader<'a> {
                     continue;
                 }
                 Some(Value::String(name)) => name,
-                Some(key @ (Value::Bool(_) | Value::Number(_))) => key.to_string(),
+                Some(mut key @ (Value::Bool(_) | Value::Number(_))) => {
+                    drop_zero_fractions(&mut key);
+                    key.to_string()
+                }
                 Some(_) => return Err(self.refuse("a map key must be a string, a number or a boolean")),
             };
             if members.contains_key(&name) && self.duplicates.len() < MOST_DUPLICATES {

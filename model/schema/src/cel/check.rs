@@ -1,27 +1,33 @@
 //! Finds what is wrong with an expression before it runs: unknown names, and the plainer mistakes of type.
 
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use kube_cel::cel::IdedExpr;
 use kube_cel::cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
 use regex::Regex;
-use serde_json::Value;
+use serde_json::{Value, json};
 use troupe_model::Json;
 
 use super::evaluate::PairLoop;
 use super::library;
 use super::values::{TYPE_NAMES, type_name, unescape};
-use crate::custom::{EMBEDDED, compile_pattern, member_schema};
+use crate::custom::{EMBEDDED, compile_pattern, largest_size, member_schema};
 
 const MOST_DEPTH: usize = 100;
+
+/// All that a rule may know of its resource's metadata.
+static VISIBLE_METADATA: LazyLock<Value> = LazyLock::new(|| {
+    let name = json!({"type": "string", "maxLength": 253});
+    json!({"type": "object", "properties": {"name": name, "generateName": name}})
+});
 
 #[derive(Clone, Copy)]
 pub struct Type<'a> {
     pub name: &'static str,
-    /// Of a list or an object of a custom resource, and otherwise `null`.
+    /// Of a part of a custom resource, and otherwise `null`.
     schema: &'a Value,
-    /// It has `apiVersion`, `kind` and `metadata`, whatever its schema says.
-    is_resource: bool,
+    is_root: bool,
 }
 
 impl<'a> Type<'a> {
@@ -29,7 +35,7 @@ impl<'a> Type<'a> {
     const BOOL: Self = Self::named("bool");
 
     const fn named(name: &'static str) -> Self {
-        Self { name, schema: &Value::Null, is_resource: false }
+        Self { name, schema: &Value::Null, is_root: false }
     }
 
     pub fn of(schema: &'a Value, is_root: bool) -> Self {
@@ -43,14 +49,15 @@ impl<'a> Type<'a> {
             ("object", _) => "map",
             _ => return Self::ANY,
         };
-        Self { name, schema, is_resource: is_root || schema[EMBEDDED].flag() }
+        Self { name, schema, is_root }
     }
 
     fn field(self, field: &str) -> Result<Self, String> {
-        let name = unescape(field);
+        let (name, is_resource) = (unescape(field), self.is_root || self.schema[EMBEDDED].flag());
         match (self.name, member_schema(self.schema, &name)) {
             ("map", _) if self.schema.is_null() => Ok(Self::ANY),
-            ("map", _) if self.is_resource && ["apiVersion", "kind", "metadata"].contains(&field) => Ok(Self::ANY),
+            ("map", _) if self.is_root && field == "metadata" => Ok(Self::of(&VISIBLE_METADATA, false)),
+            ("map", _) if is_resource && ["apiVersion", "kind", "metadata"].contains(&field) => Ok(Self::ANY),
             ("map", Value::Null) => Err(format!("undefined field '{field}'")),
             ("map" | "dyn", schema) => Ok(Self::of(schema, false)),
             (other, _) => Err(format!("type '{other}' does not support field selection")),
@@ -70,6 +77,10 @@ pub struct Checker<'a> {
     scope: Vec<(String, Type<'a>)>,
     pub patterns: HashMap<String, Regex>,
     pub mentioned: Vec<String>,
+    /// The steps that the largest values would take at least.
+    pub cost: u64,
+    /// How often the loops around the present expression can run it.
+    repeats: u64,
 }
 
 fn undeclared(name: &str) -> String {
@@ -79,7 +90,11 @@ fn undeclared(name: &str) -> String {
 impl<'a> Checker<'a> {
     pub fn new(variables: &[(&str, Type<'a>)]) -> Self {
         let scope = variables.iter().map(|(name, of)| (name.to_string(), *of)).collect();
-        Self { scope, patterns: HashMap::new(), mentioned: Vec::new() }
+        Self { scope, patterns: HashMap::new(), mentioned: Vec::new(), cost: 0, repeats: 1 }
+    }
+
+    fn charge(&mut self, steps: u64) {
+        self.cost = self.cost.saturating_add(steps.saturating_mul(self.repeats));
     }
 
     fn variable(&self, name: &str) -> Option<Type<'a>> {
@@ -97,6 +112,7 @@ impl<'a> Checker<'a> {
                 Ok(library::literal(expression).map_or(Type::ANY, |value| Type::named(type_name(&value))))
             }
             Expr::Ident(name) => {
+                self.charge(1);
                 if !self.mentioned.contains(name) {
                     self.mentioned.push(name.clone());
                 }
@@ -120,8 +136,9 @@ impl<'a> Checker<'a> {
                 let (range, start) = (self.check(&each.iter_range, depth)?, self.check(&each.accu_init, depth)?);
                 let item = if range.name == "list" { range.contents().1 } else { Type::ANY };
                 let variables = [(each.accu_var.as_str(), start), (each.iter_var.as_str(), item)];
-                let types = self.with(variables, [&each.loop_cond, &each.loop_step, &each.result], depth)?;
-                Ok(types.last().copied().unwrap_or(Type::ANY))
+                self.each(range, variables, [&each.loop_cond, &each.loop_step], depth)?;
+                // Only `exists_one` ends with another type than it starts with.
+                Ok(if start.name == "int" { Type::BOOL } else { start })
             }
             Expr::Call(call) => self.call(call, depth),
             Expr::Struct(_) | Expr::Unspecified => Err("objects cannot be constructed".into()),
@@ -132,23 +149,28 @@ impl<'a> Checker<'a> {
         each.into_iter().map(|expression| self.check(expression, depth)).collect()
     }
 
-    fn with<'e>(
+    /// Checks the body of a loop over `range`.
+    fn each<'e>(
         &mut self,
+        range: Type<'a>,
         variables: [(&str, Type<'a>); 2],
-        each: impl IntoIterator<Item = &'e IdedExpr>,
+        body: impl IntoIterator<Item = &'e IdedExpr>,
         depth: usize,
-    ) -> Result<Vec<Type<'a>>, String> {
-        let outer = self.scope.len();
+    ) -> Result<(), String> {
+        let (outer, repeats) = (self.scope.len(), self.repeats);
+        self.repeats = repeats.saturating_mul(largest_size(range.schema));
         self.scope.extend(variables.map(|(name, of)| (name.to_owned(), of)));
-        let types = self.all(each, depth);
+        self.all(body, depth)?;
         self.scope.truncate(outer);
-        types
+        self.repeats = repeats;
+        Ok(())
     }
 
     fn call(&mut self, call: &CallExpr, depth: usize) -> Result<Type<'a>, String> {
         if let Some(each) = PairLoop::of(call) {
-            let (key, value) = self.check(each.range, depth)?.contents();
-            return self.with([(each.key, key), (each.value, value)], [each.body], depth).map(|_| Type::ANY);
+            let range = self.check(each.range, depth)?;
+            let (key, value) = range.contents();
+            return self.each(range, [(each.key, key), (each.value, value)], [each.body], depth).map(|()| Type::ANY);
         }
         let (mut function, mut target) = (call.func_name.clone(), call.target.as_deref());
         if let Some(Expr::Ident(prefix)) = target.map(|target| &target.expr)
@@ -156,7 +178,16 @@ impl<'a> Checker<'a> {
         {
             (function, target) = (format!("{prefix}.{function}"), None);
         }
+        let before = self.cost;
         let types = self.all(target.into_iter().chain(&call.args), depth)?;
+        match (function.as_str(), types.first()) {
+            // Only one branch runs.
+            (operators::CONDITIONAL, _) => self.cost = before + (self.cost - before) / 2,
+            ("matches" | "contains" | "lowerAscii" | "upperAscii" | "split" | "replace", Some(text)) => {
+                self.charge(largest_size(text.schema) / 10)
+            }
+            _ => {}
+        }
         if let ("matches", Some(Expr::Literal(LiteralValue::String(pattern)))) =
             (function.as_str(), call.args.last().map(|last| &last.expr))
         {

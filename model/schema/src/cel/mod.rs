@@ -30,6 +30,8 @@ pub(crate) struct Program {
     /// The regular expressions that are written out in it.
     patterns: HashMap<String, Regex>,
     mentioned: Vec<String>,
+    /// A low estimate of its steps on the largest values that its variables may have.
+    pub worst_cost: u64,
 }
 
 impl Program {
@@ -42,8 +44,8 @@ impl Program {
             let tree = Parser::new().enable_optional_syntax(true).parse(source).map_err(|errors| errors.to_string())?;
             let mut checker = check::Checker::new(variables);
             let found = checker.check(&tree, 0)?;
-            let (patterns, mentioned) = (checker.patterns, checker.mentioned);
-            Ok::<_, String>((Self { tree, patterns, mentioned }, found.name))
+            let check::Checker { patterns, mentioned, cost: worst_cost, .. } = checker;
+            Ok::<_, String>((Self { tree, patterns, mentioned, worst_cost }, found.name))
         };
         let outcome = std::thread::scope(|scope| {
             let parser = std::thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, compile);
@@ -91,6 +93,7 @@ impl Condition {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
@@ -142,6 +145,19 @@ mod tests {
         for (source, cause) in cases {
             let message = holds(&source).unwrap_err();
             assert!(message.contains(cause), "{message}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn any_text_gets_an_answer_or_a_cause(
+            source in r"(object|\.list|\.all\(x,|size\(|[-+!?:.,()\[\]{}1x'é]|==|&&){1,9}",
+        ) {
+            prop_assert!(holds(&source).err().is_none_or(|cause| !cause.is_empty()));
         }
     }
 }

@@ -7,7 +7,7 @@ use troupe_model::{FieldError, FieldPath, Json};
 
 use super::rules::{self, REASONS, Rules};
 use super::structural::{self, Level, each_branch, each_inner, wrong};
-use super::{LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, VALIDATIONS, patterns, prune, validate};
+use super::{LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, VALIDATIONS, cost, patterns, prune, validate};
 use crate::normalize::Walk;
 
 const TYPES: [&str; 6] = ["array", "boolean", "integer", "number", "object", "string"];
@@ -33,7 +33,9 @@ pub fn check_schema(open_api_v3: &Value, path: &FieldPath<'_>) -> Vec<FieldError
     }
     // Defaults and rules have a meaning only in a sound schema.
     if errors.is_empty() {
-        check_contents(open_api_v3, path, Level::Root, true, &mut errors);
+        let root = Position { level: Level::Root, has_past: true, copies: Some(1) };
+        let total = check_contents(open_api_v3, path, root, &mut errors);
+        errors.extend(cost::excess(path, "the total cost of the rules", total, cost::MOST_FOR_SCHEMA));
     }
     errors
 }
@@ -158,13 +160,28 @@ fn check_rule_fields(schema: &Value, rule: &Value, path: &FieldPath<'_>, errors:
     }
 }
 
-/// Checks defaults and compiles rules. `has_past` says whether a value here can be matched with its old self.
-fn check_contents(schema: &Value, path: &FieldPath<'_>, level: Level, has_past: bool, errors: &mut Vec<FieldError>) {
-    let (is_root, known) = (level == Level::Root, errors.len());
+#[derive(Clone, Copy)]
+struct Position {
+    level: Level,
+    /// Whether a value here can be matched with its old self.
+    has_past: bool,
+    /// How many such values one object may have, if the lists and maps around them all have a bound.
+    copies: Option<u64>,
+}
+
+/// Checks defaults, compiles rules, and returns their estimated cost.
+fn check_contents(schema: &Value, path: &FieldPath<'_>, position: Position, errors: &mut Vec<FieldError>) -> u64 {
+    let Position { level, has_past, copies } = position;
+    let (is_root, known, mut total) = (level == Level::Root, errors.len(), 0u64);
     for (index, rule) in schema[VALIDATIONS].items().iter().enumerate() {
         let list = path.child(VALIDATIONS);
         let path = list.index(index);
-        match rules::compile(schema, is_root, rule, "rule").map(|program| program.mentions("oldSelf")) {
+        let program = rules::compile(schema, is_root, rule, "rule");
+        let once = program.as_ref().map_or(0, |program| program.worst_cost);
+        let estimate = once.saturating_mul(copies.unwrap_or_else(|| cost::most_in_a_request(schema)));
+        errors.extend(cost::excess(&path.child("rule"), "estimated rule cost", estimate, cost::MOST_FOR_RULE));
+        total = total.saturating_add(estimate);
+        match program.map(|program| program.mentions("oldSelf")) {
             Err(cause) => errors.push(wrong(rule, &path, "rule", cause)),
             Ok(true) if !has_past => {
                 errors.push(wrong(
@@ -186,11 +203,14 @@ fn check_contents(schema: &Value, path: &FieldPath<'_>, level: Level, has_past: 
         }
     }
     each_inner(schema, path, |inner, path, level| {
-        check_contents(inner, path, level, has_past && (level != Level::Item || schema[LIST_TYPE] == "map"), errors);
+        let has_past = has_past && (level != Level::Item || schema[LIST_TYPE] == "map");
+        let copies = copies.zip(cost::copies_inside(schema)).map(|(outer, inner)| outer.saturating_mul(inner));
+        total = total.saturating_add(check_contents(inner, path, Position { level, has_past, copies }, errors));
     });
     if let Some(default) = schema.get("default").filter(|_| errors.len() == known) {
         errors.extend(check_default(schema, default, &path.child("default")));
     }
+    total
 }
 
 fn check_default(schema: &Value, default: &Value, path: &FieldPath<'_>) -> Vec<FieldError> {

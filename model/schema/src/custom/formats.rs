@@ -11,7 +11,7 @@ use crate::table::Form;
 pub fn fits(format: &str, text: &str) -> bool {
     let digits = || text.chars().filter(|letter| !matches!(letter, ' ' | '-'));
     match format.replace('-', "").as_str() {
-        "byte" => BASE64.decode(text).is_ok(),
+        "byte" => !text.is_empty() && BASE64.decode(text).is_ok(),
         "date" => read_time(&format!("{text}T00:00:00Z"), Form::Time).is_some(),
         "datetime" => is_date_time(&text.to_ascii_uppercase()),
         "duration" => is_duration(text),

@@ -1,6 +1,7 @@
 //! Custom resources, whose fields a CustomResourceDefinition gives as a structural OpenAPI schema.
 
 mod check;
+mod cost;
 mod formats;
 mod prune;
 mod rules;
@@ -15,6 +16,7 @@ use serde_json::Value;
 use troupe_model::{FieldError, FieldPath, Json};
 
 pub use self::check::check_schema;
+pub(crate) use self::cost::largest_size;
 pub(crate) use self::prune::{apply_defaults, prune};
 pub use self::rules::MOST_OBJECT_COST;
 use self::rules::Rules;
@@ -61,8 +63,7 @@ impl Custom {
 
 /// The schema of the member `name` of an object, or `null`.
 pub(crate) fn member_schema<'a>(schema: &'a Value, name: &str) -> &'a Value {
-    let others = || schema.get("additionalProperties").filter(|others| **others != false);
-    schema["properties"].get(name).or_else(others).unwrap_or(&Value::Null)
+    schema["properties"].get(name).unwrap_or_else(|| &schema["additionalProperties"])
 }
 
 /// The item of the list `old` that each item of a new list stands for. Only lists with keys can tell.

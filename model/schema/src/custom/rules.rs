@@ -101,9 +101,24 @@ impl Rules {
                 "some validation rules were not checked because the object was invalid; \
                  correct the existing errors to complete validation",
             ));
-        } else {
-            Run { errors, budget: MOST_OBJECT_COST }.walk(self, schema, new, old, false, path);
+        } else if !self.is_empty() {
+            Run { errors, budget: MOST_OBJECT_COST }.walk(self, schema, Change::new(new, old, false), path);
         }
+    }
+}
+
+/// A part of an object, beside what it was.
+#[derive(Clone, Copy)]
+struct Change<'a> {
+    new: &'a Value,
+    old: Option<&'a Value>,
+    /// This part, or one around it, is as it was.
+    unchanged: bool,
+}
+
+impl<'a> Change<'a> {
+    fn new(new: &'a Value, old: Option<&'a Value>, unchanged: bool) -> Self {
+        Self { new, old: old.filter(|old| !old.is_null()), unchanged: unchanged || old == Some(new) }
     }
 }
 
@@ -113,45 +128,31 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn walk(
-        &mut self,
-        rules: &Rules,
-        schema: &Value,
-        new: &Value,
-        old: Option<&Value>,
-        unchanged: bool,
-        path: &FieldPath<'_>,
-    ) {
+    fn walk(&mut self, rules: &Rules, schema: &Value, change: Change<'_>, path: &FieldPath<'_>) {
+        let Change { new, old, unchanged } = change;
         if new.is_null() || self.budget == 0 || self.errors.len() >= MOST_ERRORS {
             return;
         }
-        let (old, unchanged) = (old.filter(|old| !old.is_null()), unchanged || old == Some(new));
-        self.own(rules, schema, new, old, unchanged, path);
+        self.own(rules, schema, change, path);
         for (name, member) in new.entries() {
             let (inner, path) = match (rules.properties.get(name), &rules.elements) {
                 (Some(inner), _) => (inner, path.child(name)),
                 (None, Some(inner)) => (&**inner, path.key(name)),
                 (None, None) => continue,
             };
-            self.walk(inner, member_schema(schema, name), member, old.and_then(|old| old.get(name)), unchanged, &path);
+            let change = Change::new(member, old.and_then(|old| old.get(name)), unchanged);
+            self.walk(inner, member_schema(schema, name), change, &path);
         }
         if let Some(inner) = &rules.elements {
             let predecessor = predecessors(schema, old);
             for (index, item) in new.items().iter().enumerate() {
-                self.walk(inner, &schema["items"], item, predecessor(item), unchanged, &path.index(index));
+                self.walk(inner, &schema["items"], Change::new(item, predecessor(item), unchanged), &path.index(index));
             }
         }
     }
 
-    fn own(
-        &mut self,
-        rules: &Rules,
-        schema: &Value,
-        new: &Value,
-        old: Option<&Value>,
-        unchanged: bool,
-        path: &FieldPath<'_>,
-    ) {
+    fn own(&mut self, rules: &Rules, schema: &Value, change: Change<'_>, path: &FieldPath<'_>) {
+        let Change { new, old, unchanged } = change;
         let (mut new_value, mut old_value) = (None, None);
         let invalid = |detail: String| path.invalid(schema["type"].text(), detail);
         for rule in &rules.own {
@@ -163,7 +164,8 @@ impl Run<'_> {
                 }
             };
             let (on_change, old_is_optional) = (test.mentions("oldSelf"), rule.written["optionalOldSelf"].flag());
-            if if on_change { old.is_none() && !old_is_optional } else { unchanged } {
+            let applies = if on_change { old.is_some() || old_is_optional } else { !unchanged };
+            if !applies {
                 continue;
             }
             let new = new_value.get_or_insert_with(|| cel::from_json(new, schema)).clone();

@@ -25,7 +25,8 @@ fn objects_are_pruned_and_defaulted() {
         "inner": {"type": "object", EMBEDDED: true, PRESERVE: true},
     }})));
     let mut object = json!({"kind": "Goose", "metadata": {"name": "a", "x": 1}, "x": 1, "spec": {
-        "size": null, "gone": null, "empty": null, "free": {"x": [2.0], "known": {"x": 1}}, "inner": {"metadata": {"x": 1}},
+        "size": null, "gone": null, "empty": null, "free": {"x": [2.0], "known": {"x": 1}},
+        "inner": {"metadata": {"x": 1}},
     }});
     let unknown = ["metadata.x", "spec.free.known.x", "spec.inner.metadata.x", "x"];
     assert_eq!(schema.normalize(&mut object).unwrap(), unknown.map(|path| format!("unknown field {path:?}")));
@@ -78,6 +79,10 @@ fn rules_see_the_new_and_the_old() {
 
 #[test]
 fn definitions_are_checked() {
+    let pairs = |most: u32| {
+        json!({"type": "array", "maxItems": most, "items": {"type": "integer"},
+            VALIDATIONS: [{"rule": "self.all(a, self.all(b, a >= b))"}]})
+    };
     let rule = |rule: &str| json!({"type": "object", VALIDATIONS: [{"rule": rule}]});
     let cases = [
         (json!({INT_OR_STRING: true, "anyOf": [{"type": "integer"}, {"type": "string"}]}), None),
@@ -92,6 +97,8 @@ fn definitions_are_checked() {
             json!({"type": "array", LIST_TYPE: "map", "items": {"type": "object"}}),
             Some("x-kubernetes-list-map-keys: Required"),
         ),
+        (pairs(100), None),
+        (pairs(3000), Some("x-kubernetes-validations[0].rule: Forbidden")),
         (rule("self.nope > 1"), Some("x-kubernetes-validations[0].rule: Invalid")),
         (
             json!({"type": "array", "items": rule("self == oldSelf")}),

@@ -97,11 +97,13 @@ impl Validator<'_> {
                 (_, 0) => "one and only one schema (oneOf). Found none valid".into(),
                 (_, valid) => format!("one and only one schema (oneOf). Found {valid} valid alternatives"),
             };
-            self.errors.push(FieldPath::Root.invalid("", format_args!("\"{path}\" must validate {wish}")));
+            let summary = FieldPath::Root.invalid("", format_args!("\"{path}\" must validate {wish}"));
             if keyword == "allOf" {
-                self.errors.extend(failures.into_iter().flatten());
-            } else if failures.len() == branches.len() {
-                self.errors.extend(failures.into_iter().min_by_key(Vec::len).unwrap_or_default());
+                self.errors.extend(failures.into_iter().flatten().chain([summary]));
+            } else {
+                let none_valid = failures.len() == branches.len();
+                let nearest = failures.into_iter().min_by_key(Vec::len).filter(|_| none_valid);
+                self.errors.extend([summary].into_iter().chain(nearest.unwrap_or_default()));
             }
         }
         if schema.get("not").is_some_and(|branch| try_out(branch).is_empty()) {
@@ -111,10 +113,6 @@ impl Validator<'_> {
     }
 
     fn number(&mut self, schema: &Value, number: &Number, path: &FieldPath<'_>) {
-        if schema["format"] == "int32" && number.as_i64().is_some_and(|whole| i32::try_from(whole).is_err()) {
-            let detail = format_args!("Checked value must be of type integer with format int32 in {path}");
-            self.errors.push(FieldPath::Root.invalid("", detail));
-        }
         if let Some(factor) = schema["multipleOf"].as_f64() {
             let times = number.as_f64().unwrap_or_default() / factor;
             if factor <= 0.0 || (times - times.round()).abs() > 1e-9 {
@@ -178,6 +176,10 @@ impl Validator<'_> {
     fn members(&mut self, schema: &Value, members: &Map<String, Value>, old: Option<&Value>, path: &FieldPath<'_>) {
         self.count(schema, ["minProperties", "maxProperties", "properties"], members.len(), path);
         for (name, member) in members {
+            if member_schema(schema, name) == false {
+                self.errors
+                    .push(path.invalid(name, format_args!("{} in body is a forbidden property", path.child(name))));
+            }
             self.value(member_schema(schema, name), member, old.and_then(|old| old.get(name)), &path.child(name));
         }
         let missing = schema["required"].texts().filter(|name| !members.contains_key(*name));

@@ -111,7 +111,12 @@ pub fn prune(shape: &Shape, value: &mut Value, earlier: &Value, owners: &[&Value
         let holds = |node: &Value| in_struct || set::is_member(node);
         let stays = !holds(earlier) || owners.iter().copied().any(holds);
         if stays && earlier.entries().next().is_some() {
+            let was_hollow = parts::is_hollow(shape, part);
             prune(shape, part, earlier, &owners);
+            // A built-in struct goes with its last field.
+            if matches!(shape, Shape::Named { .. }) && in_struct && !was_hollow && parts::is_hollow(shape, part) {
+                *part = Value::Null;
+            }
         }
         stays
     };

@@ -76,7 +76,8 @@ impl Definitions {
             self.reference(&format!("{package}.{name}"))
         };
         let object = define(&kind.name, custom.clone(), OBJECT_META);
-        let list = json!({"type": "object", "required": ["items"], "properties": {"items": {"type": "array", "items": object}}});
+        let items = json!({"type": "array", "items": object});
+        let list = json!({"type": "object", "required": ["items"], "properties": {"items": items}});
         (object, define(&kind.list_name, list, "apimachinery.pkg.apis.meta.v1.ListMeta"))
     }
 

@@ -74,7 +74,8 @@ mod tests {
     fn a_scale_has_these_bytes() {
         let scale = json!({"apiVersion": "autoscaling/v1", "kind": "Scale", "spec": {"replicas": 300}});
         let bytes = b"k8s\0\x0a\x17\x0a\x0eautoscaling/v1\x12\x05Scale\x12\x1d\
-            \x0a\x10\x0a\0\x12\0\x1a\0\x22\0\x2a\0\x32\0\x38\0\x42\0\x12\x03\x08\xac\x02\x1a\x04\x08\0\x12\0\x1a\0\x22\0";
+            \x0a\x10\x0a\0\x12\0\x1a\0\x22\0\x2a\0\x32\0\x38\0\x42\0\
+            \x12\x03\x08\xac\x02\x1a\x04\x08\0\x12\0\x1a\0\x22\0";
         assert_eq!(encode(&scale).unwrap(), bytes);
         assert_eq!(decode(bytes).unwrap()["spec"], scale["spec"]);
         assert_eq!(encode(&json!({"apiVersion": "farm.test/v1", "kind": "Goose"})), None);
