@@ -13,7 +13,7 @@ fail() {
 }
 
 have() {
-    command -v "$1" >/dev/null
+    [[ -x $(command -v "$1") ]]
 }
 
 # as_root [NAME=VALUE]... COMMAND...

@@ -1,1 +1,30 @@
-fn main() {}
+//! The `troupe` program: reads the command line and the settings, starts the servers, and puts the actors on stage.
+
+mod arguments;
+mod commands;
+mod error;
+mod folder;
+mod host;
+mod logs;
+mod mounts;
+mod process;
+mod roles;
+mod servers;
+mod settings;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    commands::carry_out(arguments::Arguments::parse()).await.unwrap_or_else(|error| {
+        tracing::error!(target: logs::FILE_ONLY, %error, "giving up");
+        terminal::note(format_args!("troupe: {error}"));
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,34 @@
+//! One module for each thing that the command line can ask for.
+
+mod detach;
+mod down;
+mod image;
+mod readiness;
+mod run;
+mod session;
+mod status;
+mod up;
+
+use std::process::ExitCode;
+
+use crate::arguments::{Arguments, Command, ImageCommand};
+use crate::error::Result;
+use crate::logs;
+use crate::settings::Settings;
+
+pub async fn carry_out(arguments: Arguments) -> Result<ExitCode> {
+    let settings = Settings::load(&arguments.flags, arguments.config.as_deref())?;
+    if !matches!(arguments.command, Command::Up { detached: true, .. }) {
+        logs::to_terminal(&settings.log)?;
+    }
+    match arguments.command {
+        Command::Up { detach: true, detached: false, .. } => return detach::start_again().await,
+        Command::Up { detached, nodes, .. } => up::up(&settings, nodes, detached).await?,
+        Command::Down => down::down(&settings).await?,
+        Command::Status => return status::status(&settings).await,
+        Command::Reset => down::reset(&settings).await?,
+        Command::Run { roles } => run::run(&settings, roles.into_iter().collect()).await?,
+        Command::Image(ImageCommand::Import { archives }) => image::import(&settings, &archives).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,78 @@
+//! `troupe up`: a whole cluster, with the servers that it needs.
+
+use futures::future::OptionFuture;
+use troupe_bus::Bus;
+
+use super::session::Session;
+use super::{detach, readiness};
+use crate::error::Result;
+use crate::roles::Role;
+use crate::servers::nats::Nats;
+use crate::servers::postgres::Postgres;
+use crate::settings::Settings;
+use crate::{folder, logs, terminal};
+
+/// A server that the user runs, or one that Troupe will.
+enum Source<Own> {
+    Outside(String),
+    Own(Own),
+}
+
+impl<Own> Source<Own> {
+    fn choose(url: &Option<String>, prepare: impl FnOnce() -> Result<Own>) -> Result<Self> {
+        url.clone().map_or_else(|| prepare().map(Self::Own), |url| Ok(Self::Outside(url)))
+    }
+
+    async fn url(self, done: &str, start: impl AsyncFnOnce(Own) -> Result<String>) -> Result<String> {
+        match self {
+            Self::Outside(url) => Ok(url),
+            Self::Own(server) => terminal::step(done, start(server)).await,
+        }
+    }
+}
+
+pub async fn up(settings: &Settings, nodes: u8, detached: bool) -> Result<()> {
+    let node_roles = Role::NODE.into_iter().filter(|_| nodes == 1);
+    let session = Session::new(settings, Role::CONTROL_PLANE.into_iter().chain(node_roles).collect())?;
+    if detached {
+        detach::leave_session()?;
+        logs::to_file(&settings.log, &session.folder.log("troupe")?)?;
+    }
+    session
+        .run(async |session| {
+            start(session, nodes).await?;
+            let kubeconfig = session.folder.join(folder::KUBECONFIG);
+            terminal::answer(format_args!(
+                "Troupe is ready. To use it: export KUBECONFIG={}",
+                terminal::quoted(&kubeconfig)
+            ));
+            if detached { detach::let_go() } else { Ok(()) }
+        })
+        .await
+}
+
+async fn start(session: &mut Session<'_>, nodes: u8) -> Result<()> {
+    let (settings, folder) = (session.settings, session.folder.clone());
+    // The lock comes first: what a killed Troupe left behind may hold the ports.
+    session.servers().await?;
+    let runtime = session.prepare()?;
+    let postgres = Source::choose(&settings.database_url, || Postgres::prepare(&folder, settings.postgres_port))?;
+    let nats = Source::choose(&settings.nats_url, || Nats::prepare(&folder, settings.nats_port))?;
+
+    terminal::note(format_args!("Starting Troupe in {}", folder.path().display()));
+    let servers = session.servers().await?;
+    let database = postgres.url("Postgres is running", async |postgres| postgres.start(servers).await);
+    let bus = async {
+        let url = nats.url("NATS is running", async |nats| nats.start(servers).await).await?;
+        folder::write_private(&folder.join(folder::NATS_URL), &url)?;
+        Ok(Bus::connect(&url).await?)
+    };
+    let runtime = async { OptionFuture::from(runtime.map(|server| servers.keep(server))).await.transpose() };
+    let (database_url, bus, _) = tokio::try_join!(database, bus, runtime)?;
+    folder::write_private(&folder.join(folder::DATABASE_URL), &database_url)?;
+
+    let stage = session.perform(bus, Some(&database_url)).await?;
+    let names = if nodes == 1 { vec![settings.node_name()?] } else { Vec::new() };
+    let done = if names.is_empty() { "The controllers are at work" } else { "The cluster can run pods" };
+    terminal::step(done, readiness::wait(stage, &names, &folder)).await
+}

@@ -1,0 +1,228 @@
+//! The data folder: how it is recognised, locked and removed, and the private files in it.
+
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use tempfile::NamedTempFile;
+
+use crate::error::{Error, Result, unless_missing};
+use crate::mounts;
+use crate::process::Process;
+
+/// Marks a folder as one that Troupe made and may delete. It is also the lock, and names the holder.
+const MARK: &str = "troupe.lock";
+/// A fresh file system has this, and is empty all the same.
+const LOST_AND_FOUND: &str = "lost+found";
+
+/// The administrator's credentials.
+pub const KUBECONFIG: &str = "kubeconfig";
+/// Where the last start found its servers, for the commands that come later.
+pub const DATABASE_URL: &str = "database-url";
+pub const NATS_URL: &str = "nats-url";
+pub const CRI_SOCKET: &str = "cri-socket";
+/// There once a proxy has run, whose rules a reset must then remove.
+pub const PROXY: &str = "proxy";
+
+#[derive(Clone, Debug)]
+pub struct DataFolder(PathBuf);
+
+/// The right to start and stop the folder's servers. The kernel takes it back however the process ends.
+pub struct Lock {
+    _file: File,
+}
+
+impl DataFolder {
+    /// The data folder at `path`. `None` if nothing is there; an error if something else is.
+    pub fn find(path: &Path) -> Result<Option<Self>> {
+        let names = names_in(path)?;
+        if names.iter().any(|name| name == MARK) {
+            Ok(Some(Self(path.into())))
+        } else if names.iter().all(|name| name == LOST_AND_FOUND) {
+            Ok(None)
+        } else {
+            Err(Error::ForeignFolder(path.into()))
+        }
+    }
+
+    /// For a command that needs a Troupe to have run.
+    pub fn in_use(path: &Path) -> Result<Self> {
+        Self::find(path)?.ok_or_else(|| Error::NotRunning(path.into()))
+    }
+
+    pub fn find_or_make(path: &Path) -> Result<Self> {
+        let folder = Self(path.into());
+        if Self::find(path)?.is_none() {
+            make_private_folder(path)?;
+            folder.open_mark()?;
+        }
+        Ok(folder)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn join(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    /// A private folder inside, made if need be.
+    pub fn subfolder(&self, name: &str) -> Result<PathBuf> {
+        let path = self.join(name);
+        make_private_folder(&path).map(|()| path)
+    }
+
+    pub fn log(&self, name: &str) -> Result<PathBuf> {
+        Ok(self.subfolder("logs")?.join(format!("{name}.log")))
+    }
+
+    fn open_mark(&self) -> Result<File> {
+        let path = self.join(MARK);
+        File::options().create(true).append(true).mode(0o600).open(&path).map_err(Error::file("write", &path))
+    }
+
+    pub fn lock(&self) -> Result<Lock> {
+        let (mut file, path) = (self.open_mark()?, self.join(MARK));
+        file.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::AlreadyRunning(self.0.clone()),
+            TryLockError::Error(error) => Error::file("lock", &path)(error),
+        })?;
+        let record = Process::find(std::process::id()).map(|own| own.to_string()).unwrap_or_default();
+        file.set_len(0).and_then(|()| file.write_all(record.as_bytes())).map_err(Error::file("write", &path))?;
+        Ok(Lock { _file: file })
+    }
+
+    /// The process that holds the lock.
+    pub fn holder(&self) -> Result<Option<Process>> {
+        Ok(read(&self.join(MARK))?.and_then(|record| Process::recall(&record)))
+    }
+
+    /// A random password that needs no quoting in a URL or a server's settings. It is made once.
+    pub fn password(&self, server: &str) -> Result<String> {
+        let path = self.subfolder("secrets")?.join(format!("{server}-password"));
+        keep_first(&path, &URL_SAFE_NO_PAD.encode(rand::random::<[u8; 24]>()))
+    }
+
+    /// The key that seals the cluster's other keys: the user's, or else one that is made once.
+    pub fn root_key(&self, file: Option<&Path>) -> Result<[u8; 32]> {
+        let own = self.subfolder("secrets")?.join("root-key");
+        let text = match file {
+            Some(path) => fs::read_to_string(path).map_err(Error::file("read", path))?,
+            None => keep_first(&own, &STANDARD.encode(rand::random::<[u8; 32]>()))?,
+        };
+        let key = STANDARD.decode(text.trim()).ok().and_then(|bytes| bytes.try_into().ok());
+        key.ok_or_else(|| Error::BadRootKey(file.map_or(own, PathBuf::from)))
+    }
+
+    /// Deletes everything, unless something is mounted inside. The mark goes last, so a failure can be tried again.
+    pub fn remove(self, _lock: Lock) -> Result<()> {
+        let real = self.0.canonicalize().map_err(Error::file("find", &self.0))?;
+        let mut mounted = mounts::all()?.into_iter().map(|mount| mount.point);
+        if let Some(inside) = mounted.find(|point| point.starts_with(&real) && *point != real) {
+            return Err(Error::Mounted(inside));
+        }
+        let names = names_in(&real)?.into_iter().filter(|name| name != MARK && name != LOST_AND_FOUND);
+        names.chain([MARK.into()]).try_for_each(|name| remove(&real.join(name)))?;
+        // The folder itself may be a disk of its own, or lie in a folder that is not ours. Empty, it is harmless.
+        let _ = fs::remove_dir(&self.0);
+        Ok(())
+    }
+}
+
+fn make_private_folder(path: &Path) -> Result<()> {
+    if let Some(parent) = path.parent() {
+        fs::create_dir_all(parent).map_err(Error::file("make", parent))?;
+    }
+    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(Error::file("make", path))
+}
+
+/// The names in a folder, in order. A missing folder has none.
+pub fn names_in(path: &Path) -> Result<Vec<OsString>> {
+    let list = || fs::read_dir(path)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>();
+    let mut names = unless_missing(list()).map_err(Error::file("read", path))?.unwrap_or_default();
+    names.sort();
+    Ok(names)
+}
+
+/// A folder, and every file and folder below it. Each comes before what it holds.
+pub fn tree(top: &Path) -> io::Result<Vec<PathBuf>> {
+    let (mut found, mut unread) = (vec![top.to_owned()], vec![top.to_owned()]);
+    while let Some(folder) = unread.pop() {
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            unread.extend(entry.file_type()?.is_dir().then(|| entry.path()));
+            found.push(entry.path());
+        }
+    }
+    Ok(found)
+}
+
+/// A small file's text, trimmed, if the file is there.
+pub fn read(path: &Path) -> Result<Option<String>> {
+    let text = unless_missing(fs::read_to_string(path)).map_err(Error::file("read", path))?;
+    Ok(text.map(|text| text.trim().into()))
+}
+
+/// Removes a file, a link or a tree, if it is there. It follows no link.
+pub fn remove(path: &Path) -> Result<()> {
+    let removed = fs::symlink_metadata(path)
+        .and_then(|found| if found.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) });
+    unless_missing(removed).map(drop).map_err(Error::file("remove", path))
+}
+
+/// Replaces a file that only its owner may read. A reader sees the old text or the new, never a part.
+pub fn write_private(path: &Path, text: &str) -> Result<()> {
+    draft(path, text).and_then(|draft| Ok(draft.persist(path)?)).map(drop).map_err(Error::file("write", path))
+}
+
+/// Durably stores `text` unless the file is there, and gives what is. Processes that race agree on one text.
+fn keep_first(path: &Path, text: &str) -> Result<String> {
+    if let Some(kept) = read(path)? {
+        return Ok(kept);
+    }
+    let keep = || {
+        let draft = draft(path, text)?;
+        draft.as_file().sync_all()?;
+        match draft.persist_noclobber(path) {
+            Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => return Err(failure.error),
+            _ => path.ancestors().skip(1).take(2).try_for_each(|folder| File::open(folder)?.sync_all())?,
+        }
+        fs::read_to_string(path)
+    };
+    keep().map_err(Error::file("write", path))
+}
+
+fn draft(path: &Path, text: &str) -> io::Result<NamedTempFile> {
+    let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    draft.write_all(text.as_bytes()).map(|()| draft)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn processes_that_race_agree_on_the_root_key() {
+        let scratch = tempfile::tempdir().unwrap();
+        let path = scratch.path().join("data");
+        let key = || DataFolder::find_or_make(&path).unwrap().root_key(None).unwrap();
+        let keys = std::thread::scope(|scope| [(); 8].map(|()| scope.spawn(key)).map(|racer| racer.join().unwrap()));
+        assert_eq!(keys, [key(); 8]);
+    }
+
+    #[test]
+    fn removal_follows_no_link() {
+        let scratch = tempfile::tempdir().unwrap();
+        fs::write(scratch.path().join("precious"), "").unwrap();
+        let folder = DataFolder::find_or_make(&scratch.path().join("data")).unwrap();
+        std::os::unix::fs::symlink(scratch.path(), folder.join("link")).unwrap();
+        let lock = folder.lock().unwrap();
+        folder.remove(lock).unwrap();
+        assert_eq!(names_in(scratch.path()).unwrap(), ["precious"]);
+    }
+}

@@ -1,0 +1,108 @@
+//! The roles that a process can play, and how each actor is started from the settings.
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use troupe_bus::Stage;
+
+use crate::error::{Error, Result};
+use crate::folder::{self, DataFolder};
+use crate::settings::Settings;
+use crate::{host, terminal};
+
+/// In the order in which they start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Role {
+    Store,
+    Api,
+    Controllers,
+    Scheduler,
+    Kubelet,
+    Proxy,
+}
+
+impl Role {
+    pub const CONTROL_PLANE: [Self; 4] = [Self::Store, Self::Api, Self::Controllers, Self::Scheduler];
+    pub const NODE: [Self; 2] = [Self::Kubelet, Self::Proxy];
+
+    /// Finds what would keep the role from starting, before anything has been started.
+    pub fn check(self, settings: &Settings) -> Result<()> {
+        match self {
+            Self::Store | Self::Controllers | Self::Scheduler => Ok(()),
+            Self::Api => host::check_port(settings.listen, "TROUPE_LISTEN"),
+            Self::Kubelet => {
+                host::check_port((settings.address(), settings.kubelet.port).into(), "TROUPE_KUBELET__PORT")
+            }
+            Self::Proxy => host::find_program("nft", "nftables", &host::program_folders()).map(drop),
+        }
+    }
+
+    /// `database_url` is needed by the store alone.
+    pub async fn start(
+        self,
+        stage: &Stage,
+        settings: &Settings,
+        folder: &DataFolder,
+        database_url: Option<&str>,
+    ) -> Result<()> {
+        let Settings { pod_range, service_range, change_window, event_lifetime, .. } = *settings;
+        match self {
+            Self::Store => {
+                let unknown = Error::NoServer { server: "Postgres", variable: "TROUPE_DATABASE_URL" };
+                let store = troupe_store::Settings { database_url: database_url.ok_or(unknown)?.into(), change_window };
+                let started = async { troupe_store::start(stage, store).await.map_err(Error::role("store")) };
+                terminal::step("The store is open", started).await?;
+            }
+            Self::Api => terminal::step("The API is serving", start_api(stage, settings, folder)).await?,
+            Self::Controllers => {
+                troupe_controllers::start(stage, troupe_controllers::Settings { pod_range, event_lifetime });
+            }
+            Self::Scheduler => troupe_scheduler::start(stage, settings.scheduler.clone()),
+            Self::Kubelet => {
+                let own = || troupe_kubelet::containerd::socket(folder.path());
+                let socket = settings.cri_socket.clone().unwrap_or_else(own);
+                folder::write_private(&folder.join(folder::CRI_SOCKET), &socket.to_string_lossy())?;
+                troupe_kubelet::start(stage, kubelet_settings(settings, socket)?).map_err(Error::role("kubelet"))?;
+            }
+            Self::Proxy => {
+                folder.subfolder(folder::PROXY)?;
+                let proxy = troupe_proxy::Settings {
+                    node_name: settings.node_name()?,
+                    address: settings.address(),
+                    pod_range,
+                    service_range,
+                    cluster_dns: settings.cluster_dns(),
+                    cluster_domain: settings.cluster_domain.clone(),
+                };
+                troupe_proxy::start(stage, proxy).map_err(Error::role("proxy"))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn start_api(stage: &Stage, settings: &Settings, folder: &DataFolder) -> Result<()> {
+    let api = troupe_api::Settings {
+        listen: settings.listen,
+        advertise: settings.address(),
+        host_name: host::name()?,
+        root_key: folder.root_key(settings.root_key_file.as_deref())?,
+        service_range: settings.service_range,
+        cluster_domain: settings.cluster_domain.clone(),
+        limits: settings.api.clone(),
+    };
+    let started = troupe_api::start(stage, api).await.map_err(Error::role("api"))?;
+    folder::write_private(&folder.join(folder::KUBECONFIG), &started.admin_kubeconfig)
+}
+
+pub fn kubelet_settings(settings: &Settings, cri_socket: PathBuf) -> Result<troupe_kubelet::Settings> {
+    Ok(troupe_kubelet::Settings {
+        node_name: settings.node_name()?,
+        address: settings.address(),
+        data_dir: settings.data_dir.clone(),
+        cri_socket,
+        cluster_dns: Some(settings.cluster_dns().into()),
+        cluster_domain: settings.cluster_domain.clone(),
+        tuning: settings.kubelet.clone(),
+    })
+}

@@ -1,0 +1,226 @@
+//! Settings: flags first, then `TROUPE_*` variables, then a TOML file, then the defaults here.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use config::{Config, ConfigError, Environment, File, FileFormat, Map};
+use ipnet::Ipv4Net;
+use jiff::fmt::serde::unsigned_duration::required as duration;
+use serde::Deserialize;
+
+use crate::arguments::Flags;
+use crate::error::{Error, Result, unless_missing};
+use crate::{host, terminal};
+
+const DEFAULT_FILE: &str = "/etc/troupe.toml";
+/// Variables that share the prefix: where the settings file is, and where scripts find this program.
+const NOT_SETTINGS: [&str; 2] = ["config", "bin"];
+
+/// It has no `Debug`, because the URLs hold passwords.
+#[derive(Clone, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub data_dir: PathBuf,
+    /// A `tracing` filter.
+    pub log: String,
+
+    pub database_url: Option<String>,
+    pub nats_url: Option<String>,
+    /// For the servers that Troupe starts itself. They avoid the usual ports, where packages start their own.
+    pub postgres_port: u16,
+    pub nats_port: u16,
+    pub root_key_file: Option<PathBuf>,
+
+    pub listen: SocketAddr,
+    pub advertise: Option<IpAddr>,
+    pub pod_range: Ipv4Net,
+    pub service_range: Ipv4Net,
+    pub cluster_domain: String,
+    #[serde(with = "duration")]
+    pub change_window: Duration,
+    #[serde(with = "duration")]
+    pub event_lifetime: Duration,
+    pub api: troupe_api::Limits,
+    pub scheduler: troupe_scheduler::Settings,
+
+    pub node_name: Option<String>,
+    pub registry_config: Option<PathBuf>,
+    pub cni_config: Option<PathBuf>,
+    pub cri_socket: Option<PathBuf>,
+    pub kubelet: troupe_kubelet::Tuning,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            data_dir: default_data_dir(),
+            log: "info,async_nats=warn,sqlx=warn".into(),
+            database_url: None,
+            nats_url: None,
+            postgres_port: 15432,
+            nats_port: 14222,
+            root_key_file: None,
+            listen: (Ipv4Addr::UNSPECIFIED, 6443).into(),
+            advertise: None,
+            pod_range: Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16),
+            service_range: Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16),
+            cluster_domain: "cluster.local".into(),
+            change_window: Duration::from_secs(5 * 60),
+            event_lifetime: Duration::from_secs(60 * 60),
+            api: troupe_api::Limits::default(),
+            scheduler: troupe_scheduler::Settings::default(),
+            node_name: None,
+            registry_config: None,
+            cni_config: None,
+            cri_socket: None,
+            kubelet: troupe_kubelet::Tuning::default(),
+        }
+    }
+}
+
+fn default_data_dir() -> PathBuf {
+    let own = std::env::var_os("XDG_DATA_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    let own = own.or_else(|| Some(std::env::home_dir()?.join(".local/share")));
+    own.filter(|_| !host::is_root()).unwrap_or_else(|| "/var/lib".into()).join("troupe")
+}
+
+impl Settings {
+    pub fn load(flags: &Flags, file: Option<&Path>) -> Result<Self> {
+        let path = file.unwrap_or(Path::new(DEFAULT_FILE));
+        let text = match file {
+            Some(_) => std::fs::read_to_string(path),
+            None => unless_missing(std::fs::read_to_string(path)).map(Option::unwrap_or_default),
+        };
+        let text = text.map_err(|error| Error::Settings(format!("cannot read {}: {error}", path.display())))?;
+        let variables =
+            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let (settings, strays) = Self::merge(flags, variables.collect(), path, &text).map_err(Error::Settings)?;
+        // No error: in a pod, a Service named `troupe` brings variables such as TROUPE_PORT.
+        for name in strays {
+            terminal::note(format_args!("troupe: warning: {name} is not a setting"));
+        }
+        settings.with_absolute_paths()
+    }
+
+    /// The settings, and the variables that look like settings and are none.
+    fn merge(
+        flags: &Flags,
+        variables: Map<String, String>,
+        path: &Path,
+        text: &str,
+    ) -> Result<(Self, Vec<String>), String> {
+        let file = Config::builder().add_source(File::from_str(text, FileFormat::Toml));
+        let in_file = |problem: String| format!("{}: {problem}", path.display());
+        let (_, unknown) = file.build_cloned().and_then(Self::read).map_err(|error| in_file(error.to_string()))?;
+        if let Some(key) = unknown.first() {
+            return Err(in_file(format!("`{key}` is not a setting")));
+        }
+        let variables = Environment::with_prefix("TROUPE").source(Some(variables));
+        let all = || {
+            file.add_source(variables.prefix_separator("_").separator("__").ignore_empty(true))
+                .set_override_option("data_dir", flags.data_dir.clone())?
+                .set_override_option("registry_config", flags.registry_config.clone())?
+                .set_override_option("cri_socket", flags.cri_socket.clone())?
+                .build()
+        };
+        let (settings, unknown) = all().and_then(Self::read).map_err(|error| error.to_string())?;
+        settings.check()?;
+        let strays = unknown.iter().filter(|key| !NOT_SETTINGS.contains(&key.as_str()));
+        Ok((settings, strays.map(|key| format!("TROUPE_{}", key.to_uppercase().replace('.', "__"))).collect()))
+    }
+
+    fn read(config: Config) -> Result<(Self, Vec<String>), ConfigError> {
+        let mut unknown = Vec::new();
+        let settings = serde_ignored::deserialize(config, |key| unknown.push(key.to_string()))?;
+        Ok((settings, unknown))
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let Self { pod_range: pods, service_range: services, .. } = self;
+        if pods.contains(services) || services.contains(pods) {
+            return Err(format!("pod_range {pods} and service_range {services} overlap"));
+        }
+        let rules = [
+            (pods.trunc() == *pods && pods.prefix_len() <= 24, "pod_range must be a network of /24 or larger"),
+            (
+                services.trunc() == *services && services.prefix_len() <= 28,
+                "service_range must be a network of /28 or larger",
+            ),
+            (![self.listen.port(), self.postgres_port, self.nats_port].contains(&0), "a port cannot be 0"),
+            (!self.change_window.is_zero(), "change_window cannot be 0"),
+            (!self.event_lifetime.is_zero(), "event_lifetime cannot be 0"),
+        ];
+        rules.iter().find(|(kept, _)| !kept).map_or(Ok(()), |(_, rule)| Err(rule.to_string()))
+    }
+
+    /// Servers and the runtime do not share this process's working folder.
+    fn with_absolute_paths(mut self) -> Result<Self> {
+        let optional = [&mut self.root_key_file, &mut self.registry_config, &mut self.cni_config, &mut self.cri_socket];
+        for path in optional.into_iter().flatten().chain([&mut self.data_dir]) {
+            *path = std::path::absolute(&path).map_err(Error::file("find", path))?;
+        }
+        Ok(self)
+    }
+
+    /// The address at which others reach this host.
+    pub fn address(&self) -> IpAddr {
+        let listening = Some(self.listen.ip()).filter(|address| !address.is_unspecified());
+        self.advertise.or(listening).unwrap_or_else(host::default_address)
+    }
+
+    /// The tenth address of the Services' range, as in most clusters.
+    pub fn cluster_dns(&self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.service_range.network().to_bits().saturating_add(10))
+    }
+
+    pub fn node_name(&self) -> Result<String> {
+        self.node_name.clone().map_or_else(host::name, Ok)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn merge(flags: &Flags, variables: &[(&str, &str)], file: &str) -> Result<(Settings, Vec<String>), String> {
+        let variables = variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        Settings::merge(flags, variables, Path::new("troupe.toml"), file)
+    }
+
+    #[test]
+    fn a_flag_beats_a_variable_which_beats_the_file() {
+        let flags = Flags { data_dir: Some("/flag".into()), ..Flags::default() };
+        let variables = [("TROUPE_DATA_DIR", "/variable"), ("TROUPE_NATS_PORT", "2"), ("TROUPE_NATS_URL", "")];
+        let file = "data_dir = '/file'\nnats_port = 3\nchange_window = '1m 30s'";
+        let (settings, strays) = merge(&flags, &variables, file).unwrap();
+        assert_eq!((settings.data_dir, settings.nats_port), ("/flag".into(), 2));
+        assert_eq!((settings.change_window.as_secs(), settings.postgres_port), (90, 15432));
+        assert_eq!((settings.nats_url, strays), (None, vec![]));
+    }
+
+    #[test]
+    fn a_stray_variable_is_reported() {
+        let variables = [("TROUPE_BIN", "x"), ("TROUPE_CONFIG", "x"), ("TROUPE_DATADIR", "x"), ("HOME", "x")];
+        assert_eq!(merge(&Flags::default(), &variables, "").unwrap().1, ["TROUPE_DATADIR"]);
+    }
+
+    #[test]
+    fn a_mistake_in_the_file_is_named() {
+        for (file, cause) in [
+            ("datadir = '/x'", "troupe.toml: `datadir` is not a setting"),
+            ("[api]\nspeed = 1", "speed"),
+            ("nats_port = 70000", "nats_port"),
+            ("nats_port = 0", "a port cannot be 0"),
+            ("listen = 'everywhere'", "listen"),
+            ("change_window = 'soon'", "change_window"),
+            ("pod_range = '10.0.0.0/8'", "overlap"),
+            ("pod_range = '10.1.2.3/16'", "pod_range must be a network"),
+            ("service_range = '10.1.0.0/30'", "service_range must be a network"),
+            ("log = ", "line 1"),
+        ] {
+            let error = merge(&Flags::default(), &[], file).err().unwrap_or_default();
+            assert!(error.contains(cause), "{file}: {error}");
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! What a person sees. A terminal that has gone away is no reason to stop a cluster, so writing never fails.
+
+use std::fmt::Display;
+use std::io::{Write, stderr, stdout};
+use std::path::Path;
+use std::time::Instant;
+
+use crate::error::Result;
+
+/// Prints a command's result.
+pub fn answer(text: impl Display) {
+    let _ = writeln!(stdout(), "{text}");
+}
+
+/// Prints progress or a failure, as one line. It may quote other programs, so control characters are left out.
+pub fn note(text: impl Display) {
+    let _ = writeln!(stderr(), "{}", plain(&text.to_string()));
+}
+
+fn plain(text: &str) -> String {
+    text.trim_end().replace(char::is_control, " ")
+}
+
+/// A path in a form that can be pasted into a shell.
+pub fn quoted(path: &Path) -> String {
+    let text = plain(&path.to_string_lossy());
+    let is_safe = text.chars().all(|letter| letter.is_alphanumeric() || "/._-".contains(letter));
+    if is_safe { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// Does one step of a start, and says so when it is done. Steps may overlap.
+pub async fn step<T>(done: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let began = Instant::now();
+    let result = work.await?;
+    note(format_args!("  {done} ({:.2} s)", began.elapsed().as_secs_f64()));
+    Ok(result)
+}
+
+/// Lines `rows` up under `headings`.
+pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows = rows.into_iter().map(|row| row.map(|cell| plain(&cell)));
+    let rows: Vec<_> = std::iter::once(headings.map(String::from)).chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}   ")).collect();
+        format!("{}\n", cells.trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_quoted_only_if_a_shell_would_misread_it() {
+        let paths = ["/var/lib/troupe", "/my $data/it's"].map(|path| quoted(Path::new(path)));
+        assert_eq!(paths, ["/var/lib/troupe", r"'/my $data/it'\''s'"]);
+    }
+
+    #[test]
+    fn columns_line_up_and_hold_only_text() {
+        let rows = [["longer".into(), "a\n\u{1b}[0m".into()], ["é".into(), String::new()]];
+        assert_eq!(table(["ONE", "TWO"], rows), "ONE      TWO\nlonger   a  [0m\né\n");
+    }
+}
