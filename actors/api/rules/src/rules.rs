@@ -49,6 +49,8 @@ pub(crate) enum Generation {
     With(&'static [&'static str]),
     /// When anything but the metadata changes.
     WithContent,
+    /// When the spec changes, though a new object has none.
+    FromZeroWithSpec,
 }
 
 pub(crate) const WITH_SPEC: Generation = Generation::With(&["spec"]);
@@ -153,7 +155,7 @@ impl Rules {
 
     fn count_generation(&self, write: &Write, object: &mut Value) {
         let Some(old) = write.old else {
-            if !matches!(self.generation, Generation::Never) {
+            if !matches!(self.generation, Generation::Never | Generation::FromZeroWithSpec) {
                 object.slot("metadata").set("generation", 1);
             }
             return;
@@ -163,6 +165,7 @@ impl Rules {
             _ if write.subresource == Some(Subresource::Status) => false,
             Generation::Never => false,
             Generation::With(paths) => paths.iter().any(|path| get(old, path) != get(object, path)),
+            Generation::FromZeroWithSpec => differs("spec"),
             Generation::WithContent => old.entries().chain(object.entries()).any(|(name, _)| differs(name)),
         };
         let generation = old["metadata"]["generation"].integer().saturating_add(changed.into());

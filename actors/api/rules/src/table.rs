@@ -98,6 +98,10 @@ impl Column {
         Self { priority: 1, ..self }
     }
 
+    pub(crate) const fn narrow(self) -> Self {
+        Self { priority: 0, ..self }
+    }
+
     pub(crate) fn cell(&self, object: &Value, now: Timestamp) -> Value {
         match self.source {
             Source::Text { path, absent } => or(get(object, path).text(), absent),
@@ -156,6 +160,10 @@ pub(crate) fn since(value: &Value, now: Timestamp) -> String {
 
 pub(crate) fn or(text: &str, absent: &str) -> Value {
     if text.is_empty() { absent } else { text }.into()
+}
+
+pub(crate) fn title_case(flag: bool) -> Value {
+    if flag { "True" } else { "False" }.into()
 }
 
 /// A text or a number as text.

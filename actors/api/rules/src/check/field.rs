@@ -190,6 +190,10 @@ impl<'v, 'p> Field<'v, 'p> {
         self.when(self.is_set())
     }
 
+    pub fn if_absent(self) -> Self {
+        self.when(!self.is_set())
+    }
+
     pub fn if_changed(self) -> Self {
         self.when(self.changed())
     }
@@ -315,6 +319,11 @@ impl<'v> Field<'v, '_> {
 
     pub fn positive(self) -> Self {
         self.number(|number| number > 0, "must be greater than 0")
+    }
+
+    /// [`Self::positive`], in the words that some kinds use.
+    pub fn above_zero(self) -> Self {
+        self.number(|number| number > 0, "must be greater than zero")
     }
 
     /// None of the fields `names` may be negative.

@@ -45,9 +45,9 @@ pub fn selector(selector: Field) {
 pub fn set_operator(requirement: Field) {
     let values = requirement.at("values");
     match requirement["operator"].text() {
-        "In" | "NotIn" => values.or_missing(NEEDS_VALUES),
+        "In" | "NotIn" => values.missing_if(values.is_zero(), NEEDS_VALUES),
         "Exists" | "DoesNotExist" => values.forbidden_if(!values.is_zero(), TAKES_NO_VALUES),
-        _ => return requirement.at("operator").invalid("not a valid selector operator"),
+        _ => requirement.at("operator").invalid_if(true, "not a valid selector operator"),
     };
 }
 

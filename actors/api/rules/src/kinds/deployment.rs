@@ -42,12 +42,7 @@ fn defaults(deployment: &mut Value) {
         spec.set_default("replicas", 1);
         spec.set_default("revisionHistoryLimit", 10);
         spec.set_default("progressDeadlineSeconds", 600);
-        let strategy = spec.slot("strategy");
-        strategy.set_default("type", "RollingUpdate");
-        if strategy["type"] == "RollingUpdate" {
-            strategy.slot("rollingUpdate").set_default("maxUnavailable", "25%");
-            strategy.slot("rollingUpdate").set_default("maxSurge", "25%");
-        }
+        workload::default_rolling_update(spec.slot("strategy"), "25%", "25%");
     });
 }
 

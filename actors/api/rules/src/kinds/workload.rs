@@ -31,6 +31,14 @@ pub fn ready_of_wanted(object: &Value) -> Value {
     format!("{}/{}", object["status"]["readyReplicas"].integer(), object["spec"]["replicas"].integer()).into()
 }
 
+pub fn default_rolling_update<T: Into<Value>>(strategy: &mut Value, unavailable: T, surge: T) {
+    strategy.set_default("type", "RollingUpdate");
+    if strategy["type"] == "RollingUpdate" {
+        strategy.slot("rollingUpdate").set_default("maxUnavailable", unavailable);
+        strategy.slot("rollingUpdate").set_default("maxSurge", surge);
+    }
+}
+
 /// Whether a label selector can be used.
 pub fn is_valid(selector: &Value) -> bool {
     Findings::of(selector, None, labels::selector).errors().is_empty()

@@ -15,7 +15,7 @@ mod warnings;
 use serde_json::Value;
 use troupe_model::Json;
 
-pub use annotations::{APP_ARMOR_PREFIX, MIRROR, app_armor_profile, validate_annotations};
+pub use annotations::{APP_ARMOR_PREFIX, MIRROR, POD_SECCOMP, SECCOMP_PREFIX, app_armor_profile, validate_annotations};
 pub use defaults::{default_spec, default_volume_source, drop_disabled};
 pub use spec::{validate_spec, validate_template};
 pub use volumes::token_lifetime;

@@ -1,39 +1,31 @@
 //! What a pod and its containers ask for, and the class of service that follows from it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use k8s_openapi::api::core::v1::PodSpec;
+use serde::Deserialize;
 use serde_json::{Value, json};
+use troupe_model::Json;
 use troupe_model::field_error::Problem;
 use troupe_model::names::dns_label;
-use troupe_model::{Json, Quantity};
+use troupe_model::pod::{Amounts, limits, qos_class, requests};
 
-use super::is_sidecar;
 use crate::check::Field;
 use crate::check::resources::{HUGE_PAGES, can_overcommit, container_requirements, requirements, resource_name};
 use crate::edit::{each, fill_entries, quantity};
-
-type Amounts<'a> = BTreeMap<&'a str, Quantity>;
 
 fn is_pod_level(name: &str) -> bool {
     matches!(name, "cpu" | "memory") || name.starts_with(HUGE_PAGES)
 }
 
+fn typed(spec: &Value) -> PodSpec {
+    PodSpec::deserialize(spec).unwrap_or_default()
+}
+
 /// The most that a pod's containers need at once, by their `requests` or their `limits`.
-fn total<'a>(spec: &'a Value, side: &str) -> Amounts<'a> {
-    let amounts =
-        |container: &'a Value| container["resources"][side].entries().map(|(name, text)| (name, quantity(text)));
-    let (mut running, mut peak) = (Amounts::new(), Amounts::new());
-    let init = spec["initContainers"].items().iter().map(|container| (container, is_sidecar(container)));
-    for (container, stays) in init.chain(spec["containers"].items().iter().map(|container| (container, true))) {
-        for (name, amount) in amounts(container) {
-            let sum = running.get(name).copied().unwrap_or_default() + amount;
-            peak.entry(name).and_modify(|peak| *peak = sum.max(*peak)).or_insert(sum);
-            if stays {
-                running.insert(name, sum);
-            }
-        }
-    }
-    peak
+fn total(spec: &Value, side: &str) -> Amounts {
+    let containers = PodSpec { resources: None, overhead: None, ..typed(spec) };
+    if side == "limits" { limits(&containers) } else { requests(&containers) }
 }
 
 /// In a Pod, though not in a template, a request that is left out follows from the limit.
@@ -65,24 +57,7 @@ pub fn default_requests(spec: &mut Value) {
 }
 
 pub fn quality_of_service(spec: &Value) -> &'static str {
-    let names = ["cpu", "memory"];
-    let own = &spec["resources"];
-    let pod_level = ["limits", "requests"].iter().any(|side| own[side].entries().any(|(name, _)| is_pod_level(name)));
-    let containers = ["containers", "initContainers"].iter().flat_map(|list| spec[list].items());
-    let containers = containers.map(|container| &container["resources"]).filter(|_| !pod_level);
-    let (mut asks, mut guaranteed) = (false, true);
-    for resources in containers.chain(pod_level.then_some(own)) {
-        for name in names {
-            let [request, limit] = ["requests", "limits"].map(|side| quantity(&resources[side][name]));
-            asks |= request.max(limit) > Quantity::default();
-            guaranteed &= limit > Quantity::default() && request == limit;
-        }
-    }
-    match (asks, guaranteed) {
-        (false, _) => "BestEffort",
-        (true, true) => "Guaranteed",
-        (true, false) => "Burstable",
-    }
+    qos_class(&typed(spec)).name()
 }
 
 pub fn validate_container(resources: Field, pod_claims: &BTreeSet<&str>) {
@@ -121,7 +96,7 @@ pub fn validate_pod_level(spec: Field) {
     for side in ["requests", "limits"] {
         for (name, sum) in total(spec.value, side) {
             let list = resources.at(side);
-            let own = list.key(name).if_set().when(side == "requests" || name.starts_with(HUGE_PAGES));
+            let own = list.key(&name).if_set().when(side == "requests" || name.starts_with(HUGE_PAGES));
             let detail = format_args!("must be greater than or equal to aggregate container {side} of {sum}");
             own.invalid_if(sum > quantity(own.value), detail);
         }

@@ -1,13 +1,13 @@
 //! Where a pod may run: affinity, tolerations, spreading and gates.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use troupe_model::Json;
 use troupe_model::names::{dns_label, label_value, qualified_name};
 
 use crate::check::{Field, labels};
-use crate::edit::each;
+use crate::edit::{discard, each};
 
 pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 pub const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
@@ -84,9 +84,9 @@ fn spread(constraints: Field) {
     let pair = |constraint: Field| {
         format!("{{{}, {}}}", constraint["topologyKey"].text(), constraint["whenUnsatisfiable"].text())
     };
-    let last: std::collections::BTreeMap<String, usize> = constraints.items().map(pair).zip(0..).collect();
+    let last: BTreeMap<String, usize> = constraints.items().map(pair).zip(0..).collect();
     for (index, constraint) in constraints.items().enumerate() {
-        constraint.at("maxSkew").number(|skew| skew > 0, "must be greater than zero");
+        constraint.at("maxSkew").above_zero();
         constraint.at("topologyKey").or_missing("can not be empty");
         let action = constraint.at("whenUnsatisfiable");
         action.one_of(&["DoNotSchedule", "ScheduleAnyway"]);
@@ -96,7 +96,7 @@ fn spread(constraints: Field) {
             .when(repeated)
             .report(|path| path.duplicate(pair(constraint)));
         let domains = constraint.optional("minDomains");
-        domains.number(|domains| domains > 0, "must be greater than zero");
+        domains.above_zero();
         let detail = format_args!("can only use minDomains if whenUnsatisfiable=DoNotSchedule, not {}", action.text());
         domains.invalid_if(action.text() != "DoNotSchedule", detail);
         constraint.optional("nodeAffinityPolicy").one_of(&["Honor", "Ignore"]);
@@ -148,4 +148,11 @@ pub fn merge_label_keys(spec: &mut Value, labels: &Value) {
         });
     }
     each(spec, "topologySpreadConstraints", merge);
+}
+
+pub fn discard_node_affinity(spec: &mut Value) {
+    discard(spec, "affinity.nodeAffinity");
+    if spec["affinity"].entries().next().is_none() {
+        spec.remove("affinity");
+    }
 }

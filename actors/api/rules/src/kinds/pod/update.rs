@@ -8,7 +8,7 @@ use troupe_model::Json;
 use crate::check::Field;
 use crate::edit::{copy, discard, each};
 use crate::pod::resources::quality_of_service;
-use crate::pod::scheduling::REQUIRED;
+use crate::pod::scheduling::{REQUIRED, discard_node_affinity};
 use crate::pod::{APP_ARMOR_PREFIX, MIRROR, is_sidecar};
 use crate::rules::USER_METADATA;
 
@@ -102,10 +102,7 @@ fn fixed_part(mut spec: Value, gated: bool) -> Value {
     }
     if gated {
         spec.remove("nodeSelector");
-        discard(&mut spec, "affinity.nodeAffinity");
-        if spec["affinity"].entries().next().is_none() {
-            spec.remove("affinity");
-        }
+        discard_node_affinity(&mut spec);
     }
     spec
 }

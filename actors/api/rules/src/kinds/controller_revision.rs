@@ -1,0 +1,31 @@
+//! ControllerRevisions.
+
+use serde_json::Value;
+use troupe_model::Json;
+use troupe_model::kinds::group_of;
+
+use crate::Rules;
+use crate::table::{AGE, Column, NAME, NONE, with_group};
+
+pub static RULES: Rules = Rules {
+    validate: |_, revision| {
+        let data = revision.at("data");
+        data.missing_if(!data.is_set(), "data is mandatory").immutable();
+        revision.at("revision").not_negative();
+    },
+    columns: &[
+        NAME,
+        Column::new("Controller", "Whose revision it is.", controller),
+        Column::number("Revision", "Its number.", "revision").untyped(),
+        AGE,
+    ],
+    ..Rules::PLAIN
+};
+
+fn controller(revision: &Value) -> Value {
+    let owner = revision["metadata"]["ownerReferences"].items().iter().find(|owner| owner["controller"].flag());
+    owner.map_or(NONE.into(), |owner| {
+        let kind = with_group(owner["kind"].text(), group_of(owner["apiVersion"].text()));
+        format!("{}/{}", kind.to_lowercase(), owner["name"].text()).into()
+    })
+}

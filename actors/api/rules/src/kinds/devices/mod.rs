@@ -1,0 +1,46 @@
+//! Dynamic resource allocation: DeviceClasses here, and the claims and slices beside it.
+
+pub mod claim;
+pub mod slice;
+
+use troupe_model::field_error::Problem;
+
+use crate::Rules;
+use crate::check::Field;
+use crate::check::expression::expression;
+use crate::check::formats::driver_name;
+use crate::rules::WITH_SPEC;
+use crate::table::{AGE, NAME};
+
+/// The longest that most lists may be.
+const MOST: usize = 32;
+const MOST_TEXT_BYTES: usize = 10 << 10;
+
+const DEVICE_KIND: Rules = Rules { returns_deleted_object: true, columns: &[NAME, AGE], ..Rules::PLAIN };
+
+pub static CLASS: Rules = Rules {
+    disabled: &["spec.extendedResourceName"],
+    generation: WITH_SPEC,
+    validate: |_, class| {
+        selectors(class.at("spec.selectors"));
+        class.at("spec.config").most_items(MOST).each(configuration);
+    },
+    ..DEVICE_KIND
+};
+
+fn selectors(selectors: Field) {
+    selectors
+        .most_items(MOST)
+        .each(|selector| _ = selector.required("cel").at("expression").most_bytes(MOST_TEXT_BYTES).then(expression));
+}
+
+fn configuration(configuration: Field) {
+    let opaque = configuration.required("opaque");
+    driver_name(opaque.at("driver"));
+    let parameters = opaque.at("parameters");
+    let parameters = parameters
+        .missing_if(!parameters.is_set(), "")
+        .invalid_if(!parameters.value.is_object(), "parameters must be a valid JSON object");
+    let detail = format_args!("may not be more than {MOST_TEXT_BYTES} bytes");
+    parameters.when(parameters.value.to_string().len() > MOST_TEXT_BYTES).problem(Problem::TooLong, detail);
+}

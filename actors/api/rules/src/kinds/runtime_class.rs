@@ -1,0 +1,32 @@
+//! RuntimeClasses.
+
+use std::collections::BTreeSet;
+
+use troupe_model::Json;
+use troupe_model::names::dns_label;
+
+use crate::check::{Field, labels, resources};
+use crate::pod::scheduling::toleration;
+use crate::table::{AGE, Column, NAME};
+use crate::{Rules, Write};
+
+pub static RULES: Rules = Rules {
+    strict_finalizers: false,
+    validate,
+    warn: |_, class| labels::warn_of_node_labels(class.at("scheduling.nodeSelector")),
+    creates_on_update: true,
+    needs_version_to_update: true,
+    columns: &[NAME, Column::text("Handler", "The runtime's name for it.", "handler", ""), AGE],
+    ..Rules::PLAIN
+};
+
+fn validate(_: &Write, class: Field) {
+    class.at("handler").immutable().is(dns_label);
+    class.shown_as("overhead.podFixed", "overhead").if_set().then(resources::overhead);
+    class.at("scheduling.nodeSelector").then(labels::labels);
+    let mut seen = BTreeSet::new();
+    class.at("scheduling.tolerations").each(|it| {
+        toleration(it);
+        it.duplicate_if(!seen.insert(["key", "operator", "value", "effect"].map(|name| it.value[name].text())));
+    });
+}
