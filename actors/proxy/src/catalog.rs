@@ -1,0 +1,228 @@
+//! Each Service with its EndpointSlices, as an immutable value that the rules, DNS and Ingress all read.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::sync::Arc;
+
+use futures::{Stream, stream};
+use imbl::ordmap::DiffItem;
+use imbl::{OrdMap, OrdSet};
+use k8s_openapi::api::core::v1::{Node, Service, ServicePort, ServiceSpec};
+use k8s_openapi::api::discovery::v1::{self as discovery, EndpointSlice};
+use smol_str::SmolStr;
+use tokio::sync::watch;
+use troupe_model::{Event, Object, Resource};
+
+use crate::Context;
+
+const SERVICE_NAME: &str = "kubernetes.io/service-name";
+const ZONE: &str = "topology.kubernetes.io/zone";
+
+/// Namespace and name.
+pub type Name = (SmolStr, SmolStr);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Entry {
+    /// Absent while only its slices exist.
+    pub object: Option<Arc<Object>>,
+    slices: BTreeMap<SmolStr, Arc<Object>>,
+}
+
+pub struct Endpoint<'a> {
+    pub address: Ipv4Addr,
+    pub written: &'a discovery::Endpoint,
+    slice: &'a EndpointSlice,
+}
+
+impl Entry {
+    pub fn service(&self) -> Option<&Service> {
+        self.object.as_ref()?.decoded().ok()
+    }
+
+    pub fn spec(&self) -> Option<&ServiceSpec> {
+        self.service()?.spec.as_ref()
+    }
+
+    pub fn cluster_ip(&self) -> Option<Ipv4Addr> {
+        self.spec()?.cluster_ip.as_ref()?.parse().ok()
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = &ServicePort> {
+        self.spec().into_iter().flat_map(|spec| spec.ports.iter().flatten())
+    }
+
+    /// The IPv4 endpoints. One that is moving between slices may come twice.
+    pub fn endpoints(&self) -> impl Iterator<Item = Endpoint<'_>> {
+        let slices = self.slices.values().filter_map(|slice| slice.decoded::<EndpointSlice>().ok());
+        slices.filter(|slice| slice.address_type == "IPv4").flat_map(|slice| {
+            slice.endpoints.iter().filter_map(move |it| {
+                Some(Endpoint { address: it.addresses.first()?.parse().ok()?, written: it, slice })
+            })
+        })
+    }
+
+    /// The addresses that have a name under this Service's.
+    fn named_addresses(&self) -> Vec<Ipv4Addr> {
+        match self.cluster_ip() {
+            Some(address) => vec![address],
+            None => self.endpoints().map(|endpoint| endpoint.address).collect(),
+        }
+    }
+
+    fn health_port(&self) -> Option<u16> {
+        self.spec()?.health_check_node_port.and_then(port_number)
+    }
+}
+
+pub fn port_number(written: i32) -> Option<u16> {
+    written.try_into().ok().filter(|number| *number > 0)
+}
+
+pub fn protocol_of(port: &ServicePort) -> &str {
+    port.protocol.as_deref().unwrap_or("TCP")
+}
+
+impl Endpoint<'_> {
+    pub fn is_ready(&self) -> bool {
+        self.written.conditions.as_ref().and_then(|it| it.ready).unwrap_or(true)
+    }
+
+    /// On its way out, but still able to answer.
+    pub fn is_draining(&self) -> bool {
+        self.written.conditions.as_ref().is_some_and(|it| it.terminating == Some(true) && it.serving != Some(false))
+    }
+
+    pub fn is_on(&self, node: &str) -> bool {
+        self.written.node_name.as_deref() == Some(node)
+    }
+
+    /// Where this endpoint serves one of the Service's ports. They are paired by name.
+    pub fn target(&self, port: &ServicePort) -> Option<SocketAddrV4> {
+        let paired = self.slice.ports.iter().flatten().find(|own| {
+            own.name.as_deref().unwrap_or_default() == port.name.as_deref().unwrap_or_default()
+                && own.protocol.as_deref().unwrap_or("TCP") == protocol_of(port)
+        });
+        Some(SocketAddrV4::new(self.address, port_number(paired?.port?)?))
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Catalog {
+    entries: OrdMap<Name, Arc<Entry>>,
+    addresses: OrdSet<(Ipv4Addr, Name)>,
+    pub(crate) health_ports: OrdSet<(u16, Name)>,
+    /// This node's.
+    pub(crate) zone: Option<SmolStr>,
+}
+
+impl Catalog {
+    pub(crate) fn watches(resource: &Resource) -> bool {
+        resource.is::<Service>() || resource.is::<EndpointSlice>() || resource.is::<Node>()
+    }
+
+    /// Takes in one change, as the node `node_name` sees it. False if it makes no difference.
+    pub fn apply(&mut self, Event { key, before, after, .. }: &Event, node_name: &str) -> bool {
+        if key.is::<Node>() {
+            let zone = after.as_ref().and_then(|node| node.meta.labels.get(ZONE)).map(SmolStr::from);
+            return key.name == node_name && std::mem::replace(&mut self.zone, zone) != self.zone;
+        }
+        let readable = |object: &Arc<Object>| match key.is::<Service>() {
+            true => object.decoded::<Service>().map(drop),
+            false => object.decoded::<EndpointSlice>().map(drop),
+        };
+        if let Err(error) = after.iter().try_for_each(readable) {
+            tracing::warn!(%error, "an object is taken to be as it was");
+            return false;
+        }
+        if key.is::<Service>() {
+            self.edit((key.namespace.clone(), key.name.clone()), |entry| entry.object.clone_from(after));
+            return true;
+        }
+        let service_of = |slice: &Object| Some((key.namespace.clone(), slice.meta.labels.get(SERVICE_NAME)?.into()));
+        if let Some(name) = before.as_deref().and_then(service_of) {
+            self.edit(name, |entry| drop(entry.slices.remove(&key.name)));
+        }
+        if let Some((name, slice)) = after.as_deref().and_then(service_of).zip(after.clone()) {
+            self.edit(name, |entry| drop(entry.slices.insert(key.name.clone(), slice)));
+        }
+        true
+    }
+
+    fn edit(&mut self, name: Name, change: impl FnOnce(&mut Entry)) {
+        let mut entry = self.entries.get(&name).map(|entry| Entry::clone(entry)).unwrap_or_default();
+        for address in entry.named_addresses() {
+            self.addresses.remove(&(address, name.clone()));
+        }
+        if let Some(port) = entry.health_port() {
+            self.health_ports.remove(&(port, name.clone()));
+        }
+        change(&mut entry);
+        self.addresses.extend(entry.named_addresses().into_iter().map(|address| (address, name.clone())));
+        self.health_ports.extend(entry.health_port().map(|port| (port, name.clone())));
+        if entry == Entry::default() {
+            self.entries.remove(&name);
+        } else {
+            self.entries.insert(name, Arc::new(entry));
+        }
+    }
+
+    /// A Service that exists.
+    pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<&Entry> {
+        self.entries.get(&(namespace.into(), name.into())).map(Arc::as_ref).filter(|entry| entry.object.is_some())
+    }
+
+    pub(crate) fn has_namespace(&self, namespace: &str) -> bool {
+        let first = self.entries.get_next(&(namespace.into(), SmolStr::default()));
+        first.is_some_and(|((found, _), _)| found == namespace)
+    }
+
+    /// The Services that have `address` as their own or, being headless, among their endpoints.
+    pub(crate) fn at(&self, address: Ipv4Addr) -> impl Iterator<Item = &Name> {
+        let following = self.addresses.range((address, Name::default())..);
+        following.take_while(move |(found, _)| *found == address).map(|(_, name)| name)
+    }
+
+    /// The entries that are gone or different since `older`, as they were and as they are.
+    pub(crate) fn changes_since<'a>(&'a self, older: &'a Self) -> impl Iterator<Item = [Option<&'a Entry>; 2]> {
+        older.entries.diff(&self.entries).map(|item| match item {
+            DiffItem::Add(_, after) => [None, Some(&**after)],
+            DiffItem::Update { old: (_, before), new: (_, after) } => [Some(&**before), Some(&**after)],
+            DiffItem::Remove(_, before) => [Some(&**before), None],
+        })
+    }
+}
+
+/// The latest catalog. There is none until the cache has loaded, so nothing acts on a half-known cluster.
+#[derive(Clone, Default)]
+pub struct Directory(watch::Sender<Option<Catalog>>);
+
+impl Directory {
+    pub fn publish(&self, catalog: Catalog) {
+        self.0.send_replace(Some(catalog));
+    }
+
+    pub fn latest(&self) -> Option<Catalog> {
+        self.0.borrow().clone()
+    }
+
+    /// Yields at once, and then after each change.
+    pub fn changes(&self) -> impl Stream<Item = ()> + Send + use<> {
+        let mut receiver = self.0.subscribe();
+        receiver.mark_changed();
+        stream::unfold(receiver, async |mut receiver| Some((receiver.changed().await.ok()?, receiver)))
+    }
+}
+
+pub(crate) async fn keep(context: Context) -> Result<(), Infallible> {
+    let (mut follower, mut catalog) = (context.stage.cache.follow(Catalog::watches), Catalog::default());
+    let mut changed = true;
+    loop {
+        for event in follower.next().await.events {
+            changed |= catalog.apply(&event, &context.settings.node_name);
+        }
+        if std::mem::take(&mut changed) {
+            context.directory.publish(catalog.clone());
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The cluster's names, read straight from the catalog. No I/O and no wire format.
+
+use std::net::Ipv4Addr;
+
+use k8s_openapi::api::core::v1::ServicePort;
+
+use crate::Settings;
+use crate::catalog::{Catalog, Endpoint, Entry, port_number, protocol_of};
+
+/// Names are in lower case, with no final dot.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Record {
+    Address(Ipv4Addr),
+    Alias(String),
+    Pointer(String),
+    Service { target: String, port: u16 },
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Lookup {
+    /// The name exists, and these are its records of all types.
+    Found(Vec<Record>),
+    NoSuchName,
+    /// The name is not the cluster's to answer for.
+    Elsewhere,
+}
+
+pub struct Zone<'a> {
+    pub catalog: &'a Catalog,
+    pub settings: &'a Settings,
+}
+
+impl Zone<'_> {
+    pub fn domain(&self) -> &str {
+        self.settings.cluster_domain.trim_matches('.')
+    }
+
+    pub fn look_up(&self, name: &str) -> Lookup {
+        if let Some(reversed) = name.strip_suffix(".in-addr.arpa").and_then(|text| text.parse::<Ipv4Addr>().ok()) {
+            return self.reverse(Ipv4Addr::from_bits(reversed.to_bits().swap_bytes()));
+        }
+        let Some(inner) = name.strip_suffix(self.domain()).filter(|it| it.is_empty() || it.ends_with('.')) else {
+            return Lookup::Elsewhere;
+        };
+        let labels: Vec<_> = inner.split_terminator('.').collect();
+        match labels[..] {
+            [] | ["svc" | "pod"] => Lookup::Found(Vec::new()),
+            [namespace, "svc" | "pod"] if self.catalog.has_namespace(namespace) => Lookup::Found(Vec::new()),
+            [dashed, _, "pod"] => found(dashed.replace('-', ".").parse().into_iter().map(Record::Address)),
+            [ref leading @ .., service, namespace, "svc"] => match self.catalog.get(namespace, service) {
+                Some(entry) => within_service(entry, &self.service_name(namespace, service), leading),
+                None => Lookup::NoSuchName,
+            },
+            _ => Lookup::NoSuchName,
+        }
+    }
+
+    fn service_name(&self, namespace: &str, service: &str) -> String {
+        format!("{service}.{namespace}.svc.{}", self.domain())
+    }
+
+    fn reverse(&self, address: Ipv4Addr) -> Lookup {
+        let mut names = Vec::new();
+        for (namespace, service) in self.catalog.at(address) {
+            let Some(entry) = self.catalog.get(namespace, service) else { continue };
+            let name = self.service_name(namespace, service);
+            match entry.cluster_ip() {
+                Some(_) => names.push(name),
+                None => names.extend(ready(entry).filter(|it| it.address == address).map(|it| member_name(&it, &name))),
+            }
+        }
+        let is_ours = self.settings.pod_range.contains(&address) || self.settings.service_range.contains(&address);
+        if names.is_empty() && !is_ours { Lookup::Elsewhere } else { found(names.into_iter().map(Record::Pointer)) }
+    }
+}
+
+fn found(records: impl Iterator<Item = Record>) -> Lookup {
+    let mut records: Vec<_> = records.collect();
+    records.sort();
+    records.dedup();
+    if records.is_empty() { Lookup::NoSuchName } else { Lookup::Found(records) }
+}
+
+fn ready(entry: &Entry) -> impl Iterator<Item = Endpoint<'_>> {
+    entry.endpoints().filter(Endpoint::is_ready)
+}
+
+fn dashed(address: Ipv4Addr) -> String {
+    address.to_string().replace('.', "-")
+}
+
+fn member_name(endpoint: &Endpoint, service: &str) -> String {
+    format!("{}.{service}", endpoint.written.hostname.clone().unwrap_or_else(|| dashed(endpoint.address)))
+}
+
+/// The records of the Service that is called `name`, or of the name that has `leading` labels before that.
+fn within_service(entry: &Entry, name: &str, leading: &[&str]) -> Lookup {
+    let alias = entry.spec().filter(|spec| spec.type_.as_deref() == Some("ExternalName"));
+    match (leading, alias.and_then(|spec| spec.external_name.as_ref())) {
+        ([], Some(target)) => Lookup::Found(vec![Record::Alias(target.trim_end_matches('.').to_ascii_lowercase())]),
+        ([], None) => {
+            let addresses = match entry.cluster_ip() {
+                Some(address) => vec![address],
+                None => ready(entry).map(|endpoint| endpoint.address).collect(),
+            };
+            let ports = entry.ports().flat_map(|port| locations(entry, name, port));
+            found(addresses.into_iter().map(Record::Address).chain(ports))
+        }
+        ([host], None) => {
+            let named = |it: &Endpoint| it.written.hostname.as_deref() == Some(host) || dashed(it.address) == *host;
+            found(ready(entry).filter(named).map(|endpoint| Record::Address(endpoint.address)))
+        }
+        ([port_label, protocol_label], None) => {
+            let named = |port: &&ServicePort| {
+                port.name.is_some()
+                    && port_label.strip_prefix('_') == port.name.as_deref()
+                    && protocol_label.strip_prefix('_').is_some_and(|it| it.eq_ignore_ascii_case(protocol_of(port)))
+            };
+            found(entry.ports().filter(named).flat_map(|port| locations(entry, name, port)))
+        }
+        _ => Lookup::NoSuchName,
+    }
+}
+
+/// Where a port is served: at the Service's own name or, if it is headless, at each member's.
+fn locations(entry: &Entry, name: &str, port: &ServicePort) -> Vec<Record> {
+    if entry.cluster_ip().is_some() {
+        return port_number(port.port).map(|port| Record::Service { target: name.into(), port }).into_iter().collect();
+    }
+    let location =
+        |it: Endpoint| Some(Record::Service { port: it.target(port)?.port(), target: member_name(&it, name) });
+    ready(entry).filter_map(location).collect()
+}

@@ -1,0 +1,25 @@
+//! What can go wrong in setting a node's network up.
+
+use std::io;
+
+use troupe_bus::shell::ActorEnded;
+use troupe_model::Status;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("`{program}` is not installed: run `sudo apt-get install {package}`")]
+    Missing { program: &'static str, package: &'static str },
+    #[error("`{program}` failed: {complaint}")]
+    Refused { program: &'static str, complaint: String },
+    #[error("cannot {action}: {source}")]
+    Io { action: String, source: io::Error },
+    #[error(transparent)]
+    Api(#[from] Status),
+    #[error(transparent)]
+    Ended(#[from] ActorEnded),
+}
+
+/// Names what was being done when I/O failed.
+pub(crate) fn cannot(action: impl ToString) -> impl FnOnce(io::Error) -> Error {
+    move |source| Error::Io { action: action.to_string(), source }
+}

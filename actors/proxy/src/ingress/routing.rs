@@ -1,0 +1,150 @@
+//! Which Service gets a request, and which Secret a TLS name, according to the Ingresses of our class. No I/O.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use k8s_openapi::api::core::v1::ServicePort;
+use k8s_openapi::api::networking::v1::IngressClass;
+use serde_json::Value;
+use smol_str::SmolStr;
+use troupe_model::{Json, Object, Resource, Snapshot};
+
+use crate::catalog::Name;
+
+pub const INGRESSES: Resource = Resource::fixed("networking.k8s.io", "ingresses");
+const CONTROLLER: &str = "troupe.dev/ingress";
+const CLASS_ANNOTATION: [&str; 3] = ["metadata", "annotations", "kubernetes.io/ingress.class"];
+const DEFAULT_CLASS_ANNOTATION: [&str; 3] = ["metadata", "annotations", "ingressclass.kubernetes.io/is-default-class"];
+
+/// Whether the Ingress names a class of ours, or names none while one of ours is the default.
+pub fn is_ours(ingress: &Object, cluster: &Snapshot) -> bool {
+    let named = [ingress.field(&["spec", "ingressClassName"]), ingress.field(&CLASS_ANNOTATION)];
+    let mut ours = cluster.all::<IngressClass>(None).filter(|class| class.field(&["spec", "controller"]) == CONTROLLER);
+    match named.iter().find_map(Value::as_str) {
+        Some(name) => ours.any(|class| class.key.name == name),
+        None => ours.any(|class| class.field(&DEFAULT_CLASS_ANNOTATION) == "true"),
+    }
+}
+
+/// The Secrets that hold an Ingress's certificates.
+pub fn secrets(ingress: &Object) -> Vec<Name> {
+    ingress.field(&["spec", "tls"]).items().iter().filter_map(|entry| secret(ingress, entry)).collect()
+}
+
+fn secret(ingress: &Object, entry: &Value) -> Option<Name> {
+    Some((ingress.key.namespace.clone(), entry["secretName"].as_str().filter(|name| !name.is_empty())?.into()))
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Backend {
+    /// The name is empty for a backend that is no Service.
+    pub service: Name,
+    port_name: SmolStr,
+    port_number: i64,
+}
+
+impl Backend {
+    fn new(ingress: &Object, written: &Value) -> Option<Self> {
+        let (service, port) = (&written["service"], &written["service"]["port"]);
+        written.is_object().then(|| Self {
+            service: (ingress.key.namespace.clone(), service["name"].text().into()),
+            port_name: port["name"].text().into(),
+            port_number: port["number"].integer(),
+        })
+    }
+
+    pub fn means(&self, port: &ServicePort) -> bool {
+        match self.port_name.as_str() {
+            "" => i64::from(port.port) == self.port_number,
+            name => port.name.as_deref() == Some(name),
+        }
+    }
+}
+
+struct Path {
+    /// A prefix has no final slash.
+    text: String,
+    exact: bool,
+    backend: Backend,
+}
+
+impl Path {
+    /// A prefix matches whole segments only.
+    fn matches(&self, path: &str) -> bool {
+        path.strip_prefix(&self.text).is_some_and(|rest| rest.is_empty() || (!self.exact && rest.starts_with('/')))
+    }
+}
+
+#[derive(Default)]
+struct Site {
+    /// The longest first, then exact ones, then those of older Ingresses.
+    paths: Vec<Path>,
+    fallback: Option<Backend>,
+}
+
+/// Hosts are as written: a name, a wildcard, or empty for any.
+#[derive(Default)]
+pub struct Routing {
+    sites: HashMap<String, Site>,
+    certificates: HashMap<String, Name>,
+}
+
+impl Routing {
+    /// Where Ingresses disagree, the oldest wins.
+    pub fn of(cluster: &Snapshot) -> Self {
+        let mut ingresses: Vec<_> = cluster.list(&INGRESSES, None).filter(|it| is_ours(it, cluster)).collect();
+        ingresses.sort_by_key(|ingress| ingress.meta.created);
+        let mut routing = Self::default();
+        ingresses.into_iter().for_each(|ingress| routing.add(ingress));
+        for site in routing.sites.values_mut() {
+            site.paths.sort_by_key(|path| Reverse((path.text.len(), path.exact)));
+        }
+        routing
+    }
+
+    fn add(&mut self, ingress: &Object) {
+        let spec = ingress.field(&["spec"]);
+        let fallback = Backend::new(ingress, &spec["defaultBackend"]);
+        let any_host = fallback.is_some().then_some(&Value::Null);
+        for rule in spec["rules"].items().iter().chain(any_host) {
+            let site = self.sites.entry(rule["host"].text().into()).or_default();
+            site.fallback = site.fallback.take().or_else(|| fallback.clone());
+            site.paths.extend(rule["http"]["paths"].items().iter().filter_map(|path| {
+                let (exact, text) = (path["pathType"] == "Exact", path["path"].text());
+                let text = if exact { text } else { text.trim_end_matches('/') };
+                Some(Path { text: text.into(), exact, backend: Backend::new(ingress, &path["backend"])? })
+            }));
+        }
+        for entry in spec["tls"].items() {
+            let Some(secret) = secret(ingress, entry) else { continue };
+            for host in entry["hosts"].texts().chain(entry["hosts"].items().is_empty().then_some("")) {
+                self.certificates.entry(host.into()).or_insert_with(|| secret.clone());
+            }
+        }
+    }
+
+    pub fn has_rules(&self) -> bool {
+        !self.sites.is_empty()
+    }
+
+    pub fn has_certificates(&self) -> bool {
+        !self.certificates.is_empty()
+    }
+
+    pub fn backend(&self, host: &str, path: &str) -> Option<&Backend> {
+        let site = for_host(&self.sites, host)?;
+        let ruled = site.paths.iter().find(|rule| rule.matches(path)).map(|rule| &rule.backend);
+        ruled.or(site.fallback.as_ref()).or_else(|| self.sites.get("")?.fallback.as_ref())
+    }
+
+    pub fn certificate(&self, host: &str) -> Option<&Name> {
+        for_host(&self.certificates, host)
+    }
+}
+
+/// The entry for the host itself, or for a wildcard in place of its first label, or for any host.
+fn for_host<'a, T>(entries: &'a HashMap<String, T>, host: &str) -> Option<&'a T> {
+    let host = host.trim_end_matches('.').to_ascii_lowercase();
+    let wildcard = || entries.get(&format!("*.{}", host.split_once('.')?.1));
+    entries.get(&host).or_else(wildcard).or_else(|| entries.get(""))
+}

@@ -1,0 +1,144 @@
+//! Host and path rules as a table, and requests through real ports.
+
+use rustls::{ClientConfig, RootCertStore};
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsConnector;
+
+use super::*;
+use crate::testing::{Machine, World, endpoint, service};
+
+fn class(name: &str, controller: &str, default: bool) -> Value {
+    json!({
+        "apiVersion": "networking.k8s.io/v1", "kind": "IngressClass", "spec": {"controller": controller},
+        "metadata": {"name": name, "annotations": {"ingressclass.kubernetes.io/is-default-class": default.to_string()}},
+    })
+}
+
+fn backend(service: &str) -> Value {
+    json!({"service": {"name": service, "port": {"number": 80}}})
+}
+
+/// Each rule is a host, a path's type, the path and a Service.
+fn ingress(name: &str, class: Option<&str>, rules: &[[&str; 4]]) -> Value {
+    let rule = |[host, kind, path, service]: &[&str; 4]| json!({"host": host, "http": {"paths": [{"pathType": kind, "path": path, "backend": backend(service)}]}});
+    json!({
+        "apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": name},
+        "spec": {"ingressClassName": class, "rules": rules.iter().map(rule).collect::<Value>()},
+    })
+}
+
+#[test]
+fn the_most_specific_host_and_the_longest_path_win() {
+    let rules = [
+        ["shop.test", "Prefix", "/cart/", "cart"],
+        ["shop.test", "Exact", "/cart", "summary"],
+        ["shop.test", "Prefix", "/cart/pay", "pay"],
+        ["*.shop.test", "ImplementationSpecific", "/", "tenant"],
+        ["", "Prefix", "/any", "any"],
+    ];
+    let mut classless = ingress("classless", None, &[]);
+    classless["spec"]["defaultBackend"] = backend("last");
+    let mut world = World::of([
+        class("troupe", "troupe.dev/ingress", false),
+        class("other", "other.test/ingress", true),
+        ingress("ours", Some("troupe"), &rules),
+        ingress("theirs", Some("other"), &[["theirs.test", "Prefix", "/", "theirs"]]),
+        classless,
+    ]);
+    let cases = [
+        ("shop.test", "/cart", "summary"),
+        ("SHOP.test.", "/cart/", "cart"),
+        ("shop.test", "/cart/payment", "cart"),
+        ("shop.test", "/cart/pay/now", "pay"),
+        ("shop.test", "/cartoon", "last"),
+        ("a.shop.test", "/any", "tenant"),
+        ("a.b.shop.test", "/any", "any"),
+        ("theirs.test", "/", "last"),
+    ];
+    assert_eq!(Routing::of(&world.cluster).backend("shop.test", "/cartoon"), None);
+    world.put([class("troupe", "troupe.dev/ingress", true)]);
+    let routing = Routing::of(&world.cluster);
+    for (host, path, service) in cases {
+        assert_eq!(routing.backend(host, path).unwrap().service.1, service, "{host}{path}");
+    }
+}
+
+/// Answers a request with its own head, or upgrades it and echoes what follows.
+async fn mirror(stream: TcpStream) -> std::io::Result<()> {
+    let (mut stream, mut head) = (BufReader::new(stream), String::new());
+    while stream.read_line(&mut head).await? > 2 {}
+    if !head.contains("upgrade: websocket") {
+        return stream.write_all(format!("HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{head}").as_bytes()).await;
+    }
+    stream.write_all(b"HTTP/1.1 101 Switching\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n").await?;
+    let mut word = [0; 4];
+    stream.read_exact(&mut word).await?;
+    stream.write_all(&word).await
+}
+
+async fn get(mut stream: impl AsyncRead + AsyncWrite + Unpin, path: &str, rest: &str) -> String {
+    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: shop.test:80\r\n{rest}").as_bytes()).await.unwrap();
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).await.unwrap();
+    answer
+}
+
+#[test]
+fn requests_websockets_and_tls_pass_only_while_an_ingress_asks() {
+    const CLOSE: &str = "Connection: close, secret\r\nSecret: 1\r\nX-Forwarded-For: 10.0.0.1\r\n\r\n";
+    Machine::new().run(async {
+        let rules = ["web", "dead", "absent"].map(|name| (name, format!("/{name}")));
+        let mut shop =
+            ingress("shop", Some("troupe"), &rules.each_ref().map(|(to, at)| ["shop.test", "Prefix", at, to]));
+        shop["spec"]["tls"] = json!([{"hosts": ["shop.test"], "secretName": "shop"}]);
+        let mut world = World::of([class("troupe", "troupe.dev/ingress", false), shop.clone()]);
+        world.put(service("web", json!({"clusterIP": "None"}), [endpoint("127.0.0.2", "here")]));
+        world.put(service("dead", json!({"clusterIP": "10.96.0.5"}), [endpoint("127.0.0.3", "here")]));
+        let pod = TcpListener::bind("127.0.0.2:8080").await.unwrap();
+        tokio::spawn(sockets::accept(pod, 8, |stream, _| mirror(stream)));
+        let directory = Directory::default();
+        directory.publish(world.catalog.clone());
+        let entrance = Entrance::new(directory);
+
+        let squatter = TcpListener::bind("0.0.0.0:80").await.unwrap();
+        assert!(entrance.route(&world.cluster).await.unwrap_err().to_string().starts_with("cannot listen on port 80"));
+        drop(squatter);
+        entrance.route(&world.cluster).await.unwrap();
+        let connect = async |port| TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+
+        let seen = get(connect(80).await, "/web/a?b=c", CLOSE).await;
+        for part in ["GET /web/a?b=c HTTP/1.1", "\nhost: shop.test:80", "x-forwarded-for: 127.0.0.1"] {
+            assert!(seen.contains(part) && !seen.contains("secret") && !seen.contains("10.0.0.1"), "{seen}");
+        }
+        for (path, status) in [("/", "404"), ("/dead", "502"), ("/absent", "503"), ("/web/%2e%2e/admin", "400")] {
+            assert_eq!(get(connect(80).await, path, CLOSE).await.split(' ').nth(1), Some(status), "{path}");
+        }
+        let talk = get(connect(80).await, "/web", "Connection: Upgrade\r\nUpgrade: websocket\r\n\r\nping").await;
+        assert!(talk.starts_with("HTTP/1.1 101") && talk.ends_with("ping"), "{talk}");
+
+        let [made, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["shop.test".into()]).unwrap());
+        let read = |key: String| {
+            let data =
+                json!({"tls.crt": BASE64_STANDARD.encode(made.cert.pem()), "tls.key": BASE64_STANDARD.encode(key)});
+            entrance.certified_key(&json!({"data": data}))
+        };
+        assert_eq!(read("junk".into()).unwrap_err(), "tls.key holds no PEM private key");
+        assert!(read(other.signing_key.serialize_pem()).is_err());
+        let key = Arc::new(read(made.signing_key.serialize_pem()).unwrap());
+        entrance.gateway.certificates.write().insert(("default".into(), "shop".into()), key);
+        let mut roots = RootCertStore::empty();
+        roots.add(made.cert.der().clone()).unwrap();
+        let tls =
+            TlsConnector::from(Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth()));
+        let secure = tls.connect("shop.test".try_into().unwrap(), connect(443).await).await.unwrap();
+        assert!(get(secure, "/web", CLOSE).await.contains("x-forwarded-proto: https"));
+
+        world.delete([shop]);
+        entrance.route(&world.cluster).await.unwrap();
+        while TcpListener::bind("0.0.0.0:80").await.and(TcpListener::bind("0.0.0.0:443").await).is_err() {
+            tokio::task::yield_now().await;
+        }
+    });
+}

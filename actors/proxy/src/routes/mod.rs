@@ -1,0 +1,198 @@
+//! Routes to the other nodes' pods: straight to a node on the same link, and through VXLAN to any other.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::Ipv4Net;
+use k8s_openapi::api::core::v1::Node;
+use netlink_sys::protocols::NETLINK_ROUTE;
+use nix::libc::{RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV4_ROUTE};
+use serde::Deserialize;
+use troupe_bus::shell::{self, Reconciler, Turn};
+use troupe_model::{Event, Object, Resource, Snapshot};
+
+use crate::error::{Error, cannot};
+use crate::netlink::Notices;
+use crate::program::{BRIDGE, IP};
+use crate::{Context, Settings};
+
+pub const TUNNEL: &str = "troupe-vxlan";
+const TUNNEL_PORT: u16 = 4789;
+const TUNNEL_ID: u32 = 7477;
+const TUNNEL_OVERHEAD: u32 = 50;
+const USUAL_MTU: u32 = 1500;
+/// Tells our routes from all others.
+const ROUTE_PROTOCOL: &str = "116";
+/// High, so that another network plugin's route to the same pods wins.
+const METRIC: u32 = 2000;
+const MONITORING: &str = "follow changes to routes";
+
+/// As `ip -json address` prints it.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Link {
+    ifname: String,
+    mtu: u32,
+    addr_info: Vec<LinkAddress>,
+}
+
+#[derive(Deserialize)]
+struct LinkAddress {
+    local: IpAddr,
+    prefixlen: u8,
+}
+
+/// As `ip -json route` prints it.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct KernelRoute {
+    dst: String,
+    gateway: Option<Ipv4Addr>,
+    dev: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Hop {
+    node: Ipv4Addr,
+    tunnelled: bool,
+}
+
+/// A node's pod range and address.
+fn whereabouts(node: &Object) -> Option<(Ipv4Net, Ipv4Addr)> {
+    let node = node.decoded::<Node>().ok()?;
+    let addresses = node.status.as_ref()?.addresses.as_ref()?;
+    let of_type = |wanted| addresses.iter().filter(|it| it.type_ == wanted).find_map(|it| it.address.parse().ok());
+    let range: Ipv4Net = node.spec.as_ref()?.pod_cidr.as_ref()?.parse().ok()?;
+    Some((range.trunc(), of_type("InternalIP").or_else(|| of_type("ExternalIP"))?))
+}
+
+/// A node's end of the tunnel has its address in its MAC address, so nodes need tell each other nothing more.
+fn tunnel_mac(node: Ipv4Addr) -> String {
+    let [a, b, c, d] = node.octets();
+    format!("02:74:{a:02x}:{b:02x}:{c:02x}:{d:02x}")
+}
+
+/// Commands for `ip` and for `bridge`.
+#[derive(Debug, Default, PartialEq)]
+struct Scripts {
+    ip: String,
+    bridge: String,
+}
+
+/// The commands that bring the kernel's `links` and `routes` in line with the cluster's nodes.
+fn plan(cluster: &Snapshot, settings: &Settings, links: &[Link], routes: &[KernelRoute]) -> Scripts {
+    let own_range = cluster.find::<Node>("", &settings.node_name).and_then(|node| whereabouts(node));
+    let (Some((own_range, _)), IpAddr::V4(own_address)) = (own_range, settings.address) else {
+        return Scripts::default();
+    };
+    let uplink = links.iter().find_map(|link| {
+        let address = link.addr_info.iter().find(|address| address.local == settings.address)?;
+        Some((Ipv4Net::new(own_address, address.prefixlen).ok()?, link.mtu))
+    });
+    let peers = cluster.all::<Node>(None).filter_map(|node| whereabouts(node));
+    let wanted: BTreeMap<_, _> = peers
+        .filter(|(range, _)| {
+            settings.pod_range.contains(range) && !range.contains(&own_range) && !own_range.contains(range)
+        })
+        .filter(|(_, node)| *node != own_address && !node.is_loopback() && !settings.pod_range.contains(node))
+        .map(|(range, node)| {
+            (range, Hop { node, tunnelled: !uplink.is_some_and(|(subnet, _)| subnet.contains(&node)) })
+        })
+        .collect();
+    let present: BTreeMap<Ipv4Net, _> = (routes.iter())
+        .filter_map(|it| Some((it.dst.parse().ok()?, Hop { node: it.gateway?, tunnelled: it.dev == TUNNEL })))
+        .collect();
+
+    let mut scripts = Scripts::default();
+    let (has_tunnel, needs_tunnel) =
+        (links.iter().any(|it| it.ifname == TUNNEL), wanted.values().any(|it| it.tunnelled));
+    for (range, hop) in present.iter().filter(|(range, hop)| wanted.get(range) != Some(hop)) {
+        scripts.ip += &format!("route delete {range} proto {ROUTE_PROTOCOL} metric {METRIC}\n");
+        if hop.tunnelled && needs_tunnel && !wanted.values().any(|other| other == hop) {
+            scripts.ip += &format!("neighbour delete {} dev {TUNNEL}\n", hop.node);
+            scripts.bridge += &format!("fdb delete {} dev {TUNNEL} self\n", tunnel_mac(hop.node));
+        }
+    }
+    let missing = || wanted.iter().filter(|(range, hop)| present.get(range) != Some(hop));
+    if has_tunnel && !needs_tunnel {
+        scripts.ip += &format!("link delete {TUNNEL}\n");
+    } else if missing().any(|(_, hop)| hop.tunnelled) {
+        if !has_tunnel {
+            let mtu = uplink.map_or(USUAL_MTU, |(_, mtu)| mtu).saturating_sub(TUNNEL_OVERHEAD);
+            let mac = tunnel_mac(own_address);
+            scripts.ip += &format!(
+                "link add {TUNNEL} address {mac} mtu {mtu} type vxlan id {TUNNEL_ID} dstport {TUNNEL_PORT} nolearning\n"
+            );
+        }
+        // With an address in the pod range, what the node itself sends is answered through the tunnel too.
+        scripts.ip += &format!("address replace {}/32 dev {TUNNEL}\nlink set {TUNNEL} up\n", own_range.network());
+    }
+    for (range, Hop { node, tunnelled }) in missing() {
+        let mut route = format!("route replace {range} via {node} proto {ROUTE_PROTOCOL} metric {METRIC}");
+        if *tunnelled {
+            let mac = tunnel_mac(*node);
+            scripts.ip += &format!("neighbour replace {node} lladdr {mac} dev {TUNNEL} nud permanent\n");
+            scripts.bridge += &format!("fdb replace {mac} dev {TUNNEL} dst {node} self permanent\n");
+            route += &format!(" dev {TUNNEL} onlink");
+        }
+        scripts.ip += &format!("{route}\n");
+    }
+    scripts
+}
+
+pub async fn sync(cluster: &Snapshot, settings: &Settings) -> Result<(), Error> {
+    let links: Vec<Link> = IP.query(&["-json", "address"]).await?;
+    let routes: Vec<KernelRoute> = IP.query(&["-json", "-4", "route", "show", "proto", ROUTE_PROTOCOL]).await?;
+    let scripts = plan(cluster, settings, &links, &routes);
+    // One node's bad route must not cost the others their tunnel entries.
+    let routed = IP.apply(&scripts.ip).await;
+    BRIDGE.apply(&scripts.bridge).await.and(routed)
+}
+
+struct Routes {
+    settings: Arc<Settings>,
+    notices: Notices,
+}
+
+impl Reconciler for Routes {
+    type Key = ();
+    type Error = Error;
+
+    fn watches(&self, resource: &Resource) -> bool {
+        resource.is::<Node>()
+    }
+
+    fn wakes(&self, event: &Event, _: &Snapshot) -> Vec<()> {
+        let [before, after] = [&event.before, &event.after].map(|side| side.as_deref().and_then(whereabouts));
+        if before == after { Vec::new() } else { vec![()] }
+    }
+
+    async fn reconcile(&self, turn: Turn<()>) -> Result<Option<Duration>, Error> {
+        self.notices.drain(|_| ()).map_err(cannot(MONITORING))?;
+        sync(&turn.cluster, &self.settings).await.map(|()| None)
+    }
+}
+
+pub(crate) async fn run(Context { stage, settings, .. }: Context) -> Result<(), Error> {
+    let groups = [RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV4_IFADDR];
+    let notices = Notices::subscribe(NETLINK_ROUTE, &groups).map_err(cannot(MONITORING))?;
+    let wakes = notices.arrivals();
+    Err(shell::run(&stage.cache, Arc::new(Routes { settings, notices }), wakes).await.into())
+}
+
+pub async fn remove() -> Result<(), Error> {
+    let routes: Vec<KernelRoute> =
+        IP.query(&["-json", "-4", "route", "show", "table", "all", "proto", ROUTE_PROTOCOL]).await?;
+    if !routes.is_empty() {
+        IP.apply(&format!("route flush proto {ROUTE_PROTOCOL}\n")).await?;
+    }
+    if nix::net::if_::if_nametoindex(TUNNEL).is_ok() {
+        IP.apply(&format!("link delete {TUNNEL}\n")).await?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests;

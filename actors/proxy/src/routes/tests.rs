@@ -1,0 +1,90 @@
+//! Three nodes on two subnets, against a real kernel.
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::Forwarder;
+use crate::testing::{Machine, World, endpoint, service, settings};
+
+const ADDRESSES: [&str; 3] = ["192.0.2.2", "192.0.2.3", "198.51.100.2"];
+
+fn node(number: usize, address: &str) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "Node", "metadata": {"name": number.to_string()},
+        "spec": {"podCIDR": format!("10.244.{number}.0/24")},
+        "status": {"addresses": [{"type": "Hostname", "address": "x"}, {"type": "InternalIP", "address": address}]},
+    })
+}
+
+fn settle(machine: &Machine, number: usize, world: &World) {
+    let (cluster, catalog) = (world.cluster.clone(), world.catalog.clone());
+    let settings = settings(&number.to_string(), ADDRESSES[number]);
+    let work = async move {
+        sync(&cluster, &settings).await?;
+        Forwarder::new(settings)?.sync(&catalog).await
+    };
+    machine.run(work).unwrap();
+}
+
+fn routes(machine: &Machine) -> Vec<String> {
+    let routes: Vec<KernelRoute> = machine.run(IP.query(&["-json", "route", "show", "proto", ROUTE_PROTOCOL])).unwrap();
+    routes.iter().map(|route| format!("{} {}", route.dst, route.dev)).collect()
+}
+
+#[test]
+fn pods_reach_each_other_unmasked_on_one_link_and_across_subnets() {
+    // The router knows nothing of the pod range, so only a tunnel gets pods' packets past it.
+    let router = Machine::new();
+    router.add_bridge("east", "192.0.2.1");
+    router.add_bridge("west", "198.51.100.1");
+    router.run(tokio::fs::write("/proc/sys/net/ipv4/ip_forward", "1")).unwrap();
+    let nodes = [("east", 0), ("east", 1), ("west", 2)].map(|(link, number)| router.plug(link, ADDRESSES[number]));
+    let mut world = World::of((0..3).map(|number| node(number, ADDRESSES[number])));
+    let spec = json!({"clusterIP": "10.96.0.5", "ports": [{"port": 80, "targetPort": 8080, "nodePort": 30080}]});
+    world.put(service("web", spec, [endpoint("10.244.2.2", "2")]));
+    let pods = [0, 1, 2].map(|number| {
+        nodes[number].add_bridge("troupe0", &format!("10.244.{number}.1"));
+        settle(&nodes[number], number, &world);
+        nodes[number].plug("troupe0", &format!("10.244.{number}.2"))
+    });
+    pods.iter().for_each(|pod| pod.serve("pod"));
+
+    assert_eq!(routes(&nodes[0]), ["10.244.1.0/24 eth0", "10.244.2.0/24 troupe-vxlan"]);
+    for (from, to) in [(0, 1), (0, 2), (2, 0), (2, 1)] {
+        assert_eq!(pods[from].call(&format!("10.244.{to}.2:8080")), format!("pod saw 10.244.{from}.2"));
+    }
+    assert_eq!(pods[0].call("10.96.0.5:80"), "pod saw 10.244.0.2");
+    assert_eq!([nodes[0].call("10.96.0.5:80"), router.call("192.0.2.2:30080")], ["pod saw 10.244.0.0"; 2]);
+
+    world.delete([node(1, "")]);
+    nodes[0].ip(&format!("link delete {TUNNEL}"));
+    settle(&nodes[0], 0, &world);
+    settle(&nodes[2], 2, &world);
+    assert_eq!(routes(&nodes[2]), ["10.244.0.0/24 troupe-vxlan"]);
+    assert_eq!(pods[2].call("10.244.0.2:8080"), "pod saw 10.244.2.2");
+
+    world.put([node(2, ADDRESSES[1])]);
+    settle(&nodes[0], 0, &world);
+    assert_eq!(routes(&nodes[0]), ["10.244.2.0/24 eth0"]);
+    for machine in [&nodes[0], &nodes[2]] {
+        machine.run(crate::reset()).unwrap();
+        assert!(routes(machine).is_empty() && machine.run(async { nix::net::if_::if_nametoindex(TUNNEL) }).is_err());
+    }
+}
+
+#[test]
+fn a_node_cannot_draw_traffic_that_is_not_for_other_pods() {
+    let claiming = |number, range: &str, address| {
+        let mut node = node(number, address);
+        node["spec"]["podCIDR"] = range.into();
+        node
+    };
+    let nodes = [
+        node(0, ADDRESSES[0]),
+        claiming(1, "0.0.0.0/1", "192.0.2.3"),
+        claiming(2, "10.244.0.0/25", "192.0.2.4"),
+        node(3, "10.244.3.1"),
+        node(4, "192.0.2.5\nlink delete eth0"),
+    ];
+    assert_eq!(plan(&World::of(nodes).cluster, &settings("0", ADDRESSES[0]), &[], &[]), Scripts::default());
+}

@@ -1,0 +1,228 @@
+//! Frontends in the language of nftables.
+//!
+//! A Service adds map elements and no chain: all frontends with the same number of backends share one chain that picks
+//! among them. `nft` reads every chain and set before any change but no elements, so the cost of a change does not
+//! grow with the number of Services. Only session affinity and source ranges need chains of their own.
+
+use std::collections::HashSet;
+use std::fmt::Write;
+
+use super::frontend::{Affinity, Frontend, Handling, Route};
+use crate::Settings;
+
+pub const TABLE_NAME: &str = "troupe";
+const TABLE: &str = "ip troupe";
+/// Adding first makes the deletion succeed whether or not the table was there.
+pub const REMOVE_TABLE: &str = "add table ip troupe\ndelete table ip troupe\n";
+
+const DESTINATION: &str = "ip daddr . meta l4proto . th dport";
+/// The address becomes [`Frontend::NODE`].
+const NODE_DESTINATION: &str = "ip daddr & 0.0.0.0 . meta l4proto . th dport";
+/// The bit of a packet's mark that asks for masquerading. CNI plugins leave it alone by convention.
+const MASQUERADE: u32 = 0x4000;
+
+/// A part of the table. Several frontends may need the same one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Item {
+    Set { keyword: &'static str, name: String, definition: &'static str },
+    Chain { name: String, rules: Vec<String> },
+    Element { set: String, key: String, value: Option<String> },
+}
+
+fn element(set: &str, key: impl ToString, value: Option<String>) -> Item {
+    Item::Element { set: set.into(), key: key.to_string(), value }
+}
+
+/// Replaces the table with one that has the fixed parts only.
+///
+/// Unless `bridges_filtered`, an answer from one pod to another on the same bridge would miss the reverse translation,
+/// so such connections are masqueraded.
+pub fn skeleton(
+    Settings { pod_range: pods, service_range: services, .. }: &Settings,
+    bridges_filtered: bool,
+) -> String {
+    let (pods, services) = (pods.trunc(), services.trunc());
+    let frontend_map = "type ipv4_addr . inet_proto . inet_service : verdict";
+    let look_up = |map| {
+        format!(
+            "{DESTINATION} vmap @{map}\nfib daddr type local ip daddr != 127.0.0.0/8 {NODE_DESTINATION} vmap @{map}"
+        )
+    };
+    let (inside, everyone) = (look_up("inside-frontends"), look_up("frontends"));
+    let same_bridge = if bridges_filtered { "" } else { "ct status dnat iifname troupe0 oifname troupe0 masquerade" };
+    format!(
+        "{REMOVE_TABLE}table {TABLE} {{
+            map frontends {{ {frontend_map}; }}
+            map inside-frontends {{ {frontend_map}; }}
+            map guards {{ {frontend_map}; }}
+            set cluster-ips {{ type ipv4_addr; }}
+            set hairpins {{ type ipv4_addr . ipv4_addr; }}
+            chain refuse {{
+                meta l4proto tcp reject with tcp reset
+                reject
+            }}
+            chain inside {{
+                {inside}
+            }}
+            chain services {{
+                {DESTINATION} vmap @guards
+                ip saddr {pods} jump inside
+                fib saddr type local jump inside
+                {everyone}
+                ip daddr @cluster-ips goto refuse
+                ip daddr {services} fib daddr type != local drop
+            }}
+            chain prerouting {{
+                type nat hook prerouting priority -100; policy accept;
+                jump services
+            }}
+            chain output {{
+                type nat hook output priority -100; policy accept;
+                jump services
+            }}
+            chain postrouting {{
+                type nat hook postrouting priority 100; policy accept;
+                meta mark & {MASQUERADE} != 0 meta mark set meta mark ^ {MASQUERADE} masquerade fully-random
+                ct status dnat ip saddr . ip daddr @hairpins masquerade
+                {same_bridge}
+                ip saddr {pods} ip daddr != {pods} ip daddr != 224.0.0.0/4 masquerade fully-random
+            }}
+            chain forward {{
+                type filter hook forward priority 0; policy accept;
+                oifname {tunnel} tcp flags syn tcp option maxseg size set rt mtu
+            }}
+        }}\n",
+        tunnel = crate::routes::TUNNEL,
+    )
+}
+
+/// All that the table must hold for `frontend` to be handled so.
+pub fn items(frontend: Frontend, handling: &Handling, settings: &Settings) -> Vec<Item> {
+    let mut builder = Builder { frontend, settings, affinity: handling.affinity, items: Vec::new() };
+    builder.route("frontends", &handling.route);
+    if let Some(route) = &handling.inside {
+        builder.route("inside-frontends", route);
+    }
+    if let Some(sources) = &handling.sources {
+        let rules = sources.iter().map(|range| format!("ip saddr {range} return")).chain(["drop".into()]).collect();
+        let name = format!("guard-{}", label(frontend));
+        builder.items.push(element("guards", key(frontend), Some(format!("jump {name}"))));
+        builder.items.push(Item::Chain { name, rules });
+    }
+    if settings.service_range.contains(&frontend.address) && frontend.address != settings.cluster_dns {
+        builder.items.push(element("cluster-ips", frontend.address, None));
+    }
+    builder.items
+}
+
+fn key(Frontend { address, protocol, port }: Frontend) -> String {
+    format!("{address} . {protocol} . {port}")
+}
+
+fn label(Frontend { address, protocol, port }: Frontend) -> String {
+    format!("{address}-{protocol}-{port}")
+}
+
+struct Builder<'a> {
+    frontend: Frontend,
+    settings: &'a Settings,
+    affinity: Option<Affinity>,
+    items: Vec<Item>,
+}
+
+impl Builder<'_> {
+    fn route(&mut self, map: &str, route: &Route) {
+        let verdict = match (route.backends.is_empty(), self.affinity) {
+            (true, _) if route.drops => "drop".into(),
+            (true, _) => "goto refuse".into(),
+            (false, None) => format!("goto {}", self.picker(route)),
+            (false, Some(affinity)) => format!("goto {}", self.sticky(map, route, affinity)),
+        };
+        self.items.push(element(map, key(self.frontend), Some(verdict)));
+        for address in route.backends.iter().filter(|backend| backend.may_be_local).map(|it| it.address.ip()) {
+            self.items.push(element("hairpins", format_args!("{address} . {address}"), None));
+        }
+    }
+
+    /// An outside client is given the node's address, so that the answer comes back this way.
+    fn marking(&self, route: &Route) -> Vec<String> {
+        let rule = format!("ip saddr != {} meta mark set meta mark | {MASQUERADE}", self.settings.pod_range.trunc());
+        if route.keeps_source { Vec::new() } else { vec![rule] }
+    }
+
+    /// Adds the backends to the shared chain that picks one at random, and returns the chain's name.
+    ///
+    /// Each such chain has a map of its own, made with it: nft 1.0.6 cannot add a rule for a map that it has read back.
+    fn picker(&mut self, route: &Route) -> String {
+        let (door, destination) = match self.frontend.address {
+            Frontend::NODE => ("node-port", NODE_DESTINATION),
+            _ => ("address", DESTINATION),
+        };
+        let (count, key) = (route.backends.len(), key(self.frontend));
+        let name = format!("{door}-{}one-of-{count}", if route.keeps_source { "direct-" } else { "" });
+        for (slot, backend) in route.backends.iter().enumerate() {
+            let value = format!("{} . {}", backend.address.ip(), backend.address.port());
+            self.items.push(element(&name, format_args!("{key} . {slot}"), Some(value)));
+        }
+        let mut rules = self.marking(route);
+        rules.push(format!(
+            "meta l4proto {{ tcp, udp, sctp }} dnat ip to {destination} . numgen random mod {count} map @{name}"
+        ));
+        let definition = "typeof ip daddr . meta l4proto . th dport . numgen random mod 1 : ip daddr . th dport";
+        self.items.push(Item::Set { keyword: "map", name: name.clone(), definition });
+        self.items.push(Item::Chain { name: name.clone(), rules });
+        name
+    }
+
+    /// Adds a chain that remembers each backend's clients, and returns its name.
+    fn sticky(&mut self, map: &str, route: &Route, Affinity { seconds, cluster_frontend }: Affinity) -> String {
+        let (mut rules, mut newcomers) = (self.marking(route), Vec::new());
+        for (position, backend) in route.backends.iter().enumerate() {
+            let (address, protocol) = (backend.address, self.frontend.protocol);
+            let name = format!("clients-{}-{}-{}", label(cluster_frontend), address.ip(), address.port());
+            let send =
+                format!("update @{name} {{ ip saddr timeout {seconds}s }} meta l4proto {protocol} dnat to {address}");
+            rules.push(format!("ip saddr @{name} {send}"));
+            newcomers.push(format!("numgen random mod {} 0 {send}", route.backends.len() - position));
+            self.items.push(Item::Set { keyword: "set", name, definition: "type ipv4_addr; flags dynamic, timeout" });
+        }
+        rules.append(&mut newcomers);
+        // A client that finds the sets full is served, and not remembered.
+        rules.push(format!("goto {}", self.picker(route)));
+        let name = format!("sticky-{map}-{}", label(self.frontend));
+        self.items.push(Item::Chain { name: name.clone(), rules });
+        name
+    }
+}
+
+/// One transaction that takes `removed` out of the table and puts `added` in. Nothing is named before it exists.
+pub fn script(removed: &[Item], added: &[Item]) -> String {
+    let mut phases: [String; 7] = Default::default();
+    let [unlink, flush, declare, rules_in, link, drop_chains, drop_sets] = &mut phases;
+    let rewritten: HashSet<_> =
+        added.iter().filter_map(|item| if let Item::Chain { name, .. } = item { Some(name) } else { None }).collect();
+    // Writing to a String cannot fail.
+    for item in removed {
+        let _ = match item {
+            Item::Element { set, key, .. } => writeln!(unlink, "delete element {TABLE} {set} {{ {key} }}"),
+            Item::Set { keyword, name, .. } => writeln!(drop_sets, "delete {keyword} {TABLE} {name}"),
+            Item::Chain { name, .. } if rewritten.contains(name) => writeln!(flush, "flush chain {TABLE} {name}"),
+            Item::Chain { name, .. } => writeln!(flush, "flush chain {TABLE} {name}")
+                .and_then(|()| writeln!(drop_chains, "delete chain {TABLE} {name}")),
+        };
+    }
+    for item in added {
+        let _ = match item {
+            Item::Element { set, key, value: None } => writeln!(link, "add element {TABLE} {set} {{ {key} }}"),
+            Item::Element { set, key, value: Some(value) } => {
+                writeln!(link, "add element {TABLE} {set} {{ {key} : {value} }}")
+            }
+            Item::Set { keyword, name, definition } => {
+                writeln!(declare, "add {keyword} {TABLE} {name} {{ {definition}; }}")
+            }
+            Item::Chain { name, rules } => writeln!(declare, "add chain {TABLE} {name}")
+                .and_then(|()| rules.iter().try_for_each(|rule| writeln!(rules_in, "add rule {TABLE} {name} {rule}"))),
+        };
+    }
+    phases.concat()
+}
