@@ -14,6 +14,7 @@ pub mod shell;
 mod stage;
 pub mod stream;
 mod supervisor;
+pub mod tls;
 
 pub use backoff::Backoff;
 pub use cache::{Cache, Changes, Follower, Subscription};

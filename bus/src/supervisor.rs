@@ -13,8 +13,9 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::Instrument;
+use troupe_model::request::Request;
 
-use crate::Backoff;
+use crate::{Backoff, Bus};
 
 /// An actor that ran this long was healthy, and its next failure counts as the first.
 const HEALTHY_AFTER: Duration = Duration::from_secs(5);
@@ -69,6 +70,19 @@ impl Supervisor {
             }
         };
         self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(keep_running));
+    }
+
+    /// Keeps `handler` serving one type of request, at most `limit` at a time. It is named after its subject.
+    pub fn serve<S, R, F>(&self, bus: &Bus, limit: usize, state: S, handler: fn(S, R) -> F)
+    where
+        S: Clone + Send + Sync + 'static,
+        R: Request,
+        F: Future<Output = R::Reply> + Send + 'static,
+    {
+        let name = R::SUBJECT.trim_start_matches("troupe.").replace('.', "/");
+        self.spawn(name, (bus.clone(), state), move |(bus, state)| async move {
+            bus.serve(limit, move |request| handler(state.clone(), request)).await
+        });
     }
 
     pub fn health(&self) -> BTreeMap<String, Health> {

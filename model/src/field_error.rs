@@ -63,7 +63,8 @@ impl FieldPath<'_> {
     }
 
     pub fn too_long(&self, bytes: usize) -> FieldError {
-        self.error(Problem::TooLong, None, format_args!("may not be more than {bytes} bytes"))
+        let unit = if bytes == 1 { "byte" } else { "bytes" };
+        self.error(Problem::TooLong, None, format_args!("may not be more than {bytes} {unit}"))
     }
 
     pub fn too_many(&self, found: usize, most: usize) -> FieldError {

@@ -143,8 +143,8 @@ impl Object {
         }
     }
 
-    /// Appends one `part` of the object as JSON, with `revision` as its `resourceVersion`.
-    pub fn write_json(&self, part: Part, revision: Revision, out: &mut Vec<u8>) -> Result<(), Undecodable> {
+    /// Appends one `part` of the object as JSON, `resourceVersion` included.
+    pub fn write_json(&self, part: Part, out: &mut Vec<u8>) -> Result<(), Undecodable> {
         let metadata = &self.layout()?.metadata;
         let (before, end) = match part {
             Part::Whole => (&self.body[..metadata.start], self.body.len()),
@@ -153,7 +153,7 @@ impl Object {
         };
         out.extend_from_slice(before.as_bytes());
         // Writing to a Vec cannot fail.
-        let _ = write!(out, "{{\"resourceVersion\":\"{revision}\",");
+        let _ = write!(out, "{{\"resourceVersion\":\"{}\",", self.revision);
         out.extend_from_slice(&self.body.as_bytes()[metadata.start + 1..end]);
         Ok(())
     }
@@ -282,7 +282,7 @@ mod tests {
 
     fn written(object: &Object, part: Part) -> Value {
         let mut text = Vec::new();
-        object.write_json(part, object.revision, &mut text).unwrap();
+        object.write_json(part, &mut text).unwrap();
         serde_json::from_slice(&text).unwrap()
     }
 
@@ -313,7 +313,7 @@ mod tests {
     #[test]
     fn damage_is_reported_by_name() {
         let object = Object::new(Key::of::<Pod>("default", "web"), Revision(1), "{\"metadata\":{\"ui".into());
-        let error = object.write_json(Part::Whole, Revision(1), &mut Vec::new()).unwrap_err();
+        let error = object.write_json(Part::Whole, &mut Vec::new()).unwrap_err();
         assert!(error.to_string().contains("pods/default/web"), "{error}");
     }
 }

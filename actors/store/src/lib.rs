@@ -14,7 +14,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use troupe_bus::Stage;
-use troupe_model::request::Request;
 
 use crate::committer::Committer;
 use crate::database::Database;
@@ -34,13 +33,14 @@ pub struct Settings {
 /// Connects, brings the schema up to date, and serves until the stage stops.
 pub async fn start(stage: &Stage, settings: Settings) -> Result<(), Error> {
     let database = Arc::new(Database::open(&settings.database_url).await?);
+    let Stage { foundation, bus, .. } = stage;
     let committer = Committer::start(stage, database.clone());
-    serve(stage, committer, |committer, commit| async move { committer.commit(commit).await });
-    serve(stage, database.clone(), reads::head);
-    serve(stage, database.clone(), reads::objects);
-    serve(stage, database.clone(), reads::changes);
-    serve(stage, database.clone(), reads::keep_key);
-    serve(stage, database.clone(), leases::renew);
+    foundation.serve(bus, MOST_IN_HAND, committer, |committer, commit| async move { committer.commit(commit).await });
+    foundation.serve(bus, MOST_IN_HAND, database.clone(), reads::head);
+    foundation.serve(bus, MOST_IN_HAND, database.clone(), reads::objects);
+    foundation.serve(bus, MOST_IN_HAND, database.clone(), reads::changes);
+    foundation.serve(bus, MOST_IN_HAND, database.clone(), reads::keep_key);
+    foundation.serve(bus, MOST_IN_HAND, database.clone(), leases::renew);
 
     let shared = (stage.clone(), database);
     stage.supervisor.spawn("store/relay", shared.clone(), |(stage, database)| async move {
@@ -50,16 +50,4 @@ pub async fn start(stage: &Stage, settings: Settings) -> Result<(), Error> {
         stage.leases.hold("compaction", |_| compaction::run(&database, settings.change_window)).await
     });
     Ok(())
-}
-
-fn serve<S, R, F>(stage: &Stage, state: S, handler: impl Fn(S, R) -> F + Copy + Send + Sync + 'static)
-where
-    S: Clone + Send + Sync + 'static,
-    R: Request,
-    F: Future<Output = R::Reply> + Send + 'static,
-{
-    let name = R::SUBJECT.trim_start_matches("troupe.").replace('.', "/");
-    stage.foundation.spawn(name, (stage.bus.clone(), state), move |(bus, state)| async move {
-        bus.serve(MOST_IN_HAND, move |request| handler(state.clone(), request)).await
-    });
 }

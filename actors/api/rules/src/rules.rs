@@ -83,6 +83,7 @@ pub struct Rules {
     /// Checks the object, on the status endpoint.
     pub(crate) validate_status: fn(Field),
     pub(crate) warn: fn(&Write, Field),
+    pub(crate) creates_with_status: bool,
     pub(crate) creates_on_update: bool,
     pub(crate) needs_version_to_update: bool,
     pub(crate) returns_deleted_object: bool,
@@ -107,6 +108,7 @@ impl Rules {
         validate: |_, _| {},
         validate_status: |_| {},
         warn: |_, _| {},
+        creates_with_status: false,
         creates_on_update: false,
         needs_version_to_update: false,
         returns_deleted_object: false,
@@ -199,6 +201,11 @@ impl Rules {
         findings.warnings()
     }
 
+    /// Whether a create keeps the status that it brings, though the kind has a status endpoint.
+    pub fn creates_with_status(&self) -> bool {
+        self.creates_with_status
+    }
+
     /// Whether a PUT makes the object if there is none.
     pub fn creates_on_update(&self) -> bool {
         self.creates_on_update
@@ -225,6 +232,11 @@ impl Rules {
     /// One cell for each column, from the stored version.
     pub fn cells(&self, object: &Value, now: Timestamp) -> Vec<Value> {
         self.columns.iter().map(|column| column.cell(object, now)).collect()
+    }
+
+    /// Whether any field but the name and namespace can be selected on.
+    pub fn has_field_paths(&self) -> bool {
+        !self.selectable.is_empty()
     }
 
     /// The source of a field selector's label other than `metadata.name` and `metadata.namespace`.

@@ -1,0 +1,100 @@
+//! What all requests share.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use base64::prelude::*;
+use troupe_bus::Stage;
+use troupe_model::pki::MASTERS;
+use troupe_model::{Snapshot, Status};
+
+use crate::Settings;
+use crate::admission::Configurations;
+use crate::auth::graph::NodeGraph;
+use crate::keys::authority::Profile;
+use crate::keys::{KeyError, Keys};
+use crate::limits::Lanes;
+use crate::metrics::Metrics;
+use crate::outbound::Outbound;
+use crate::pipeline::Turnstiles;
+use crate::registry::Registry;
+
+pub struct Api {
+    pub stage: Stage,
+    pub settings: Settings,
+    pub keys: Keys,
+    pub registry: Registry,
+    pub lanes: Lanes,
+    pub turnstiles: Turnstiles,
+    pub node_graph: NodeGraph,
+    pub webhooks: Configurations,
+    pub outbound: Outbound,
+    pub metrics: Metrics,
+}
+
+impl Api {
+    pub fn new(stage: Stage, settings: Settings, keys: Keys) -> Result<Self, KeyError> {
+        Ok(Self {
+            registry: Registry::new(),
+            lanes: Lanes::new(&settings.limits),
+            turnstiles: Turnstiles::default(),
+            node_graph: NodeGraph::default(),
+            webhooks: Configurations::default(),
+            outbound: Outbound::new(&keys.authority)?,
+            metrics: Metrics::new(),
+            stage,
+            settings,
+            keys,
+        })
+    }
+
+    /// Decides on the cache as it is, and if that refuses, once more on a cache that has caught up: nothing is refused
+    /// for want of an object whose write has been answered.
+    pub async fn decide<T>(&self, decide: impl Fn(&Snapshot) -> Result<T, Status>) -> Result<T, Status> {
+        match decide(&self.stage.cache.snapshot().await) {
+            Err(_) => decide(&self.stage.cache.catch_up().await?),
+            allowed => allowed,
+        }
+    }
+
+    /// The issuer of service account tokens, and their default audience.
+    pub fn issuer(&self) -> String {
+        format!("https://kubernetes.default.svc.{}", self.settings.cluster_domain)
+    }
+
+    /// The ClusterIP of the `kubernetes` Service.
+    pub fn service_address(&self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.settings.service_range.network().to_bits() + 1)
+    }
+
+    /// Where other hosts reach this api actor.
+    pub fn advertised(&self) -> SocketAddr {
+        SocketAddr::new(self.settings.advertise, self.settings.listen.port())
+    }
+
+    pub fn admin_kubeconfig(&self) -> Result<String, KeyError> {
+        let authority = &self.keys.authority;
+        let admin = authority.issue(Profile::client("troupe-admin", MASTERS))?;
+        let [authority, certificate, key] =
+            [authority.pem(), &admin.certificate, &admin.key].map(|pem| BASE64_STANDARD.encode(pem));
+        let server = if self.settings.listen.ip().is_unspecified() { self.advertised() } else { self.settings.listen };
+        Ok(format!(
+            "apiVersion: v1
+kind: Config
+current-context: troupe
+contexts:
+- name: troupe
+  context: {{cluster: troupe, user: troupe-admin}}
+clusters:
+- name: troupe
+  cluster:
+    server: https://{server}
+    certificate-authority-data: {authority}
+users:
+- name: troupe-admin
+  user:
+    client-certificate-data: {certificate}
+    client-key-data: {key}
+"
+        ))
+    }
+}

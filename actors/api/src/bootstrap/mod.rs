@@ -1,0 +1,175 @@
+//! The objects that every cluster has. What is missing is made at each start, and what is there is left as it is.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1::{Endpoints, Namespace, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use serde_json::{Value, json};
+use troupe_model::command::Command;
+use troupe_model::store::Origin;
+use troupe_model::{Action, Json, Key, Snapshot, Status, Verb, kinds};
+
+use crate::api::Api;
+use crate::auth::graph::INGRESS_CONTROLLER;
+use crate::auth::node::LEASE_NAMESPACE;
+use crate::commands::carry_out;
+
+const ROLES: &str = include_str!("roles.yaml");
+const AT_ONCE: usize = 256;
+
+pub async fn start(api: &Arc<Api>) -> Result<(), Status> {
+    let cluster = api.stage.cache.catch_up().await?;
+    ensure(api, &cluster, namespaces()).await?;
+    ensure(api, &cluster, [roles()?, classes(), descriptions(api), vec![service(api)]].concat()).await?;
+    for object in endpoints(api) {
+        let key = key_of(&cluster, &object)?;
+        if let Err(error) = send(
+            api,
+            Action::new(
+                key.clone(),
+                if cluster.get(&key).is_some() { Verb::Replace(object) } else { Verb::Create(object) },
+            ),
+        )
+        .await
+        {
+            tracing::warn!(%error, "pods will not reach the API through the kubernetes Service");
+        }
+    }
+    api.stage.supervisor.spawn("api/built-in-objects", api.clone(), keep);
+    Ok(())
+}
+
+/// Puts back what pods and nodes cannot do without, as soon as it is deleted.
+async fn keep(api: Arc<Api>) -> Result<Infallible, Status> {
+    let mut follower = api.stage.cache.follow(|resource| {
+        resource.is::<Namespace>()
+            || resource.is::<Service>()
+            || resource.is::<Endpoints>()
+            || resource.is::<EndpointSlice>()
+    });
+    loop {
+        let changes = follower.next().await;
+        if changes.events.iter().any(|event| event.after.is_none()) {
+            ensure(&api, &changes.cluster, [namespaces(), vec![service(&api)], endpoints(&api)].concat()).await?;
+        }
+    }
+}
+
+async fn ensure(api: &Api, cluster: &Snapshot, objects: Vec<Value>) -> Result<(), Status> {
+    let create = async |object: Value| match key_of(cluster, &object)? {
+        key if cluster.get(&key).is_some() => Ok(()),
+        key => send(api, Action::create(key, object)).await,
+    };
+    let creations: Vec<_> = objects.into_iter().map(create).collect();
+    stream::iter(creations).buffer_unordered(AT_ONCE).try_collect().await
+}
+
+/// Another api actor may get there first, which is as good.
+async fn send(api: &Api, action: Action) -> Result<(), Status> {
+    let origin = Origin { author: "system:troupe:api".into(), ..Origin::default() };
+    carry_out(api, Command { origin, action })
+        .await
+        .map(drop)
+        .or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
+}
+
+fn key_of(cluster: &Snapshot, object: &Value) -> Result<Key, Status> {
+    let found = kinds::resource_of(cluster, kinds::group_of(object["apiVersion"].text()), object["kind"].text());
+    let (resource, _) = found.ok_or_else(Status::no_such_path)?;
+    Ok(resource.key(object["metadata"]["namespace"].text(), object["metadata"]["name"].text()))
+}
+
+fn namespaces() -> Vec<Value> {
+    let namespace = |name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+    ["default", "kube-system", "kube-public", LEASE_NAMESPACE].map(namespace).into()
+}
+
+/// The default roles and bindings, which the file has without what they all share.
+fn roles() -> Result<Vec<Value>, Status> {
+    let mut objects = Vec::new();
+    for (kind, listed) in troupe_schema::body::decode("application/yaml", ROLES.as_bytes())?.value.entries() {
+        for (name, body) in listed.entries() {
+            let (namespace, name) = name.split_once('/').unwrap_or(("", name));
+            let mut object = body.clone();
+            let mut labels = object.remove("labels");
+            labels.set("kubernetes.io/bootstrapping", "rbac-defaults");
+            let annotations = json!({"rbac.authorization.kubernetes.io/autoupdate": "true"});
+            object.set(
+                "metadata",
+                json!({"name": name, "namespace": namespace, "labels": labels, "annotations": annotations}),
+            );
+            object.set("apiVersion", "rbac.authorization.k8s.io/v1");
+            object.set("kind", kind);
+            objects.push(object);
+        }
+    }
+    Ok(objects)
+}
+
+fn classes() -> Vec<Value> {
+    let priority = |name, value: i32, description| json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": value, "description": description});
+    vec![
+        priority("system-node-critical", 2_000_001_000, "For pods that a node cannot do without."),
+        priority("system-cluster-critical", 2_000_000_000, "For pods that the cluster cannot do without."),
+        json!({
+            "apiVersion": "networking.k8s.io/v1", "kind": "IngressClass", "metadata": {"name": "troupe"},
+            "spec": {"controller": INGRESS_CONTROLLER},
+        }),
+    ]
+}
+
+/// What tells other programs about this cluster: its groups, its service range and its authority.
+fn descriptions(api: &Api) -> Vec<Value> {
+    let mut objects = vec![
+        json!({
+            "apiVersion": "v1", "kind": "ConfigMap",
+            "metadata": {"namespace": "kube-system", "name": "extension-apiserver-authentication"},
+            "data": {"client-ca-file": api.keys.authority.pem()},
+        }),
+        json!({
+            "apiVersion": "networking.k8s.io/v1", "kind": "ServiceCIDR", "metadata": {"name": "kubernetes"},
+            "spec": {"cidrs": [api.settings.service_range.trunc()]},
+        }),
+    ];
+    for versions in kinds::BUILT_IN.chunk_by(|left, right| left.api_version == right.api_version) {
+        let (group, version) = (&versions[0].resource.group, &versions[0].version);
+        objects.push(json!({
+            "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": format!("{version}.{group}")},
+            "spec": {"group": group, "version": version, "groupPriorityMinimum": 18_000, "versionPriority": 15},
+        }));
+    }
+    objects
+}
+
+fn service(api: &Api) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "Service",
+        "metadata": {"namespace": "default", "name": "kubernetes", "labels": {"component": "apiserver", "provider": "kubernetes"}},
+        "spec": {"clusterIP": api.service_address(), "ports": [{"name": "https", "port": 443, "targetPort": api.advertised().port()}]},
+    })
+}
+
+/// Where the `kubernetes` Service leads. The API refuses a loopback address there, which no pod could reach anyway.
+fn endpoints(api: &Api) -> Vec<Value> {
+    let address = api.advertised();
+    if address.ip().is_loopback() {
+        return Vec::new();
+    }
+    let metadata =
+        |label: &str, value: &str| json!({"namespace": "default", "name": "kubernetes", "labels": {label: value}});
+    let ports = json!([{"name": "https", "port": address.port()}]);
+    vec![
+        json!({
+            "apiVersion": "v1", "kind": "Endpoints", "metadata": metadata("endpointslice.kubernetes.io/skip-mirror", "true"),
+            "subsets": [{"addresses": [{"ip": address.ip()}], "ports": ports}],
+        }),
+        json!({
+            "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice",
+            "metadata": metadata("kubernetes.io/service-name", "kubernetes"),
+            "addressType": if address.is_ipv4() { "IPv4" } else { "IPv6" },
+            "endpoints": [{"addresses": [address.ip()], "conditions": {"ready": true}}], "ports": ports,
+        }),
+    ]
+}

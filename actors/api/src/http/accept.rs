@@ -1,0 +1,90 @@
+//! Reads the `Accept` header.
+
+use troupe_model::Status;
+
+use crate::read::view::{Encoding, Form, RowObject, View};
+
+/// One of the media types that a client lists.
+pub struct Offer<'a> {
+    pub media_type: &'a str,
+    parameters: &'a str,
+}
+
+impl Offer<'_> {
+    /// The value of a parameter, or `""`.
+    pub fn parameter(&self, name: &str) -> &str {
+        let mut pairs = self.parameters.split(';').filter_map(|pair| pair.split_once('='));
+        pairs.find(|(found, _)| found.trim() == name).map_or("", |(_, value)| value.trim().trim_matches('"'))
+    }
+
+    fn view(&self, row_object: RowObject) -> Option<View> {
+        let encoding = match self.media_type {
+            "application/json" | "application/*" | "*/*" | "" => Encoding::Json,
+            "application/yaml" => Encoding::Yaml,
+            "application/vnd.kubernetes.protobuf" => Encoding::Protobuf,
+            _ => return None,
+        };
+        let api_version = match (self.parameter("g"), self.parameter("v")) {
+            ("meta.k8s.io", "v1") => Some("meta.k8s.io/v1"),
+            ("meta.k8s.io", "v1beta1") => Some("meta.k8s.io/v1beta1"),
+            _ => None,
+        };
+        let form = match self.parameter("as") {
+            "" => Form::Whole,
+            "Table" => Form::Table(api_version?, row_object),
+            "PartialObjectMetadata" | "PartialObjectMetadataList" => Form::Metadata(api_version?),
+            _ => return None,
+        };
+        Some(View { form, encoding })
+    }
+}
+
+/// The client's offers, best first.
+pub fn offers(accept: &str) -> Vec<Offer<'_>> {
+    let offer = |text| {
+        let (media_type, parameters) = str::split_once(text, ';').unwrap_or((text, ""));
+        Offer { media_type: media_type.trim(), parameters }
+    };
+    let mut offers: Vec<_> = accept.split(',').map(offer).collect();
+    let quality = |offer: &Offer| offer.parameter("q").parse().unwrap_or(1f32);
+    offers.sort_by(|left, right| quality(right).total_cmp(&quality(left)));
+    offers
+}
+
+/// The view to answer in. JSON is a copy of what is stored, so protobuf is sent only to a client that takes no other.
+pub fn view(accept: &str, include_object: &str) -> Result<View, Status> {
+    let row_object = match include_object {
+        "" | "Metadata" => RowObject::Metadata,
+        "None" => RowObject::None,
+        "Object" => RowObject::Whole,
+        other => return Err(Status::bad_request(format_args!("unrecognized includeObject value: {other:?}"))),
+    };
+    let views = offers(accept).into_iter().filter_map(|offer| offer.view(row_object));
+    views.min_by_key(|view| view.encoding == Encoding::Protobuf).ok_or_else(|| {
+        let known = [Encoding::Json, Encoding::Yaml, Encoding::Protobuf].map(Encoding::media_type).join(", ");
+        Status::new(406, "NotAcceptable", format_args!("only the following media types are accepted: {known}"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_best_known_offer_wins() {
+        let table = Form::Table("meta.k8s.io/v1", RowObject::Metadata);
+        let cases = [
+            ("", Form::Whole, Encoding::Json),
+            ("text/csv, */*", Form::Whole, Encoding::Json),
+            ("application/json;q=0.5, application/yaml", Form::Whole, Encoding::Yaml),
+            ("application/json;as=Table;v=v1;g=meta.k8s.io,application/json", table, Encoding::Json),
+            ("application/json;as=Table;v=v9;g=meta.k8s.io,application/json", Form::Whole, Encoding::Json),
+            ("application/vnd.kubernetes.protobuf,application/json", Form::Whole, Encoding::Json),
+            ("application/vnd.kubernetes.protobuf", Form::Whole, Encoding::Protobuf),
+        ];
+        for (accept, form, encoding) in cases {
+            assert_eq!(view(accept, ""), Ok(View { form, encoding }), "{accept}");
+        }
+        assert_eq!(view("text/csv", "").unwrap_err().code, 406);
+    }
+}

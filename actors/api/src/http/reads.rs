@@ -1,0 +1,154 @@
+//! GET: one object, a list or a watch, by what the query asks.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use http::HeaderMap;
+use troupe_model::kinds::Subresource;
+use troupe_model::{FieldPath, Revision, Status};
+
+use super::gate::Call;
+use super::query::require_valid;
+use super::{Response, respond, whole};
+use crate::pipeline::scale;
+use crate::read;
+use crate::read::filter::{Filter, Term};
+use crate::read::list::{Cursor, Moment, Page};
+use crate::read::view::{Encoding, View};
+use crate::read::watch::{Beginning, Watch};
+
+const MATCH: FieldPath = FieldPath::new("resourceVersionMatch");
+/// A watch that names no timeout lasts between one and two times this, so that clients do not all return at once.
+const WATCH_SECONDS: u64 = 1800;
+
+pub async fn get(call: &Call<'_>, headers: &HeaderMap) -> Result<Response, Status> {
+    let (api, served, view) = (call.api, &call.served, call.view(headers)?);
+    let object =
+        read::find(&read::no_older_than(api, served, call.query.revision()?).await?, served, &call.target.key)?;
+    if call.subresource == Some(Subresource::Scale) {
+        return respond::value(
+            200,
+            view.encoding,
+            &view.reshape(scale::view(served, &served.load(api, &object).await?)),
+        );
+    }
+    let mut json = Vec::new();
+    view.items(api, served, vec![object])
+        .await?
+        .iter()
+        .try_for_each(|item| view.write_single(served, item, true, &mut json))?;
+    json.push(b'\n');
+    Ok(respond::with(200, view.encoding.media_type(), whole(view.encoding.transcode(json)?)))
+}
+
+pub async fn list(call: &Call<'_>, headers: &HeaderMap) -> Result<Response, Status> {
+    let view = call.view(headers)?;
+    respond_with_page(call, view, page(call).await?).await
+}
+
+/// The objects that the query selects.
+pub async fn page(call: &Call<'_>) -> Result<Page, Status> {
+    let query = &call.query;
+    let (revision, matching, token) = (query.revision()?, query.text("resourceVersionMatch"), query.text("continue"));
+    let (matches, any) = (!matching.is_empty(), revision == Some(Revision(0)));
+    require_valid(
+        "ListOptions",
+        [
+            (matches && revision.is_none())
+                .then(|| MATCH.forbidden("resourceVersionMatch is forbidden unless resourceVersion is provided")),
+            (matches && !token.is_empty())
+                .then(|| MATCH.forbidden("resourceVersionMatch is forbidden when continue is provided")),
+            (!matches!(matching, "" | "Exact" | "NotOlderThan"))
+                .then(|| MATCH.unsupported(matching, &["Exact", "NotOlderThan", ""])),
+            (matching == "Exact" && any)
+                .then(|| MATCH.forbidden(r#"resourceVersionMatch "exact" is forbidden for resourceVersion "0""#)),
+            query
+                .flag("sendInitialEvents")
+                .map(|_| FieldPath::new("sendInitialEvents").forbidden("sendInitialEvents is forbidden for list")),
+        ],
+    )?;
+    // Revision 0 asks for whatever is at hand, and all of it.
+    let limit = query
+        .number::<i64>("limit")?
+        .and_then(|limit| usize::try_from(limit).ok())
+        .filter(|limit| *limit > 0 && (!any || !token.is_empty()));
+    let moment = match revision {
+        Some(_) if !token.is_empty() && !any => {
+            return Err(Status::bad_request("specifying resource version is not allowed when using continue"));
+        }
+        _ if !token.is_empty() => Moment::Continuing(Cursor::decode(token)?),
+        None => Moment::Latest,
+        Some(revision) if matching == "Exact" || (!matches && limit.is_some()) => Moment::Exactly(revision),
+        Some(revision) => Moment::NoOlderThan(revision),
+    };
+    read::list::list(call.api, &call.served, &filter(call)?, moment, limit).await
+}
+
+pub async fn respond_with_page(call: &Call<'_>, view: View, page: Page) -> Result<Response, Status> {
+    let pieces = view.list(&call.served, page.metadata, view.items(call.api, &call.served, page.objects).await?);
+    if view.encoding == Encoding::Json {
+        return Ok(respond::stream(view.encoding.media_type(), stream::iter(pieces)));
+    }
+    let json = pieces.collect::<Result<Vec<_>, _>>()?.concat();
+    Ok(respond::with(200, view.encoding.media_type(), whole(view.encoding.transcode(json)?)))
+}
+
+pub async fn watch(call: &Call<'_>, headers: &HeaderMap) -> Result<Response, Status> {
+    let (query, view) = (&call.query, call.view(headers)?);
+    let (revision, matching, initial) =
+        (query.revision()?, query.text("resourceVersionMatch"), query.flag("sendInitialEvents"));
+    require_valid(
+        "ListOptions",
+        [
+            (initial.is_some() && matching != "NotOlderThan")
+                .then(|| MATCH.forbidden("sendInitialEvents requires setting resourceVersionMatch to NotOlderThan")),
+            (initial.is_none() && !matching.is_empty()).then(|| {
+                MATCH.forbidden("resourceVersionMatch is forbidden for watch unless sendInitialEvents is provided")
+            }),
+            (!matches!(matching, "" | "NotOlderThan")).then(|| MATCH.unsupported(matching, &["NotOlderThan"])),
+        ],
+    )?;
+    let content_type = match view.encoding {
+        Encoding::Json => "application/json",
+        Encoding::Protobuf => "application/vnd.kubernetes.protobuf;stream=watch",
+        Encoding::Yaml => {
+            return Err(Status::new(406, "NotAcceptable", "a watch cannot be sent as YAML; accept application/json"));
+        }
+    };
+    let (filter, bookmarks) = (filter(call)?, query.flag("allowWatchBookmarks") == Some(true));
+    let beginning = match (revision.filter(|revision| revision.0 > 0), initial) {
+        (Some(revision), None | Some(false)) => Beginning::After(revision),
+        (_, initial) => {
+            let reached = read::no_older_than(call.api, &call.served, revision).await?.revision();
+            if initial == Some(false) {
+                Beginning::After(reached)
+            } else {
+                Beginning::State { marked: bookmarks && initial.is_some() }
+            }
+        }
+    };
+    let seconds = query
+        .number::<i64>("timeoutSeconds")?
+        .and_then(|seconds| u32::try_from(seconds).ok())
+        .filter(|seconds| *seconds > 0);
+    let lasts =
+        Duration::from_secs(seconds.map_or_else(|| rand::random_range(WATCH_SECONDS..WATCH_SECONDS * 2), u64::from));
+    let watch = Watch { api: call.api.clone(), served: call.served.clone(), filter, view, bookmarks, lasts };
+    let mut pieces = watch.start(beginning).await;
+    Ok(respond::stream(content_type, stream::poll_fn(move |context| pieces.poll_recv(context)).map(Ok)))
+}
+
+fn filter(call: &Call) -> Result<Filter, Status> {
+    let key = &call.target.key;
+    let named = (!key.name.is_empty()).then(|| Term {
+        field: "metadata.name".into(),
+        equal: true,
+        value: key.name.to_string(),
+    });
+    Filter::new(
+        &call.served,
+        &key.namespace,
+        call.query.text("labelSelector"),
+        call.terms.iter().cloned().chain(named).collect(),
+    )
+}

@@ -1,0 +1,89 @@
+//! The paths that are not resources: health, version, metrics, and the documents that describe the API.
+
+use http::header::ACCEPT;
+use serde_json::json;
+use troupe_model::Status;
+
+use super::query::Query;
+use super::{Request, Response, discovery, header, openapi, respond, whole};
+use crate::api::Api;
+use crate::metrics;
+use crate::read::view::Encoding;
+
+const PATHS: [&str; 11] = [
+    "/.well-known/openid-configuration",
+    "/api",
+    "/apis",
+    "/healthz",
+    "/livez",
+    "/metrics",
+    "/openapi/v2",
+    "/openapi/v3",
+    "/openid/v1/jwks",
+    "/readyz",
+    "/version",
+];
+
+pub async fn serve(api: &Api, request: &Request) -> Result<Response, Status> {
+    let segments: Vec<&str> = request.uri().path().trim_matches('/').split('/').collect();
+    let accept = header(request.headers(), ACCEPT);
+    let json = |value| respond::value(200, Encoding::Json, &value);
+    match segments[..] {
+        [""] => json(json!({"paths": PATHS})),
+        ["version"] => json(version()),
+        [probe @ ("healthz" | "livez" | "readyz"), ref only @ ..] => {
+            health(api, probe, only, &Query::parse(request.uri())).await
+        }
+        ["metrics"] => {
+            let page = api.metrics.render(&api.stage.cache.snapshot().await, &api.lanes).map_err(Status::internal)?;
+            Ok(respond::with(200, metrics::CONTENT_TYPE, whole(page)))
+        }
+        [".well-known", "openid-configuration"] => json(json!({
+            "issuer": api.issuer(), "jwks_uri": format!("https://{}/openid/v1/jwks", api.advertised()),
+            "response_types_supported": ["id_token"], "subject_types_supported": ["public"],
+            "id_token_signing_alg_values_supported": ["ES256"],
+        })),
+        ["openid", "v1", "jwks"] => {
+            Ok(respond::with(200, "application/jwk-set+json", whole(api.keys.tokens.key_set().to_string())))
+        }
+        ["api" | "apis", ..] => discovery::serve(api, &segments, accept).await,
+        ["openapi", ref rest @ ..] => openapi::serve(api, rest, request).await,
+        _ => Err(Status::no_such_path()),
+    }
+}
+
+fn version() -> serde_json::Value {
+    let architecture = match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    };
+    json!({
+        "major": "1", "minor": "34", "emulationMajor": "1", "emulationMinor": "34",
+        "minCompatibilityMajor": "1", "minCompatibilityMinor": "33",
+        "gitVersion": concat!("v1.34.3+troupe.", env!("CARGO_PKG_VERSION")), "gitCommit": "", "gitTreeState": "",
+        "buildDate": "", "goVersion": "", "compiler": "rustc", "platform": format!("linux/{architecture}"),
+    })
+}
+
+/// Liveness does not ask the store: restarting an api actor cannot mend an outage of Postgres.
+async fn health(api: &Api, probe: &str, only: &[&str], query: &Query) -> Result<Response, Status> {
+    let wanted =
+        |check: &str| (only.is_empty() || only == [check]) && !query.all("exclude").any(|excluded| excluded == check);
+    let mut checks = Vec::from_iter(wanted("ping").then_some(("ping", true)));
+    if probe != "livez" && wanted("store") {
+        checks.push(("store", api.stage.cache.catch_up().await.is_ok()));
+    }
+    let passed = checks.iter().all(|(_, passed)| *passed);
+    if checks.is_empty() && !only.is_empty() {
+        return Err(Status::no_such_path());
+    } else if passed && query.flag("verbose").is_none() {
+        return Ok(respond::text(200, "ok"));
+    }
+    let lines: String = checks
+        .iter()
+        .map(|(name, passed)| if *passed { format!("[+]{name} ok\n") } else { format!("[-]{name} failed\n") })
+        .collect();
+    let (code, outcome) = if passed { (200, "passed") } else { (500, "failed") };
+    Ok(respond::text(code, format!("{lines}{probe} check {outcome}\n")))
+}

@@ -1,0 +1,214 @@
+//! The subresources that something else answers: a pod's logs and streams by its kubelet, `proxy` by its target.
+//!
+//! The request is authorized and admitted here, and then passed on. An upgraded connection is copied byte for byte.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use http::header::{AUTHORIZATION, CONNECTION, HOST};
+use http::{StatusCode, Version};
+use http_body_util::{BodyExt, Limited};
+use hyper_util::rt::TokioIo;
+use k8s_openapi::api::core::v1::{Node, Pod, Service};
+use serde_json::{Value, json};
+use tokio::sync::OwnedSemaphorePermit;
+use troupe_model::kinds::Subresource;
+use troupe_model::{Json, Key, Snapshot, Status};
+
+use super::gate::Call;
+use super::{Request, Response, respond};
+use crate::outbound::{self, Client, explain};
+use crate::pipeline::{self, Operation, Options};
+
+const KUBELET_PORT: u16 = 10250;
+const LONGEST_ERROR: usize = 64 << 10;
+/// What the API calls the streams of `exec` and `attach`, and what the kubelet does.
+const STREAMS: [(&str, &str); 4] = [("stdin", "input"), ("stdout", "output"), ("stderr", "error"), ("tty", "tty")];
+
+pub async fn open(call: &mut Call<'_>, request: Request, place: Arc<OwnedSemaphorePermit>) -> Result<Response, Status> {
+    let (api, key) = (call.api, call.target.key.clone());
+    let cluster = api.stage.cache.catch_up().await?;
+    if call.subresource == Some(Subresource::Proxy) {
+        let (client, origin) = proxy_target(call, &cluster)?;
+        admit(call, json!({"kind": format!("{}ProxyOptions", call.served.kind.name), "path": call.target.rest}))
+            .await?;
+        let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
+        return forward(
+            client,
+            format!("{origin}/{}{query}", call.target.rest.trim_start_matches('/')),
+            request,
+            place,
+        )
+        .await;
+    }
+
+    let spec = cluster.get(&key).ok_or_else(|| Status::not_found(&key))?.field(&["spec"]);
+    let (pod, mut query) = (format!("{}/{}", key.namespace, key.name), Vec::new());
+    let path = match call.subresource {
+        Some(Subresource::Log) => {
+            query.extend(call.query.pairs().filter(|(name, _)| *name != "container"));
+            format!("containerLogs/{pod}/{}", container(call, &spec)?)
+        }
+        Some(Subresource::PortForward) => {
+            admit(call, json!({"kind": "PodPortForwardOptions"})).await?;
+            query.extend(call.query.all("ports").map(|ports| ("port", ports)));
+            format!("portForward/{pod}")
+        }
+        subresource => {
+            let (container, exec) = (container(call, &spec)?, subresource == Some(Subresource::Exec));
+            let streams = STREAMS.map(|names| call.query.flag(names.0).filter(|wanted| *wanted).map(|_| names));
+            let mut options =
+                json!({"kind": if exec { "PodExecOptions" } else { "PodAttachOptions" }, "container": container});
+            call.query.all("command").for_each(|word| options.push("command", word));
+            streams.iter().flatten().for_each(|(name, _)| options.set(name, true));
+            admit(call, options).await?;
+            query.extend(
+                call.query
+                    .all("command")
+                    .map(|word| ("command", word))
+                    .chain(streams.iter().flatten().map(|(_, name)| (*name, "1"))),
+            );
+            format!("{}/{pod}/{container}", if exec { "exec" } else { "attach" })
+        }
+    };
+    let node = match spec["nodeName"].as_str() {
+        Some(node) => node,
+        None if call.subresource == Some(Subresource::Log) => return Ok(respond::text(204, "")),
+        None => return Err(Status::bad_request(format_args!("pod {} does not have a host assigned", key.name))),
+    };
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
+    let url = format!("https://{}/{path}?{query}", kubelet(&cluster, node)?);
+    let response = forward(&api.outbound.kubelets, url, request, place).await?;
+    if response.status().as_u16() < 400 {
+        return Ok(response);
+    }
+    // A kubelet refuses in plain text, and clients expect a Status.
+    let code = response.status();
+    let why = Limited::new(response.into_body(), LONGEST_ERROR)
+        .collect()
+        .await
+        .map(|body| body.to_bytes())
+        .unwrap_or_default();
+    let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");
+    Err(Status::new(code.as_u16(), &reason, String::from_utf8_lossy(&why).trim()))
+}
+
+async fn admit(call: &mut Call<'_>, mut options: Value) -> Result<(), Status> {
+    options.set("apiVersion", "v1");
+    let request = call.request(call.target.key.clone(), Operation::Connect(options), Options::default());
+    pipeline::run(call.api, &request, &mut call.warnings).await.map(drop)
+}
+
+/// The container that the query names, or the pod's only one.
+fn container(call: &Call, spec: &Value) -> Result<String, Status> {
+    let lists = ["initContainers", "containers", "ephemeralContainers"];
+    let names: Vec<&str> =
+        lists.iter().flat_map(|list| spec[list].items()).map(|container| container["name"].text()).collect();
+    let pod = &call.target.key.name;
+    match (call.query.text("container"), spec["containers"].items()) {
+        ("", [only]) => Ok(only["name"].text().into()),
+        ("", _) => Err(Status::bad_request(format_args!(
+            "a container name must be specified for pod {pod}, choose one of: [{}]",
+            names.join(" ")
+        ))),
+        (name, _) if names.contains(&name) => Ok(name.into()),
+        (name, _) => Err(Status::bad_request(format_args!("container {name} is not valid for pod {pod}"))),
+    }
+}
+
+/// An address that a user can write into a status, so the API's own host and its link are ruled out.
+fn reachable(text: &str) -> Option<IpAddr> {
+    text.parse().ok().map(|address: IpAddr| address.to_canonical()).filter(|address| {
+        let local = match address {
+            IpAddr::V4(address) => address.is_link_local(),
+            IpAddr::V6(address) => address.is_unicast_link_local(),
+        };
+        !(local || address.is_loopback() || address.is_unspecified() || address.is_multicast())
+    })
+}
+
+fn kubelet(cluster: &Snapshot, node: &str) -> Result<SocketAddr, Status> {
+    let key = Key::of::<Node>("", node);
+    let status = cluster.get(&key).ok_or_else(|| Status::not_found(&key))?.field(&["status"]);
+    let of_type = |wanted| status["addresses"].items().iter().filter(move |found| found["type"] == wanted);
+    // Any address will do here: TLS lets only a kubelet of this cluster answer.
+    let address =
+        of_type("InternalIP").chain(of_type("ExternalIP")).find_map(|found| found["address"].text().parse().ok());
+    let port =
+        u16::try_from(status["daemonEndpoints"]["kubeletEndpoint"]["Port"].integer()).ok().filter(|port| *port > 0);
+    let address = address.ok_or_else(|| Status::unavailable(format_args!("node {node} has no IP address")))?;
+    Ok(SocketAddr::new(address, port.unwrap_or(KUBELET_PORT)))
+}
+
+/// Where `[scheme:]name[:port]` leads, and the client for it.
+fn proxy_target<'a>(call: &Call<'a>, cluster: &Snapshot) -> Result<(&'a Client, String), Status> {
+    let (outbound, asked) = (&call.api.outbound, &call.target.key);
+    let malformed =
+        || Status::bad_request(format_args!("invalid {} request {:?}", call.served.kind.singular, asked.name));
+    let (scheme, name, port) = match asked.name.split(':').collect::<Vec<_>>()[..] {
+        [name] => ("http", name, ""),
+        [name, port] => ("http", name, port),
+        [scheme @ ("http" | "https"), name, port] => (scheme, name, port),
+        _ => return Err(malformed()),
+    };
+    let key = Key { name: name.into(), ..asked.clone() };
+    if key.is::<Service>() {
+        if cluster.get(&key).is_some_and(|service| service.field(&["spec", "type"]) == "ExternalName") {
+            return Err(Status::unavailable(format_args!("no endpoints available for service {name:?}")));
+        }
+        return Ok((&outbound.pods, format!("{scheme}://{}", outbound::endpoint(cluster, &key, port)?)));
+    }
+    let port =
+        Some(port).filter(|port| !port.is_empty()).map(str::parse::<u16>).transpose().map_err(|_| malformed())?;
+    let (address, port) = if key.is::<Pod>() {
+        let pod = cluster.get(&key).ok_or_else(|| Status::not_found(&key))?.to_value()?;
+        let declared = pod["spec"]["containers"]
+            .items()
+            .iter()
+            .find_map(|container| container["ports"][0]["containerPort"].as_u64());
+        let port =
+            port.or(declared.and_then(|port| port.try_into().ok())).unwrap_or(if scheme == "https" { 443 } else { 80 });
+        (reachable(pod["status"]["podIP"].text()), port)
+    } else {
+        let kubelet = kubelet(cluster, name)?;
+        match port.filter(|port| *port != kubelet.port()) {
+            Some(port) => (reachable(&kubelet.ip().to_string()), port),
+            None => return Ok((&outbound.kubelets, format!("https://{kubelet}"))),
+        }
+    };
+    let address = address.ok_or_else(|| Status::bad_request("address not allowed"))?;
+    Ok((&outbound.pods, format!("{scheme}://{}", SocketAddr::new(address, port))))
+}
+
+async fn forward(
+    client: &Client,
+    url: String,
+    mut request: Request,
+    place: Arc<OwnedSemaphorePermit>,
+) -> Result<Response, Status> {
+    let from_client = hyper::upgrade::on(&mut request);
+    (*request.uri_mut(), *request.version_mut()) = (url.parse().map_err(Status::bad_request)?, Version::HTTP_11);
+    // The client's credentials are for the API alone.
+    let private: Vec<_> =
+        request.headers().keys().filter(|name| name.as_str().starts_with("impersonate-")).cloned().collect();
+    for name in private.into_iter().chain([AUTHORIZATION, HOST]) {
+        request.headers_mut().remove(name);
+    }
+    let sent = client.request(request.map(|body| body.map_err(std::io::Error::other).boxed_unsync())).await;
+    let mut response = sent.map_err(|error| {
+        Status::new(503, "ServiceUnavailable", format_args!("error trying to reach service: {}", explain(&error)))
+    })?;
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        let from_target = hyper::upgrade::on(&mut response);
+        tokio::spawn(async move {
+            if let (Ok(client), Ok(target)) = tokio::join!(from_client, from_target) {
+                // Either side may just hang up, which is how these streams often end.
+                let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(target)).await;
+            }
+            drop(place);
+        });
+    } else {
+        response.headers_mut().remove(CONNECTION);
+    }
+    Ok(response.map(|body| body.map_err(std::io::Error::other).boxed_unsync()))
+}

@@ -1,0 +1,191 @@
+//! POST, PUT, PATCH and DELETE: turns the body and the query into a request for the pipeline.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use http::HeaderMap;
+use http::header::{CONTENT_TYPE, USER_AGENT};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use serde_json::{Value, json};
+use troupe_model::store::Origin;
+use troupe_model::{FieldPath, Json, Key, Status};
+use troupe_schema::{Schema, body};
+
+use super::gate::Call;
+use super::query::{Query, require_valid};
+use super::{Request, Response, header, reads, respond};
+use crate::limits::LARGEST_BODY;
+use crate::pipeline::{self, DeleteOptions, FieldValidation, Operation, Options, PatchKind, Preconditions};
+
+const LONGEST_UPLOAD: Duration = Duration::from_secs(30);
+const LONGEST_MANAGER: usize = 128;
+const DELETIONS_AT_ONCE: usize = 64;
+const OBJECT_TYPES: [&str; 3] = ["application/json", "application/yaml", "application/vnd.kubernetes.protobuf"];
+
+pub async fn write(call: &mut Call<'_>, request: Request) -> Result<Response, Status> {
+    let (head, body) = request.into_parts();
+    let (view, bytes) = (call.view(&head.headers)?, receive(body).await?);
+    let content_type = header(&head.headers, CONTENT_TYPE).split(';').next().unwrap_or_default().trim();
+    let mut options = options(call, &head.headers)?;
+    let mut decode = |allowed: &[&str]| {
+        if !content_type.is_empty() && !allowed.contains(&content_type) {
+            return Err(unsupported(allowed));
+        }
+        let decoded = body::decode(content_type, &bytes)?;
+        options.duplicates = decoded.duplicates;
+        Ok(decoded.value)
+    };
+    let object_types = &OBJECT_TYPES[..if call.served.custom.is_some() { 2 } else { 3 }];
+    let operation = match call.verb {
+        "create" => Operation::Create(decode(object_types)?),
+        "update" => Operation::Update(decode(object_types)?),
+        "patch" => Operation::Patch(patch_kind(call, content_type)?, decode(&[content_type])?),
+        _ => {
+            let given = if bytes.is_empty() { delete_options_in(&call.query)? } else { decode(&OBJECT_TYPES)? };
+            Operation::Delete(delete_options(given, &mut options)?)
+        }
+    };
+    if call.verb == "deletecollection" {
+        let page = reads::page(call).await?;
+        let requests = page.objects.iter().map(|object| {
+            call.request(
+                Key { name: object.key.name.clone(), ..call.target.key.clone() },
+                operation.clone(),
+                options.clone(),
+            )
+        });
+        let api = call.api;
+        let delete = async |request| match pipeline::run(api, &request, &mut Vec::new()).await {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        };
+        let deletions: Vec<_> = requests.map(delete).collect();
+        stream::iter(deletions).buffer_unordered(DELETIONS_AT_ONCE).try_collect::<()>().await?;
+        return reads::respond_with_page(call, view, page).await;
+    }
+    if let Operation::Create(eviction) = &operation {
+        options.dry_run |= !eviction["deleteOptions"]["dryRun"].items().is_empty();
+    }
+    let request = call.request(call.target.key.clone(), operation, options);
+    let reply = pipeline::run(call.api, &request, &mut call.warnings).await?;
+    respond::value(reply.code, view.encoding, &view.reshape(reply.body))
+}
+
+impl Call<'_> {
+    pub fn request(&self, key: Key, operation: Operation, options: Options) -> pipeline::Request {
+        pipeline::Request {
+            user: self.user.clone(),
+            origin: Origin { author: self.user.name.clone(), cause: None, fence: None },
+            served: self.served.clone(),
+            key,
+            subresource: self.subresource,
+            operation,
+            options,
+            assumed: Preconditions::default(),
+        }
+    }
+}
+
+async fn receive(body: Incoming) -> Result<Bytes, Status> {
+    match tokio::time::timeout(LONGEST_UPLOAD, Limited::new(body, LARGEST_BODY).collect()).await {
+        Ok(Ok(collected)) => Ok(collected.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => {
+            Err(Status::too_large(format_args!("limit is {LARGEST_BODY}")))
+        }
+        Ok(Err(error)) => Err(Status::bad_request(format_args!("the body cannot be read: {error}"))),
+        Err(_) => Err(Status::new(408, "Timeout", format_args!("the body did not arrive within {LONGEST_UPLOAD:?}"))),
+    }
+}
+
+fn unsupported(allowed: &[&str]) -> Status {
+    let allowed = allowed.join(", ");
+    Status::new(
+        415,
+        "UnsupportedMediaType",
+        format_args!("the body of the request was in an unknown format - accepted media types include: {allowed}"),
+    )
+}
+
+fn patch_kind(call: &Call, content_type: &str) -> Result<PatchKind, Status> {
+    let force = call.query.flag("force");
+    let kinds = [
+        ("application/json-patch+json", PatchKind::Json),
+        ("application/merge-patch+json", PatchKind::Merge),
+        ("application/apply-patch+yaml", PatchKind::Apply { force: force == Some(true) }),
+        ("application/strategic-merge-patch+json", PatchKind::Strategic),
+    ];
+    let kinds = &kinds[..if call.served.custom.is_some() && call.subresource.is_none_or(|found| found.body().is_none())
+    {
+        3
+    } else {
+        4
+    }];
+    let found = kinds.iter().find(|(name, _)| *name == content_type);
+    let (_, kind) = found.ok_or_else(|| unsupported(&kinds.iter().map(|(name, _)| *name).collect::<Vec<_>>()))?;
+    let applies = matches!(kind, PatchKind::Apply { .. });
+    require_valid(
+        "PatchOptions",
+        [
+            (applies && call.query.text("fieldManager").is_empty())
+                .then(|| FieldPath::new("fieldManager").required("is required for apply patch")),
+            (!applies && force.is_some())
+                .then(|| FieldPath::new("force").forbidden("may not be specified for non-apply patch")),
+        ],
+    )?;
+    Ok(*kind)
+}
+
+fn options(call: &Call, headers: &HeaderMap) -> Result<Options, Status> {
+    let (query, path) = (&call.query, FieldPath::new("fieldManager"));
+    let (manager, dry_run) = (query.text("fieldManager"), query.all("dryRun").collect::<Vec<_>>());
+    let validation = match query.text("fieldValidation") {
+        "" | "Warn" => Ok(FieldValidation::Warn),
+        "Strict" => Ok(FieldValidation::Strict),
+        "Ignore" => Ok(FieldValidation::Ignore),
+        other => Err(FieldPath::new("fieldValidation").unsupported(other, &["", "Ignore", "Strict", "Warn"])),
+    };
+    let kind = match call.verb {
+        "create" => "CreateOptions",
+        "update" => "UpdateOptions",
+        "patch" => "PatchOptions",
+        _ => "DeleteOptions",
+    };
+    require_valid(
+        kind,
+        [
+            (manager.len() > LONGEST_MANAGER).then(|| path.too_long(LONGEST_MANAGER)),
+            manager.contains(char::is_control).then(|| path.invalid(manager, "must have only printable characters")),
+            dry_run_error(&dry_run),
+            validation.clone().err(),
+        ],
+    )?;
+    let program = header(headers, USER_AGENT).split('/').next().unwrap_or_default();
+    let manager =
+        [manager, &program[..program.floor_char_boundary(LONGEST_MANAGER)]].into_iter().find(|name| !name.is_empty());
+    Ok(Options {
+        dry_run: !dry_run.is_empty(),
+        manager: manager.unwrap_or("unknown").into(),
+        validation: validation.unwrap_or_default(),
+        duplicates: Vec::new(),
+    })
+}
+
+fn dry_run_error(stages: &[&str]) -> Option<troupe_model::FieldError> {
+    stages.iter().any(|stage| *stage != "All").then(|| FieldPath::new("dryRun").unsupported(stages, &["All"]))
+}
+
+fn delete_options_in(query: &Query) -> Result<Value, Status> {
+    let mut options = json!({"gracePeriodSeconds": query.number::<i64>("gracePeriodSeconds")?, "orphanDependents": query.flag("orphanDependents")});
+    options.set("propagationPolicy", query.all("propagationPolicy").next());
+    Ok(options)
+}
+
+fn delete_options(mut given: Value, options: &mut Options) -> Result<DeleteOptions, Status> {
+    Schema::built_in("v1", "DeleteOptions").ok_or_else(Status::no_such_path)?.normalize(&mut given)?;
+    let dry_run: Vec<_> = given["dryRun"].texts().collect();
+    require_valid("DeleteOptions", [dry_run_error(&dry_run)])?;
+    options.dry_run |= !dry_run.is_empty();
+    DeleteOptions::from_json(&given)
+}

@@ -1,0 +1,122 @@
+//! The calls that the API makes itself: to kubelets, webhooks, and the pods and Services that it proxies.
+
+pub mod webhook;
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use parking_lot::Mutex;
+use rand::seq::IndexedRandom;
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use troupe_bus::tls::{self, Trust};
+use troupe_model::pki::MASTERS;
+use troupe_model::{Key, Snapshot, Status};
+
+use crate::http::Body;
+use crate::keys::KeyError;
+use crate::keys::authority::{Authority, Profile};
+
+const LONGEST_CONNECT: Duration = Duration::from_secs(10);
+const MOST_WEBHOOK_CLIENTS: usize = 256;
+
+pub type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Body>;
+
+pub struct Outbound {
+    /// Trusts the cluster's authority, and proves that it is the API.
+    pub kubelets: Client,
+    /// For proxying to pods, whose certificates nobody vouches for. It carries no credentials.
+    pub pods: Client,
+    /// By the bundle that is trusted and the name that is expected.
+    webhooks: Mutex<HashMap<(Vec<u8>, String), Client>>,
+}
+
+impl Outbound {
+    pub fn new(authority: &Authority) -> Result<Self, KeyError> {
+        let own = authority.issue(Profile::client("kube-apiserver-kubelet-client", MASTERS))?;
+        let (chain, key) = tls::identity(own.certificate.as_bytes(), own.key.as_bytes())?;
+        let kubelets = Trust::bundle(authority.pem().as_bytes())?.client()?.with_client_auth_cert(chain, key)?;
+        Ok(Self {
+            kubelets: client(kubelets, None),
+            pods: client(Trust::Anyone.client()?.with_no_client_auth(), None),
+            webhooks: Mutex::default(),
+        })
+    }
+
+    /// A client that expects `name` at whatever address it is sent to, and trusts `bundle` or else this host's roots.
+    fn trusting(&self, bundle: Vec<u8>, name: String) -> Result<Client, KeyError> {
+        let (mut clients, key) = (self.webhooks.lock(), (bundle, name));
+        if let Some(client) = clients.get(&key) {
+            return Ok(client.clone());
+        }
+        let name = ServerName::try_from(key.1.clone()).map_err(KeyError::unreadable)?;
+        let tls = Trust::bundle(&key.0)?.client()?.with_no_client_auth();
+        if clients.len() >= MOST_WEBHOOK_CLIENTS {
+            clients.clear();
+        }
+        Ok(clients.entry(key).or_insert(client(tls, Some(name))).clone())
+    }
+}
+
+fn client(tls: ClientConfig, name: Option<ServerName<'static>>) -> Client {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(LONGEST_CONNECT));
+    let mut connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
+    if let Some(name) = name {
+        connector = connector.with_server_name_resolver(FixedServerNameResolver::new(name));
+    }
+    let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
+    builder.pool_timer(TokioTimer::new()).pool_max_idle_per_host(32).build(connector.enable_http1().wrap_connector(tcp))
+}
+
+/// An error with all of its causes: hyper's own message is only "client error".
+pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+/// `host:port` of one ready endpoint of a Service. Its ClusterIP is not used, because only nodes have rules for that.
+///
+/// `port` is the number or name of one of the Service's ports, or empty for the first.
+pub fn endpoint(cluster: &Snapshot, key: &Key, port: &str) -> Result<String, Status> {
+    let spec = cluster.get(key).ok_or_else(|| Status::not_found(key))?.decoded::<Service>()?.spec.as_ref();
+    if let Some(host) = spec.and_then(|spec| spec.external_name.as_ref()) {
+        return Ok(format!("{host}:{port}"));
+    }
+    let mut ports = spec.into_iter().flat_map(|spec| spec.ports.iter().flatten());
+    let found =
+        ports.find(|found| port.is_empty() || found.port.to_string() == port || found.name.as_deref() == Some(port));
+    let found = found
+        .ok_or_else(|| Status::unavailable(format_args!("no service port {port} found for service {:?}", key.name)))?;
+    let mut ready = Vec::new();
+    for slice in cluster.all::<EndpointSlice>(Some(&key.namespace)) {
+        if slice.meta.labels.get("kubernetes.io/service-name") != Some(&key.name) {
+            continue;
+        }
+        let slice = slice.decoded::<EndpointSlice>()?;
+        let same_name =
+            |name: &Option<String>| name.as_deref().unwrap_or_default() == found.name.as_deref().unwrap_or_default();
+        let number = slice
+            .ports
+            .iter()
+            .flatten()
+            .find(|port| same_name(&port.name))
+            .and_then(|port| u16::try_from(port.port?).ok());
+        let serving = slice
+            .endpoints
+            .iter()
+            .filter(|endpoint| endpoint.conditions.as_ref().is_none_or(|state| state.ready != Some(false)));
+        ready.extend(
+            serving.filter_map(|endpoint| Some(SocketAddr::new(endpoint.addresses.first()?.parse().ok()?, number?))),
+        );
+    }
+    let none = || Status::unavailable(format_args!("no endpoints available for service {:?}", key.name));
+    ready.choose(&mut rand::rng()).map(SocketAddr::to_string).ok_or_else(none)
+}

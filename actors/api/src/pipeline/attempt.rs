@@ -1,0 +1,260 @@
+//! One try at a request: the snapshot that it decides on, and the commit that it builds up.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use troupe_model::object::Body;
+use troupe_model::store::{Commit, Guard, Write};
+use troupe_model::{FieldError, FieldPath, Json, Key, Object, Snapshot, Status, Timestamp, kinds};
+use troupe_schema::Schema;
+use uuid::Uuid;
+
+use super::{FieldValidation, Operation, PatchKind, Request, allocate};
+use crate::admission::{self, Change, Verb};
+use crate::api::Api;
+use crate::limits::LARGEST_BODY;
+
+pub struct Attempt<'a> {
+    pub api: &'a Api,
+    pub request: &'a Request,
+    pub cluster: Snapshot,
+    /// Whether `cluster` is known to show every write that was answered before the request came.
+    pub fresh: bool,
+    pub now: Timestamp,
+    /// The request's key, with the name filled in once a body has given it.
+    pub key: Key,
+    pub warnings: Vec<String>,
+    /// Set with a refusal that a controller is about to lift, such as for a new namespace's service account.
+    pub refusal_may_pass: bool,
+    writes: Vec<Write>,
+    guards: Vec<Guard>,
+    claims: Vec<String>,
+    releases: Vec<String>,
+}
+
+pub struct Answer {
+    pub code: u16,
+    pub body: Value,
+    /// Whether `body` takes the revision of the write as its `resourceVersion`.
+    pub shows_the_write: bool,
+}
+
+impl Answer {
+    pub fn written(code: u16, body: Value) -> Self {
+        Self { code, body, shows_the_write: true }
+    }
+
+    pub fn plain(code: u16, body: Value) -> Self {
+        Self { code, body, shows_the_write: false }
+    }
+
+    /// A Status that says only that it worked, with one more field.
+    pub fn success(code: u16, field: &str, value: impl Into<Value>) -> Self {
+        let mut status = json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success"});
+        status.set(field, value);
+        Self::plain(code, status)
+    }
+}
+
+impl<'a> Attempt<'a> {
+    pub(super) fn new(api: &'a Api, request: &'a Request, cluster: Snapshot, fresh: bool) -> Self {
+        Self {
+            api,
+            request,
+            cluster,
+            fresh,
+            now: Timestamp::now(),
+            key: request.key.clone(),
+            warnings: Vec::new(),
+            refusal_may_pass: false,
+            writes: Vec::new(),
+            guards: Vec::new(),
+            claims: Vec::new(),
+            releases: Vec::new(),
+        }
+    }
+
+    /// Where the request's object is kept.
+    pub fn stored_key(&self) -> Key {
+        Key { resource: self.request.served.stored_as.clone(), ..self.key.clone() }
+    }
+
+    /// The request's object, if it exists and is what the sender assumed.
+    pub(super) fn find(&self) -> Result<Option<Arc<Object>>, Status> {
+        let assumed = &self.request.assumed;
+        match self.cluster.get(&self.stored_key()) {
+            Some(found) => assumed.check(&self.key, found).map(|()| Some(found.clone())),
+            None if assumed.uid.is_some() => Err(Status::not_found(&self.key)),
+            None => Ok(None),
+        }
+    }
+
+    /// The request's object, as stored and in the working version.
+    pub(super) async fn existing(&self) -> Result<(Arc<Object>, Value), Status> {
+        let stored = self.find()?.ok_or_else(|| Status::not_found(&self.key))?;
+        let value = self.request.served.load(self.api, &stored).await?;
+        Ok((stored, value))
+    }
+
+    /// The `apiVersion` and `kind` of the request's body.
+    pub fn body_type(&self) -> (&'a str, &'a str) {
+        let kind = &self.request.served.kind;
+        self.request.subresource.and_then(kinds::Subresource::body).unwrap_or((&kind.api_version, &kind.name))
+    }
+
+    pub fn body_schema(&self) -> Result<Schema, Status> {
+        match self.request.subresource.and_then(kinds::Subresource::body) {
+            Some((api_version, kind)) => Schema::built_in(api_version, kind).ok_or_else(Status::no_such_path),
+            None => Ok(self.request.served.schema.clone()),
+        }
+    }
+
+    /// Takes in a body, or what a patch has made: checks its type and whose it is, and deals with unknown fields.
+    pub(super) fn receive(&mut self, mut body: Value) -> Result<Value, Status> {
+        let (api_version, kind) = self.body_type();
+        if !body.is_object() {
+            return Err(Status::bad_request(format_args!("the body must be a {kind} object")));
+        }
+        for (field, expected) in [("apiVersion", api_version), ("kind", kind)] {
+            match &body[field] {
+                found if found == expected => {}
+                found if (found.is_null() || found == "") && self.request.served.custom.is_none() => {
+                    body.set(field, expected)
+                }
+                // The policy group has had Eviction in two versions, and old clients still send the first.
+                found if found == "policy/v1beta1" && kind == "Eviction" => body.set(field, expected),
+                found => {
+                    return Err(Status::bad_request(format_args!(
+                        "the {field} in the data ({found}) does not match the expected {field} ({expected})"
+                    )));
+                }
+            }
+        }
+        let unknown = self.body_schema()?.normalize(&mut body).map_err(|error| self.misshapen(error))?;
+        let faults = self.request.options.duplicates.iter().cloned().chain(unknown);
+        match self.request.options.validation {
+            FieldValidation::Ignore => {}
+            FieldValidation::Warn => self.warnings.extend(faults),
+            FieldValidation::Strict => {
+                let (faults, version) =
+                    (faults.collect::<Vec<_>>().join(", "), api_version.rsplit('/').next().unwrap_or_default());
+                if !faults.is_empty() {
+                    let why = format!(
+                        "{kind} in version {version:?} cannot be handled as a {kind}: strict decoding error: {faults}"
+                    );
+                    return Err(self.misshapen(Status::bad_request(why)));
+                }
+            }
+        }
+        self.identify(body.slot("metadata"))?;
+        Ok(body)
+    }
+
+    /// A body that does not fit its schema is a bad request, but a patch that makes one is an invalid patch.
+    fn misshapen(&self, error: Status) -> Status {
+        match &self.request.operation {
+            Operation::Patch(PatchKind::Json | PatchKind::Merge | PatchKind::Strategic, _) => {
+                let why =
+                    error.message.split_once("cannot be handled as a ").and_then(|(_, rest)| rest.split_once(": "));
+                Status::invalid(
+                    "",
+                    "",
+                    "",
+                    &[FieldPath::new("patch").invalid("", why.map_or(&*error.message, |(_, why)| why))],
+                )
+            }
+            _ => error,
+        }
+    }
+
+    /// Makes the metadata and the request agree on the namespace and name.
+    pub(super) fn identify(&mut self, metadata: &mut Value) -> Result<(), Status> {
+        let (namespace, wanted) = (metadata["namespace"].text(), &self.request.key);
+        if !wanted.namespace.is_empty() && !namespace.is_empty() && namespace != wanted.namespace {
+            return Err(Status::bad_request(
+                "the namespace of the provided object does not match the namespace sent on the request",
+            ));
+        }
+        metadata.set("namespace", Some(wanted.namespace.as_str()).filter(|namespace| !namespace.is_empty()));
+        match metadata["name"].text() {
+            name if wanted.name.is_empty() => self.key.name = name.into(),
+            name if name == wanted.name => {}
+            "" if matches!(self.request.operation, Operation::Create(_)) => metadata.set("name", wanted.name.as_str()),
+            name => {
+                return Err(Status::bad_request(format_args!(
+                    "the name of the object ({name}) does not match the name on the URL ({})",
+                    wanted.name
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs all of admission on something that is not itself stored, such as a Binding.
+    pub(super) async fn admit(&mut self, verb: Verb, old: Option<&Value>, body: &mut Value) -> Result<(), Status> {
+        let change = Change::new(self.request, verb, old);
+        admission::mutate(self, &change, body).await?;
+        admission::validate(self, &change, body).await
+    }
+
+    pub(super) async fn connect(&mut self, options: &Value) -> Result<Answer, Status> {
+        self.admit(Verb::Connect, None, &mut options.clone()).await.map(|()| Answer::plain(200, Value::Null))
+    }
+
+    pub fn forbid(&self, why: impl Display) -> Status {
+        Status::forbidden(&self.key, why)
+    }
+
+    /// Refuses the body if there are `errors` in it.
+    pub fn require_valid(&self, errors: &[FieldError]) -> Result<(), Status> {
+        let (api_version, kind) = self.body_type();
+        if errors.is_empty() {
+            Ok(())
+        } else {
+            Err(Status::invalid(kinds::group_of(api_version), kind, &self.key.name, errors))
+        }
+    }
+
+    /// Makes the commit depend on `guard`.
+    pub fn guard(&mut self, guard: Guard) {
+        if !self.guards.contains(&guard) {
+            self.guards.push(guard);
+        }
+    }
+
+    /// Writes the request's own object over `old`, or with no `new` deletes it.
+    pub(super) async fn store(&mut self, old: Option<(&Object, &Value)>, new: Option<&Value>) -> Result<(), Status> {
+        let key = self.stored_key();
+        let body = match new {
+            Some(new) => Some(self.request.served.encode(self.api, &key, new).await?),
+            None => None,
+        };
+        if body.as_ref().is_some_and(|body| body.len() > LARGEST_BODY) {
+            return Err(Status::too_large(format_args!("the stored object would exceed {LARGEST_BODY} bytes")));
+        }
+        let [held, wanted] = [old.map(|(_, old)| old), new].map(|side| allocate::claims(&key.resource, side));
+        self.claims = wanted.difference(&held).cloned().collect();
+        self.releases = held.difference(&wanted).cloned().collect();
+        self.writes.insert(0, Write { over: Guard { key, revision: old.map(|(stored, _)| stored.revision) }, body });
+        Ok(())
+    }
+
+    /// Writes another object in the same commit, such as the quota that is charged.
+    pub fn store_also(&mut self, old: &Object, body: Body) {
+        self.writes
+            .push(Write { over: Guard { key: old.key.clone(), revision: Some(old.revision) }, body: Some(body) });
+    }
+
+    pub(super) fn into_commit(self) -> Option<Commit> {
+        let Self { request, writes, guards, claims, releases, .. } = self;
+        (!writes.is_empty()).then(|| Commit {
+            id: Uuid::now_v7(),
+            origin: request.origin.clone(),
+            writes,
+            guards,
+            claims,
+            releases,
+        })
+    }
+}

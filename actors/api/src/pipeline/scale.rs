@@ -1,0 +1,72 @@
+//! The `scale` subresource: a small view of any object that has replicas.
+
+use serde_json::{Value, json};
+use troupe_model::{Json, Selector, Status};
+use troupe_schema::managed;
+
+use super::attempt::{Answer, Attempt};
+use super::{Operation, PatchKind, write};
+use crate::admission::Verb;
+use crate::registry::Served;
+
+/// The dotted path that a custom resource gives under `name`, or the one that built-in kinds use.
+fn path<'a>(served: &'a Served, name: &str, built_in: &'static str) -> impl Iterator<Item = &'a str> + use<'a> {
+    served.custom.as_ref().map_or(built_in, |custom| custom.scale[name].text()).split('.').skip(1)
+}
+
+/// The Scale of `object`.
+pub fn view(served: &Served, object: &Value) -> Value {
+    let at = |name, built_in| path(served, name, built_in).fold(object, |value, field| &value[field]);
+    let mut scale = json!({
+        "apiVersion": "autoscaling/v1", "kind": "Scale", "spec": {},
+        "status": {"replicas": at("statusReplicasPath", ".status.replicas").integer()},
+    });
+    for field in ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"] {
+        scale.slot("metadata").set(field, object["metadata"][field].clone());
+    }
+    scale
+        .slot("spec")
+        .set("replicas", at("specReplicasPath", ".spec.replicas").as_i64().filter(|replicas| *replicas != 0));
+    let selector = match at("labelSelectorPath", ".spec.selector") {
+        selector if served.custom.is_some() => selector.text().to_owned(),
+        plain if served.kind.name == "ReplicationController" => {
+            Selector::from_labels(plain.entries().map(|(name, value)| (name, value.text()))).to_string()
+        }
+        selector => Selector::from_json(selector).to_string(),
+    };
+    scale.slot("status").set("selector", Some(selector).filter(|selector| !selector.is_empty()));
+    scale
+}
+
+pub async fn change(attempt: &mut Attempt<'_>) -> Result<Answer, Status> {
+    let (request, served) = (attempt.request, &attempt.request.served);
+    let (stored, old) = attempt.existing().await?;
+    let old_scale = view(served, &old);
+    let mut scale = match &request.operation {
+        // Who owns the replicas is recorded on the object itself, below.
+        Operation::Patch(PatchKind::Apply { .. }, applied) => attempt.receive(applied.clone())?,
+        _ => write::wanted(attempt, &attempt.body_schema()?, Some(&old_scale))?,
+    };
+    write::require_current(attempt, &stored, &scale)?;
+    attempt.require_valid(&troupe_rules::validate_scale(&scale))?;
+    attempt.admit(Verb::Update, Some(&old_scale), &mut scale).await?;
+
+    let with_replicas = |mut object: Value| {
+        *path(served, "specReplicasPath", ".spec.replicas").fold(&mut object, Json::slot) =
+            scale["spec"]["replicas"].integer().into();
+        object
+    };
+    let manager = write::manager(attempt);
+    let mut object = if let Operation::Patch(PatchKind::Apply { force }, _) = request.operation {
+        let applied =
+            json!({"apiVersion": old["apiVersion"], "kind": old["kind"], "metadata": {"name": attempt.key.name}});
+        managed::apply(&served.schema, Some(&old), with_replicas(applied), &manager, force)?
+    } else {
+        let mut object = with_replicas(old.clone());
+        managed::record_update(&served.schema, Some(&old), &mut object, &manager);
+        object
+    };
+    write::prepare(attempt, Some(&old), &mut object)?;
+    let answer = write::replace(attempt, &stored, old, object).await?;
+    Ok(Answer { body: view(served, &answer.body), ..answer })
+}

@@ -1,0 +1,153 @@
+//! Which objects a list or a watch is about: a namespace, a label selector and a field selector.
+
+use serde_json::Value;
+use troupe_model::{Object, Selector, Status};
+
+use crate::registry::Served;
+
+/// One part of a field selector, as it was written: `status.phase!=Failed`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Term {
+    pub field: String,
+    pub equal: bool,
+    pub value: String,
+}
+
+/// Reads a field selector. A backslash protects a comma, an equals sign or itself.
+pub fn terms(selector: &str) -> Result<Vec<Term>, Status> {
+    let malformed =
+        |part: &str| Status::bad_request(format_args!("invalid selector: '{selector}'; can't understand '{part}'"));
+    let mut protected = false;
+    let parts = selector.split(|letter| {
+        let splits = !protected && letter == ',';
+        protected = !protected && letter == '\\';
+        splits
+    });
+    let term = |part: &str| {
+        let (field, written) = part.split_once('=').ok_or_else(|| malformed(part))?;
+        let (field, equal, written) = match field.strip_suffix('!') {
+            Some(field) => (field, false, written),
+            None => (field, true, written.strip_prefix('=').unwrap_or(written)),
+        };
+        let (mut value, mut letters) = (String::new(), written.chars());
+        while let Some(letter) = letters.next() {
+            let letter = if letter == '\\' {
+                letters.next().filter(|next| "\\,=".contains(*next))
+            } else {
+                Some(letter).filter(|plain| *plain != '=')
+            };
+            value.push(letter.ok_or_else(|| malformed(part))?);
+        }
+        Ok(Term { field: field.into(), equal, value })
+    };
+    parts.filter(|part| !part.is_empty()).map(term).collect()
+}
+
+/// The one value that `field` can have under `terms`.
+pub fn pinned<'a>(terms: &'a [Term], field: &str) -> Option<&'a str> {
+    terms.iter().find(|term| term.equal && term.field == field).map(|term| term.value.as_str())
+}
+
+#[derive(Clone)]
+enum Source {
+    Name,
+    Namespace,
+    /// A path in the stored text, and what its absence reads as.
+    Body(Vec<String>, &'static str),
+}
+
+#[derive(Clone)]
+pub struct Filter {
+    /// `None` for all of them.
+    pub namespace: Option<String>,
+    labels: Selector,
+    fields: Vec<(Source, Term)>,
+}
+
+impl Filter {
+    pub fn new(served: &Served, namespace: &str, labels: &str, terms: Vec<Term>) -> Result<Self, Status> {
+        let fields =
+            terms.into_iter().map(|term| Ok((source(served, &term.field)?, term))).collect::<Result<_, Status>>()?;
+        let namespace = Some(namespace).filter(|namespace| !namespace.is_empty()).map(String::from);
+        Ok(Self { namespace, labels: labels.parse().map_err(Status::bad_request)?, fields })
+    }
+
+    pub fn has_selectors(&self) -> bool {
+        !self.labels.is_empty() || !self.fields.is_empty()
+    }
+
+    /// All that can be told from the key and the metadata, which is quick enough to do for every watcher.
+    pub fn may_match(&self, object: &Object) -> bool {
+        self.namespace.as_ref().is_none_or(|namespace| object.key.namespace == namespace)
+            && (self.labels.matches(&object.meta.labels) || object.check().is_err())
+            && self.fields.iter().all(|(source, term)| match source {
+                Source::Name => (object.key.name == term.value) == term.equal,
+                Source::Namespace => (object.key.namespace == term.value) == term.equal,
+                Source::Body(..) => true,
+            })
+    }
+
+    pub fn matches(&self, object: &Object) -> bool {
+        self.may_match(object)
+            && self.fields.iter().all(|(source, term)| {
+                let Source::Body(path, absent) = source else { return true };
+                let same = match object.field(&path.iter().map(String::as_str).collect::<Vec<_>>()) {
+                    Value::Null => term.value == *absent,
+                    Value::String(found) => term.value == found,
+                    other => term.value.parse::<Value>().is_ok_and(|wanted| wanted == other),
+                };
+                same == term.equal
+            })
+    }
+}
+
+fn source(served: &Served, field: &str) -> Result<Source, Status> {
+    let declared =
+        served.custom.as_ref().is_some_and(|custom| custom.selectable_fields.iter().any(|path| path == field));
+    match (field, served.rules.field_path(field)) {
+        ("metadata.name", _) => Ok(Source::Name),
+        ("metadata.namespace", _) => Ok(Source::Namespace),
+        (_, Some(found)) => Ok(Source::Body(found.path.iter().copied().map(String::from).collect(), found.absent)),
+        _ if declared => Ok(Source::Body(field.split('.').map(String::from).collect(), "")),
+        _ if served.custom.is_some() || served.rules.has_field_paths() => {
+            Err(Status::bad_request(format_args!("field label not supported: {field}")))
+        }
+        _ => Err(Status::bad_request(format_args!(
+            r#"{field:?} is not a known field selector: only "metadata.name", "metadata.namespace""#
+        ))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn each_operator_is_read_and_nonsense_is_refused() {
+        let read: Vec<_> =
+            terms("a=1,b==2,,c!=").unwrap().into_iter().map(|term| (term.field, term.equal, term.value)).collect();
+        assert_eq!(
+            read,
+            [("a".into(), true, "1".into()), ("b".into(), true, "2".into()), ("c".into(), false, String::new())]
+        );
+        for bad in ["a", "a=b=c", r"a=b\", r"a=\x", "a in (b)"] {
+            assert_eq!(terms(bad).unwrap_err().code, 400, "{bad}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn any_value_can_be_written(values in prop::collection::vec(r"[a\\,=!é ]{0,6}", 0..4)) {
+            let protect = |value: &String| value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+            let selector: Vec<_> = values.iter().map(|value| format!("f={}", protect(value))).collect();
+            let read: Vec<_> = terms(&selector.join(",")).unwrap().into_iter().map(|term| term.value).collect();
+            prop_assert_eq!(read, values);
+        }
+    }
+}

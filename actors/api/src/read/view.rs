@@ -1,0 +1,254 @@
+//! The forms that a client can ask for: whole objects, their metadata or a table, as JSON, YAML or protobuf.
+//!
+//! Whole objects and metadata as JSON are copied from the stored text. Every other encoding is made from that JSON.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde_json::{Value, json};
+use troupe_model::object::Part;
+use troupe_model::{Json, Object, Status, Timestamp};
+use troupe_schema::body;
+
+use crate::api::Api;
+use crate::registry::Served;
+
+/// A list is sent in pieces of about this size, so that it is never in memory twice.
+const PIECE_BYTES: usize = 128 << 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct View {
+    pub form: Form,
+    pub encoding: Encoding,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Form {
+    #[default]
+    Whole,
+    /// With the `apiVersion` to answer in.
+    Metadata(&'static str),
+    Table(&'static str, RowObject),
+}
+
+/// What each row of a table carries beside its cells.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RowObject {
+    None,
+    Metadata,
+    Whole,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Encoding {
+    #[default]
+    Json,
+    Yaml,
+    Protobuf,
+}
+
+pub enum Item {
+    Object(Arc<Object>),
+    /// A table's row, and the revision of its object.
+    Row(Value, String),
+}
+
+impl Encoding {
+    pub fn media_type(self) -> &'static str {
+        match self {
+            Self::Json => "application/json",
+            Self::Yaml => "application/yaml",
+            Self::Protobuf => "application/vnd.kubernetes.protobuf",
+        }
+    }
+
+    pub fn encode(self, value: &Value) -> Result<Vec<u8>, Status> {
+        match self {
+            Self::Json => serde_json::to_vec(value).map_err(Status::internal),
+            Self::Yaml => body::to_yaml(value).map(String::into_bytes),
+            Self::Protobuf => body::to_protobuf(value).ok_or_else(|| {
+                Status::new(
+                    406,
+                    "NotAcceptable",
+                    format_args!("{} has no protobuf form; accept application/json", value["kind"]),
+                )
+            }),
+        }
+    }
+
+    pub fn transcode(self, json: Vec<u8>) -> Result<Vec<u8>, Status> {
+        if self == Self::Json {
+            Ok(json)
+        } else {
+            self.encode(&serde_json::from_slice(&json).map_err(Status::internal)?)
+        }
+    }
+}
+
+fn metadata_only(api_version: &str, metadata: Value) -> Value {
+    json!({"apiVersion": api_version, "kind": "PartialObjectMetadata", "metadata": metadata})
+}
+
+fn columns(served: &Served) -> Value {
+    match &served.custom {
+        Some(custom) => custom.columns.iter().map(|column| column.definition.clone()).collect(),
+        None => (served.rules.columns().iter())
+            .map(|column| {
+                json!({
+                    "name": column.name, "type": column.kind, "format": column.format,
+                    "description": column.description, "priority": column.priority,
+                })
+            })
+            .collect(),
+    }
+}
+
+impl View {
+    /// Stored objects, made ready to be written in this view.
+    pub async fn items(self, api: &Api, served: &Served, objects: Vec<Arc<Object>>) -> Result<Vec<Item>, Status> {
+        let Form::Table(api_version, carried) = self.form else {
+            return Ok(served.present(api, objects).await?.into_iter().map(Item::Object).collect());
+        };
+        let (now, mut rows) = (Timestamp::now(), Vec::with_capacity(objects.len()));
+        for objects in objects.chunks(500) {
+            for mut object in served.load_all(api, objects).await? {
+                let cells = match &served.custom {
+                    Some(custom) => custom.columns.iter().map(|column| column.cell(&object, now)).collect(),
+                    None => served.rules.cells(&object, now),
+                };
+                let revision = object["metadata"]["resourceVersion"].text().to_owned();
+                let carried = match carried {
+                    RowObject::None => Value::Null,
+                    RowObject::Metadata => metadata_only(api_version, object.remove("metadata")),
+                    RowObject::Whole => served.to_requested(&mut object).map(|()| object)?,
+                };
+                let mut row = json!({"cells": cells});
+                *row.slot("object") = carried;
+                rows.push(Item::Row(row, revision));
+            }
+        }
+        Ok(rows)
+    }
+
+    /// What a write answers with, in this view.
+    pub fn reshape(self, mut body: Value) -> Value {
+        match self.form {
+            Form::Metadata(api_version) if body["kind"] != "Status" => {
+                metadata_only(api_version, body.remove("metadata"))
+            }
+            _ => body,
+        }
+    }
+
+    /// An object with nothing but `metadata`, as a bookmark has it.
+    pub fn blank(self, served: &Served, metadata: Value) -> Value {
+        match self.form {
+            Form::Whole => {
+                let mut blank =
+                    json!({"apiVersion": served.kind.api_version, "kind": served.kind.name, "metadata": metadata});
+                // It only adds the fields that are always present.
+                let _ = served.schema.normalize(&mut blank);
+                blank
+            }
+            Form::Metadata(api_version) => metadata_only(api_version, metadata),
+            Form::Table(api_version, _) => {
+                json!({"apiVersion": api_version, "kind": "Table", "metadata": metadata, "rows": []})
+            }
+        }
+    }
+
+    /// Appends one item as a JSON document of its own. In a watch only the `first` table names its columns.
+    pub fn write_single(self, served: &Served, item: &Item, first: bool, out: &mut Vec<u8>) -> Result<(), Status> {
+        match (self.form, item) {
+            (Form::Table(api_version, _), Item::Row(row, revision)) => {
+                let table = json!({
+                    "apiVersion": api_version, "kind": "Table", "metadata": {"resourceVersion": revision},
+                    "columnDefinitions": first.then(|| columns(served)), "rows": [row],
+                });
+                serde_json::to_writer(out, &table).map_err(Status::internal)
+            }
+            _ => self.write_item(item, Part::Whole, out),
+        }
+    }
+
+    fn write_item(self, item: &Item, part: Part, out: &mut Vec<u8>) -> Result<(), Status> {
+        match (self.form, item) {
+            (_, Item::Row(row, _)) => serde_json::to_writer(out, row).map_err(Status::internal)?,
+            (Form::Metadata(api_version), Item::Object(object)) => {
+                write!(out, r#"{{"apiVersion":"{api_version}","kind":"PartialObjectMetadata","metadata":"#)
+                    .map_err(Status::internal)?;
+                object.write_json(Part::Metadata, out)?;
+                out.push(b'}');
+            }
+            (_, Item::Object(object)) => object.write_json(part, out)?,
+        }
+        Ok(())
+    }
+
+    /// The JSON of a list, piece by piece.
+    pub fn list(
+        self,
+        served: &Served,
+        mut metadata: Value,
+        items: Vec<Item>,
+    ) -> impl Iterator<Item = Result<Bytes, Status>> + use<> {
+        let (mut head, field) = match self.form {
+            Form::Whole => (json!({"apiVersion": served.kind.api_version, "kind": served.kind.list_name}), "items"),
+            Form::Metadata(api_version) => {
+                (json!({"apiVersion": api_version, "kind": "PartialObjectMetadataList"}), "items")
+            }
+            Form::Table(api_version, _) => {
+                (json!({"apiVersion": api_version, "kind": "Table", "columnDefinitions": columns(served)}), "rows")
+            }
+        };
+        let part = if served.custom.is_some() { Part::Whole } else { Part::ListItem };
+        if served.custom.is_some() && self.form == Form::Whole {
+            metadata.set_default("continue", "");
+        }
+        head.set("metadata", metadata);
+        let head = head.to_string();
+        let mut pending = Some(format!(r#"{},"{field}":["#, &head[..head.len() - 1]).into_bytes());
+        let mut items = items.into_iter().peekable();
+        std::iter::from_fn(move || {
+            let mut piece = pending.take()?;
+            while let Some(item) = items.next() {
+                if let Err(error) = self.write_item(&item, part, &mut piece) {
+                    return Some(Err(error));
+                } else if items.peek().is_some() {
+                    piece.push(b',');
+                }
+                if piece.len() >= PIECE_BYTES {
+                    pending = Some(Vec::with_capacity(PIECE_BYTES + PIECE_BYTES / 8));
+                    return Some(Ok(piece.into()));
+                }
+            }
+            piece.extend_from_slice(b"]}\n");
+            Some(Ok(piece.into()))
+        })
+    }
+
+    /// Appends one event of a watch, whose object `write` gives as JSON.
+    pub fn write_event(
+        self,
+        seen_as: &str,
+        out: &mut Vec<u8>,
+        write: impl FnOnce(&mut Vec<u8>) -> Result<(), Status>,
+    ) -> Result<(), Status> {
+        if self.encoding != Encoding::Protobuf {
+            write!(out, r#"{{"type":"{seen_as}","object":"#).map_err(Status::internal)?;
+            write(out)?;
+            out.extend_from_slice(b"}\n");
+            return Ok(());
+        }
+        // A WatchEvent has the type as field 1, and as field 2 a message whose field 1 is the object.
+        let (mut json, mut raw, mut event) = (Vec::new(), Vec::new(), Vec::new());
+        write(&mut json)?;
+        prost::encoding::bytes::encode(1, &self.encoding.transcode(json)?, &mut raw);
+        prost::encoding::string::encode(1, &seen_as.to_owned(), &mut event);
+        prost::encoding::bytes::encode(2, &raw, &mut event);
+        out.extend_from_slice(&u32::try_from(event.len()).map_err(Status::internal)?.to_be_bytes());
+        out.extend_from_slice(&event);
+        Ok(())
+    }
+}

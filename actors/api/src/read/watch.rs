@@ -1,0 +1,225 @@
+//! Watches: what the log has between the client's revision and the cache's, and from then on what the cache hears.
+//!
+//! A watch that cannot go on without a hole ends. The client then resumes it, or is told 410.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, interval_at, sleep_until};
+use troupe_bus::Subscription;
+use troupe_model::store::Change;
+use troupe_model::{Event, Json, Object, Revision, Snapshot, Status};
+
+use super::Past;
+use super::filter::Filter;
+use super::view::View;
+use crate::api::Api;
+use crate::registry::Served;
+
+const EVENTS_AT_ONCE: usize = 128;
+const BOOKMARK_EVERY: Duration = Duration::from_secs(5);
+/// A client that takes nothing for this long is cut off, so that it holds no backlog.
+const LONGEST_STALL: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy)]
+pub enum Beginning {
+    /// With every object as added. If `marked`, a bookmark says where those end.
+    State { marked: bool },
+    /// With the changes after a revision.
+    After(Revision),
+}
+
+pub struct Watch {
+    pub api: Arc<Api>,
+    pub served: Arc<Served>,
+    pub filter: Filter,
+    pub view: View,
+    pub bookmarks: bool,
+    pub lasts: Duration,
+}
+
+enum Ending {
+    Over,
+    Failed(Status),
+}
+
+impl<E: Into<Status>> From<E> for Ending {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+struct Running {
+    watch: Watch,
+    client: mpsc::Sender<Bytes>,
+    /// The client has been sent everything up to here.
+    reached: Revision,
+    sent_any: bool,
+}
+
+impl Watch {
+    /// Subscribes now, and gives the bytes of the response as they come.
+    pub async fn start(self, beginning: Beginning) -> mpsc::Receiver<Bytes> {
+        let filter = self.filter.clone();
+        let wanted = move |event: &Event| event.sides().any(|object| filter.may_match(object));
+        let (cluster, subscription) = self.api.stage.cache.subscribe(self.served.stored_as.clone(), wanted).await;
+        let (client, response) = mpsc::channel(1);
+        let mut running =
+            Running { watch: self, client: client.clone(), reached: Revision::default(), sent_any: false };
+        let api = running.watch.api.clone();
+        tokio::spawn(async move {
+            let ending = tokio::select! {
+                Err(ending) = running.run(beginning, cluster, subscription) => ending,
+                () = client.closed() => Ending::Over,
+                () = api.stage.supervisor.stopping() => Ending::Over,
+            };
+            if let Ending::Failed(status) = ending {
+                let _ = running.send_value("ERROR", status.to_value()).await;
+            }
+        });
+        response
+    }
+}
+
+impl Running {
+    async fn run(
+        &mut self,
+        beginning: Beginning,
+        cluster: Snapshot,
+        mut subscription: Subscription,
+    ) -> Result<std::convert::Infallible, Ending> {
+        let deadline = Instant::now() + self.watch.lasts;
+        self.begin(beginning, cluster).await?;
+        let mut bookmarks = interval_at(Instant::now() + BOOKMARK_EVERY, BOOKMARK_EVERY);
+        let mut ended = std::pin::pin!(sleep_until(deadline));
+        loop {
+            tokio::select! {
+                events = subscription.next(EVENTS_AT_ONCE) => {
+                    if events.is_empty() {
+                        return Err(Ending::Over);
+                    }
+                    self.send_events(events).await?;
+                }
+                _ = bookmarks.tick() => {
+                    self.send_progress(&subscription).await?;
+                    self.check_definition().await?;
+                }
+                () = &mut ended => {
+                    self.send_progress(&subscription).await?;
+                    return Err(Ending::Over);
+                }
+            }
+        }
+    }
+
+    async fn begin(&mut self, beginning: Beginning, cluster: Snapshot) -> Result<(), Ending> {
+        let (api, resource) = (self.watch.api.clone(), self.watch.served.stored_as.clone());
+        match beginning {
+            Beginning::State { marked } => {
+                let all = cluster.list(&resource, self.watch.filter.namespace.as_deref());
+                let matching: Vec<_> = all.filter(|object| self.watch.filter.matches(object)).cloned().collect();
+                for objects in matching.chunks(EVENTS_AT_ONCE) {
+                    self.send_objects(vec!["ADDED"; objects.len()], objects.to_vec()).await?;
+                }
+                self.reached = cluster.revision();
+                if marked {
+                    self.send_bookmark(true).await?;
+                }
+            }
+            Beginning::After(revision) => {
+                self.reached = revision;
+                let mut past = Past::since(&api, &resource, revision, &cluster);
+                while let Some(changes) = past.next_page().await? {
+                    self.send_events(changes.into_iter().map(event_of).collect()).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn send_events(&mut self, events: Vec<Arc<Event>>) -> Result<(), Ending> {
+        let (mut types, mut objects) = (Vec::new(), Vec::new());
+        for event in events {
+            // The client may know a later revision than this process had reached when the watch began.
+            if event.revision > self.reached {
+                self.reached = event.revision;
+                if let Some((seen_as, object)) = seen_through(&self.watch.filter, &event) {
+                    types.push(seen_as);
+                    objects.push(object);
+                }
+            }
+        }
+        self.send_objects(types, objects).await
+    }
+
+    async fn send_objects(&mut self, types: Vec<&str>, objects: Vec<Arc<Object>>) -> Result<(), Ending> {
+        let Watch { api, served, view, .. } = &self.watch;
+        let mut bytes = Vec::new();
+        for (seen_as, item) in types.into_iter().zip(view.items(api, served, objects).await?) {
+            let first = !std::mem::replace(&mut self.sent_any, true);
+            view.write_event(seen_as, &mut bytes, |out| view.write_single(served, &item, first, out))?;
+        }
+        self.send(bytes).await
+    }
+
+    /// Lets a watch on something quiet resume later without a 410.
+    async fn send_progress(&mut self, subscription: &Subscription) -> Result<(), Ending> {
+        match subscription.caught_up_to() {
+            Some(revision) if self.watch.bookmarks && revision > self.reached => {
+                self.reached = revision;
+                self.send_bookmark(false).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn send_bookmark(&mut self, ends_state: bool) -> Result<(), Ending> {
+        let mut metadata = json!({"resourceVersion": self.reached.to_string()});
+        metadata.set("annotations", ends_state.then(|| json!({"k8s.io/initial-events-end": "true"})));
+        self.send_value("BOOKMARK", self.watch.view.blank(&self.watch.served, metadata)).await
+    }
+
+    /// A custom resource is served by the definition that the watch began with, so it ends when that changes.
+    async fn check_definition(&self) -> Result<(), Ending> {
+        let Some(custom) = &self.watch.served.custom else { return Ok(()) };
+        let current =
+            self.watch.api.stage.cache.snapshot().await.get(&custom.definition.key).map(|found| found.revision);
+        if current == custom.definition.revision { Ok(()) } else { Err(Ending::Over) }
+    }
+
+    async fn send_value(&self, seen_as: &str, object: serde_json::Value) -> Result<(), Ending> {
+        let mut bytes = Vec::new();
+        self.watch
+            .view
+            .write_event(seen_as, &mut bytes, |out| serde_json::to_writer(out, &object).map_err(Status::internal))?;
+        self.send(bytes).await
+    }
+
+    async fn send(&self, bytes: Vec<u8>) -> Result<(), Ending> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        self.client.send_timeout(bytes.into(), LONGEST_STALL).await.map_err(|_| Ending::Over)
+    }
+}
+
+fn event_of(Change { revision, key, body, previous, .. }: Change) -> Arc<Event> {
+    let object = |(revision, body)| Arc::new(Object::new(key.clone(), revision, body));
+    let (before, after) = (previous.map(object), body.map(|body| object((revision, body))));
+    Arc::new(Event { key, revision, before, after })
+}
+
+/// An object that comes to match is added, and one that stops matching is deleted, as it last was.
+fn seen_through(filter: &Filter, event: &Event) -> Option<(&'static str, Arc<Object>)> {
+    match [&event.before, &event.after].map(|side| side.as_ref().filter(|object| filter.matches(object))) {
+        [None, Some(after)] => Some(("ADDED", after.clone())),
+        [Some(_), Some(after)] => Some(("MODIFIED", after.clone())),
+        [Some(before), None] => {
+            Some(("DELETED", Arc::new(Object::new(event.key.clone(), event.revision, before.body().clone()))))
+        }
+        [None, None] => None,
+    }
+}

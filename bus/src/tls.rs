@@ -1,0 +1,121 @@
+//! TLS as every actor sets it up: one source of ciphers, and one notion of whom to trust.
+
+use std::sync::{Arc, LazyLock};
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WantsClientCert, WebPkiServerVerifier};
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use rustls::{ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, ServerConfig, SignatureScheme};
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but NATS and Postgres connections use it already")]
+pub fn provider() -> Arc<CryptoProvider> {
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| crypto::ring::default_provider().into());
+    PROVIDER.clone()
+}
+
+fn general(error: impl std::fmt::Display) -> Error {
+    Error::General(error.to_string())
+}
+
+/// A chain of certificates and its private key, from PEM.
+pub fn identity(
+    certificates: &[u8],
+    key: &[u8],
+) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), Error> {
+    let chain = CertificateDer::pem_slice_iter(certificates).collect::<Result<_, _>>().map_err(general)?;
+    Ok((chain, PrivateKeyDer::from_pem_slice(key).map_err(general)?))
+}
+
+/// The certificates in a PEM bundle, or if that is empty, this host's.
+fn roots(bundle: &[u8]) -> Arc<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    match bundle {
+        [] => roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
+        bundle => roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle).flatten()),
+    };
+    roots.into()
+}
+
+/// A server whose clients may show a certificate from `authority`. All three are PEM.
+pub fn server(certificate: &str, key: &str, authority: &str) -> Result<ServerConfig, Error> {
+    let (chain, key) = identity(certificate.as_bytes(), key.as_bytes())?;
+    let clients = WebPkiClientVerifier::builder_with_provider(roots(authority.as_bytes()), provider());
+    let clients = clients.allow_unauthenticated().build().map_err(general)?;
+    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    builder.with_client_cert_verifier(clients).with_single_cert(chain, key)
+}
+
+/// Whose certificates a client accepts.
+#[derive(Debug)]
+pub enum Trust {
+    /// For probes and proxies to pods, whose certificates nobody vouches for. Never send credentials this way.
+    Anyone,
+    /// Certificates that `roots` vouch for, and those that are `listed` themselves. Many webhooks serve with the very
+    /// certificate that is their `caBundle`, which rustls would refuse for being an authority.
+    Bundle { roots: Arc<WebPkiServerVerifier>, listed: Vec<CertificateDer<'static>> },
+}
+
+impl Trust {
+    /// A PEM bundle, or if that is empty, this host's roots.
+    pub fn bundle(pem: &[u8]) -> Result<Self, Error> {
+        let roots = WebPkiServerVerifier::builder_with_provider(roots(pem), provider()).build().map_err(general)?;
+        Ok(Self::Bundle { roots, listed: CertificateDer::pem_slice_iter(pem).flatten().collect() })
+    }
+
+    /// A client that still has to say whether it has a certificate of its own.
+    pub fn client(self) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, Error> {
+        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(self)))
+    }
+}
+
+fn algorithms() -> WebPkiSupportedAlgorithms {
+    provider().signature_verification_algorithms
+}
+
+impl ServerCertVerifier for Trust {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer,
+        intermediates: &[CertificateDer],
+        name: &ServerName,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let in_date =
+            || x509_parser::parse_x509_certificate(certificate).is_ok_and(|(_, parsed)| parsed.validity().is_valid());
+        match self {
+            Self::Anyone => {}
+            Self::Bundle { listed, .. } if listed.contains(certificate) && in_date() => {
+                rustls::client::verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
+            }
+            Self::Bundle { roots, .. } => return roots.verify_server_cert(certificate, intermediates, name, ocsp, now),
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls12_signature(message, certificate, signed, &algorithms())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls13_signature(message, certificate, signed, &algorithms())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        algorithms().supported_schemes()
+    }
+}
