@@ -34,6 +34,3 @@ pub fn start(stage: &Stage, settings: Settings) {
         });
     }
 }
-
-#[cfg(test)]
-mod tests;

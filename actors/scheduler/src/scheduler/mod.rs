@@ -25,7 +25,7 @@ use crate::verdict::Changes;
 pub struct Scheduler {
     name: SmolStr,
     profile: Profile,
-    pub(crate) cluster: Cluster,
+    cluster: Cluster,
     templates: Templates,
     plans: Plans,
     queue: Queue,
@@ -269,3 +269,6 @@ impl Scheduler {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

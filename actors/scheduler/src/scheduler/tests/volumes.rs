@@ -1,0 +1,91 @@
+//! Pods with claims.
+
+use super::*;
+
+fn user(name: &str) -> Value {
+    pod(name, 1, json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}))
+}
+
+fn claim(spec: Value) -> Value {
+    let asked = json!({"storageClassName": "late", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "2Gi"}}});
+    json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": with(asked, spec)})
+}
+
+fn bound_to(volume: &str) -> Value {
+    with(claim(json!({"volumeName": volume})), json!({"status": {"phase": "Bound"}}))
+}
+
+fn volume(name: &str, size: &str, node: &str) -> Value {
+    let term = json!({"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [node]}]});
+    json!({
+        "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "status": {"phase": "Available"},
+        "spec": {
+            "storageClassName": "late", "accessModes": ["ReadWriteOnce"], "capacity": {"storage": size},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+        },
+    })
+}
+
+fn class(provisioner: &str) -> Value {
+    json!({
+        "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "late"},
+        "provisioner": provisioner, "volumeBindingMode": "WaitForFirstConsumer",
+    })
+}
+
+fn cluster(objects: impl IntoIterator<Item = Value>) -> Simulation {
+    Simulation::settled([node("a", 9), node("b", 1), user("new")].into_iter().chain(objects))
+}
+
+#[test]
+fn a_pod_waits_for_its_claim_and_follows_its_volume() {
+    let mut simulation = cluster([]);
+    assert!(
+        simulation.outcome("new").starts_with("0/2 nodes are available: persistentvolumeclaim \"data\" not found.")
+    );
+    assert!(simulation.put(claim(json!({}))).run().outcome("new").contains("unbound immediate"));
+    assert!(simulation.put(volume("v", "2Gi", "c")).put(bound_to("v")).run().outcome("new").contains("node affinity"));
+    assert_eq!(simulation.put(volume("v", "2Gi", "b")).run().outcome("new"), "b");
+}
+
+#[test]
+fn a_waiting_claim_is_told_its_node_where_the_pod_keeps_its_place_until_the_volume_is_made() {
+    let allowed = json!({"allowedTopologies": [{"matchLabelExpressions": [{"key": HOSTNAME, "values": ["b"]}]}]});
+    let mut simulation = cluster([with(class("a.test/disks"), allowed), claim(json!({}))]);
+    let annotated = simulation.get(&Key::of::<PersistentVolumeClaim>("default", "data"));
+    assert_eq!(annotated["metadata"]["annotations"]["volume.kubernetes.io/selected-node"], "b");
+
+    simulation.put(pod("rival", 1, json!({"nodeSelector": {HOSTNAME: "b"}}))).run();
+    assert!(simulation.outcome("new").is_empty() && simulation.outcome("rival").contains("Insufficient cpu"));
+    assert_eq!(simulation.put(volume("v", "2Gi", "b")).put(bound_to("v")).run().outcome("new"), "b");
+}
+
+#[test]
+fn a_waiting_claim_is_given_the_smallest_volume_that_will_do() {
+    let mut simulation = cluster([class("kubernetes.io/no-provisioner"), claim(json!({})), volume("tiny", "1Gi", "a")]);
+    assert!(simulation.outcome("new").contains("2 node(s) didn't find available persistent volumes to bind"));
+    simulation.put(volume("big", "9Gi", "b")).put(volume("snug", "3Gi", "b")).run();
+    let holder = |name| simulation.get(&Key::of::<PersistentVolume>("", name))["spec"]["claimRef"]["uid"].clone();
+    assert_eq!(["big", "snug"].map(holder), [Value::Null, "uid-data".into()]);
+    assert_eq!(simulation.put(bound_to("snug")).run().outcome("new"), "b");
+}
+
+#[test]
+fn an_exclusive_claim_serves_one_pod_at_a_time() {
+    let exclusive = with(bound_to("v"), json!({"spec": {"accessModes": ["ReadWriteOncePod"]}}));
+    let mut simulation = cluster([exclusive, volume("v", "2Gi", "a"), user("second")]);
+    assert!(simulation.outcome("second").contains("ReadWriteOncePod"));
+    assert_eq!(simulation.delete("new").run().outcome("second"), "a");
+}
+
+#[test]
+fn an_ephemeral_volume_takes_only_the_claim_that_was_made_for_its_pod() {
+    let owned_by = |uid: &str| {
+        let metadata = json!({"name": "new-data", "ownerReferences": [{"uid": uid, "controller": true}]});
+        with(bound_to("v"), json!({"metadata": metadata}))
+    };
+    let new = pod("new", 1, json!({"volumes": [{"name": "data", "ephemeral": {}}]}));
+    let mut simulation = cluster([new, volume("v", "2Gi", "b"), owned_by("another")]);
+    assert!(simulation.outcome("new").contains("was not created for this pod"));
+    assert_eq!(simulation.put(owned_by("uid-new")).run().outcome("new"), "b");
+}
