@@ -12,11 +12,12 @@ use futures::stream::FuturesUnordered;
 use futures::{StreamExt, future, stream};
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde_json::Value;
 use troupe_bus::shell::{self, ActorEnded, Reconciler, Turn};
 use troupe_bus::{Cache, Client, Stage};
 use troupe_model::pki::ReadAuthority;
 use troupe_model::store::{Fence, StoreError};
-use troupe_model::{Action, Event, Key, Resource, Revision, Snapshot, Status, Undecodable, Verb};
+use troupe_model::{Action, Event, Key, Notice, Resource, Revision, Snapshot, Status, Undecodable, Verb};
 
 use crate::Settings;
 use crate::kit::{Controller, Index, Plan, Refusal, Step, World};
@@ -66,19 +67,26 @@ struct Term {
     index: Mutex<Index>,
 }
 
+/// What a turn has learned from the API so far.
+#[derive(Default)]
+struct Learned {
+    answers: Vec<Value>,
+    refusal: Option<Refusal>,
+}
+
 impl Term {
-    fn plan(&self, work: &Work, cluster: &Snapshot, refusal: Option<&Refusal>) -> Result<Plan, Undecodable> {
+    fn plan(&self, work: &Work, cluster: &Snapshot, learned: &Learned) -> Result<Plan, Undecodable> {
         let now = Timestamp::now();
         let index = self.index.lock().advance(cluster, now).clone();
-        let Self { settings, authority, .. } = self;
         let world = World {
             cluster: index.cluster(),
             index: &index,
             now,
             entropy: rand::random(),
-            refusal,
-            settings,
-            authority,
+            refusal: learned.refusal.as_ref(),
+            answers: &learned.answers,
+            settings: &self.settings,
+            authority: &self.authority,
         };
         work.controller.plan(&work.key, &world)
     }
@@ -128,27 +136,33 @@ impl Reconciler for Group {
 
         // A write that went unanswered may have happened all the same.
         let cluster = if failures > 0 { term.cache.catch_up().await? } else { cluster };
-        let began = Instant::now();
-        let mut plan = term.plan(&work, &cluster, None)?;
+        let (began, mut learned) = (Instant::now(), Learned::default());
+        let mut plan = term.plan(&work, &cluster, &learned)?;
         let rest = (began.elapsed() * REST_FACTOR).min(LONGEST_REST);
         if plan.needs_confirming {
-            plan = term.plan(&work, &term.cache.catch_up().await?, None)?;
+            plan = term.plan(&work, &term.cache.catch_up().await?, &learned)?;
         }
-        plan.notices.drain(..).for_each(|notice| sender.client.notify(notice, cause));
+        while let Some(question) = plan.question {
+            learned.answers.push(sender.client.send(question, cause).await?.object);
+            plan = term.plan(&work, &cluster, &learned)?;
+        }
+        sender.tell(plan.notices.drain(..));
 
-        let acts = plan.has_steps();
-        let outcome = sender.carry_out(std::mem::take(&mut plan.stages)).await;
-        if acts && work.controller.reports {
-            let refusal = match &outcome {
-                Err(refusal) if !refusal.is_worth_telling() => return Err(refusal.status.clone().into()),
-                outcome => outcome.as_ref().err(),
-            };
-            plan = term.plan(&work, &term.cache.snapshot().await, refusal)?;
+        if plan.has_steps() {
+            learned.refusal = sender.carry_out(std::mem::take(&mut plan.stages)).await.err();
+            if work.controller.reports && learned.refusal.as_ref().is_none_or(Refusal::is_worth_telling) {
+                plan = term.plan(&work, &term.cache.snapshot().await, &learned)?;
+            } else {
+                plan.status = None;
+            }
         }
         if let Some(status) = plan.status {
             sender.send(status).await?;
+            sender.tell(plan.announcements);
         }
-        outcome.map_err(|refusal| refusal.status)?;
+        if let Some(refusal) = learned.refusal {
+            return Err(refusal.status.into());
+        }
 
         if rest >= SHORTEST_REST {
             tokio::time::sleep(rest.saturating_sub(began.elapsed())).await;
@@ -174,15 +188,19 @@ impl Sender<'_> {
         let (creates, reason) = (matches!(step.action.verb, Verb::Create(_)), step.failure.as_ref());
         let reason = reason.map(|notice| notice.reason.clone()).unwrap_or_default();
         let Err(status) = self.send(step.action).await else {
-            step.success.into_iter().for_each(|notice| self.client.notify(notice, self.cause));
+            self.tell(step.success);
             return Ok(());
         };
         let refusal = Refusal { reason, status, creates };
         if let Some(mut notice) = step.failure.filter(|_| refusal.is_worth_telling()) {
             notice.message = format!("{}: {}", notice.message, refusal.status);
-            self.client.notify(notice, self.cause);
+            self.tell([notice]);
         }
         Err(refusal)
+    }
+
+    fn tell(&self, notices: impl IntoIterator<Item = Notice>) {
+        notices.into_iter().for_each(|notice| self.client.notify(notice, self.cause));
     }
 
     async fn send(&self, action: Action) -> Result<(), Status> {

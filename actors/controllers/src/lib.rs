@@ -8,6 +8,7 @@ mod cleanup;
 mod kit;
 mod network;
 mod nodes;
+mod storage;
 mod workloads;
 
 use std::time::Duration;
@@ -19,8 +20,14 @@ use crate::kit::Controller;
 const LEASE: &str = "controllers";
 
 /// The controllers of one group share an actor, so that a change is compared and queued once for all of them.
-static GROUPS: &[&[Controller]] =
-    &[workloads::CONTROLLERS, network::CONTROLLERS, nodes::CONTROLLERS, access::CONTROLLERS, cleanup::CONTROLLERS];
+static GROUPS: &[&[Controller]] = &[
+    workloads::CONTROLLERS,
+    network::CONTROLLERS,
+    nodes::CONTROLLERS,
+    storage::CONTROLLERS,
+    access::CONTROLLERS,
+    cleanup::CONTROLLERS,
+];
 
 #[derive(Clone, Debug)]
 pub struct Settings {

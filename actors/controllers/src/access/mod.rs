@@ -4,8 +4,14 @@ mod aggregation;
 mod default_account;
 mod quota;
 mod root_authority;
+mod token_secrets;
 
 use crate::kit::Controller;
 
-pub const CONTROLLERS: &[Controller] =
-    &[default_account::CONTROLLER, root_authority::CONTROLLER, aggregation::CONTROLLER, quota::CONTROLLER];
+pub const CONTROLLERS: &[Controller] = &[
+    default_account::CONTROLLER,
+    root_authority::CONTROLLER,
+    token_secrets::CONTROLLER,
+    aggregation::CONTROLLER,
+    quota::CONTROLLER,
+];

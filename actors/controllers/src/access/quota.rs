@@ -54,7 +54,7 @@ fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
     }
     let mut report = Report::of(object, world.now);
     report.set("hard", hard.clone());
-    if quota::amounts(report.stored("used")) != used {
+    if quota::amounts(report.get("used")) != used {
         report
             .set("used", json!(used.iter().map(|(name, total)| (name, total.to_string())).collect::<BTreeMap<_, _>>()));
     }

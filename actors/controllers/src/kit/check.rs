@@ -32,6 +32,7 @@ pub struct Past {
     /// Objects that were written, each so many seconds ago.
     pub writes: Vec<(i64, Value)>,
     pub refusal: Option<Refusal>,
+    pub answers: Vec<Value>,
 }
 
 #[track_caller]
@@ -44,7 +45,16 @@ pub fn check_after<const N: usize>(controller: &Controller, past: &Past, cases: 
             index.advance(&cluster, time::after(NOW, -age));
         }
         let (cluster, index, refusal) = (&cluster, &index, past.refusal.as_ref());
-        let world = World { cluster, index, now: NOW, entropy: 0, refusal, settings: &settings, authority: "PEM" };
+        let world = World {
+            cluster,
+            index,
+            now: NOW,
+            entropy: 0,
+            refusal,
+            answers: &past.answers,
+            settings: &settings,
+            authority: "PEM",
+        };
         let events = cluster.changes_since(&Snapshot::default(), |resource| controller.watches(resource));
         let keys: BTreeSet<_> = events.iter().flat_map(|event| controller.wakes(event, cluster)).collect();
         let plans = keys.iter().map(|key| controller.plan(key, &world).unwrap());
@@ -66,6 +76,7 @@ fn says(line: &str, expected: &str) -> bool {
 fn describe(plan: &Plan, reports: bool, refused: bool) -> Vec<String> {
     assert!(reports || plan.status.is_none(), "a controller with a status must be `reporting`");
     let mut lines: Vec<String> = plan.notices.iter().map(|notice| format!("event {}", told(notice))).collect();
+    lines.extend(plan.question.iter().map(|question| format!("ask {}", words(question))));
     if plan.has_steps() && !refused {
         for (stage, steps) in plan.stages.iter().filter(|steps| !steps.is_empty()).enumerate() {
             lines.extend(steps.iter().map(|step| {
@@ -79,7 +90,8 @@ fn describe(plan: &Plan, reports: bool, refused: bool) -> Vec<String> {
             }));
         }
     } else {
-        lines.extend(plan.status.iter().map(words));
+        let announced: Vec<_> = plan.announcements.iter().map(told).collect();
+        lines.extend(plan.status.iter().map(|status| format!("{} {}", words(status), announced.join(" "))));
         lines.extend(plan.wake_at.map(|due| format!("wake {}s", due.as_second() - NOW.as_second())));
     }
     lines
@@ -96,6 +108,7 @@ fn words(action: &Action) -> String {
         (Verb::Delete { .. }, _) => "delete".into(),
         (_, Some(subresource)) => subresource.name().into(),
         (Verb::Create(_), _) => "create".into(),
+        (Verb::Get, _) => "get".into(),
         _ => "patch".into(),
     };
     let mut words = vec![verb, action.target.resource.plural.to_string()];

@@ -12,7 +12,7 @@ pub mod wake;
 mod world;
 
 pub use self::controller::{Controller, Outcome, Watch};
-pub use self::index::Index;
+pub use self::index::{Index, NODE_LEASES};
 pub use self::plan::{Plan, Refusal, Step};
 pub use self::pods::SeenPod;
 pub use self::report::{Condition, Report};

@@ -1,9 +1,12 @@
 //! What a controller has decided. Making a plan changes nothing.
 
 use jiff::Timestamp;
+use serde_json::Value;
 use smol_str::SmolStr;
 use troupe_model::command::Propagation;
 use troupe_model::{Action, Notice, Object, Status, Verb};
+
+use super::World;
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -11,9 +14,15 @@ pub struct Plan {
     pub stages: Vec<Vec<Step>>,
     /// Written last. If there are steps, it is taken from a second plan, made after them.
     pub status: Option<Action>,
+    /// Told once the status is written.
+    pub announcements: Vec<Notice>,
+    /// Told at once.
     pub notices: Vec<Notice>,
     pub wake_at: Option<Timestamp>,
     pub needs_confirming: bool,
+    /// See [`Self::ask`].
+    pub question: Option<Action>,
+    answers_used: usize,
 }
 
 impl Plan {
@@ -23,6 +32,12 @@ impl Plan {
         }
         let last = self.stages.len() - 1;
         self.stages[last].push_mut(Step { action, success: None, failure: None })
+    }
+
+    pub fn act_if(&mut self, action: Option<Action>) {
+        if let Some(action) = action {
+            self.act(action);
+        }
     }
 
     /// Deletes `object`, whatever else has happened to it, and leaves its dependents to the garbage collector.
@@ -43,6 +58,18 @@ impl Plan {
 
     pub fn notify(&mut self, notice: Notice) {
         self.notices.push(notice);
+    }
+
+    pub fn announce(&mut self, notice: Notice) {
+        self.announcements.push(notice);
+    }
+
+    /// The answer to a request that stores nothing. On `None`, return: the plan is made again when it has come.
+    pub fn ask<'a>(&mut self, question: Action, world: &World<'a>) -> Option<&'a Value> {
+        let answer = world.answers.get(self.answers_used);
+        self.answers_used += 1;
+        self.question = answer.is_none().then_some(question);
+        answer
     }
 
     /// Asks for another turn at `moment` at the latest, even if nothing changes.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use troupe_model::{Action, Event, Json, Key, Object, Snapshot, pod, time};
 
 use super::ownership::{self, Selects};
-use super::{Outcome, Plan, annotation, wake};
+use super::{Condition, Outcome, Plan, Report, annotation, wake};
 
 /// The most pods that one plan makes or removes. What it did wakes the key again for the rest.
 pub const BURST: usize = 500;
@@ -74,9 +74,13 @@ pub fn counts_differently(event: &Event) -> bool {
     wake::differs(event, |object, pod| (&object.meta, pod::phase(pod), SeenPod { object, pod }.ready_since()))
 }
 
-/// A pod of `owner`, from the stored text of its template so that no field is dropped.
-pub fn from_template(owner: &Object) -> Value {
-    let mut template = owner.field(&["spec", "template"]);
+/// The owner's template as it is stored, so that no field is dropped.
+pub fn template(owner: &Object) -> Value {
+    owner.field(&["spec", "template"])
+}
+
+/// An object of `owner`, made from a `template` that has `metadata` and `spec`.
+pub fn from_template(owner: &Object, mut template: Value) -> Value {
     let mut metadata =
         json!({"generateName": format!("{}-", owner.key.name), "ownerReferences": [owner.as_controller()]});
     for field in ["labels", "annotations", "finalizers"] {
@@ -97,6 +101,11 @@ pub fn delete(plan: &mut Plan, owner: &Object, pod: SeenPod) {
         "FailedDelete",
         "Error deleting",
     );
+}
+
+/// Tells the pod's Job, and anyone else who asks, that its end was none of its own doing.
+pub fn mark_disrupted(report: &mut Report, reason: &str, message: &str) {
+    report.set_condition(Condition::new("DisruptionTarget", true, reason, message));
 }
 
 /// Puts first the pods whose loss costs least. Among equals, those go first that share a node with most `related`.

@@ -37,9 +37,9 @@ impl<'a> Report<'a> {
         Self { object, now, after: before.clone(), before }
     }
 
-    /// A field as it is stored.
-    pub fn stored(&self, field: &str) -> &Value {
-        &self.before[field]
+    /// A field as it stands: as it is stored, until it is set.
+    pub fn get(&self, field: &str) -> &Value {
+        &self.after[field]
     }
 
     /// Setting `null` removes the field.
@@ -82,6 +82,16 @@ impl<'a> Report<'a> {
             self.stamp(name, "lastTransitionTime");
         }
         true
+    }
+
+    /// [`Self::set_condition`] for kinds whose conditions also say, in `field`, when they last changed at all.
+    pub fn set_stamped_condition(&mut self, wanted: Condition, field: &str) -> bool {
+        let name = wanted.name;
+        let changed = self.set_condition(wanted);
+        if changed {
+            self.stamp(name, field);
+        }
+        changed
     }
 
     /// Sets one of a condition's times to now.

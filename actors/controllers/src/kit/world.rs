@@ -1,11 +1,10 @@
 //! All that a decision may depend on. The time and chance come in as values, so any decision can be replayed.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde_json::Value;
 use troupe_model::{Key, Object, Selector, Snapshot, Typed, names};
 
 use super::{Index, Outcome, Refusal, SeenPod};
@@ -21,6 +20,8 @@ pub struct World<'a> {
     pub entropy: u64,
     /// The step that has just failed, when the controller is asked for its status.
     pub refusal: Option<&'a Refusal>,
+    /// For [`super::Plan::ask`].
+    pub answers: &'a [Value],
     pub settings: &'a Settings,
     /// The cluster's certificate authority, as PEM.
     pub authority: &'a str,
@@ -70,7 +71,7 @@ impl<'a> World<'a> {
 }
 
 pub fn annotation<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {
-    metadata.annotations.as_ref().and_then(|all: &BTreeMap<_, _>| all.get(name)).map(String::as_str)
+    metadata.annotations.as_ref()?.get(name).map(String::as_str)
 }
 
 /// A number, or a percentage of `total` that `round` makes whole.

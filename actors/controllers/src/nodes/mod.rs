@@ -1,13 +1,25 @@
 //! Controllers for nodes, and for the pods on nodes that are ailing or gone.
 
+mod eviction;
+mod heartbeat;
+mod lifecycle;
+mod pod_collection;
 mod pod_ranges;
 mod taints;
 
 use k8s_openapi::api::core::v1::{Node, Taint};
+use troupe_model::{Event, Key, pod};
 
 use crate::kit::Controller;
 
-pub const CONTROLLERS: &[Controller] = &[pod_ranges::CONTROLLER, taints::CONTROLLER];
+pub const CONTROLLERS: &[Controller] = &[
+    pod_ranges::CONTROLLER,
+    taints::CONTROLLER,
+    heartbeat::CONTROLLER,
+    lifecycle::CONTROLLER,
+    eviction::CONTROLLER,
+    pod_collection::CONTROLLER,
+];
 
 /// The status of one of the node's conditions, or `""`.
 pub fn condition<'a>(node: &'a Node, name: &str) -> &'a str {
@@ -21,7 +33,31 @@ pub fn taints(node: &Node) -> &[Taint] {
 
 /// Whether pods are being moved off the node because it is lost or broken.
 pub fn is_given_up(node: &Node) -> bool {
-    taints(node)
-        .iter()
-        .any(|taint| taint.effect == "NoExecute" && [taints::NOT_READY, taints::UNREACHABLE].contains(&&*taint.key))
+    taints(node).iter().any(is_giving_up)
+}
+
+fn is_giving_up(taint: &Taint) -> bool {
+    taint.effect == "NoExecute" && [taints::NOT_READY, taints::UNREACHABLE].contains(&&*taint.key)
+}
+
+/// The node that the pod is bound to, if the pod exists.
+fn bound_to(event: &Event) -> Option<Key> {
+    Some(Key::of::<Node>("", pod::node_name(event.after.as_ref()?.decoded().ok()?)?))
+}
+
+#[cfg(test)]
+mod fixtures {
+    use serde_json::{Value, json};
+
+    use crate::kit::NODE_LEASES;
+    use crate::kit::check::{Fixture, ago, node, object};
+
+    pub fn lease(node: &str) -> Value {
+        object("Lease", node, json!({"metadata": {"namespace": NODE_LEASES}}))
+    }
+
+    /// A node that got a `NoExecute` taint so many seconds ago.
+    pub fn tainted(name: &str, ready: &str, key: &str, age: i64) -> Value {
+        node(name, ready).spec(json!({"taints": [{"key": key, "effect": "NoExecute", "timeAdded": ago(age)}]}))
+    }
 }

@@ -30,9 +30,7 @@ fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
     let cordoned = node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true);
     let wanted = TROUBLES.iter().map(|(name, status, key)| (*key, condition(node, name) == *status));
     let wanted: Vec<_> = wanted.chain([(UNSCHEDULABLE, cordoned)]).collect();
-    if let Some(action) = set_taints(object, node, "NoSchedule", &wanted, world.now) {
-        plan.act(action);
-    }
+    plan.act_if(set_taints(object, node, "NoSchedule", &wanted, world.now));
     Ok(())
 }
 

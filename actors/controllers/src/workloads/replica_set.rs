@@ -20,7 +20,7 @@ fn decide<K: Selects>(set: &Object, world: &World, plan: &mut Plan) -> Outcome {
     let wanted = usize::try_from(spec["replicas"].integer()).unwrap_or_default();
 
     if !set.meta.is_deleting() && active.len() < wanted {
-        let pod = pods::from_template(set);
+        let pod = pods::from_template(set, pods::template(set));
         let names = world.pod_names(&set.key.namespace, format!("{}-", set.key.name));
         for name in names.take(pods::BURST.min(wanted - active.len())) {
             pods::create(plan, set, &name, pod.clone());

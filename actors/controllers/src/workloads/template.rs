@@ -1,7 +1,8 @@
 //! Telling versions of a pod template apart.
 
-use serde_json::Value;
-use troupe_model::names;
+use serde_json::{Value, json};
+use troupe_model::kinds::Subresource;
+use troupe_model::{Action, Json, Object, names};
 
 const HASH_LENGTH: usize = 10;
 /// Leaves room for a hyphen and the hash in the longest name that an object may have.
@@ -19,4 +20,13 @@ pub fn hash(template: &Value, collisions: i64) -> String {
 /// The name of the object that keeps one version of the template of `owner`.
 pub fn versioned_name(owner: &str, hash: &str) -> String {
     format!("{}-{hash}", owner[..owner.floor_char_boundary(LONGEST_STEM)].trim_end_matches('.'))
+}
+
+pub fn collisions(owner: &Object) -> i64 {
+    owner.field(&["status", "collisionCount"]).integer()
+}
+
+/// Changes the owner's hashes, because the name that its template leads to is taken by something else.
+pub fn count_collision(owner: &Object) -> Action {
+    Action::patch(owner, json!({"status": {"collisionCount": collisions(owner) + 1}})).through(Subresource::Status)
 }

@@ -15,7 +15,7 @@ use troupe_model::{Action, Event, Json, Key, Object, Snapshot, pod};
 use self::rollout::{DESIRED_REPLICAS, HASH_LABEL, MAX_REPLICAS, REVISION, REVISION_HISTORY, Rollout, Set, recreates};
 use self::sizes::Size;
 use super::template;
-use crate::kit::{Controller, Outcome, Plan, Report, SeenPod, Watch, World, annotation, ownership, wake};
+use crate::kit::{Controller, Outcome, Plan, SeenPod, Watch, World, annotation, ownership, wake};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const LONGEST_HISTORY: usize = 2000;
@@ -154,12 +154,10 @@ fn scaling(name: &str, from: i64, to: i64) -> String {
 
 fn create(rollout: &Rollout, size: i64, world: &World, plan: &mut Plan) -> Outcome {
     let deployment = rollout.object;
-    let hash = template::hash(&rollout.template, rollout.collisions());
+    let hash = template::hash(&rollout.template, template::collisions(deployment));
     let key = Key::of::<ReplicaSet>(&deployment.key.namespace, &template::versioned_name(&deployment.key.name, &hash));
     if world.get(&key)?.is_some() {
-        let mut report = Report::of(deployment, world.now);
-        report.count("collisionCount", rollout.collisions() + 1);
-        report.action().map(|action| plan.act(action));
+        plan.act(template::count_collision(deployment));
         return Ok(());
     }
     let (mut template, mut selector) = (rollout.template.clone(), deployment.field(&["spec", "selector"]));

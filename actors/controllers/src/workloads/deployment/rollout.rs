@@ -5,7 +5,7 @@ use serde_json::Value;
 use troupe_model::{Json, Object};
 
 use super::sizes::{Bounds, Size};
-use crate::kit::{Outcome, annotation, scaled};
+use crate::kit::{Outcome, annotation, pods, scaled};
 
 pub const HASH_LABEL: &str = "pod-template-hash";
 pub const REVISION: &str = "deployment.kubernetes.io/revision";
@@ -104,10 +104,6 @@ impl<'a> Rollout<'a> {
         let next = self.old.iter().map(Set::revision).max().unwrap_or_default().saturating_add(1);
         next.max(self.new.as_ref().map_or(0, Set::revision))
     }
-
-    pub fn collisions(&self) -> i64 {
-        self.typed.status.as_ref().and_then(|status| status.collision_count).unwrap_or_default().into()
-    }
 }
 
 pub fn recreates(spec: &DeploymentSpec) -> bool {
@@ -115,7 +111,7 @@ pub fn recreates(spec: &DeploymentSpec) -> bool {
 }
 
 pub fn unhashed_template(owner: &Object) -> Value {
-    let mut template = owner.field(&["spec", "template"]);
+    let mut template = pods::template(owner);
     template.slot("metadata").slot("labels").remove(HASH_LABEL);
     template
 }

@@ -21,7 +21,7 @@ pub fn report(rollout: &Rollout, world: &World, plan: &mut Plan) -> Option<Actio
     let (pods, updated) = (rollout.total(Set::pods), rollout.new.as_ref().map_or(0, Set::pods));
     let ready = rollout.total(|set| set.counted(|status| status.ready_replicas));
     let available = rollout.total(|set| set.size().available);
-    let before = |field| report.stored(field).integer();
+    let before = |field| report.get(field).integer();
     let advanced = updated > before("updatedReplicas")
         || pods - updated < before("replicas") - before("updatedReplicas")
         || ready > before("readyReplicas")
@@ -81,10 +81,7 @@ pub fn report(rollout: &Rollout, world: &World, plan: &mut Plan) -> Option<Actio
 }
 
 fn set(report: &mut Report, condition: Condition) {
-    let name = condition.name;
-    if report.set_condition(condition) {
-        report.stamp(name, UPDATED_AT);
-    }
+    report.set_stamped_condition(condition, UPDATED_AT);
 }
 
 /// The Progressing condition, if there is news. `begun` says that the new set has only just become that.

@@ -1,0 +1,68 @@
+//! Makes the claims for a pod's `ephemeral` volumes. The pod owns them, so they go with it.
+
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use troupe_model::{Action, Json, Key, Notice, Object};
+
+use crate::kit::{Controller, Outcome, Plan, Watch, World, pods, wake};
+
+pub const CONTROLLER: Controller = Controller::of_objects(
+    "ephemeral-volume-controller",
+    &[
+        Watch::on::<Pod>(|event, _| wake::itself_if(event, has_ephemeral_volumes)),
+        Watch::on::<PersistentVolumeClaim>(wake::controller::<Pod>),
+    ],
+    decide,
+);
+
+pub fn claim_name(pod: &Object, volume: &str) -> String {
+    format!("{}-{volume}", pod.key.name)
+}
+
+fn has_ephemeral_volumes(pod: &Object) -> bool {
+    let spec = pod.decoded::<Pod>().ok().and_then(|pod| pod.spec.as_ref());
+    spec.is_some_and(|spec| spec.volumes.iter().flatten().any(|volume| volume.ephemeral.is_some()))
+}
+
+fn decide(pod: &Object, world: &World, plan: &mut Plan) -> Outcome {
+    let volumes = pod.field(&["spec", "volumes"]);
+    for volume in volumes.items().iter().filter(|volume| !volume["ephemeral"].is_null() && !pod.meta.is_deleting()) {
+        let name = volume["name"].text();
+        let key = Key::of::<PersistentVolumeClaim>(&pod.key.namespace, &claim_name(pod, name));
+        match world.get(&key)? {
+            Some(claim) if claim.meta.controller().is_some_and(|owner| owner.uid == pod.meta.uid) => {}
+            Some(_) => {
+                let message = format!("ephemeral volume {name}: claim {} was not created for this pod", key.name);
+                plan.notify(Notice::warning(pod, "FailedBinding", message));
+            }
+            None => {
+                let claim = pods::from_template(pod, volume["ephemeral"]["volumeClaimTemplate"].clone());
+                plan.act(Action::create(key, claim)).on_failure(
+                    pod,
+                    "FailedBinding",
+                    format!("ephemeral volume {name}"),
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::kit::check::*;
+
+    #[test]
+    #[rustfmt::skip]
+    fn a_pod_gets_its_own_claim() {
+        let user = || pod("p").spec(json!({"volumes": [{"name": "v", "ephemeral": {"volumeClaimTemplate": {"spec": {"storageClassName": "x"}}}}]}));
+        let claim = || object("PersistentVolumeClaim", "p-v", json!({}));
+        check(&CONTROLLER, [
+            ("missing", vec![user()], &["create persistentvolumeclaims/p-v storageClassName=x ownerReferences.0.uid=uid-p"]),
+            ("there", vec![user(), claim().owned_by("Pod", "p")], &[]),
+            ("someone else's", vec![user(), claim()], &["event FailedBinding"]),
+        ]);
+    }
+}

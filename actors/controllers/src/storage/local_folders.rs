@@ -1,0 +1,122 @@
+//! The built-in provisioner, whose volumes are folders on the node of their first pod, and its StorageClass.
+
+use k8s_openapi::api::core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::storage::v1::StorageClass;
+use serde_json::json;
+use troupe_model::{Action, Event, Key, Notice, Object, Snapshot, Typed};
+
+use super::binding::IS_DEFAULT_CLASS;
+use super::pairing::{self, PROVISIONED_BY, SELECTED_NODE};
+use crate::kit::{Controller, Outcome, Plan, Watch, World, annotation, wake};
+
+pub const NAME: &str = "troupe.io/local-folder";
+const CLASS: &str = "local";
+/// Where the folders are, unless the class has the parameter `path`.
+const ROOT: &str = "/var/lib/troupe/volumes";
+const HOSTNAME: &str = "kubernetes.io/hostname";
+
+pub const PROVISIONER: Controller = Controller::of_objects(
+    "local-folder-provisioner",
+    &[Watch::on::<PersistentVolumeClaim>(wake::itself), Watch::on::<StorageClass>(pairing::waiting_claims)],
+    provision,
+);
+
+/// Namespaces are watched only because a cluster always has one, so that the key wakes at the start.
+pub const DEFAULT_CLASS: Controller = Controller::of_keys(
+    "default-storage-class",
+    &[Watch::on::<StorageClass>(the_class), Watch::on::<Namespace>(the_class)],
+    offer_class,
+);
+
+fn the_class(_: &Event, _: &Snapshot) -> Vec<Key> {
+    vec![Key::of::<StorageClass>("", CLASS)]
+}
+
+/// A cluster that has classes of its own is left with those.
+fn offer_class(key: &Key, world: &World, plan: &mut Plan) -> Outcome {
+    if world.cluster.count(&StorageClass::RESOURCE) == 0 {
+        let class = json!({
+            "metadata": {"annotations": {IS_DEFAULT_CLASS: "true"}},
+            "provisioner": NAME, "reclaimPolicy": "Delete", "volumeBindingMode": "WaitForFirstConsumer",
+        });
+        plan.act(Action::create(key.clone(), class));
+    }
+    Ok(())
+}
+
+fn provision(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
+    let claim: &PersistentVolumeClaim = object.decoded()?;
+    let key = Key::of::<PersistentVolume>("", &format!("pvc-{}", object.meta.uid));
+    let class = world.find::<StorageClass>("", pairing::class_name(claim).unwrap_or_default())?;
+    let (Some((_, class)), Some(spec)) = (class, &claim.spec) else { return Ok(()) };
+    let asked =
+        annotation(&claim.metadata, pairing::PROVISIONER) == Some(NAME) && pairing::volume_name(claim).is_none();
+    if !asked || object.meta.is_deleting() || world.get(&key)?.is_some() {
+        return Ok(());
+    }
+    let node = annotation(&claim.metadata, SELECTED_NODE);
+    let obstacles = [
+        (node.is_none(), "a folder is on one node, so its class must have volumeBindingMode: WaitForFirstConsumer"),
+        (spec.volume_mode.as_deref() == Some("Block"), "a folder cannot be a block device"),
+        (spec.data_source.is_some() || spec.data_source_ref.is_some(), "a folder cannot be filled from a dataSource"),
+        (spec.selector.is_some(), "a claim with a selector can only have a volume that exists"),
+    ];
+    if let Some((_, why)) = obstacles.into_iter().find(|(holds, _)| *holds) {
+        plan.notify(Notice::warning(object, "ProvisioningFailed", why));
+        return Ok(());
+    }
+    let Some((node, _)) = world.find::<Node>("", node.unwrap_or_default())? else {
+        // This has the scheduler choose again.
+        plan.act(Action::patch(object, json!({"metadata": {"annotations": {SELECTED_NODE: null}}})));
+        return Ok(());
+    };
+    let root =
+        class.parameters.as_ref().and_then(|all| all.get("path")).map_or(ROOT, |path| path.trim_end_matches('/'));
+    let host = node.meta.labels.get(HOSTNAME).unwrap_or(&node.key.name);
+    let on_host = json!({"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [host]}]});
+    let volume = json!({
+        "metadata": {"annotations": {PROVISIONED_BY: NAME}},
+        "spec": {
+            "claimRef": pairing::reference(object),
+            "accessModes": spec.access_modes,
+            "capacity": {"storage": object.field(&["spec", "resources", "requests", "storage"])},
+            "storageClassName": spec.storage_class_name,
+            "persistentVolumeReclaimPolicy": class.reclaim_policy,
+            "hostPath": {"path": format!("{root}/{}", key.name), "type": "DirectoryOrCreate"},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [on_host]}},
+        },
+    });
+    let made = format!("Successfully provisioned volume {}", key.name);
+    plan.act(Action::create(key, volume)).on_success(object, "ProvisioningSucceeded", made).on_failure(
+        object,
+        "ProvisioningFailed",
+        "Failed to create the volume",
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kit::check::*;
+    use crate::storage::fixtures::{claim, class, volume};
+
+    #[test]
+    #[rustfmt::skip]
+    fn a_claim_gets_a_folder_on_its_node() {
+        let ours = || class(NAME, "WaitForFirstConsumer");
+        let asking = || claim().annotated(pairing::PROVISIONER, NAME).annotated(SELECTED_NODE, "a");
+        check(&PROVISIONER, [
+            ("made", vec![ours(), asking(), node("a", "True")],
+                &["create persistentvolumes/pvc-uid-data storage=2Gi values.0=a claimRef.uid=uid-data path=/var/lib/troupe/volumes/pvc-uid-data"]),
+            ("once", vec![ours(), asking(), node("a", "True"), volume("pvc-uid-data", "2Gi")], &[]),
+            ("not yet asked for", vec![ours(), claim()], &[]),
+            ("impossible", vec![ours(), asking().spec(json!({"volumeMode": "Block"}))], &["event ProvisioningFailed"]),
+            ("the node is gone", vec![ours(), asking()], &["patch io/selected-node=null"]),
+        ]);
+        check(&DEFAULT_CLASS, [
+            ("offered", vec![object("Namespace", "default", json!({}))], &["create storageclasses/local io/is-default-class=true"]),
+            ("not needed", vec![class("a.test/disks", "Immediate")], &[]),
+        ]);
+    }
+}

@@ -1,0 +1,48 @@
+//! Controllers that give claims their volumes, and take them back.
+
+mod binding;
+mod ephemeral;
+mod local_folders;
+mod pairing;
+mod protection;
+mod volumes;
+
+use crate::kit::Controller;
+
+pub const CONTROLLERS: &[Controller] = &[
+    binding::CONTROLLER,
+    volumes::CONTROLLER,
+    protection::CLAIMS,
+    protection::VOLUMES,
+    ephemeral::CONTROLLER,
+    local_folders::PROVISIONER,
+    local_folders::DEFAULT_CLASS,
+];
+
+#[cfg(test)]
+mod fixtures {
+    use serde_json::{Value, json};
+
+    use crate::kit::check::{Fixture, object};
+
+    /// Asks for 2Gi of the class `disks`.
+    pub fn claim() -> Value {
+        let spec = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "disks", "resources": {"requests": {"storage": "2Gi"}}});
+        object("PersistentVolumeClaim", "data", json!({"spec": spec, "status": {"phase": "Pending"}}))
+    }
+
+    pub fn volume(name: &str, size: &str) -> Value {
+        let spec =
+            json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "disks", "capacity": {"storage": size}});
+        object("PersistentVolume", name, json!({"spec": spec, "status": {"phase": "Available"}}))
+    }
+
+    /// The volume `v`, set aside for the claim `data` that has this UID.
+    pub fn reserved(uid: &str) -> Value {
+        volume("v", "3Gi").spec(json!({"claimRef": {"namespace": "default", "name": "data", "uid": uid}}))
+    }
+
+    pub fn class(provisioner: &str, mode: &str) -> Value {
+        object("StorageClass", "disks", json!({"provisioner": provisioner, "volumeBindingMode": mode}))
+    }
+}

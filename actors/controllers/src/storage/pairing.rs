@@ -1,0 +1,110 @@
+//! How a claim and a volume point at each other, and whether they should.
+
+use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume, PersistentVolumeClaim};
+use serde_json::{Value, json};
+use troupe_model::pod::amounts;
+use troupe_model::{Event, Key, Object, Quantity, Selector, Snapshot};
+
+/// On either side: the controller chose the other, and no user did.
+pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
+pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+/// On a claim: the provisioner that is to make its volume.
+pub const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
+/// On a claim: the node that the scheduler has chosen for its first pod.
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+
+pub fn volume_name(claim: &PersistentVolumeClaim) -> Option<&str> {
+    claim.spec.as_ref()?.volume_name.as_deref().filter(|name| !name.is_empty())
+}
+
+pub fn class_name(claim: &PersistentVolumeClaim) -> Option<&str> {
+    claim.spec.as_ref()?.storage_class_name.as_deref()
+}
+
+pub fn claim_ref(volume: &PersistentVolume) -> Option<&ObjectReference> {
+    volume.spec.as_ref()?.claim_ref.as_ref()
+}
+
+pub fn claim_key(volume: &PersistentVolume) -> Option<Key> {
+    let held = claim_ref(volume)?;
+    Some(Key::of::<PersistentVolumeClaim>(held.namespace.as_deref()?, held.name.as_deref()?))
+}
+
+/// `None` if the volume is free, or a user has set it aside for a claim by name only.
+pub fn claim_uid(volume: &PersistentVolume) -> Option<&str> {
+    claim_ref(volume)?.uid.as_deref().filter(|uid| !uid.is_empty())
+}
+
+pub fn reference(claim: &Object) -> Value {
+    let Object { key, meta, .. } = claim;
+    json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": key.namespace, "name": key.name, "uid": meta.uid})
+}
+
+pub fn is_reserved_for(volume: &PersistentVolume, claim: &Object) -> bool {
+    claim_key(volume).as_ref() == Some(&claim.key) && claim_uid(volume).is_none_or(|uid| uid == claim.meta.uid)
+}
+
+pub fn phase(volume: &PersistentVolume) -> &str {
+    volume.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or_default()
+}
+
+pub fn capacity(volume: &PersistentVolume) -> Option<Quantity> {
+    amounts(volume.spec.as_ref()?.capacity.as_ref()).remove("storage")
+}
+
+/// Why the volume cannot hold the claim's data at all.
+pub fn unfit(volume: &PersistentVolume, claim: &PersistentVolumeClaim) -> Option<&'static str> {
+    let (Some(offered), Some(wanted)) = (&volume.spec, &claim.spec) else { return Some("a spec is missing") };
+    let size = amounts(wanted.resources.as_ref().and_then(|resources| resources.requests.as_ref())).remove("storage");
+    let is_block = |mode: &Option<String>| mode.as_deref() == Some("Block");
+    let faults = [
+        (volume.metadata.deletion_timestamp.is_some(), "the volume is marked for deletion"),
+        (capacity(volume) < size, "requested PV is too small"),
+        (is_block(&offered.volume_mode) != is_block(&wanted.volume_mode), "incompatible volumeMode"),
+        (
+            !wanted
+                .access_modes
+                .iter()
+                .flatten()
+                .all(|mode| offered.access_modes.iter().flatten().any(|it| it == mode)),
+            "incompatible accessMode",
+        ),
+    ];
+    faults.into_iter().find_map(|(holds, fault)| holds.then_some(fault))
+}
+
+/// Why a free volume is not what the claim asks for.
+pub fn mismatch(volume: &PersistentVolume, claim: &PersistentVolumeClaim) -> Option<&'static str> {
+    let same = |offered: &Option<String>, wanted: &Option<String>| {
+        offered.as_deref().unwrap_or_default() == wanted.as_deref().unwrap_or_default()
+    };
+    match volume.spec.as_ref().zip(claim.spec.as_ref()) {
+        Some((offered, wanted)) if !same(&offered.storage_class_name, &wanted.storage_class_name) => {
+            Some("storageClassName does not match")
+        }
+        Some((offered, wanted))
+            if !same(&offered.volume_attributes_class_name, &wanted.volume_attributes_class_name) =>
+        {
+            Some("volumeAttributesClassName does not match")
+        }
+        _ => unfit(volume, claim),
+    }
+}
+
+pub fn is_selected(volume: &Object, claim: &PersistentVolumeClaim) -> bool {
+    let selector = claim.spec.as_ref().and_then(|spec| spec.selector.as_ref());
+    selector.is_none_or(|selector| Selector::from(selector).matches(&volume.meta.labels))
+}
+
+/// The claim that a volume is, or was, set aside for.
+pub fn claim_of(event: &Event, _: &Snapshot) -> Vec<Key> {
+    event.sides().filter_map(|volume| claim_key(volume.decoded().ok()?)).collect()
+}
+
+/// The claims that are not bound.
+pub fn waiting_claims(_: &Event, cluster: &Snapshot) -> Vec<Key> {
+    let is_bound =
+        |claim: &PersistentVolumeClaim| claim.status.as_ref().is_some_and(|it| it.phase.as_deref() == Some("Bound"));
+    let waiting = cluster.all::<PersistentVolumeClaim>(None).filter(|claim| !claim.decoded().is_ok_and(is_bound));
+    waiting.map(|claim| claim.key.clone()).collect()
+}

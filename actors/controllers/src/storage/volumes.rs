@@ -1,0 +1,94 @@
+//! Keeps each volume's phase, and reclaims a volume whose claim is gone.
+
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use serde_json::json;
+use troupe_model::{Action, Event, Key, Object, Snapshot};
+
+use super::local_folders;
+use super::pairing::{self, BOUND_BY_CONTROLLER, PROVISIONED_BY};
+use crate::kit::{Controller, Outcome, Plan, Report, Watch, World, annotation, wake};
+
+pub const CONTROLLER: Controller = Controller::of_objects(
+    "persistentvolume-controller",
+    &[Watch::on::<PersistentVolume>(wake::itself), Watch::on::<PersistentVolumeClaim>(set_aside)],
+    decide,
+);
+
+/// The volumes that point at a claim. More than one may, until all but one have learned that they lost.
+fn set_aside(event: &Event, cluster: &Snapshot) -> Vec<Key> {
+    let moved = event.before.is_some() && wake::differs(event, |_, claim| pairing::volume_name(claim));
+    let volumes = cluster.all::<PersistentVolume>(None).take_while(|_| moved);
+    let pointing = volumes.filter(|it| it.decoded().ok().and_then(pairing::claim_key).as_ref() == Some(&event.key));
+    pointing.map(|volume| volume.key.clone()).collect()
+}
+
+fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
+    let volume: &PersistentVolume = object.decoded()?;
+    let mut enter = |phase: &str, message: Option<String>| {
+        let mut report = Report::of(object, world.now);
+        report.set("phase", phase);
+        report.set("message", message);
+        plan.act_if(report.action());
+    };
+    let (Some(key), Some(uid)) = (pairing::claim_key(volume), pairing::claim_uid(volume)) else {
+        enter("Available", None);
+        return Ok(());
+    };
+    let claim =
+        world.find::<PersistentVolumeClaim>(&key.namespace, &key.name)?.filter(|(claim, _)| claim.meta.uid == uid);
+    let policy =
+        volume.spec.as_ref().and_then(|spec| spec.persistent_volume_reclaim_policy.as_deref()).unwrap_or("Retain");
+    let provisioner = annotation(&volume.metadata, PROVISIONED_BY);
+    match claim.map(|(_, claim)| pairing::volume_name(claim)) {
+        Some(None) => {}
+        Some(Some(name)) if name == object.key.name => enter("Bound", None),
+        // The claim got another volume. One that was made for it is reclaimed, and any other is free again.
+        Some(Some(_)) if provisioner.is_none() || policy != "Delete" => {
+            let by_user = annotation(&volume.metadata, BOUND_BY_CONTROLLER).is_none();
+            let spec = json!({"claimRef": by_user.then(|| json!({"uid": null}))});
+            plan.act(Action::patch(
+                object,
+                json!({"metadata": {"annotations": {BOUND_BY_CONTROLLER: null}}, "spec": spec}),
+            ));
+        }
+        _ => {
+            match (policy, provisioner) {
+                ("Delete", Some(local_folders::NAME)) if pairing::phase(volume) == "Released" => {
+                    plan.act_if((!object.meta.is_deleting()).then(|| Action::delete(object)));
+                }
+                ("Delete", Some(_)) if pairing::phase(volume) == "Failed" => {}
+                // Another provisioner deletes its own volumes when it sees them released.
+                ("Retain", _) | ("Delete", Some(_)) => enter("Released", None),
+                _ => enter("Failed", Some(format!("no provisioner can carry out the reclaim policy {policy}"))),
+            }
+            if plan.has_steps() {
+                plan.confirm();
+            }
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kit::check::*;
+    use crate::storage::fixtures::{claim, reserved, volume};
+
+    #[test]
+    #[rustfmt::skip]
+    fn a_volume_follows_its_claim() {
+        let naming = |name: &str| claim().spec(json!({"volumeName": name}));
+        let disposable = || reserved("gone").spec(json!({"persistentVolumeReclaimPolicy": "Delete"})).status(json!({"phase": "Released"}));
+        check(&CONTROLLER, [
+            ("new", vec![volume("v", "1Gi").status(json!({"phase": "Pending"}))], &["status phase=Available"]),
+            ("half bound", vec![reserved("uid-data"), claim()], &[]),
+            ("bound", vec![reserved("uid-data"), naming("v")], &["status phase=Bound"]),
+            ("passed over", vec![reserved("uid-data").annotated(BOUND_BY_CONTROLLER, "yes"), naming("w")], &["patch claimRef=null"]),
+            ("retained", vec![reserved("gone"), naming("v")], &["confirmed status phase=Released"]),
+            ("ours to delete", vec![disposable().annotated(PROVISIONED_BY, local_folders::NAME)], &["confirmed delete persistentvolumes/v"]),
+            ("another's to delete", vec![disposable().annotated(PROVISIONED_BY, "a.test/disks")], &[]),
+            ("nobody's to delete", vec![disposable()], &["status phase=Failed"]),
+        ]);
+    }
+}

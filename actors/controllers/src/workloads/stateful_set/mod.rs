@@ -1,0 +1,218 @@
+//! StatefulSets: pods with fixed names and their own volumes, started in order and replaced in reverse.
+
+mod claims;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use k8s_openapi::api::apps::v1::{ControllerRevision, StatefulSet, StatefulSetSpec};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use troupe_model::{Action, Json, Key, Object, pod};
+
+use self::claims::Claims;
+use super::history::{self, History, REVISION_LABEL};
+use crate::kit::{Controller, Outcome, Plan, Report, SeenPod, Watch, World, ownership, pods, wake};
+
+pub const CONTROLLER: Controller = Controller::of_objects(
+    "statefulset-controller",
+    &[
+        Watch::on::<StatefulSet>(wake::itself),
+        Watch::on::<Pod>(pods::claimants::<StatefulSet>),
+        Watch::on::<ControllerRevision>(ownership::claimants::<StatefulSet>),
+        Watch::on::<PersistentVolumeClaim>(claims::users),
+    ],
+    decide,
+)
+.reporting();
+
+struct Set<'a> {
+    object: &'a Object,
+    spec: &'a StatefulSetSpec,
+    ordinals: Range<i64>,
+    members: BTreeMap<i64, Member<'a>>,
+    /// The version that the last finished rollout left, and the one to move to.
+    current: &'a Object,
+    latest: &'a Object,
+}
+
+#[derive(Clone, Copy)]
+struct Member<'a> {
+    pod: SeenPod<'a>,
+    available: bool,
+}
+
+impl Member<'_> {
+    fn is_healthy(self) -> bool {
+        self.available && self.pod.is_active()
+    }
+
+    fn runs(self, revision: &Object) -> bool {
+        self.pod.object.meta.labels.get(REVISION_LABEL) == Some(&revision.key.name)
+    }
+}
+
+/// What is to become of one ordinal.
+#[derive(Clone, Copy)]
+enum Move<'a> {
+    Create(i64),
+    Delete(SeenPod<'a>),
+}
+
+fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
+    let typed: &StatefulSet = object.decoded()?;
+    let Some(spec) = &typed.spec else { return Ok(()) };
+    let pods = ownership::claim_pods::<StatefulSet>(object, world, plan, |pod| ordinal(object, pod).is_some())?;
+    let history = History::of::<StatefulSet>(object, "controller.kubernetes.io/hash", world, plan)?;
+    let (Some(pods), Some(history)) = (pods, history) else { return Ok(()) };
+
+    let start = i64::from(spec.ordinals.as_ref().and_then(|ordinals| ordinals.start).unwrap_or_default());
+    let current = typed.status.as_ref().and_then(|status| status.current_revision.as_deref());
+    let current = history.earlier.iter().find(|revision| current == Some(&revision.key.name));
+    let members = pods.into_iter().filter_map(|pod| {
+        let available = pod.is_available(spec.min_ready_seconds, world.now, plan);
+        Some((ordinal(object, pod.object)?, Member { pod, available }))
+    });
+    let set = Set {
+        object,
+        spec,
+        ordinals: start..start + i64::from(spec.replicas.unwrap_or(1)),
+        members: members.collect(),
+        current: current.unwrap_or(&history.latest),
+        latest: history.latest,
+    };
+    if !object.meta.is_deleting() {
+        let in_use = |revision: &Object| revision == set.current || set.members.values().any(|it| it.runs(revision));
+        history.prune(spec.revision_history_limit, in_use, plan);
+        set.act(world, plan)?;
+    }
+    plan.status = set.report(world);
+    Ok(())
+}
+
+fn ordinal(set: &Object, pod: &Object) -> Option<i64> {
+    let digits = pod.key.name.strip_prefix(&*set.key.name)?.strip_prefix('-')?;
+    digits.parse::<u32>().ok().filter(|number| number.to_string() == digits).map(i64::from)
+}
+
+impl<'a> Set<'a> {
+    fn act(&self, world: &World, plan: &mut Plan) -> Outcome {
+        let claims = Claims::of(self.object, self.spec);
+        for (ordinal, member) in &self.members {
+            let wanted = self.ordinals.contains(ordinal);
+            claims.retain(member.pod, wanted, world, plan)?;
+            if wanted && pod::phase(member.pod.pod) == "Pending" && !member.pod.is_deleting() {
+                claims.provide(member.pod.name(), world, plan)?;
+            }
+        }
+        let mut moves = Vec::new();
+        for next in self.moves() {
+            if !matches!(next, Move::Create(ordinal) if !claims.provide(&self.pod_name(ordinal), world, plan)?) {
+                moves.push(next);
+            }
+        }
+        plan.then();
+        for next in moves {
+            let (verb, done, failed, name, step) = match next {
+                Move::Create(ordinal) => (
+                    "create",
+                    "SuccessfulCreate",
+                    "FailedCreate",
+                    self.pod_name(ordinal),
+                    plan.act(self.create(ordinal, &claims)),
+                ),
+                Move::Delete(pod) => {
+                    ("delete", "SuccessfulDelete", "FailedDelete", pod.name().into(), plan.delete(pod.object))
+                }
+            };
+            let what = format!("{verb} Pod {name} in StatefulSet {}", self.object.key.name);
+            step.on_success(self.object, done, format!("{what} successful"));
+            step.on_failure(self.object, failed, format!("{what} failed error"));
+        }
+        Ok(())
+    }
+
+    /// Filling the ordinals comes first, then removing the surplus, then updating. In order, each waits for the last.
+    fn moves(&self) -> Vec<Move<'a>> {
+        let ordered = self.spec.pod_management_policy.as_deref() != Some("Parallel");
+        let mut moves = Vec::new();
+        for ordinal in self.ordinals.clone() {
+            let member = self.members.get(&ordinal);
+            match member {
+                None => moves.push(Move::Create(ordinal)),
+                Some(Member { pod, .. }) if pod.is_finished() && !pod.is_deleting() => moves.push(Move::Delete(*pod)),
+                Some(_) => {}
+            }
+            if moves.len() >= pods::BURST || (ordered && !member.is_some_and(|member| member.is_healthy())) {
+                return moves;
+            }
+        }
+        let mut surplus =
+            self.members.iter().rev().filter(|(ordinal, _)| !self.ordinals.contains(ordinal)).map(|(_, it)| it);
+        if !ordered {
+            moves.extend(surplus.filter(|it| !it.pod.is_deleting()).take(pods::BURST).map(|it| Move::Delete(it.pod)));
+        } else if let Some(last) = surplus.next() {
+            // An unhealthy pod goes only if it is the one unhealthy pod: a quorum may be at stake.
+            let may_go = !last.pod.is_deleting() && (last.is_healthy() || surplus.all(|other| other.is_healthy()));
+            return may_go.then_some(Move::Delete(last.pod)).into_iter().collect();
+        }
+        if self.rolls() {
+            let mut staged = (self.partition()..self.ordinals.end).rev().map(|ordinal| self.members.get(&ordinal));
+            let next =
+                staged.find(|member| !member.is_some_and(|it| it.is_healthy() && it.runs(self.latest))).flatten();
+            moves.extend(next.filter(|it| it.pod.is_active() && !it.runs(self.latest)).map(|it| Move::Delete(it.pod)));
+        }
+        moves
+    }
+
+    fn rolls(&self) -> bool {
+        self.spec.update_strategy.as_ref().is_none_or(|strategy| strategy.type_.as_deref() != Some("OnDelete"))
+    }
+
+    /// The lowest ordinal that is to run the latest version.
+    fn partition(&self) -> i64 {
+        let partition = self.spec.update_strategy.as_ref().and_then(|it| it.rolling_update.as_ref()?.partition);
+        self.ordinals.start + i64::from(partition.unwrap_or_default())
+    }
+
+    fn pod_name(&self, ordinal: i64) -> String {
+        format!("{}-{ordinal}", self.object.key.name)
+    }
+
+    fn create(&self, ordinal: i64, claims: &Claims) -> Action {
+        let (name, revision) =
+            (self.pod_name(ordinal), if ordinal < self.partition() { self.current } else { self.latest });
+        let mut pod = pods::from_template(self.object, history::template_of(revision));
+        let labels = pod.slot("metadata").slot("labels");
+        labels.set(REVISION_LABEL, revision.key.name.as_str());
+        labels.set("statefulset.kubernetes.io/pod-name", name.as_str());
+        labels.set("apps.kubernetes.io/pod-index", ordinal.to_string());
+        let spec = pod.slot("spec");
+        spec.set("hostname", name.as_str());
+        spec.set("subdomain", self.spec.service_name.as_deref().filter(|service| !service.is_empty()));
+        claims.mount(&name, spec);
+        Action::create(Key::of::<Pod>(&self.object.key.namespace, &name), pod)
+    }
+
+    fn report(&self, world: &World) -> Option<Action> {
+        let count = |counts: &dyn Fn(Member) -> bool| self.members.values().filter(|member| counts(**member)).count();
+        let running = |revision| count(&|member| member.runs(revision) && !member.pod.is_deleting());
+        let ready = count(&|member| member.pod.is_ready());
+        let wanted = usize::try_from(self.ordinals.end - self.ordinals.start).unwrap_or_default();
+        let finished = [self.members.len(), ready, running(self.latest)] == [wanted; 3];
+        let current = if finished { self.latest } else { self.current };
+
+        let mut report = Report::of(self.object, world.now);
+        report.observe_generation();
+        report.set("replicas", self.members.len());
+        report.set("availableReplicas", count(&|member| member.available));
+        report.count("readyReplicas", ready);
+        report.count("currentReplicas", running(current));
+        report.count("updatedReplicas", running(self.latest));
+        report.set("currentRevision", current.key.name.as_str());
+        report.set("updateRevision", self.latest.key.name.as_str());
+        report.set("collisionCount", report.get("collisionCount").integer());
+        report.action()
+    }
+}
