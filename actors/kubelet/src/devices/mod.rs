@@ -1,0 +1,132 @@
+//! Devices such as GPUs: what plugins offer, and which pod holds which.
+
+mod protocol;
+mod registry;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Container;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tonic::transport::Channel;
+use troupe_model::pod::amounts;
+
+use self::protocol::{ALLOCATE, AllocateRequest, AllocateResponse, Allocation, Ids, PRE_START};
+pub use self::registry::{SOCKET, serve};
+use crate::error::{At, Error, Result};
+use crate::kubelet::Kubelet;
+use crate::pod::{Member, Role, Wanted};
+use crate::{grpc, host};
+
+const PLUGIN_PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Devices {
+    file: PathBuf,
+    /// By resource.
+    pools: Mutex<BTreeMap<String, Pool>>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Pool {
+    /// Device ids by pod. They are on disk, because containers keep their devices while the kubelet restarts.
+    held: BTreeMap<String, Vec<String>>,
+    #[serde(skip)]
+    plugin: Option<Plugin>,
+    /// Whether each device is healthy.
+    #[serde(skip)]
+    offered: BTreeMap<String, bool>,
+}
+
+#[derive(Clone)]
+struct Plugin {
+    channel: Channel,
+    wants_pre_start: bool,
+}
+
+impl Devices {
+    pub fn load(file: PathBuf) -> Result<Self> {
+        let text = host::unless_absent(std::fs::read(&file)).at(&file)?;
+        let pools = if text.is_empty() { BTreeMap::new() } else { serde_json::from_slice(&text).at(&file)? };
+        Ok(Self { file, pools: Mutex::new(pools) })
+    }
+
+    /// How many devices there are of each resource, and how many of them are healthy.
+    pub fn counts(&self) -> BTreeMap<String, (usize, usize)> {
+        let counts = |pool: &Pool| (pool.offered.len(), pool.offered.values().filter(|healthy| **healthy).count());
+        self.pools.lock().iter().map(|(resource, pool)| (resource.clone(), counts(pool))).collect()
+    }
+
+    pub fn release(&self, pod: &str) -> Result<()> {
+        let mut pools = self.pools.lock();
+        let released = pools.values_mut().filter_map(|pool| pool.held.remove(pod)).count();
+        if released == 0 { Ok(()) } else { self.save(&pools) }
+    }
+
+    /// The pod's `count` devices, chosen now if it has none yet. `None` if no plugin has ever offered the resource.
+    fn hold(&self, resource: &str, pod: &str, count: usize) -> Result<Option<(Plugin, Vec<String>)>> {
+        let mut pools = self.pools.lock();
+        let Some(pool) = pools.get_mut(resource) else { return Ok(None) };
+        let plugin =
+            pool.plugin.clone().ok_or_else(|| Error::refused(format!("the plugin for {resource} is not running")))?;
+        if let Some(ids) = pool.held.get(pod) {
+            return Ok(Some((plugin, ids.clone())));
+        }
+        let free =
+            pool.offered.iter().filter(|(id, healthy)| **healthy && !pool.held.values().any(|ids| ids.contains(id)));
+        let ids: Vec<_> = free.map(|(id, _)| id.clone()).take(count).collect();
+        if ids.len() < count {
+            let figures = format!("Requested: {count}, Available: {}", ids.len());
+            return Err(Error::refused(format!("requested number of devices unavailable for {resource}. {figures}")));
+        }
+        pool.held.insert(pod.into(), ids.clone());
+        self.save(&pools)?;
+        Ok(Some((plugin, ids)))
+    }
+
+    fn save(&self, pools: &BTreeMap<String, Pool>) -> Result<()> {
+        host::replace_file(&self.file, json!(pools).to_string().as_bytes())
+    }
+}
+
+/// What the plugins want added to `member` for the devices that it asks for.
+pub async fn allocate(kubelet: &Kubelet, wanted: &Wanted<'_>, member: &Member<'_>) -> Result<Allocation> {
+    let mut all = Allocation::default();
+    let limits = |container: &Container| amounts(container.resources.as_ref().and_then(|it| it.limits.as_ref()));
+    for resource in limits(&member.container).into_keys().filter(|name| name.contains('/')) {
+        // Containers that run together get different devices. An init container's go on to those after it.
+        let (mut taken, mut in_all, mut own) = (0usize, 0, 0..0);
+        for other in &wanted.members {
+            let count = limits(&other.container).get(&resource).and_then(|count| count.units().try_into().ok());
+            let range = taken..taken.saturating_add(count.unwrap_or(0));
+            (in_all, taken) = (in_all.max(range.end), if other.role == Role::Init { taken } else { range.end });
+            own = if other.name() == member.name() { range } else { own };
+        }
+        let held = if own.is_empty() { None } else { kubelet.devices.hold(&resource, wanted.uid(), in_all)? };
+        let Some((plugin, ids)) = held else { continue };
+        let asked =
+            tokio::time::timeout(PLUGIN_PATIENCE, ask(plugin, Ids { ids: ids.get(own).unwrap_or_default().into() }));
+        for more in asked.await.map_err(|_| Error::refused(format!("the plugin for {resource} does not answer")))?? {
+            all.envs.extend(more.envs);
+            all.mounts.extend(more.mounts);
+            all.devices.extend(more.devices);
+            all.annotations.extend(more.annotations);
+            all.cdi_devices.extend(more.cdi_devices);
+        }
+    }
+    Ok(all)
+}
+
+async fn ask(plugin: Plugin, ids: Ids) -> Result<Vec<Allocation>> {
+    let request = AllocateRequest { containers: vec![ids.clone()] };
+    let answer: AllocateResponse = grpc::call(plugin.channel.clone(), ALLOCATE, request).await?;
+    if plugin.wants_pre_start {
+        grpc::call::<_, ()>(plugin.channel, PRE_START, ids).await?;
+    }
+    Ok(answer.containers)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,124 @@
+//! The socket at which device plugins register, and the watch on each one's devices.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::fs;
+use std::sync::Arc;
+
+use futures::future;
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use parking_lot::Mutex;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::Status;
+use tonic::server::Grpc;
+use tonic_prost::ProstCodec;
+use troupe_model::names;
+
+use super::protocol::{DeviceList, LIST_AND_WATCH, REGISTER, Registration, VERSION};
+use super::{Plugin, Pool};
+use crate::error::{At, Result};
+use crate::kubelet::Kubelet;
+use crate::{grpc, host, runtime};
+
+pub const SOCKET: &str = "kubelet.sock";
+const MOST_PLUGINS: usize = 256;
+
+struct Registry {
+    kubelet: Arc<Kubelet>,
+    /// By resource. A plugin that registers again replaces its own watch.
+    watches: Mutex<HashMap<String, AbortOnDropHandle<()>>>,
+}
+
+pub async fn serve(kubelet: Arc<Kubelet>) -> Result<()> {
+    let folder = &kubelet.settings.tuning.device_plugin_dir;
+    let socket = folder.join(SOCKET);
+    if UnixStream::connect(&socket).await.is_ok() {
+        tracing::warn!(?socket, "another kubelet serves device plugins here; set kubelet.device_plugin_dir");
+        return Ok(());
+    }
+    fs::create_dir_all(folder).at(folder)?;
+    // A plugin registers again when it sees its own socket go, or the kubelet's made anew.
+    for stale in host::entries(folder)?.iter().filter(|entry| entry.extension().is_some_and(|it| it == "sock")) {
+        fs::remove_file(stale).at(stale)?;
+    }
+    let listener = UnixListener::bind(&socket).at(&socket)?;
+    let (registry, mut connections) = (Arc::new(Registry { kubelet, watches: Mutex::default() }), JoinSet::new());
+    loop {
+        let (stream, _) = listener.accept().await.at(&socket)?;
+        while connections.try_join_next().is_some() {}
+        let registry = registry.clone();
+        let service = hyper::service::service_fn(move |request: http::Request<hyper::body::Incoming>| {
+            let registry = registry.clone();
+            let register = tower::service_fn(move |request: tonic::Request<Registration>| {
+                future::ready(registry.register(request.into_inner()).map(tonic::Response::new))
+            });
+            async move {
+                Ok::<_, Infallible>(match request.uri().path() {
+                    REGISTER => Grpc::new(ProstCodec::default()).unary(register, request).await,
+                    _ => Status::unimplemented("only Register is served").into_http(),
+                })
+            }
+        });
+        if connections.len() < MOST_PLUGINS {
+            connections
+                .spawn(http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service));
+        }
+    }
+}
+
+impl Registry {
+    fn register(&self, Registration { version, endpoint, resource, options }: Registration) -> Result<(), Status> {
+        let mut watches = self.watches.lock();
+        if version != VERSION {
+            return Err(Status::invalid_argument(format!(
+                "requested API version {version:?} is not supported; use {VERSION}"
+            )));
+        } else if !resource.contains('/')
+            || resource.contains("kubernetes.io/")
+            || names::qualified_name(&resource).is_err()
+        {
+            return Err(Status::invalid_argument(format!("the ResourceName {resource:?} is invalid")));
+        } else if endpoint.contains('/') {
+            return Err(Status::invalid_argument("the endpoint must be the name of a socket beside the kubelet's"));
+        } else if watches.len() >= MOST_PLUGINS && !watches.contains_key(&resource) {
+            return Err(Status::resource_exhausted(format!("a node takes at most {MOST_PLUGINS} device plugins")));
+        }
+        let channel = runtime::connect(&self.kubelet.settings.tuning.device_plugin_dir.join(endpoint));
+        let plugin = Plugin { channel, wants_pre_start: options.is_some_and(|options| options.pre_start_required) };
+        let watch = tokio::spawn(watch(self.kubelet.clone(), resource.clone(), plugin));
+        watches.insert(resource, AbortOnDropHandle::new(watch));
+        Ok(())
+    }
+}
+
+async fn watch(kubelet: Arc<Kubelet>, resource: String, plugin: Plugin) {
+    let update = |change: &dyn Fn(&mut Pool)| {
+        let mut pools = kubelet.devices.pools.lock();
+        change(pools.entry(resource.clone()).or_default());
+        kubelet.node_wakes.wake(());
+        kubelet.devices.save(&pools)
+    };
+    let followed: Result<()> = async {
+        let mut lists = grpc::follow::<_, DeviceList>(plugin.channel.clone(), LIST_AND_WATCH, ()).await?;
+        while let Some(DeviceList { devices }) = lists.message().await? {
+            update(&|pool| {
+                pool.plugin = Some(plugin.clone());
+                pool.offered = devices.iter().map(|device| (device.id.clone(), device.health == "Healthy")).collect();
+            })?;
+        }
+        Ok(())
+    }
+    .await;
+    let withdrawn = update(&|pool| {
+        pool.plugin = None;
+        pool.offered.values_mut().for_each(|healthy| *healthy = false);
+    });
+    tracing::info!(
+        resource,
+        error = followed.and(withdrawn).err().map(tracing::field::display),
+        "a device plugin has left"
+    );
+}

@@ -1,0 +1,254 @@
+//! The cgroups above the containers' own: one for all pods, one for each QoS class, and one for each pod.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use tokio::process::Command;
+use troupe_model::pod::QosClass;
+
+use super::{blocking, entries, figure, run, unless_absent};
+use crate::CgroupDriver;
+use crate::error::{At, Result};
+
+const CPU_PERIOD: i64 = 100_000;
+const CLASSES: [QosClass; 3] = [QosClass::BestEffort, QosClass::Burstable, QosClass::Guaranteed];
+const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
+
+#[derive(Clone)]
+pub struct Cgroups {
+    mount: PathBuf,
+    /// cgroup v2.
+    pub unified: bool,
+    driver: CgroupDriver,
+}
+
+/// A cgroup, as the names on the way down to it.
+#[derive(Clone, Debug, Default)]
+pub struct Group(Vec<String>);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Limits {
+    pub requested_millis: i64,
+    pub cpu_millis: Option<i64>,
+    pub memory: Option<i64>,
+    pub pids: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Usage {
+    pub cpu_nanos: i64,
+    pub memory: i64,
+    /// The memory that cannot simply be dropped.
+    pub working_set: i64,
+    pub rss: i64,
+    pub pids: i64,
+}
+
+impl Group {
+    /// The group of the Guaranteed class is that of all pods.
+    pub fn of_class(class: QosClass) -> Self {
+        let tier = (class != QosClass::Guaranteed).then(|| class.name().to_lowercase());
+        Self(["kubepods".to_owned()].into_iter().chain(tier).collect())
+    }
+
+    pub fn of_pod(uid: &str, class: QosClass) -> Self {
+        let mut group = Self::of_class(class);
+        group.0.push(format!("pod{uid}"));
+        group
+    }
+
+    /// systemd nests slices by the dashes in their names.
+    fn slice(names: &[String]) -> String {
+        format!("{}.slice", names.iter().map(|name| name.replace('-', "_")).collect::<Vec<_>>().join("-"))
+    }
+}
+
+impl Limits {
+    pub const PERIOD: i64 = CPU_PERIOD;
+
+    pub fn shares(&self) -> i64 {
+        (self.requested_millis.saturating_mul(1024) / 1000).clamp(2, 262_144)
+    }
+
+    /// Microseconds in each period.
+    pub fn quota(&self) -> Option<i64> {
+        self.cpu_millis.map(|millis| millis.saturating_mul(CPU_PERIOD / 1000).max(1000))
+    }
+
+    fn weight(&self) -> i64 {
+        1 + (self.shares() - 2) * 9999 / 262_142
+    }
+}
+
+impl Cgroups {
+    pub fn at(mount: &Path, driver: CgroupDriver) -> Self {
+        Self { mount: mount.into(), unified: mount.join("cgroup.controllers").exists(), driver }
+    }
+
+    pub fn of_host(driver: CgroupDriver) -> Self {
+        Self::at(Path::new("/sys/fs/cgroup"), driver)
+    }
+
+    /// The path below a hierarchy's root.
+    pub fn path(&self, Group(names): &Group) -> String {
+        match self.driver {
+            CgroupDriver::Cgroupfs => names.join("/"),
+            CgroupDriver::Systemd => {
+                (1..=names.len()).map(|depth| Group::slice(&names[..depth])).collect::<Vec<_>>().join("/")
+            }
+        }
+    }
+
+    fn folder(&self, controller: &str, group: &Group) -> PathBuf {
+        self.mount.join(if self.unified { "" } else { controller }).join(self.path(group))
+    }
+
+    /// Makes the group if need be, and sets its limits.
+    pub async fn limit(&self, group: Group, limits: Limits) -> Result<()> {
+        if self.driver == CgroupDriver::Systemd {
+            let or_none = |limit: Option<i64>| limit.map_or("infinity".into(), |limit| limit.to_string());
+            let quota = limits.quota().map(|quota| format!("{}%", (quota - 1) / (CPU_PERIOD / 100) + 1));
+            let properties = [
+                format!("CPUWeight={}", limits.weight()),
+                format!("CPUQuota={}", quota.unwrap_or_default()),
+                format!("MemoryMax={}", or_none(limits.memory)),
+                format!("TasksMax={}", or_none(limits.pids)),
+            ];
+            let unit = Group::slice(&group.0);
+            return run(Command::new("systemctl").args(["set-property", "--runtime", &unit]).args(properties)).await;
+        }
+        let cgroups = self.clone();
+        blocking(move || cgroups.write_limits(&group, limits)).await
+    }
+
+    fn write_limits(&self, group: &Group, limits: Limits) -> Result<()> {
+        let or = |limit: Option<i64>, none: &str| limit.map_or(none.into(), |limit| limit.to_string());
+        let files = if self.unified {
+            self.delegate(group)?;
+            [
+                ("cpu", "weight", limits.weight().to_string()),
+                ("cpu", "max", format!("{} {CPU_PERIOD}", or(limits.quota(), "max"))),
+                ("memory", "max", or(limits.memory, "max")),
+            ]
+        } else {
+            [
+                ("cpu", "shares", limits.shares().to_string()),
+                ("cpu", "cfs_quota_us", or(limits.quota(), "-1")),
+                ("memory", "limit_in_bytes", or(limits.memory, "-1")),
+            ]
+        };
+        let pids = limits.pids.map(|pids| ("pids", "max", pids.to_string()));
+        for (controller, name, value) in files.into_iter().chain(pids) {
+            let folder = self.folder(controller, group);
+            let file = folder.join(format!("{controller}.{name}"));
+            fs::create_dir_all(&folder).and_then(|()| fs::write(&file, value)).at(&file)?;
+        }
+        Ok(())
+    }
+
+    /// In v2 a group has only the controllers that each of its ancestors hands down.
+    fn delegate(&self, Group(names): &Group) -> Result<()> {
+        let wanted = CONTROLLERS.map(|controller| format!("+{controller}")).join(" ");
+        (0..names.len()).try_for_each(|depth| {
+            let folder = self.folder("", &Group(names[..depth].to_vec()));
+            let file = folder.join("cgroup.subtree_control");
+            fs::create_dir_all(&folder).and_then(|()| fs::write(&file, &wanted)).at(&file)
+        })
+    }
+
+    pub async fn remove_pod(&self, uid: &str) -> Result<()> {
+        self.remove(CLASSES.map(|class| Group::of_pod(uid, class))).await
+    }
+
+    /// Removes the groups of the classes. It fails while a pod is left in them.
+    pub async fn remove_classes(&self) -> Result<()> {
+        self.remove(CLASSES.map(Group::of_class)).await
+    }
+
+    async fn remove(&self, groups: [Group; 3]) -> Result<()> {
+        if self.driver == CgroupDriver::Systemd {
+            for group in groups.iter().filter(|group| self.folder("memory", group).exists()) {
+                for verb in ["stop", "revert"] {
+                    run(Command::new("systemctl").args([verb, &Group::slice(&group.0)])).await?;
+                }
+            }
+        }
+        let (mount, unified, paths) = (self.mount.clone(), self.unified, groups.map(|group| self.path(&group)));
+        blocking(move || {
+            // In v1 the runtime has made the group in every hierarchy, not only in those that have limits.
+            let hierarchies = if unified { vec![mount] } else { entries(&mount)? };
+            let mut folders = hierarchies.iter().flat_map(|root| paths.iter().map(|path| root.join(path)));
+            folders.try_for_each(|folder| remove_with_children(&folder))
+        })
+        .await
+    }
+
+    /// Zeros for a group that is not there.
+    pub fn usage(&self, group: &Group) -> Usage {
+        let read = |controller: &str, name: &str| {
+            fs::read_to_string(self.folder(controller, group).join(format!("{controller}.{name}"))).unwrap_or_default()
+        };
+        let number = |controller: &str, name: &str| read(controller, name).trim().parse::<i64>().unwrap_or(0);
+        let (cpu_nanos, memory, names) = if self.unified {
+            let micros = figure(&read("cpu", "stat"), "usage_usec").unwrap_or(0);
+            (micros.saturating_mul(1000), number("memory", "current"), ["inactive_file", "anon"])
+        } else {
+            (number("cpuacct", "usage"), number("memory", "usage_in_bytes"), ["total_inactive_file", "total_rss"])
+        };
+        let table = read("memory", "stat");
+        let [inactive, rss] = names.map(|name| figure(&table, name).unwrap_or(0));
+        Usage { cpu_nanos, memory, working_set: (memory - inactive).max(0), rss, pids: number("pids", "current") }
+    }
+}
+
+/// A container whose runtime died while removing it leaves its empty group behind.
+fn remove_with_children(group: &Path) -> Result<()> {
+    let children = entries(group)?.into_iter().filter(|entry| entry.is_dir());
+    children.chain([group.into()]).try_for_each(|folder| unless_absent(fs::remove_dir(&folder)).at(&folder))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMITS: Limits = Limits { requested_millis: 500, cpu_millis: Some(250), memory: Some(1 << 26), pids: None };
+
+    /// Sets the limits of one pod in a folder laid out like the kernel's, and reads `files` back.
+    async fn written<const N: usize>(unified: bool, files: [&str; N]) -> [String; N] {
+        let mount = tempfile::tempdir().unwrap();
+        if unified {
+            fs::write(mount.path().join("cgroup.controllers"), "cpu memory pids").unwrap();
+        }
+        let cgroups = Cgroups::at(mount.path(), CgroupDriver::Cgroupfs);
+        cgroups.limit(Group::of_pod("a", QosClass::Burstable), LIMITS).await.unwrap();
+        files.map(|file| fs::read_to_string(mount.path().join(file.replace("POD", "kubepods/burstable/poda"))).unwrap())
+    }
+
+    #[tokio::test]
+    async fn limits_reach_the_files_of_both_versions() {
+        let v1 = ["cpu/POD/cpu.shares", "cpu/POD/cpu.cfs_quota_us", "memory/POD/memory.limit_in_bytes"];
+        assert_eq!(written(false, v1).await, ["512", "25000", "67108864"]);
+        let v2 = ["POD/cpu.weight", "POD/cpu.max", "POD/memory.max", "kubepods/burstable/cgroup.subtree_control"];
+        assert_eq!(written(true, v2).await, ["20", "25000 100000", "67108864", "+cpu +memory +pids"]);
+    }
+
+    #[test]
+    fn the_working_set_leaves_out_inactive_files() {
+        let mount = tempfile::tempdir().unwrap();
+        let files = [
+            ("cgroup.controllers", ""),
+            ("cpu.stat", "usage_usec 7\n"),
+            ("memory.current", "100\n"),
+            ("memory.stat", "anon 60\ninactive_anon 1\ninactive_file 30\n"),
+        ];
+        files.iter().for_each(|(name, text)| fs::write(mount.path().join(name), text).unwrap());
+        let usage = Cgroups::at(mount.path(), CgroupDriver::Cgroupfs).usage(&Group::default());
+        assert_eq!(usage, Usage { cpu_nanos: 7000, memory: 100, working_set: 70, rss: 60, pids: 0 });
+    }
+
+    #[test]
+    fn systemd_slices_repeat_their_parents() {
+        let path = Cgroups::of_host(CgroupDriver::Systemd).path(&Group::of_pod("a-b", QosClass::BestEffort));
+        assert_eq!(path, "kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-poda_b.slice");
+    }
+}

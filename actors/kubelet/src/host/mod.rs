@@ -1,0 +1,88 @@
+//! The machine itself: its size, its cgroups, its mounts, and where the kubelet keeps things on it.
+
+mod cgroups;
+mod layout;
+mod machine;
+pub mod mounts;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+use std::{fs, io};
+
+use tokio::process::Command;
+
+pub use self::cgroups::{Cgroups, Group, Limits, Usage};
+pub use self::layout::Layout;
+pub use self::machine::{ARCHITECTURE, Disk, Machine, Supply};
+use crate::error::{At, Error, Result};
+
+const LONGEST_PROGRAM: Duration = Duration::from_secs(1800);
+
+/// Runs a program to its end. If it fails, the error is its last word.
+pub async fn run(command: &mut Command) -> Result<()> {
+    let program = PathBuf::from(command.as_std().get_program());
+    let output = tokio::time::timeout(LONGEST_PROGRAM, command.stdin(Stdio::null()).kill_on_drop(true).output());
+    let output = output.await.at(&program)?.at(&program)?;
+    if output.status.success() {
+        return Ok(());
+    }
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    let last = complaint.lines().next_back().map_or_else(|| output.status.to_string(), str::to_owned);
+    Err(io::Error::other(last)).at(program)
+}
+
+/// Does file work where it stalls no other task.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::refused)?
+}
+
+/// For an operation that has nothing to do if its file is not there.
+pub fn unless_absent<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
+    outcome.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(T::default()) } else { Err(error) })
+}
+
+/// What is in `folder`, or nothing if there is no such folder.
+pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    unless_absent(fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())).at(folder)
+}
+
+pub fn name_of(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+/// Makes `file` hold `content`, such that no reader sees a part of it.
+pub fn replace_file(file: &Path, content: &[u8]) -> Result<()> {
+    if fs::read(file).is_ok_and(|present| present == content) {
+        return Ok(());
+    }
+    let draft = file.with_extension("new");
+    fs::write(&draft, content).and_then(|()| fs::rename(&draft, file)).at(file)
+}
+
+/// The bytes that the files below `folder` take on its own file system. Files come and go meanwhile, so it is an estimate.
+pub fn disk_usage(folder: &Path) -> i64 {
+    let Ok(top) = fs::symlink_metadata(folder) else { return 0 };
+    let (mut bytes, mut folders) = (0u64, vec![folder.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let Some(file) = entry.metadata().ok().filter(|file| file.dev() == top.dev()) else { continue };
+            bytes = bytes.saturating_add(file.blocks().saturating_mul(512));
+            folders.extend(file.is_dir().then(|| entry.path()));
+        }
+    }
+    signed(bytes)
+}
+
+pub fn signed(amount: u64) -> i64 {
+    amount.try_into().unwrap_or(i64::MAX)
+}
+
+/// The number after `name` in a file of the kernel's, such as `meminfo` or `memory.stat`.
+fn figure(table: &str, name: &str) -> Option<i64> {
+    table.lines().find_map(|line| {
+        let mut words = line.split_whitespace();
+        words.next().filter(|first| *first == name).and(words.next())?.parse().ok()
+    })
+}

@@ -1,0 +1,88 @@
+//! What no event announces: memory, disk and process ids running low, logs growing, and images falling out of use.
+
+mod eviction;
+mod images;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::{Instant, MissedTickBehavior};
+
+pub use self::eviction::{NODE_WAS_LOW, Pressure, is_critical};
+use crate::error::{At, Result};
+use crate::host::{self, Layout, Limits};
+use crate::kubelet::Kubelet;
+use crate::server::logs;
+use crate::{node, pod};
+
+const ROUND: Duration = Duration::from_secs(10);
+const ROUNDS_BETWEEN_COLLECTIONS: u64 = 6;
+
+/// One chore's failure does not keep the others from being done.
+pub async fn run(kubelet: Arc<Kubelet>) -> Result<()> {
+    let (mut last_low, mut collector, mut class_limits) =
+        (HashMap::<Pressure, Instant>::new(), images::Collector::default(), [None; 3]);
+    let mut rounds = tokio::time::interval(ROUND);
+    rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    for round in 0u64.. {
+        rounds.tick().await;
+        let low = eviction::running_low(&kubelet)?;
+        last_low.extend(low.iter().map(|shortage| (shortage.pressure, Instant::now())));
+        last_low.retain(|_, seen| {
+            seen.elapsed() < ROUND.max(Duration::from_secs(kubelet.settings.tuning.eviction.hold_seconds))
+        });
+        kubelet.find(|it| it.pressures = Pressure::ALL.into_iter().filter(|it| last_low.contains_key(it)).collect());
+        report("setting the limits of the QoS classes", limit_classes(&kubelet, &mut class_limits).await);
+        if kubelet.findings.lock().runtime.is_none() {
+            continue;
+        }
+        let short_of_disk = low.iter().any(|shortage| shortage.pressure == Pressure::Disk);
+        if short_of_disk || round % ROUNDS_BETWEEN_COLLECTIONS == 1 {
+            report("collecting images", collector.collect(&kubelet, short_of_disk).await);
+        }
+        report("evicting", eviction::relieve(&kubelet).await);
+        report("enforcing storage limits", eviction::enforce_storage_limits(&kubelet).await);
+        for (object, shown) in kubelet.roster() {
+            for run in shown.observed.running() {
+                report("rotating a log", rotate(&kubelet, &object, run).await);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn report(chore: &str, outcome: Result<()>) {
+    if let Err(error) = outcome {
+        tracing::warn!(%error, "{chore} failed");
+    }
+}
+
+async fn limit_classes(kubelet: &Kubelet, applied: &mut [Option<Limits>; 3]) -> Result<()> {
+    for ((group, limits), applied) in node::class_limits(kubelet).into_iter().zip(applied) {
+        if *applied != Some(limits) {
+            kubelet.cgroups.limit(group, limits).await?;
+            *applied = Some(limits);
+        }
+    }
+    Ok(())
+}
+
+async fn rotate(kubelet: &Kubelet, pod: &troupe_model::Object, run: &pod::Run) -> Result<()> {
+    let tuning = &kubelet.settings.tuning;
+    let log = kubelet.layout.logs(pod).join(Layout::log_name(&run.name, run.attempt));
+    // A log that is missing was set aside by a rotation that got no further.
+    if let Ok(found) = std::fs::metadata(&log) {
+        if host::signed(found.len()) < tuning.log_max_size.of(kubelet.machine.disk) {
+            return Ok(());
+        }
+        let aside = log.with_added_extension(Timestamp::now().strftime("%Y%m%d-%H%M%S").to_string());
+        tokio::fs::rename(&log, aside).await.at(&log)?;
+    }
+    kubelet.runtime.reopen_log(&run.id).await?;
+    for old in logs::rotated(&log)?.iter().rev().skip(usize::from(tuning.log_max_files).saturating_sub(1)) {
+        tokio::fs::remove_file(old).await.at(old)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,43 @@
+//! The node's heartbeat. It waits for neither the runtime nor any pod.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
+use serde_json::json;
+use troupe_bus::Cache;
+use troupe_model::{Action, Key, Verb, time};
+
+use crate::error::{Error, Result};
+use crate::kubelet::Kubelet;
+
+const RENEW_EVERY: Duration = Duration::from_secs(10);
+const LASTS_SECONDS: i64 = 40;
+
+/// A renewal that fails ends it, and the supervisor tries again sooner than the next would be due.
+pub async fn keep(kubelet: Arc<Kubelet>, cache: Cache) -> Result<()> {
+    let name = &kubelet.settings.node_name;
+    let key = Key::of::<Lease>("kube-node-lease", name);
+    loop {
+        let node = cache.snapshot().await.find::<Node>("", name).map(|node| node.meta.uid.clone());
+        let uid = node.ok_or_else(|| Error::refused("the Node is not registered yet"))?;
+        let lease = json!({
+            "metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}]},
+            "spec": {"holderIdentity": name, "leaseDurationSeconds": LASTS_SECONDS, "renewTime": time::microseconds(Timestamp::now())},
+        });
+        let renew = async {
+            match kubelet.api.send(Action::new(key.clone(), Verb::MergePatch(lease.clone())), None).await {
+                Err(status) if status.is_not_found() => {
+                    kubelet.api.send(Action::create(key.clone(), lease), None).await
+                }
+                answer => answer,
+            }
+        };
+        tokio::time::timeout(RENEW_EVERY, renew)
+            .await
+            .map_err(|_| Error::refused("the Lease's renewal got no answer"))??;
+        tokio::time::sleep(RENEW_EVERY).await;
+    }
+}

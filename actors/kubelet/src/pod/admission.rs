@@ -1,0 +1,222 @@
+//! The node's own say on whether a pod, or a pod's new size, fits. The scheduler may be wrong, or may not have been asked.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Node, PodSpec, PodStatus, ResourceRequirements, Taint};
+use troupe_model::pod::{self, HostPort, QosClass, Resources};
+use troupe_model::{Object, Snapshot};
+
+use super::observed::container_statuses;
+use super::statics;
+use super::status::Why;
+use super::worker::Worker;
+use crate::Tuning;
+use crate::housekeeping::Pressure;
+use crate::kubelet::Kubelet;
+
+/// Those that reach no further than the pod's own namespaces.
+const SAFE_SYSCTLS: [&str; 12] = [
+    "kernel.shm_rmid_forced",
+    "net.ipv4.ip_local_port_range",
+    "net.ipv4.ip_local_reserved_ports",
+    "net.ipv4.ip_unprivileged_port_start",
+    "net.ipv4.ping_group_range",
+    "net.ipv4.tcp_fin_timeout",
+    "net.ipv4.tcp_keepalive_intvl",
+    "net.ipv4.tcp_keepalive_probes",
+    "net.ipv4.tcp_keepalive_time",
+    "net.ipv4.tcp_rmem",
+    "net.ipv4.tcp_syncookies",
+    "net.ipv4.tcp_wmem",
+];
+
+/// What a pod holds of the node.
+#[derive(Debug, Default)]
+pub struct Claim {
+    pub resources: Resources,
+    ports: Vec<HostPort>,
+}
+
+/// The resources that the node has agreed to, by container.
+pub struct Grant(BTreeMap<String, Option<ResourceRequirements>>);
+
+pub enum Ruling {
+    Granted(Grant),
+    /// It may fit once the pods that are stopping have stopped.
+    Wait,
+    Refused(Why),
+}
+
+impl Claim {
+    fn of(spec: &PodSpec) -> Self {
+        Self { resources: Resources { pods: 1, ..pod::requests(spec).into() }, ports: pod::host_ports(spec).collect() }
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.resources += &other.resources;
+        self.ports.extend(other.ports.iter().cloned());
+    }
+
+    /// Why this does not fit beside `held`.
+    fn misfit(&self, held: &Self, room: &Resources) -> Option<Why> {
+        if let Some(name) = self.resources.shortages(&held.resources, room).next() {
+            let (requested, used, capacity) = (self.resources.get(name), held.resources.get(name), room.get(name));
+            let figures = format!("requested: {requested}, used: {used}, capacity: {capacity}");
+            return Some(Why::new(
+                format!("OutOf{name}"),
+                format!("Node didn't have enough resource: {name}, {figures}"),
+            ));
+        }
+        let clashes = self.ports.iter().any(|port| held.ports.iter().any(|other| port.conflicts_with(other)));
+        clashes.then(|| failed("NodePorts", "node(s) didn't have free ports for the requested pod ports"))
+    }
+}
+
+impl Grant {
+    fn of(spec: &PodSpec) -> Self {
+        Self(pod::containers(spec).map(|container| (container.name.clone(), container.resources.clone())).collect())
+    }
+
+    fn covers(&self, spec: &PodSpec) -> bool {
+        pod::containers(spec).all(|container| self.0.get(&container.name) == Some(&container.resources))
+    }
+
+    pub fn applied_to<'a>(&self, spec: &'a PodSpec) -> Cow<'a, PodSpec> {
+        if self.covers(spec) {
+            return Cow::Borrowed(spec);
+        }
+        let mut spec = spec.clone();
+        for container in spec.init_containers.iter_mut().flatten().chain(&mut spec.containers) {
+            container.resources = self.0.get(&container.name).cloned().flatten();
+        }
+        Cow::Owned(spec)
+    }
+}
+
+/// A pod that an earlier run of the kubelet admitted stays admitted, at the size that it was given.
+pub fn admit(
+    kubelet: &Kubelet,
+    worker: &Worker,
+    object: &Object,
+    spec: &PodSpec,
+    stored: Option<&PodStatus>,
+    cluster: &Snapshot,
+) -> Ruling {
+    let mut grant = Grant::of(spec);
+    let is_static = statics::is_static(object);
+    // Holding the roster makes checking and claiming one step.
+    let workers = kubelet.workers.lock();
+    let others =
+        || workers.values().filter(|other| !std::ptr::eq(&***other, worker)).map(|other| other.shown.lock().clone());
+    // A static pod whose file has changed must not run twice.
+    if is_static && others().any(|other| other.claim.is_some() && other.object.is_some_and(|it| it.key == object.key)) {
+        return Ruling::Wait;
+    }
+    if let Some(status) = stored.filter(|status| status.start_time.is_some()) {
+        let given = container_statuses(status).filter(|told| told.resources.is_some());
+        grant.0.extend(given.map(|told| (told.name.clone(), told.resources.clone())));
+    } else if let Some(why) = unrunnable(spec, &kubelet.settings.tuning) {
+        return rejected(why);
+    } else if !is_static && !kubelet.layout.pod(&object.meta.uid).exists() {
+        let Some(node) = own_node(kubelet, cluster) else { return Ruling::Wait };
+        let pressures = kubelet.findings.lock().pressures.clone();
+        if let Some(why) = unwelcome(spec, node, &pressures) {
+            return rejected(why);
+        }
+        let (mut staying, mut all) = (Claim::default(), Claim::default());
+        for other in others() {
+            let (Some(claim), Some(pod)) = (other.claim, other.object) else { continue };
+            let is_gone =
+                !statics::is_static(&pod) && cluster.get(&pod.key).is_none_or(|it| it.meta.uid != pod.meta.uid);
+            all.add(&claim);
+            if !other.stopping && !is_gone {
+                staying.add(&claim);
+            }
+        }
+        let (claim, room) = (Claim::of(spec), Resources::allocatable(node));
+        if claim.misfit(&all, &room).is_some() {
+            return claim.misfit(&staying, &room).map_or(Ruling::Wait, rejected);
+        }
+    }
+    worker.shown.lock().claim = Some(Arc::new(Claim::of(&grant.applied_to(spec))));
+    Ruling::Granted(grant)
+}
+
+/// Grants the size that `spec` now asks for, or says why not.
+pub fn resize(
+    kubelet: &Kubelet,
+    worker: &Worker,
+    grant: &mut Grant,
+    spec: &PodSpec,
+    cluster: &Snapshot,
+) -> Option<Why> {
+    if grant.covers(spec) {
+        return None;
+    }
+    let (claim, workers) = (Claim::of(spec), kubelet.workers.lock());
+    if claim.resources != Claim::of(&grant.applied_to(spec)).resources {
+        let room = own_node(kubelet, cluster).map(Resources::allocatable).unwrap_or_default();
+        let mut held = Claim::default();
+        let others = workers.values().filter(|other| !std::ptr::eq(&***other, worker));
+        others
+            .filter_map(|other| other.shown.lock().claim.clone())
+            .for_each(|other| held.resources += &other.resources);
+        if let Some(why) = claim.misfit(&held, &room) {
+            let never = claim.misfit(&Claim::default(), &room).is_some();
+            return Some(Why::new(if never { "Infeasible" } else { "Deferred" }, why.message));
+        }
+    }
+    (*grant, worker.shown.lock().claim) = (Grant::of(spec), Some(Arc::new(claim)));
+    None
+}
+
+fn own_node<'a>(kubelet: &Kubelet, cluster: &'a Snapshot) -> Option<&'a Node> {
+    let node: &Node = cluster.find::<Node>("", &kubelet.settings.node_name)?.decoded().ok()?;
+    node.status.as_ref()?.allocatable.as_ref().map(|_| node)
+}
+
+fn rejected(why: Why) -> Ruling {
+    Ruling::Refused(Why::new(why.reason, format!("Pod was rejected: {}", why.message)))
+}
+
+fn failed(predicate: &str, because: &str) -> Why {
+    Why::new(predicate, format!("Predicate {predicate} failed: {because}"))
+}
+
+/// What this node will not run, however much room it has.
+fn unrunnable(spec: &PodSpec, tuning: &Tuning) -> Option<Why> {
+    if spec.os.as_ref().is_some_and(|os| os.name != "linux") {
+        return Some(Why::new("PodOSNotSupported", "Failed to admit pod as the OS field doesn't match node OS"));
+    }
+    spec.security_context.iter().flat_map(|context| context.sysctls.iter().flatten()).find_map(|sysctl| {
+        let name = crate::config::dotted(&sysctl.name);
+        let allows =
+            |pattern: &String| pattern.strip_suffix('*').map_or(*pattern == name, |start| name.starts_with(start));
+        let shared = if name.starts_with("net.") { (spec.host_network, "net") } else { (spec.host_ipc, "ipc") };
+        let why = if !SAFE_SYSCTLS.contains(&name.as_str()) && !tuning.allowed_unsafe_sysctls.iter().any(allows) {
+            "not allowlisted".to_owned()
+        } else if shared.0 == Some(true) {
+            format!("not allowed with host {} enabled", shared.1)
+        } else {
+            return None;
+        };
+        Some(Why::new("SysctlForbidden", format!("forbidden sysctl: {:?} {why}", sysctl.name)))
+    })
+}
+
+fn unwelcome(spec: &PodSpec, node: &Node, pressures: &[Pressure]) -> Option<Why> {
+    let short_of_memory =
+        Taint { key: "node.kubernetes.io/memory-pressure".into(), effect: "NoSchedule".into(), ..Default::default() };
+    let bears_it = pod::qos_class(spec) != QosClass::BestEffort || pod::is_tolerated(spec, &short_of_memory);
+    let pressure = pressures.iter().find(|pressure| **pressure != Pressure::Memory || !bears_it);
+    if let Some(pressure) = pressure.filter(|_| !crate::housekeeping::is_critical(spec)) {
+        Some(Why::new("Evicted", format!("The node had condition: [{}]. ", pressure.condition())))
+    } else if !pod::matches_node(spec, node) {
+        Some(failed("NodeAffinity", "node(s) didn't match Pod's node affinity/selector"))
+    } else {
+        let taint = pod::untolerated(spec, node, &["NoExecute"]).next();
+        taint.map(|_| failed("TaintToleration", "node(s) had taints that the pod didn't tolerate"))
+    }
+}

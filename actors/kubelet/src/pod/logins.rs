@@ -1,0 +1,96 @@
+//! Which of a pod's pull secrets are for the registry of an image.
+
+use std::cmp::Reverse;
+
+use serde_json::Value;
+use troupe_model::Json;
+
+use crate::config::Entries;
+use crate::runtime::cri;
+
+const DOCKER_HUB: &str = "docker.io";
+
+/// The logins in `secrets` that apply to `image`, the most specific first.
+pub fn matching(secrets: &[Entries], image: &str) -> Vec<cri::AuthConfig> {
+    let image = match image.split_once('/') {
+        Some((host, _)) if host.contains(['.', ':']) || host == "localhost" => image.into(),
+        Some(_) => format!("{DOCKER_HUB}/{image}"),
+        None => format!("{DOCKER_HUB}/library/{image}"),
+    };
+    let (host, path) = split(&image);
+    let mut found = Vec::new();
+    for secret in secrets {
+        let read = |key: &str| secret.get(key).and_then(|text| serde_json::from_slice::<Value>(text).ok());
+        let registries = read(".dockerconfigjson").map(|mut file| file.remove("auths")).or_else(|| read(".dockercfg"));
+        for (registry, login) in registries.iter().flat_map(Json::entries) {
+            let (pattern, prefix) = split(registry);
+            if host_matches(pattern, host) && path.starts_with(prefix) {
+                let field = |name: &str| login[name].text().to_owned();
+                let login = cri::AuthConfig {
+                    username: field("username"),
+                    password: field("password"),
+                    auth: field("auth"),
+                    identity_token: field("identitytoken"),
+                    ..Default::default()
+                };
+                found.push((Reverse((prefix.len(), !pattern.contains('*'))), login));
+            }
+        }
+    }
+    found.sort_by_key(|(rank, _)| *rank);
+    found.into_iter().map(|(_, login)| login).collect()
+}
+
+/// The host and the path, without the scheme and API version that `docker login` writes.
+fn split(address: &str) -> (&str, &str) {
+    let address = address.split_once("://").map_or(address, |(_, rest)| rest);
+    let (host, path) = address.split_once('/').unwrap_or((address, ""));
+    let is_version = matches!(path.trim_end_matches('/'), "v1" | "v2");
+    (
+        if matches!(host, "index.docker.io" | "registry-1.docker.io") { DOCKER_HUB } else { host },
+        if is_version { "" } else { path },
+    )
+}
+
+/// A `*` stands for part of one label of the host's name, and never for the port.
+fn host_matches(pattern: &str, host: &str) -> bool {
+    let [(pattern, wanted_port), (host, port)] = [pattern, host].map(|it| it.split_once(':').unwrap_or((it, "")));
+    let label_matches = |(pattern, label): (&str, &str)| match pattern.split_once('*') {
+        Some((start, end)) => label.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
+        None => pattern == label,
+    };
+    wanted_port == port
+        && pattern.split('.').count() == host.split('.').count()
+        && pattern.split('.').zip(host.split('.')).all(label_matches)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_login_goes_only_to_its_own_registry() {
+        let auths = json!({"auths": {
+            "https://index.docker.io/v1/": {"username": "hub"},
+            "*.example.com": {"username": "any"},
+            "eu.example.com/team": {"username": "team"},
+            "eu.example.com:5000": {"username": "port"},
+        }});
+        let secrets = [Entries::from([(".dockerconfigjson".into(), auths.to_string().into_bytes())])];
+        let cases: [(&str, &[&str]); 7] = [
+            ("nginx", &["hub"]),
+            ("someone/app:1", &["hub"]),
+            ("eu.example.com/team/app", &["team", "any"]),
+            ("eu.example.com/other", &["any"]),
+            ("eu.example.com:5000/app", &["port"]),
+            ("eu.example.com.elsewhere.net/team/app", &[]),
+            ("localhost/app", &[]),
+        ];
+        for (image, users) in cases {
+            let found: Vec<_> = matching(&secrets, image).into_iter().map(|login| login.username).collect();
+            assert_eq!(found, users, "{image}");
+        }
+    }
+}

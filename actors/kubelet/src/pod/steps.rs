@@ -1,0 +1,202 @@
+//! Carries out a plan's steps. It makes no choice of its own.
+
+use std::collections::HashMap;
+
+use k8s_openapi::api::node::v1::RuntimeClass;
+use troupe_model::Notice;
+
+use super::attendant::Subject;
+use super::observed::{Observed, Run};
+use super::plan::Step;
+use super::status::Why;
+use super::wanted::Member;
+use super::worker::Pass;
+use crate::config::{self, Inputs};
+use crate::error::{At, Error, Result};
+use crate::host::{self, Layout};
+use crate::server::logs;
+use crate::{CgroupDriver, containerd};
+
+// Not DNS labels, so never a container's name.
+const SANDBOX: &str = "the sandbox";
+const VOLUMES: &str = "the volumes";
+const RESIZE: &str = "the resize";
+
+impl Pass<'_> {
+    /// True if the runtime has changed, and is worth another look. Nothing starts unless the volumes are `mounted`.
+    pub async fn take(&mut self, step: Step<'_>, observed: &Observed, mounted: bool) -> Result<bool> {
+        let runtime = &self.kubelet.runtime;
+        match step {
+            Step::StartSandbox { attempt } => return Ok(mounted && self.start_sandbox(attempt).await),
+            Step::Start { member, attempt, streak } => {
+                return Ok(mounted && self.launch(member, attempt, streak, observed).await);
+            }
+            Step::StopSandbox(sandbox) => {
+                let stopped = runtime.stop_sandbox(&sandbox.id).await;
+                stopped.inspect_err(|status| {
+                    self.warn("FailedKillPod", format!("error killing pod: {}", status.message()))
+                })?;
+                self.memory.stopped_sandboxes.insert(sandbox.id.clone());
+            }
+            Step::RemoveSandbox(sandbox) => runtime.remove_sandbox(&sandbox.id).await?,
+            Step::Discard(id) => runtime.remove_container(id).await?,
+            Step::Remove(run) => self.remove(run).await?,
+            Step::Resize { member, run } => return Ok(self.resize(member, run).await),
+            Step::Stop { run, by, why, replace } => {
+                if let Some(attendant) = self.memory.attendants.get_mut(&run.id) {
+                    attendant.stop(by, why, replace);
+                }
+                return Ok(false);
+            }
+            Step::BackOff { member, wait, until } => {
+                let (name, object) = (member.name(), self.wanted.object);
+                let pod = format!("{}_{}({})", object.key.name, object.key.namespace, object.meta.uid);
+                let wait = match wait.as_secs() {
+                    seconds @ ..60 => format!("{seconds}s"),
+                    seconds => format!("{}m{}s", seconds / 60, seconds % 60),
+                };
+                let why = Why::new(
+                    "CrashLoopBackOff",
+                    format!("back-off {wait} restarting failed container={name} pod={pod}"),
+                );
+                let latest = observed.latest(name).and_then(|run| self.memory.attendants.get_mut(&run.id));
+                if latest.is_some_and(|attendant| !std::mem::replace(&mut attendant.backing_off, true)) {
+                    let message = format!("Back-off restarting failed container {name} in pod {pod}");
+                    self.notify(member.about(Notice::warning(object, "BackOff", message)));
+                }
+                self.waiting.insert(name.into(), why);
+                self.again_at(until);
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Makes the volumes or brings them up to date. False while one of them is missing.
+    pub async fn mount_volumes(&mut self, observed: &Observed) -> bool {
+        let addresses = &self.addresses(observed);
+        let (kubelet, wanted, cluster) = (self.kubelet, self.wanted, self.cluster);
+        let mut inputs = Inputs { kubelet, wanted, cluster, addresses, sources: &mut self.memory.sources };
+        let failures = self.memory.volumes.prepare(&mut inputs).await;
+        if failures.is_empty() {
+            self.overcome(VOLUMES);
+            self.memory.sources.next_renewal().into_iter().for_each(|at| self.again_at(at));
+        } else {
+            let told =
+                failures.iter().map(|(name, error)| format!("MountVolume.SetUp failed for volume {name:?} : {error}"));
+            self.fail(VOLUMES, "FailedMount", told.collect::<Vec<_>>().join("; "));
+        }
+        failures.iter().all(|(name, _)| self.memory.volumes.get(name).is_some())
+    }
+
+    pub async fn limit_pod(&mut self) -> Result<()> {
+        let limits = config::pod_limits(self.wanted.spec, &self.kubelet.settings.tuning);
+        if self.memory.limits != Some(limits) {
+            self.kubelet.cgroups.limit(self.wanted.cgroup(), limits).await?;
+            self.memory.limits = Some(limits);
+        }
+        Ok(())
+    }
+
+    async fn start_sandbox(&mut self, attempt: u32) -> bool {
+        if self.held_back(SANDBOX).is_some() {
+            return false;
+        }
+        if attempt > 0 {
+            let message = "Pod sandbox changed, it will be killed and re-created.";
+            self.notify(Notice::normal(self.wanted.object, "SandboxChanged", message));
+        }
+        let started = self.run_sandbox(attempt).await;
+        match &started {
+            Ok(()) => self.overcome(SANDBOX),
+            Err(error) => {
+                self.fail(SANDBOX, "FailedCreatePodSandBox", format!("Failed to create pod sandbox: {error}"))
+            }
+        }
+        started.is_ok()
+    }
+
+    async fn run_sandbox(&mut self, attempt: u32) -> Result<()> {
+        let (kubelet, settings) = (self.kubelet, &self.kubelet.settings);
+        let handler = match self.wanted.spec.runtime_class_name.as_deref().filter(|name| !name.is_empty()) {
+            Some(name) => {
+                let class = self.cluster.find::<RuntimeClass>("", name);
+                let class = class.ok_or_else(|| Error::refused(format!("RuntimeClass {name:?} not found")))?;
+                class.decoded::<RuntimeClass>()?.handler.clone()
+            }
+            None => String::new(),
+        };
+        let by_systemd = settings.tuning.cgroup_driver == CgroupDriver::Systemd && containerd::is_private(settings);
+        let is_runc = matches!(handler.as_str(), "" | "runc");
+        let handler = if by_systemd && is_runc { containerd::SYSTEMD_HANDLER.into() } else { handler };
+        let sandbox = config::sandbox(kubelet, self.wanted, attempt)?;
+        let folder = kubelet.layout.pod(self.wanted.uid());
+        tokio::fs::create_dir_all(&folder).await.at(&folder)?;
+        self.limit_pod().await?;
+        Ok(kubelet.runtime.run_sandbox(sandbox, handler).await?)
+    }
+
+    async fn resize(&mut self, member: &Member<'_>, run: &Run) -> bool {
+        if self.held_back(RESIZE).is_some() {
+            return false;
+        }
+        let resources = config::container_resources(self.kubelet, self.wanted.spec, &member.container);
+        if let Err(status) = self.kubelet.runtime.resize_container(&run.id, resources).await {
+            self.fail(RESIZE, "ResizeError", format!("Container {} was not resized: {}", run.name, status.message()));
+            return false;
+        }
+        self.overcome(RESIZE);
+        if let Some(attendant) = self.memory.attendants.get(&run.id) {
+            attendant.resized(member.container.resources.clone().unwrap_or_default());
+        }
+        true
+    }
+
+    async fn remove(&self, run: &Run) -> Result<()> {
+        let layout = &self.kubelet.layout;
+        let log = layout.logs(self.wanted.object).join(Layout::log_name(&run.name, run.attempt));
+        let message = layout.termination_message(self.wanted.uid(), &run.name, run.attempt);
+        host::blocking(move || {
+            let mut files = logs::rotated(&log)?.into_iter().chain([log, message]);
+            files.try_for_each(|file| host::unless_absent(std::fs::remove_file(&file)).at(&file))
+        })
+        .await?;
+        Ok(self.kubelet.runtime.remove_container(&run.id).await?)
+    }
+
+    /// Adds the container's termination message to a run that has ended.
+    pub async fn read_last_words(&self, member: &Member<'_>, run: &mut Run) {
+        let Some(end) = run.end.as_mut().filter(|_| run.sandbox.is_some()) else { return };
+        let layout = &self.kubelet.layout;
+        let mut words =
+            logs::last_bytes(&layout.termination_message(self.wanted.uid(), &run.name, run.attempt), 4096).await;
+        let falls_back = member.container.termination_message_policy.as_deref() == Some("FallbackToLogsOnError");
+        if words.is_empty() && falls_back && end.code != 0 {
+            words =
+                logs::last_lines(layout.logs(self.wanted.object).join(Layout::log_name(&run.name, run.attempt))).await;
+        }
+        if !words.is_empty() {
+            end.message = if end.message.is_empty() { words } else { format!("{}: {words}", end.message) };
+        }
+    }
+
+    pub fn subject(&self, member: Option<&Member>, id: &str, address: &str) -> Subject {
+        let object = self.wanted.object;
+        let notice = Notice::normal(object, "", "");
+        let literals = member.iter().flat_map(|member| member.container.env.iter().flatten());
+        let variables: HashMap<_, _> = literals.filter_map(|it| Some((it.name.clone(), it.value.clone()?))).collect();
+        Subject {
+            kubelet: self.kubelet.clone(),
+            notice: member.map(|member| member.about(notice)),
+            pod: object.meta.uid.clone(),
+            id: id.into(),
+            address: address.into(),
+            container: member.map(|member| member.container.clone().into_owned()).unwrap_or_default(),
+            variables,
+        }
+    }
+
+    fn fail(&mut self, what: &str, reason: &str, message: String) {
+        self.set_back(what, Why::new(reason, &message), Notice::warning(self.wanted.object, reason, message));
+    }
+}

@@ -1,0 +1,376 @@
+//! One turn of one pod's worker: look, plan, act, and say what was seen.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Pod, PodSpec, PodStatus};
+use parking_lot::Mutex;
+use serde_json::json;
+use troupe_bus::Backoff;
+use troupe_model::meta::Uid;
+use troupe_model::{Key, Notice, Object, Revision, Snapshot, pod, time};
+
+use super::admission::{self, Claim, Grant, Ruling};
+use super::attendant::Attendant;
+use super::observed::{Observed, container_statuses};
+use super::plan::{self, plan};
+use super::pulls::Pull;
+use super::status::{Report, Why};
+use super::wanted::Wanted;
+use super::{is_bound_here, statics};
+use crate::config::Sources;
+use crate::error::{Error, Result};
+use crate::host::{self, Limits};
+use crate::kubelet::Kubelet;
+use crate::volumes::Volumes;
+
+/// A turn looks again after each thing that it changes, and yields after this many looks.
+const MOST_ROUNDS: usize = 16;
+const SETBACKS: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(30) };
+const WHILE_OTHERS_LEAVE: Duration = Duration::from_millis(200);
+const WHILE_RESIZE_WAITS: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Worker {
+    pub shown: Mutex<Shown>,
+    memory: tokio::sync::Mutex<Memory>,
+}
+
+/// What a worker shares with the kubelet's other actors. Reading it never waits for a turn.
+#[derive(Clone, Default)]
+pub struct Shown {
+    pub object: Option<Arc<Object>>,
+    pub observed: Arc<Observed>,
+    pub status: Option<Arc<PodStatus>>,
+    /// What the pod holds of the node, from its admission to its end.
+    pub claim: Option<Arc<Claim>>,
+    /// Why the node refuses or ends the pod.
+    pub verdict: Option<Why>,
+    pub stopping: bool,
+    /// Nothing of the pod is left on the node.
+    pub cleared: bool,
+}
+
+/// What a worker keeps between turns. All of it can be lost without harm to a running container.
+#[derive(Default)]
+pub(super) struct Memory {
+    grant: Option<Grant>,
+    stop_by: Option<Timestamp>,
+    pub limits: Option<Limits>,
+    pub sources: Sources,
+    pub volumes: Volumes,
+    /// By container name.
+    pub pulls: HashMap<String, Pull>,
+    /// By container id.
+    pub attendants: HashMap<String, Attendant>,
+    pub stopped_sandboxes: HashSet<String>,
+    /// By what failed.
+    setbacks: HashMap<String, Setback>,
+}
+
+struct Setback {
+    why: Why,
+    failures: u32,
+    retry_at: Timestamp,
+}
+
+pub(super) struct Pass<'a> {
+    pub kubelet: &'a Arc<Kubelet>,
+    pub wanted: &'a Wanted<'a>,
+    pub cluster: &'a Snapshot,
+    pub memory: &'a mut Memory,
+    /// Why containers are not starting, by name.
+    pub waiting: HashMap<String, Why>,
+    worker: &'a Worker,
+    cause: Option<Revision>,
+    /// The pod no longer exists, and only its remains do.
+    gone: bool,
+    pending_resize: Option<Why>,
+    again: Option<Timestamp>,
+}
+
+pub async fn take_turn(
+    kubelet: &Arc<Kubelet>,
+    uid: &Uid,
+    cluster: &Snapshot,
+    cause: Option<Revision>,
+) -> Result<Option<Duration>> {
+    let worker = kubelet.enlist(uid);
+    if kubelet.findings.lock().runtime.is_none() {
+        // Every worker is woken when the runtime is back.
+        return Ok(None);
+    }
+    let memory = &mut *worker.memory.lock().await;
+    let known = worker.shown.lock().object.clone();
+    let current = find(kubelet, uid, known.as_deref(), cluster);
+    let gone = current.is_none();
+    worker.shown.lock().object = current.clone().or(known.clone());
+    let object = current.or(known).unwrap_or_else(|| nameless(uid));
+    let pod: &Pod = object.decoded()?;
+    let spec = pod.spec.as_ref().ok_or_else(|| Error::refused("the pod has no spec"))?;
+
+    let stored = stored_status(&object, cluster);
+    let mut pending_resize = None;
+    let is_ending = gone || object.meta.is_deleting() || pod::is_finished(pod) || worker.shown.lock().verdict.is_some();
+    if memory.grant.is_none() && !is_ending {
+        match admission::admit(kubelet, &worker, &object, spec, stored, cluster) {
+            Ruling::Granted(grant) => memory.grant = Some(grant),
+            Ruling::Wait => return Ok(Some(WHILE_OTHERS_LEAVE)),
+            Ruling::Refused(why) => kubelet.condemn(&object, why),
+        }
+    }
+    let spec: Cow<PodSpec> = match &mut memory.grant {
+        Some(grant) if !is_ending && memory.stop_by.is_none() => {
+            pending_resize = admission::resize(kubelet, &worker, grant, spec, cluster);
+            grant.applied_to(spec)
+        }
+        Some(grant) => grant.applied_to(spec),
+        None => Cow::Borrowed(spec),
+    };
+    let (wanted, waiting) = (&Wanted::new(&object, pod, &spec), HashMap::new());
+    let worker = &*worker;
+    let mut pass = Pass { kubelet, wanted, cluster, memory, waiting, worker, cause, gone, pending_resize, again: None };
+    if pass.pending_resize.as_ref().is_some_and(|why| why.reason == "Deferred") {
+        pass.again_in(WHILE_RESIZE_WAITS);
+    }
+    let outcome = pass.drive(stored).await;
+    if matches!(&outcome, Err(Error::Runtime(status)) if status.code() == tonic::Code::Aborted) {
+        pass.warn("FailedSync", "error determining status: the container runtime does not answer for this pod");
+    }
+    outcome?;
+    Ok(pass.again.map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default()))
+}
+
+impl Kubelet {
+    /// Has `pod` end as Failed, unless it is condemned already.
+    pub fn condemn(&self, pod: &Object, why: Why) {
+        let Some(worker) = self.workers.lock().get(&pod.meta.uid).cloned() else { return };
+        let mut shown = worker.shown.lock();
+        if shown.verdict.is_none() {
+            self.api.notify(Notice::warning(pod, &why.reason, &why.message), None);
+            shown.verdict = Some(why);
+            self.pod_wakes.wake(pod.meta.uid.clone());
+        }
+    }
+}
+
+fn find(kubelet: &Kubelet, uid: &Uid, known: Option<&Object>, cluster: &Snapshot) -> Option<Arc<Object>> {
+    let is_it = |pod: &&Arc<Object>| pod.meta.uid == *uid;
+    let local = kubelet.static_pods.lock().values().find(is_it).cloned();
+    local.or_else(|| match known {
+        Some(known) => cluster.get(&known.key).filter(is_it).cloned(),
+        None => cluster.all::<Pod>(None).find(is_it).filter(|pod| is_bound_here(kubelet, pod)).cloned(),
+    })
+}
+
+/// Stands in for a pod that was deleted while no kubelet ran. It wants no container, so all that it has are stopped.
+fn nameless(uid: &Uid) -> Arc<Object> {
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"uid": uid}, "spec": {"containers": []}});
+    Arc::new(Object::new(Key::of::<Pod>("", ""), Revision::default(), Object::encode(&pod)))
+}
+
+/// What the control plane has been told, which for a static pod is in its mirror.
+fn stored_status<'a>(object: &'a Arc<Object>, cluster: &'a Snapshot) -> Option<&'a PodStatus> {
+    let is_mirror = |stored: &&Arc<Object>| statics::mirrored_uid(stored).as_ref() == Some(&object.meta.uid);
+    let stored = if statics::is_static(object) { cluster.get(&object.key).filter(is_mirror)? } else { object };
+    stored.decoded::<Pod>().ok()?.status.as_ref()
+}
+
+impl Pass<'_> {
+    async fn drive(&mut self, stored: Option<&PodStatus>) -> Result<()> {
+        let mut mounted = false;
+        for round in 0..MOST_ROUNDS {
+            let previous = self.worker.shown.lock().status.clone();
+            let previous = previous.unwrap_or_else(|| Arc::new(stored.cloned().unwrap_or_default()));
+            let observed = Arc::new(self.observe(&previous).await?);
+            self.decide_whether_to_stop(&observed, &previous);
+            let stopping = self.memory.stop_by.is_some();
+            if round == 0 && !stopping {
+                if previous.container_statuses.is_none() {
+                    self.publish(&observed, &previous);
+                }
+                mounted = self.mount_volumes(&observed).await;
+            }
+            if !stopping && observed.live_sandbox().is_some() {
+                // A limit cannot go below what the containers still have. It is tried again once they are resized.
+                let _ = self.limit_pod().await;
+            }
+
+            let steps = plan(self.wanted, &observed, self.memory.stop_by, Timestamp::now());
+            self.waiting.clear();
+            let mut changed = false;
+            for step in steps {
+                changed |= self.take(step, &observed, mounted).await?;
+            }
+            if !changed || round + 1 == MOST_ROUNDS {
+                self.publish(&observed, &previous);
+            }
+            if !changed {
+                let is_quiet = stopping && observed.running().next().is_none();
+                return if is_quiet { self.release(&observed).await } else { Ok(()) };
+            }
+        }
+        self.again_in(Duration::ZERO);
+        Ok(())
+    }
+
+    async fn observe(&mut self, previous: &PodStatus) -> Result<Observed> {
+        let mut observed = Observed::read(&*self.kubelet.runtime, self.wanted.uid()).await?;
+        observed.recall(self.wanted, previous, Timestamp::now());
+        self.memory.stopped_sandboxes.retain(|id| observed.sandboxes.iter().any(|sandbox| sandbox.id == *id));
+        for sandbox in &mut observed.sandboxes {
+            sandbox.stopped = self.memory.stopped_sandboxes.contains(&sandbox.id);
+        }
+        self.memory.attendants.retain(|id, _| observed.runs.iter().any(|run| run.id == *id));
+        let address = self.addresses(&observed).into_iter().next().unwrap_or_default();
+        for run in &mut observed.runs {
+            let member = self.wanted.member(&run.name);
+            if run.is_running() && !self.memory.attendants.contains_key(&run.id) {
+                let told = container_statuses(previous).find(|it| super::bare_id(it.container_id.as_deref()) == run.id);
+                let attendant = Attendant::adopt(self.subject(member, &run.id, &address), run.started, told);
+                self.memory.attendants.insert(run.id.clone(), attendant);
+            }
+            if let Some(attendant) = self.memory.attendants.get_mut(&run.id) {
+                run.note = attendant.note(run.is_running());
+            }
+            if let Some(member) = member {
+                self.read_last_words(member, run).await;
+            }
+        }
+        Ok(observed)
+    }
+
+    fn decide_whether_to_stop(&mut self, observed: &Observed, previous: &PodStatus) {
+        let (wanted, now) = (self.wanted, Timestamp::now());
+        let is_over = matches!(previous.phase.as_deref(), Some("Succeeded" | "Failed"))
+            || pod::is_finished(wanted.pod)
+            || plan::is_over(wanted, observed);
+        if let Some(seconds) = wanted.spec.active_deadline_seconds.filter(|_| !is_over && !self.gone) {
+            let deadline = time::after(previous.start_time.as_ref().map_or(now, |start| start.0), seconds);
+            if now < deadline {
+                self.again_at(deadline);
+            } else {
+                let why = Why::new("DeadlineExceeded", "Pod was active on the node longer than the specified deadline");
+                self.kubelet.condemn(wanted.object, why);
+            }
+        }
+        let verdict = self.worker.shown.lock().verdict.clone();
+        if is_over || verdict.is_some() || self.gone || wanted.object.meta.is_deleting() {
+            // A pod that vanishes was deleted by force, unless it is static. An eviction cannot wait either.
+            let forced =
+                self.gone && !statics::is_static(wanted.object) || verdict.is_some_and(|why| why.reason == "Evicted");
+            let by = time::after(now, if forced { 0 } else { wanted.grace_seconds() });
+            let by = *self.memory.stop_by.insert(self.memory.stop_by.map_or(by, |earlier| earlier.min(by)));
+            self.worker.shown.lock().stopping = true;
+            self.memory.pulls.clear();
+            if now < by && observed.running().next().is_some() {
+                self.again_at(by);
+            }
+        }
+    }
+
+    fn publish(&mut self, observed: &Arc<Observed>, previous: &PodStatus) {
+        let mut shown = self.worker.shown.lock();
+        let report = Report {
+            wanted: self.wanted,
+            observed,
+            previous: shown.status.as_deref().unwrap_or(previous),
+            waiting: &self.waiting,
+            verdict: shown.verdict.as_ref(),
+            pending_resize: self.pending_resize.as_ref(),
+            stopping: self.memory.stop_by.is_some(),
+            host: self.kubelet.settings.address,
+            now: Timestamp::now(),
+        };
+        (shown.status, shown.observed) = (Some(Arc::new(report.status())), observed.clone());
+        if !self.gone {
+            self.kubelet.report_wakes.wake(self.wanted.object.key.clone());
+        }
+    }
+
+    /// Gives back what a pod that has ended holds. Its containers and logs stay until it is deleted.
+    async fn release(&mut self, observed: &Observed) -> Result<()> {
+        let (kubelet, object, uid) = (self.kubelet, self.wanted.object, self.wanted.uid());
+        // The containers are the only record of the exit codes until the control plane has stored them.
+        let is_recorded = pod::is_finished(self.wanted.pod);
+        let is_evicted = self.worker.shown.lock().verdict.as_ref().is_some_and(|why| why.reason == "Evicted");
+        let clear = self.gone || is_recorded && (object.meta.is_deleting() || is_evicted);
+        if clear {
+            for sandbox in &observed.sandboxes {
+                kubelet.runtime.remove_sandbox(&sandbox.id).await?;
+            }
+        }
+        kubelet.cgroups.remove_pod(uid).await?;
+        let (layout, owned) = (kubelet.layout.clone(), uid.to_owned());
+        host::blocking(move || match clear {
+            true => layout.remove_pod(&owned),
+            false => [layout.sub_paths(&owned), layout.volumes(&owned)]
+                .iter()
+                .try_for_each(|it| host::mounts::remove_tree(it)),
+        })
+        .await?;
+        kubelet.devices.release(uid)?;
+        (self.memory.sources, self.memory.volumes) = Default::default();
+        let mut shown = self.worker.shown.lock();
+        (shown.claim, shown.cleared) = (None, clear);
+        drop(shown);
+        if self.gone {
+            kubelet.workers.lock().remove(uid);
+        } else if clear {
+            kubelet.report_wakes.wake(object.key.clone());
+        }
+        Ok(())
+    }
+
+    pub fn addresses(&self, observed: &Observed) -> Vec<String> {
+        match self.wanted.on_host_network() {
+            true => vec![self.kubelet.settings.address.to_string()],
+            false => observed.live_sandbox().map(|sandbox| sandbox.addresses.clone()).unwrap_or_default(),
+        }
+    }
+
+    pub fn again_at(&mut self, at: Timestamp) {
+        self.again = Some(self.again.map_or(at, |earlier| earlier.min(at)));
+    }
+
+    pub fn again_in(&mut self, wait: Duration) {
+        self.again_at(Timestamp::now().checked_add(wait).unwrap_or(Timestamp::MAX));
+    }
+
+    pub fn notify(&self, notice: Notice) {
+        if !self.gone {
+            self.kubelet.api.notify(notice, self.cause);
+        }
+    }
+
+    pub fn warn(&self, reason: &str, message: impl Into<String>) {
+        self.notify(Notice::warning(self.wanted.object, reason, message));
+    }
+
+    /// Why `what` failed, if it is too soon to try it again.
+    pub fn held_back(&mut self, what: &str) -> Option<Why> {
+        let setback = self.memory.setbacks.get(what).filter(|setback| Timestamp::now() < setback.retry_at)?;
+        let (why, retry_at) = (setback.why.clone(), setback.retry_at);
+        self.again_at(retry_at);
+        Some(why)
+    }
+
+    /// Notes that `what` failed, and tells users unless they have just been told the same.
+    pub fn set_back(&mut self, what: &str, why: Why, notice: Notice) {
+        if self.held_back(what).as_ref() == Some(&why) {
+            return;
+        }
+        let failures = self.memory.setbacks.get(what).map_or(1, |setback| setback.failures.saturating_add(1));
+        let retry_at = Timestamp::now().checked_add(SETBACKS.after(failures)).unwrap_or(Timestamp::MAX);
+        self.memory.setbacks.insert(what.into(), Setback { why, failures, retry_at });
+        self.again_at(retry_at);
+        self.notify(notice);
+    }
+
+    pub fn overcome(&mut self, what: &str) {
+        self.memory.setbacks.remove(what);
+    }
+}

@@ -1,0 +1,63 @@
+//! The kubelet's figures for Prometheus and metrics-server, under the names that their dashboards know.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde_json::Value;
+use troupe_model::Json;
+
+use crate::kubelet::Kubelet;
+
+/// Samples by metric. Labels hold only Kubernetes names, which need no escaping.
+#[derive(Default)]
+struct Page(BTreeMap<String, Vec<String>>);
+
+impl Page {
+    fn add(&mut self, metric: String, labels: &str, value: impl std::fmt::Display) {
+        let sample = format!("{metric}{{{labels}}} {value}\n");
+        self.0.entry(metric).or_default().push(sample);
+    }
+
+    fn text(self) -> String {
+        let kind = |metric: &str| if metric.ends_with("_total") { "counter" } else { "gauge" };
+        self.0
+            .into_iter()
+            .map(|(metric, samples)| format!("# TYPE {metric} {}\n{}", kind(&metric), samples.concat()))
+            .collect()
+    }
+}
+
+pub fn of_kubelet(kubelet: &Kubelet) -> String {
+    let (mut page, roster) = (Page::default(), kubelet.roster());
+    let observed = || roster.iter().map(|(_, shown)| &shown.observed);
+    page.add("kubelet_node_name".into(), &format!("node={:?}", kubelet.settings.node_name), 1);
+    page.add("kubelet_active_pods".into(), "", roster.iter().filter(|(_, shown)| shown.claim.is_some()).count());
+    page.add("kubelet_running_pods".into(), "", observed().filter_map(|it| it.live_sandbox()).count());
+    for (state, running) in [("running", true), ("exited", false)] {
+        let count = observed().flat_map(|it| &it.runs).filter(|run| run.is_running() == running).count();
+        page.add("kubelet_running_containers".into(), &format!("container_state={state:?}"), count);
+    }
+    page.text()
+}
+
+pub fn of_resources(summary: &Value) -> String {
+    let (mut page, now) = (Page::default(), Timestamp::now().as_millisecond());
+    let mut add = |scope: &str, labels: &str, stats: &Value| {
+        let seconds = stats["cpu"]["usageCoreNanoSeconds"].integer() as f64 / 1e9;
+        page.add(format!("{scope}_cpu_usage_seconds_total"), labels, format_args!("{seconds} {now}"));
+        let bytes = stats["memory"]["workingSetBytes"].integer();
+        page.add(format!("{scope}_memory_working_set_bytes"), labels, format_args!("{bytes} {now}"));
+        if let Some(start) = stats["startTime"].text().parse::<Timestamp>().ok().filter(|_| scope == "container") {
+            page.add("container_start_time_seconds".into(), labels, start.as_second());
+        }
+    };
+    add("node", "", &summary["node"]);
+    for pod in summary["pods"].items() {
+        let labels = format!("namespace={},pod={}", pod["podRef"]["namespace"], pod["podRef"]["name"]);
+        add("pod", &labels, pod);
+        for container in pod["containers"].items() {
+            add("container", &format!("container={},{labels}", container["name"]), container);
+        }
+    }
+    page.text()
+}

@@ -1,0 +1,219 @@
+//! The kubelet's own ports: one with mutual TLS for the API server, and one on loopback for health checks.
+
+pub mod logs;
+mod metrics;
+mod spdy;
+mod stats;
+mod streams;
+mod tls;
+
+use std::convert::Infallible;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, StatusCode, header};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use troupe_bus::Bus;
+use troupe_model::{Json, Object, Status};
+
+use crate::Settings;
+use crate::error::{At, Error, Result};
+use crate::kubelet::Kubelet;
+use crate::pod::Shown;
+
+const MOST_CONNECTIONS: usize = 2048;
+const TO_SHAKE_HANDS: Duration = Duration::from_secs(10);
+
+type Request = http::Request<Incoming>;
+type Response = http::Response<UnsyncBoxBody<Bytes, std::io::Error>>;
+/// A refusal is sent as its code and its plain message.
+type Answer = Result<Response, Status>;
+
+#[derive(Clone)]
+pub struct Ports {
+    secure: Arc<std::net::TcpListener>,
+    health: Arc<std::net::TcpListener>,
+}
+
+struct Server {
+    kubelet: Arc<Kubelet>,
+    rates: stats::Rates,
+    streams: streams::Streams,
+}
+
+struct Query(Vec<(String, String)>);
+
+impl Ports {
+    pub fn bind(settings: &Settings) -> Result<Self> {
+        let bind = |address: IpAddr, port: u16, setting| {
+            let bound =
+                std::net::TcpListener::bind((address, port)).and_then(|it| it.set_nonblocking(true).map(|()| it));
+            bound.map(Arc::new).map_err(|source| Error::Port { port, setting, source })
+        };
+        let everywhere =
+            if settings.address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        Ok(Self {
+            secure: bind(everywhere, settings.tuning.port, "port")?,
+            health: bind(Ipv4Addr::LOCALHOST.into(), settings.tuning.health_port, "health_port")?,
+        })
+    }
+}
+
+pub async fn serve_health(ports: Ports) -> Result<()> {
+    let health = async |request: Request| match request.uri().path() {
+        "/healthz" => Ok(text("ok")),
+        _ => Err(Status::no_such_path()),
+    };
+    accept(&ports.health, |stream| converse(stream, health)).await
+}
+
+pub async fn serve(kubelet: Arc<Kubelet>, bus: Bus, ports: Ports) -> Result<()> {
+    let identity = tls::Identity::obtain(&bus, &kubelet.settings).await?;
+    let server = Arc::new(Server { kubelet, rates: Default::default(), streams: Default::default() });
+    let connections = accept(&ports.secure, |stream| {
+        let (handshake, server) = (identity.acceptor().accept(stream), server.clone());
+        async move {
+            let Ok(Ok(stream)) = tokio::time::timeout(TO_SHAKE_HANDS, handshake).await else { return };
+            let allowed = tls::authorize(stream.get_ref().1.peer_certificates());
+            let answer = move |request| {
+                let (server, allowed) = (server.clone(), allowed.clone());
+                async move { allowed.map(|()| server.route(request))?.await }
+            };
+            converse(stream, answer).await;
+        }
+    });
+    tokio::select! {
+        ended = connections => ended,
+        never = identity.renew(&bus, &server.kubelet.settings) => match never {},
+    }
+}
+
+async fn accept<F>(port: &std::net::TcpListener, handle: impl Fn(TcpStream) -> F) -> Result<()>
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let listener = port.try_clone().and_then(TcpListener::from_std).at("listening")?;
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
+                Ok((stream, _)) => drop(stream.set_nodelay(true).map(|()| connections.spawn(handle(stream)))),
+                // Most likely no file can be opened for now. The connections that are open should live on.
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            },
+        }
+    }
+}
+
+async fn converse<F>(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, answer: impl Fn(Request) -> F)
+where
+    F: Future<Output = Answer>,
+{
+    let service = hyper::service::service_fn(|request| {
+        let answer = answer(request);
+        async { Ok::<_, Infallible>(answer.await.unwrap_or_else(refusal)) }
+    });
+    let connection = http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service);
+    if let Err(error) = connection.with_upgrades().await {
+        tracing::debug!(%error, "a connection ended badly");
+    }
+}
+
+impl Server {
+    async fn route(&self, request: Request) -> Answer {
+        let (uri, kubelet) = (request.uri().clone(), &self.kubelet);
+        let query = Query(form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect());
+        let path: Vec<_> = uri.path().split('/').filter(|part| !part.is_empty()).collect();
+        match path[..] {
+            [verb @ ("exec" | "attach"), namespace, pod, container] => {
+                let shown = self.find(namespace, pod)?.1;
+                self.streams.command(kubelet, request, &query, &shown, container, verb == "attach").await
+            }
+            ["portForward", namespace, pod] => {
+                self.streams.port_forward(kubelet, request, &query, &self.find(namespace, pod)?.1).await
+            }
+            _ if request.method() != Method::GET => Err(Status::method_not_allowed("only GET is served at this path")),
+            ["containerLogs", namespace, pod, container] => {
+                let (pod, shown) = self.find(namespace, pod)?;
+                logs::serve(kubelet, &pod, &shown, container, &query).await
+            }
+            ["healthz"] => Ok(text("ok")),
+            ["pods"] => Ok(document(&self.pods())),
+            ["stats", "summary"] => {
+                Ok(document(&stats::summary(kubelet, &self.rates).await.map_err(Status::internal)?))
+            }
+            ["metrics"] => Ok(text(metrics::of_kubelet(kubelet))),
+            ["metrics", "resource"] => {
+                Ok(text(metrics::of_resources(&stats::summary(kubelet, &self.rates).await.map_err(Status::internal)?)))
+            }
+            _ => Err(Status::no_such_path()),
+        }
+    }
+
+    /// For a moment there may be two pods of one name. The one that is not stopping is the one that is meant.
+    fn find(&self, namespace: &str, name: &str) -> Result<(Arc<Object>, Shown), Status> {
+        let named =
+            self.kubelet.roster().into_iter().filter(|(pod, _)| pod.key.namespace == namespace && pod.key.name == name);
+        let found = named.max_by_key(|(pod, shown)| (pod.meta.created, !shown.stopping));
+        found.ok_or_else(|| Status::new(404, "NotFound", format!("pod {name:?} does not exist")))
+    }
+
+    fn pods(&self) -> Value {
+        let pods = self.kubelet.roster().into_iter().filter_map(|(object, shown)| {
+            let mut pod = object.to_value().ok()?;
+            pod.set("status", json!(shown.status.as_deref()));
+            Some(pod)
+        });
+        json!({"kind": "PodList", "apiVersion": "v1", "metadata": {}, "items": Vec::from_iter(pods)})
+    }
+}
+
+impl Query {
+    fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        self.0.iter().filter(move |(given, _)| given == name).map(|(_, value)| value.as_str())
+    }
+
+    fn flag(&self, name: &str) -> bool {
+        self.all(name).any(|value| !matches!(value, "0" | "false" | "False"))
+    }
+
+    fn parsed<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>, Status> {
+        let parse = |value: &str| value.parse().map_err(|_| Status::bad_request(format!("{name} cannot be {value:?}")));
+        self.all(name).next().map(parse).transpose()
+    }
+}
+
+fn with_type(kind: &'static str, body: UnsyncBoxBody<Bytes, std::io::Error>) -> Response {
+    let mut response = Response::new(body);
+    response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(kind));
+    response
+}
+
+fn whole(kind: &'static str, content: impl Into<Bytes>) -> Response {
+    with_type(kind, Full::new(content.into()).map_err(|never| match never {}).boxed_unsync())
+}
+
+fn text(content: impl Into<Bytes>) -> Response {
+    whole("text/plain; charset=utf-8", content)
+}
+
+fn document(content: &Value) -> Response {
+    whole("application/json", content.to_string())
+}
+
+fn refusal(status: Status) -> Response {
+    let mut response = text(status.message);
+    *response.status_mut() = StatusCode::from_u16(status.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    response
+}

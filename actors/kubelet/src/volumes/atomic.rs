@@ -1,0 +1,117 @@
+//! Replaces all of a volume's files at once, in the layout that programs which watch such volumes expect.
+//!
+//! Each top-level name is a link into `..data`, which is a link to a folder of one generation and is swapped by a rename.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{PermissionsExt, chown, symlink};
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+
+use crate::error::{At, Error, Result};
+use crate::host::{entries, name_of, unless_absent};
+
+const CURRENT: &str = "..data";
+const NEXT: &str = "..data_tmp";
+
+#[derive(Debug, Hash, PartialEq)]
+pub struct File {
+    pub content: Vec<u8>,
+    pub mode: u32,
+}
+
+pub type Files = BTreeMap<PathBuf, File>;
+
+pub fn is_written(volume: &Path) -> bool {
+    volume.join(CURRENT).exists()
+}
+
+/// `group`, if any, owns the files and may read them.
+pub fn write(volume: &Path, files: &Files, group: Option<u32>) -> Result<()> {
+    let names: BTreeSet<_> =
+        files.keys().map(|path| path.iter().next().and_then(|name| name.to_str()).unwrap_or("..")).collect();
+    if names.iter().any(|name| name.starts_with("..")) {
+        return Err(Error::refused("a file's path must not be empty or start with '..'"));
+    }
+    let current = volume.join(CURRENT);
+    if !holds(&current, files) {
+        let generation = Timestamp::now().strftime("..%Y_%m_%d_%H_%M_%S.%9f").to_string();
+        let (next, folder) = (volume.join(NEXT), volume.join(&generation));
+        fill(&folder, files, group).at(&folder)?;
+        unless_absent(fs::remove_file(&next)).and_then(|()| symlink(&generation, &next)).at(&next)?;
+        fs::rename(&next, &current).at(&current)?;
+    }
+    for link in names.iter().map(|name| volume.join(name)).filter(|link| !link.is_symlink()) {
+        symlink(Path::new(CURRENT).join(name_of(&link)), &link).at(&link)?;
+    }
+    let generation = fs::read_link(&current).at(&current)?;
+    for entry in entries(volume)? {
+        let name = name_of(&entry);
+        if entry.is_symlink() && name != CURRENT && !names.contains(name) {
+            fs::remove_file(&entry).at(&entry)?;
+        } else if !entry.is_symlink() && name.starts_with("..") && Path::new(name) != generation {
+            fs::remove_dir_all(&entry).at(&entry)?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether `generation` has exactly these files. A restarted kubelet must not make a program reload for nothing.
+fn holds(generation: &Path, files: &Files) -> bool {
+    let (mut folders, mut count) = (vec![generation.to_owned()], 0);
+    while let Some(folder) = folders.pop() {
+        let (more, plain): (Vec<_>, Vec<_>) =
+            entries(&folder).unwrap_or_default().into_iter().partition(|it| it.is_dir());
+        folders.extend(more);
+        count += plain.len();
+    }
+    let is_same = |(path, file): (&PathBuf, &File)| fs::read(generation.join(path)).is_ok_and(|it| it == file.content);
+    generation.exists() && count == files.len() && files.iter().all(is_same)
+}
+
+fn fill(generation: &Path, files: &Files, group: Option<u32>) -> io::Result<()> {
+    let grant = |path: &Path, mode: u32| {
+        chown(path, None, group)?;
+        fs::set_permissions(path, Permissions::from_mode(if group.is_some() { mode | 0o440 } else { mode }))
+    };
+    let folders: BTreeSet<_> = files.keys().flat_map(|path| path.ancestors().skip(1)).chain([Path::new("")]).collect();
+    for folder in folders.into_iter().map(|folder| generation.join(folder)) {
+        fs::create_dir(&folder).and_then(|()| grant(&folder, 0o755))?;
+    }
+    files.iter().try_for_each(|(path, file)| {
+        let path = generation.join(path);
+        fs::write(&path, &file.content).and_then(|()| grant(&path, file.mode))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn files(texts: &[(&str, &str)]) -> Files {
+        texts.iter().map(|(path, text)| (path.into(), File { content: text.as_bytes().into(), mode: 0o600 })).collect()
+    }
+
+    #[test]
+    fn a_change_swaps_the_whole_set_and_no_change_touches_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let (volume, generation) = (folder.path(), || fs::read_link(folder.path().join(CURRENT)).unwrap());
+        write(volume, &files(&[("a", "1"), ("deep/er/b", "2")]), None).unwrap();
+        let first = generation();
+        write(volume, &files(&[("a", "1"), ("deep/er/b", "2")]), None).unwrap();
+        assert_eq!((generation(), fs::read_to_string(volume.join("deep/er/b")).unwrap()), (first.clone(), "2".into()));
+
+        write(volume, &files(&[("a", "1")]), None).unwrap();
+        assert_ne!(generation(), first);
+        assert_eq!(entries(volume).unwrap().len(), 3);
+        assert_eq!(fs::metadata(volume.join("a")).unwrap().permissions().mode() & 0o777, 0o600);
+    }
+
+    #[test]
+    fn the_layouts_own_names_are_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        assert!(write(folder.path(), &files(&[("..data/x", "")]), None).is_err());
+    }
+}
