@@ -83,7 +83,7 @@ impl Term {
             index: &index,
             now,
             entropy: rand::random(),
-            refusal: learned.refusal.as_ref(),
+            refusal: learned.refusal.as_ref().filter(|refusal| refusal.is_worth_telling()),
             answers: &learned.answers,
             settings: &self.settings,
             authority: &self.authority,
@@ -150,7 +150,9 @@ impl Reconciler for Group {
 
         if plan.has_steps() {
             learned.refusal = sender.carry_out(std::mem::take(&mut plan.stages)).await.err();
-            if work.controller.reports && learned.refusal.as_ref().is_none_or(Refusal::is_worth_telling) {
+            // After a lost race the next turn comes at once, and reports even if it loses again.
+            let lost_a_race = failures == 0 && learned.refusal.as_ref().is_some_and(|it| !it.is_worth_telling());
+            if work.controller.reports && !lost_a_race {
                 plan = term.plan(&work, &term.cache.snapshot().await, &learned)?;
             } else {
                 plan.status = None;
@@ -185,8 +187,8 @@ impl Sender<'_> {
     }
 
     async fn take(&self, step: Step) -> Result<(), Refusal> {
-        let (creates, reason) = (matches!(step.action.verb, Verb::Create(_)), step.failure.as_ref());
-        let reason = reason.map(|notice| notice.reason.clone()).unwrap_or_default();
+        let creates = step.creates();
+        let reason = step.failure.as_ref().map(|notice| notice.reason.clone()).unwrap_or_default();
         let Err(status) = self.send(step.action).await else {
             self.tell(step.success);
             return Ok(());

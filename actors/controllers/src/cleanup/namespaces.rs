@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Namespace, Pod};
-use serde_json::json;
 use troupe_model::kinds::{BUILT_IN, CUSTOM_RESOURCE_DEFINITIONS, Subresource};
-use troupe_model::{Action, Event, Json, Key, Object, Resource, Snapshot};
+use troupe_model::{Action, Event, Json, Key, Object, Resource, Snapshot, Verb};
 
 use super::SWEEP;
 use crate::kit::{Condition, Controller, Outcome, Plan, Report, Watch, World};
@@ -31,7 +30,10 @@ fn decide(namespace: &Object, world: &World, plan: &mut Plan) -> Outcome {
         served.flat_map(|resource| world.cluster.list(resource, Some(&namespace.key.name))).map(|it| &**it).collect();
     if content.is_empty() {
         let rest: Vec<_> = finalizers.texts().filter(|finalizer| *finalizer != FINALIZER).collect();
-        plan.act(Action::patch(namespace, json!({"spec": {"finalizers": rest}})).through(Subresource::Finalize));
+        // This subresource takes no patch. The stored text is sent back whole, so no field is dropped.
+        let mut finalized = namespace.to_value()?;
+        finalized.slot("spec").set("finalizers", rest);
+        plan.act(Action::on(namespace, Verb::Replace(finalized)).through(Subresource::Finalize));
         return Ok(());
     }
     // Pods go first, so that none runs on without the policies and settings that it was started under.
@@ -97,6 +99,8 @@ fn tally(heading: &str, names: impl Iterator<Item = String>, link: &str) -> Opti
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::kit::check::*;
 

@@ -2,6 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
+use k8s_openapi::api::core::v1::Namespace;
 use troupe_model::{Event, Key, Object, Resource, Snapshot, Typed, Undecodable};
 
 use super::{Plan, World};
@@ -67,6 +68,10 @@ impl Controller {
                     decide(object, world, &mut plan)?;
                 }
             }
+        }
+        // The API would refuse these, and the rest of the plan may be what the namespace is waiting for.
+        if world.cluster.find::<Namespace>("", &key.namespace).is_some_and(|namespace| namespace.meta.is_deleting()) {
+            plan.stages.iter_mut().for_each(|steps| steps.retain(|step| !step.creates()));
         }
         Ok(plan)
     }

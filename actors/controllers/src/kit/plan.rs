@@ -102,6 +102,10 @@ pub struct Step {
 }
 
 impl Step {
+    pub fn creates(&self) -> bool {
+        matches!(self.action.verb, Verb::Create(_))
+    }
+
     pub fn on_success(&mut self, about: &Object, reason: &str, message: impl Into<String>) -> &mut Self {
         self.success = Some(Notice::normal(about, reason, message));
         self

@@ -2,7 +2,7 @@
 
 use super::attempt::{INDEX, INDEX_FAILURES};
 use super::*;
-use crate::kit::check::{Fixture, ago, check, pod, workload};
+use crate::kit::check::{Fixture, ago, check, object, pod, workload};
 
 fn job(spec: Value) -> Value {
     workload("Job", "web", json!({"completions": 3, "parallelism": 2, "backoffLimit": 2}))
@@ -40,6 +40,8 @@ fn pods_are_counted_once() {
         ("then released", vec![listed(), exited("a", 0)], &["patch pods/a finalizers=[]"]),
         ("then counted", vec![listed(), released(exited("a", 0))], &["status status.succeeded=1 uncountedTerminatedPods.succeeded=null"]),
         ("even if gone", vec![listed()], &["status status.succeeded=1"]),
+        ("in a namespace that admits no replacement", vec![object("Namespace", "default", json!({})).deleting(), job(json!({})), exited("a", 0)],
+            &["status succeeded.0=uid-a"]),
         ("a deleted pod has failed", vec![one(), running("a").deleting()], &["status failed.0=uid-a terminating=1"]),
     ]);
 }
