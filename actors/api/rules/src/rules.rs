@@ -151,7 +151,8 @@ impl Rules {
             }
             _ => {}
         }
-        (self.prepare)(write, object);
+        metadata::drop_repeated_owners(object);
+(self.prepare)(write, object);
         self.count_generation(write, object);
     }
 
@@ -195,7 +196,7 @@ impl Rules {
             (self.warn)(write, object);
             if let Some(path) = self.template {
                 let is_news = write.old.is_none() || object.at("spec").changed() || object.at(path).changed();
-                object.optional(path).when(is_news).then(pod::warn_of_template);
+                object.optional(path).when(is_news).then(pod::warn_of_pod);
             }
         });
         findings.warnings()

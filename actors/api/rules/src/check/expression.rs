@@ -1,7 +1,15 @@
 //! Fields that hold an expression in CEL.
 
+use troupe_schema::cel::Condition;
+
 use super::Field;
 
-pub fn expression(field: Field) {
-    field.missing_if(field.text().trim().is_empty(), "");
+/// A condition that the API server evaluates, and so must be able to compile.
+pub fn condition(field: Field) {
+    field.missing_if(field.text().trim().is_empty(), "").is(|source| Condition::compile(source).map(drop));
+}
+
+/// An expression that is only stored. It may use names and functions that the evaluator here lacks.
+pub fn stored(field: Field) {
+    field.is(|source| Condition::compile(source).map(drop).or_else(|why| if why.contains("Syntax error") { Err(why) } else { Ok(()) }));
 }

@@ -95,11 +95,6 @@ impl<'v, 'p> Field<'v, 'p> {
         Field { value, old: None, path: self.path, findings: self.findings }
     }
 
-    /// This value with another path.
-    pub fn reported_at(self, path: &'static str) -> Self {
-        Self { path: FieldPath::new(path), ..self }
-    }
-
     fn step<'s>(&self, path: FieldPath<'s>, down: impl Fn(&'v Value) -> &'v Value) -> Field<'v, 's>
     where
         'p: 's,
@@ -238,7 +233,8 @@ impl<'v> Field<'v, '_> {
     }
 
     pub fn invalid_if(self, wrong: bool, detail: impl Display) -> Self {
-        self.report_if(wrong, |path| path.invalid(self.value, detail))
+        // Most fields that can be both absent and invalid are texts.
+        self.report_if(wrong, |path| if self.is_set() { path.invalid(self.value, detail) } else { path.invalid("", detail) })
     }
 
     pub fn forbidden(self, detail: impl Display) {
@@ -351,7 +347,8 @@ impl<'v> Field<'v, '_> {
     }
 
     pub fn immutable(self) -> Self {
-        self.invalid_if(self.changed(), "field is immutable")
+        self.if_changed().invalid("field is immutable");
+ self
     }
 
     /// None of the fields `names` may change.

@@ -93,8 +93,7 @@ pub fn caseless_qualified_name(name: &str) -> Check {
 
 /// The name of a CSI or device driver.
 pub fn driver_name(name: Field) {
-    let name = name.or_missing("");
-    name.most_bytes(63);
+    name.or_missing("").most_bytes(63);
     name.is(|name| dns_subdomain(&name.to_lowercase()));
 }
 
@@ -133,7 +132,7 @@ fn percentage(value: &Value) -> Option<i64> {
 
 /// The number in `3` or `"3%"`.
 pub fn count_or_percentage(value: &Value) -> i64 {
-    percentage(value).unwrap_or_else(|| value.integer())
+    percentage(value).or_else(|| value.as_str()?.parse().ok()).unwrap_or_else(|| value.integer())
 }
 
 /// A count that is not negative, or a percentage.

@@ -1,6 +1,8 @@
 //! The metadata that every stored object has.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+
+use serde_json::Value;
 
 use troupe_model::Json;
 use troupe_model::meta::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
@@ -45,6 +47,15 @@ pub fn name_prefix(prefix: &str, name: fn(&str) -> Check) -> Check {
         None if matches!(prefix, "." | "..") => name(&format!("{prefix}a")),
         _ => Err(why),
     })
+}
+
+/// Owner references that are the same in every field count as one.
+pub fn drop_repeated_owners(object: &mut Value) {
+    let owners = object.get_mut("metadata").and_then(|metadata| metadata.get_mut("ownerReferences")).and_then(Value::as_array_mut);
+    if let Some(owners) = owners.filter(|owners| owners.len() > 1) {
+        let mut seen = HashSet::new();
+        owners.retain(|owner| seen.insert(owner.clone()));
+    }
 }
 
 fn owners(owners: Field) {

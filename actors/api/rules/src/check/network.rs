@@ -3,6 +3,9 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
+use serde_json::Value;
+use troupe_model::Json;
+use troupe_model::field_error::Problem;
 use troupe_model::names::{Check, dns_subdomain};
 
 use super::Field;
@@ -64,6 +67,16 @@ pub fn one_per_family(addresses: impl Iterator<Item = IpAddr>) -> bool {
     let (four, six) =
         addresses.fold((0, 0), |(four, six), ip| if ip.is_ipv4() { (four + 1, six) } else { (four, six + 1) });
     four <= 1 && six <= 1
+}
+
+/// A list of more than one of `what` must have one of each family.
+pub fn dual_stack(list: Field, what: &str, address: impl Fn(&Value) -> Option<IpAddr>) {
+    let addresses: Option<Vec<IpAddr>> = list.value.items().iter().map(address).collect();
+    let list = list.when(list.size() > 1);
+    let detail = format_args!("failed to check for dual stack: not every {what} is valid");
+    list.when(addresses.is_none()).report(|path| path.error(Problem::Internal, None, detail));
+    let is_dual = addresses.is_some_and(|addresses| one_per_family(addresses.into_iter()));
+    list.invalid_if(!is_dual, format_args!("may specify no more than one {what} for each IP family"));
 }
 
 pub fn warn_of_ip(field: Field) {

@@ -12,8 +12,9 @@ pub fn client_config(config: Field) {
     let config = config.missing_if(config.count(&["url", "service"]) != 1, "exactly one of url or service is required");
     config.optional("url").is(url);
     config.optional("service").then(|service| {
-        service.at("name").or_missing("service name is required");
-        service.at("namespace").or_missing("service namespace is required");
+        // The API reports each of the two as the other.
+service.shown_as("name", "namespace").or_missing("");
+service.shown_as("namespace", "name").or_missing("");
         service
             .at("port")
             .number(|port| (1..=65_535).contains(&port), "port is not valid: must be between 1 and 65535, inclusive");

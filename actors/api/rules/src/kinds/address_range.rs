@@ -61,7 +61,7 @@ fn validate_address(_: &Write, address: Field) {
     parent.required("resource").is(path_segment);
     parent.required("name").is(path_segment);
     parent.filled("namespace").is(path_segment);
-    parent.immutable();
+    address.at("spec.parentRef").immutable();
 }
 
 fn parent(address: &Value) -> Value {

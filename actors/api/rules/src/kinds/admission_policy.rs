@@ -6,7 +6,7 @@ use troupe_model::names::{dns_1035_label, dns_subdomain, path_segment, qualified
 
 use super::webhooks::{FAILURE_POLICIES, default_matching, validate_conditions, validate_matching};
 use crate::check::conditions::conditions;
-use crate::check::expression::expression;
+
 use crate::check::formats::is_made_of;
 use crate::check::{Field, labels};
 use crate::edit::{each, fill};
@@ -59,15 +59,15 @@ fn validate_policy(_: &Write, policy: Field) {
         let api_version = kind.required("apiVersion");
         let (group, version) = api_version.text().split_once('/').unwrap_or(("", api_version.text()));
         api_version.text_is(version, dns_1035_label).when(!group.is_empty()).text_is(group, dns_subdomain);
-        kind.required("kind").is(|kind| dns_1035_label(&kind.to_lowercase()));
+        kind.required("kind").is(super::definition::kind_name);
     });
     spec.required("matchConstraints").then(|matcher| validate_matching(matcher, RULE_LISTS)).required("resourceRules");
-    validate_conditions(spec.at("matchConditions"));
+    validate_conditions(spec.at("matchConditions"), expression);
     spec.at("variables").each(|variable| {
-        let name = variable.required("name");
+        let name = variable.at("name").or_missing("name is not specified");
         let is_identifier =
             is_made_of(name.text(), "_") && !name.text().starts_with(|first: char| first.is_ascii_digit());
-        name.invalid_if(!is_identifier, "name is not a valid CEL identifier");
+        name.invalid_if(!is_identifier, "must be a valid CEL identifier");
         expression(variable.at("expression"));
     });
     let checks = ["validations", "auditAnnotations"];
@@ -82,12 +82,16 @@ fn validate_policy(_: &Write, policy: Field) {
         message
             .invalid_if(message.text().trim().is_empty(), "message must be non-empty if specified")
             .invalid_if(message.text().trim().contains('\n'), "message must not contain line breaks");
-        validation.optional("reason").one_of(&["Forbidden", "Invalid", "RequestEntityTooLarge", "Unauthorized"]);
+        validation.optional("reason").one_of(&["Forbidden", "Invalid", "RequestEntityTooLarge"]);
     });
     spec.at("auditAnnotations").distinct_by("key").each(|annotation| {
-        annotation.at("key").is(|key| qualified_name(&format!("{}/{key}", policy["metadata.name"].text())));
+        annotation.at("key").text_is(&format!("{}/{}", policy["metadata.name"].text(), annotation["key"].text()), qualified_name);
         expression(annotation.at("valueExpression"));
     });
+}
+
+fn expression(field: Field) {
+    field.missing_if(field.text().trim().is_empty(), "expression is not specified").then(crate::check::expression::stored);
 }
 
 fn validate_binding(_: &Write, binding: Field) {

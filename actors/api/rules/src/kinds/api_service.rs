@@ -62,8 +62,8 @@ fn validate(_: &Write, service: Field) {
             .number(|port| (1..=65_535).contains(&port), "port is not valid: must be between 1 and 65535, inclusive");
         insecure.invalid_if(spec.has("caBundle"), "may not be true if caBundle is present");
     } else {
-        spec.filled("caBundle").invalid("local APIs may not have a caBundle");
-        insecure.invalid("local APIs may not have insecureSkipTLSVerify");
+        spec.filled("caBundle").invalid("local APIServices may not have a caBundle");
+        insecure.invalid("local APIServices may not have insecureSkipTLSVerify");
     }
 }
 

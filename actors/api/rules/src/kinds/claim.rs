@@ -98,7 +98,7 @@ pub fn validate_spec(spec: Field) {
     for name in ["dataSource", "dataSourceRef"] {
         let source = spec.optional(name);
         source.requires(&["name", "kind"]);
-        source.filled("apiGroup").is(dns_subdomain);
+        source.filled("apiGroup").when(spec.old.is_none()).is(dns_subdomain);
         let stray = source["apiGroup"].text().is_empty() && source["kind"] != "PersistentVolumeClaim";
         source
             .inline("kind")
@@ -132,11 +132,12 @@ fn validate(write: &Write, claim: Field) {
     if gains_class && (old_annotation.is_null() || *old_annotation == spec["storageClassName"]) {
         rest.remove("storageClassName");
     } else {
-        claim.at("metadata.annotations").key(CLASS_ANNOTATION).immutable();
+        let annotation = claim.at("metadata.annotations");
+annotation.at(CLASS_ANNOTATION).holding(&annotation.value[CLASS_ANNOTATION]).invalid_if(annotation.key(CLASS_ANNOTATION).changed(), "field is immutable");
     }
     if bound {
         copy(&mut rest, &old["spec"], &["volumeAttributesClassName"]);
-        copy(rest.slot("resources").slot("requests"), &old["spec"]["resources"]["requests"], &["storage"]);
+        each(&mut rest, "resources.requests", |requests| copy(requests, &old["spec"]["resources"]["requests"], &["storage"]));
     }
     let detail =
         "spec is immutable after creation except resources.requests and volumeAttributesClassName for bound claims";
@@ -152,7 +153,7 @@ fn validate(write: &Write, claim: Field) {
         .at("volumeAttributesClassName")
         .if_changed()
         .when(!old["status"]["currentVolumeAttributesClassName"].is_null());
-    let cleared = if attributes.is_set() { "an empty string" } else { "nil" };
+    let cleared = if attributes.is_set() { "empty string" } else { "nil" };
     attributes.forbidden_if(
         attributes.is_zero(),
         format_args!("update to {cleared} is forbidden when status.currentVolumeAttributesClassName is not nil"),

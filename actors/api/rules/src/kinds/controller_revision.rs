@@ -10,7 +10,7 @@ use crate::table::{AGE, Column, NAME, NONE, with_group};
 pub static RULES: Rules = Rules {
     validate: |_, revision| {
         let data = revision.at("data");
-        data.missing_if(!data.is_set(), "data is mandatory").immutable();
+        data.immutable().missing_if(!data.is_set() && data.old.is_none(), "data is mandatory");
         revision.at("revision").not_negative();
     },
     columns: &[

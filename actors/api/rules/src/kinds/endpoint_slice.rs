@@ -7,7 +7,7 @@ use troupe_model::Json;
 use troupe_model::names::{Check, dns_label, dns_subdomain, label_value, qualified_name};
 
 use crate::check::Field;
-use crate::check::formats::{full_domain, require};
+use crate::check::formats::full_domain;
 use crate::check::network::{PROTOCOLS, parse_ip, reachable_ip, warn_of_ip};
 use crate::edit::{discard, fill};
 use crate::rules::Generation;
@@ -40,6 +40,10 @@ fn validate(_: &Write, slice: Field) {
         let addresses = endpoint.at("addresses");
         addresses.or_missing("must contain at least 1 address").most_items(100);
         addresses.all_are(|text| address(sort, text));
+for text in addresses.value.texts().filter(|_| sort.starts_with("IP")) {
+ let is_foreign = parse_ip(text).is_some_and(|ip| ip.is_ipv4() != (sort == "IPv4"));
+ addresses.when(is_foreign).report(|path| path.invalid(text, format_args!("must be an {sort} address")));
+}
         endpoint.optional("nodeName").is(dns_subdomain);
         endpoint.optional("hostname").is(dns_label);
         endpoint
@@ -63,11 +67,9 @@ fn validate(_: &Write, slice: Field) {
 }
 
 fn address(sort: &str, text: &str) -> Check {
-    match (sort, parse_ip(text)) {
-        ("FQDN", _) => full_domain(text),
-        ("IPv4", Some(ip)) => require(ip.is_ipv4(), "must be an IPv4 address").and(reachable_ip(text)),
-        ("IPv6", Some(ip)) => require(ip.is_ipv6(), "must be an IPv6 address").and(reachable_ip(text)),
-        ("IPv4" | "IPv6", None) => reachable_ip(text),
+    match sort {
+        "FQDN" => full_domain(text),
+        "IPv4" | "IPv6" => reachable_ip(text),
         _ => Ok(()),
     }
 }

@@ -1,7 +1,7 @@
 //! Events, in both APIs. They are stored as `v1`, and `events.k8s.io/v1` has other names for some fields.
 
 use serde_json::{Value, json};
-use troupe_model::names::{dns_subdomain, path_segment, qualified_name};
+use troupe_model::names::{path_segment, qualified_name};
 use troupe_model::{Json, Timestamp};
 
 use crate::check::Field;
@@ -27,7 +27,6 @@ const REASON: Selectable = selectable("reason", &["reason"], "");
 const TYPE: Selectable = selectable("type", &["type"], "");
 
 const EVENT: Rules = Rules {
-    strict_finalizers: false,
     creates_on_update: true,
     columns: &[
         Column::timed("Last Seen", "Time since it last happened.", last_seen),
@@ -46,7 +45,8 @@ const EVENT: Rules = Rules {
 
 pub static RULES: Rules = Rules {
     name: Some(path_segment),
-    validate: |_, event| validate(event),
+    strict_finalizers: false,
+ validate: |_, event| validate(event, "reportingComponent"),
     selectable: &[
         selectable("involvedObject.apiVersion", &["involvedObject", "apiVersion"], ""),
         selectable("involvedObject.fieldPath", &["involvedObject", "fieldPath"], ""),
@@ -108,16 +108,16 @@ fn from_stored(event: &mut Value) {
     event.set("apiVersion", NEWER_VERSION);
 }
 
-fn validate(event: Field) {
+/// `reporter` is what the requested version calls `reportingComponent`.
+fn validate(event: Field, reporter: &str) {
     let (subject, home) = (event.at("involvedObject.namespace"), event["metadata.namespace"].text());
     let misplaced = match subject.text() {
         "" => home != "default" && (home != "kube-system" || !event.has("eventTime")),
         namespace => namespace != home && !event.has("eventTime"),
     };
-    subject.holding(&json!(subject.text())).invalid_if(misplaced, "does not match event.namespace");
+    subject.invalid_if(misplaced, "does not match event.namespace");
     if event.has("eventTime") {
-        event.required("reportingComponent");
-        event.at("reportingComponent").is(qualified_name);
+        event.shown_as("reportingComponent", reporter).is(qualified_name).or_missing("");
         event.requires(&["reportingInstance", "action", "reason"]);
         for (name, most) in [("reportingInstance", 128), ("action", 128), ("reason", 128), ("message", 1024)] {
             let long = event.at(name).when(event[name].text().len() > most);
@@ -127,7 +127,7 @@ fn validate(event: Field) {
 }
 
 fn validate_strictly(write: &Write, event: Field) {
-    validate(event);
+    validate(event, "reportingController");
     event.optional("series").if_new().then(|series| {
         series.at("count").number(|count| count >= 2, "should be at least 2");
         series.required("lastObservedTime");
@@ -138,7 +138,7 @@ fn validate_strictly(write: &Write, event: Field) {
         event.shown_as("reportingComponent", "reportingController").immutable();
         return;
     }
-    event.at("metadata.name").is(dns_subdomain);
+    
     event.required("eventTime");
     let sort = event.at("type");
     sort.invalid_if(!matches!(sort.text(), "Normal" | "Warning"), format_args!("has invalid value: {}", sort.text()));

@@ -22,7 +22,7 @@ const FLOW_CONTROL: Rules = Rules {
         _ = object
             .at("status.conditions")
             .distinct_by("type")
-            .each(|it| _ = it.at("type").or_missing("must not be empty"))
+            .each(|it| _ = it.required("type"))
     },
     ..Rules::PLAIN
 };

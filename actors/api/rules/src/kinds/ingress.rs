@@ -49,8 +49,7 @@ pub static CLASS: Rules = Rules {
 
 fn validate(write: &Write, ingress: Field) {
     let spec = ingress.at("spec");
-    spec.invalid_if(
-        spec.count(&["rules", "defaultBackend"]) == 0,
+    spec.invalid_if(spec.count(&["rules", "defaultBackend"]) == 0,
         "either `defaultBackend` or `rules` must be specified",
     );
     spec.optional("defaultBackend").then(backend);
@@ -132,7 +131,7 @@ fn warn(write: &Write, ingress: Field) {
     let advice =
         format_args!("annotation {CLASS_ANNOTATION:?} is deprecated, please use 'spec.ingressClassName' instead");
     ingress.when(only_annotated && write.old.is_none()).say(advice);
-    ingress.at("status.loadBalancer.ingress").if_changed().each(|point| warn_of_ip(point.at("ip")));
+    ingress.at("status.loadBalancer.ingress").if_changed().each(|point| warn_of_ip(point.inline("ip")));
 }
 
 fn validate_class(_: &Write, class: Field) {

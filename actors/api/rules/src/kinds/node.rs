@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use troupe_model::Json;
 use troupe_model::names::{label_value, qualified_name};
 
-use crate::check::network::{cidr, one_per_family, parse_cidr, warn_of_cidr};
+use crate::check::network::{cidr, dual_stack, parse_cidr, warn_of_cidr};
 use crate::check::{Field, resources};
 use crate::edit::{each, round_resources};
 use crate::pod::scheduling::TAINT_EFFECTS;
@@ -20,6 +20,7 @@ pub static RULES: Rules = Rules {
     validate: |_, node| validate(node),
     validate_status: validate,
     warn,
+    creates_with_status: true,
     columns: &[
         NAME,
         Column::new("Status", "Whether it is ready, and takes new pods.", status),
@@ -73,8 +74,8 @@ fn validate(node: Field) {
         }
     }
     let ranges = node.at("spec.podCIDRs");
-    let mixed = one_per_family(ranges.value.texts().filter_map(parse_cidr).map(|range| range.addr()));
-    ranges.if_new().all_are(cidr).invalid_if(!mixed, "may specify no more than one CIDR for each IP family");
+    ranges.if_new().all_are(cidr);
+    dual_stack(ranges, "CIDR", |range| parse_cidr(range.text()).map(|range| range.addr()));
     for name in ["spec.podCIDRs", "spec.providerID"] {
         let (field, subject) = (node.at(name).if_changed(), name.trim_start_matches("spec.").trim_end_matches('s'));
         field.forbidden_if(

@@ -151,7 +151,7 @@ fn warn(write: &Write, volume: Field) {
     policy.when(policy.text() == "Recycle").warn(
         "The Recycle reclaim policy is deprecated. Instead, the recommended approach is to use dynamic provisioning.",
     );
-    resources::warn_of_fractional_bytes(spec.at("capacity").key("storage"));
+    
     spec.at("nodeAffinity.required.nodeSelectorTerms").each(labels::warn_of_node_term);
     warn_of_dead_source(spec);
 }

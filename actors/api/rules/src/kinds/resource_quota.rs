@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use troupe_model::Json;
 
 use crate::check::resources::{amount_of, is_standard_quota, resource_name};
-use crate::check::{Field, labels};
-use crate::edit::{quantity, round_resources};
+use crate::check::Field;
+use crate::edit::round_resources;
 use crate::table::{AGE, Column, NAME};
 use crate::{Rules, Write};
 
@@ -27,7 +27,7 @@ pub static RULES: Rules = Rules {
     initial_status: Some(|| json!({})),
     validate,
     validate_status: |quota| ["status.hard", "status.used"].iter().for_each(|path| validate_amounts(quota.at(path))),
-    warn,
+    
     returns_deleted_object: true,
     columns: &[
         NAME,
@@ -69,7 +69,8 @@ fn validate(_: &Write, quota: Field) {
             "Exists" | "DoesNotExist" => expression
                 .filled("values")
                 .invalid("must be no value when `operator` is 'Exist' or 'DoesNotExist' for scope selector"),
-            _ => labels::set_operator(expression),
+            "In" | "NotIn" => expression.at("values").if_absent().missing("must be at least one value when `operator` is 'In' or 'NotIn' for scope selector"),
+_ => expression.at("operator").invalid("not a valid selector operator"),
         }
     }
 }
@@ -87,23 +88,6 @@ fn validate_scopes(list: Field, name_field: Field, names: &[&str], hard: &Value)
     }
     for pair in [["BestEffort", "NotBestEffort"], ["Terminating", "NotTerminating"]] {
         list.invalid_if(pair.iter().all(|scope| names.contains(scope)), "conflicting scopes");
-    }
-}
-
-fn warn(write: &Write, quota: Field) {
-    let hard = &quota["spec.hard"];
-    for name in ["cpu", "memory", "storage", "ephemeral-storage"].into_iter().filter(|_| write.old.is_none()) {
-        let (requests, limits) = (format!("requests.{name}"), format!("limits.{name}"));
-        let requests = if hard.get(&requests).is_none() && matches!(name, "cpu" | "memory") { name } else { &requests };
-        if let Some((request, limit)) =
-            hard.get(requests).zip(hard.get(&limits)).filter(|(request, limit)| quantity(request) > quantity(limit))
-        {
-            quota.say(format_args!(
-                "ResourceQuota {requests} ({}) should be less than {limits} ({})",
-                request.text(),
-                limit.text()
-            ));
-        }
     }
 }
 

@@ -25,8 +25,8 @@ fn validate(_: &Write, class: Field) {
     class.shown_as("overhead.podFixed", "overhead").if_set().then(resources::overhead);
     class.at("scheduling.nodeSelector").then(labels::labels);
     let mut seen = BTreeSet::new();
-    class.at("scheduling.tolerations").each(|it| {
-        toleration(it);
+    class.shown_as("scheduling.tolerations", "scheduling.tolerations.tolerations").each(toleration);
+class.at("scheduling.tolerations").each(|it| {
         it.duplicate_if(!seen.insert(["key", "operator", "value", "effect"].map(|name| it.value[name].text())));
     });
 }

@@ -64,7 +64,7 @@ fn defaults(set: &mut Value) {
     });
 }
 
-fn validate(_: &Write, set: Field) {
+fn validate(write: &Write, set: Field) {
     let spec = set.at("spec");
     let policy = spec.required("podManagementPolicy");
     policy.invalid_if(!matches!(policy.text(), "OrderedReady" | "Parallel"), "must be 'OrderedReady' or 'Parallel'");
@@ -77,8 +77,8 @@ fn validate(_: &Write, set: Field) {
     for occasion in ["whenDeleted", "whenScaled"] {
         spec.at(RETENTION).at(occasion).one_of(&["Retain", "Delete"]);
     }
-    spec.filled("serviceName").if_new().is(dns_label);
-    spec.at("volumeClaimTemplates").if_new().each(|template| claim::validate_spec(template.at("spec")));
+    spec.filled("serviceName").when(write.old.is_none()).is(dns_label);
+    spec.at("volumeClaimTemplates").when(write.old.is_none()).each(|template| claim::validate_spec(template.at("spec")));
     spec.counts(&["replicas", "minReadySeconds", "ordinals.start"]);
     if workload::validate_selector(spec, "statefulset") {
         workload::validate_match(spec);

@@ -40,9 +40,6 @@ pub static ATTRIBUTES_CLASS: Rules = Rules {
     validate: |_, class| {
         driver_name(class.at("driverName"));
         parameters(class.at("parameters").or_missing("must contain at least one key/value pair"));
-        for (_, value) in class["parameters"].entries() {
-            class.at("parameters").holding(value).invalid_if(value == "", "field can not be empty.");
-        }
         no_updates(class, &["driverName", "parameters"]);
     },
     returns_deleted_object: true,
@@ -62,7 +59,7 @@ fn validate(_: &Write, class: Field) {
             let key = expression.at("key").is(qualified_name).text();
             meaning.insert(key, expression.required("values").distinct().value.texts().collect::<BTreeSet<_>>());
         });
-        expressions.duplicate_if(!terms.insert(meaning));
+        expressions.holding(&"".into()).duplicate_if(meaning.is_empty() || !terms.insert(meaning));
     });
     no_updates(class, &["parameters", "provisioner", "reclaimPolicy"]);
 }

@@ -51,7 +51,7 @@ pub static NODE: Rules = Rules {
 pub static CAPACITY: Rules = Rules {
     validate: |_, capacity| {
         capacity.optional("nodeTopology").then(labels::selector);
-        capacity.required("storageClassName").is(dns_subdomain);
+        capacity.at("storageClassName").is(dns_subdomain);
         capacity.optional("capacity").then(resources::not_negative);
         capacity.fixed(&["nodeTopology", "storageClassName"]);
     },
@@ -92,7 +92,7 @@ fn default_driver(driver: &mut Value) {
 }
 
 fn validate_driver(_: &Write, driver: Field) {
-    driver.at("metadata.name").reported_at("name").most_bytes(63);
+    
     let spec = driver.at("spec");
     spec.optional("fsGroupPolicy").one_of(&["File", "None", "ReadWriteOnceWithFSType"]);
     let modes = spec.at("volumeLifecycleModes").immutable();
@@ -122,9 +122,7 @@ fn validate_node(_: &Write, node: Field) {
             key.is(qualified_name);
         }
         let before = drivers.before().items().iter().find(|before| before["name"] == driver["name"]);
-        driver
-            .reported_at("CSINodeDriver")
-            .invalid_if(before.is_some_and(|before| before != driver.value), "field is immutable");
+        drivers.holding(driver.value).invalid_if(before.is_some_and(|before| before != driver.value), "field is immutable");
     });
 }
 
@@ -138,7 +136,7 @@ fn validate_attachment(_: &Write, attachment: Field) {
         "must specify exactly one of inlineVolumeSpec and persistentVolumeName",
     );
     let source = source.missing_if(given == 0, detail).forbidden_if(given == 2, detail);
-    source.optional("persistentVolumeName").or_missing("must specify non empty persistentVolumeName").is(dns_subdomain);
+    source.optional("persistentVolumeName").is(dns_subdomain).or_missing("must specify non empty persistentVolumeName");
     source.optional("inlineVolumeSpec").then(|volume| {
         validate_source(volume, "");
         volume.at("csi").or_missing("has to be specified in the context of inline volumes");

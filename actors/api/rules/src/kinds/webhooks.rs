@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use troupe_model::Json;
 use troupe_model::names::qualified_name;
 
-use crate::check::expression::expression;
+
 use crate::check::formats::domain_of;
-use crate::check::{Field, labels, webhook};
+use crate::check::{Field, expression, labels, webhook};
 use crate::edit::{each, fill};
 use crate::rules::Generation;
 use crate::table::{AGE, Column, NAME};
@@ -66,7 +66,7 @@ fn validate(_: &Write, configuration: Field) {
         hook.optional("reinvocationPolicy").one_of(&["IfNeeded", "Never"]);
         webhook::client_config(hook.at("clientConfig"));
         webhook::review_versions(hook.at("admissionReviewVersions"), "must specify one of v1, v1beta1");
-        validate_conditions(hook.at("matchConditions"));
+        validate_conditions(hook.at("matchConditions"), expression::condition);
     });
 }
 
@@ -79,9 +79,9 @@ pub fn validate_matching(matcher: Field, lists: &[&str]) {
     }
 }
 
-pub fn validate_conditions(conditions: Field) {
+pub fn validate_conditions(conditions: Field, check: fn(Field)) {
     conditions.most_items(64).distinct_by("name").each(|condition| {
-        expression(condition.at("expression"));
+        check(condition.at("expression"));
         condition.required("name").is(qualified_name);
     });
 }

@@ -23,7 +23,7 @@ struct Pod<'a> {
 }
 
 pub fn validate_all(spec: Field, volumes: &Volumes) {
-    let claims = spec.value["resourceClaims"].items().iter().map(|claim| claim["name"].text()).collect();
+    let claims = spec.value["resourceClaims"].items().iter().map(|claim| claim["name"].text()).filter(|name| !name.is_empty()).collect();
     let pod = Pod { spec: spec.value, volumes, claims };
     let mut names = BTreeSet::new();
     let mut host_ports = BTreeSet::new();
@@ -71,7 +71,7 @@ fn common(container: Field, pod: &Pod) {
 }
 
 fn init_container(container: Field, pod: &Pod) {
-    container.optional("restartPolicy").one_of(&["Always"]);
+    
     if is_sidecar(container.value) {
         return probes_and_hooks(container, pod);
     }
@@ -98,7 +98,7 @@ fn ephemeral_container(container: Field) {
 fn distinct_host_ports(container: Field, taken: &mut BTreeSet<String>) {
     container.at("ports").each(|port| {
         port.filled("hostPort").then(|number| {
-            let address = format!("{}/{}/{}", port["hostIP"].text(), port["protocol"].text(), number.integer());
+            let address = format!("{}/{}/{}", port["protocol"].text(), port["hostIP"].text(), number.integer());
             number.holding(&json!(address)).duplicate_if(!taken.insert(address));
         });
     });

@@ -19,7 +19,7 @@ pub use annotations::{APP_ARMOR_PREFIX, MIRROR, POD_SECCOMP, SECCOMP_PREFIX, app
 pub use defaults::{default_spec, default_volume_source, drop_disabled};
 pub use spec::{validate_spec, validate_template};
 pub use volumes::token_lifetime;
-pub use warnings::{warn_of_dead_source, warn_of_pod, warn_of_template};
+pub use warnings::{warn_of_dead_source, warn_of_pod};
 
 use crate::check::Field;
 

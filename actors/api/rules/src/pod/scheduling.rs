@@ -110,7 +110,7 @@ fn spread(constraints: Field) {
 pub fn toleration(toleration: Field) {
     let (operator, effect) = (toleration.at("operator"), toleration.at("effect"));
     toleration.filled("key").is(qualified_name);
-    operator.holding(&json!(operator.text())).invalid_if(
+    operator.invalid_if(
         !toleration.has("key") && operator.text() != "Exists",
         "operator must be Exists when `key` is empty, which means \"match all values and all keys\"",
     );

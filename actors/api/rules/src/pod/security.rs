@@ -36,7 +36,7 @@ pub fn validate_pod(spec: Field) {
     sysctls(context.at("sysctls"), spec.value);
     context.optional("fsGroupChangePolicy").one_of(&["Always", "OnRootMismatch"]);
     context.optional("supplementalGroupsPolicy").one_of(&["Merge", "Strict"]);
-    context.optional("seLinuxChangePolicy").one_of(&["Recursive"]);
+    context.optional("seLinuxChangePolicy").one_of(&["MountOption", "Recursive"]);
     host_process(spec);
     if spec["hostUsers"] == false {
         for (name, shown) in [("hostNetwork", "hostNetwork"), ("hostPID", "HostPID"), ("hostIPC", "HostIPC")] {

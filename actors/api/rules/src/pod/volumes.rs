@@ -89,10 +89,12 @@ fn source(kind: &str, source: Field, volume: Field) {
         "projected" => projected(source),
         "csi" => {
             driver_name(source.at("driver"));
-            source.optional("nodePublishSecretRef").required("name").is(dns_subdomain);
+            let secret = source.optional("nodePublishSecretRef");
+secret.required("name").then(|name| _ = source.at("name").text_is(name.text(), dns_subdomain));
         }
         "ephemeral" => _ = source.required("volumeClaimTemplate").then(claim_template),
-        _ => volume_sources::validate(kind, source, volume["name"].text(), false),
+        "gcePersistentDisk" => volume_sources::validate(kind, volume.shown_as(kind, "persistentDisk"), "", false),
+_ => volume_sources::validate(kind, source, volume["name"].text(), false),
     }
 }
 

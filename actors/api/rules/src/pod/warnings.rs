@@ -35,10 +35,7 @@ const DEAD_SOURCES: [(&str, &str); 9] = [
     ("rbd", "deprecated in v1.28, non-functional in v1.31+"),
 ];
 
-pub fn warn_of_template(template: Field) {
-    warn_of_pod(template);
-    old_app_armor(template);
-}
+
 
 /// Warns of anything that has a pod's `metadata` and `spec`.
 pub fn warn_of_pod(pod: Field) {
@@ -72,7 +69,8 @@ pub fn warn_of_pod(pod: Field) {
         }
         hidden_variables(container.at("env"));
     });
-    ports(spec);
+    old_app_armor(pod);
+ports(spec);
     let grace = spec.at("terminationGracePeriodSeconds");
     grace.when(grace.integer() < 0).warn("must be >= 0; negative values are invalid and will be treated as 1");
     spec.at("dnsConfig.nameservers").each(warn_of_ip);
@@ -81,7 +79,7 @@ pub fn warn_of_pod(pod: Field) {
 
 pub fn warn_of_dead_source(volume: Field) {
     for (source, advice) in DEAD_SOURCES {
-        volume.optional(source).warn(advice);
+        volume.shown_as(source, if source == "storageos" { "storageOS" } else { source }).if_set().warn(advice);
     }
 }
 
@@ -128,18 +126,15 @@ fn old_app_armor(template: Field) {
         let annotation = annotations.key(&key).if_set();
         let is_pods_own =
             app_armor_profile(annotation.text()).as_ref() == Some(&spec["securityContext.appArmorProfile"]);
-        let replaced = is_pods_own || container.has("securityContext.appArmorProfile");
-        annotation.when(!replaced).warn(r#"deprecated since v1.30; use the "appArmorProfile" field instead"#);
+        annotation.when(!is_pods_own && !container.has("securityContext.appArmorProfile")).warn(r#"deprecated since v1.30; use the "appArmorProfile" field instead"#);
     });
 }
 
 fn ports(spec: Field) {
-    if super::containers(spec.value).map(|container| container["ports"].items().len()).sum::<usize>() < 2 {
-        return;
-    }
     /// Enough to show the mistake, without comparing every pair of a long list.
     const MOST_COMPARED: usize = 16;
-    let mut numbers: BTreeMap<(i64, &str), Vec<(String, &Value)>> = BTreeMap::new();
+    let several = super::containers(spec.value).flat_map(|container| container["ports"].items()).nth(1).is_some();
+let mut numbers: BTreeMap<(i64, &str), Vec<(String, &Value)>> = BTreeMap::new();
     let mut names: BTreeMap<&str, String> = BTreeMap::new();
     each_container(spec, |container| {
         container.at("ports").each(|port| {
@@ -148,7 +143,8 @@ fn ports(spec: Field) {
             if port.has("hostIP") && !port.has("hostPort") {
                 port.warn(format_args!("hostIP set without hostPort: {}", describe_port(this)));
             }
-            let others = numbers.entry((this["containerPort"].integer(), this["protocol"].text())).or_default();
+            if !several { return; }
+let others = numbers.entry((this["containerPort"].integer(), this["protocol"].text())).or_default();
             for (path, other) in others.iter().take(MOST_COMPARED) {
                 let ((ip, number), (other_ip, other_number)) = (host(this), host(other));
                 if number == other_number && ip == other_ip {
@@ -220,7 +216,9 @@ fn overlaps<'a>(files: impl Iterator<Item = (&'a str, String)>, say: impl Fn(Str
         let folder = format!("{path}/");
         let below = seen.range(folder.as_str()..).next().filter(|(other, _)| other.starts_with(&folder));
         for (other, other_origin) in folders.filter_map(|folder| seen.get_key_value(folder)).chain(below) {
-            say(format!("{other:?}{other_origin} with {path:?}{origin}"));
+            let mut pair = [format!("{other:?}{other_origin}"), format!("{path:?}{origin}")];
+if path.len() > other.len() { pair.reverse(); }
+say(pair.join(" with "));
         }
         seen.insert(path, origin);
     }

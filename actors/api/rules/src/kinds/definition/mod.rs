@@ -9,7 +9,7 @@ use troupe_model::names::{Check, dns_1035_label, dns_subdomain};
 use crate::check::formats::require;
 use crate::check::{Field, webhook};
 use crate::edit::{each, fill};
-use crate::rules::{USER_METADATA, WITH_SPEC};
+use crate::rules::WITH_SPEC;
 use crate::table::holds;
 use crate::{Rules, Write};
 
@@ -21,7 +21,7 @@ pub static RULES: Rules = Rules {
     initial_status: Some(
         || json!({"acceptedNames": {"kind": "", "plural": ""}, "conditions": null, "storedVersions": null}),
     ),
-    status_keeps: USER_METADATA,
+    
     generation: WITH_SPEC,
     prepare,
     validate,
@@ -73,7 +73,7 @@ fn validate(_: &Write, definition: Field) {
     spec.when(holds(definition.before(), "Established")).fixed(&["scope", "names.kind"]);
 }
 
-fn kind_name(kind: &str) -> Check {
+pub fn kind_name(kind: &str) -> Check {
     dns_1035_label(&kind.to_lowercase())
         .map_err(|why| format!("may have mixed case, but should otherwise match: {why}"))
 }

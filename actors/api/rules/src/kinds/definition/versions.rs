@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use troupe_model::Json;
 use troupe_model::names::{Check, dns_1035_label};
+use troupe_schema::custom::check_schema;
 
 use crate::check::Field;
 use crate::check::formats::require;
@@ -17,7 +18,7 @@ pub fn validate(definition: Field) {
     let (spec, versions) = (definition.at("spec"), definition.at("spec.versions"));
     versions.each(|version| {
         version.at("name").is(dns_1035_label);
-        version.at("schema.openAPIV3Schema").or_missing("schemas are required");
+        version.at("schema.openAPIV3Schema").or_missing("");
         let warning = version.optional("deprecationWarning");
         warning
             .invalid_if(!version["deprecated"].flag(), "can only be set for deprecated versions")
@@ -25,7 +26,8 @@ pub fn validate(definition: Field) {
             .invalid_if(warning.size() > 256, "must be <= 256 characters long")
             .invalid_if(warning.text().contains(char::is_control), "must only contain printable UTF-8 characters");
     });
-    spec.at("version").holding(&versions.value[0]["name"]).if_set().is(dns_1035_label);
+    let first = spec.at("version").holding(&versions.value[0]["name"]);
+first.when(!first.is_zero()).is(dns_1035_label);
     each_part(spec, "schema", "validation", |part, _| schema(part.optional("openAPIV3Schema")));
     each_part(spec, "subresources", "subresources", subresources);
     each_part(spec, "additionalPrinterColumns", "additionalPrinterColumns", |part, _| _ = part.each(column));
@@ -61,7 +63,7 @@ fn each_part(spec: Field, name: &str, shared: &str, check: impl Fn(Field, &Value
 }
 
 fn schema(schema: Field) {
-    schema.then(|_| {});
+    schema.then(|schema| check_schema(schema.value, &schema.path).into_iter().for_each(|error| schema.report(|_| error)));
 }
 
 fn simple_path(path: &str) -> Check {
@@ -96,7 +98,8 @@ fn column(column: Field) {
 
 fn selectable_fields(fields: Field, version: &Value) {
     let mut seen = BTreeSet::new();
-    fields.each(|field| {
+let fields = fields.invalid_if(version["schema"]["openAPIV3Schema"].is_null(), "may only be set when the version has a schema");
+ fields.each(|field| {
         let path = field.required("jsonPath");
         let found = path.text().strip_prefix('.').and_then(|steps| {
             steps.split('.').try_fold(&version["schema"]["openAPIV3Schema"], |schema, name| schema["properties"].get(name).or(schema.get("additionalProperties")))

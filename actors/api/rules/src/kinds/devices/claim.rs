@@ -8,13 +8,14 @@ use troupe_model::names::{dns_label, dns_subdomain};
 
 use super::slice::{attribute_name, pool_name};
 use super::{DEVICE_KIND, MOST, configuration, selectors};
-use crate::Rules;
+use crate::{Rules, Write};
 use crate::check::formats::{driver_name, require};
 use crate::check::{Field, labels};
 use crate::edit::{discard, each};
 use crate::rules::USER_METADATA;
 use crate::table::{AGE, Column, NAME, is_deleting, join};
 
+const IDENTITY: [&str; 3] = ["driver", "pool", "device"];
 const REQUESTS: [&str; 2] = ["devices.requests.exactly", "devices.requests.firstAvailable"];
 
 pub static RULES: Rules = Rules {
@@ -30,7 +31,7 @@ pub static RULES: Rules = Rules {
     ],
     initial_status: Some(|| json!({})),
     status_keeps: USER_METADATA,
-    prepare: |_, claim| each(claim, "spec", drop_disabled),
+    prepare,
     validate: |_, claim| validate_spec(claim.at("spec").immutable()),
     validate_status,
     columns: &[NAME, Column::new("State", "Whether it has its devices, and whether they are in use.", state), AGE],
@@ -56,6 +57,21 @@ fn default_spec(spec: &mut Value) {
                 request.set_default("count", 1);
             }
         });
+    }
+}
+
+fn is_allocated(status: &Value, device: &Value) -> bool {
+    status["allocation"]["devices"]["results"].items().iter().any(|result| IDENTITY.iter().all(|name| result[name] == device[name]))
+}
+
+/// A device that is given back takes its status with it.
+fn prepare(write: &Write, claim: &mut Value) {
+    each(claim, "spec", drop_disabled);
+    if let Some(old) = write.old {
+        let status = claim.slot("status");
+        let kept = status["devices"].items().iter().filter(|device| is_allocated(status, device) || !is_allocated(&old["status"], device));
+        let kept: Vec<Value> = kept.cloned().collect();
+        status.set("devices", (!kept.is_empty()).then_some(kept));
     }
 }
 
@@ -105,10 +121,8 @@ fn validate_spec(spec: Field) {
     devices.at("constraints").most_items(MOST).each(|constraint| {
         references(constraint);
         let attribute = constraint.at("matchAttribute");
-        attribute
-            .missing_if(!attribute.is_set(), "")
-            .then(attribute_name)
-            .invalid_if(!attribute.text().contains('/'), "must include a domain");
+        let attribute = attribute.missing_if(!attribute.is_set(), "").then(attribute_name);
+attribute.invalid_if(!attribute.is_zero() && !attribute.text().contains('/'), "must include a domain");
     });
     devices.at("config").most_items(MOST).each(|config| {
         references(config);
@@ -132,7 +146,7 @@ fn validate_status(claim: Field) {
     let mut seen = BTreeSet::new();
     users.most_items(256).each(|user| {
         user.requires(&["resource", "name", "uid"]);
-        user.inline("uid").unique(&mut seen);
+        user.at("uid").unique(&mut seen);
     });
     users.if_set().forbidden_if(!allocation.is_set(), "may not be specified when `allocated` is not set");
     let grows = users.value.items().iter().any(|user| !users.before().items().contains(user));
@@ -150,11 +164,13 @@ fn validate_status(claim: Field) {
         config.required("source").one_of(&["FromClaim", "FromClass"]);
         configuration(config);
     });
-    status.at("devices").each(|device| {
+    let mut reported = BTreeSet::new();
+status.at("devices").each(|device| {
+device.at("deviceID").duplicate_if(!reported.insert(IDENTITY.map(|name| device.value[name].text())));
         device_identity(device);
-        let is_this = |result: &Value| ["driver", "pool", "device"].iter().all(|name| result[name] == device[name]);
+        
         device.invalid_if(
-            !allocation["devices.results"].items().iter().any(is_this),
+            !is_allocated(status.value, device.value),
             "must be an allocated device in the claim",
         );
         crate::check::conditions::conditions(device.at("conditions").most_items(8));

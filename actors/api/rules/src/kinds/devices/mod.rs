@@ -7,7 +7,7 @@ use troupe_model::field_error::Problem;
 
 use crate::Rules;
 use crate::check::Field;
-use crate::check::expression::expression;
+use crate::check::expression;
 use crate::check::formats::driver_name;
 use crate::rules::WITH_SPEC;
 use crate::table::{AGE, NAME};
@@ -31,7 +31,7 @@ pub static CLASS: Rules = Rules {
 fn selectors(selectors: Field) {
     selectors
         .most_items(MOST)
-        .each(|selector| _ = selector.required("cel").at("expression").most_bytes(MOST_TEXT_BYTES).then(expression));
+        .each(|selector| _ = selector.required("cel").at("expression").most_bytes(MOST_TEXT_BYTES).then(expression::stored));
 }
 
 fn configuration(configuration: Field) {

@@ -87,11 +87,11 @@ pub fn attribute_name(name: Field) {
         name.text().split_once('/').map_or((None, name.text()), |(domain, rest)| (Some(domain), rest));
     domain.into_iter().for_each(|domain| driver_name(name.holding(&domain.into())));
     let identifier = identifier.into();
-    let identifier = name.holding(&identifier).or_missing("the name must not be empty").most_bytes(32);
+    let identifier = name.holding(&identifier).or_missing("name required").most_bytes(32);
     let is_valid =
         is_made_of(identifier.text(), "_") && !identifier.text().starts_with(|first: char| first.is_ascii_digit());
-    identifier.when(!is_valid).problem(
-        troupe_model::field_error::Problem::TypeInvalid,
+    identifier.invalid_if(
+!is_valid,
         "a valid C identifier must start with alphabetic character or '_', followed by a string of alphanumeric \
          characters or '_' (e.g. 'my_name',  or 'MY_NAME',  or 'MyName', regex used for validation is '[A-Za-z_][A-Za-z0-9_]*')",
     );

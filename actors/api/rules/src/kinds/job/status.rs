@@ -86,5 +86,5 @@ fn times(job: Field) {
     end.if_absent().missing_if(complete, "completionTime is required for Complete jobs");
     end.if_set().invalid_if(!complete, "cannot set completionTime when there is no Complete=True condition");
     end.if_set().invalid_if(moment(end.value) < moment(start.value), "must be equal to or after `startTime`");
-    end.when(!end.before().is_null()).immutable();
+    end.if_set().when(!end.before().is_null()).immutable();
 }

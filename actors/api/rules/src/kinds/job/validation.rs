@@ -21,12 +21,7 @@ pub fn validate(write: &Write, job: Field) {
     validate_spec(spec);
     spec.required("selector").then(labels::selector);
     spec.when(workload::is_valid(&spec["selector"])).then(workload::validate_match);
-    if write.old.is_some() {
-        return validate_update(job);
-    }
-    if !spec["manualSelector"].flag() {
-        generated_selector(job);
-    }
+    if !spec["manualSelector"].flag() { generated_selector(job); } if write.old.is_some() { return validate_update(job); }
     if spec["completionMode"] == "Indexed" && spec["completions"].integer() > 0 {
         let name = job.at("metadata.name");
         let last_host = format!("{}-{}", name.text(), spec["completions"].integer() - 1);
@@ -41,10 +36,8 @@ fn generated_selector(job: Field) {
     let labels = job.at("spec.template.metadata.labels");
     let expected: Value = POD_LABELS.iter().map(|(label, field)| (*label, job["metadata"][field].clone())).collect();
     for (label, value) in expected.entries() {
-        labels
-            .key(label)
-            .holding(labels.value)
-            .invalid_if(labels.value[label] != *value, format_args!("must be '{}'", value.text()));
+        let (given, detail) = (labels.key(label), format_args!("must be '{}'", value.text()));
+given.missing_if(!given.is_set(), detail).holding(labels.value).invalid_if(given.value != value, detail);
     }
     let selector = job.at("spec.selector");
     let foreign = workload::is_valid(selector.value) && !Selector::from_json(selector.value).matches(&expected);
@@ -59,15 +52,14 @@ pub fn validate_spec(spec: Field) {
         .when(spec.has("maxFailedIndexes"))
         .if_absent()
         .missing("when maxFailedIndexes is specified");
-    spec.optional("managedBy").is(domain_prefixed_path).most_bytes(63);
+    spec.optional("managedBy").or_missing("").is(domain_prefixed_path).most_bytes(63);
     spec.optional("completionMode").one_of(&["NonIndexed", "Indexed"]);
     if spec["completionMode"] == "Indexed" {
         indexed(spec);
         spec.optional("successPolicy").then(|policy| policies::success(policy, spec.value));
     } else {
-        for name in ["backoffLimitPerIndex", "maxFailedIndexes", "successPolicy"] {
-            spec.optional(name).invalid("requires indexed completion mode");
-        }
+        let is_known = !spec.has("completionMode") || spec["completionMode"] == "NonIndexed";
+for name in ["backoffLimitPerIndex", "maxFailedIndexes", "successPolicy"] { spec.optional(name).invalid_if(is_known || name == "successPolicy", "requires indexed completion mode"); }
     }
     spec.optional("podFailurePolicy").then(|policy| policies::failure(policy, spec.value));
     let replacements: &[&str] =

@@ -175,7 +175,7 @@ fn validate_status(pod: Field) {
     update::validate_fixed_annotations(pod.at("metadata.annotations"));
     let status = pod.at("status");
     status.at("conditions").each(|condition| {
-        let kind = condition.at("type");
+        let kind = condition.shown_as("type", "Type");
         kind.when(!BUILT_IN_CONDITIONS.contains(&kind.text())).is(qualified_name);
         condition.at("observedGeneration").number(|number| number >= 0, "must be a non-negative integer");
     });
@@ -193,8 +193,7 @@ fn validate_status(pod: Field) {
     for name in ["podIPs", "hostIPs"] {
         let list = status.at(name);
         list.each(|address| _ = address.inline("ip").if_new().is(network::ip));
-        let addresses = list.value.items().iter().filter_map(|address| network::parse_ip(address["ip"].text()));
-        list.invalid_if(!network::one_per_family(addresses), "may specify no more than one IP for each IP family");
+        network::dual_stack(list, "IP", |address| network::parse_ip(address["ip"].text()));
     }
     let first = &status["hostIPs"][0]["ip"];
     status.filled("hostIPs").item(0).at("ip").invalid_if(*first != status["hostIP"], "must be equal to `hostIP`");

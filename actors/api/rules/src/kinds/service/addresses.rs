@@ -38,10 +38,10 @@ pub fn reconcile(old: Option<&Value>, spec: &mut Value) {
     if single && spec["ipFamilies"] == old["ipFamilies"] && !old["ipFamilies"][1].is_null() {
         spec.set("ipFamilies", json!([old["ipFamilies"][0]]));
     }
-    if spec["ipFamilies"].is_null() {
-        spec.push("ipFamilies", CLUSTER_FAMILY);
-    }
-    if is_manual(spec) && !single && spec["ipFamilies"][1].is_null() {
+    // A list that the client cut short stays so, for validation to refuse.
+    let releases = spec["ipFamilies"].items().len() == 1 && !old["ipFamilies"][1].is_null();
+    if spec["ipFamilies"].is_null() { spec.push("ipFamilies", family_of(spec["clusterIP"].text()).unwrap_or(CLUSTER_FAMILY)); }
+    if is_manual(spec) && !single && !releases && spec["ipFamilies"][1].is_null() {
         spec.push("ipFamilies", FAMILIES[usize::from(spec["ipFamilies"][0] == FAMILIES[0])]);
     }
 }
@@ -66,11 +66,10 @@ fn well_formed(spec: Field) {
     spec.at("ipFamilies").all_among(&FAMILIES).distinct();
     spec.optional("ipFamilyPolicy").one_of(&["PreferDualStack", "RequireDualStack", "SingleStack"]);
     for (index, address) in addresses.items().enumerate() {
-        if index == 0 && address.text() == "None" {
-            addresses.invalid_if(addresses.size() > 1, "'None' must be the first and only value");
-        } else {
-            address.is(ip);
-        }
+        if address.text() == "None" { addresses.invalid_if(addresses.size() > 1, "'None' must be the first and only value"); } else { address.is(ip); }
+        let (found, wanted) = (family_of(address.text()), spec["ipFamilies"][index].text());
+        let detail = format_args!("expected an {wanted} value as indicated by `ipFamilies[{index}]`");
+        address.invalid_if(FAMILIES.contains(&wanted) && found.is_some_and(|found| found != wanted), detail);
     }
     addresses.invalid_if(addresses.size() > 2, "may only hold up to 2 values");
     let mixed = one_per_family(addresses.value.texts().filter_map(parse_ip));
@@ -89,23 +88,20 @@ fn unchanged(spec: Field) {
 
 fn available(spec: Field) {
     let (addresses, families, policy) = (spec.at("clusterIPs"), spec.at("ipFamilies"), spec.at("ipFamilyPolicy"));
+    let single = policy.text() == "SingleStack";
+    let releases = families.size() == 1 && families.before().items().len() == 2;
     for (list, what) in [(addresses, "cluster IPs"), (families, "IP families")] {
-        let detail = format_args!("must be 'RequireDualStack' or 'PreferDualStack' when multiple {what} are specified");
-        policy.invalid_if(policy.text() == "SingleStack" && list.size() > 1, detail);
+        if single && list.size() > 1 {
+            return policy.invalid(format_args!("must be 'RequireDualStack' or 'PreferDualStack' when multiple {what} are specified"));
+        }
     }
-    let errors_before = spec.error_count();
-    for (index, address) in addresses.items().enumerate() {
-        let foreign =
-            family_of(address.text()).is_some_and(|family| family != CLUSTER_FAMILY) && families.value[index] != "IPv6";
-        address.holding(addresses.value).invalid_if(foreign, "IPv6 is not configured on this cluster");
+    policy.invalid_if(releases && !single, "must be 'SingleStack' to release the secondary IP family");
+    if is_manual(spec.value) {
+        return;
     }
-    if spec.error_count() == errors_before
-        && !is_manual(spec.value)
-        && (policy.text() != "SingleStack" || families.size() < 2)
-    {
-        policy
-            .invalid_if(policy.text() == "RequireDualStack", "this cluster is not configured for dual-stack services");
-        families
-            .each(|family| _ = family.invalid_if(family.text() != CLUSTER_FAMILY, "not configured on this cluster"));
+    if let Some(foreign) = addresses.items().find(|address| family_of(address.text()) == Some("IPv6")) {
+        return foreign.holding(addresses.value).invalid("IPv6 is not configured on this cluster");
     }
+    policy.invalid_if(policy.text() == "RequireDualStack", "this cluster is not configured for dual-stack services");
+    families.each(|family| _ = family.invalid_if(family.text() != CLUSTER_FAMILY, "not configured on this cluster"));
 }

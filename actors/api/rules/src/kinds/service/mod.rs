@@ -163,7 +163,7 @@ fn drop_leftovers(old: &Value, spec: &mut Value) {
 
 fn warn(write: &Write, service: Field) {
     if write.subresource == Some(Subresource::Status) {
-        service.at("status.loadBalancer.ingress").each(|point| warn_of_ip(point.at("ip")));
+        service.at("status.loadBalancer.ingress").each(|point| warn_of_ip(point.inline("ip")));
         return;
     }
     let (old_hints, spec) = ("service.kubernetes.io/topology-aware-hints", service.at("spec"));

@@ -1,0 +1,16 @@
+//! Whole-system tests: the built `troupe`, real servers and real containers, each test on a sealed machine of its own.
+//!
+//! They are one program because linking is slow. [`harness`] shows how to write one.
+
+// A helper fails its test by panicking, as the test itself would.
+#![cfg(test)]
+
+mod command_line;
+mod crashes;
+mod credentials;
+mod first_run;
+mod harness;
+mod leases;
+mod log;
+mod reads;
+mod watches;
