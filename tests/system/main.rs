@@ -5,12 +5,17 @@
 // A helper fails its test by panicking, as the test itself would.
 #![cfg(test)]
 
+mod api;
 mod command_line;
+mod controllers;
 mod crashes;
 mod credentials;
 mod first_run;
 mod harness;
+mod hosts;
+mod kubelet;
 mod leases;
 mod log;
+mod open;
 mod reads;
 mod watches;

@@ -55,7 +55,8 @@ impl Api {
         let tls = if token.is_some() {
             tls.with_no_client_auth()
         } else {
-            let (chain, key) = identity(&pem(&user["client-certificate-data"]), &pem(&user["client-key-data"])).unwrap();
+            let (chain, key) =
+                identity(&pem(&user["client-certificate-data"]), &pem(&user["client-key-data"])).unwrap();
             tls.with_client_auth_cert(chain, key).unwrap()
         };
         let url = cluster["server"].as_str().unwrap().parse().unwrap();

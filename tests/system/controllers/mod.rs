@@ -1,0 +1,1 @@
+//! The controllers, in a running cluster.

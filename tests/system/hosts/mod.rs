@@ -1,0 +1,1 @@
+//! Joining hosts, and what a node may do.

@@ -1,0 +1,1 @@
+//! The kubelet, with real containers.

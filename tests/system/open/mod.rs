@@ -1,0 +1,1 @@
+//! SQL, history, `troupe why` and the feed, as outside clients see them.
