@@ -16,6 +16,11 @@ pub fn provider() -> Arc<CryptoProvider> {
     PROVIDER.clone()
 }
 
+/// A P-256 key. Every client knows that curve, and it is many times faster than rcgen's default.
+pub fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
+    rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 fn general(error: impl std::fmt::Display) -> Error {
     Error::General(error.to_string())
 }

@@ -7,6 +7,7 @@ use rcgen::{
     KeyUsagePurpose, PublicKeyData, SanType, SerialNumber, SigningKey, SubjectPublicKeyInfo,
 };
 use time::{Duration, OffsetDateTime};
+use troupe_bus::tls;
 use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509CertificationRequest};
 
 use super::KeyError;
@@ -112,7 +113,7 @@ fn alternative_name(name: &GeneralName) -> Option<SanType> {
 impl Authority {
     /// A new authority: its certificate and then its key, as PEM.
     pub fn generate() -> Result<String, KeyError> {
-        let (Profile(mut params), key) = (Profile::new("troupe", YEAR * 10), KeyPair::generate()?);
+        let (Profile(mut params), key) = (Profile::new("troupe", YEAR * 10), tls::new_key()?);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages.push(KeyUsagePurpose::KeyCertSign);
         Ok(params.self_signed(&key)?.pem() + &key.serialize_pem())
@@ -129,7 +130,7 @@ impl Authority {
 
     /// A certificate for a key that is made here.
     pub fn issue(&self, profile: Profile) -> Result<Identity, KeyError> {
-        let key = KeyPair::generate()?;
+        let key = tls::new_key()?;
         Ok(Identity { certificate: self.certify(profile, &key)?, key: key.serialize_pem() })
     }
 
@@ -175,7 +176,7 @@ mod tests {
         let Profile(mut asked) = Profile::client("ann", "red");
         asked.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, 10]), "blue");
         (asked.serial_number, asked.is_ca, asked.use_authority_key_identifier_extension) = (None, IsCa::NoCa, false);
-        let request = asked.serialize_request(&KeyPair::generate().unwrap()).unwrap().pem().unwrap();
+        let request = asked.serialize_request(&tls::new_key().unwrap()).unwrap().pem().unwrap();
 
         let request = SigningRequest::from_pem(request.as_bytes()).unwrap();
         let granted = authority.grant(Profile::client("", ""), &request).unwrap();

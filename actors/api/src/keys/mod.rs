@@ -4,8 +4,7 @@ pub mod authority;
 pub mod sealer;
 pub mod tokens;
 
-use rcgen::KeyPair;
-use troupe_bus::{Backoff, Bus};
+use troupe_bus::{Backoff, Bus, tls};
 use troupe_model::store::{KeepKey, StoreError};
 
 use self::authority::Authority;
@@ -47,7 +46,7 @@ impl Keys {
     pub async fn load(bus: &Bus, root_key: &[u8]) -> Result<Self, KeyError> {
         let root = Sealer::new(root_key)?;
         let authority = keep(bus, &root, "authority", Authority::generate()?.as_bytes()).await?;
-        let tokens = keep(bus, &root, "tokens", &KeyPair::generate()?.serialize_der()).await?;
+        let tokens = keep(bus, &root, "tokens", &tls::new_key()?.serialize_der()).await?;
         let secrets = keep(bus, &root, "secrets", &rand::random::<[u8; 32]>()).await?;
         Ok(Self {
             authority: Authority::from_pem(&String::from_utf8_lossy(&authority))?,
