@@ -1,6 +1,8 @@
 //! The command line. The comments here are its help text.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
@@ -44,8 +46,8 @@ pub enum Command {
         /// Marks the process that `--detach` starts.
         #[arg(long, hide = true)]
         detached: bool,
-        /// 1 makes this host the node; 0 runs no node, and needs no root
-        #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(..=1))]
+        /// 1 makes this host the node; 0 runs no node, and needs no root; more are each in their own namespaces
+        #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(..=250))]
         nodes: u8,
     },
     /// Stop Troupe and its servers; containers run on, and Services keep forwarding
@@ -54,6 +56,34 @@ pub enum Command {
     Status,
     /// Stop Troupe, and remove its containers, mounts, links, rules and data
     Reset,
+    /// Print a token with which another host can join
+    Token {
+        /// How long hosts can join with it
+        #[arg(long, value_name = "TIME", default_value = "15m", value_parser = duration)]
+        lifetime: Duration,
+    },
+    /// Make this host a node of a cluster, named after its hostname
+    Join {
+        /// From `troupe token`. A host that has joined before needs none
+        #[arg(env = "TROUPE_TOKEN", hide_env_values = true)]
+        token: Option<String>,
+    },
+    /// Run a command of Troupe's inside one of the machines of `up --nodes N`.
+    #[command(hide = true)]
+    Machine {
+        number: u8,
+        #[arg(required = true, trailing_var_arg = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Write the configuration for NATS servers of your own, with TLS and Troupe's accounts
+    NatsConfig {
+        /// Gets a folder for each server
+        #[arg(value_name = "DIR")]
+        into: PathBuf,
+        /// The name or address of each server. Several make a cluster
+        #[arg(required = true, value_name = "HOST")]
+        hosts: Vec<String>,
+    },
     /// Run only some actors, against a Postgres and a NATS that are already running
     Run {
         #[arg(required = true, value_name = "ROLE")]
@@ -71,4 +101,8 @@ pub enum ImageCommand {
         #[arg(required = true, value_name = "ARCHIVE")]
         archives: Vec<PathBuf>,
     },
+}
+
+fn duration(text: &str) -> Result<Duration, jiff::Error> {
+    text.parse::<jiff::SignedDuration>()?.try_into()
 }

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use troupe_bus::BusError;
 use troupe_model::store::StoreError;
 
+use crate::membership::JoinError;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -31,8 +33,8 @@ pub enum Error {
     Mounted(PathBuf),
     #[error("the address of {server} is unknown: set {variable}, or run `troupe up` in this data folder")]
     NoServer { server: &'static str, variable: &'static str },
-    #[error("{0} is not a root key: it must hold 32 bytes in base64, as from `openssl rand -base64 32`")]
-    BadRootKey(PathBuf),
+    #[error("{0} is not a key: it must hold 32 bytes in base64, as from `openssl rand -base64 32`")]
+    BadKey(PathBuf),
     #[error("{server} does not start: {cause} (see {log})")]
     ServerFailed { server: String, cause: String, log: PathBuf },
     #[error("{name} (process {id}) does not end")]
@@ -43,6 +45,8 @@ pub enum Error {
     NotReady(String),
     #[error("cannot {action}: {cause}")]
     System { action: &'static str, cause: String },
+    #[error(transparent)]
+    Join(#[from] JoinError),
     #[error(transparent)]
     Bus(#[from] BusError),
     #[error(transparent)]

@@ -25,6 +25,11 @@ pub const KUBECONFIG: &str = "kubeconfig";
 pub const DATABASE_URL: &str = "database-url";
 pub const NATS_URL: &str = "nats-url";
 pub const CRI_SOCKET: &str = "cri-socket";
+pub const SECRETS: &str = "secrets";
+/// Seals the cluster's other keys.
+pub const ROOT_KEY: &str = "root-key";
+/// The source of every key of NATS's.
+pub const BUS_KEY: &str = "bus-key";
 /// There once a proxy has run, whose rules a reset must then remove.
 pub const PROXY: &str = "proxy";
 
@@ -104,19 +109,24 @@ impl DataFolder {
 
     /// A random password that needs no quoting in a URL or a server's settings. It is made once.
     pub fn password(&self, server: &str) -> Result<String> {
-        let path = self.subfolder("secrets")?.join(format!("{server}-password"));
+        let path = self.subfolder(SECRETS)?.join(format!("{server}-password"));
         keep_first(&path, &URL_SAFE_NO_PAD.encode(rand::random::<[u8; 24]>()))
     }
 
-    /// The key that seals the cluster's other keys: the user's, or else one that is made once.
-    pub fn root_key(&self, file: Option<&Path>) -> Result<[u8; 32]> {
-        let own = self.subfolder("secrets")?.join("root-key");
+    /// The user's setting, or else what an earlier start left in the file `name`.
+    pub fn setting_or_file(&self, setting: &Option<String>, name: &str) -> Result<Option<String>> {
+        if setting.is_some() { Ok(setting.clone()) } else { read(&self.join(name)) }
+    }
+
+    /// The key in the user's `file`, or else the one called `name`, which is made once.
+    pub fn key(&self, name: &str, file: Option<&Path>) -> Result<[u8; 32]> {
+        let own = self.subfolder(SECRETS)?.join(name);
         let text = match file {
             Some(path) => fs::read_to_string(path).map_err(Error::file("read", path))?,
             None => keep_first(&own, &STANDARD.encode(rand::random::<[u8; 32]>()))?,
         };
         let key = STANDARD.decode(text.trim()).ok().and_then(|bytes| bytes.try_into().ok());
-        key.ok_or_else(|| Error::BadRootKey(file.map_or(own, PathBuf::from)))
+        key.ok_or_else(|| Error::BadKey(file.map_or(own, PathBuf::from)))
     }
 
     /// Deletes everything, unless something is mounted inside. The mark goes last, so a failure can be tried again.
@@ -134,7 +144,7 @@ impl DataFolder {
     }
 }
 
-fn make_private_folder(path: &Path) -> Result<()> {
+pub fn make_private_folder(path: &Path) -> Result<()> {
     if let Some(parent) = path.parent() {
         fs::create_dir_all(parent).map_err(Error::file("make", parent))?;
     }
@@ -180,6 +190,21 @@ pub fn write_private(path: &Path, text: &str) -> Result<()> {
     draft(path, text).and_then(|draft| Ok(draft.persist(path)?)).map(drop).map_err(Error::file("write", path))
 }
 
+/// [`write_private`], for a file that cannot be made again after a crash.
+pub fn write_durably(path: &Path, text: &str) -> Result<()> {
+    let write = || {
+        let draft = draft(path, text)?;
+        draft.as_file().sync_all()?;
+        draft.persist(path)?;
+        flush_folders_of(path)
+    };
+    write().map_err(Error::file("write", path))
+}
+
+fn flush_folders_of(path: &Path) -> io::Result<()> {
+    path.ancestors().skip(1).take(2).try_for_each(|folder| File::open(folder)?.sync_all())
+}
+
 /// Durably stores `text` unless the file is there, and gives what is. Processes that race agree on one text.
 fn keep_first(path: &Path, text: &str) -> Result<String> {
     if let Some(kept) = read(path)? {
@@ -190,7 +215,7 @@ fn keep_first(path: &Path, text: &str) -> Result<String> {
         draft.as_file().sync_all()?;
         match draft.persist_noclobber(path) {
             Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => return Err(failure.error),
-            _ => path.ancestors().skip(1).take(2).try_for_each(|folder| File::open(folder)?.sync_all())?,
+            _ => flush_folders_of(path)?,
         }
         fs::read_to_string(path)
     };
@@ -210,7 +235,7 @@ mod tests {
     fn processes_that_race_agree_on_the_root_key() {
         let scratch = tempfile::tempdir().unwrap();
         let path = scratch.path().join("data");
-        let key = || DataFolder::find_or_make(&path).unwrap().root_key(None).unwrap();
+        let key = || DataFolder::find_or_make(&path).unwrap().key(ROOT_KEY, None).unwrap();
         let keys = std::thread::scope(|scope| [(); 8].map(|()| scope.spawn(key)).map(|racer| racer.join().unwrap()));
         assert_eq!(keys, [key(); 8]);
     }

@@ -1,7 +1,9 @@
 //! What Troupe needs to know of the machine, and checks before it starts anything.
 
+use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
+use std::process::{Command, Stdio};
 
 use nix::unistd::{AccessFlags, Uid, access, gethostname};
 
@@ -32,6 +34,25 @@ pub fn find_program(program: &str, package: &str, folders: &[PathBuf]) -> Result
     let mut candidates = folders.iter().map(|folder| folder.join(program));
     let found = candidates.find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok());
     found.ok_or_else(|| Error::MissingProgram { program: program.into(), package: package.into() })
+}
+
+pub fn this_program() -> Result<PathBuf> {
+    std::env::current_exe().map_err(Error::system("find this program"))
+}
+
+/// Runs one of the host's tools on a short `script`.
+pub fn run(program: &str, package: &str, arguments: &[&str], script: &str) -> Result<()> {
+    let path = find_program(program, package, &program_folders())?;
+    let run = || {
+        let mut command = Command::new(&path);
+        let mut child = command.args(arguments).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        child.stdin.take().map_or(Ok(()), |mut input| input.write_all(script.as_bytes()))?;
+        match child.wait_with_output()? {
+            ended if ended.status.success() => Ok(()),
+            ended => Err(std::io::Error::other(String::from_utf8_lossy(&ended.stderr))),
+        }
+    };
+    run().map_err(Error::file("run", &path))
 }
 
 /// `variable` is the setting that moves the port.

@@ -1,11 +1,14 @@
 //! The `troupe` program: reads the command line and the settings, starts the servers, and puts the actors on stage.
 
 mod arguments;
+mod bus;
 mod commands;
 mod error;
 mod folder;
 mod host;
 mod logs;
+mod machines;
+mod membership;
 mod mounts;
 mod process;
 mod roles;

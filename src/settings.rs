@@ -14,13 +14,16 @@ use crate::error::{Error, Result, unless_missing};
 use crate::{host, terminal};
 
 const DEFAULT_FILE: &str = "/etc/troupe.toml";
-/// Variables that share the prefix: where the settings file is, and where scripts find this program.
-const NOT_SETTINGS: [&str; 2] = ["config", "bin"];
+/// Variables that share the prefix: where the settings file is, where scripts find this program, and a join token.
+const NOT_SETTINGS: [&str; 3] = ["config", "bin", "token"];
 
 /// It has no `Debug`, because the URLs hold passwords.
 #[derive(Clone, Deserialize)]
 #[serde(default)]
 pub struct Settings {
+    /// The file that was named, if any.
+    #[serde(skip)]
+    pub file: Option<PathBuf>,
     pub data_dir: PathBuf,
     /// A `tracing` filter.
     pub log: String,
@@ -31,16 +34,23 @@ pub struct Settings {
     pub postgres_port: u16,
     pub nats_port: u16,
     pub root_key_file: Option<PathBuf>,
+    pub bus_key_file: Option<PathBuf>,
 
     pub listen: SocketAddr,
     pub advertise: Option<IpAddr>,
     pub pod_range: Ipv4Net,
     pub service_range: Ipv4Net,
+    /// The addresses of the nodes of `up --nodes N`.
+    pub machine_range: Ipv4Net,
     pub cluster_domain: String,
+    #[serde(with = "duration")]
+    pub node_credential_lifetime: Duration,
     #[serde(with = "duration")]
     pub change_window: Duration,
     #[serde(with = "duration")]
     pub event_lifetime: Duration,
+    #[serde(with = "duration")]
+    pub node_grace: Duration,
     pub api: troupe_api::Limits,
     pub scheduler: troupe_scheduler::Settings,
 
@@ -54,6 +64,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            file: None,
             data_dir: default_data_dir(),
             log: "info,async_nats=warn,sqlx=warn".into(),
             database_url: None,
@@ -61,13 +72,17 @@ impl Default for Settings {
             postgres_port: 15432,
             nats_port: 14222,
             root_key_file: None,
+            bus_key_file: None,
             listen: (Ipv4Addr::UNSPECIFIED, 6443).into(),
             advertise: None,
             pod_range: Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16),
             service_range: Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16),
+            machine_range: Ipv4Net::new_assert(Ipv4Addr::new(10, 243, 0, 0), 24),
             cluster_domain: "cluster.local".into(),
+            node_credential_lifetime: Duration::from_secs(365 * 24 * 60 * 60),
             change_window: Duration::from_secs(5 * 60),
             event_lifetime: Duration::from_secs(60 * 60),
+            node_grace: Duration::from_secs(50),
             api: troupe_api::Limits::default(),
             scheduler: troupe_scheduler::Settings::default(),
             node_name: None,
@@ -100,7 +115,7 @@ impl Settings {
         for name in strays {
             terminal::note(format_args!("troupe: warning: {name} is not a setting"));
         }
-        settings.with_absolute_paths()
+        Self { file: file.map(PathBuf::from), ..settings }.with_absolute_paths()
     }
 
     /// The settings, and the variables that look like settings and are none.
@@ -148,15 +163,25 @@ impl Settings {
                 "service_range must be a network of /28 or larger",
             ),
             (![self.listen.port(), self.postgres_port, self.nats_port].contains(&0), "a port cannot be 0"),
+            (self.machine_range.prefix_len() <= 24, "machine_range must be a network of /24 or larger"),
+            (self.node_credential_lifetime.as_secs() >= 4, "node_credential_lifetime must be at least 4s"),
             (!self.change_window.is_zero(), "change_window cannot be 0"),
             (!self.event_lifetime.is_zero(), "event_lifetime cannot be 0"),
+            (self.node_grace >= Duration::from_secs(2), "node_grace must be 2s or more"),
         ];
         rules.iter().find(|(kept, _)| !kept).map_or(Ok(()), |(_, rule)| Err(rule.to_string()))
     }
 
     /// Servers and the runtime do not share this process's working folder.
     fn with_absolute_paths(mut self) -> Result<Self> {
-        let optional = [&mut self.root_key_file, &mut self.registry_config, &mut self.cni_config, &mut self.cri_socket];
+        let optional = [
+            &mut self.file,
+            &mut self.root_key_file,
+            &mut self.bus_key_file,
+            &mut self.registry_config,
+            &mut self.cni_config,
+            &mut self.cri_socket,
+        ];
         for path in optional.into_iter().flatten().chain([&mut self.data_dir]) {
             *path = std::path::absolute(&path).map_err(Error::file("find", path))?;
         }

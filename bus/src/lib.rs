@@ -2,12 +2,15 @@
 //!
 //! The bus knows keys, revisions and stored text, and no Kubernetes kind.
 
+pub mod accounts;
 mod backoff;
 mod cache;
 mod client;
+mod connection;
 mod envelope;
+mod gateway;
 mod lease;
-mod queue;
+pub mod queue;
 mod requests;
 pub mod roll_call;
 pub mod shell;
@@ -19,6 +22,8 @@ pub mod tls;
 pub use backoff::Backoff;
 pub use cache::{Cache, Changes, Follower, Subscription};
 pub use client::Client;
+pub use connection::Login;
+pub use gateway::Gateway;
 pub use lease::Leases;
 pub use requests::{Bus, BusError};
 pub use stage::Stage;

@@ -4,12 +4,11 @@ use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_nats::connection::State;
-use async_nats::{ConnectOptions, RequestErrorKind, ServerAddr};
+use async_nats::{Message, RequestErrorKind, Subject};
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, Stream, StreamExt};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, watch};
@@ -17,10 +16,9 @@ use troupe_model::Status;
 use troupe_model::request::Request;
 use troupe_model::store::StoreError;
 
-use crate::{Backoff, envelope};
-
-/// Longer than the slowest admission webhook may take.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
+use crate::accounts::Accounts;
+use crate::envelope;
+use crate::gateway::ANY_SERVER;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum BusError {
@@ -34,11 +32,17 @@ pub enum BusError {
     Overloaded(String),
     #[error("a message cannot be read: {0}")]
     Garbled(String),
+    #[error("the credentials for NATS cannot be used: {0}")]
+    Credentials(String),
 }
 
 impl BusError {
     pub(crate) fn unavailable(error: impl std::fmt::Display) -> Self {
         Self::Unavailable(error.to_string())
+    }
+
+    pub(crate) fn credentials(error: impl std::fmt::Display) -> Self {
+        Self::Credentials(error.to_string())
     }
 }
 
@@ -60,54 +64,70 @@ impl From<BusError> for Status {
     }
 }
 
-/// Takes a request, or refuses it at once if too many are in hand.
-type Server<R> = Arc<dyn Fn(R) -> Result<BoxFuture<'static, <R as Request>::Reply>, BusError> + Send + Sync>;
+/// A request that was taken, or its refusal.
+type Work<T> = Result<BoxFuture<'static, T>, BusError>;
+type Server<R> = Arc<dyn Fn(R) -> Work<<R as Request>::Reply> + Send + Sync>;
 type LocalServers = RwLock<HashMap<TypeId, Box<dyn Any + Send + Sync>>>;
 
 /// This process's connection to the other actors.
 #[derive(Clone)]
 pub struct Bus {
     pub(crate) nats: async_nats::Client,
-    local: Arc<LocalServers>,
+    pub(crate) local: Arc<LocalServers>,
     /// Changes whenever the connection is lost or made.
-    connection: watch::Receiver<()>,
+    pub(crate) connection: watch::Receiver<()>,
+    pub(crate) standing: Arc<Standing>,
+}
+
+/// What this process is to the NATS server.
+pub(crate) enum Standing {
+    Guest,
+    Owner(Accounts),
+    /// With the prefix of every subject that it may publish to.
+    Node(String),
+}
+
+/// Makes `handler` refuse at once when it has `limit` requests in hand.
+pub(crate) fn limited<R, F: Future + Send + 'static>(
+    subject: &'static str,
+    limit: usize,
+    handler: impl Fn(R) -> F,
+) -> impl Fn(R) -> Work<F::Output> {
+    let permits = Arc::new(Semaphore::new(limit));
+    move |request| {
+        let permit = permits.clone().try_acquire_owned().map_err(|_| BusError::Overloaded(subject.into()))?;
+        Ok(handler(request).inspect(|_| drop(permit)).boxed())
+    }
 }
 
 impl Bus {
-    /// Connects to `url`, which may list several servers and carry a user and password. After this first
-    /// connection, a lost one is made again for ever.
-    pub async fn connect(url: &str) -> Result<Self, BusError> {
-        let servers: Result<Vec<ServerAddr>, _> = url.split(',').map(str::parse).collect();
-        let servers = servers.map_err(BusError::unavailable)?;
-        let (changed, connection) = watch::channel(());
-        let mut options = ConnectOptions::new()
-            .name("troupe")
-            .request_timeout(Some(REQUEST_TIMEOUT))
-            .subscription_capacity(4096)
-            .ping_interval(Duration::from_secs(5))
-            .reconnect_delay_callback(|attempts| Backoff::RECONNECT.after(attempts.try_into().unwrap_or(u32::MAX)))
-            .event_callback(move |event| {
-                if matches!(event, async_nats::Event::Connected | async_nats::Event::Disconnected) {
-                    changed.send_replace(());
-                }
-                std::future::ready(())
-            });
-        if let Some((user, password)) = servers.iter().find_map(|server| server.username().zip(server.password())) {
-            let [user, password] =
-                [user, password].map(|text| percent_encoding::percent_decode_str(text).decode_utf8_lossy());
-            options = options.user_and_password(user.into(), password.into());
+    /// NATS's accounts, if the server has Troupe's and this process has their key.
+    pub fn accounts(&self) -> Option<&Accounts> {
+        match &*self.standing {
+            Standing::Owner(accounts) => Some(accounts),
+            Standing::Guest | Standing::Node(_) => None,
         }
-        let nats = options.connect(servers).await.map_err(BusError::unavailable)?;
-        Ok(Self { nats, local: Arc::default(), connection })
+    }
+
+    pub(crate) fn is_node(&self) -> bool {
+        matches!(*self.standing, Standing::Node(_))
     }
 
     /// Sends `request` to one of the actors that serve it. An error does not say that it was not carried out.
     pub async fn request<R: Request>(&self, request: R) -> Result<R::Reply, BusError> {
-        if let Some(server) = self.local_server() {
-            return Ok(server(request)?.await);
+        match self.local_server() {
+            Some(server) => Ok(server(request)?.await),
+            None => self.request_of(ANY_SERVER, request).await,
         }
-        let payload = envelope::seal(&request)?;
-        let answer = self.while_connected(self.nats.request(R::SUBJECT, payload)).await?;
+    }
+
+    /// Only a node can choose its `server`.
+    pub(crate) async fn request_of<R: Request>(&self, server: &str, request: R) -> Result<R::Reply, BusError> {
+        let subject = match &*self.standing {
+            Standing::Node(outbox) => format!("{outbox}.{server}.{}", R::SUBJECT).into(),
+            Standing::Guest | Standing::Owner(_) => Subject::from_static(R::SUBJECT),
+        };
+        let answer = self.while_connected(self.nats.request(subject, envelope::seal(&request)?)).await?;
         let answer = answer.map_err(|error| match error.kind() {
             RequestErrorKind::NoResponders => BusError::NoServer(R::SUBJECT.into()),
             RequestErrorKind::TimedOut => BusError::NoAnswer(R::SUBJECT.into()),
@@ -145,24 +165,29 @@ impl Bus {
         R: Request,
         F: Future<Output = R::Reply> + Send + 'static,
     {
-        let permits = Arc::new(Semaphore::new(limit));
-        let server: Server<R> = Arc::new(move |request| {
-            let permit = permits.clone().try_acquire_owned().map_err(|_| BusError::Overloaded(R::SUBJECT.into()))?;
-            Ok(handler(request).inspect(|_| drop(permit)).boxed())
-        });
+        let server: Server<R> = Arc::new(limited(R::SUBJECT, limit, handler));
         self.local.write().insert(TypeId::of::<R>(), Box::new(server.clone()));
         let _registration = Registration(&self.local, TypeId::of::<R>());
 
-        let mut messages =
-            self.nats.queue_subscribe(R::SUBJECT, "servers".into()).await.map_err(BusError::unavailable)?;
+        let messages = self.nats.queue_subscribe(R::SUBJECT, "servers".into()).await.map_err(BusError::unavailable)?;
+        self.answer(messages, |message| Some(envelope::open(&message.payload).and_then(|request| server(request))))
+            .await
+    }
+
+    /// Replies to each message with the outcome of the work that `begin` gives for it, if it gives any.
+    pub(crate) async fn answer<T: Serialize + Send + 'static>(
+        &self,
+        mut messages: impl Stream<Item = Message> + Unpin,
+        begin: impl Fn(&Message) -> Option<Work<T>>,
+    ) -> Result<Infallible, BusError> {
         while let Some(message) = messages.next().await {
-            let reply_to = message.reply;
-            match envelope::open(&message.payload).and_then(|request| server(request)) {
-                Ok(work) => {
+            match begin(&message) {
+                Some(Ok(work)) => {
                     let bus = self.clone();
-                    tokio::spawn(async move { bus.reply(reply_to, Ok(work.await)).await });
+                    tokio::spawn(async move { bus.reply(message.reply, Ok(work.await)).await });
                 }
-                Err(refusal) => self.reply::<R::Reply>(reply_to, Err(refusal)).await,
+                Some(Err(refusal)) => self.reply::<T>(message.reply, Err(refusal)).await,
+                None => {}
             }
         }
         Err(BusError::unavailable("the subscription ended"))
@@ -189,7 +214,7 @@ impl Bus {
         self.local.read().get(&TypeId::of::<R>())?.downcast_ref().cloned()
     }
 
-    pub(crate) async fn reply<T: Serialize>(&self, to: Option<async_nats::Subject>, reply: Result<T, BusError>) {
+    pub(crate) async fn reply<T: Serialize>(&self, to: Option<Subject>, reply: Result<T, BusError>) {
         let Some(to) = to else { return };
         let payload = envelope::seal(&reply);
         let sent = async { self.nats.publish(to, payload?).await.map_err(BusError::unavailable) };

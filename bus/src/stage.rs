@@ -26,7 +26,9 @@ impl Stage {
         let cache = Cache::start(&bus, &foundation);
         let leases = Leases::start(process.clone(), &bus, &cache, &supervisor);
         let stage = Self { process, bus, cache, leases, supervisor, foundation };
-        stage.supervisor.spawn("roll-call", stage.clone(), roll_call::answer);
+        if !stage.bus.is_node() {
+            stage.supervisor.spawn("roll-call", stage.clone(), roll_call::answer);
+        }
         stage
     }
 

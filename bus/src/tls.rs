@@ -2,13 +2,18 @@
 
 use std::sync::{Arc, LazyLock};
 
+use base64::prelude::*;
+use ring::digest::{SHA256, digest};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WantsClientCert, WebPkiServerVerifier};
 use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use rustls::{ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, ServerConfig, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, ServerConfig,
+    SignatureScheme,
+};
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but NATS and Postgres connections use it already")]
 pub fn provider() -> Arc<CryptoProvider> {
@@ -44,13 +49,18 @@ fn roots(bundle: &[u8]) -> Arc<RootCertStore> {
     roots.into()
 }
 
-/// A server whose clients may show a certificate from `authority`. All three are PEM.
+/// A server whose certificate is from `authority`, as its clients' may be. All three are PEM.
 pub fn server(certificate: &str, key: &str, authority: &str) -> Result<ServerConfig, Error> {
-    let (chain, key) = identity(certificate.as_bytes(), key.as_bytes())?;
+    let (chain, key) = identity([certificate, authority].concat().as_bytes(), key.as_bytes())?;
     let clients = WebPkiClientVerifier::builder_with_provider(roots(authority.as_bytes()), provider());
     let clients = clients.allow_unauthenticated().build().map_err(general)?;
     let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     builder.with_client_cert_verifier(clients).with_single_cert(chain, key)
+}
+
+/// The hash by which a client can know a certificate that it does not have yet.
+pub fn pin(certificate: &[u8]) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, certificate))
 }
 
 /// Whose certificates a client accepts.
@@ -61,6 +71,8 @@ pub enum Trust {
     /// Certificates that `roots` vouch for, and those that are `listed` themselves. Many webhooks serve with the very
     /// certificate that is their `caBundle`, which rustls would refuse for being an authority.
     Bundle { roots: Arc<WebPkiServerVerifier>, listed: Vec<CertificateDer<'static>> },
+    /// Certificates from the authority with this [`pin`], which the server sends after its own.
+    Pinned(String),
 }
 
 impl Trust {
@@ -96,6 +108,13 @@ impl ServerCertVerifier for Trust {
             Self::Anyone => {}
             Self::Bundle { listed, .. } if listed.contains(certificate) && in_date() => {
                 rustls::client::verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
+            }
+            Self::Pinned(wanted) => {
+                let mut roots = RootCertStore::empty();
+                let authority = intermediates.iter().find(|sent| pin(sent) == *wanted);
+                roots.add(authority.ok_or(CertificateError::UnknownIssuer)?.clone())?;
+                let roots = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build();
+                return roots.map_err(general)?.verify_server_cert(certificate, &[], name, ocsp, now);
             }
             Self::Bundle { roots, .. } => return roots.verify_server_cert(certificate, intermediates, name, ocsp, now),
         }

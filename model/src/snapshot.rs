@@ -153,6 +153,11 @@ impl Snapshot {
         event
     }
 
+    /// Moves to `revision`, up to which nothing else that this snapshot holds has changed.
+    pub fn advance_to(&mut self, revision: Revision) {
+        self.revision = self.revision.max(revision);
+    }
+
     /// Ends a load from the store, which shows no deletions: any resource may have changed as late as `revision`.
     pub fn loaded_at(&mut self, revision: Revision) {
         (self.revision, self.loaded) = (revision, revision);

@@ -54,6 +54,7 @@ typed! {
     core::v1::Service,
     core::v1::ServiceAccount,
     discovery::v1::EndpointSlice,
+    networking::v1::Ingress,
     networking::v1::IngressClass,
     node::v1::RuntimeClass,
     policy::v1::PodDisruptionBudget,

@@ -13,13 +13,13 @@ use tokio::process::Command;
 
 use super::session::listen_for_stop;
 use crate::error::{Error, Result};
-use crate::terminal;
+use crate::{host, terminal};
 
 const ACTION: &str = "go to the background";
 
 pub async fn start_again() -> Result<ExitCode> {
     let asked_to_stop = listen_for_stop()?;
-    let mut command = Command::new(std::env::current_exe().map_err(Error::system(ACTION))?);
+    let mut command = Command::new(host::this_program()?);
     command.args(std::env::args_os().skip(1)).arg("--detached").stdin(Stdio::null()).stdout(Stdio::piped());
     let mut copy = command.spawn().map_err(Error::system(ACTION))?;
     let mut output = copy.stdout.take().ok_or_else(|| Error::system(ACTION)("there is no pipe"))?;

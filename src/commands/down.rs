@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use crate::folder::{self, DataFolder};
+use crate::folder::{self, DataFolder, Lock};
+use crate::machines::{self, Machine};
 use crate::servers::{Servers, containerd};
 use crate::settings::Settings;
 use crate::{host, roles, terminal};
@@ -25,17 +26,22 @@ pub async fn reset(settings: &Settings) -> Result<()> {
         terminal::answer(format_args!("There is nothing to remove in {}.", settings.data_dir.display()));
         return Ok(());
     };
-    let servers = stop(&folder).await?;
-    let cleared = clear_node(settings, &folder, &servers).await;
-    let lock = servers.stop().await?;
-    cleared?;
+    let lock = remove_pods(settings, &folder).await?;
     folder.remove(lock)?;
     terminal::answer(format_args!("Removed the cluster in {}.", settings.data_dir.display()));
     Ok(())
 }
 
+/// Stops Troupe, and removes all but its data.
+pub async fn remove_pods(settings: &Settings, folder: &DataFolder) -> Result<Lock> {
+    let servers = stop(folder).await?;
+    let cleared = clear_node(settings, folder, &servers).await;
+    let lock = servers.stop().await?;
+    cleared.map(|()| lock)
+}
+
 async fn stop(folder: &DataFolder) -> Result<Servers> {
-    if let Some(troupe) = folder.holder()? {
+    if let Some(troupe) = folder.holder()?.filter(|holder| holder.id != std::process::id()) {
         troupe.stop("troupe", TIME_TO_STOP).await?;
     }
     Servers::take_over(folder).await
@@ -45,7 +51,7 @@ async fn stop(folder: &DataFolder) -> Result<Servers> {
 async fn clear_node(settings: &Settings, folder: &DataFolder, servers: &Servers) -> Result<()> {
     let socket = folder::read(&folder.join(folder::CRI_SOCKET))?.map(PathBuf::from);
     let had_proxy = folder.join(folder::PROXY).exists();
-    if (socket.is_some() || had_proxy) && !host::is_root() {
+    if (socket.is_some() || had_proxy || !Machine::all(folder)?.is_empty()) && !host::is_root() {
         return Err(Error::NeedsRoot("removing a node", ""));
     }
     if let Some(socket) = socket {
@@ -58,5 +64,5 @@ async fn clear_node(settings: &Settings, folder: &DataFolder, servers: &Servers)
     if had_proxy {
         troupe_proxy::reset().await.map_err(Error::system("remove the network rules"))?;
     }
-    Ok(())
+    machines::remove(settings, folder, servers).await
 }

@@ -3,6 +3,8 @@
 mod detach;
 mod down;
 mod image;
+mod join;
+mod nats_config;
 mod readiness;
 mod run;
 mod session;
@@ -13,7 +15,9 @@ use std::process::ExitCode;
 
 use crate::arguments::{Arguments, Command, ImageCommand};
 use crate::error::Result;
+use crate::folder::DataFolder;
 use crate::logs;
+use crate::machines::Machine;
 use crate::settings::Settings;
 
 pub async fn carry_out(arguments: Arguments) -> Result<ExitCode> {
@@ -27,6 +31,12 @@ pub async fn carry_out(arguments: Arguments) -> Result<ExitCode> {
         Command::Down => down::down(&settings).await?,
         Command::Status => return status::status(&settings).await,
         Command::Reset => down::reset(&settings).await?,
+        Command::Token { lifetime } => join::token(&settings, lifetime).await?,
+        Command::Join { token } => join::join(&settings, token.as_deref()).await?,
+        Command::Machine { number, arguments } => {
+            match Machine::new(&DataFolder::in_use(&settings.data_dir)?, number).run(&settings, &arguments)? {}
+        }
+        Command::NatsConfig { into, hosts } => nats_config::write(&settings, &into, &hosts)?,
         Command::Run { roles } => run::run(&settings, roles.into_iter().collect()).await?,
         Command::Image(ImageCommand::Import { archives }) => image::import(&settings, &archives).await?,
     }

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use troupe_bus::Bus;
-
 use super::session::Session;
-use crate::error::{Error, Result};
-use crate::folder::{self, DataFolder};
+use crate::error::Result;
+use crate::folder;
 use crate::roles::Role;
 use crate::settings::Settings;
-use crate::terminal;
+use crate::{bus, terminal};
 
 pub async fn run(settings: &Settings, roles: BTreeSet<Role>) -> Result<()> {
     let is_node = roles.contains(&Role::Kubelet);
@@ -21,8 +19,8 @@ pub async fn run(settings: &Settings, roles: BTreeSet<Role>) -> Result<()> {
                 session.servers().await?;
             }
             let runtime = session.prepare()?;
-            let database_url = setting_or_file(&settings.database_url, &session.folder, folder::DATABASE_URL)?;
-            let bus = connect(settings, &session.folder).await?;
+            let database_url = session.folder.setting_or_file(&settings.database_url, folder::DATABASE_URL)?;
+            let bus = bus::connect(settings, &session.folder).await?;
             if let Some(runtime) = runtime {
                 session.servers().await?.keep(runtime).await?;
             }
@@ -31,14 +29,4 @@ pub async fn run(settings: &Settings, roles: BTreeSet<Role>) -> Result<()> {
             Ok(())
         })
         .await
-}
-
-/// Connects to the NATS in the settings, or else to the one that `troupe up` used in this folder.
-pub async fn connect(settings: &Settings, folder: &DataFolder) -> Result<Bus> {
-    let url = setting_or_file(&settings.nats_url, folder, folder::NATS_URL)?;
-    Ok(Bus::connect(&url.ok_or(Error::NoServer { server: "NATS", variable: "TROUPE_NATS_URL" })?).await?)
-}
-
-fn setting_or_file(setting: &Option<String>, folder: &DataFolder, name: &str) -> Result<Option<String>> {
-    if setting.is_some() { Ok(setting.clone()) } else { folder::read(&folder.join(name)) }
 }

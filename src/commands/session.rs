@@ -18,20 +18,21 @@ use crate::settings::Settings;
 /// Handing leases on is a courtesy, and must not hold up a stop when the store is gone.
 const TIME_TO_LEAVE: Duration = Duration::from_secs(5);
 
-pub struct Session<'a> {
-    pub settings: &'a Settings,
+pub struct Session {
+    pub settings: Settings,
     pub folder: DataFolder,
     roles: BTreeSet<Role>,
     servers: Option<Servers>,
     stage: Option<Stage>,
 }
 
-impl<'a> Session<'a> {
-    pub fn new(settings: &'a Settings, roles: BTreeSet<Role>) -> Result<Self> {
+impl Session {
+    pub fn new(settings: &Settings, roles: BTreeSet<Role>) -> Result<Self> {
         if Role::NODE.iter().any(|role| roles.contains(role)) && !host::is_root() {
             return Err(Error::NeedsRoot("a node", ", or use `troupe up --nodes 0` for a cluster without one"));
         }
-        Ok(Self { settings, folder: DataFolder::find_or_make(&settings.data_dir)?, roles, servers: None, stage: None })
+        let folder = DataFolder::find_or_make(&settings.data_dir)?;
+        Ok(Self { settings: settings.clone(), folder, roles, servers: None, stage: None })
     }
 
     /// Runs `start`, and then waits. Whether it fails or a signal comes, all that it started is stopped.
@@ -61,16 +62,16 @@ impl<'a> Session<'a> {
 
     /// Checks every role, and gives the runtime that the kubelet needs started, if any.
     pub fn prepare(&self) -> Result<Option<Server>> {
-        self.roles.iter().try_for_each(|role| role.check(self.settings))?;
+        self.roles.iter().try_for_each(|role| role.check(&self.settings))?;
         let needs_runtime = self.roles.contains(&Role::Kubelet) && self.settings.cri_socket.is_none();
-        needs_runtime.then(|| containerd::prepare(self.settings)).transpose()
+        needs_runtime.then(|| containerd::prepare(&self.settings)).transpose()
     }
 
     /// Puts every role on stage.
     pub async fn perform(&mut self, bus: Bus, database_url: Option<&str>) -> Result<&Stage> {
         let stage = self.stage.insert(Stage::start(bus, &host::name()?));
         for role in &self.roles {
-            role.start(stage, self.settings, &self.folder, database_url).await?;
+            role.start(stage, &self.settings, &self.folder, database_url).await?;
         }
         Ok(stage)
     }

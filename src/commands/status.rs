@@ -6,12 +6,12 @@ use std::time::Duration;
 use troupe_bus::roll_call::{self, Report};
 use troupe_model::store::{ReadHead, StoreError};
 
-use super::run::connect;
 use crate::error::{Error, Result};
 use crate::folder::DataFolder;
-use crate::servers;
+use crate::membership::Membership;
 use crate::settings::Settings;
 use crate::terminal::{answer, table};
+use crate::{bus, servers};
 
 const STORE_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -28,7 +28,12 @@ pub async fn status(settings: &Settings) -> Result<ExitCode> {
         answer(table(["PROGRAM", "PID"], rows));
     }
 
-    let bus = match connect(settings, &folder).await {
+    if let Some(Membership { admission, server, .. }) = Membership::load(&folder)? {
+        holder.ok_or_else(not_running)?;
+        answer(format_args!("This is the node {} of the cluster at {server}.", admission.node.name));
+        return Ok(if healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+    }
+    let bus = match bus::connect(settings, &folder).await {
         Err(_) if holder.is_none() && settings.nats_url.is_none() => return Err(not_running()),
         connected => connected?,
     };

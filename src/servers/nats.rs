@@ -4,42 +4,50 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::Command;
 
+use troupe_bus::accounts::Accounts;
+
 use super::{Server, Servers};
 use crate::error::Result;
 use crate::folder::{self, DataFolder};
-use crate::host;
+use crate::settings::Settings;
+use crate::{bus, host};
 
 pub struct Nats {
     program: PathBuf,
-    address: SocketAddr,
-    password: String,
+    /// Beside the API, since joined nodes need both.
+    listen: SocketAddr,
+    url: String,
+    hosts: Vec<String>,
+    accounts: Accounts,
     folder: DataFolder,
 }
 
 impl Nats {
     /// Checks that it can run, and starts nothing.
-    pub fn prepare(folder: &DataFolder, port: u16) -> Result<Self> {
+    pub fn prepare(settings: &Settings, folder: &DataFolder) -> Result<Self> {
         let program = host::find_program("nats-server", "nats-server", &host::program_folders())?;
-        let address = (Ipv4Addr::LOCALHOST, port).into();
-        host::check_port(address, "TROUPE_NATS_PORT")?;
-        Ok(Self { program, address, password: folder.password("nats")?, folder: folder.clone() })
+        let listen = SocketAddr::new(settings.listen.ip(), settings.nats_port);
+        host::check_port(listen, "TROUPE_NATS_PORT")?;
+        let local = if listen.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, listen.port()).into() } else { listen };
+        let url = format!("tls://{local}");
+        let hosts = vec!["localhost".into(), local.ip().to_string(), settings.address().to_string()];
+        let accounts = bus::accounts(settings, folder, url.clone())?;
+        Ok(Self { program, listen, url, hosts, accounts, folder: folder.clone() })
     }
 
     /// Gives its URL once it serves.
     pub async fn start(self, servers: &Servers) -> Result<String> {
-        let url = format!("nats://troupe:{}@{}", self.password, self.address);
+        let url = self.url.clone();
         let command = Box::new(move || self.command());
         servers.keep(Server { name: "nats-server".into(), ready_line: Some("Server is ready"), command }).await?;
         Ok(url)
     }
 
     fn command(&self) -> Result<Command> {
-        let Self { address, password, .. } = self;
-        // The password goes in a file, because anyone can read a command line.
-        let settings = self.folder.subfolder("secrets")?.join("nats.conf");
-        let text = format!(
-            "listen: \"{address}\"\nmax_payload: 8MB\nauthorization {{ user: troupe, password: \"{password}\" }}\n"
-        );
+        let secrets = self.folder.subfolder(folder::SECRETS)?;
+        let [settings, identity, known] = ["nats.conf", "nats.pem", "nats-accounts"].map(|name| secrets.join(name));
+        folder::write_private(&identity, &self.accounts.server_identity(self.hosts.clone())?)?;
+        let text = format!("listen: \"{}\"\n{}", self.listen, self.accounts.server_settings(&identity, &known)?);
         folder::write_private(&settings, &text)?;
         let mut command = Command::new(&self.program);
         command.arg("--config").arg(settings).args(["--jetstream", "--store_dir"]).arg(self.folder.subfolder("nats")?);

@@ -15,7 +15,7 @@ use crate::pipeline::{self, DeleteOptions, FieldValidation, Operation, Options, 
 use crate::read;
 
 /// Commands wait here for their lane. Senders bound what they have in flight, so this is not reached in good health.
-const MOST_WAITING: usize = 32_768;
+pub const MOST_WAITING: usize = 32_768;
 
 pub fn start(api: &Arc<Api>) {
     let troupe_bus::Stage { supervisor, bus, .. } = &api.stage;

@@ -12,6 +12,7 @@ mod http;
 mod keys;
 mod limits;
 mod metrics;
+mod nodes;
 mod outbound;
 mod pipeline;
 mod read;
@@ -20,9 +21,10 @@ mod signer;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use ipnet::Ipv4Net;
-use troupe_bus::Stage;
+use troupe_bus::{BusError, Stage};
 use troupe_model::Status;
 
 use crate::api::Api;
@@ -38,8 +40,11 @@ pub struct Settings {
     pub host_name: String,
     /// Seals the keys that the store keeps. Every api actor of a cluster needs the same one.
     pub root_key: [u8; 32],
+    pub pod_range: Ipv4Net,
     pub service_range: Ipv4Net,
     pub cluster_domain: String,
+    /// Of a joined node's certificate.
+    pub node_credential_lifetime: Duration,
     pub limits: Limits,
 }
 
@@ -55,6 +60,8 @@ pub enum Error {
     ServiceRange(Ipv4Net),
     #[error(transparent)]
     Keys(#[from] KeyError),
+    #[error(transparent)]
+    Bus(#[from] BusError),
     #[error("the built-in objects cannot be made: {0}")]
     Bootstrap(Status),
 }
@@ -70,6 +77,7 @@ pub async fn start(stage: &Stage, settings: Settings) -> Result<Started, Error> 
     let api = Arc::new(Api::new(stage.clone(), settings, keys)?);
     bootstrap::start(&api).await.map_err(Error::Bootstrap)?;
     commands::start(&api);
+    nodes::start(&api).await?;
     registry::naming::start(stage);
     signer::start(&api);
     http::start(&api, listener)?;

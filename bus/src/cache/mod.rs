@@ -7,14 +7,16 @@ mod filler;
 mod follower;
 mod head;
 mod subscription;
+mod view;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use troupe_model::store::{Change, StoreError};
 use troupe_model::{Event, Resource, Revision, Snapshot};
 
@@ -37,6 +39,9 @@ struct Shared {
     /// Also the lock that makes one writer at a time.
     subscribers: Mutex<Subscribers>,
     fill: Notify,
+    /// The latest revision that anyone has had to wait for.
+    awaited: AtomicI64,
+    revoked: CancellationToken,
     listening: AtomicBool,
     head: HeadReader,
 }
@@ -44,8 +49,13 @@ struct Shared {
 impl Cache {
     pub(crate) fn start(bus: &Bus, supervisor: &Supervisor) -> Self {
         let cache = Self::empty(HeadReader::start(bus, supervisor));
-        supervisor.spawn("cache/filler", (cache.clone(), bus.clone()), |(cache, bus)| filler::fill(cache, bus));
-        supervisor.spawn("cache/listener", (cache.clone(), bus.clone()), |(cache, bus)| filler::listen(cache, bus));
+        let state = (cache.clone(), bus.clone());
+        if bus.is_node() {
+            supervisor.spawn("cache/view", state, |(cache, bus)| view::follow(cache, bus));
+        } else {
+            supervisor.spawn("cache/filler", state.clone(), |(cache, bus)| filler::fill(cache, bus));
+            supervisor.spawn("cache/listener", state, |(cache, bus)| filler::listen(cache, bus));
+        }
         cache
     }
 
@@ -54,6 +64,8 @@ impl Cache {
             latest: watch::Sender::new(None),
             subscribers: Mutex::default(),
             fill: Notify::new(),
+            awaited: AtomicI64::default(),
+            revoked: CancellationToken::new(),
             listening: AtomicBool::new(false),
             head,
         }))
@@ -75,6 +87,7 @@ impl Cache {
         if let Ok(snapshot) = timeout(patience, self.reaches(revision)).await {
             return Ok(snapshot);
         }
+        self.0.awaited.fetch_max(revision.0, Ordering::Relaxed);
         self.0.fill.notify_one();
         let late = |_| StoreError::Unavailable(format!("the cache has not reached revision {revision}"));
         timeout(LONGEST_WAIT, self.reaches(revision)).await.map_err(late)
@@ -83,6 +96,11 @@ impl Cache {
     /// A snapshot that shows every write answered before this call, by any process.
     pub async fn catch_up(&self) -> Result<Snapshot, StoreError> {
         self.wait_for(self.0.head.read().await?).await
+    }
+
+    /// Resolves when this process is a joined node and learns that its Node has been deleted.
+    pub async fn revoked(&self) {
+        self.0.revoked.cancelled().await;
     }
 
     /// Follows the `wanted` resources. It cannot fall behind: changes that pile up are merged.
@@ -102,7 +120,8 @@ impl Cache {
         (snapshot, Subscription::new(self.clone(), subscribers.add(resource, Box::new(wanted))))
     }
 
-    async fn reaches(&self, revision: Revision) -> Snapshot {
+    /// A snapshot at `revision` or later, however long that takes.
+    pub async fn reaches(&self, revision: Revision) -> Snapshot {
         let mut latest = self.0.latest.subscribe();
         loop {
             if let Some(snapshot) = latest.borrow_and_update().as_ref().filter(|found| found.revision() >= revision) {

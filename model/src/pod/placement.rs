@@ -52,6 +52,14 @@ impl NodeTerm {
     }
 }
 
+/// A requirement that a node fails, and the value that it has instead.
+pub type Unmet<'a> = (&'a Requirement, Option<&'a str>);
+
+fn unmet<'a>(selector: &'a Selector, value: impl Fn(&str) -> Option<&'a str>) -> impl Iterator<Item = Unmet<'a>> {
+    let found = selector.requirements().iter().map(move |requirement| (requirement, value(&requirement.key)));
+    found.filter(|(requirement, value)| !requirement.admits(*value))
+}
+
 impl From<&NodeSelectorTerm> for NodeTerm {
     fn from(term: &NodeSelectorTerm) -> Self {
         let all = |list: &Option<Vec<NodeSelectorRequirement>>| {
@@ -83,6 +91,14 @@ impl NodeFilter {
     pub fn matches(&self, name: &str, labels: &impl LabelSet) -> bool {
         self.labels.matches(labels)
             && self.any_of.as_ref().is_none_or(|terms| terms.iter().any(|term| term.matches(name, labels)))
+    }
+
+    /// What the node fails. Of several terms, only the one that it comes closest to counts.
+    pub fn unmet<'a>(&'a self, name: &'a str, labels: &'a impl LabelSet) -> impl Iterator<Item = Unmet<'a>> {
+        let of_labels = move |selector| unmet(selector, move |key| labels.label(key));
+        let terms = self.any_of.iter().flatten().filter(|term| !(term.labels.is_empty() && term.name.is_empty()));
+        let of_terms = terms.map(|term| of_labels(&term.labels).chain(unmet(&term.name, |_| Some(name))).collect());
+        of_labels(&self.labels).chain(of_terms.min_by_key(Vec::len).unwrap_or_default())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Node, Pod, Secret, ServiceAccount};
 use ring::digest::{SHA256, digest};
+use troupe_model::node::NodeId;
 use troupe_model::{Key, Snapshot, Timestamp, time};
 
 use super::User;
@@ -9,6 +10,8 @@ use crate::keys::authority::names_in;
 use crate::keys::tokens::{Claims, Reference};
 
 const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
+/// In a joined node's certificate, an organizational unit of this and then the Node's UID.
+pub const NODE_UID: &str = "node-uid:";
 /// A token still works for this long after its object should have gone: its holder may be shutting down.
 const DELETION_LEEWAY_SECONDS: i64 = 60;
 
@@ -19,10 +22,20 @@ pub struct Certified {
     pub until: Timestamp,
 }
 
+impl Certified {
+    /// The Node that the certificate was issued for, if its holder joined with a token.
+    pub fn node(&self) -> Option<NodeId> {
+        let name = self.user.node().filter(|_| !self.user.uid.is_empty())?;
+        Some(NodeId { name: name.into(), uid: self.user.uid.clone() })
+    }
+}
+
 pub fn certificate(der: &[u8]) -> Option<Certified> {
     let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
     let (name, groups) = names_in(certificate.subject());
     let mut user = User::new(Some(&name).filter(|name| !name.is_empty())?, groups);
+    let mut units = certificate.subject().iter_organizational_unit().filter_map(|unit| unit.as_str().ok());
+    user.uid = units.find_map(|unit| unit.strip_prefix(NODE_UID)).unwrap_or_default().into();
     let fingerprint: String = digest(&SHA256, der).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
     user.extra.insert(CREDENTIAL_ID.into(), vec![format!("X509SHA256={fingerprint}")]);
     let until = Timestamp::from_second(certificate.validity().not_after.timestamp()).unwrap_or(Timestamp::MAX);

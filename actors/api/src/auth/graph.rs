@@ -7,6 +7,7 @@ use k8s_openapi::api::networking::v1::IngressClass;
 use parking_lot::Mutex;
 use serde_json::Value;
 use smol_str::SmolStr;
+use troupe_model::storage::{self, CSI_NODES, VOLUME_ATTACHMENTS};
 use troupe_model::{Json, Key, Object, Resource, Snapshot, Typed};
 
 pub const INGRESSES: Resource = Resource::fixed("networking.k8s.io", "ingresses");
@@ -29,18 +30,44 @@ impl NodeGraph {
     pub fn needs(&self, cluster: &Snapshot, node: &str, key: &Key) -> bool {
         let mut index = self.0.lock();
         index.advance(cluster);
-        let direct = index.needs.get(node).into_iter().flat_map(HashMap::keys);
         index.needs.get(node).is_some_and(|needs| needs.contains_key(key))
-            || indirect(cluster, direct).any(|found| found == *key)
+            || indirect(cluster, node, index.direct(node)).any(|found| found == *key)
+    }
+
+    /// All that `node` needs, and the snapshot in which it does: `cluster` or a later one.
+    pub fn all_needs(&self, cluster: &Snapshot, node: &str) -> (Snapshot, Vec<Key>) {
+        let (cluster, mut needs) = {
+            let mut index = self.0.lock();
+            index.advance(cluster);
+            (index.seen.clone(), index.direct(node).cloned().collect::<Vec<_>>())
+        };
+        needs.extend(indirect(&cluster, node, needs.iter()).collect::<Vec<_>>());
+        (cluster, needs)
     }
 }
 
+/// Whether objects of `resource` say in `spec.nodeName` whose they are.
+pub fn is_bound_to_nodes(resource: &Resource) -> bool {
+    resource.is::<Pod>() || *resource == VOLUME_ATTACHMENTS
+}
+
+/// Whether a node can need objects of `resource`.
+pub fn covers(resource: &Resource) -> bool {
+    let named = [Secret::RESOURCE, ConfigMap::RESOURCE, ServiceAccount::RESOURCE];
+    let storage = [PersistentVolumeClaim::RESOURCE, PersistentVolume::RESOURCE, CSI_NODES];
+    is_bound_to_nodes(resource) || named.contains(resource) || storage.contains(resource)
+}
+
 impl Index {
+    fn direct(&self, node: &str) -> impl Iterator<Item = &Key> + use<'_> {
+        self.needs.get(node).into_iter().flat_map(HashMap::keys)
+    }
+
     fn advance(&mut self, cluster: &Snapshot) {
         if cluster.revision() <= self.seen.revision() {
             return;
         }
-        for event in cluster.changes_since(&self.seen, Resource::is::<Pod>) {
+        for event in cluster.changes_since(&self.seen, is_bound_to_nodes) {
             for (node, keys) in event.before.iter().filter_map(|pod| needs_of(pod)) {
                 let needs = self.needs.entry(node.clone()).or_default();
                 for key in keys {
@@ -61,7 +88,7 @@ impl Index {
     }
 }
 
-/// A bound pod's node, and the keys that it needs there, its own among them.
+/// The node of a bound pod or an attachment, and the keys that it needs there, its own among them.
 fn needs_of(pod: &Object) -> Option<(SmolStr, Vec<Key>)> {
     let spec = pod.field(&["spec"]);
     let node = spec["nodeName"].as_str()?.into();
@@ -105,8 +132,12 @@ pub fn named_by(pod: &Key, spec: &Value) -> Vec<Key> {
 }
 
 /// What follows from the `direct` needs: the volume of each claim, and that volume's Secrets for nodes. Every node
-/// also needs the certificates of the Ingresses that it serves.
-fn indirect<'a>(cluster: &'a Snapshot, direct: impl Iterator<Item = &'a Key>) -> impl Iterator<Item = Key> {
+/// also needs its CSINode, the volumes that are its folders, and the certificates of the Ingresses that it serves.
+fn indirect<'a>(
+    cluster: &'a Snapshot,
+    node: &'a str,
+    direct: impl Iterator<Item = &'a Key>,
+) -> impl Iterator<Item = Key> {
     let claims = direct.filter(|key| key.is::<PersistentVolumeClaim>()).filter_map(|key| cluster.get(key));
     let volumes = claims.filter_map(|claim| {
         let volume = cluster.find::<PersistentVolume>("", claim.field(&["spec", "volumeName"]).as_str()?)?;
@@ -129,7 +160,8 @@ fn indirect<'a>(cluster: &'a Snapshot, direct: impl Iterator<Item = &'a Key>) ->
                 .map(|entry| Key::of::<Secret>(&ingress.key.namespace, entry["secretName"].text()))
                 .collect::<Vec<_>>()
         });
-    storage.chain(certificates)
+    let folders = cluster.all::<PersistentVolume>(None).filter(|volume| storage::is_folder_on(volume, node));
+    storage.chain(folders.map(|volume| volume.key.clone())).chain([CSI_NODES.key("", node)]).chain(certificates)
 }
 
 pub fn is_served_by_nodes(cluster: &Snapshot, ingress: &Object) -> bool {

@@ -1,12 +1,13 @@
 //! What every request passes first: who is it from, may they, is it served, and is there room for it?
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use http::HeaderMap;
 use http::header::{ACCEPT, AUTHORIZATION};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Limited};
 use troupe_model::kinds::Subresource;
+use troupe_model::node::JOIN_PATH;
 use troupe_model::{Key, Snapshot, Status, Timestamp, names};
 
 use super::query::Query;
@@ -16,10 +17,13 @@ use crate::api::Api;
 use crate::auth::authenticate::{self, Certified};
 use crate::auth::{Access, User, impersonate};
 use crate::limits::Lane;
-use crate::metrics;
 use crate::read::filter::{self, Term};
-use crate::read::view::View;
+use crate::read::view::{Encoding, View};
 use crate::registry::Served;
+use crate::{metrics, nodes};
+
+const LARGEST_APPLICATION: usize = 16 << 10;
+const LONGEST_APPLICATION: Duration = Duration::from_secs(10);
 
 /// An authorized request for a resource that is served.
 pub struct Call<'a> {
@@ -45,11 +49,24 @@ pub async fn handle(api: &Arc<Api>, certified: Option<&Certified>, request: Requ
     let (began, mut measured) = (Instant::now(), metrics::Call::default());
     let answered = match Target::parse(request.uri().path()) {
         Some(target) => resource(api, certified, request, target, &mut measured).await,
+        None if request.uri().path() == JOIN_PATH => join(api, certified, request).await,
         None => path(api, certified, &request).await,
     };
     let response = answered.unwrap_or_else(|status| respond::refusal(&status));
     api.metrics.record(measured, response.status().as_u16(), began.elapsed());
     response
+}
+
+/// The one path that needs no user: an application brings its own proof.
+async fn join(api: &Api, certified: Option<&Certified>, request: Request) -> Result<Response, Status> {
+    if request.method() != http::Method::POST {
+        return Err(not_allowed());
+    }
+    let body =
+        tokio::time::timeout(LONGEST_APPLICATION, Limited::new(request.into_body(), LARGEST_APPLICATION).collect());
+    let body = body.await.map_err(Status::bad_request)?.map_err(Status::bad_request)?.to_bytes();
+    let admission = nodes::join::admit(api, certified, serde_json::from_slice(&body).map_err(Status::bad_request)?);
+    respond::value(200, Encoding::Json, &serde_json::json!(admission.await?))
 }
 
 async fn path(api: &Arc<Api>, certified: Option<&Certified>, request: &Request) -> Result<Response, Status> {
@@ -144,7 +161,10 @@ fn identify(
     let bearer =
         header(headers, AUTHORIZATION).split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     let user = match (certified, bearer.map(|(_, token)| token.trim())) {
-        (Some(certified), _) if certified.until > now => certified.user.clone(),
+        (Some(certified), _) if certified.until > now => {
+            certified.node().map_or(Ok(()), |node| nodes::require_member(cluster, &node))?;
+            certified.user.clone()
+        }
         (None, None | Some("")) => Arc::new(User::anonymous()),
         (_, token) => {
             let claims = token.and_then(|token| api.keys.tokens.read(token)).ok_or_else(Status::unauthorized)?;

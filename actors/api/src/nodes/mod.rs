@@ -1,0 +1,76 @@
+//! Hosts that have joined: how they get credentials, and the requests that they may make over the bus.
+
+pub mod join;
+mod relay;
+mod view;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Endpoints, Node};
+use troupe_bus::{BusError, Gateway};
+use troupe_model::command::Command;
+use troupe_model::node::NodeId;
+use troupe_model::pki::{ReadAuthority, SignNodeCertificate};
+use troupe_model::store::{Origin, ReadHead, StoreError};
+use troupe_model::{Json, Snapshot, Status};
+
+use self::relay::Relay;
+use crate::api::Api;
+use crate::auth::NODE_PREFIX;
+use crate::commands::{self, MOST_WAITING};
+
+/// Without Troupe's accounts nothing would confine a node, so none is served.
+pub async fn start(api: &Arc<Api>) -> Result<(), BusError> {
+    let (bus, actors) = (&api.stage.bus, &api.stage.supervisor);
+    actors.serve(bus, MOST_WAITING, api.clone(), |api, request| async move { join::mint_token(&api, &request) });
+    let Some(accounts) = bus.accounts() else { return Ok(()) };
+    let gateway = Gateway::open(accounts).await?;
+    let relay = Arc::new(Relay::new(api.clone(), gateway.server.clone()));
+    gateway.serve(actors, MOST_WAITING, relay, |relay, node, request| async move { relay.read(&node, request).await });
+    gateway.serve(actors, MOST_WAITING, api.clone(), |api, node, Command { origin, action }| async move {
+        api.decide(|cluster| require_member(cluster, &node)).await?;
+        let origin = Origin { author: format!("{NODE_PREFIX}{}", node.name).into(), cause: origin.cause, fence: None };
+        commands::carry_out(&api, Command { origin, action }).await
+    });
+    gateway.serve(actors, MOST_WAITING, api.clone(), |api, _, ReadHead| async move {
+        Ok::<_, StoreError>(api.stage.cache.catch_up().await?.revision())
+    });
+    gateway.serve(actors, MOST_WAITING, api.clone(), |api, _, ReadAuthority| async move {
+        Ok(api.keys.authority.pem().into())
+    });
+    gateway.serve(actors, MOST_WAITING, api.clone(), |api, node, request: SignNodeCertificate| async move {
+        api.decide(|cluster| require_member(cluster, &node)).await?;
+        let request = SignNodeCertificate { node: node.name.into(), ..request };
+        refuse_api_names(&api, &api.stage.cache.snapshot().await, &request.node, &request.addresses)?;
+        commands::sign_node_certificate(&api, &request)
+    });
+    Ok(())
+}
+
+/// Credentials count for as long as the very Node that they were issued for exists.
+pub fn require_member(cluster: &Snapshot, node: &NodeId) -> Result<(), Status> {
+    match cluster.find::<Node>("", &node.name) {
+        Some(found) if found.meta.uid == node.uid => Ok(()),
+        _ => Err(Status::new(401, "Unauthorized", format_args!("the Node {:?} has been deleted", node.name))),
+    }
+}
+
+/// One authority vouches for the API and for kubelets, so a node with the API's name or address could pose as it.
+fn refuse_api_names(api: &Api, cluster: &Snapshot, name: &str, addresses: &[IpAddr]) -> Result<(), Status> {
+    let replicas = cluster.find::<Endpoints>("default", "kubernetes").map(|found| found.field(&["subsets"]));
+    let replicas = replicas.iter().flat_map(Json::items).flat_map(|subset| subset["addresses"].items());
+    let reserved: Vec<IpAddr> = (replicas.filter_map(|address| address["ip"].text().parse().ok()))
+        .chain([api.settings.advertise, api.settings.listen.ip(), api.service_address().into()])
+        .collect();
+    let taken = if ["localhost", "kubernetes", &api.settings.host_name].contains(&name)
+        || name.starts_with("kubernetes.default")
+    {
+        format!("the name {name:?} is the API server's: choose another with TROUPE_NODE_NAME")
+    } else if let Some(address) = addresses.iter().find(|address| address.is_loopback() || reserved.contains(address)) {
+        format!("the address {address} is the API server's: choose another with TROUPE_ADVERTISE")
+    } else {
+        return Ok(());
+    };
+    Err(Status::new(403, "Forbidden", taken))
+}

@@ -1,0 +1,141 @@
+//! Feeds joined nodes' caches. A node asks for the next page, so a slow or absent one piles nothing up.
+//!
+//! Each page has a ticket, which the node shows to get the next. A page that was lost is made again from the last
+//! ticket, and a ticket that is not known here starts the node anew.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::{Arc, Once};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::PersistentVolume;
+use parking_lot::Mutex;
+use smol_str::SmolStr;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+use troupe_model::node::{NodeId, ReadView, ViewPage};
+use troupe_model::{Event, Status};
+
+use super::require_member;
+use super::view::{self, Change, View};
+use crate::api::Api;
+use crate::auth::graph;
+
+/// With nothing to say, a page is sent all the same after this long.
+const HEARTBEAT: Duration = Duration::from_secs(10);
+/// A session holds an old snapshot, so it does not long outlive its node.
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
+/// A page ends with the object that passes this, well within NATS's largest message.
+const PAGE_BYTES: usize = 1 << 20;
+
+pub struct Relay {
+    api: Arc<Api>,
+    server: SmolStr,
+    sessions: Mutex<HashMap<SmolStr, Session>>,
+    /// The cluster is followed only once a node has asked.
+    following: Once,
+}
+
+struct Session {
+    taken: Position,
+    offered: Option<Position>,
+    asked_at: Instant,
+    /// Wakes the request that is waiting. The value counts requests, so that one which was given up can tell.
+    wake: watch::Sender<u64>,
+}
+
+/// How far a node has come: it has `view`, but for `changes` from `sent` on. With no ticket, it has nothing.
+#[derive(Clone, Default)]
+struct Position {
+    ticket: Option<u64>,
+    view: Arc<View>,
+    changes: Arc<[Change]>,
+    sent: usize,
+}
+
+impl Relay {
+    pub fn new(api: Arc<Api>, server: SmolStr) -> Self {
+        Self { api, server, sessions: Mutex::default(), following: Once::new() }
+    }
+
+    pub async fn read(self: &Arc<Self>, node: &NodeId, asked: ReadView) -> Result<ViewPage, Status> {
+        let (cache, deadline) = (&self.api.stage.cache, Instant::now() + HEARTBEAT);
+        self.api.decide(|cluster| require_member(cluster, node)).await?;
+        self.following.call_once(|| self.api.stage.supervisor.spawn("gateway/waker", self.clone(), Self::follow));
+        let (from, mut wake) = self.resume(node, asked.ticket);
+        let request = *wake.borrow_and_update();
+        if from.sent < from.changes.len() {
+            return Ok(self.offer(node, false, from));
+        } else if from.ticket.is_none() {
+            // A node that has just started must not be shown a pod that has since moved elsewhere.
+            cache.catch_up().await?;
+        }
+        let mut is_due = from.ticket.is_none() || asked.until > from.view.revision();
+        loop {
+            let cluster = cache.wait_for(asked.until).await?;
+            require_member(&cluster, node)?;
+            let view = View::of(&node.name, &cluster, &self.api.node_graph);
+            let changes = view.changes_since(&from.view);
+            if is_due || !changes.is_empty() {
+                let to = Position { ticket: None, view: view.into(), changes: changes.into(), sent: 0 };
+                return Ok(self.offer(node, from.ticket.is_none(), to));
+            }
+            is_due = !matches!(timeout_at(deadline, wake.changed()).await, Ok(Ok(())));
+            if *wake.borrow() != request {
+                let ticket = from.ticket.unwrap_or_default();
+                return Ok(ViewPage { server: self.server.clone(), ticket, ..ViewPage::default() });
+            }
+        }
+    }
+
+    /// Where the node stands by its `ticket`.
+    fn resume(&self, node: &NodeId, ticket: Option<u64>) -> (Position, watch::Receiver<u64>) {
+        let (mut sessions, asked_at) = (self.sessions.lock(), Instant::now());
+        let fresh = || Session { taken: Position::default(), offered: None, asked_at, wake: watch::Sender::new(0) };
+        let session = sessions.entry(node.name.clone()).or_insert_with(fresh);
+        let known = session.offered.iter().chain([&session.taken]).find(|position| position.ticket == ticket);
+        (session.taken, session.asked_at) = (known.cloned().unwrap_or_default(), asked_at);
+        session.wake.send_modify(|requests| *requests += 1);
+        (session.taken.clone(), session.wake.subscribe())
+    }
+
+    /// The next page of `position`'s changes.
+    fn offer(&self, node: &NodeId, anew: bool, mut position: Position) -> ViewPage {
+        let (ticket, mut bytes) = (rand::random(), 0);
+        let fits = |(key, _, body): &&Change| {
+            let before = bytes;
+            bytes += key.name.len() + body.as_ref().map_or(0, |body| body.len());
+            before < PAGE_BYTES
+        };
+        let changes: Vec<_> = position.changes[position.sent..].iter().take_while(fits).cloned().collect();
+        (position.ticket, position.sent) = (Some(ticket), position.sent + changes.len());
+        let whole_at = (position.sent == position.changes.len()).then(|| position.view.revision());
+        if let Some(session) = self.sessions.lock().get_mut(&node.name) {
+            session.offered = Some(position);
+        }
+        ViewPage { server: self.server.clone(), ticket, anew, changes, whole_at }
+    }
+
+    /// Wakes the nodes that a change may concern. What they are then told is decided from state.
+    async fn follow(self: Arc<Self>) -> Result<Infallible, Infallible> {
+        let mut follower = self.api.stage.cache.follow(|resource| view::is_shared(resource) || graph::covers(resource));
+        loop {
+            let events = timeout_at(Instant::now() + FORGOTTEN_AFTER, follower.next()).await.map(|found| found.events);
+            let (bound, others): (Vec<Event>, _) =
+                events.into_iter().flatten().partition(|event| graph::is_bound_to_nodes(&event.key.resource));
+            let named: Vec<_> =
+                bound.iter().flat_map(Event::sides).map(|object| object.field(&["spec", "nodeName"])).collect();
+            let concerns_all =
+                others.iter().any(|event| view::is_shared(&event.key.resource) || event.key.is::<PersistentVolume>());
+
+            let mut sessions = self.sessions.lock();
+            let wake = |session: &Session| session.wake.send_modify(|_| ());
+            named.iter().filter_map(|node| sessions.get(node.as_str()?)).for_each(wake);
+            if !others.is_empty() || bound.is_empty() {
+                sessions.retain(|_, session| session.asked_at.elapsed() < FORGOTTEN_AFTER);
+                let is_concerned = |session: &&Session| others.iter().any(|event| session.taken.view.needs(&event.key));
+                sessions.values().filter(|session| concerns_all || is_concerned(session)).for_each(wake);
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The ways to connect to NATS. A connection that is lost is made again for ever.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_nats::{Auth, AuthError, ConnectOptions, ServerAddr};
+use nkeys::KeyPair;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use troupe_model::node::NodeId;
+
+use crate::accounts::Accounts;
+use crate::requests::Standing;
+use crate::tls::Trust;
+use crate::{Backoff, Bus, BusError, gateway};
+
+/// Longer than the slowest admission webhook may take.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
+
+/// All that a client needs. It has no `Debug`, because the seed is secret.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Login {
+    pub url: String,
+    /// The certificate that vouches for the server, as PEM.
+    pub authority: String,
+    pub jwt: String,
+    /// The private key of the user that the JWT names.
+    pub seed: String,
+}
+
+impl Login {
+    /// A new user's public key, and its seed.
+    pub fn new_key() -> Result<(String, String), BusError> {
+        let key = KeyPair::new_user();
+        Ok((key.public_key(), key.seed().map_err(BusError::credentials)?))
+    }
+
+    /// The user's public key, by which it can be revoked.
+    pub fn user(&self) -> Result<String, BusError> {
+        Ok(KeyPair::from_seed(&self.seed).map_err(BusError::credentials)?.public_key())
+    }
+
+    /// The JWT and the seed, as the `.creds` file that every NATS client reads.
+    pub fn credentials_file(&self) -> String {
+        let block = |name, text| format!("-----BEGIN {name}-----\n{text}\n------END {name}------\n");
+        [block("NATS USER JWT", &self.jwt), block("USER NKEY SEED", &self.seed)].join("\n")
+    }
+
+    fn answer(&self, challenge: &[u8]) -> Result<Auth, AuthError> {
+        let signature = KeyPair::from_seed(&self.seed).and_then(|key| key.sign(challenge)).map_err(AuthError::new)?;
+        let mut auth = Auth::new();
+        (auth.jwt, auth.signature) = (Some(self.jwt.clone()), Some(signature));
+        Ok(auth)
+    }
+}
+
+impl Bus {
+    /// Connects to a server that has none of Troupe's accounts. `url` may list several, and carry a user and password.
+    pub async fn connect(url: &str) -> Result<Self, BusError> {
+        let (servers, mut options) = (servers(url)?, ConnectOptions::new());
+        if let Some((user, password)) = servers.iter().find_map(|server| server.username().zip(server.password())) {
+            let [user, password] =
+                [user, password].map(|text| percent_encoding::percent_decode_str(text).decode_utf8_lossy());
+            options = options.user_and_password(user.into(), password.into());
+        }
+        Self::open(servers, options, Standing::Guest).await
+    }
+
+    /// Connects with a login that someone else issued.
+    pub async fn connect_as(login: Login) -> Result<Self, BusError> {
+        let (servers, options) = presenting(watch::channel(login).1)?;
+        Self::open(servers, options, Standing::Guest).await
+    }
+
+    pub(crate) async fn log_in(login: Login, accounts: Accounts) -> Result<Self, BusError> {
+        let (servers, options) = presenting(watch::channel(login).1)?;
+        Self::open(servers, options, Standing::Owner(accounts)).await
+    }
+
+    /// Connects as a joined node, always with the latest of `logins`. The server need not be up yet.
+    pub async fn connect_node(node: &NodeId, logins: watch::Receiver<Login>) -> Result<Self, BusError> {
+        let (servers, options) = presenting(logins)?;
+        let options = options.custom_inbox_prefix(gateway::inbox(node)).retry_on_initial_connect();
+        Self::open(servers, options, Standing::Node(gateway::outbox(node))).await
+    }
+
+    async fn open(servers: Vec<ServerAddr>, options: ConnectOptions, standing: Standing) -> Result<Self, BusError> {
+        let (changed, connection) = watch::channel(());
+        let options = options
+            .name("troupe")
+            .request_timeout(Some(REQUEST_TIMEOUT))
+            .subscription_capacity(4096)
+            .ping_interval(Duration::from_secs(5))
+            .reconnect_delay_callback(|attempts| Backoff::RECONNECT.after(attempts.try_into().unwrap_or(u32::MAX)))
+            .event_callback(move |event| {
+                if matches!(event, async_nats::Event::Connected | async_nats::Event::Disconnected) {
+                    changed.send_replace(());
+                }
+                std::future::ready(())
+            });
+        let nats = options.connect(servers).await.map_err(BusError::unavailable)?;
+        Ok(Self { nats, local: Arc::default(), connection, standing: standing.into() })
+    }
+}
+
+fn servers(url: &str) -> Result<Vec<ServerAddr>, BusError> {
+    url.split(',').map(str::parse).collect::<Result<_, _>>().map_err(BusError::unavailable)
+}
+
+fn presenting(logins: watch::Receiver<Login>) -> Result<(Vec<ServerAddr>, ConnectOptions), BusError> {
+    let Login { url, authority, .. } = logins.borrow().clone();
+    let tls = Trust::bundle(authority.as_bytes()).and_then(Trust::client).map_err(BusError::credentials)?;
+    let options = ConnectOptions::with_auth_callback(move |nonce| std::future::ready(logins.borrow().answer(&nonce)));
+    // A server offers every address that it listens on, and its certificate need not name them all.
+    let options = options.require_tls(true).tls_client_config(tls.with_no_client_auth()).ignore_discovered_servers();
+    Ok((servers(&url)?, options))
+}

@@ -1,0 +1,22 @@
+//! The names by which the storage controllers and the kubelet hand volumes to each other.
+
+use crate::{Object, Resource};
+
+pub const CSI_DRIVERS: Resource = Resource::fixed("storage.k8s.io", "csidrivers");
+pub const CSI_NODES: Resource = Resource::fixed("storage.k8s.io", "csinodes");
+pub const VOLUME_ATTACHMENTS: Resource = Resource::fixed("storage.k8s.io", "volumeattachments");
+
+/// On a Node: where it keeps local folders, unless their class names another place.
+pub const FOLDERS_PATH: &str = "troupe.io/folders-path";
+/// On a PersistentVolume that is a local folder: the node whose kubelet makes the folder, and removes it again.
+pub const FOLDER_NODE: &str = "troupe.io/folder-node";
+
+/// Whether `volume` is a local folder on `node`.
+pub fn is_folder_on(volume: &Object, node: &str) -> bool {
+    volume.field(&["metadata", "annotations", FOLDER_NODE]) == node
+}
+
+/// How a Node's `volumesInUse` and `volumesAttached` name a CSI volume.
+pub fn unique_name(driver: &str, handle: &str) -> String {
+    format!("kubernetes.io/csi/{driver}^{handle}")
+}

@@ -1,0 +1,107 @@
+//! The nodes of `troupe up --nodes N`. Each is a `troupe join` in namespaces that look like a machine of its own.
+
+mod cgroups;
+mod namespaces;
+mod network;
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use troupe_model::node::JoinToken;
+
+pub use self::network::{connect, route};
+use crate::error::{Error, Result};
+use crate::folder::{self, DataFolder};
+use crate::host;
+use crate::servers::{Server, Servers};
+use crate::settings::Settings;
+
+/// What `troupe join` says once it serves.
+pub const JOINED: &str = "is a node of the cluster at";
+pub const TOKEN_LIFETIME: Duration = Duration::from_secs(90);
+const FOLDER: &str = "machines";
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    number: u8,
+    /// Holds what is known of its namespaces, and its data folder.
+    home: PathBuf,
+}
+
+impl Machine {
+    pub fn new(folder: &DataFolder, number: u8) -> Self {
+        Self { number, home: folder.join(FOLDER).join(number.to_string()) }
+    }
+
+    /// Every machine that has been made in `folder`.
+    pub fn all(folder: &DataFolder) -> Result<Vec<Self>> {
+        let names = folder::names_in(&folder.join(FOLDER))?;
+        Ok(names.iter().filter_map(|name| Some(Self::new(folder, name.to_str()?.parse().ok()?))).collect())
+    }
+
+    pub fn name(&self) -> String {
+        format!("node-{}", self.number)
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.home.join("data")
+    }
+
+    /// Becomes this program again, with `arguments`, inside the machine.
+    pub fn run(&self, settings: &Settings, arguments: &[OsString]) -> Result<Infallible> {
+        let program = host::this_program()?;
+        namespaces::enter(self)?;
+        let mut command = Command::new(&program);
+        command.args(arguments).env_remove("TROUPE_DATABASE_URL").env_remove("TROUPE_NATS_URL");
+        command.env("TROUPE_DATA_DIR", self.data_dir()).env("TROUPE_NODE_NAME", self.name());
+        command.env("TROUPE_ADVERTISE", network::address(settings, self.number).to_string());
+        Err(Error::file("run", &program)(command.exec()))
+    }
+
+    /// A process that will [`Self::run`] one subcommand.
+    fn process(&self, settings: &Settings, subcommand: &'static str, token: Option<&JoinToken>) -> Result<Server> {
+        let (program, number) = (host::this_program()?, self.number.to_string());
+        // Variables, because anyone can read a command line.
+        let variables: [(_, Option<OsString>); 5] = [
+            ("TROUPE_DATA_DIR", Some(settings.data_dir.clone().into())),
+            ("TROUPE_CONFIG", settings.file.clone().map(Into::into)),
+            ("TROUPE_REGISTRY_CONFIG", settings.registry_config.clone().map(Into::into)),
+            ("TROUPE_CNI_CONFIG", settings.cni_config.clone().map(Into::into)),
+            ("TROUPE_TOKEN", token.map(|token| token.to_string().into())),
+        ];
+        let command = Box::new(move || {
+            let mut command = Command::new(&program);
+            command.args(["machine", &number, subcommand]);
+            command.envs(variables.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))));
+            Ok(command)
+        });
+        Ok(Server { name: self.name(), ready_line: Some(JOINED), command })
+    }
+}
+
+/// Keeps a node running in each of `machines`.
+pub async fn start(settings: &Settings, servers: &Servers, machines: &[Machine], token: &JoinToken) -> Result<()> {
+    let start = async |machine: &Machine| servers.keep(machine.process(settings, "join", Some(token))?).await;
+    try_join_all(machines.iter().map(start)).await.map(drop)
+}
+
+/// Removes every machine of `folder`, with all that ran in it.
+pub async fn remove(settings: &Settings, folder: &DataFolder, servers: &Servers) -> Result<()> {
+    let machines = Machine::all(folder)?;
+    if machines.is_empty() {
+        return Ok(());
+    }
+    // After a reboot they have to be made again, for their runtimes to be asked what is left.
+    connect(settings, &machines)?;
+    let remove = async |machine: &Machine| {
+        servers.run_to_end(machine.process(settings, "reset", None)?).await?;
+        namespaces::dissolve(machine).await
+    };
+    try_join_all(machines.iter().map(remove)).await?;
+    network::disconnect(&machines)
+}
