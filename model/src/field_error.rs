@@ -68,7 +68,8 @@ impl FieldPath<'_> {
     }
 
     pub fn too_many(&self, found: usize, most: usize) -> FieldError {
-        self.error(Problem::TooMany, Some(found.into()), format_args!("must have at most {most} items"))
+        let unit = if most == 1 { "item" } else { "items" };
+        self.error(Problem::TooMany, Some(found.into()), format_args!("must have at most {most} {unit}"))
     }
 
     pub fn error(&self, problem: Problem, value: Option<Value>, detail: impl fmt::Display) -> FieldError {

@@ -5,6 +5,7 @@
 pub mod command;
 pub mod field_error;
 pub mod fixture;
+pub mod ingress;
 pub mod json;
 pub mod key;
 pub mod kinds;
@@ -25,6 +26,8 @@ pub mod storage;
 pub mod store;
 pub mod time;
 pub mod typed;
+pub mod usage;
+pub mod verdicts;
 
 pub use command::{Action, Verb};
 pub use field_error::{FieldError, FieldPath};

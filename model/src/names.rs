@@ -60,6 +60,14 @@ pub fn path_segment(name: &str) -> Check {
 /// `name` or `example.com/name`: the key of a label or annotation.
 pub fn qualified_name(text: &str) -> Check {
     let name = match text.split_once('/') {
+        Some((_, rest)) if rest.contains('/') => {
+            return Err(format!(
+                "a qualified name must consist of alphanumeric characters, '-', '_' or '.', and must start and end \
+                 with an alphanumeric character (e.g. 'MyName',  or 'my.name',  or '123-abc', regex used for \
+                 validation is '{NAME_PATTERN}') with an optional DNS subdomain prefix and '/' (e.g. \
+                 'example.com/MyName')"
+            ));
+        }
         Some(("", _)) => return Err("prefix part must be non-empty".into()),
         Some((prefix, name)) => dns_subdomain(prefix).map(|()| name).map_err(|why| format!("prefix part {why}"))?,
         None => text,

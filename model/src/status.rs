@@ -117,7 +117,7 @@ impl Status {
     }
 
     pub fn internal(message: impl Display) -> Self {
-        Self::new(500, "InternalError", format_args!("Internal error occurred: {message}"))
+        Self::new(500, "InternalError", format_args!("Internal error occurred: {message}")).with_cause("", "", message)
     }
 
     pub fn unavailable(message: impl Display) -> Self {

@@ -1,1 +1,5 @@
-//! Joining hosts, and what a node may do.
+//! More than one host: joining, what a node is confined to, and several nodes on one machine.
+
+mod confinement;
+mod joining;
+mod machines;

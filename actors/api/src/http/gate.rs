@@ -41,7 +41,11 @@ pub struct Call<'a> {
 
 impl Call<'_> {
     pub fn view(&self, headers: &HeaderMap) -> Result<View, Status> {
-        accept::view(header(headers, ACCEPT), self.query.text("includeObject"))
+        accept::view(
+            header(headers, ACCEPT),
+            self.query.text("includeObject"),
+            matches!(self.verb, "list" | "deletecollection"),
+        )
     }
 }
 
@@ -185,7 +189,11 @@ fn check_shape(served: &Served, target: &Target, verb: &str) -> Result<Option<Su
     let misplaced =
         if kind.namespaced { key.namespace.is_empty() && !key.name.is_empty() } else { !key.namespace.is_empty() };
     let dangling = target.rest.len() > 1 && subresource != Some(Subresource::Proxy);
-    if misplaced || dangling || (!target.subresource.is_empty() && (subresource.is_none() || key.name.is_empty())) {
+    if misplaced
+        || dangling
+        || (target.watch && subresource.is_some())
+        || (!target.subresource.is_empty() && (subresource.is_none() || key.name.is_empty()))
+    {
         return Err(Status::no_such_path());
     }
     for part in [&key.namespace, &key.name] {
