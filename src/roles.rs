@@ -45,7 +45,7 @@ impl Role {
         folder: &DataFolder,
         database_url: Option<&str>,
     ) -> Result<()> {
-        let Settings { pod_range, service_range, change_window, event_lifetime, .. } = *settings;
+        let Settings { pod_range, service_range, change_window, event_lifetime, node_grace, .. } = *settings;
         match self {
             Self::Store => {
                 let unknown = Error::NoServer { server: "Postgres", variable: "TROUPE_DATABASE_URL" };
@@ -55,7 +55,10 @@ impl Role {
             }
             Self::Api => terminal::step("The API is serving", start_api(stage, settings, folder)).await?,
             Self::Controllers => {
-                troupe_controllers::start(stage, troupe_controllers::Settings { pod_range, event_lifetime });
+                troupe_controllers::start(
+                    stage,
+                    troupe_controllers::Settings { pod_range, event_lifetime, node_grace },
+                );
             }
             Self::Scheduler => troupe_scheduler::start(stage, settings.scheduler.clone()),
             Self::Kubelet => {

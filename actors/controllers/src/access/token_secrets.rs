@@ -60,6 +60,7 @@ fn decide(secret: &Object, world: &World, plan: &mut Plan) -> Outcome {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::kit::Learned;
     use crate::kit::check::*;
 
     #[test]
@@ -68,7 +69,7 @@ mod tests {
         let secret = object("Secret", "s", json!({"type": "kubernetes.io/service-account-token"})).annotated(ACCOUNT_NAME, "robot");
         let account = || object("ServiceAccount", "robot", json!({}));
         let both = || vec![secret.clone(), account()];
-        let told = |answers| Past { answers, ..Past::default() };
+        let told = |answers| Past { learned: Learned { answers, ..Learned::default() }, ..Past::default() };
         let filled = json!({"data": {"token": "VA==", "ca.crt": "UEVN", "namespace": "ZGVmYXVsdA=="}});
         check(&CONTROLLER, [
             ("read", both(), &["ask get secrets/s"]),

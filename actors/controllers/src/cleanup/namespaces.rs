@@ -28,8 +28,11 @@ fn decide(namespace: &Object, world: &World, plan: &mut Plan) -> Outcome {
     let served = world.cluster.resources().filter(|resource| is_served(resource, world.cluster));
     let content: Vec<&Object> =
         served.flat_map(|resource| world.cluster.list(resource, Some(&namespace.key.name))).map(|it| &**it).collect();
-    if content.is_empty() {
-        let rest: Vec<_> = finalizers.texts().filter(|finalizer| *finalizer != FINALIZER).collect();
+    let status = status(namespace, &content, world);
+    let rest: Vec<_> = finalizers.texts().filter(|finalizer| *finalizer != FINALIZER).collect();
+    // A namespace that something else keeps must not go on saying that it has content.
+    let lingers = !rest.is_empty() || !namespace.meta.finalizers.is_empty();
+    if content.is_empty() && !(lingers && status.is_some()) {
         // This subresource takes no patch. The stored text is sent back whole, so no field is dropped.
         let mut finalized = namespace.to_value()?;
         finalized.slot("spec").set("finalizers", rest);
@@ -42,14 +45,29 @@ fn decide(namespace: &Object, world: &World, plan: &mut Plan) -> Outcome {
     for object in due.take(SWEEP) {
         plan.delete(object);
     }
+    plan.status = status;
+    Ok(())
+}
 
+fn status(namespace: &Object, content: &[&Object], world: &World) -> Option<Action> {
     let mut report = Report::of(namespace, world.now);
-    let failure = world.refusal.map(|refusal| format!("Failed to delete all resource types: {}", refusal.status));
+    let failure = world.refusal().map(|refusal| format!("Failed to delete all resource types: {}", refusal.status));
     let resources =
         content.iter().map(|object| format!("{}.{}", object.key.resource.plural, object.key.resource.group));
     let resources = tally("Some resources are remaining", resources, "has");
     let holders = content.iter().flat_map(|object| &object.meta.finalizers).map(|finalizer| finalizer.to_string());
     let holders = tally("Some content in the namespace has finalizers remaining", holders, "in");
+    // The cache holds every kind, so there is no discovery that could fail.
+    for (name, reason, message) in [
+        ("NamespaceDeletionDiscoveryFailure", "ResourcesDiscovered", "All resources successfully discovered"),
+        (
+            "NamespaceDeletionGroupVersionParsingFailure",
+            "ParsedGroupVersions",
+            "All legacy kube types successfully parsed",
+        ),
+    ] {
+        report.set_condition(Condition::new(name, false, reason, message));
+    }
     for (name, trouble, bad, good, all_well) in [
         (
             "NamespaceDeletionContentFailure",
@@ -78,8 +96,7 @@ fn decide(namespace: &Object, world: &World, plan: &mut Plan) -> Outcome {
             None => Condition::new(name, false, good, all_well),
         });
     }
-    plan.status = report.action();
-    Ok(())
+    report.action()
 }
 
 /// Objects outlive their definition if its finalizer is removed by hand, and then nobody can delete them.
@@ -117,7 +134,8 @@ mod tests {
             ("then the rest", vec![closing.clone(), map.clone()], &["delete configmaps/m"]),
             ("finalizers are waited for", vec![closing.clone(), map.deleting().held_by("x")],
                 &["status NamespaceContentRemaining.status=True NamespaceFinalizersRemaining.status=True"]),
-            ("an empty one is let go", vec![closing, elsewhere, undefined], &["finalize finalizers.0=other !finalizers.1"]),
+            ("one that another holds says that it is empty", vec![closing.clone()], &["status NamespaceContentRemaining.status=False"]),
+            ("an empty one is let go", vec![closing.spec(json!({"finalizers": ["kubernetes"]})), elsewhere, undefined], &["finalize finalizers=[]"]),
         ]);
     }
 }

@@ -9,9 +9,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
-use troupe_model::{Action, Json, Notice, Snapshot, Verb, fixture, kinds, time};
+use troupe_model::{Action, Json, Notice, Snapshot, Status, Verb, fixture, kinds, time};
 
-use super::{Controller, Index, Plan, Refusal, World};
+use super::{Controller, Index, Learned, Plan, Question, Refusal, World};
 use crate::Settings;
 
 /// 2025-01-01T00:00:00Z.
@@ -31,35 +31,37 @@ pub fn check<const N: usize>(controller: &Controller, cases: [Case; N]) {
 pub struct Past {
     /// Objects that were written, each so many seconds ago.
     pub writes: Vec<(i64, Value)>,
-    pub refusal: Option<Refusal>,
-    pub answers: Vec<Value>,
+    pub learned: Learned,
+}
+
+impl Past {
+    /// The API has just refused a step that has this `reason`, with the message `quota`.
+    pub fn refused(reason: &str) -> Self {
+        let refusal = Some(Refusal::new(reason, Status::bad_request("quota")));
+        Self { learned: Learned { refusal, ..Learned::default() }, ..Self::default() }
+    }
 }
 
 #[track_caller]
 pub fn check_after<const N: usize>(controller: &Controller, past: &Past, cases: [Case; N]) {
-    let settings = Settings { pod_range: "10.244.0.0/22".parse().unwrap(), event_lifetime: Duration::from_secs(3600) };
+    let settings = Settings {
+        pod_range: "10.244.0.0/22".parse().unwrap(),
+        event_lifetime: Duration::from_secs(3600),
+        node_grace: Duration::from_secs(50),
+    };
     for (name, objects, expected) in cases {
-        let (mut cluster, mut index) = (Snapshot::default(), Index::default());
+        let (mut cluster, mut index) = (Snapshot::default(), Index::new(50));
         for (age, object) in past.writes.iter().cloned().chain(objects.into_iter().map(|object| (0, object))) {
             fixture::put(&mut cluster, object);
             index.advance(&cluster, time::after(NOW, -age));
         }
-        let (cluster, index, refusal) = (&cluster, &index, past.refusal.as_ref());
-        let world = World {
-            cluster,
-            index,
-            now: NOW,
-            entropy: 0,
-            refusal,
-            answers: &past.answers,
-            settings: &settings,
-            authority: "PEM",
-        };
+        let (cluster, index, learned) = (&cluster, &index, &past.learned);
+        let world = World { cluster, index, now: NOW, entropy: 0, learned, settings: &settings, authority: "PEM" };
         let events = cluster.changes_since(&Snapshot::default(), |resource| controller.watches(resource));
         let keys: BTreeSet<_> = events.iter().flat_map(|event| controller.wakes(event, cluster)).collect();
         let plans = keys.iter().map(|key| controller.plan(key, &world).unwrap());
         let lines: Vec<String> =
-            plans.flat_map(|plan| describe(&plan, controller.reports, refusal.is_some())).collect();
+            plans.flat_map(|plan| describe(&plan, controller.reports, learned.refusal.is_some())).collect();
         let agree = lines.len() == expected.len() && lines.iter().zip(expected).all(|(line, words)| says(line, words));
         assert!(agree, "{name}\nexpected:\n  {}\nplanned:\n  {}", expected.join("\n  "), lines.join("\n  "));
     }
@@ -72,11 +74,15 @@ fn says(line: &str, expected: &str) -> bool {
     })
 }
 
-/// What the adaptor would do with `plan`: its steps or, if there are none or one was `refused`, its status.
+/// What a turn would do with `plan`: its steps or, if there are none or one was `refused`, its status.
 fn describe(plan: &Plan, reports: bool, refused: bool) -> Vec<String> {
     assert!(reports || plan.status.is_none(), "a controller with a status must be `reporting`");
+    match &plan.question {
+        Some(Question::Command(action)) => return vec![format!("ask {}", words(action))],
+        Some(Question::Usage(request)) => return vec![format!("ask usage {}", request.namespace)],
+        None => {}
+    }
     let mut lines: Vec<String> = plan.notices.iter().map(|notice| format!("event {}", told(notice))).collect();
-    lines.extend(plan.question.iter().map(|question| format!("ask {}", words(question))));
     if plan.has_steps() && !refused {
         for (stage, steps) in plan.stages.iter().filter(|steps| !steps.is_empty()).enumerate() {
             lines.extend(steps.iter().map(|step| {

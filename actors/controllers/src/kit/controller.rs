@@ -102,6 +102,11 @@ impl Watch {
         Self { covers: Resource::is::<K>, wakes }
     }
 
+    /// For resources that have no Rust type here.
+    pub const fn on_any(covers: fn(&Resource) -> bool, wakes: Wakes) -> Self {
+        Self { covers, wakes }
+    }
+
     pub const fn on_everything(wakes: Wakes) -> Self {
         Self { covers: |_| true, wakes }
     }

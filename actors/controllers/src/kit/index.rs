@@ -6,19 +6,26 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use smol_str::SmolStr;
 use troupe_model::selector::Operator;
-use troupe_model::{Event, Object, Resource, Selector, Snapshot, pod, time};
+use troupe_model::storage::VOLUME_ATTACHMENTS;
+use troupe_model::{Event, Json, Key, Object, Resource, Selector, Snapshot, Typed, time};
+
+use super::{SeenPod, pods};
 
 pub const NODE_LEASES: &str = "kube-node-lease";
-/// A longer wait between two heartbeats starts a new run of them.
-const LONGEST_PAUSE_SECONDS: i64 = 25;
 
-/// Something that a pod can be found by.
+/// Something that pods, or VolumeAttachments, can be found by.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Facet {
     Label { namespace: SmolStr, name: SmolStr, value: SmolStr },
     Uncontrolled { namespace: SmolStr },
     Node(SmolStr),
+    Claim { namespace: SmolStr, name: SmolStr },
+    AttachedVolume(SmolStr),
+    AttachedNode(SmolStr),
 }
+
+/// Namespaces and names.
+type Members = OrdSet<(SmolStr, SmolStr)>;
 
 /// A node's latest unbroken run of heartbeats, by this process's clock: a node's own is not trusted.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,15 +35,21 @@ pub struct Pulse {
 }
 
 /// Cheap to copy, like the snapshot that it describes.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Index {
     cluster: Snapshot,
-    /// Namespaces and names.
-    pods: OrdMap<Facet, OrdSet<(SmolStr, SmolStr)>>,
+    members: OrdMap<Facet, Members>,
     pulses: OrdMap<SmolStr, Pulse>,
+    /// A longer wait between two heartbeats starts a new run of them.
+    longest_pause_seconds: i64,
 }
 
 impl Index {
+    pub fn new(node_grace_seconds: i64) -> Self {
+        let longest_pause_seconds = node_grace_seconds / 2;
+        Self { cluster: Snapshot::default(), members: OrdMap::new(), pulses: OrdMap::new(), longest_pause_seconds }
+    }
+
     pub fn cluster(&self) -> &Snapshot {
         &self.cluster
     }
@@ -44,9 +57,10 @@ impl Index {
     /// Moves on to `cluster`, first seen at `now`, unless it is already past it.
     pub fn advance(&mut self, cluster: &Snapshot, now: Timestamp) -> &Self {
         if cluster.revision() > self.cluster.revision() {
-            let wanted = |resource: &Resource| resource.is::<Pod>() || resource.is::<Lease>() || resource.is::<Node>();
+            let is_filed = |resource: &Resource| resource.is::<Pod>() || *resource == VOLUME_ATTACHMENTS;
+            let wanted = |resource: &Resource| is_filed(resource) || resource.is::<Lease>() || resource.is::<Node>();
             for event in cluster.changes_since(&self.cluster, wanted) {
-                if event.key.is::<Pod>() { self.file_pod(&event) } else { self.take_pulse(&event, cluster, now) }
+                if is_filed(&event.key.resource) { self.file(&event) } else { self.take_pulse(&event, cluster, now) }
             }
             self.cluster = cluster.clone();
         }
@@ -58,11 +72,24 @@ impl Index {
     }
 
     pub fn pods_on<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Object> + use<'a> {
-        self.resolve(self.pods.get(&Facet::Node(node.into())))
+        self.resolve(Pod::RESOURCE, self.members.get(&Facet::Node(node.into())))
     }
 
     pub fn uncontrolled_pods<'a>(&'a self, namespace: &str) -> impl Iterator<Item = &'a Object> + use<'a> {
-        self.resolve(self.pods.get(&Facet::Uncontrolled { namespace: namespace.into() }))
+        self.resolve(Pod::RESOURCE, self.members.get(&Facet::Uncontrolled { namespace: namespace.into() }))
+    }
+
+    pub fn pods_using<'a>(&'a self, claim: &Key) -> impl Iterator<Item = &'a Object> + use<'a> {
+        let facet = Facet::Claim { namespace: claim.namespace.clone(), name: claim.name.clone() };
+        self.resolve(Pod::RESOURCE, self.members.get(&facet))
+    }
+
+    pub fn attachments_of<'a>(&'a self, volume: &str) -> impl Iterator<Item = &'a Object> + use<'a> {
+        self.resolve(VOLUME_ATTACHMENTS, self.members.get(&Facet::AttachedVolume(volume.into())))
+    }
+
+    pub fn attachments_on<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Object> + use<'a> {
+        self.resolve(VOLUME_ATTACHMENTS, self.members.get(&Facet::AttachedNode(node.into())))
     }
 
     /// Looks only at the pods that have the rarest of the selector's plain labels.
@@ -70,34 +97,33 @@ impl Index {
         let plain = selector.requirements().iter().filter(|required| required.operator == Operator::Equals);
         let candidates = plain.filter_map(|required| {
             let (name, value) = (required.key.clone(), required.values.first()?.clone());
-            Some(self.pods.get(&Facet::Label { namespace: namespace.into(), name, value }))
+            Some(self.members.get(&Facet::Label { namespace: namespace.into(), name, value }))
         });
         let matches = |pod: &&Object| selector.matches(&pod.meta.labels);
         match candidates.min_by_key(|pods| pods.map_or(0, OrdSet::len)) {
-            Some(rarest) => self.resolve(rarest).filter(matches).collect(),
+            Some(rarest) => self.resolve(Pod::RESOURCE, rarest).filter(matches).collect(),
             None => self.cluster.all::<Pod>(Some(namespace)).map(|pod| &**pod).filter(matches).collect(),
         }
     }
 
-    fn resolve<'a>(&'a self, pods: Option<&'a OrdSet<(SmolStr, SmolStr)>>) -> impl Iterator<Item = &'a Object> {
-        let found =
-            pods.into_iter().flatten().filter_map(|(namespace, name)| self.cluster.find::<Pod>(namespace, name));
-        found.map(|pod| &**pod)
+    fn resolve<'a>(&'a self, of: Resource, members: Option<&'a Members>) -> impl Iterator<Item = &'a Object> + use<'a> {
+        let keys = members.into_iter().flatten().map(move |(namespace, name)| of.key(namespace, name));
+        keys.filter_map(|key| self.cluster.get(&key)).map(|found| &**found)
     }
 
-    fn file_pod(&mut self, event: &Event) {
+    fn file(&mut self, event: &Event) {
         let [before, after] = [&event.before, &event.after].map(|side| side.as_deref().map(facets).unwrap_or_default());
         let entry = (event.key.namespace.clone(), event.key.name.clone());
         for facet in before.iter().filter(|facet| !after.contains(facet)) {
-            if let Some(pods) = self.pods.get_mut(facet) {
-                pods.remove(&entry);
-                if pods.is_empty() {
-                    self.pods.remove(facet);
+            if let Some(members) = self.members.get_mut(facet) {
+                members.remove(&entry);
+                if members.is_empty() {
+                    self.members.remove(facet);
                 }
             }
         }
         for facet in after.into_iter().filter(|facet| !before.contains(facet)) {
-            self.pods.entry(facet).or_default().insert(entry.clone());
+            self.members.entry(facet).or_default().insert(entry.clone());
         }
     }
 
@@ -106,7 +132,7 @@ impl Index {
         if cluster.find::<Node>("", node).is_none() {
             self.pulses.remove(node);
         } else if is_heartbeat(event) {
-            let unbroken = self.pulse(node).filter(|pulse| now <= time::after(pulse.last, LONGEST_PAUSE_SECONDS));
+            let unbroken = self.pulse(node).filter(|pulse| now <= time::after(pulse.last, self.longest_pause_seconds));
             self.pulses.insert(node.clone(), Pulse { since: unbroken.map_or(now, |pulse| pulse.since), last: now });
         }
     }
@@ -128,21 +154,28 @@ fn is_heartbeat(event: &Event) -> bool {
     })
 }
 
-fn facets(pod: &Object) -> Vec<Facet> {
-    let namespace = || pod.key.namespace.clone();
-    let labels = pod.meta.labels.iter();
+fn facets(object: &Object) -> Vec<Facet> {
+    if !object.key.is::<Pod>() {
+        let spec = object.field(&["spec"]);
+        let volume = spec["source"]["persistentVolumeName"].text().into();
+        return vec![Facet::AttachedVolume(volume), Facet::AttachedNode(spec["nodeName"].text().into())];
+    }
+    let (namespace, pod) = (|| object.key.namespace.clone(), SeenPod::of(object).ok());
+    let labels = object.meta.labels.iter();
     let labels =
         labels.map(|(name, value)| Facet::Label { namespace: namespace(), name: name.into(), value: value.into() });
-    let uncontrolled = pod.meta.controller().is_none().then(|| Facet::Uncontrolled { namespace: namespace() });
-    let node = pod.decoded().ok().and_then(pod::node_name).map(|node| Facet::Node(node.into()));
-    labels.chain(uncontrolled).chain(node).collect()
+    let uncontrolled = object.meta.controller().is_none().then(|| Facet::Uncontrolled { namespace: namespace() });
+    let node = pod.and_then(SeenPod::node).map(|node| Facet::Node(node.into()));
+    let claims = pod.into_iter().flat_map(pods::claims);
+    let claims = claims.map(|(name, _)| Facet::Claim { namespace: namespace(), name: name.into() });
+    labels.chain(uncontrolled).chain(node).chain(claims).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
     use serde_json::json;
-    use troupe_model::{Key, fixture};
+    use troupe_model::fixture;
 
     use super::*;
     use crate::kit::check::{object, seeded};
@@ -152,7 +185,7 @@ mod tests {
 
         #[test]
         fn lookups_agree_with_a_scan(writes in prop::collection::vec((0..8u8, prop::option::of((0..3u8, 0..3u8)), any::<bool>()), 0..40)) {
-            let (mut cluster, mut index) = (Snapshot::default(), Index::default());
+            let (mut cluster, mut index) = (Snapshot::default(), Index::new(50));
             for (name, placed, seen) in writes {
                 let name = name.to_string();
                 match placed {

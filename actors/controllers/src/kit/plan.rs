@@ -1,12 +1,16 @@
 //! What a controller has decided. Making a plan changes nothing.
 
+use std::any::Any;
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde_json::Value;
 use smol_str::SmolStr;
 use troupe_model::command::Propagation;
+use troupe_model::usage::ReadUsage;
 use troupe_model::{Action, Notice, Object, Status, Verb};
 
-use super::World;
+use super::{Memory, Usage, World};
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -20,9 +24,16 @@ pub struct Plan {
     pub notices: Vec<Notice>,
     pub wake_at: Option<Timestamp>,
     pub needs_confirming: bool,
-    /// See [`Self::ask`].
-    pub question: Option<Action>,
+    /// A plan that has one is not carried out, but made again with the answer.
+    pub question: Option<Question>,
+    pub memory: Option<Memory>,
     answers_used: usize,
+}
+
+#[derive(Debug)]
+pub enum Question {
+    Command(Box<Action>),
+    Usage(ReadUsage),
 }
 
 impl Plan {
@@ -66,10 +77,22 @@ impl Plan {
 
     /// The answer to a request that stores nothing. On `None`, return: the plan is made again when it has come.
     pub fn ask<'a>(&mut self, question: Action, world: &World<'a>) -> Option<&'a Value> {
-        let answer = world.answers.get(self.answers_used);
+        let answer = world.learned.answers.get(self.answers_used);
         self.answers_used += 1;
-        self.question = answer.is_none().then_some(question);
+        self.question = answer.is_none().then(|| Question::Command(Box::new(question)));
         answer
+    }
+
+    /// What the pods of `namespace` use. On `None`, return, as for [`Self::ask`].
+    pub fn usage<'a>(&mut self, namespace: &str, world: &World<'a>) -> Option<&'a Usage> {
+        let usage = world.learned.usage.as_ref();
+        self.question = usage.is_none().then(|| Question::Usage(ReadUsage { namespace: namespace.into() }));
+        usage
+    }
+
+    /// Hands `memory` to the key's next turn, if the steps succeed. It does not survive the lease: see [`World::recall`].
+    pub fn remember(&mut self, memory: impl Any + Send + Sync) {
+        self.memory = Some(Arc::new(memory));
     }
 
     /// Asks for another turn at `moment` at the latest, even if nothing changes.
@@ -124,12 +147,22 @@ pub struct Refusal {
     pub reason: SmolStr,
     pub status: Status,
     pub creates: bool,
+    /// Whether the key's last turn failed too, so that this plan was made after a consistent read.
+    pub is_retry: bool,
 }
 
 impl Refusal {
+    pub fn new(reason: &str, status: Status) -> Self {
+        Self { reason: reason.into(), status, creates: false, is_retry: false }
+    }
+
     /// A lost race, an outage and a namespace on its way out are nothing that a user could mend.
     pub fn is_worth_telling(&self) -> bool {
-        !matches!(self.status.code, 404 | 409 | 429 | 503) && !self.status.has_cause("NamespaceTerminating")
+        match self.status.code {
+            409 => self.is_retry && self.status.reason == "AlreadyExists",
+            404 | 429 | 503 => false,
+            _ => !self.status.has_cause("NamespaceTerminating"),
+        }
     }
 
     /// Creates in one plan are alike, so what stops one stops all. Other steps fail alone, unless the API is ailing.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, Volume};
 use serde_json::{Value, json};
 use troupe_model::{Action, Event, Json, Key, Object, Snapshot, pod, time};
 
@@ -72,6 +72,19 @@ pub fn claimants<K: Selects>(event: &Event, cluster: &Snapshot) -> Vec<Key> {
 
 pub fn counts_differently(event: &Event) -> bool {
     wake::differs(event, |object, pod| (&object.meta, pod::phase(pod), SeenPod { object, pod }.ready_since()))
+}
+
+/// The name of each claim that the pod uses, and the volume that it is used as.
+pub fn claims(seen: SeenPod<'_>) -> impl Iterator<Item = (String, &Volume)> {
+    let volumes = seen.pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+    volumes.filter_map(move |volume| match &volume.persistent_volume_claim {
+        Some(source) => Some((source.claim_name.clone(), volume)),
+        None => volume.ephemeral.is_some().then(|| (ephemeral_claim(seen.object, &volume.name), volume)),
+    })
+}
+
+pub fn ephemeral_claim(pod: &Object, volume: &str) -> String {
+    format!("{}-{volume}", pod.key.name)
 }
 
 /// The owner's template as it is stored, so that no field is dropped.

@@ -5,6 +5,11 @@ use serde_json::{Value, json};
 use troupe_model::kinds::Subresource;
 use troupe_model::{Action, Json, Object, json::merge_difference, time};
 
+use super::Refusal;
+
+/// The condition of a workload whose pods the API refuses.
+pub const REPLICA_FAILURE: &str = "ReplicaFailure";
+
 #[derive(Clone, Debug)]
 pub struct Condition {
     pub name: &'static str,
@@ -108,6 +113,18 @@ impl<'a> Report<'a> {
     pub fn remove_condition(&mut self, name: &str) {
         if let Some(Value::Array(conditions)) = self.after.get_mut("conditions") {
             conditions.retain(|condition| condition["type"] != name);
+        }
+    }
+
+    /// Keeps the [`REPLICA_FAILURE`] condition for as long as the API refuses the workload's steps.
+    pub fn note(&mut self, refusal: Option<&Refusal>) {
+        match refusal {
+            // Each refusal names another pod. Writing each one would wake the key, and so defeat its back-off.
+            Some(refusal) if self.condition(REPLICA_FAILURE)["reason"] == *refusal.reason => {}
+            Some(refusal) => {
+                self.set_condition(Condition::new(REPLICA_FAILURE, true, &refusal.reason, &refusal.status.message));
+            }
+            None => self.remove_condition(REPLICA_FAILURE),
         }
     }
 

@@ -1,11 +1,15 @@
 //! All that a decision may depend on. The time and chance come in as values, so any decision can be replayed.
 
+use std::any::Any;
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::Value;
-use troupe_model::{Key, Object, Selector, Snapshot, Typed, names};
+use troupe_model::usage::PodUsage;
+use troupe_model::{Key, Object, Selector, Snapshot, Status, Typed, names};
 
 use super::{Index, Outcome, Refusal, SeenPod};
 use crate::Settings;
@@ -13,21 +17,41 @@ use crate::Settings;
 /// Shares no factor with the number of suffixes, so stepping by it repeats none.
 const NAME_STRIDE: u64 = 7_368_787;
 
+pub type Usage = Result<Vec<PodUsage>, Status>;
+pub type Memory = Arc<dyn Any + Send + Sync>;
+
+/// What a turn knows besides the snapshot.
+#[derive(Default)]
+pub struct Learned {
+    /// For [`super::Plan::ask`].
+    pub answers: Vec<Value>,
+    pub usage: Option<Usage>,
+    pub refusal: Option<Refusal>,
+    pub memory: Option<Memory>,
+}
+
 pub struct World<'a> {
     pub cluster: &'a Snapshot,
     pub index: &'a Index,
     pub now: Timestamp,
     pub entropy: u64,
-    /// The step that has just failed, when the controller is asked for its status.
-    pub refusal: Option<&'a Refusal>,
-    /// For [`super::Plan::ask`].
-    pub answers: &'a [Value],
+    pub learned: &'a Learned,
     pub settings: &'a Settings,
     /// The cluster's certificate authority, as PEM.
     pub authority: &'a str,
 }
 
 impl<'a> World<'a> {
+    /// The step that has just failed, when the controller is asked for its status.
+    pub fn refusal(&self) -> Option<&'a Refusal> {
+        self.learned.refusal.as_ref().filter(|refusal| refusal.is_worth_telling())
+    }
+
+    /// What the key's last turn chose to remember. A new leader remembers nothing, so nothing may depend on this.
+    pub fn recall<T: Any>(&self) -> Option<&'a T> {
+        self.learned.memory.as_ref()?.downcast_ref()
+    }
+
     pub fn get(&self, key: &Key) -> Outcome<Option<&'a Object>> {
         let object = self.cluster.get(key);
         // Only an object whose metadata could not be read has no UID.
@@ -60,6 +84,10 @@ impl<'a> World<'a> {
 
     pub fn pods_on(&self, node: &str) -> Outcome<Vec<SeenPod<'a>>> {
         self.index.pods_on(node).map(SeenPod::of).collect()
+    }
+
+    pub fn pods_using(&self, claim: &Key) -> Outcome<Vec<SeenPod<'a>>> {
+        self.index.pods_using(claim).map(SeenPod::of).collect()
     }
 
     /// Distinct, unused names for pods, as `generateName` would make them.

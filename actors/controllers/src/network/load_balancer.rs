@@ -3,14 +3,17 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node, Service, ServiceSpec};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde_json::json;
-use troupe_model::{Action, Event, Key, Object, Snapshot};
+use troupe_model::{Action, Event, Key, Notice, Object, Snapshot};
 
 use super::backends::family_of;
 use crate::kit::{Controller, Outcome, Plan, Watch, World, wake};
 use crate::nodes;
 
 const EXCLUDED_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// A balancer on one of these would cut the nodes off from their administrator or from each other.
+const HOST_PORTS: [(Port, &str); 2] = [((22, "TCP"), "SSH"), ((4789, "UDP"), "the pods' tunnel")];
 
 /// A source of load balancers. It only reads: one for a cloud has an actor that records its balancers in objects.
 pub trait Provider {
@@ -20,8 +23,11 @@ pub trait Provider {
     /// The Services themselves, and whatever else can change an answer.
     const WATCHES: &'static [Watch];
 
-    fn ingress(service: &ServiceSpec, world: &World) -> Outcome<Vec<LoadBalancerIngress>>;
+    fn ingress(object: &Object, service: &ServiceSpec, world: &World) -> Outcome<Balancer>;
 }
+
+/// Where a Service is reached, or why it has no balancer.
+pub type Balancer = Result<Vec<LoadBalancerIngress>, String>;
 
 pub const fn controller<P: Provider>() -> Controller {
     Controller::of_objects(P::NAME, P::WATCHES, decide::<P>)
@@ -37,10 +43,16 @@ fn decide<P: Provider>(object: &Object, world: &World, plan: &mut Plan) -> Outco
         return Ok(());
     };
     let published = service.status.as_ref().and_then(|status| status.load_balancer.as_ref()?.ingress.as_deref());
-    let [before, after] =
-        [published.unwrap_or_default(), &P::ingress(spec, world)?].map(|it| json!({"loadBalancer": {"ingress": it}}));
+    let points = P::ingress(object, spec, world)?.unwrap_or_else(|why| {
+        plan.notify(Notice::warning(object, "SyncLoadBalancerFailed", why));
+        Vec::new()
+    });
+    let [before, after] = [published.unwrap_or_default(), &points].map(|it| json!({"loadBalancer": {"ingress": it}}));
     if let Some(action) = Action::set_status(object, &before, &after) {
-        plan.act(action).on_success(object, "EnsuredLoadBalancer", "Ensured load balancer");
+        let step = plan.act(action);
+        if !points.is_empty() {
+            step.on_success(object, "EnsuredLoadBalancer", "Ensured load balancer");
+        }
     }
     Ok(())
 }
@@ -51,22 +63,52 @@ pub struct NodeAddresses;
 impl Provider for NodeAddresses {
     const CLASS: Option<&'static str> = None;
     const NAME: &'static str = "service-controller";
-    const WATCHES: &'static [Watch] = &[Watch::on::<Service>(wake::itself), Watch::on::<Node>(readdressed)];
+    const WATCHES: &'static [Watch] = &[Watch::on::<Service>(itself_and_rivals), Watch::on::<Node>(readdressed)];
 
-    fn ingress(service: &ServiceSpec, world: &World) -> Outcome<Vec<LoadBalancerIngress>> {
+    fn ingress(object: &Object, service: &ServiceSpec, world: &World) -> Outcome<Balancer> {
+        let mut taken = ports_ahead_of(object, world)?.into_iter();
+        if let Some(((number, protocol), holder)) = taken.find(|(held, _)| ports(service).any(|port| port == *held)) {
+            return Ok(Err(format!("Port {number}/{protocol} of the nodes is taken by {holder}")));
+        }
         let served = |address: &&str| {
             service.ip_families.as_ref().is_none_or(|all| all.iter().any(|it| it == family_of(address)))
         };
-        let nodes = world.all::<Node>(None)?;
-        let addresses: BTreeSet<_> =
-            nodes.iter().flat_map(|(object, node)| offered(object, node)).filter(served).collect();
-        let ingress = addresses.into_iter().map(|address| LoadBalancerIngress {
+        let ingress = node_addresses(world)?.into_iter().filter(served).map(|address| LoadBalancerIngress {
             ip: Some(address.into()),
             ip_mode: Some("VIP".into()),
             ..LoadBalancerIngress::default()
         });
-        Ok(ingress.collect())
+        Ok(Ok(ingress.collect()))
     }
+}
+
+type Port<'a> = (i32, &'a str);
+
+fn ports(service: &ServiceSpec) -> impl Iterator<Item = Port<'_>> {
+    service.ports.iter().flatten().map(|port| (port.port, port.protocol.as_deref().unwrap_or("TCP")))
+}
+
+/// The ports that `service` must leave alone, each with its holder: the cluster's own, and those of older balancers.
+fn ports_ahead_of<'a>(service: &Object, world: &World<'a>) -> Outcome<Vec<(Port<'a>, &'static str)>> {
+    let api = world.find::<EndpointSlice>("default", "kubernetes")?;
+    let api = api.into_iter().flat_map(|(_, slice)| slice.ports.iter().flatten().filter_map(|port| port.port));
+    let mut taken: Vec<_> = api.map(|port| ((port, "TCP"), "the API")).collect();
+    taken.extend(HOST_PORTS);
+    for (_, node) in world.all::<Node>(None)? {
+        let kubelet = node.status.as_ref().and_then(|it| it.daemon_endpoints.as_ref()?.kubelet_endpoint.as_ref());
+        taken.extend(kubelet.map(|endpoint| ((endpoint.port, "TCP"), "the kubelet")));
+    }
+    for (other, written) in world.all::<Service>(None)? {
+        let is_older = (other.meta.created, &other.key) < (service.meta.created, &service.key);
+        let rival = balanced(written).filter(|spec| is_older && spec.load_balancer_class.is_none());
+        taken.extend(rival.into_iter().flat_map(ports).map(|port| (port, "an older LoadBalancer Service")));
+    }
+    Ok(taken)
+}
+
+/// Where the nodes are reached from outside.
+pub fn node_addresses<'a>(world: &World<'a>) -> Outcome<BTreeSet<&'a str>> {
+    Ok(world.all::<Node>(None)?.into_iter().flat_map(|(object, node)| offered(object, node)).collect())
 }
 
 /// A node's external addresses or, if it has none, its internal ones.
@@ -82,10 +124,21 @@ fn offered<'a>(object: &Object, node: &'a Node) -> Vec<&'a str> {
     Some(of_type("ExternalIP")).filter(|external| !external.is_empty()).unwrap_or_else(|| of_type("InternalIP"))
 }
 
+pub fn is_readdressed(event: &Event) -> bool {
+    wake::differs(event, offered)
+}
+
 fn readdressed(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    if !wake::differs(event, offered) {
-        return Vec::new();
-    }
+    if is_readdressed(event) { balancers(cluster) } else { Vec::new() }
+}
+
+/// A balancer that changes its ports, or goes, may take another's or free them.
+fn itself_and_rivals(event: &Event, cluster: &Snapshot) -> Vec<Key> {
+    let [before, after] = [&event.before, &event.after].map(|side| balanced(side.as_ref()?.decoded().ok()?));
+    if before == after { wake::itself(event, cluster) } else { balancers(cluster) }
+}
+
+fn balancers(cluster: &Snapshot) -> Vec<Key> {
     let services = cluster.all::<Service>(None).filter(|service| service.decoded().ok().and_then(balanced).is_some());
     services.map(|service| service.key.clone()).collect()
 }
@@ -103,7 +156,14 @@ mod tests {
         let at = |name, address: &str| node(name, "True").status(json!({"addresses": [{"type": "InternalIP", "address": address}]}));
         let lost = at("c", "1.0.0.3").spec(json!({"taints": [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}]}));
         let published = json!({"loadBalancer": {"ingress": [{"ip": "1.0.0.1", "ipMode": "VIP"}]}});
+        let on = |port: i32| balancer.clone().spec(json!({"ports": [{"port": port}]})).status(published.clone());
+        let newer = |service: serde_json::Value| service.with(json!({"metadata": {"name": "new", "creationTimestamp": ago(1)}}));
+        let api = object("EndpointSlice", "kubernetes", json!({"addressType": "IPv4", "endpoints": [], "ports": [{"port": 6443}]}));
         check(&controller::<NodeAddresses>(), [
+            ("two ports", vec![on(80), newer(on(81)), at("a", "1.0.0.1")], &[]),
+            ("one port", vec![on(80), newer(on(80)), at("a", "1.0.0.1")],
+                &["event SyncLoadBalancerFailed 80/TCP older", "status services/new ingress=[] !Ensured"]),
+            ("the API's port", vec![on(6443), api, at("a", "1.0.0.1")], &["event 6443/TCP API", "status ingress=[]"]),
             ("usable nodes", vec![balancer.clone(), at("a", "1.0.0.1"), at("b", "1.0.0.2").labelled(EXCLUDED_LABEL, ""), lost],
                 &["status ingress.0.ip=1.0.0.1 !ingress.1"]),
             ("nothing new", vec![balancer.clone().status(published), at("a", "1.0.0.1")], &[]),

@@ -3,6 +3,7 @@
 mod backends;
 mod endpoint_slices;
 mod endpoints;
+mod ingress;
 mod load_balancer;
 mod mirroring;
 mod slices;
@@ -13,5 +14,6 @@ pub const CONTROLLERS: &[Controller] = &[
     endpoint_slices::CONTROLLER,
     endpoints::CONTROLLER,
     mirroring::CONTROLLER,
+    ingress::CONTROLLER,
     load_balancer::controller::<load_balancer::NodeAddresses>(),
 ];

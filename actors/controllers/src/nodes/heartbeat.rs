@@ -6,9 +6,6 @@ use troupe_model::{Event, Key, Object, Snapshot, time};
 
 use crate::kit::{Condition, Controller, NODE_LEASES, Outcome, Plan, Report, Watch, World, wake};
 
-/// How long a node may be silent.
-pub const GRACE_SECONDS: i64 = 50;
-
 pub const CONTROLLER: Controller =
     Controller::of_objects("node-controller", &[Watch::on::<Node>(wake::itself), Watch::on::<Lease>(renewed)], decide);
 
@@ -17,8 +14,8 @@ fn renewed(event: &Event, _: &Snapshot) -> Vec<Key> {
 }
 
 fn decide(node: &Object, world: &World, plan: &mut Plan) -> Outcome {
-    let pulse = world.index.pulse(&node.key.name);
-    if !pulse.is_some_and(|pulse| plan.has_come(time::after(pulse.last, GRACE_SECONDS), world.now)) {
+    let (pulse, grace) = (world.index.pulse(&node.key.name), world.settings.node_grace_seconds());
+    if !pulse.is_some_and(|pulse| plan.has_come(time::after(pulse.last, grace), world.now)) {
         return Ok(());
     }
     let mut report = Report::of(node, world.now);

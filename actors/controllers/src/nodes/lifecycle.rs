@@ -8,13 +8,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use troupe_model::{Event, Key, Object, Snapshot, time};
 
-use super::heartbeat::GRACE_SECONDS;
 use super::taints::{NOT_READY, UNREACHABLE, set_taints};
-use super::{condition, is_given_up, is_giving_up, taints};
+use super::{condition, given_up_at, is_given_up, taints};
 use crate::kit::{Condition, Controller, Outcome, Plan, Report, Watch, World, wake};
 
-/// How often a silent node that is not yet lost is looked at again.
-const RECHECK_SECONDS: i64 = 5;
+/// How many times in a grace period a silent node that is not yet lost is looked at again.
+const RECHECKS: i64 = 10;
 /// In a cluster no larger than this, a mass failure stops evictions. In a larger one it slows them.
 const SMALL_CLUSTER: usize = 50;
 
@@ -27,29 +26,23 @@ fn wakes(event: &Event, _: &Snapshot) -> Vec<Key> {
 }
 
 fn decide(_: &Key, world: &World, plan: &mut Plan) -> Outcome {
-    let nodes = world.all::<Node>(None)?;
+    let (nodes, grace) = (world.all::<Node>(None)?, world.settings.node_grace_seconds());
     let ailing = nodes.iter().filter(|(_, node)| condition(node, "Ready") != "True").count();
     let pulse = |node: &Object| world.index.pulse(&node.key.name);
-    let steady =
-        nodes.iter().filter_map(|(node, _)| pulse(node)).filter(|it| time::after(it.since, GRACE_SECONDS) <= it.last);
+    let steady = nodes.iter().filter_map(|(node, _)| pulse(node)).filter(|it| time::after(it.since, grace) <= it.last);
     let witnessed_until = steady.map(|pulse| pulse.last).max();
     let mut next_turn = spacing(ailing, nodes.len()).map(|seconds| {
-        let given = nodes.iter().flat_map(|(_, node)| taints(node)).filter(|taint| is_giving_up(taint));
-        given
-            .filter_map(|taint| taint.time_added.as_ref())
-            .map(|at| time::after(at.0, seconds))
-            .max()
-            .unwrap_or(Timestamp::MIN)
+        let last = nodes.iter().filter_map(|(_, node)| given_up_at(node)).max();
+        last.map_or(Timestamp::MIN, |last| time::after(last, seconds))
     });
 
     for (object, node) in &nodes {
         let (broken, silent) = (condition(node, "Ready") == "False", condition(node, "Ready") == "Unknown");
-        let lost =
-            silent && pulse(object).is_some_and(|it| Some(time::after(it.last, GRACE_SECONDS)) <= witnessed_until);
+        let lost = silent && pulse(object).is_some_and(|it| Some(time::after(it.last, grace)) <= witnessed_until);
         if lost {
             mark_pods_unready(object, world, plan)?;
         } else if silent && ailing < nodes.len() {
-            plan.wake_at(time::after(world.now, RECHECK_SECONDS));
+            plan.wake_at(time::after(world.now, (grace / RECHECKS).max(1)));
         }
         // With no healthy node, there is nowhere for pods to go.
         let given_up = ailing < nodes.len()

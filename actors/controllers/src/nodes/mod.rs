@@ -7,8 +7,9 @@ mod pod_collection;
 mod pod_ranges;
 mod taints;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Taint};
-use troupe_model::{Event, Key, pod};
+use troupe_model::{Event, Key, Object, pod};
 
 use crate::kit::Controller;
 
@@ -34,6 +35,16 @@ pub fn taints(node: &Node) -> &[Taint] {
 /// Whether pods are being moved off the node because it is lost or broken.
 pub fn is_given_up(node: &Node) -> bool {
     taints(node).iter().any(is_giving_up)
+}
+
+pub fn given_up_at(node: &Node) -> Option<Timestamp> {
+    taints(node).iter().filter(|taint| is_giving_up(taint)).find_map(|taint| Some(taint.time_added.as_ref()?.0))
+}
+
+/// An administrator has vouched that the node is switched off.
+pub fn is_out_of_service(node: &Object) -> bool {
+    let vouched = |node| taints(node).iter().any(|taint| taint.key == "node.kubernetes.io/out-of-service");
+    node.decoded().is_ok_and(|node| vouched(node) && condition(node, "Ready") != "True")
 }
 
 fn is_giving_up(taint: &Taint) -> bool {

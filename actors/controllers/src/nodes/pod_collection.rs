@@ -1,9 +1,9 @@
 //! Removes pods that no kubelet ever will, and the oldest finished pods when there are too many.
 
 use k8s_openapi::api::core::v1::{Node, Pod};
-use troupe_model::{Action, Event, Key, Object, Snapshot, Typed, Verb, pod, time};
+use troupe_model::{Action, Event, Key, Snapshot, Typed, Verb, pod, time};
 
-use super::{bound_to, condition, taints};
+use super::{bound_to, is_out_of_service};
 use crate::kit::{Controller, Outcome, Plan, Report, SeenPod, Watch, World, pods};
 
 const MOST_FINISHED: usize = 12_500;
@@ -16,12 +16,6 @@ pub const CONTROLLER: Controller = Controller::of_keys(
     &[Watch::on::<Node>(node_changed), Watch::on::<Pod>(pod_changed)],
     decide,
 );
-
-/// An administrator has vouched that the node is switched off.
-fn is_out_of_service(node: &Object) -> bool {
-    let vouched = |node| taints(node).iter().any(|taint| taint.key == "node.kubernetes.io/out-of-service");
-    node.decoded().is_ok_and(|node| vouched(node) && condition(node, "Ready") != "True")
-}
 
 fn is_abandoned(node: &Key, cluster: &Snapshot) -> bool {
     cluster.get(node).is_none_or(|node| is_out_of_service(node))

@@ -14,10 +14,6 @@ pub const CONTROLLER: Controller = Controller::of_objects(
     decide,
 );
 
-pub fn claim_name(pod: &Object, volume: &str) -> String {
-    format!("{}-{volume}", pod.key.name)
-}
-
 fn has_ephemeral_volumes(pod: &Object) -> bool {
     let spec = pod.decoded::<Pod>().ok().and_then(|pod| pod.spec.as_ref());
     spec.is_some_and(|spec| spec.volumes.iter().flatten().any(|volume| volume.ephemeral.is_some()))
@@ -27,7 +23,7 @@ fn decide(pod: &Object, world: &World, plan: &mut Plan) -> Outcome {
     let volumes = pod.field(&["spec", "volumes"]);
     for volume in volumes.items().iter().filter(|volume| !volume["ephemeral"].is_null() && !pod.meta.is_deleting()) {
         let name = volume["name"].text();
-        let key = Key::of::<PersistentVolumeClaim>(&pod.key.namespace, &claim_name(pod, name));
+        let key = Key::of::<PersistentVolumeClaim>(&pod.key.namespace, &pods::ephemeral_claim(pod, name));
         match world.get(&key)? {
             Some(claim) if claim.meta.controller().is_some_and(|owner| owner.uid == pod.meta.uid) => {}
             Some(_) => {

@@ -1,9 +1,10 @@
 //! The built-in provisioner, whose volumes are folders on the node of their first pod, and its StorageClass.
 
-use k8s_openapi::api::core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::json;
-use troupe_model::{Action, Event, Key, Notice, Object, Snapshot, Typed};
+use troupe_model::storage::{FOLDER_NODE, FOLDERS_PATH};
+use troupe_model::{Action, Event, Json, Key, Notice, Object, Snapshot, Typed};
 
 use super::binding::IS_DEFAULT_CLASS;
 use super::pairing::{self, PROVISIONED_BY, SELECTED_NODE};
@@ -11,7 +12,7 @@ use crate::kit::{Controller, Outcome, Plan, Watch, World, annotation, wake};
 
 pub const NAME: &str = "troupe.io/local-folder";
 const CLASS: &str = "local";
-/// Where the folders are, unless the class has the parameter `path`.
+/// Where the folders are, unless the class has the parameter `path` or the node names a place.
 const ROOT: &str = "/var/lib/troupe/volumes";
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
@@ -21,10 +22,9 @@ pub const PROVISIONER: Controller = Controller::of_objects(
     provision,
 );
 
-/// Namespaces are watched only because a cluster always has one, so that the key wakes at the start.
 pub const DEFAULT_CLASS: Controller = Controller::of_keys(
     "default-storage-class",
-    &[Watch::on::<StorageClass>(the_class), Watch::on::<Namespace>(the_class)],
+    &[Watch::on::<StorageClass>(the_class), Watch::on::<Node>(the_class)],
     offer_class,
 );
 
@@ -32,9 +32,9 @@ fn the_class(_: &Event, _: &Snapshot) -> Vec<Key> {
     vec![Key::of::<StorageClass>("", CLASS)]
 }
 
-/// A cluster that has classes of its own is left with those.
+/// A cluster that has classes of its own is left with those, and one without a node has no folders to offer.
 fn offer_class(key: &Key, world: &World, plan: &mut Plan) -> Outcome {
-    if world.cluster.count(&StorageClass::RESOURCE) == 0 {
+    if world.cluster.count(&StorageClass::RESOURCE) == 0 && world.cluster.count(&Node::RESOURCE) > 0 {
         let class = json!({
             "metadata": {"annotations": {IS_DEFAULT_CLASS: "true"}},
             "provisioner": NAME, "reclaimPolicy": "Delete", "volumeBindingMode": "WaitForFirstConsumer",
@@ -65,17 +65,21 @@ fn provision(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
         plan.notify(Notice::warning(object, "ProvisioningFailed", why));
         return Ok(());
     }
-    let Some((node, _)) = world.find::<Node>("", node.unwrap_or_default())? else {
+    let Some((node, typed)) = world.find::<Node>("", node.unwrap_or_default())? else {
         // This has the scheduler choose again.
         plan.act(Action::patch(object, json!({"metadata": {"annotations": {SELECTED_NODE: null}}})));
         return Ok(());
     };
-    let root =
-        class.parameters.as_ref().and_then(|all| all.get("path")).map_or(ROOT, |path| path.trim_end_matches('/'));
+    // Only a kubelet that names a place makes and removes folders.
+    let place = annotation(&typed.metadata, FOLDERS_PATH);
+    let chosen = class.parameters.as_ref().and_then(|parameters| parameters.get("path"));
+    let root = chosen.map(String::as_str).or(place).unwrap_or(ROOT).trim_end_matches('/');
+    let mut annotations = json!({PROVISIONED_BY: NAME});
+    annotations.set(FOLDER_NODE, place.map(|_| node.key.name.as_str()));
     let host = node.meta.labels.get(HOSTNAME).unwrap_or(&node.key.name);
     let on_host = json!({"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [host]}]});
     let volume = json!({
-        "metadata": {"annotations": {PROVISIONED_BY: NAME}},
+        "metadata": {"annotations": annotations},
         "spec": {
             "claimRef": pairing::reference(object),
             "accessModes": spec.access_modes,
@@ -109,14 +113,16 @@ mod tests {
         check(&PROVISIONER, [
             ("made", vec![ours(), asking(), node("a", "True")],
                 &["create persistentvolumes/pvc-uid-data storage=2Gi values.0=a claimRef.uid=uid-data path=/var/lib/troupe/volumes/pvc-uid-data"]),
+            ("where the node keeps them", vec![ours(), asking(), node("a", "True").annotated(FOLDERS_PATH, "/data/")],
+                &["create path=/data/pvc-uid-data io/folder-node=a"]),
             ("once", vec![ours(), asking(), node("a", "True"), volume("pvc-uid-data", "2Gi")], &[]),
             ("not yet asked for", vec![ours(), claim()], &[]),
             ("impossible", vec![ours(), asking().spec(json!({"volumeMode": "Block"}))], &["event ProvisioningFailed"]),
             ("the node is gone", vec![ours(), asking()], &["patch io/selected-node=null"]),
         ]);
         check(&DEFAULT_CLASS, [
-            ("offered", vec![object("Namespace", "default", json!({}))], &["create storageclasses/local io/is-default-class=true"]),
-            ("not needed", vec![class("a.test/disks", "Immediate")], &[]),
+            ("offered", vec![node("a", "True")], &["create storageclasses/local io/is-default-class=true"]),
+            ("not needed", vec![node("a", "True"), class("a.test/disks", "Immediate")], &[]),
         ]);
     }
 }

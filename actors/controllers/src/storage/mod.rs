@@ -1,5 +1,6 @@
 //! Controllers that give claims their volumes, and take them back.
 
+mod attachments;
 mod binding;
 mod ephemeral;
 mod local_folders;
@@ -12,6 +13,8 @@ use crate::kit::Controller;
 pub const CONTROLLERS: &[Controller] = &[
     binding::CONTROLLER,
     volumes::CONTROLLER,
+    attachments::CONTROLLER,
+    attachments::LIST,
     protection::CLAIMS,
     protection::VOLUMES,
     ephemeral::CONTROLLER,

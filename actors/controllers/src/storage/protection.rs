@@ -3,8 +3,8 @@
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 use troupe_model::{Action, Event, Key, Object, Snapshot, pod};
 
-use super::{ephemeral, pairing};
-use crate::kit::{Controller, Outcome, Plan, Watch, World, wake};
+use super::pairing;
+use crate::kit::{Controller, Outcome, Plan, SeenPod, Watch, World, pods, wake};
 
 const CLAIM_FINALIZER: &str = "kubernetes.io/pvc-protection";
 const VOLUME_FINALIZER: &str = "kubernetes.io/pv-protection";
@@ -32,19 +32,14 @@ fn let_go(event: &Event, _: &Snapshot) -> Vec<Key> {
 fn used_claims(object: &Object, pod: &Pod) -> Vec<String> {
     // A pod that is deleted in the foreground waits for its own claims, which must then not wait for it.
     let stopped = pod.metadata.deletion_grace_period_seconds == Some(0);
-    let volumes =
-        pod.spec.iter().filter(|_| pod::node_name(pod).is_some()).flat_map(|spec| spec.volumes.iter().flatten());
-    let names = volumes.filter_map(|volume| match &volume.persistent_volume_claim {
-        Some(source) => Some(source.claim_name.clone()),
-        None => (volume.ephemeral.is_some() && !stopped).then(|| ephemeral::claim_name(object, &volume.name)),
-    });
-    names.collect()
+    let claims = pods::claims(SeenPod { object, pod }).filter(|_| pod::node_name(pod).is_some());
+    claims.filter(|(_, volume)| volume.ephemeral.is_none() || !stopped).map(|(name, _)| name).collect()
 }
 
 fn decide_claim(claim: &Object, world: &World, plan: &mut Plan) -> Outcome {
     if claim.meta.is_deleting() && claim.meta.has_finalizer(CLAIM_FINALIZER) {
-        let pods = world.all::<Pod>(Some(&claim.key.namespace))?;
-        if !pods.into_iter().flat_map(|(object, pod)| used_claims(object, pod)).any(|name| name == claim.key.name) {
+        let pods = world.pods_using(&claim.key)?;
+        if !pods.into_iter().flat_map(|it| used_claims(it.object, it.pod)).any(|name| name == claim.key.name) {
             plan.confirm().act(Action::remove_finalizer(claim, CLAIM_FINALIZER));
         }
     }

@@ -1,7 +1,8 @@
 //! Keeps each volume's phase, and reclaims a volume whose claim is gone.
 
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
 use serde_json::json;
+use troupe_model::storage::{FOLDER_NODE, is_folder_on};
 use troupe_model::{Action, Event, Key, Object, Snapshot};
 
 use super::local_folders;
@@ -10,7 +11,11 @@ use crate::kit::{Controller, Outcome, Plan, Report, Watch, World, annotation, wa
 
 pub const CONTROLLER: Controller = Controller::of_objects(
     "persistentvolume-controller",
-    &[Watch::on::<PersistentVolume>(wake::itself), Watch::on::<PersistentVolumeClaim>(set_aside)],
+    &[
+        Watch::on::<PersistentVolume>(wake::itself),
+        Watch::on::<PersistentVolumeClaim>(set_aside),
+        Watch::on::<Node>(stranded),
+    ],
     decide,
 );
 
@@ -20,6 +25,12 @@ fn set_aside(event: &Event, cluster: &Snapshot) -> Vec<Key> {
     let volumes = cluster.all::<PersistentVolume>(None).take_while(|_| moved);
     let pointing = volumes.filter(|it| it.decoded().ok().and_then(pairing::claim_key).as_ref() == Some(&event.key));
     pointing.map(|volume| volume.key.clone()).collect()
+}
+
+/// The folders of a node that is gone.
+fn stranded(event: &Event, cluster: &Snapshot) -> Vec<Key> {
+    let volumes = cluster.all::<PersistentVolume>(None).take_while(|_| event.after.is_none());
+    volumes.filter(|volume| is_folder_on(volume, &event.key.name)).map(|volume| volume.key.clone()).collect()
 }
 
 fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
@@ -39,6 +50,7 @@ fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
     let policy =
         volume.spec.as_ref().and_then(|spec| spec.persistent_volume_reclaim_policy.as_deref()).unwrap_or("Retain");
     let provisioner = annotation(&volume.metadata, PROVISIONED_BY);
+    let has_driver = volume.spec.as_ref().is_some_and(|spec| spec.csi.is_some());
     match claim.map(|(_, claim)| pairing::volume_name(claim)) {
         Some(None) => {}
         Some(Some(name)) if name == object.key.name => enter("Bound", None),
@@ -54,11 +66,15 @@ fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
         _ => {
             match (policy, provisioner) {
                 ("Delete", Some(local_folders::NAME)) if pairing::phase(volume) == "Released" => {
-                    plan.act_if((!object.meta.is_deleting()).then(|| Action::delete(object)));
+                    // Its kubelet, if there is one, deletes it once the folder is gone.
+                    let keeper = annotation(&volume.metadata, FOLDER_NODE);
+                    let has_keeper = keeper.is_some_and(|node| world.cluster.find::<Node>("", node).is_some());
+                    plan.act_if((!has_keeper && !object.meta.is_deleting()).then(|| Action::delete(object)));
                 }
                 ("Delete", Some(_)) if pairing::phase(volume) == "Failed" => {}
                 // Another provisioner deletes its own volumes when it sees them released.
                 ("Retain", _) | ("Delete", Some(_)) => enter("Released", None),
+                ("Delete", None) if has_driver => enter("Released", None),
                 _ => enter("Failed", Some(format!("no provisioner can carry out the reclaim policy {policy}"))),
             }
             if plan.has_steps() {
@@ -80,6 +96,7 @@ mod tests {
     fn a_volume_follows_its_claim() {
         let naming = |name: &str| claim().spec(json!({"volumeName": name}));
         let disposable = || reserved("gone").spec(json!({"persistentVolumeReclaimPolicy": "Delete"})).status(json!({"phase": "Released"}));
+        let folder = || disposable().annotated(PROVISIONED_BY, local_folders::NAME).annotated(FOLDER_NODE, "a");
         check(&CONTROLLER, [
             ("new", vec![volume("v", "1Gi").status(json!({"phase": "Pending"}))], &["status phase=Available"]),
             ("half bound", vec![reserved("uid-data"), claim()], &[]),
@@ -87,6 +104,8 @@ mod tests {
             ("passed over", vec![reserved("uid-data").annotated(BOUND_BY_CONTROLLER, "yes"), naming("w")], &["patch claimRef=null"]),
             ("retained", vec![reserved("gone"), naming("v")], &["confirmed status phase=Released"]),
             ("ours to delete", vec![disposable().annotated(PROVISIONED_BY, local_folders::NAME)], &["confirmed delete persistentvolumes/v"]),
+            ("after its folder", vec![folder(), node("a", "True")], &[]),
+            ("unless that went with the node", vec![folder()], &["confirmed delete persistentvolumes/v"]),
             ("another's to delete", vec![disposable().annotated(PROVISIONED_BY, "a.test/disks")], &[]),
             ("nobody's to delete", vec![disposable()], &["status phase=Failed"]),
         ]);

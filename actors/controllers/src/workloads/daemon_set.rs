@@ -94,6 +94,7 @@ fn decide(set: &Object, world: &World, plan: &mut Plan) -> Outcome {
     report.count("updatedNumberScheduled", present(true).filter(|pod| is_latest(*pod)).count());
     report.count("numberAvailable", available);
     report.count("numberUnavailable", desired - available);
+    report.note(world.refusal());
     plan.status = report.action();
     Ok(())
 }
@@ -241,5 +242,6 @@ mod tests {
             ("and moves on", cluster(surging(), [daemon("a", "old"), daemon("a", "new"), daemon("b", "old")]), &["delete pods/a-old", "create values.0=b"]),
             ("on delete", cluster(json!({"updateStrategy": {"type": "OnDelete"}}), [daemon("a", "old"), daemon("b", "old")]), &["status !updated"]),
         ]);
+        check_after(&CONTROLLER, &Past::refused("FailedCreate"), [("refused", cluster(plain(), []), &["status ReplicaFailure.message=quota"])]);
     }
 }

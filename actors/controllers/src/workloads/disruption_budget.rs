@@ -6,12 +6,11 @@ use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::core::v1::{Pod, ReplicationController};
 use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use serde_json::{Map, Value};
-use troupe_model::kinds::{self, CUSTOM_RESOURCE_DEFINITIONS};
-use troupe_model::{Event, Json, Key, Notice, Object, Snapshot, time};
+use serde_json::Map;
+use troupe_model::{Event, Json, Key, Notice, Object, Snapshot, kinds, time};
 
 use crate::kit::ownership::{self, Selects};
-use crate::kit::{Condition, Controller, Outcome, Plan, Report, SeenPod, Watch, World, pods, scaled, wake};
+use crate::kit::{Condition, Controller, Outcome, Plan, Report, Scale, SeenPod, Watch, World, pods, scaled, wake};
 
 const ALLOWED: &str = "DisruptionAllowed";
 /// A pod whose eviction was granted this long ago, and that is still not being deleted, never will be.
@@ -62,6 +61,11 @@ fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
         Ok((expected, desired)) => {
             report.set("expectedPods", expected);
             report.set("desiredHealthy", desired);
+            if expected == 0 && pods.iter().any(|pod| pod.object.meta.controller().is_none()) {
+                let message =
+                    "Pods that have no controller can only be protected by a whole number in spec.minAvailable";
+                plan.announce(Notice::warning(object, "UnmanagedPods", message));
+            }
             let spare = if expected > 0 { (healthy - desired).max(0) } else { 0 };
             (
                 spare,
@@ -97,7 +101,7 @@ fn needs(spec: &PodDisruptionBudgetSpec, pods: &[SeenPod], cluster: &Snapshot) -
         let unknown = || format!("found no controller with a scale for pod {:?}", pod.name());
         let owner = controller(pod.object, cluster).ok_or_else(unknown)?;
         let owner = controller(owner, cluster).filter(|parent| parent.key.is::<Deployment>()).unwrap_or(owner);
-        scales.insert(&owner.meta.uid, scale(owner, cluster).ok_or_else(unknown)?);
+        scales.insert(&owner.meta.uid, Scale::of(owner, cluster).ok_or_else(unknown)?.replicas);
     }
     let expected = scales.values().fold(0, |sum: i64, scale| sum.saturating_add(*scale)).clamp(0, i32::MAX.into());
     Ok((
@@ -113,17 +117,6 @@ fn controller<'a>(object: &Object, cluster: &'a Snapshot) -> Option<&'a Object> 
     let owner = object.meta.controller()?;
     let (resource, _) = kinds::resource_of(cluster, kinds::group_of(&owner.api_version), &owner.kind)?;
     cluster.get(&resource.key(&object.key.namespace, &owner.name)).map(|it| &**it).filter(|it| it.meta.uid == owner.uid)
-}
-
-/// What the object's `scale` subresource would say.
-fn scale(object: &Object, cluster: &Snapshot) -> Option<i64> {
-    let Some(definition) = cluster.get(&CUSTOM_RESOURCE_DEFINITIONS.key("", &object.key.resource.to_string())) else {
-        return object.field(&["spec", "replicas"]).as_i64();
-    };
-    let versions: Value = definition.field(&["spec", "versions"]);
-    let path =
-        versions.items().iter().find_map(|version| version["subresources"]["scale"]["specReplicasPath"].as_str())?;
-    object.field(&path.split('.').skip(1).collect::<Vec<_>>()).as_i64()
 }
 
 #[cfg(test)]
@@ -149,6 +142,7 @@ mod tests {
             ("a share of the Deployment", owned(json!({"minAvailable": "50%"})), &["status expectedPods=3 desiredHealthy=2 disruptionsAllowed=1"]),
             ("a most", owned(json!({"maxUnavailable": 2})), &["status desiredHealthy=1 disruptionsAllowed=2"]),
             ("evictions under way", vec![granted, pod("a"), pod("b")], &["status currentHealthy=1 disruptionsAllowed=0 b=null gone=null !a=", "wake 100s"]),
+            ("bare pods have no total", vec![budget(json!({"maxUnavailable": 1})), pod("a")], &["status disruptionsAllowed=0 UnmanagedPods"]),
             ("an unknown scale allows none", vec![budget(json!({"maxUnavailable": 1})), member("a")], &["status disruptionsAllowed=0 DisruptionAllowed.reason=SyncFailed"]),
         ]);
     }

@@ -1,5 +1,6 @@
 //! Controllers that keep pods running.
 
+mod autoscaler;
 mod cron_job;
 mod daemon_set;
 mod deployment;
@@ -27,4 +28,5 @@ pub const CONTROLLERS: &[Controller] = &[
     job::expiry::CONTROLLER,
     cron_job::CONTROLLER,
     disruption_budget::CONTROLLER,
+    autoscaler::CONTROLLER,
 ];

@@ -4,9 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use troupe_model::{Json, Object, Selector};
 
 use crate::kit::ownership::{self, Selects};
-use crate::kit::{Condition, Controller, Outcome, Plan, Report, SeenPod, Watch, World, pods, wake};
-
-pub const REPLICA_FAILURE: &str = "ReplicaFailure";
+use crate::kit::{Controller, Outcome, Plan, Report, SeenPod, Watch, World, pods, wake};
 
 pub const fn controller<K: Selects>(name: &'static str) -> Controller {
     let watches = const { &[Watch::on::<K>(wake::itself), Watch::on::<Pod>(pods::claimants::<K>)] };
@@ -18,6 +16,7 @@ fn decide<K: Selects>(set: &Object, world: &World, plan: &mut Plan) -> Outcome {
     active.retain(|pod| pod.is_active());
     let spec = set.field(&["spec"]);
     let wanted = usize::try_from(spec["replicas"].integer()).unwrap_or_default();
+    let min_ready = spec["minReadySeconds"].integer().try_into().ok();
 
     if !set.meta.is_deleting() && active.len() < wanted {
         let pod = pods::from_template(set, pods::template(set));
@@ -27,6 +26,8 @@ fn decide<K: Selects>(set: &Object, world: &World, plan: &mut Plan) -> Outcome {
         }
     } else if !set.meta.is_deleting() && active.len() > wanted {
         pods::sort_for_removal(&mut active, &related(set, world)?);
+        // A rollout counts on the available pods to go last, whatever else speaks against them.
+        active.sort_by_cached_key(|pod| pod.is_available(min_ready, world.now, plan));
         for pod in active.iter().take(pods::BURST.min(active.len() - wanted)) {
             pods::delete(plan, set, *pod);
         }
@@ -34,21 +35,13 @@ fn decide<K: Selects>(set: &Object, world: &World, plan: &mut Plan) -> Outcome {
 
     let labels = spec["template"]["metadata"]["labels"].entries();
     let labels = Selector::from_labels(labels.map(|(name, value)| (name, value.text())));
-    let min_ready = spec["minReadySeconds"].integer().try_into().ok();
     let mut report = Report::of(set, world.now);
     report.observe_generation();
     report.set("replicas", active.len());
     report.count("fullyLabeledReplicas", active.iter().filter(|pod| labels.matches(&pod.object.meta.labels)).count());
     report.count("readyReplicas", active.iter().filter(|pod| pod.is_ready()).count());
     report.count("availableReplicas", active.iter().filter(|pod| pod.is_available(min_ready, world.now, plan)).count());
-    match world.refusal {
-        // Each refusal names another pod. Writing each one would wake the key, and so defeat its back-off.
-        Some(refusal) if report.condition(REPLICA_FAILURE)["reason"] == *refusal.reason => {}
-        Some(refusal) => {
-            report.set_condition(Condition::new(REPLICA_FAILURE, true, &refusal.reason, &refusal.status.message));
-        }
-        None => report.remove_condition(REPLICA_FAILURE),
-    }
+    report.note(world.refusal());
     plan.status = report.action();
     Ok(())
 }
@@ -68,10 +61,9 @@ mod tests {
     use k8s_openapi::api::apps::v1::ReplicaSet;
     use k8s_openapi::api::core::v1::ReplicationController;
     use serde_json::{Value, json};
-    use troupe_model::Status;
 
     use super::*;
-    use crate::kit::Refusal;
+    use crate::kit::REPLICA_FAILURE;
     use crate::kit::check::*;
 
     const SETS: Controller = controller::<ReplicaSet>("sets");
@@ -89,6 +81,8 @@ mod tests {
     fn the_count_is_kept() {
         let cheap = member("b").annotated("controller.kubernetes.io/pod-deletion-cost", "-1");
         let unbound = member("d").in_phase("Pending").spec(json!({"nodeName": null}));
+        let ready = json!({"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": ago(1)}]});
+        let fresh = member("a").spec(json!({"nodeName": "z"})).status(ready);
         check(&SETS, [
             ("finished and departing pods are replaced", vec![set(2), member("a").in_phase("Failed"), member("b").deleting()],
                 &["create pods/web-bbbbb generateName=web- ownerReferences.0.uid=uid-web labels.app=web SuccessfulCreate", "create pods"]),
@@ -98,6 +92,8 @@ mod tests {
                 &["delete pods/d", "delete pods/c", "delete pods/b"]),
             ("a crowded node goes first", vec![set(2), member("a").spec(json!({"nodeName": "z"})), member("b"), member("c")],
                 &["delete pods/b"]),
+            ("but never before a pod that is not yet available", vec![set(2).spec(json!({"minReadySeconds": 30})), fresh, member("b"), member("c")],
+                &["delete pods/a"]),
             ("an orphan is adopted before any pod is made", vec![set(2), pod("stray"), pod("other").labelled("app", "db")],
                 &["confirmed patch pods/stray ownerReferences.0.uid=uid-web"]),
             ("a relabelled pod is released", vec![set(1), member("a").labelled("app", "db")], &["patch pods/a ownerReferences=[]"]),
@@ -115,9 +111,8 @@ mod tests {
     #[test]
     #[rustfmt::skip]
     fn a_refusal_is_reported_once() {
-        let refusal = Refusal { reason: "FailedCreate".into(), status: Status::bad_request("quota"), creates: true };
         let failing = json!({"replicas": 0, "observedGeneration": 1, "conditions": [{"type": REPLICA_FAILURE, "reason": "FailedCreate"}]});
-        check_after(&SETS, &Past { refusal: Some(refusal), ..Past::default() }, [
+        check_after(&SETS, &Past::refused("FailedCreate"), [
             ("first", vec![set(1)], &["status ReplicaFailure.status=True ReplicaFailure.message=quota"]),
             ("again", vec![set(1).status(failing.clone())], &[]),
         ]);

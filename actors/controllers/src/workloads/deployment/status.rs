@@ -5,8 +5,7 @@ use troupe_model::kinds::Subresource;
 use troupe_model::{Action, Json, time};
 
 use super::rollout::{REVISION, REVISION_HISTORY, Rollout, Set};
-use crate::kit::{Condition, Plan, Report, World, annotation};
-use crate::workloads::replica_set::REPLICA_FAILURE;
+use crate::kit::{Condition, Plan, REPLICA_FAILURE, Report, World, annotation};
 
 pub const CREATE_ERROR: &str = "ReplicaSetCreateError";
 const PROGRESSING: &str = "Progressing";
@@ -91,7 +90,7 @@ fn progress(rollout: &Rollout, report: &Report, world: &World, begun: bool, adva
     if rollout.is_paused() {
         return (reason != TIMED_OUT).then(|| Condition::unknown(PROGRESSING, PAUSED, "Deployment is paused"));
     }
-    if let Some(refusal) = world.refusal.filter(|refusal| refusal.reason == CREATE_ERROR) {
+    if let Some(refusal) = world.refusal().filter(|refusal| refusal.reason == CREATE_ERROR) {
         let message = format!("Failed to create new replica set: {}", refusal.status);
         return Some(Condition::new(PROGRESSING, false, CREATE_ERROR, message));
     }

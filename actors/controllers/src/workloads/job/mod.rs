@@ -75,6 +75,7 @@ fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
     }
 
     report_counts(spec, &attempts, &tally, &mut report);
+    report.note(world.refusal());
     if let Some(verdict) = verdict {
         set(&mut report, verdict.clone());
         if attempts.iter().all(|attempt| attempt.pod.is_finished() && !attempt.is_tracked()) {

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use k8s_openapi::api::apps::v1::{ControllerRevision, StatefulSet, StatefulSetSpec};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
-use troupe_model::{Action, Json, Key, Object, pod};
+use troupe_model::{Action, Event, Json, Key, Object, Snapshot, pod};
 
 use self::claims::Claims;
 use super::history::{self, History, REVISION_LABEL};
@@ -20,12 +20,20 @@ pub const CONTROLLER: Controller = Controller::of_objects(
     &[
         Watch::on::<StatefulSet>(wake::itself),
         Watch::on::<Pod>(pods::claimants::<StatefulSet>),
+        Watch::on::<Pod>(vacated),
         Watch::on::<ControllerRevision>(ownership::claimants::<StatefulSet>),
         Watch::on::<PersistentVolumeClaim>(claims::users),
     ],
     decide,
 )
 .reporting();
+
+/// The set that may be waiting for the name of a pod that was not its own.
+fn vacated(event: &Event, cluster: &Snapshot) -> Vec<Key> {
+    let stem = event.key.name.rsplit_once('-').filter(|_| event.after.is_none());
+    let set = stem.and_then(|(stem, _)| cluster.find::<StatefulSet>(&event.key.namespace, stem));
+    set.map(|set| set.key.clone()).into_iter().collect()
+}
 
 struct Set<'a> {
     object: &'a Object,
@@ -213,6 +221,7 @@ impl<'a> Set<'a> {
         report.set("currentRevision", current.key.name.as_str());
         report.set("updateRevision", self.latest.key.name.as_str());
         report.set("collisionCount", report.get("collisionCount").integer());
+        report.note(world.refusal());
         report.action()
     }
 }

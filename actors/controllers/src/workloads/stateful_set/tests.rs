@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::kit::check::{Fixture, check, object, pod, workload};
+use crate::kit::check::{Fixture, Past, check, check_after, object, pod, workload};
 
 /// A set that is moving from the version `old` to `new`.
 fn cluster<const N: usize>(spec: Value, others: [Value; N]) -> Vec<Value> {
@@ -37,6 +37,7 @@ fn pods_come_in_order_and_go_in_reverse() {
         ("a rollback renumbers, and history is cut", cluster(json!({"replicas": 0, "revisionHistoryLimit": 0}), [history::fixture("StatefulSet", "bad", 3)]),
             &["patch controllerrevisions/new revision=4", "delete controllerrevisions/bad"]),
     ]);
+    check_after(&CONTROLLER, &Past::refused("FailedCreate"), [("refused", cluster(plain(), []), &["status ReplicaFailure.message=quota"])]);
 }
 
 #[test]
