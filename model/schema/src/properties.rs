@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use troupe_model::kinds::{BUILT_IN, Kind};
 use troupe_model::{Json, Timestamp};
 
-use crate::managed::{self, Manager, Owns};
+use crate::managed::{self, Manager, Resets};
 use crate::shape::{Identity, Shape};
 use crate::table::Form;
 use crate::{Schema, body, patch, protobuf};
@@ -104,7 +104,7 @@ fn without_owners(mut object: Value) -> Value {
 
 fn manager(name: &str, seconds: i64) -> Manager<'_> {
     let now = Timestamp::from_second(seconds).unwrap();
-    Manager { name, api_version: "v1", subresource: "", now, owns: Owns::Everything }
+    Manager { name, api_version: "v1", subresource: "", now, resets: Resets::default() }
 }
 
 proptest! {

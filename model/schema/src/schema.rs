@@ -31,10 +31,6 @@ impl Schema {
         Self(Source::Custom(Arc::new(Custom::new(open_api_v3))))
     }
 
-    pub fn is_custom(&self) -> bool {
-        matches!(self.0, Source::Custom(_))
-    }
-
     /// Gives `object` the form that kube-apiserver stores and returns, and names the unknown fields that it removed.
     pub fn normalize(&self, object: &mut Value) -> Result<Vec<String>, Status> {
         // An empty list asks to forget the owners, but would be dropped as empty. This asks the same, and is kept.

@@ -12,6 +12,7 @@ pub mod pod_security;
 mod rules;
 mod table;
 
+pub use check::metadata::drop_repeated_owners;
 pub use kinds::requests::{validate_scale, validate_token_request};
 pub use kinds::{of, pod_spec};
 pub use rules::{FieldSource, Rules, Write};

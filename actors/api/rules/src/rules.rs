@@ -6,6 +6,8 @@ use troupe_model::kinds::Subresource;
 use troupe_model::names::{Check, dns_subdomain};
 use troupe_model::{FieldError, Json, Timestamp};
 
+use troupe_schema::managed::Resets;
+
 use crate::check::{Field, Findings, metadata};
 use crate::edit::{copy, discard, each, get};
 use crate::pod;
@@ -76,6 +78,8 @@ pub struct Rules {
     pub(crate) initial_status: Option<fn() -> Value>,
     /// The metadata that a write to the status endpoint cannot change.
     pub(crate) status_keeps: &'static [&'static str],
+    /// Whether its spec stays as it was made, whatever an update says.
+    pub(crate) fixed_spec: bool,
     pub(crate) generation: Generation,
     pub(crate) prepare: fn(&Write, &mut Value),
     /// Checks the object, on every endpoint but the one for status.
@@ -89,6 +93,8 @@ pub struct Rules {
     pub(crate) returns_deleted_object: bool,
     pub(crate) propagation: Propagation,
     pub(crate) columns: &'static [Column],
+    /// What a table says of a row beside its cells, or `null`.
+    pub(crate) row_conditions: fn(&Value) -> Value,
     pub(crate) selectable: &'static [Selectable],
 }
 
@@ -103,6 +109,7 @@ impl Rules {
         disabled: &[],
         initial_status: None,
         status_keeps: &[],
+        fixed_spec: false,
         generation: Generation::Never,
         prepare: |_, _| {},
         validate: |_, _| {},
@@ -114,6 +121,7 @@ impl Rules {
         returns_deleted_object: false,
         propagation: Propagation::Background,
         columns: &[table::NAME, table::CREATED_AT],
+        row_conditions: |_| Value::Null,
         selectable: &[],
     };
 
@@ -151,8 +159,10 @@ impl Rules {
             }
             _ => {}
         }
-        metadata::drop_repeated_owners(object);
-(self.prepare)(write, object);
+        if let Some(old) = write.old.filter(|_| self.fixed_spec) {
+            copy(object, old, &["spec"]);
+        }
+        (self.prepare)(write, object);
         self.count_generation(write, object);
     }
 
@@ -202,6 +212,17 @@ impl Rules {
         findings.warnings()
     }
 
+    /// What a write through `subresource` leaves as it was, in a kind that `has_status` as an endpoint or not.
+    pub fn resets(&self, subresource: Option<Subresource>, has_status: bool) -> Resets {
+        match subresource {
+            Some(Subresource::Status) => Resets { top_level: &["spec"], metadata: self.status_keeps },
+            Some(Subresource::Approval) => Resets { top_level: &["spec"], metadata: &[] },
+            _ if self.fixed_spec => Resets { top_level: &["spec", "status"], metadata: &[] },
+            _ if has_status => Resets { top_level: &["status"], metadata: &[] },
+            _ => Resets::default(),
+        }
+    }
+
     /// Whether a create keeps the status that it brings, though the kind has a status endpoint.
     pub fn creates_with_status(&self) -> bool {
         self.creates_with_status
@@ -233,6 +254,10 @@ impl Rules {
     /// One cell for each column, from the stored version.
     pub fn cells(&self, object: &Value, now: Timestamp) -> Vec<Value> {
         self.columns.iter().map(|column| column.cell(object, now)).collect()
+    }
+
+    pub fn row_conditions(&self, object: &Value) -> Value {
+        (self.row_conditions)(object)
     }
 
     /// Whether any field but the name and namespace can be selected on.

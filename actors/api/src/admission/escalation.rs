@@ -15,7 +15,11 @@ const MOST_NAMED: usize = 20;
 pub fn forbid(attempt: &mut Attempt, change: &Change, object: &Value) -> Result<(), Status> {
     let is_role = change.writes::<Role>() || change.writes::<ClusterRole>();
     let is_binding = change.writes::<RoleBinding>() || change.writes::<ClusterRoleBinding>();
-    let same = |old: &Value| ["rules", "aggregationRule", "subjects"].iter().all(|field| old[field] == object[field]);
+    // Whoever collects garbage may change owners and finalizers without holding the role.
+    let same = |old: &Value| {
+        ["rules", "aggregationRule", "subjects"].iter().all(|field| old[field] == object[field])
+            && ["labels", "annotations"].iter().all(|field| old["metadata"][field] == object["metadata"][field])
+    };
     if !(is_role || is_binding) || change.old.is_some_and(same) {
         return Ok(());
     }

@@ -5,7 +5,7 @@ use k8s_openapi::api::scheduling::v1::PriorityClass;
 use serde_json::Value;
 use troupe_model::{Json, Object, Status};
 
-use super::Change;
+use super::{Change, Verb};
 use crate::pipeline::Attempt;
 
 fn default_class<'a>(attempt: &'a Attempt) -> Option<(&'a Object, &'a PriorityClass)> {
@@ -62,6 +62,13 @@ pub fn keep_one_default(attempt: &mut Attempt, change: &Change, class: &Value) -
             "PriorityClass {} is already marked as default. Only one default can exist",
             other.key.name
         )));
+    }
+    Ok(())
+}
+
+pub fn keep_system_classes(attempt: &mut Attempt, change: &Change, _: &Value) -> Result<(), Status> {
+    if change.verb == Verb::Delete && change.resource.is::<PriorityClass>() && attempt.key.name.starts_with("system-") {
+        return Err(attempt.forbid("this is a system priority class and cannot be deleted"));
     }
     Ok(())
 }

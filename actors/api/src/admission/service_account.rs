@@ -1,7 +1,8 @@
 //! Gives a new pod its service account's token and pull secrets.
 
-use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
+use k8s_openapi::api::core::v1::{Pod, Secret, ServiceAccount};
 use serde_json::{Value, json};
+use troupe_model::kinds::Subresource;
 use troupe_model::{Json, Status, names};
 
 use super::Change;
@@ -9,6 +10,7 @@ use crate::auth::graph::named_by;
 use crate::pipeline::Attempt;
 
 const VOLUME_PREFIX: &str = "kube-api-access-";
+const ONLY_LISTED_SECRETS: &str = "kubernetes.io/enforce-mountable-secrets";
 const MOUNT_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// Whether the pod only shows a static pod, which its node runs from a file.
@@ -73,6 +75,34 @@ pub fn check_mirror_pod(attempt: &mut Attempt, change: &Change, pod: &Value) -> 
         && let Some(named) = named_by(&attempt.key, &pod["spec"]).first()
     {
         return Err(attempt.forbid(format_args!("a mirror pod may not reference {}", named.resource)));
+    }
+    Ok(())
+}
+
+/// An account can confine its pods to the Secrets that it lists.
+pub fn check_secrets(attempt: &mut Attempt, change: &Change, pod: &Value) -> Result<(), Status> {
+    if !change.creates::<Pod>() && change.subresource != Some(Subresource::EphemeralContainers) {
+        return Ok(());
+    }
+    let name = pod["spec"]["serviceAccountName"].text();
+    let Some(account) = attempt.cluster.find::<ServiceAccount>(&attempt.key.namespace, name) else { return Ok(()) };
+    let account = account.decoded::<ServiceAccount>()?;
+    let setting = account.metadata.annotations.as_ref().and_then(|annotations| annotations.get(ONLY_LISTED_SECRETS));
+    if !setting.is_some_and(|setting| setting.eq_ignore_ascii_case("true")) {
+        return Ok(());
+    }
+    let mut spec = pod["spec"].clone();
+    let pulls = json!({"imagePullSecrets": spec.remove("imagePullSecrets")});
+    for (part, listed) in [(spec, json!(account.secrets)), (pulls, json!(account.image_pull_secrets))] {
+        let is_listed = |secret: &str| listed.items().iter().any(|listed| listed["name"] == secret);
+        if let Some(stray) =
+            named_by(&attempt.key, &part).iter().find(|key| key.is::<Secret>() && !is_listed(&key.name))
+        {
+            return Err(attempt.forbid(format_args!(
+                "secret {:?} is not allowed because service account {name} does not reference that secret",
+                stray.name
+            )));
+        }
     }
     Ok(())
 }

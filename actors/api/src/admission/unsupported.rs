@@ -8,11 +8,9 @@ use crate::pipeline::Attempt;
 
 /// Kinds that nothing acts on.
 const KINDS: &[&str] = &[
-    "CSIDriver",
     "CSIStorageCapacity",
     "DeviceClass",
     "FlowSchema",
-    "HorizontalPodAutoscaler",
     "IPAddress",
     "NetworkPolicy",
     "PriorityLevelConfiguration",
@@ -22,12 +20,17 @@ const KINDS: &[&str] = &[
     "ServiceCIDR",
     "ValidatingAdmissionPolicy",
     "ValidatingAdmissionPolicyBinding",
-    "VolumeAttachment",
     "VolumeAttributesClass",
 ];
 
 /// Fields that nothing acts on, by kind. `*` is each item of a list, and `=` names the one value that is meant.
-const FIELDS: &[(&str, &str)] = &[("APIService", "spec.service")];
+const FIELDS: &[(&str, &str)] = &[
+    ("APIService", "spec.service"),
+    ("HorizontalPodAutoscaler", "spec.metrics.*.external"),
+    ("HorizontalPodAutoscaler", "spec.metrics.*.object"),
+    ("HorizontalPodAutoscaler", "spec.metrics.*.pods"),
+    ("PersistentVolume", "spec.persistentVolumeReclaimPolicy=Recycle"),
+];
 
 /// The same for a pod's spec, wherever it stands.
 const POD_FIELDS: &[&str] = &["hostUsers=false", "resourceClaims"];

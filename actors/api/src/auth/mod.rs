@@ -8,6 +8,7 @@ pub mod rbac;
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::Namespace;
 use serde::Serialize;
 use smol_str::SmolStr;
 use troupe_model::pki::MASTERS;
@@ -94,6 +95,15 @@ impl<'a> Access<'a> {
     pub fn to(verb: &'a str, key: &'a Key, subresource: &'a str) -> Self {
         Self::Resource { verb, key, subresource, on_node: None }
     }
+
+    /// Whose RoleBindings count, or `""`. Those of a namespace also cover the Namespace object itself.
+    fn namespace(self) -> &'a str {
+        match self {
+            Self::Resource { key, .. } if key.is::<Namespace>() => &key.name,
+            Self::Resource { key, .. } => &key.namespace,
+            Self::Path { .. } => "",
+        }
+    }
 }
 
 /// Decides by one snapshot.
@@ -121,6 +131,7 @@ impl Authorizer<'_> {
             return Ok(());
         }
         let name = &user.name;
+        let hint = rbac::missing_role(self.cluster, user, access).map(|why| format!(": {why}")).unwrap_or_default();
         Err(match access {
             Access::Path { verb, path } => {
                 Status::new(403, "Forbidden", format_args!("forbidden: User {name:?} cannot {verb} path {path:?}"))
@@ -128,13 +139,15 @@ impl Authorizer<'_> {
             Access::Resource { verb, key, subresource, .. } => {
                 let slash = if subresource.is_empty() { "" } else { "/" };
                 let (resource, group) = (format!("{}{slash}{subresource}", key.resource.plural), &key.resource.group);
-                let scope = match key.namespace.as_str() {
+                let scope = match access.namespace() {
                     "" => "at the cluster scope".into(),
                     namespace => format!("in the namespace {namespace:?}"),
                 };
                 Status::forbidden(
                     key,
-                    format_args!("User {name:?} cannot {verb} resource {resource:?} in API group {group:?} {scope}"),
+                    format_args!(
+                        "User {name:?} cannot {verb} resource {resource:?} in API group {group:?} {scope}{hint}"
+                    ),
                 )
             }
         })

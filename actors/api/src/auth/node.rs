@@ -2,7 +2,6 @@
 //!
 //! Writes are allowed here by resource; the NodeRestriction plugin, which sees the objects, confines them to the node.
 
-use super::graph::is_served_by_nodes;
 use super::{Access, Authorizer};
 
 pub const LEASE_NAMESPACE: &str = "kube-node-lease";
@@ -35,10 +34,6 @@ pub fn allows(authorizer: &Authorizer, node: &str, access: Access) -> bool {
         ("storage.k8s.io", "csinodes", "") => own(),
         ("storage.k8s.io", "volumeattachments", "") => {
             verb == "get" && authorizer.cluster.get(key).is_some_and(|found| found.field(&["spec", "nodeName"]) == node)
-        }
-        ("networking.k8s.io", "ingresses", "status") => {
-            changes
-                && authorizer.cluster.get(key).is_some_and(|ingress| is_served_by_nodes(authorizer.cluster, ingress))
         }
         ("resource.k8s.io", "resourceslices", "") => on_node == Some(node),
         ("authentication.k8s.io", "tokenreviews", "")

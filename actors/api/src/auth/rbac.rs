@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject};
 use troupe_model::{Key, Resource, Snapshot};
 
@@ -35,17 +34,29 @@ impl fmt::Display for Grant<'_> {
 
 /// The first binding that allows `access`.
 pub fn grant<'a>(cluster: &'a Snapshot, user: &'a User, access: Access) -> Option<Grant<'a>> {
-    let namespace = match access {
-        // A binding in a namespace also covers the Namespace object itself.
-        Access::Resource { key, .. } if key.is::<Namespace>() => &key.name,
-        Access::Resource { key, .. } => &key.namespace,
-        Access::Path { .. } => "",
-    };
-    grants(cluster, user, namespace).find(|grant| grant.rules.iter().any(|rule| allows(rule, access)))
+    grants(cluster, user, access.namespace()).find(|grant| grant.rules.iter().any(|rule| allows(rule, access)))
 }
 
-/// Every binding that applies to `user` in `namespace`. What cannot be decoded grants nothing.
+/// Says so if one of the user's bindings names a role that does not exist, which is often why `access` is refused.
+pub fn missing_role(cluster: &Snapshot, user: &User, access: Access) -> Option<String> {
+    let (_, role, _) = bindings(cluster, user, access.namespace())
+        .find(|(binding, role, _)| rules_of(cluster, &role.kind, &binding.namespace, &role.name).is_none())?;
+    Some(format!("RBAC: {}.rbac.authorization.k8s.io {:?} not found", role.kind.to_lowercase(), role.name))
+}
+
+/// Every binding that gives `user` a role in `namespace`.
 pub fn grants<'a>(cluster: &'a Snapshot, user: &'a User, namespace: &str) -> impl Iterator<Item = Grant<'a>> + use<'a> {
+    bindings(cluster, user, namespace).filter_map(move |(binding, role, subject)| {
+        Some(Grant { binding, role, subject, rules: rules_of(cluster, &role.kind, &binding.namespace, &role.name)? })
+    })
+}
+
+/// What cannot be decoded names nobody.
+fn bindings<'a>(
+    cluster: &'a Snapshot,
+    user: &'a User,
+    namespace: &str,
+) -> impl Iterator<Item = (&'a Key, &'a RoleRef, &'a Subject)> + use<'a> {
     let everywhere = cluster.all::<ClusterRoleBinding>(None).filter_map(|object| {
         object.decoded::<ClusterRoleBinding>().ok().map(|binding| (&object.key, &binding.role_ref, &binding.subjects))
     });
@@ -53,8 +64,7 @@ pub fn grants<'a>(cluster: &'a Snapshot, user: &'a User, namespace: &str) -> imp
         object.decoded::<RoleBinding>().ok().map(|binding| (&object.key, &binding.role_ref, &binding.subjects))
     });
     everywhere.chain(here).filter_map(move |(binding, role, subjects)| {
-        let subject = subjects.iter().flatten().find(|subject| names(subject, binding, user))?;
-        Some(Grant { binding, role, subject, rules: rules_of(cluster, &role.kind, &binding.namespace, &role.name)? })
+        Some((binding, role, subjects.iter().flatten().find(|subject| names(subject, binding, user))?))
     })
 }
 

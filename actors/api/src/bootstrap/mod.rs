@@ -1,15 +1,17 @@
 //! The objects that every cluster has. What is missing is made at each start, and what is there is left as it is.
 
+mod account_secrets;
+mod endpoints;
+
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::core::v1::{Endpoints, Namespace, Service};
-use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::core::v1::{Namespace, Service};
 use serde_json::{Value, json};
 use troupe_model::command::Command;
 use troupe_model::store::Origin;
-use troupe_model::{Action, Json, Key, Snapshot, Status, Verb, kinds};
+use troupe_model::{Action, Json, Key, Snapshot, Status, Timestamp, kinds, time};
 
 use crate::api::Api;
 use crate::auth::graph::INGRESS_CONTROLLER;
@@ -23,36 +25,19 @@ pub async fn start(api: &Arc<Api>) -> Result<(), Status> {
     let cluster = api.stage.cache.catch_up().await?;
     ensure(api, &cluster, namespaces()).await?;
     ensure(api, &cluster, [roles()?, classes(), descriptions(api), vec![service(api)]].concat()).await?;
-    for object in endpoints(api) {
-        let key = key_of(&cluster, &object)?;
-        if let Err(error) = send(
-            api,
-            Action::new(
-                key.clone(),
-                if cluster.get(&key).is_some() { Verb::Replace(object) } else { Verb::Create(object) },
-            ),
-        )
-        .await
-        {
-            tracing::warn!(%error, "pods will not reach the API through the kubernetes Service");
-        }
-    }
+    endpoints::start(api);
+    account_secrets::start(api);
     api.stage.supervisor.spawn("api/built-in-objects", api.clone(), keep);
     Ok(())
 }
 
 /// Puts back what pods and nodes cannot do without, as soon as it is deleted.
 async fn keep(api: Arc<Api>) -> Result<Infallible, Status> {
-    let mut follower = api.stage.cache.follow(|resource| {
-        resource.is::<Namespace>()
-            || resource.is::<Service>()
-            || resource.is::<Endpoints>()
-            || resource.is::<EndpointSlice>()
-    });
+    let mut follower = api.stage.cache.follow(|resource| resource.is::<Namespace>() || resource.is::<Service>());
     loop {
         let changes = follower.next().await;
         if changes.events.iter().any(|event| event.after.is_none()) {
-            ensure(&api, &changes.cluster, [namespaces(), vec![service(&api)], endpoints(&api)].concat()).await?;
+            ensure(&api, &changes.cluster, [namespaces(), vec![service(&api)]].concat()).await?;
         }
     }
 }
@@ -131,12 +116,16 @@ fn descriptions(api: &Api) -> Vec<Value> {
         json!({
             "apiVersion": "networking.k8s.io/v1", "kind": "ServiceCIDR", "metadata": {"name": "kubernetes"},
             "spec": {"cidrs": [api.settings.service_range.trunc()]},
+            "status": {"conditions": [{
+                "type": "Ready", "status": "True", "message": "Kubernetes default Service CIDR is ready",
+                "lastTransitionTime": time::seconds(Timestamp::now()),
+            }]},
         }),
     ];
     for versions in kinds::BUILT_IN.chunk_by(|left, right| left.api_version == right.api_version) {
         let (group, version) = (&versions[0].resource.group, &versions[0].version);
         objects.push(json!({
-            "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": format!("{version}.{group}")},
+            "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": format!("{version}.{group}"), "labels": {"kube-aggregator.kubernetes.io/automanaged": "onstart"}},
             "spec": {"group": group, "version": version, "groupPriorityMinimum": 18_000, "versionPriority": 15},
         }));
     }
@@ -149,27 +138,4 @@ fn service(api: &Api) -> Value {
         "metadata": {"namespace": "default", "name": "kubernetes", "labels": {"component": "apiserver", "provider": "kubernetes"}},
         "spec": {"clusterIP": api.service_address(), "ports": [{"name": "https", "port": 443, "targetPort": api.advertised().port()}]},
     })
-}
-
-/// Where the `kubernetes` Service leads. The API refuses a loopback address there, which no pod could reach anyway.
-fn endpoints(api: &Api) -> Vec<Value> {
-    let address = api.advertised();
-    if address.ip().is_loopback() {
-        return Vec::new();
-    }
-    let metadata =
-        |label: &str, value: &str| json!({"namespace": "default", "name": "kubernetes", "labels": {label: value}});
-    let ports = json!([{"name": "https", "port": address.port()}]);
-    vec![
-        json!({
-            "apiVersion": "v1", "kind": "Endpoints", "metadata": metadata("endpointslice.kubernetes.io/skip-mirror", "true"),
-            "subsets": [{"addresses": [{"ip": address.ip()}], "ports": ports}],
-        }),
-        json!({
-            "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice",
-            "metadata": metadata("kubernetes.io/service-name", "kubernetes"),
-            "addressType": if address.is_ipv4() { "IPv4" } else { "IPv6" },
-            "endpoints": [{"addresses": [address.ip()], "conditions": {"ready": true}}], "ports": ports,
-        }),
-    ]
 }

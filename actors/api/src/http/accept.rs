@@ -17,7 +17,7 @@ impl Offer<'_> {
         pairs.find(|(found, _)| found.trim() == name).map_or("", |(_, value)| value.trim().trim_matches('"'))
     }
 
-    fn view(&self, row_object: RowObject) -> Option<View> {
+    fn view(&self, row_object: RowObject, is_list: bool) -> Option<View> {
         let encoding = match self.media_type {
             "application/json" | "application/*" | "*/*" | "" => Encoding::Json,
             "application/yaml" => Encoding::Yaml,
@@ -32,7 +32,8 @@ impl Offer<'_> {
         let form = match self.parameter("as") {
             "" => Form::Whole,
             "Table" => Form::Table(api_version?, row_object),
-            "PartialObjectMetadata" | "PartialObjectMetadataList" => Form::Metadata(api_version?),
+            "PartialObjectMetadata" if !is_list => Form::Metadata(api_version?),
+            "PartialObjectMetadataList" if is_list => Form::Metadata(api_version?),
             _ => return None,
         };
         Some(View { form, encoding })
@@ -52,14 +53,15 @@ pub fn offers(accept: &str) -> Vec<Offer<'_>> {
 }
 
 /// The view to answer in. JSON is a copy of what is stored, so protobuf is sent only to a client that takes no other.
-pub fn view(accept: &str, include_object: &str) -> Result<View, Status> {
+pub fn view(accept: &str, include_object: &str, is_list: bool) -> Result<View, Status> {
     let row_object = match include_object {
         "" | "Metadata" => RowObject::Metadata,
         "None" => RowObject::None,
         "Object" => RowObject::Whole,
+        _ if !accept.contains("Table") => RowObject::Metadata,
         other => return Err(Status::bad_request(format_args!("unrecognized includeObject value: {other:?}"))),
     };
-    let views = offers(accept).into_iter().filter_map(|offer| offer.view(row_object));
+    let views = offers(accept).into_iter().filter_map(|offer| offer.view(row_object, is_list));
     views.min_by_key(|view| view.encoding == Encoding::Protobuf).ok_or_else(|| {
         let known = [Encoding::Json, Encoding::Yaml, Encoding::Protobuf].map(Encoding::media_type).join(", ");
         Status::new(406, "NotAcceptable", format_args!("only the following media types are accepted: {known}"))
@@ -83,8 +85,8 @@ mod tests {
             ("application/vnd.kubernetes.protobuf", Form::Whole, Encoding::Protobuf),
         ];
         for (accept, form, encoding) in cases {
-            assert_eq!(view(accept, ""), Ok(View { form, encoding }), "{accept}");
+            assert_eq!(view(accept, "", false), Ok(View { form, encoding }), "{accept}");
         }
-        assert_eq!(view("text/csv", "").unwrap_err().code, 406);
+        assert_eq!(view("text/csv", "", false).unwrap_err().code, 406);
     }
 }

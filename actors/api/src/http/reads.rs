@@ -29,7 +29,7 @@ pub async fn get(call: &Call<'_>, headers: &HeaderMap) -> Result<Response, Statu
         return respond::value(
             200,
             view.encoding,
-            &view.reshape(scale::view(served, &served.load(api, &object).await?)),
+            &view.reshape(served, scale::view(served, &served.load(api, &object).await?))?,
         );
     }
     let mut json = Vec::new();
@@ -50,6 +50,7 @@ pub async fn list(call: &Call<'_>, headers: &HeaderMap) -> Result<Response, Stat
 pub async fn page(call: &Call<'_>) -> Result<Page, Status> {
     let query = &call.query;
     let (revision, matching, token) = (query.revision()?, query.text("resourceVersionMatch"), query.text("continue"));
+    query.number::<i64>("timeoutSeconds")?;
     let (matches, any) = (!matching.is_empty(), revision == Some(Revision(0)));
     require_valid(
         "ListOptions",
@@ -106,6 +107,8 @@ pub async fn watch(call: &Call<'_>, headers: &HeaderMap) -> Result<Response, Sta
                 MATCH.forbidden("resourceVersionMatch is forbidden for watch unless sendInitialEvents is provided")
             }),
             (!matches!(matching, "" | "NotOlderThan")).then(|| MATCH.unsupported(matching, &["NotOlderThan"])),
+            (!matching.is_empty() && !query.text("continue").is_empty())
+                .then(|| MATCH.forbidden("resourceVersionMatch is forbidden when continue is provided")),
         ],
     )?;
     let content_type = match view.encoding {

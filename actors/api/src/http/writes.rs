@@ -9,6 +9,7 @@ use http::header::{CONTENT_TYPE, USER_AGENT};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use serde_json::{Value, json};
+use troupe_model::kinds::Subresource;
 use troupe_model::store::Origin;
 use troupe_model::{FieldPath, Json, Key, Status};
 use troupe_schema::{Schema, body};
@@ -27,7 +28,9 @@ const OBJECT_TYPES: [&str; 3] = ["application/json", "application/yaml", "applic
 pub async fn write(call: &mut Call<'_>, request: Request) -> Result<Response, Status> {
     let (head, body) = request.into_parts();
     let (view, bytes) = (call.view(&head.headers)?, receive(body).await?);
-    let content_type = header(&head.headers, CONTENT_TYPE).split(';').next().unwrap_or_default().trim();
+    let content_type =
+        header(&head.headers, CONTENT_TYPE).split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+    let content_type = content_type.as_str();
     let mut options = options(call, &head.headers)?;
     let mut decode = |allowed: &[&str]| {
         if !content_type.is_empty() && !allowed.contains(&content_type) {
@@ -65,12 +68,12 @@ pub async fn write(call: &mut Call<'_>, request: Request) -> Result<Response, St
         stream::iter(deletions).buffer_unordered(DELETIONS_AT_ONCE).try_collect::<()>().await?;
         return reads::respond_with_page(call, view, page).await;
     }
-    if let Operation::Create(eviction) = &operation {
+    if let (Operation::Create(eviction), Some(Subresource::Eviction)) = (&operation, call.subresource) {
         options.dry_run |= !eviction["deleteOptions"]["dryRun"].items().is_empty();
     }
     let request = call.request(call.target.key.clone(), operation, options);
     let reply = pipeline::run(call.api, &request, &mut call.warnings).await?;
-    respond::value(reply.code, view.encoding, &view.reshape(reply.body))
+    respond::value(reply.code, view.encoding, &view.reshape(&call.served, reply.body)?)
 }
 
 impl Call<'_> {
@@ -116,12 +119,7 @@ fn patch_kind(call: &Call, content_type: &str) -> Result<PatchKind, Status> {
         ("application/apply-patch+yaml", PatchKind::Apply { force: force == Some(true) }),
         ("application/strategic-merge-patch+json", PatchKind::Strategic),
     ];
-    let kinds = &kinds[..if call.served.custom.is_some() && call.subresource.is_none_or(|found| found.body().is_none())
-    {
-        3
-    } else {
-        4
-    }];
+    let kinds = &kinds[..if call.served.custom.is_some() { 3 } else { 4 }];
     let found = kinds.iter().find(|(name, _)| *name == content_type);
     let (_, kind) = found.ok_or_else(|| unsupported(&kinds.iter().map(|(name, _)| *name).collect::<Vec<_>>()))?;
     let applies = matches!(kind, PatchKind::Apply { .. });
@@ -183,6 +181,9 @@ fn delete_options_in(query: &Query) -> Result<Value, Status> {
 }
 
 fn delete_options(mut given: Value, options: &mut Options) -> Result<DeleteOptions, Status> {
+    if let Some(kind) = given["kind"].as_str().filter(|kind| !matches!(*kind, "" | "DeleteOptions")) {
+        return Err(Status::bad_request(format_args!("the body of a DELETE must be DeleteOptions, not {kind}")));
+    }
     Schema::built_in("v1", "DeleteOptions").ok_or_else(Status::no_such_path)?.normalize(&mut given)?;
     let dry_run: Vec<_> = given["dryRun"].texts().collect();
     require_valid("DeleteOptions", [dry_run_error(&dry_run)])?;

@@ -16,6 +16,8 @@ use super::Attempt;
 const NODE_PORTS: RangeInclusive<u32> = 30000..=32767;
 /// The lowest ports and addresses are given out last, so that users can count on them for fixed choices.
 const FIXED_NODE_PORTS: u32 = 86;
+/// The made-up ports of a dry run follow this one.
+const STAND_IN_PORTS: u32 = 32768;
 /// Which address of the service range answers DNS. No Service has it.
 const DNS_ADDRESS: u32 = 10;
 
@@ -90,6 +92,11 @@ enum Refusal {
 }
 
 fn service(attempt: &Attempt, old: &Value, spec: &mut Value) -> Result<Result<(), FieldError>, Status> {
+    // Validation refuses any other family.
+    let needs_address = spec["type"] != "ExternalName" && old["clusterIP"].is_null() && spec["ipFamilies"][0] == "IPv4";
+    if !needs_address && !has_node_ports(spec) {
+        return Ok(Ok(()));
+    }
     let range = attempt.api.settings.service_range;
     let (network, broadcast) = (range.network().to_bits(), range.broadcast().to_bits());
     let reserved = ((broadcast - network) / 16).clamp(16, 256);
@@ -97,12 +104,13 @@ fn service(attempt: &Attempt, old: &Value, spec: &mut Value) -> Result<Result<()
         Pool { range: network + 1..=broadcast - 1, reserved, taken: HashSet::from([network + DNS_ADDRESS]) };
     let mut ports = Pool { range: NODE_PORTS, reserved: FIXED_NODE_PORTS, taken: HashSet::new() };
     for other in attempt.cluster.all::<Service>(None).filter(|other| other.key != attempt.key) {
-        let Some(spec) = &other.decoded::<Service>()?.spec else { continue };
+        // What an unreadable Service holds is still claimed in the store.
+        let Some(spec) = other.decoded::<Service>().ok().and_then(|service| service.spec.as_ref()) else { continue };
         addresses.taken.extend(spec.cluster_ip.as_deref().and_then(address_of));
         let held = spec.ports.iter().flatten().filter_map(|port| port.node_port).chain(spec.health_check_node_port);
         ports.taken.extend(held.map(i32::unsigned_abs));
     }
-    if spec["type"] != "ExternalName" && old["clusterIP"].is_null() {
+    if needs_address {
         let wanted = spec["clusterIPs"][0].as_str().or(spec["clusterIP"].as_str()).unwrap_or_default();
         if wanted.is_empty() {
             let free = addresses
@@ -120,33 +128,42 @@ fn service(attempt: &Attempt, old: &Value, spec: &mut Value) -> Result<Result<()
                 .invalid([wanted], format_args!("failed to allocate IP {wanted}: {why}"))));
         }
     }
-    node_ports(&mut ports, spec)
+    if !has_node_ports(spec) {
+        Ok(Ok(()))
+    } else if attempt.request.options.dry_run {
+        // Like kube-apiserver, a dry run takes any free number, and shows made-up ones in place of those to be chosen.
+        ports.range = 0..=u32::MAX;
+        node_ports(&mut ports, spec, |pool, last| {
+            (last.unwrap_or(STAND_IN_PORTS) + 1..).find(|port| pool.taken.insert(*port))
+        })
+    } else {
+        node_ports(&mut ports, spec, |pool, _| pool.take_any(rand::random()))
+    }
 }
 
-fn node_ports(pool: &mut Pool, spec: &mut Value) -> Result<Result<(), FieldError>, Status> {
-    let balanced = spec["type"] == "LoadBalancer";
-    if !balanced && spec["type"] != "NodePort" {
-        return Ok(Ok(()));
-    }
-    let checks_health = balanced && spec["externalTrafficPolicy"] == "Local";
-    // One number may serve two protocols, so a repeat within the Service is left to validation.
-    let mut ours = HashSet::new();
+fn has_node_ports(spec: &Value) -> bool {
+    matches!(spec["type"].text(), "NodePort" | "LoadBalancer")
+}
+
+/// Takes the ports that `spec` names, and has `choose` pick the others, given the one that came before.
+fn node_ports(
+    pool: &mut Pool,
+    spec: &mut Value,
+    choose: impl Fn(&mut Pool, Option<u32>) -> Option<u32>,
+) -> Result<Result<(), FieldError>, Status> {
+    let checks_health = spec["type"] == "LoadBalancer" && spec["externalTrafficPolicy"] == "Local";
+    let named = |number: &Value| number.as_i64().map(|number| u32::try_from(number).unwrap_or_default());
     let mut take =
-        |path: FieldPath, wanted: &Value| match wanted.as_i64().map(|port| u32::try_from(port).unwrap_or_default()) {
-            Some(port) if ours.insert(port) => pool.take(port).map_err(|refusal| match refusal {
-                Refusal::Taken => path.invalid(wanted, "provided port is already allocated"),
-                Refusal::OutOfRange => path.invalid(
-                    wanted,
-                    "provided port is not in the valid range. The range of valid ports is 30000-32767",
-                ),
-            }),
+        |path: FieldPath, wanted: &Value| match named(wanted).map(|number| pool.take(number)) {
+            Some(Err(Refusal::Taken)) => Err(path.invalid(wanted, "provided port is already allocated")),
+            Some(Err(Refusal::OutOfRange)) => Err(path
+                .invalid(wanted, "provided port is not in the valid range. The range of valid ports is 30000-32767")),
             _ => Ok(()),
         };
-    let path = FieldPath::new("spec.ports");
-    let mut taken = spec["ports"]
-        .items()
-        .iter()
-        .enumerate()
+    // One port may have one node port for all of its protocols.
+    let (path, mut seen) = (FieldPath::new("spec.ports"), HashSet::new());
+    let ports = spec["ports"].items().iter().enumerate();
+    let mut taken = (ports.filter(|(_, port)| seen.insert([port["port"].integer(), port["nodePort"].integer()])))
         .try_for_each(|(index, port)| take(path.index(index).child("nodePort"), &port["nodePort"]));
     if checks_health {
         taken = taken.and_then(|()| take(FieldPath::new("spec.healthCheckNodePort"), &spec["healthCheckNodePort"]));
@@ -155,21 +172,22 @@ fn node_ports(pool: &mut Pool, spec: &mut Value) -> Result<Result<(), FieldError
         return Ok(taken);
     }
 
-    let mut any = || {
-        pool.take_any(rand::random()).ok_or_else(|| Status::internal("failed to allocate a nodePort: range is full"))
-    };
-    if spec["allocateLoadBalancerNodePorts"] != false {
-        for index in 0..spec["ports"].items().len() {
-            let ports = spec.items_mut("ports");
-            let twin = ports.iter().find(|other| other["port"] == ports[index]["port"] && !other["nodePort"].is_null());
-            if ports[index]["nodePort"].is_null() {
-                let number = twin.map_or_else(|| any().map(Value::from), |twin| Ok(twin["nodePort"].clone()))?;
-                ports[index].set("nodePort", number);
-            }
+    let mut any =
+        |last| choose(pool, last).ok_or_else(|| Status::internal("failed to allocate a nodePort: range is full"));
+    let (allocates, mut last) = (spec["allocateLoadBalancerNodePorts"] != false, None);
+    let ports = spec.items_mut("ports");
+    for index in 0..ports.len() {
+        if allocates && ports[index]["nodePort"].is_null() {
+            let twin = ports
+                .iter()
+                .filter(|other| other["port"] == ports[index]["port"])
+                .find_map(|twin| named(&twin["nodePort"]));
+            ports[index].set("nodePort", twin.map_or_else(|| any(last), Ok)?);
         }
+        last = named(&ports[index]["nodePort"]).or(last);
     }
     if checks_health && spec["healthCheckNodePort"].is_null() {
-        spec.set("healthCheckNodePort", any()?);
+        spec.set("healthCheckNodePort", any(last)?);
     }
     Ok(Ok(()))
 }
@@ -207,8 +225,11 @@ mod tests {
         let mut pool = Pool { range: 30000..=30001, reserved: 0, taken: HashSet::new() };
         let mut spec =
             json!({"type": "NodePort", "ports": [{"port": 53}, {"port": 80, "nodePort": 30000}, {"port": 53}]});
-        node_ports(&mut pool, &mut spec).unwrap().unwrap();
+        node_ports(&mut pool, &mut spec, |pool, _| pool.take_any(0)).unwrap().unwrap();
         assert_eq!(ports_of(&spec).collect::<Vec<_>>(), [30001, 30000, 30001]);
-        assert_eq!(node_ports(&mut pool, &mut spec).unwrap().unwrap_err().field, "spec.ports[0].nodePort");
+        assert_eq!(
+            node_ports(&mut pool, &mut spec, |pool, _| pool.take_any(0)).unwrap().unwrap_err().field,
+            "spec.ports[0].nodePort"
+        );
     }
 }

@@ -27,6 +27,8 @@ pub struct Attempt<'a> {
     pub warnings: Vec<String>,
     /// Set with a refusal that a controller is about to lift, such as for a new namespace's service account.
     pub refusal_may_pass: bool,
+    /// Set if the object that is written is to be deleted right after.
+    pub(super) then_deletes: bool,
     writes: Vec<Write>,
     guards: Vec<Guard>,
     claims: Vec<String>,
@@ -68,6 +70,7 @@ impl<'a> Attempt<'a> {
             key: request.key.clone(),
             warnings: Vec::new(),
             refusal_may_pass: false,
+            then_deletes: false,
             writes: Vec::new(),
             guards: Vec::new(),
             claims: Vec::new(),
@@ -113,7 +116,7 @@ impl<'a> Attempt<'a> {
     /// Takes in a body, or what a patch has made: checks its type and whose it is, and deals with unknown fields.
     pub(super) fn receive(&mut self, mut body: Value) -> Result<Value, Status> {
         let (api_version, kind) = self.body_type();
-        if !body.is_object() {
+        if !body.is_object() && !body.is_null() {
             return Err(Status::bad_request(format_args!("the body must be a {kind} object")));
         }
         for (field, expected) in [("apiVersion", api_version), ("kind", kind)] {
@@ -124,10 +127,19 @@ impl<'a> Attempt<'a> {
                 }
                 // The policy group has had Eviction in two versions, and old clients still send the first.
                 found if found == "policy/v1beta1" && kind == "Eviction" => body.set(field, expected),
+                Value::String(found) if field == "kind" && self.request.served.custom.is_some() && kind != "Scale" => {
+                    let error = FieldPath::new("kind").invalid(found, format_args!("must be {expected}"));
+                    return Err(Status::invalid(
+                        kinds::group_of(api_version),
+                        kind,
+                        body["metadata"]["name"].text(),
+                        &[error],
+                    ));
+                }
                 found => {
-                    return Err(Status::bad_request(format_args!(
+                    return Err(self.misshapen(Status::bad_request(format_args!(
                         "the {field} in the data ({found}) does not match the expected {field} ({expected})"
-                    )));
+                    ))));
                 }
             }
         }
@@ -149,6 +161,17 @@ impl<'a> Attempt<'a> {
         }
         self.identify(body.slot("metadata"))?;
         Ok(body)
+    }
+
+    /// What is applied must say what it is, since the live object would fill in what it left out.
+    pub(super) fn require_typed(&self, applied: &Value) -> Result<(), Status> {
+        let (api_version, kind) = self.body_type();
+        if applied["apiVersion"] == api_version && applied["kind"] == kind {
+            return Ok(());
+        }
+        Err(Status::bad_request(format_args!(
+            "invalid object type: apply needs apiVersion {api_version} and kind {kind}"
+        )))
     }
 
     /// A body that does not fit its schema is a bad request, but a patch that makes one is an invalid patch.
@@ -181,6 +204,12 @@ impl<'a> Attempt<'a> {
             name if wanted.name.is_empty() => self.key.name = name.into(),
             name if name == wanted.name => {}
             "" if matches!(self.request.operation, Operation::Create(_)) => metadata.set("name", wanted.name.as_str()),
+            "" => {
+                return Err(Status::bad_request(format_args!(
+                    "the name of the object ({} based on URL) was undeterminable: name must be provided",
+                    wanted.name
+                )));
+            }
             name => {
                 return Err(Status::bad_request(format_args!(
                     "the name of the object ({name}) does not match the name on the URL ({})",

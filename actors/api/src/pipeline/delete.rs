@@ -1,23 +1,32 @@
 //! Deletion. An object that has a grace period or a finalizer is only marked, and goes when neither is left.
 
+use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Event, Namespace, Pod};
 use serde_json::{Value, json};
 use troupe_model::command::Propagation;
 use troupe_model::kinds::CUSTOM_RESOURCE_DEFINITIONS;
 use troupe_model::meta::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER};
-use troupe_model::{Json, Key, Object, Status, Timestamp, time};
+use troupe_model::store::{Commit, Guard, Outcome, Write};
+use troupe_model::{Json, Key, Object, Revision, Status, Timestamp, time};
+use uuid::Uuid;
 
-use super::DeleteOptions;
 use super::attempt::{Answer, Attempt};
+use super::{DeleteOptions, Request};
 use crate::admission::Verb;
+use crate::api::Api;
 use crate::registry::naming::set_condition;
 
 const CLEAN_UP_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
+const ORPHANS_PODS: &str = "child pods are preserved by default when jobs are deleted; set \
+    propagationPolicy=Background to remove them or set propagationPolicy=Orphan to suppress this warning";
 
 pub async fn delete(attempt: &mut Attempt<'_>, options: &DeleteOptions) -> Result<Answer, Status> {
     let (stored, old) = attempt.existing().await?;
     options.preconditions.check(&attempt.key, &stored)?;
     attempt.admit(Verb::Delete, Some(&old), &mut Value::Null).await?;
+    if stored.key.is::<Job>() && options.propagation.is_none() {
+        attempt.warnings.push(ORPHANS_PODS.into());
+    }
     remove(attempt, &stored, &old, old.clone(), options).await
 }
 
@@ -31,21 +40,41 @@ pub async fn remove(
 ) -> Result<Answer, Status> {
     let served = &attempt.request.served;
     mark(&stored.key, &mut object, options, served.rules.default_propagation(), attempt.now);
-    if is_due(&stored.key, &object) {
+    let due = is_due(&stored.key, &object);
+    // Watchers see every pod begin to terminate, even one that then goes at once.
+    if due && !(stored.key.is::<Pod>() && object != *old) {
         attempt.store(Some((stored, old)), None).await?;
         if !served.rules.returns_deleted_object() {
             let resource = &attempt.key.resource;
             let mut details = json!({"name": attempt.key.name, "kind": resource.plural, "uid": stored.meta.uid});
             details.set("group", Some(resource.group.as_str()).filter(|group| !group.is_empty()));
             return Ok(Answer::success(200, "details", details));
-        } else if !stored.key.is::<Pod>() {
-            object = old.clone();
         }
+        object = old.clone();
     } else if object != *old {
         attempt.store(Some((stored, old)), Some(&object)).await?;
+        attempt.then_deletes = due;
     }
     served.to_requested(&mut object)?;
-    Ok(Answer::written(200, object))
+    Ok(Answer::written(if options.accepts_later && !due { 202 } else { 200 }, object))
+}
+
+/// Deletes an object that was marked as due at the revision `marked`, and gives the revision of that.
+///
+/// If another write has come between, that one has completed the deletion.
+pub async fn finish(api: &Api, request: &Request, key: Key, marked: Revision) -> Result<Option<Revision>, Status> {
+    let commit = Commit {
+        id: Uuid::now_v7(),
+        origin: request.origin.clone(),
+        writes: vec![Write { over: Guard { key, revision: Some(marked) }, body: None }],
+        guards: Vec::new(),
+        claims: Vec::new(),
+        releases: Vec::new(),
+    };
+    Ok(match api.stage.bus.ask(commit).await? {
+        Outcome::Committed(revision) => Some(revision),
+        Outcome::Conflict { .. } | Outcome::Fenced => None,
+    })
 }
 
 /// Whether the object has been deleted, and nothing holds it back any more.
@@ -122,7 +151,6 @@ fn choose_propagation(metadata: &mut Value, asked: Option<Propagation>, default:
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::api::batch::v1::Job;
 
     use super::*;
 

@@ -11,7 +11,7 @@ mod eviction;
 mod request;
 mod review;
 pub mod scale;
-mod token;
+pub mod token;
 mod write;
 
 use std::hash::{BuildHasher, RandomState};
@@ -56,17 +56,23 @@ async fn settle(api: &Api, request: &Request, warnings: &mut Vec<String>) -> Res
         let decided = decide(&mut attempt).await;
         warnings.truncate(earlier_warnings);
         warnings.append(&mut attempt.warnings);
-        let passing = attempt.refusal_may_pass;
+        let (passing, then_deletes) = (attempt.refusal_may_pass, attempt.then_deletes);
         match (decided, attempt.into_commit().filter(|_| !request.options.dry_run)) {
             (Ok(answer), Some(commit)) => {
                 let contested = commit.writes.last().map(|write| write.over.key.clone());
                 let last = commit.writes.len() as i64 - 1;
+                let doomed = commit.writes.first().filter(|_| then_deletes).map(|write| write.over.key.clone());
                 match api.stage.bus.ask(commit).await? {
                     Outcome::Committed(first) => {
+                        let deleted_at = match doomed {
+                            Some(key) => delete::finish(api, request, key, first).await?,
+                            None => None,
+                        };
+                        let reached = deleted_at.unwrap_or(Revision(first.0 + last));
                         // Waiting lets this client's next request see the write, and holds writers to the relay's
                         // pace. The write is durable even if the wait fails.
-                        let _ = cache.wait_for(Revision(first.0 + last)).await;
-                        return Ok(answer.into_reply(Some(first), Revision(first.0 + last)));
+                        let _ = cache.wait_for(reached).await;
+                        return Ok(answer.into_reply(deleted_at.or(Some(first)), reached));
                     }
                     Outcome::Fenced => {
                         return Err(Status::conflict(&request.key, "the sender no longer holds its lease"));

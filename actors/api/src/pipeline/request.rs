@@ -89,6 +89,8 @@ pub struct DeleteOptions {
     pub grace_seconds: Option<i64>,
     pub propagation: Option<Propagation>,
     pub preconditions: Preconditions,
+    /// Whether to answer 202 if the object stays for now, as clients that send `orphanDependents: false` expect.
+    pub accepts_later: bool,
 }
 
 impl DeleteOptions {
@@ -110,7 +112,12 @@ impl DeleteOptions {
         };
         let wanted = |field: &str| options["preconditions"][field].as_str().map(String::from);
         let preconditions = Preconditions { uid: wanted("uid"), revision: wanted("resourceVersion") };
-        Ok(Self { grace_seconds: options["gracePeriodSeconds"].as_i64(), propagation, preconditions })
+        Ok(Self {
+            grace_seconds: options["gracePeriodSeconds"].as_i64(),
+            propagation,
+            preconditions,
+            accepts_later: options["orphanDependents"] == false,
+        })
     }
 
     /// As an admission webhook sees them.

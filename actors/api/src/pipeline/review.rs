@@ -73,7 +73,11 @@ fn access(attempt: &Attempt, user: &User, spec: &Value) -> Value {
     };
     let authorizer = attempt.api.authorizer(&attempt.cluster);
     let grant = authorizer.grant(user, access);
-    json!({"allowed": grant.is_some(), "reason": grant.flatten().map(|grant| grant.to_string())})
+    let reason = match grant {
+        Some(grant) => grant.map(|grant| grant.to_string()),
+        None => rbac::missing_role(&attempt.cluster, user, access),
+    };
+    json!({"allowed": grant.is_some(), "reason": reason})
 }
 
 fn rules(attempt: &Attempt, namespace: &str) -> Result<Value, Status> {

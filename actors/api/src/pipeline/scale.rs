@@ -1,7 +1,7 @@
 //! The `scale` subresource: a small view of any object that has replicas.
 
 use serde_json::{Value, json};
-use troupe_model::{Json, Selector, Status};
+use troupe_model::{FieldError, FieldPath, Json, Selector, Status};
 use troupe_schema::managed;
 
 use super::attempt::{Answer, Attempt};
@@ -38,22 +38,37 @@ pub fn view(served: &Served, object: &Value) -> Value {
     scale
 }
 
+/// What is wrong with the counts that the Scale of a custom resource would show.
+pub fn validate_paths(served: &Served, object: &Value) -> impl Iterator<Item = FieldError> {
+    ["specReplicasPath", "statusReplicasPath"].into_iter().filter_map(move |name| {
+        let shown = served.custom.as_ref()?.scale[name].as_str()?;
+        let count = path(served, name, "").fold(object, |value, field| &value[field]);
+        let fits = count.is_null() || count.as_i64().is_some_and(|count| (0..=i32::MAX.into()).contains(&count));
+        (!fits).then(|| FieldPath::Root.child(shown).invalid(count, "should be a non-negative integer"))
+    })
+}
+
 pub async fn change(attempt: &mut Attempt<'_>) -> Result<Answer, Status> {
     let (request, served) = (attempt.request, &attempt.request.served);
     let (stored, old) = attempt.existing().await?;
     let old_scale = view(served, &old);
     let mut scale = match &request.operation {
         // Who owns the replicas is recorded on the object itself, below.
-        Operation::Patch(PatchKind::Apply { .. }, applied) => attempt.receive(applied.clone())?,
+        Operation::Patch(PatchKind::Apply { .. }, applied) => {
+            attempt.require_typed(applied)?;
+            attempt.receive(applied.clone())?
+        }
         _ => write::wanted(attempt, &attempt.body_schema()?, Some(&old_scale))?,
     };
     write::require_current(attempt, &stored, &scale)?;
-    attempt.require_valid(&troupe_rules::validate_scale(&scale))?;
+    if served.custom.is_none() {
+        attempt.require_valid(&troupe_rules::validate_scale(&scale))?;
+    }
     attempt.admit(Verb::Update, Some(&old_scale), &mut scale).await?;
 
+    let replicas = scale["spec"]["replicas"].integer();
     let with_replicas = |mut object: Value| {
-        *path(served, "specReplicasPath", ".spec.replicas").fold(&mut object, Json::slot) =
-            scale["spec"]["replicas"].integer().into();
+        *path(served, "specReplicasPath", ".spec.replicas").fold(&mut object, Json::slot) = replicas.into();
         object
     };
     let manager = write::manager(attempt);
@@ -63,8 +78,15 @@ pub async fn change(attempt: &mut Attempt<'_>) -> Result<Answer, Status> {
         managed::apply(&served.schema, Some(&old), with_replicas(applied), &manager, force)?
     } else {
         let mut object = with_replicas(old.clone());
+        // A Scale leaves out a zero, so whoever scales to zero does not come to own the field.
+        if replicas == 0 && object != old {
+            let steps: Vec<&str> = path(served, "specReplicasPath", ".spec.replicas").collect();
+            if let Some((field, parents)) = steps.split_last() {
+                parents.iter().copied().fold(&mut object, Json::slot).remove(field);
+            }
+        }
         managed::record_update(&served.schema, Some(&old), &mut object, &manager);
-        object
+        with_replicas(object)
     };
     write::prepare(attempt, Some(&old), &mut object)?;
     let answer = write::replace(attempt, &stored, old, object).await?;

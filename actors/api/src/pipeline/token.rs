@@ -2,11 +2,12 @@
 
 use k8s_openapi::api::core::v1::{Node, Pod, Secret};
 use serde_json::{Value, json};
-use troupe_model::{Json, Key, Object, Status, time};
+use troupe_model::{Json, Key, Object, Status, Timestamp, time};
 use uuid::Uuid;
 
 use super::attempt::{Answer, Attempt};
 use crate::admission::Verb;
+use crate::api::Api;
 use crate::auth::User;
 use crate::keys::tokens::{Bound, Claims, Reference};
 
@@ -24,27 +25,29 @@ pub async fn issue(attempt: &mut Attempt<'_>, body: &Value) -> Result<Answer, St
 
     let (spec, now) = (&request["spec"], attempt.now);
     let expires = time::after(now, spec["expirationSeconds"].integer());
-    let claims = Claims {
-        iss: attempt.api.issuer(),
-        sub: User::service_account(&account.key.namespace, &account.key.name).name.into(),
-        aud: spec["audiences"].texts().map(String::from).collect(),
-        iat: now.as_second(),
-        nbf: now.as_second(),
-        exp: expires.as_second(),
-        jti: Uuid::new_v4().to_string(),
-        bound: bind(attempt, &account, &spec["boundObjectRef"])?,
-    };
-    let token = if attempt.request.options.dry_run {
-        String::new()
-    } else {
-        attempt.api.keys.tokens.sign(&claims).map_err(Status::internal)?
-    };
+    let bound = bind(attempt, &account, &spec["boundObjectRef"])?;
+    let claims = claims(attempt.api, bound, spec["audiences"].texts().map(String::from).collect(), now, expires);
+    let token = attempt.api.keys.tokens.sign(&claims).map_err(Status::internal)?;
+    request.slot("metadata").set("uid", account.meta.uid.as_str());
     request.slot("metadata").set("creationTimestamp", time::seconds(now));
     request.set("status", json!({"token": token, "expirationTimestamp": time::seconds(expires)}));
     Ok(Answer::plain(201, request))
 }
 
-fn reference(object: &Object) -> Reference {
+pub fn claims(api: &Api, bound: Bound, audiences: Vec<String>, now: Timestamp, expires: Timestamp) -> Claims {
+    Claims {
+        iss: api.issuer(),
+        sub: User::service_account(&bound.namespace, &bound.serviceaccount.name).name.into(),
+        aud: audiences,
+        iat: now.as_second(),
+        nbf: now.as_second(),
+        exp: expires.as_second(),
+        jti: Uuid::new_v4().to_string(),
+        bound,
+    }
+}
+
+pub fn reference(object: &Object) -> Reference {
     Reference { name: object.key.name.to_string(), uid: object.meta.uid.to_string() }
 }
 

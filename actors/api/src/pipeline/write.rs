@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Node;
 use serde_json::Value;
 use troupe_model::kinds::Subresource;
-use troupe_model::{FieldPath, Json, Key, Object, Status, names, time};
-use troupe_schema::managed::{self, Manager, Owns};
+use troupe_model::{FieldPath, Json, Key, Object, Revision, Status, names, time};
+use troupe_schema::managed::{self, Manager};
 use troupe_schema::{Schema, patch};
 use uuid::Uuid;
 
 use super::attempt::{Answer, Attempt};
-use super::{Operation, PatchKind, allocate, delete};
+use super::{Operation, PatchKind, allocate, delete, scale};
 use crate::admission::{self, Change, Verb};
 use crate::auth::Access;
 
@@ -29,9 +28,11 @@ pub async fn write(attempt: &mut Attempt<'_>) -> Result<Answer, Status> {
     let shown = converted.as_ref().or(old.as_ref());
 
     let mut object = wanted(attempt, &served.schema, shown)?;
-    if let Some(stored) = &stored {
-        require_current(attempt, stored, &object)?;
+    match &stored {
+        Some(stored) => require_current(attempt, stored, &object)?,
+        None => require_new(attempt, &object)?,
     }
+    attempt.warnings.extend(troupe_rules::drop_repeated_owners(&mut object));
     served.rules.default(&mut object);
     served.schema.apply_defaults(&mut object);
     served.schema.normalize(&mut object)?;
@@ -83,6 +84,7 @@ pub fn wanted(attempt: &mut Attempt, schema: &Schema, shown: Option<&Value>) -> 
             Ok(())
         })?,
         Operation::Patch(PatchKind::Apply { force }, applied) => {
+            attempt.require_typed(applied)?;
             managed::apply(schema, shown, applied.clone(), &manager(attempt), *force)?
         }
         Operation::Delete(_) | Operation::Connect(_) => {
@@ -94,14 +96,9 @@ pub fn wanted(attempt: &mut Attempt, schema: &Schema, shown: Option<&Value>) -> 
 
 pub fn manager<'a>(attempt: &Attempt<'a>) -> Manager<'a> {
     let request = attempt.request;
-    let owns = match request.subresource {
-        Some(Subresource::Status) => Owns::OnlyStatus,
-        Some(Subresource::Approval) => Owns::Everything,
-        _ if request.served.kind.has(Subresource::Status) => Owns::AllButStatus,
-        _ => Owns::Everything,
-    };
+    let resets = request.served.rules.resets(request.subresource, request.served.kind.has(Subresource::Status));
     let (name, subresource) = (&request.options.manager, request.subresource.map_or("", Subresource::name));
-    Manager { name, api_version: &request.served.kind.api_version, subresource, now: attempt.now, owns }
+    Manager { name, api_version: &request.served.kind.api_version, subresource, now: attempt.now, resets }
 }
 
 /// Refuses an object that was made from an older state than `stored`, or from another object of the same name.
@@ -122,11 +119,22 @@ pub fn require_current(attempt: &Attempt, stored: &Object, object: &Value) -> Re
     match metadata["resourceVersion"].text() {
         "" | "0" if needed => invalid(0.into(), "must be specified for an update"),
         "" | "0" => Ok(()),
-        given => match troupe_model::Revision::parse(given) {
+        given => match Revision::parse(given) {
             Some(revision) if revision == stored.revision => Ok(()),
             Some(_) => Err(Status::conflict(&attempt.key, STALE)),
             None => invalid(given.into(), "must be a resourceVersion that the server gave"),
         },
+    }
+}
+
+/// An update or apply that names a UID is for an object that has since been deleted, and does not make another.
+fn require_new(attempt: &Attempt, object: &Value) -> Result<(), Status> {
+    match object["metadata"]["uid"].as_str() {
+        Some(uid) if !matches!(attempt.request.operation, Operation::Create(_)) => Err(Status::conflict(
+            &attempt.key,
+            format_args!("uid mismatch: the provided object specified UID {uid}, and no existing object was found"),
+        )),
+        _ => Ok(()),
     }
 }
 
@@ -148,8 +156,7 @@ pub fn prepare(attempt: &mut Attempt, old: Option<&Value>, object: &mut Value) -
                 object.slot("metadata").set("managedFields", asked.slot("metadata").remove("managedFields"));
             }
         }
-        // A Node is the one kind that brings its status along when it is made.
-        (None, None) if served.stored_as.is::<Node>() => {}
+        (None, None) if served.rules.creates_with_status() => {}
         (None, _) if served.kind.has(Subresource::Status) => object.set("status", old.map(|old| old["status"].clone())),
         _ => {}
     }
@@ -170,6 +177,7 @@ pub fn prepare(attempt: &mut Attempt, old: Option<&Value>, object: &mut Value) -
 
     let mut errors = served.rules.validate(&write, object, served.kind.namespaced);
     errors.extend(served.working_schema.validate(object, old));
+    errors.extend(scale::validate_paths(served, object));
     if !errors.is_empty() {
         return Err(Status::invalid(&served.kind.resource.group, &served.kind.name, &attempt.key.name, &errors));
     }
@@ -213,7 +221,9 @@ async fn create(attempt: &mut Attempt<'_>, mut object: Value) -> Result<Answer, 
     let request = attempt.request;
     if !matches!(request.operation, Operation::Create(_)) {
         object.slot("metadata").remove("resourceVersion");
-    } else if !matches!(object["metadata"]["resourceVersion"].text(), "" | "0") && !request.options.dry_run {
+    } else if Revision::parse(object["metadata"]["resourceVersion"].text()) > Some(Revision(0))
+        && !request.options.dry_run
+    {
         return Err(Status::bad_request("resourceVersion should not be set on objects to be created"));
     }
     if attempt.cluster.get(&attempt.stored_key()).is_some() {

@@ -106,7 +106,7 @@ fn source(served: &Served, field: &str) -> Result<Source, Status> {
         served.custom.as_ref().is_some_and(|custom| custom.selectable_fields.iter().any(|path| path == field));
     match (field, served.rules.field_path(field)) {
         ("metadata.name", _) => Ok(Source::Name),
-        ("metadata.namespace", _) => Ok(Source::Namespace),
+        ("metadata.namespace", _) if served.kind.namespaced || !served.rules.has_field_paths() => Ok(Source::Namespace),
         (_, Some(found)) => Ok(Source::Body(found.path.iter().copied().map(String::from).collect(), found.absent)),
         _ if declared => Ok(Source::Body(field.split('.').map(String::from).collect(), "")),
         _ if served.custom.is_some() || served.rules.has_field_paths() => {

@@ -7,7 +7,7 @@ use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use troupe_model::store::StoreError;
-use troupe_model::{Json, Object, Resource, Revision, Snapshot, Status};
+use troupe_model::{Json, Key, Object, Resource, Revision, Snapshot, Status};
 
 use super::filter::Filter;
 use super::{Past, no_older_than};
@@ -70,17 +70,43 @@ pub async fn list(
         start = resource.key(filter.namespace.as_deref().unwrap_or(&cursor.namespace), &cursor.name);
     }
 
-    let mut matching =
-        cluster.list_after(&start, filter.namespace.is_some()).filter(|object| filter.matches(object)).peekable();
-    let objects: Vec<_> = matching.by_ref().take(limit.unwrap_or(usize::MAX)).cloned().collect();
+    let mut rest = in_order(&cluster, &start, filter.namespace.is_some());
+    let matching = rest.by_ref().filter(|object| filter.matches(object));
+    let objects: Vec<_> = matching.take(limit.unwrap_or(usize::MAX)).cloned().collect();
     let revision = exact.unwrap_or(cluster.revision());
     let mut metadata = json!({"resourceVersion": revision.to_string()});
-    if let Some(last) = objects.last().filter(|_| matching.peek().is_some()) {
+    if let Some(last) = objects.last().filter(|_| rest.next().is_some()) {
         let cursor = Cursor { revision, namespace: last.key.namespace.to_string(), name: last.key.name.to_string() };
         metadata.set("continue", BASE64_URL_SAFE_NO_PAD.encode(json!(cursor).to_string()));
-        metadata.set("remainingItemCount", (!filter.has_selectors()).then(|| matching.count()));
+        metadata.set("remainingItemCount", (!filter.has_selectors()).then(|| 1 + rest.count()));
     }
     Ok(Page { objects, metadata })
+}
+
+/// The objects after `start`: to the end of its namespace if `confined`, else to the last.
+///
+/// Clients know the order of `namespace/name` as one string, in which `a-b` comes before `a`.
+pub fn in_order<'a>(
+    cluster: &'a Snapshot,
+    start: &Key,
+    confined: bool,
+) -> impl Iterator<Item = &'a Arc<Object>> + use<'a> {
+    let (resource, mut later) = (start.resource.clone(), Vec::new());
+    if !confined {
+        let first_beyond = |namespace: &str| {
+            // No text sorts between a namespace and that name with one more NUL.
+            cluster
+                .list_after(&resource.key(&format!("{namespace}\0"), ""), false)
+                .next()
+                .map(|object| &object.key.namespace)
+        };
+        let place = |namespace: &str| format!("{namespace}/");
+        later.extend(std::iter::successors(first_beyond(""), |namespace| first_beyond(namespace)));
+        later.retain(|namespace| start.namespace.is_empty() || place(namespace) > place(&start.namespace));
+        later.sort_by_cached_key(|namespace| place(namespace));
+    }
+    let others = later.into_iter().flat_map(move |namespace| cluster.list(&resource, Some(namespace)));
+    cluster.list_after(start, true).chain(others)
 }
 
 /// Puts `resource`, in this copy of the snapshot, back as it was at `revision`.
@@ -98,4 +124,26 @@ async fn roll_back(
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Secret;
+    use troupe_model::fixture;
+
+    use super::*;
+
+    #[test]
+    fn a_list_goes_on_from_any_object_in_the_order_of_whole_paths() {
+        let paths = [("a-b", "x"), ("a-b", "y"), ("a", "x"), ("ab", "x")];
+        let secret = |(namespace, name)| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": namespace, "name": name}});
+        let cluster = fixture::cluster(paths.map(secret));
+        for (done, (namespace, name)) in [("", "")].into_iter().chain(paths).enumerate() {
+            let rest = in_order(&cluster, &Key::of::<Secret>(namespace, name), false);
+            assert_eq!(
+                rest.map(|object| (&*object.key.namespace, &*object.key.name)).collect::<Vec<_>>(),
+                paths[done..]
+            );
+        }
+    }
 }

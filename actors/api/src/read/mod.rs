@@ -2,6 +2,7 @@
 
 pub mod filter;
 pub mod list;
+mod table;
 pub mod view;
 pub mod watch;
 

@@ -11,6 +11,7 @@ use troupe_model::object::Part;
 use troupe_model::{Json, Object, Status, Timestamp};
 use troupe_schema::body;
 
+use super::table;
 use crate::api::Api;
 use crate::registry::Served;
 
@@ -86,22 +87,8 @@ impl Encoding {
     }
 }
 
-fn metadata_only(api_version: &str, metadata: Value) -> Value {
+pub(super) fn metadata_only(api_version: &str, metadata: Value) -> Value {
     json!({"apiVersion": api_version, "kind": "PartialObjectMetadata", "metadata": metadata})
-}
-
-fn columns(served: &Served) -> Value {
-    match &served.custom {
-        Some(custom) => custom.columns.iter().map(|column| column.definition.clone()).collect(),
-        None => (served.rules.columns().iter())
-            .map(|column| {
-                json!({
-                    "name": column.name, "type": column.kind, "format": column.format,
-                    "description": column.description, "priority": column.priority,
-                })
-            })
-            .collect(),
-    }
 }
 
 impl View {
@@ -112,32 +99,21 @@ impl View {
         };
         let (now, mut rows) = (Timestamp::now(), Vec::with_capacity(objects.len()));
         for objects in objects.chunks(500) {
-            for mut object in served.load_all(api, objects).await? {
-                let cells = match &served.custom {
-                    Some(custom) => custom.columns.iter().map(|column| column.cell(&object, now)).collect(),
-                    None => served.rules.cells(&object, now),
-                };
+            for object in served.load_all(api, objects).await? {
                 let revision = object["metadata"]["resourceVersion"].text().to_owned();
-                let carried = match carried {
-                    RowObject::None => Value::Null,
-                    RowObject::Metadata => metadata_only(api_version, object.remove("metadata")),
-                    RowObject::Whole => served.to_requested(&mut object).map(|()| object)?,
-                };
-                let mut row = json!({"cells": cells});
-                *row.slot("object") = carried;
-                rows.push(Item::Row(row, revision));
+                rows.push(Item::Row(table::row(served, object, api_version, carried, now)?, revision));
             }
         }
         Ok(rows)
     }
 
-    /// What a write answers with, in this view.
-    pub fn reshape(self, mut body: Value) -> Value {
+    /// An object in the requested version, or a Scale, in this view. Reviews and Statuses have no other form.
+    pub fn reshape(self, served: &Served, mut body: Value) -> Result<Value, Status> {
         match self.form {
-            Form::Metadata(api_version) if body["kind"] != "Status" => {
-                metadata_only(api_version, body.remove("metadata"))
-            }
-            _ => body,
+            _ if body["kind"] == "Status" || !served.kind.is_stored() => Ok(body),
+            Form::Whole => Ok(body),
+            Form::Metadata(api_version) => Ok(metadata_only(api_version, body.remove("metadata"))),
+            Form::Table(api_version, carried) => table::of_one(served, body, api_version, carried),
         }
     }
 
@@ -162,10 +138,7 @@ impl View {
     pub fn write_single(self, served: &Served, item: &Item, first: bool, out: &mut Vec<u8>) -> Result<(), Status> {
         match (self.form, item) {
             (Form::Table(api_version, _), Item::Row(row, revision)) => {
-                let table = json!({
-                    "apiVersion": api_version, "kind": "Table", "metadata": {"resourceVersion": revision},
-                    "columnDefinitions": first.then(|| columns(served)), "rows": [row],
-                });
+                let table = table::single(api_version, revision, first.then(|| table::columns(served)), row);
                 serde_json::to_writer(out, &table).map_err(Status::internal)
             }
             _ => self.write_item(item, Part::Whole, out),
@@ -198,9 +171,10 @@ impl View {
             Form::Metadata(api_version) => {
                 (json!({"apiVersion": api_version, "kind": "PartialObjectMetadataList"}), "items")
             }
-            Form::Table(api_version, _) => {
-                (json!({"apiVersion": api_version, "kind": "Table", "columnDefinitions": columns(served)}), "rows")
-            }
+            Form::Table(api_version, _) => (
+                json!({"apiVersion": api_version, "kind": "Table", "columnDefinitions": table::columns(served)}),
+                "rows",
+            ),
         };
         let part = if served.custom.is_some() { Part::Whole } else { Part::ListItem };
         if served.custom.is_some() && self.form == Form::Whole {
@@ -208,7 +182,10 @@ impl View {
         }
         head.set("metadata", metadata);
         let head = head.to_string();
-        let mut pending = Some(format!(r#"{},"{field}":["#, &head[..head.len() - 1]).into_bytes());
+        // kube-apiserver writes no metadata as null, and no objects as an empty list.
+        let [open, close] =
+            if items.is_empty() && matches!(self.form, Form::Metadata(_)) { ["null", ""] } else { ["[", "]"] };
+        let mut pending = Some(format!(r#"{},"{field}":{open}"#, &head[..head.len() - 1]).into_bytes());
         let mut items = items.into_iter().peekable();
         std::iter::from_fn(move || {
             let mut piece = pending.take()?;
@@ -223,7 +200,7 @@ impl View {
                     return Some(Ok(piece.into()));
                 }
             }
-            piece.extend_from_slice(b"]}\n");
+            piece.extend(close.bytes().chain(*b"}\n"));
             Some(Ok(piece.into()))
         })
     }

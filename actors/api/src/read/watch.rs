@@ -15,6 +15,7 @@ use troupe_model::{Event, Json, Object, Revision, Snapshot, Status};
 
 use super::Past;
 use super::filter::Filter;
+use super::list::in_order;
 use super::view::View;
 use crate::api::Api;
 use crate::registry::Served;
@@ -119,7 +120,8 @@ impl Running {
         let (api, resource) = (self.watch.api.clone(), self.watch.served.stored_as.clone());
         match beginning {
             Beginning::State { marked } => {
-                let all = cluster.list(&resource, self.watch.filter.namespace.as_deref());
+                let namespace = self.watch.filter.namespace.as_deref();
+                let all = in_order(&cluster, &resource.key(namespace.unwrap_or_default(), ""), namespace.is_some());
                 let matching: Vec<_> = all.filter(|object| self.watch.filter.matches(object)).cloned().collect();
                 for objects in matching.chunks(EVENTS_AT_ONCE) {
                     self.send_objects(vec!["ADDED"; objects.len()], objects.to_vec()).await?;

@@ -51,7 +51,13 @@ pub fn versions(definition: &Object) -> Result<Vec<Served>, Status> {
         let kind = kind(api_version, spec, &status["acceptedNames"], version);
         let deprecation = version["deprecated"].flag().then(|| match version["deprecationWarning"].as_str() {
             Some(warning) => warning.to_owned(),
-            None => format!("{api_version} {} is deprecated", kind.name),
+            None => {
+                let mut better = versions.iter().take_while(|other| other["name"] != version["name"]);
+                let successor = better.find(|other| other["served"].flag() && !other["deprecated"].flag());
+                let (group, name) = (&kind.resource.group, &kind.name);
+                let advice = successor.map(|other| format!("; use {group}/{} {name}", other["name"].text()));
+                format!("{api_version} {name} is deprecated{}", advice.unwrap_or_default())
+            }
         });
         let selectable = version["selectableFields"].items().iter().map(|field| field["jsonPath"].text());
         let custom = Custom {

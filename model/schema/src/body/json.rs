@@ -1,7 +1,10 @@
 //! Reads JSON, noting the members that come twice.
 
+use std::borrow::Cow;
 use std::fmt;
+use std::sync::LazyLock;
 
+use regex::{Captures, Regex};
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::map::Entry;
 use serde_json::{Map, Value};
@@ -11,8 +14,23 @@ use super::{Decoded, MOST_DEPTH, MOST_DUPLICATES, too_deep};
 
 pub fn read(bytes: &[u8]) -> Result<Decoded, Status> {
     // Like Go, take a byte that is not UTF-8 for U+FFFD.
-    let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
-    let mut deserializer = serde_json::Deserializer::from_str(&text);
+    let text: Cow<str> = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
+    parse(&text).or_else(|error| match without_lone_surrogates(&text) {
+        Cow::Owned(mended) if mended != *text => parse(&mended),
+        _ => Err(error),
+    })
+}
+
+/// Go takes half of a surrogate pair for U+FFFD too. Python and JavaScript write them where a string was cut short.
+fn without_lone_surrogates(text: &str) -> Cow<'_, str> {
+    static ESCAPES: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r"\\u[dD][89abAB]\w{2}\\u[dD][c-fC-F]\w{2}|(\\u[dD][89a-fA-F]\w{2})|\\.").ok());
+    let mend = |found: &Captures| if found.get(1).is_some() { r"\ufffd" } else { &found[0] }.to_owned();
+    ESCAPES.as_ref().map_or(text.into(), |escapes| escapes.replace_all(text, mend))
+}
+
+fn parse(text: &str) -> Result<Decoded, Status> {
+    let mut deserializer = serde_json::Deserializer::from_str(text);
     let mut duplicates = Vec::new();
     let reader = Reader { path: &FieldPath::Root, depth: 0, duplicates: &mut duplicates };
     match reader.deserialize(&mut deserializer).and_then(|value| deserializer.end().map(|()| value)) {
@@ -109,6 +127,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn half_a_surrogate_pair_is_a_replacement_character() {
+        let decoded = read(br#"["\ud83d", "\ud83d\ude00\ude00", "\\ud83d"]"#).unwrap();
+        assert_eq!(decoded.value, json!(["\u{fffd}", "😀\u{fffd}", r"\ud83d"]));
+    }
 
     #[test]
     fn the_last_duplicate_counts_and_is_reported_once() {

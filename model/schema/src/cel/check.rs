@@ -9,7 +9,7 @@ use regex::Regex;
 use serde_json::{Value, json};
 use troupe_model::Json;
 
-use super::evaluate::PairLoop;
+use super::evaluate::Macro;
 use super::library;
 use super::values::{TYPE_NAMES, type_name, unescape};
 use crate::custom::{EMBEDDED, compile_pattern, largest_size, member_schema};
@@ -167,10 +167,11 @@ impl<'a> Checker<'a> {
     }
 
     fn call(&mut self, call: &CallExpr, depth: usize) -> Result<Type<'a>, String> {
-        if let Some(each) = PairLoop::of(call) {
+        if let Some(each) = Macro::of(call) {
             let range = self.check(each.range, depth)?;
             let (key, value) = range.contents();
-            return self.each(range, [(each.key, key), (each.value, value)], [each.body], depth).map(|()| Type::ANY);
+            let body = each.filter.into_iter().chain([each.body]);
+            return self.each(range, [(each.key, key), (each.value, value)], body, depth).map(|()| Type::ANY);
         }
         let (mut function, mut target) = (call.func_name.clone(), call.target.as_deref());
         if let Some(Expr::Ident(prefix)) = target.map(|target| &target.expr)
@@ -209,10 +210,13 @@ fn result_of<'a>(function: &str, arguments: &[Type<'a>]) -> Result<Type<'a>, Str
         (ADD | SUBSTRACT | MULTIPLY | DIVIDE | MODULO, [left, _]) => (alike, Type::named(left.name)),
         (INDEX, [container, _]) => (true, container.contents().1),
         ("size", [sized]) => (!["int", "uint", "double", "bool"].contains(&sized.name), Type::named("int")),
-        ("startsWith" | "endsWith" | "matches", _) => (known.iter().all(|name| *name == "string"), Type::BOOL),
-        (CONDITIONAL | IN | NEGATE | OPT_INDEX | OPT_SELECT | NOT_STRICTLY_FALSE | "type" | "dyn", _) => {
-            (true, Type::ANY)
+        ("lowerAscii" | "upperAscii" | "trim", _) => {
+            (known.iter().all(|name| *name == "string"), Type::named("string"))
         }
+        (CONDITIONAL, [_, yes, no]) if yes.name == no.name => (true, Type::named(yes.name)),
+        (IN, _) => (true, Type::BOOL),
+        ("startsWith" | "endsWith" | "matches", _) => (known.iter().all(|name| *name == "string"), Type::BOOL),
+        (CONDITIONAL | NEGATE | OPT_INDEX | OPT_SELECT | NOT_STRICTLY_FALSE | "type" | "dyn", _) => (true, Type::ANY),
         _ if library::has(function) => (true, Type::ANY),
         _ => return Err(undeclared(function)),
     };

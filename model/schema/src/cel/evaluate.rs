@@ -41,22 +41,29 @@ pub fn truth(value: Value) -> Result<bool, Failure> {
     if let Value::Bool(flag) = value { Ok(flag) } else { Err(Failure::Overload) }
 }
 
-/// A loop with two variables, such as `range.all(key, value, body)`, which the parser takes for a call.
-pub struct PairLoop<'a> {
+/// A macro that the parser takes for a call: `range.all(key, value, body)`, or `optional.optMap(value, body)`.
+pub struct Macro<'a> {
     pub range: &'a IdedExpr,
+    /// Empty for an optional, which has no keys.
     pub key: &'a str,
     pub value: &'a str,
+    pub filter: Option<&'a IdedExpr>,
     pub body: &'a IdedExpr,
 }
 
-impl<'a> PairLoop<'a> {
+impl<'a> Macro<'a> {
     pub fn of(call: &'a CallExpr) -> Option<Self> {
-        let loops = ["all", "exists", "existsOne", "exists_one", "transformList", "transformMap"];
-        let [IdedExpr { expr: Expr::Ident(key), .. }, IdedExpr { expr: Expr::Ident(value), .. }, body] = &call.args[..]
-        else {
-            return None;
+        let name =
+            |argument: &'a IdedExpr| if let Expr::Ident(name) = &argument.expr { Some(name.as_str()) } else { None };
+        let transforms = matches!(&*call.func_name, "transformList" | "transformMap" | "transformMapEntry");
+        let (key, value, filter, body) = match (&*call.func_name, &call.args[..]) {
+            ("optMap" | "optFlatMap", [value, body]) => ("", value, None, body),
+            ("all" | "exists" | "existsOne" | "exists_one", [key, value, body]) => (name(key)?, value, None, body),
+            (_, [key, value, body]) if transforms => (name(key)?, value, None, body),
+            (_, [key, value, filter, body]) if transforms => (name(key)?, value, Some(filter), body),
+            _ => return None,
         };
-        Some(Self { range: call.target.as_deref()?, key, value, body }).filter(|_| loops.contains(&&*call.func_name))
+        Some(Self { range: call.target.as_deref()?, key, value: name(value)?, filter, body })
     }
 }
 
@@ -178,10 +185,18 @@ impl<'a> Run<'a> {
         failure.map_or_else(|| self.with([(total, so_far)], &each.result), Err)
     }
 
-    fn pair_loop(&mut self, function: &str, each: &PairLoop<'a>) -> Outcome {
+    fn expand(&mut self, function: &str, each: &Macro<'a>) -> Outcome {
         let (range, mut results) = (self.evaluate(each.range)?, Vec::new());
+        if each.key.is_empty() {
+            let Some(held) = as_optional(&range).ok_or(Failure::Overload)? else { return Ok(range) };
+            let result = self.with([(each.value, held.clone())], each.body)?;
+            return Ok(if function == "optMap" { optional(Some(result)) } else { result });
+        }
         for (key, value) in self.pairs(&range)? {
-            results.push((key.clone(), self.with([(each.key, key), (each.value, value)], each.body)));
+            let variables = [(each.key, key.clone()), (each.value, value)];
+            if each.filter.map_or(Ok(true), |filter| truth(self.with(variables.clone(), filter)?))? {
+                results.push((key, self.with(variables, each.body)));
+            }
         }
         let decides =
             |flag| results.iter().any(|(_, result)| matches!(result, Ok(Value::Bool(found)) if *found == flag));
@@ -190,6 +205,14 @@ impl<'a> Run<'a> {
             "exists" if decides(true) => Ok(true.into()),
             "transformList" => {
                 results.into_iter().map(|(_, result)| result).collect::<Result<_, _>>().map(values::list)
+            }
+            "transformMapEntry" => {
+                let mut entries = HashMap::new();
+                for (_, result) in results {
+                    let Value::Map(more) = result? else { return Err(Failure::Overload) };
+                    entries.extend(more.map.iter().map(|(key, value)| (key.clone(), value.clone())));
+                }
+                Ok(values::map(entries))
             }
             "transformMap" => {
                 let entries = results.into_iter().map(|(key, result)| Ok((to_key(key)?, result?)));
@@ -226,8 +249,8 @@ impl<'a> Run<'a> {
             }
             _ => {}
         }
-        if let Some(each) = PairLoop::of(call) {
-            return self.pair_loop(function, &each);
+        if let Some(each) = Macro::of(call) {
+            return self.expand(function, &each);
         }
         let (function, target) = match call.target.as_deref() {
             Some(IdedExpr { expr: Expr::Ident(prefix), .. }) if self.variable(prefix).is_none() => {

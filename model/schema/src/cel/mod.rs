@@ -118,6 +118,8 @@ mod tests {
             "quantity('1Gi').isGreaterThan(quantity('1G')) && sets.contains(object.list, [1]) && isIP('::1')",
             "duration('1h') > duration('5m') && timestamp('2024-05-06T07:08:09Z').getFullYear() == 2024",
             "lists.range(20000).map(n, n).size() == 20000",
+            "object.?name.optMap(n, n.size()).value() == 5 && !object.?absent.optFlatMap(n, optional.of(n)).hasValue()",
+            "object.map.transformMapEntry(k, v, {v: k}) == {'v': 'k'} && object.list.transformList(i, n, i > 1, n) == [3]",
         ];
         for source in sources {
             assert_eq!(holds(source), Ok(true), "{source}");

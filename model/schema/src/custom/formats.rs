@@ -1,11 +1,12 @@
 //! The `format`s of strings that the API server checks. It lets any other format pass.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr};
+use std::ops::RangeInclusive;
 
 use base64::Engine;
 use troupe_model::names;
 
-use crate::scalar::{BASE64, read_time};
+use crate::scalar::{BASE64, is_laid_out, read_time};
 use crate::table::Form;
 
 pub fn fits(format: &str, text: &str) -> bool {
@@ -15,7 +16,7 @@ pub fn fits(format: &str, text: &str) -> bool {
         "date" => read_time(&format!("{text}T00:00:00Z"), Form::Time).is_some(),
         "datetime" => is_date_time(&text.to_ascii_uppercase()),
         "duration" => is_duration(text),
-        "ipv4" => text.parse::<Ipv4Addr>().is_ok(),
+        "ipv4" => text.split('.').count() == 4 && text.split('.').all(is_octet),
         "ipv6" => text.parse::<Ipv6Addr>().is_ok(),
         "cidr" => text.split_once('/').is_some_and(|(address, bits)| match (address.parse(), bits.parse::<u8>()) {
             (Ok(address), Ok(bits)) => bits <= if IpAddr::is_ipv4(&address) { 32 } else { 128 },
@@ -28,9 +29,17 @@ pub fn fits(format: &str, text: &str) -> bool {
         }),
         "hostname" => is_hostname(text),
         "uri" => is_uri(text),
-        "email" => text
-            .rsplit_once('@')
-            .is_some_and(|(user, host)| !user.is_empty() && !host.is_empty() && !host.contains(' ')),
+        "email" => is_email(text),
+        "isbn" => fits("isbn10", text) || fits("isbn13", text),
+        "isbn10" => has_check_digit(digits(), 10..=10, 11, |place, digit| (place + 1) * digit),
+        "isbn13" => has_check_digit(digits(), 13..=13, 10, |place, digit| (1 + place % 2 * 2) * digit),
+        "creditcard" => has_check_digit(digits(), 13..=16, 10, |place, digit| match place % 2 {
+            0 => digit,
+            _ => digit * 2 % 10 + digit / 5,
+        }),
+        "ssn" => is_laid_out(&text.replace(' ', "-"), "000-00-0000"),
+        "rgbcolor" => (text.strip_prefix("rgb(").and_then(|rest| rest.strip_suffix(')')))
+            .is_some_and(|parts| parts.split(',').count() == 3 && parts.split(',').map(str::trim).all(is_octet)),
         "uuid" => is_hex(&text.replace('-', ""), 32),
         name @ ("uuid3" | "uuid4" | "uuid5") => fits("uuid", text) && digits().nth(12) == name.chars().last(),
         "bsonobjectid" => is_hex(text, 24),
@@ -85,6 +94,32 @@ fn is_uri(text: &str) -> bool {
         && (text.starts_with('/') || text.split_once(':').is_some_and(|(scheme, _)| is_scheme(scheme)))
 }
 
+fn is_octet(text: &str) -> bool {
+    text.parse::<u8>().is_ok() && !text.starts_with('+')
+}
+
+/// `ann@example.com` or `Ann <ann@example.com>`.
+fn is_email(text: &str) -> bool {
+    let address = text.strip_suffix('>').and_then(|rest| rest.split_once('<')).map_or(text, |(_, address)| address);
+    let is_part = |part: &str| !part.is_empty() && (part.starts_with('"') || !part.contains([' ', '@']));
+    address.trim().rsplit_once('@').is_some_and(|(user, host)| is_part(user) && is_part(host))
+}
+
+/// Whether the digits, each weighed by its place from the right, add up to a multiple of `modulus`. `X` is ten.
+fn has_check_digit(
+    digits: impl DoubleEndedIterator<Item = char>,
+    lengths: RangeInclusive<usize>,
+    modulus: u32,
+    weigh: fn(u32, u32) -> u32,
+) -> bool {
+    let value = |(place, digit): (u32, char)| {
+        let ten = (place == 0 && digit == 'X' && modulus == 11).then_some(10);
+        Some(weigh(place, digit.to_digit(10).or(ten)?))
+    };
+    let weighed: Option<Vec<u32>> = (0..).zip(digits.rev()).take(lengths.end() + 1).map(value).collect();
+    weighed.is_some_and(|weighed| lengths.contains(&weighed.len()) && weighed.iter().sum::<u32>() % modulus == 0)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -106,6 +141,12 @@ mod tests {
             ("email", "a@b.example", "a"),
             ("uuid4", "123e4567-e89b-42d3-a456-426614174000", "123e4567-e89b-12d3-a456-426614174000"),
             ("hexcolor", "#fff", "#ffff"),
+            ("isbn", "0-8044-2957-X", "0321751044"),
+            ("isbn13", "978-0321751041", "978-0321751042"),
+            ("creditcard", "4111 1111 1111 1111", "4111111111111112"),
+            ("ssn", "111-11-1111", "111111111"),
+            ("rgbcolor", "rgb(1, 2,255)", "rgb(256,0,0)"),
+            ("email", "Ann <a@b.example>", "a b@c"),
             ("k8s-short-name", "a-b", "a.b"),
         ];
         for (format, member, stranger) in cases {

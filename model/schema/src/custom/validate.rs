@@ -213,5 +213,8 @@ impl Validator<'_> {
             check("labels", key, names::qualified_name);
             check("labels", value.text(), names::label_value);
         }
+        for (key, _) in metadata["annotations"].entries() {
+            check("annotations", key, |key| names::qualified_name(&key.to_lowercase()));
+        }
     }
 }

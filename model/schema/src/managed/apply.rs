@@ -6,7 +6,7 @@ use troupe_model::{Json, Status};
 
 use super::entries::{self, Entries, Operation};
 use super::set::{self, FieldSet};
-use super::{Manager, Owns, conflicts, differing, merge, parts, update};
+use super::{Manager, Resets, conflicts, differing, merge, parts, update};
 use crate::Schema;
 use crate::normalize::zero;
 
@@ -32,7 +32,7 @@ pub fn apply(
     }
     let mut entry = others.remove(manager, Operation::Apply);
     let earlier = entry.remove("fieldsV1");
-    entry.set("fieldsV1", opinions(schema, &applied, manager.owns));
+    entry.set("fieldsV1", opinions(schema, &applied, manager.resets));
     let client_side = before["metadata"]["annotations"][LAST_APPLIED].as_str().filter(|_| manager.name == "kubectl");
     let for_client_side = client_side.map(|_| applied.clone());
 
@@ -42,14 +42,14 @@ pub fn apply(
     let owners: Vec<_> = others.all().iter().chain([&entry]).map(|entry| &entry["fieldsV1"]).chain([&server]).collect();
     merge::prune(shape, &mut object, &earlier, &owners);
 
-    let changed = differing(schema, &object, &before, manager.owns);
+    let changed = differing(schema, &object, &before, manager.resets);
     if !force {
         let mut contested = changed.clone();
         set::subtract(&mut contested, &client_side.map(|last| inherited(schema, last, &before)).unwrap_or_default());
         conflicts::check(&others, &contested)?;
     }
     others.disown(&changed);
-    others.disown(&differing(schema, &before, &object, manager.owns));
+    others.disown(&differing(schema, &before, &object, manager.resets));
     if object != before {
         entries::stamp(&mut entry, manager);
     }
@@ -82,8 +82,8 @@ fn check(schema: &Schema, applied: &Value) -> Result<(), Status> {
     })
 }
 
-fn opinions(schema: &Schema, applied: &Value, owns: Owns) -> FieldSet {
-    owns.confine(schema, set::of_root(parts::applied(schema.shape(), applied, false)))
+fn opinions(schema: &Schema, applied: &Value, resets: Resets) -> FieldSet {
+    resets.confine(set::of_root(parts::applied(schema.shape(), applied, false)))
 }
 
 /// The fields that kubectl may take without force, because it set them by client-side apply and nobody changed them.
@@ -92,8 +92,8 @@ fn inherited(schema: &Schema, last_applied: &str, live: &Value) -> FieldSet {
     if last["apiVersion"] != live["apiVersion"] || merge::check(schema.shape(), &last).is_err() {
         return FieldSet::new();
     }
-    let mut fields = opinions(schema, &last, Owns::Everything);
-    set::subtract(&mut fields, &differing(schema, &last, live, Owns::Everything));
+    let mut fields = opinions(schema, &last, Resets::default());
+    set::subtract(&mut fields, &differing(schema, &last, live, Resets::default()));
     fields
 }
 

@@ -24,56 +24,50 @@ pub struct Manager<'a> {
     /// Empty for the object itself.
     pub subresource: &'a str,
     pub now: Timestamp,
-    pub owns: Owns,
+    pub resets: Resets,
 }
 
-/// What an endpoint can write. The fields that it resets are never owned through it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Owns {
-    Everything,
-    AllButStatus,
-    /// Built-in kinds also let their status endpoint write metadata.
-    OnlyStatus,
+/// The fields that an endpoint leaves as they were. They are never owned through it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Resets {
+    pub top_level: &'static [&'static str],
+    pub metadata: &'static [&'static str],
 }
 
-impl Owns {
+impl Resets {
     /// Removes from `set` the fields that are reset, and those that the server keeps for itself.
-    fn confine(self, schema: &Schema, mut set: FieldSet) -> FieldSet {
-        let reset: &[&str] = match self {
-            Self::Everything => &[],
-            Self::AllButStatus => &["f:status"],
-            Self::OnlyStatus if schema.is_custom() => &["f:metadata", "f:spec"],
-            Self::OnlyStatus => &["f:spec"],
+    fn confine(self, mut set: FieldSet) -> FieldSet {
+        let is_among = |step: &str, lists: [&[&str]; 2]| {
+            step.strip_prefix("f:").is_none_or(|name| lists.iter().any(|names| names.contains(&name)))
         };
         set.retain(|step, below| match step.as_str() {
-            "f:apiVersion" | "f:kind" => false,
-            step if reset.contains(&step) => false,
             "f:metadata" => below.as_object_mut().is_some_and(|metadata| {
-                metadata.retain(|step, _| !NEVER_OWNED.contains(&step.as_str()));
+                metadata.retain(|step, _| !is_among(step, [NEVER_OWNED, self.metadata]));
                 !metadata.is_empty()
             }),
-            _ => true,
+            step => !is_among(step, [&["apiVersion", "kind"], self.top_level]),
         });
         set
     }
 }
 
-const NEVER_OWNED: [&str; 9] = [
-    set::ITSELF,
-    "f:creationTimestamp",
-    "f:generation",
-    "f:managedFields",
-    "f:name",
-    "f:namespace",
-    "f:resourceVersion",
-    "f:selfLink",
-    "f:uid",
+const NEVER_OWNED: &[&str] = &[
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "generation",
+    "managedFields",
+    "name",
+    "namespace",
+    "resourceVersion",
+    "selfLink",
+    "uid",
 ];
 
-/// The fields of `object` that `base` lacks or has otherwise, as far as `owns` reaches.
-fn differing(schema: &Schema, object: &Value, base: &Value, owns: Owns) -> FieldSet {
+/// The fields of `object` that `base` lacks or has otherwise, but for `resets`.
+fn differing(schema: &Schema, object: &Value, base: &Value, resets: Resets) -> FieldSet {
     let found = parts::differing(schema.shape(), object, Some(base));
-    owns.confine(schema, set::of_root(found))
+    resets.confine(set::of_root(found))
 }
 
 /// Records in `new` that `manager` made it from `old`. Both are normalized and have their defaults.
@@ -96,10 +90,10 @@ pub fn record_update(schema: &Schema, old: Option<&Value>, new: &mut Value, mana
 }
 
 fn update(schema: &Schema, entries: &mut Entries, old: &Value, new: &Value, manager: &Manager<'_>) {
-    let changed = differing(schema, new, old, manager.owns);
+    let changed = differing(schema, new, old, manager.resets);
     if !entries.is_empty() {
         entries.disown(&changed);
-        entries.disown(&differing(schema, old, new, manager.owns));
+        entries.disown(&differing(schema, old, new, manager.resets));
     }
     if !changed.is_empty() {
         let mut entry = entries.remove(manager, Operation::Update);

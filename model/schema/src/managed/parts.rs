@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::set::{self, FieldSet};
-use crate::shape::{Identity, List, Shape};
+use crate::shape::{Field, Identity, List, Shape};
 
 pub enum Parts<'a> {
     /// The value is owned as a whole.
@@ -56,7 +56,11 @@ pub fn member_step(name: &str) -> String {
 /// The step to an item. A key that the item leaves out counts with its default.
 pub fn item_step(list: &List, item: &Value) -> String {
     let Identity::Keys(names) = &list.identity else { return format!("v:{item}") };
-    let key = |name: &str| item.get(name).cloned().or_else(|| list.item.field(name)?.implied());
+    let unset = |field: &Field| {
+        // A key that is `""` is left out of the stored item, and must still name the item that was applied.
+        field.implied().or_else(|| (matches!(field.shape, Shape::Text) && field.facts.number != 0).then(|| "".into()))
+    };
+    let key = |name: &str| item.get(name).cloned().or_else(|| unset(list.item.field(name)?));
     format!("k:{}", names.iter().filter_map(|name| Some((name.as_str(), key(name)?))).collect::<Value>())
 }
 

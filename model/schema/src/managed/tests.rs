@@ -19,7 +19,13 @@ impl Story {
     fn manager<'a>(&mut self, name: &'a str) -> Manager<'a> {
         self.seconds += 1;
         let now = Timestamp::from_second(self.seconds).unwrap();
-        Manager { name, api_version: "v1", subresource: "", now, owns: Owns::AllButStatus }
+        Manager {
+            name,
+            api_version: "v1",
+            subresource: "",
+            now,
+            resets: Resets { top_level: &["status"], metadata: &[] },
+        }
     }
 
     fn apply(&mut self, name: &str, applied: Value, force: bool) -> Result<&Value, Status> {

@@ -20,6 +20,7 @@ pub fn validate(metadata: Field, name: fn(&str) -> Check, namespaced: bool) {
             .or_missing("name or generateName is required")
             .is(|text| name(text).and(path_segment(text)));
     } else {
+        metadata.filled("generateName").if_changed().is(|prefix| name_prefix(prefix, path_segment));
         metadata.fixed(&["name", "namespace", "uid", "deletionTimestamp", "deletionGracePeriodSeconds"]);
         metadata.at("finalizers").when(!metadata.before()["deletionTimestamp"].is_null()).then(no_new_finalizers);
     }
@@ -49,13 +50,19 @@ pub fn name_prefix(prefix: &str, name: fn(&str) -> Check) -> Check {
     })
 }
 
-/// Owner references that are the same in every field count as one.
-pub fn drop_repeated_owners(object: &mut Value) {
-    let owners = object.get_mut("metadata").and_then(|metadata| metadata.get_mut("ownerReferences")).and_then(Value::as_array_mut);
-    if let Some(owners) = owners.filter(|owners| owners.len() > 1) {
-        let mut seen = HashSet::new();
-        owners.retain(|owner| seen.insert(owner.clone()));
-    }
+/// Owner references that are the same in every field count as one. Gives the warning for that.
+pub fn drop_repeated_owners(object: &mut Value) -> Option<String> {
+    let owners = object.get_mut("metadata")?.get_mut("ownerReferences")?.as_array_mut().filter(|all| all.len() > 1)?;
+    let mut seen = HashSet::new();
+    let repeated: Vec<Value> = owners.extract_if(.., |owner| !seen.insert(owner.clone())).collect();
+    let uids: Vec<&str> = repeated.iter().map(|owner| owner["uid"].text()).collect();
+    (!uids.is_empty()).then(|| {
+        format!(
+            ".metadata.ownerReferences contains duplicate entries; API server dedups owner references in 1.20+, and \
+             may reject such requests as early as 1.24; please fix your requests; duplicate UID(s) observed: {}",
+            uids.join(", ")
+        )
+    })
 }
 
 fn owners(owners: Field) {

@@ -1,6 +1,6 @@
 //! ServiceCIDRs, the ranges that Services' addresses come from, and IPAddresses, which record those in use.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use troupe_model::Json;
 use troupe_model::names::{Check, dns_subdomain, path_segment};
 
@@ -12,7 +12,7 @@ use crate::table::{AGE, Column, NAME, NONE, join, with_group};
 use crate::{Rules, Write};
 
 pub static SERVICE_CIDR: Rules = Rules {
-    initial_status: Some(|| json!({})),
+    creates_with_status: true,
     status_keeps: USER_METADATA,
     validate: validate_ranges,
     columns: &[NAME, Column::new("CIDRs", "Its ranges.", |ranges| join(ranges["spec"]["cidrs"].texts(), "")), AGE],
@@ -22,7 +22,7 @@ pub static SERVICE_CIDR: Rules = Rules {
 pub static IP_ADDRESS: Rules = Rules {
     name: Some(canonical_ip),
     validate: validate_address,
-    columns: &[NAME, Column::new("ParentRef", "What has the address.", parent)],
+    columns: &[NAME, Column::new("ParentRef", "What has the address.", parent), AGE],
     ..Rules::PLAIN
 };
 

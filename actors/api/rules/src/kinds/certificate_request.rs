@@ -32,6 +32,7 @@ const USAGES: &[&str] = &[
 pub static RULES: Rules = Rules {
     name: Some(path_segment),
     initial_status: Some(|| json!({})),
+    fixed_spec: true,
     prepare,
     validate,
     validate_status: |request| validate_status(request, true),
@@ -54,7 +55,7 @@ fn prepare(write: &Write, request: &mut Value) {
         let spec = request.slot("spec");
         return copy(spec, write.user, &["username", "uid", "groups", "extra"]);
     };
-    copy(request, old, &["spec"]);
+
     let now = time::seconds(write.now);
     each(request, "status.conditions", |written| {
         let before = condition(old, written["type"].text());

@@ -10,7 +10,8 @@ use crate::table::{AGE, Column, NAME, NONE, with_group};
 pub static RULES: Rules = Rules {
     validate: |_, revision| {
         let data = revision.at("data");
-        data.immutable().missing_if(!data.is_set() && data.old.is_none(), "data is mandatory");
+        let data = data.immutable().when(data.old.is_none()).missing_if(!data.is_set(), "data is mandatory");
+        data.missing_if(!data.value.is_object(), "data must be a valid JSON object");
         revision.at("revision").not_negative();
     },
     columns: &[

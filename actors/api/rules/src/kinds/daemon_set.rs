@@ -54,6 +54,7 @@ pub static RULES: Rules = Rules {
 };
 
 fn defaults(set: &mut Value) {
+    set.slot("metadata").slot("annotations").set_default(TEMPLATE_GENERATION, "0");
     each(set, "spec", |spec| {
         spec.set_default("revisionHistoryLimit", 10);
         workload::default_rolling_update(spec.slot("updateStrategy"), 1, 0);

@@ -131,7 +131,9 @@ fn source_of(spec: &Value, old: &Value) -> Value {
 pub fn validate_source(spec: Field, name: &str) {
     claim::validate_access_modes(spec.required("accessModes"));
     let found = spec.first_of(SOURCES, "may not specify more than 1 volume type", |kind, source| {
-        if kind != "csi" {
+        if kind == "gcePersistentDisk" {
+            return volume_sources::validate(kind, spec.shown_as(kind, "persistentDisk"), name, true);
+        } else if kind != "csi" {
             return volume_sources::validate(kind, source, name, true);
         }
         driver_name(source.at("driver"));
@@ -151,7 +153,7 @@ fn warn(write: &Write, volume: Field) {
     policy.when(policy.text() == "Recycle").warn(
         "The Recycle reclaim policy is deprecated. Instead, the recommended approach is to use dynamic provisioning.",
     );
-    
+
     spec.at("nodeAffinity.required.nodeSelectorTerms").each(labels::warn_of_node_term);
     warn_of_dead_source(spec);
 }

@@ -23,7 +23,7 @@ const REPLICATED: Rules = Rules {
         workload::validate_counts(object.at("status"), &["fullyLabeledReplicas", "readyReplicas", "availableReplicas"]);
     },
     warn: |_, object| warn_of_pod_names(object, "Pod names and hostnames"),
-    selectable: &[selectable("status.replicas", &["status", "replicas"], "0")],
+
     ..WORKLOAD
 };
 
@@ -39,6 +39,7 @@ pub static REPLICATION_CONTROLLER: Rules = Rules {
     defaults: default_controller,
     validate: validate_controller,
     propagation: Propagation::Orphan,
+    selectable: &[selectable("status.replicas", &["status", "replicas"], "0")],
     columns: &[
         NAME,
         DESIRED,

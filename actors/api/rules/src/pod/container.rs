@@ -23,7 +23,12 @@ struct Pod<'a> {
 }
 
 pub fn validate_all(spec: Field, volumes: &Volumes) {
-    let claims = spec.value["resourceClaims"].items().iter().map(|claim| claim["name"].text()).filter(|name| !name.is_empty()).collect();
+    let claims = spec.value["resourceClaims"]
+        .items()
+        .iter()
+        .map(|claim| claim["name"].text())
+        .filter(|name| !name.is_empty())
+        .collect();
     let pod = Pod { spec: spec.value, volumes, claims };
     let mut names = BTreeSet::new();
     let mut host_ports = BTreeSet::new();
@@ -31,7 +36,7 @@ pub fn validate_all(spec: Field, volumes: &Volumes) {
         common(container, &pod);
         container.at("name").unique(&mut names);
         probes_and_hooks(container, &pod);
-        container.optional("restartPolicy").forbidden("may not be set for non-init containers");
+
         distinct_host_ports(container, &mut host_ports);
     });
     spec.at("initContainers").each(|container| {
@@ -71,7 +76,6 @@ fn common(container: Field, pod: &Pod) {
 }
 
 fn init_container(container: Field, pod: &Pod) {
-    
     if is_sidecar(container.value) {
         return probes_and_hooks(container, pod);
     }

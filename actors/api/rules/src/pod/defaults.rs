@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use troupe_model::Json;
 
-use super::CONTAINER_LISTS;
+use super::{CONTAINER_LISTS, is_sidecar};
 use crate::edit::{discard, each, fill, fill_zero, round_resources};
 
 const FILE_MODE: i64 = 0o644;
@@ -124,6 +124,13 @@ pub fn default_volume_source(volume: &mut Value) {
 }
 
 pub fn drop_disabled(spec: &mut Value) {
+    discard(spec, "containers.restartPolicy");
+    each(spec, "initContainers", |container| {
+        if !is_sidecar(container) {
+            container.remove("restartPolicy");
+        }
+    });
+    drop_image_volumes(spec);
     for list in CONTAINER_LISTS {
         each(spec, list, |container| {
             for path in ["restartPolicyRules", "env.valueFrom.fileKeyRef"] {
@@ -139,10 +146,22 @@ pub fn drop_disabled(spec: &mut Value) {
     }
     spec.remove("hostnameOverride");
     each(spec, "volumes", |volume| {
-        for path in ["image", "projected.sources.clusterTrustBundle", "projected.sources.podCertificate"] {
+        for path in ["projected.sources.clusterTrustBundle", "projected.sources.podCertificate"] {
             discard(volume, path);
         }
     });
+}
+
+fn drop_image_volumes(spec: &mut Value) {
+    let Some(volumes) = spec.get_mut("volumes").and_then(Value::as_array_mut) else { return };
+    let dropped: Vec<Value> = volumes.extract_if(.., |volume| !volume["image"].is_null()).collect();
+    for list in CONTAINER_LISTS.into_iter().filter(|_| !dropped.is_empty()) {
+        each(spec, list, |container| {
+            if let Some(mounts) = container.get_mut("volumeMounts").and_then(Value::as_array_mut) {
+                mounts.retain(|mount| dropped.iter().all(|volume| volume["name"] != mount["name"]));
+            }
+        });
+    }
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ use troupe_model::Json;
 pub use annotations::{APP_ARMOR_PREFIX, MIRROR, POD_SECCOMP, SECCOMP_PREFIX, app_armor_profile, validate_annotations};
 pub use defaults::{default_spec, default_volume_source, drop_disabled};
 pub use spec::{validate_spec, validate_template};
-pub use volumes::token_lifetime;
+pub use volumes::{template_metadata, token_lifetime};
 pub use warnings::{warn_of_dead_source, warn_of_pod};
 
 use crate::check::Field;

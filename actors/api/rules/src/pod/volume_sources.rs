@@ -87,7 +87,7 @@ fn unreserved(key: &str) -> Check {
 
 fn iscsi(source: Field, volume: &str) {
     source.filled("iqn").is(iscsi_name);
-    source.optional("initiatorName").is(iscsi_name);
+    source.shown_as("initiatorName", "initiatorname").if_set().is(iscsi_name);
     source.at("lun").between(0, 255);
     let authenticates = source["chapAuthDiscovery"].flag() || source["chapAuthSession"].flag();
     source.when(authenticates).required("secretRef");

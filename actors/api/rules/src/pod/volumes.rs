@@ -90,11 +90,11 @@ fn source(kind: &str, source: Field, volume: Field) {
         "csi" => {
             driver_name(source.at("driver"));
             let secret = source.optional("nodePublishSecretRef");
-secret.required("name").then(|name| _ = source.at("name").text_is(name.text(), dns_subdomain));
+            secret.required("name").then(|name| _ = source.at("name").text_is(name.text(), dns_subdomain));
         }
         "ephemeral" => _ = source.required("volumeClaimTemplate").then(claim_template),
         "gcePersistentDisk" => volume_sources::validate(kind, volume.shown_as(kind, "persistentDisk"), "", false),
-_ => volume_sources::validate(kind, source, volume["name"].text(), false),
+        _ => volume_sources::validate(kind, source, volume["name"].text(), false),
     }
 }
 
@@ -167,10 +167,14 @@ pub fn token_lifetime(seconds: Field) {
 }
 
 fn claim_template(template: Field) {
-    let metadata = template.at("metadata");
+    template_metadata(template.at("metadata"));
+    claim::validate_spec(template.at("spec"));
+}
+
+/// The metadata of a claim that is yet to be made, and named.
+pub fn template_metadata(metadata: Field) {
     labels::labels_and_annotations(metadata);
     for (name, value) in metadata.value.entries().filter(|(name, _)| !matches!(*name, "labels" | "annotations")) {
         metadata.at(name).forbidden_if(!value.is_null(), "cannot be set");
     }
-    claim::validate_spec(template.at("spec"));
 }

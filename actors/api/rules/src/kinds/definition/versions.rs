@@ -13,6 +13,13 @@ use crate::check::formats::require;
 const COLUMN_TYPES: [&str; 5] = ["boolean", "date", "integer", "number", "string"];
 const COLUMN_FORMATS: [&str; 8] = ["byte", "date", "date-time", "double", "float", "int32", "int64", "password"];
 const MOST_SELECTABLE: usize = 8;
+/// Keywords that judge a whole object, which cannot be done when its status is written apart from the rest.
+#[rustfmt::skip]
+const NOT_BESIDE_STATUS: [&str; 14] = [
+    "additionalProperties", "allOf", "anyOf", "default", "enum", "maxProperties", "minProperties", "not", "nullable",
+    "oneOf", "x-kubernetes-embedded-resource", "x-kubernetes-int-or-string", "x-kubernetes-list-type",
+    "x-kubernetes-map-type",
+];
 
 pub fn validate(definition: Field) {
     let (spec, versions) = (definition.at("spec"), definition.at("spec.versions"));
@@ -27,8 +34,8 @@ pub fn validate(definition: Field) {
             .invalid_if(warning.text().contains(char::is_control), "must only contain printable UTF-8 characters");
     });
     let first = spec.at("version").holding(&versions.value[0]["name"]);
-first.when(!first.is_zero()).is(dns_1035_label);
-    each_part(spec, "schema", "validation", |part, _| schema(part.optional("openAPIV3Schema")));
+    first.when(!first.is_zero()).is(dns_1035_label);
+    each_part(spec, "schema", "validation", |part, version| schema(part.optional("openAPIV3Schema"), version));
     each_part(spec, "subresources", "subresources", subresources);
     each_part(spec, "additionalPrinterColumns", "additionalPrinterColumns", |part, _| _ = part.each(column));
     each_part(spec, "selectableFields", "selectableFields", selectable_fields);
@@ -62,8 +69,14 @@ fn each_part(spec: Field, name: &str, shared: &str, check: impl Fn(Field, &Value
     }
 }
 
-fn schema(schema: Field) {
-    schema.then(|schema| check_schema(schema.value, &schema.path).into_iter().for_each(|error| schema.report(|_| error)));
+fn schema(schema: Field, version: &Value) {
+    let spans_status = NOT_BESIDE_STATUS.iter().find(|keyword| schema.has(keyword));
+    if let Some(keyword) = spans_status.filter(|_| version["subresources"]["status"].is_object()) {
+        let detail = "is not allowed at the root of the schema if the status subresource is enabled";
+        schema.report(|path| path.invalid(keyword, detail));
+    }
+    schema
+        .then(|schema| check_schema(schema.value, &schema.path).into_iter().for_each(|error| schema.report(|_| error)));
 }
 
 fn simple_path(path: &str) -> Check {
@@ -98,8 +111,9 @@ fn column(column: Field) {
 
 fn selectable_fields(fields: Field, version: &Value) {
     let mut seen = BTreeSet::new();
-let fields = fields.invalid_if(version["schema"]["openAPIV3Schema"].is_null(), "may only be set when the version has a schema");
- fields.each(|field| {
+    let fields = fields
+        .invalid_if(version["schema"]["openAPIV3Schema"].is_null(), "may only be set when the version has a schema");
+    fields.each(|field| {
         let path = field.required("jsonPath");
         let found = path.text().strip_prefix('.').and_then(|steps| {
             steps.split('.').try_fold(&version["schema"]["openAPIV3Schema"], |schema, name| schema["properties"].get(name).or(schema.get("additionalProperties")))

@@ -8,12 +8,12 @@ use troupe_model::names::{dns_label, dns_subdomain};
 
 use super::slice::{attribute_name, pool_name};
 use super::{DEVICE_KIND, MOST, configuration, selectors};
-use crate::{Rules, Write};
 use crate::check::formats::{driver_name, require};
 use crate::check::{Field, labels};
 use crate::edit::{discard, each};
 use crate::rules::USER_METADATA;
 use crate::table::{AGE, Column, NAME, is_deleting, join};
+use crate::{Rules, Write};
 
 const IDENTITY: [&str; 3] = ["driver", "pool", "device"];
 const REQUESTS: [&str; 2] = ["devices.requests.exactly", "devices.requests.firstAvailable"];
@@ -43,7 +43,7 @@ pub static TEMPLATE: Rules = Rules {
     prepare: |_, template| each(template, "spec.spec", drop_disabled),
     validate: |_, template| {
         let spec = template.at("spec").immutable();
-        labels::labels_and_annotations(spec.at("metadata"));
+        crate::pod::template_metadata(spec.at("metadata"));
         validate_spec(spec.at("spec"));
     },
     ..DEVICE_KIND
@@ -61,7 +61,10 @@ fn default_spec(spec: &mut Value) {
 }
 
 fn is_allocated(status: &Value, device: &Value) -> bool {
-    status["allocation"]["devices"]["results"].items().iter().any(|result| IDENTITY.iter().all(|name| result[name] == device[name]))
+    status["allocation"]["devices"]["results"]
+        .items()
+        .iter()
+        .any(|result| IDENTITY.iter().all(|name| result[name] == device[name]))
 }
 
 /// A device that is given back takes its status with it.
@@ -69,7 +72,10 @@ fn prepare(write: &Write, claim: &mut Value) {
     each(claim, "spec", drop_disabled);
     if let Some(old) = write.old {
         let status = claim.slot("status");
-        let kept = status["devices"].items().iter().filter(|device| is_allocated(status, device) || !is_allocated(&old["status"], device));
+        let kept = status["devices"]
+            .items()
+            .iter()
+            .filter(|device| is_allocated(status, device) || !is_allocated(&old["status"], device));
         let kept: Vec<Value> = kept.cloned().collect();
         status.set("devices", (!kept.is_empty()).then_some(kept));
     }
@@ -122,7 +128,7 @@ fn validate_spec(spec: Field) {
         references(constraint);
         let attribute = constraint.at("matchAttribute");
         let attribute = attribute.missing_if(!attribute.is_set(), "").then(attribute_name);
-attribute.invalid_if(!attribute.is_zero() && !attribute.text().contains('/'), "must include a domain");
+        attribute.invalid_if(!attribute.is_zero() && !attribute.text().contains('/'), "must include a domain");
     });
     devices.at("config").most_items(MOST).each(|config| {
         references(config);
@@ -165,14 +171,11 @@ fn validate_status(claim: Field) {
         configuration(config);
     });
     let mut reported = BTreeSet::new();
-status.at("devices").each(|device| {
-device.at("deviceID").duplicate_if(!reported.insert(IDENTITY.map(|name| device.value[name].text())));
+    status.at("devices").each(|device| {
+        device.at("deviceID").duplicate_if(!reported.insert(IDENTITY.map(|name| device.value[name].text())));
         device_identity(device);
-        
-        device.invalid_if(
-            !is_allocated(status.value, device.value),
-            "must be an allocated device in the claim",
-        );
+
+        device.invalid_if(!is_allocated(status.value, device.value), "must be an allocated device in the claim");
         crate::check::conditions::conditions(device.at("conditions").most_items(8));
     });
 }

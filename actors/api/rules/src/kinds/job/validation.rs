@@ -21,7 +21,12 @@ pub fn validate(write: &Write, job: Field) {
     validate_spec(spec);
     spec.required("selector").then(labels::selector);
     spec.when(workload::is_valid(&spec["selector"])).then(workload::validate_match);
-    if !spec["manualSelector"].flag() { generated_selector(job); } if write.old.is_some() { return validate_update(job); }
+    if !spec["manualSelector"].flag() {
+        generated_selector(job);
+    }
+    if write.old.is_some() {
+        return validate_update(job);
+    }
     if spec["completionMode"] == "Indexed" && spec["completions"].integer() > 0 {
         let name = job.at("metadata.name");
         let last_host = format!("{}-{}", name.text(), spec["completions"].integer() - 1);
@@ -35,9 +40,13 @@ pub fn validate(write: &Write, job: Field) {
 fn generated_selector(job: Field) {
     let labels = job.at("spec.template.metadata.labels");
     let expected: Value = POD_LABELS.iter().map(|(label, field)| (*label, job["metadata"][field].clone())).collect();
-    for (label, value) in expected.entries() {
+    // The name is reported by itself, and a Job that once chose its own selector need not have the newer labels.
+    let is_due = |(label, value): &(&str, &Value)| {
+        !value.is_null() && (job.old.is_none() || !label.contains('/') || !labels.before()[label].is_null())
+    };
+    for (label, value) in expected.entries().filter(is_due) {
         let (given, detail) = (labels.key(label), format_args!("must be '{}'", value.text()));
-given.missing_if(!given.is_set(), detail).holding(labels.value).invalid_if(given.value != value, detail);
+        given.missing_if(!given.is_set(), detail).holding(labels.value).invalid_if(given.value != value, detail);
     }
     let selector = job.at("spec.selector");
     let foreign = workload::is_valid(selector.value) && !Selector::from_json(selector.value).matches(&expected);
@@ -59,7 +68,9 @@ pub fn validate_spec(spec: Field) {
         spec.optional("successPolicy").then(|policy| policies::success(policy, spec.value));
     } else {
         let is_known = !spec.has("completionMode") || spec["completionMode"] == "NonIndexed";
-for name in ["backoffLimitPerIndex", "maxFailedIndexes", "successPolicy"] { spec.optional(name).invalid_if(is_known || name == "successPolicy", "requires indexed completion mode"); }
+        for name in ["backoffLimitPerIndex", "maxFailedIndexes", "successPolicy"] {
+            spec.optional(name).invalid_if(is_known || name == "successPolicy", "requires indexed completion mode");
+        }
     }
     spec.optional("podFailurePolicy").then(|policy| policies::failure(policy, spec.value));
     let replacements: &[&str] =

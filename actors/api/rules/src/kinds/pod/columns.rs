@@ -1,6 +1,6 @@
 //! How `kubectl get pods` sums up a pod.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use troupe_model::{Json, Timestamp};
 
 use crate::pod::is_sidecar;
@@ -135,4 +135,15 @@ fn readiness_gates(pod: &Value) -> Value {
                 .into()
         }
     }
+}
+
+/// Marks the row of a pod that has ended.
+pub fn row_conditions(pod: &Value) -> Value {
+    let phase = pod["status"]["phase"].text();
+    let message = match phase {
+        "Succeeded" => "The pod has completed successfully.",
+        "Failed" => "The pod failed.",
+        _ => return Value::Null,
+    };
+    json!([{"type": "Completed", "status": "True", "reason": phase, "message": message}])
 }

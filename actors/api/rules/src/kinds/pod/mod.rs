@@ -21,7 +21,7 @@ const BUILT_IN_CONDITIONS: [&str; 3] = ["PodScheduled", "Ready", "Initialized"];
 pub static RULES: Rules = Rules {
     defaults,
     disabled: &["status.extendedResourceClaimStatus"],
-    status_keeps: &["ownerReferences"],
+    status_keeps: &["ownerReferences", "deletionTimestamp"],
     generation: WITH_SPEC,
     prepare,
     validate,
@@ -29,6 +29,7 @@ pub static RULES: Rules = Rules {
     warn,
     returns_deleted_object: true,
     columns: columns::COLUMNS,
+    row_conditions: columns::row_conditions,
     selectable: &[
         selectable("spec.host", &["spec", "nodeName"], ""),
         selectable("spec.hostNetwork", &["spec", "hostNetwork"], "false"),
@@ -39,6 +40,7 @@ pub static RULES: Rules = Rules {
         selectable("status.nominatedNodeName", &["status", "nominatedNodeName"], ""),
         selectable("status.phase", &["status", "phase"], ""),
         selectable("status.podIP", &["status", "podIP"], ""),
+        selectable("status.podIPs", &["status", "podIP"], ""),
     ],
     ..Rules::PLAIN
 };
@@ -173,6 +175,7 @@ fn ephemeral_claims(pod: &str, volumes: Field) {
 
 fn validate_status(pod: Field) {
     update::validate_fixed_annotations(pod.at("metadata.annotations"));
+    pod::validate_annotations(pod.at("metadata.annotations").if_changed(), pod.at("spec"));
     let status = pod.at("status");
     status.at("conditions").each(|condition| {
         let kind = condition.shown_as("type", "Type");
@@ -195,8 +198,8 @@ fn validate_status(pod: Field) {
         list.each(|address| _ = address.inline("ip").if_new().is(network::ip));
         network::dual_stack(list, "IP", |address| network::parse_ip(address["ip"].text()));
     }
-    let first = &status["hostIPs"][0]["ip"];
-    status.filled("hostIPs").item(0).at("ip").invalid_if(*first != status["hostIP"], "must be equal to `hostIP`");
+    let first = status["hostIPs"][0]["ip"].text();
+    status.filled("hostIPs").item(0).at("ip").invalid_if(first != status["hostIP"].text(), "must be equal to `hostIP`");
 }
 
 /// A container that has ended for good cannot be reported as running again.

@@ -7,9 +7,9 @@ mod validation;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use troupe_model::Json;
 use troupe_model::kinds::Subresource;
 use troupe_model::names::dns_1035_label;
+use troupe_model::{Json, time};
 
 use crate::check::Field;
 use crate::check::network::{warn_of_cidr, warn_of_ip};
@@ -96,7 +96,8 @@ fn defaults(service: &mut Value) {
 
 fn prepare(write: &Write, service: &mut Value) {
     if write.subresource == Some(Subresource::Status) {
-        return;
+        // Nothing validates these conditions, and typed clients cannot read one without its time.
+        return fill(service, "status.conditions.lastTransitionTime", time::seconds(write.now));
     }
     let (old, spec) = (write.old.map(|old| &old["spec"]), service.slot("spec"));
     if let Some(old) = old {
