@@ -8,6 +8,7 @@ mod cache;
 mod client;
 mod connection;
 mod envelope;
+pub mod feed;
 mod gateway;
 mod lease;
 pub mod queue;

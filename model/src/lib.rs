@@ -3,8 +3,10 @@
 //! Nothing here does I/O or reads a clock: time and names come in as values.
 
 pub mod command;
+pub mod feed;
 pub mod field_error;
 pub mod fixture;
+pub mod history;
 pub mod ingress;
 pub mod json;
 pub mod key;

@@ -2,6 +2,8 @@
 
 use base64::Engine;
 use serde_json::{Value, json};
+use troupe_bus::accounts::{Account, Accounts, Permit};
+use troupe_bus::{Bus, Login};
 
 use crate::harness::*;
 
@@ -10,16 +12,19 @@ fn no_server_admits_a_stranger() {
     sealed(|host| {
         host.up();
         let listeners = host.run("ss -Hltn | awk '{print $4}' | sort");
-        assert_eq!(listeners.lines().collect::<Vec<_>>(), ["0.0.0.0:6443", "127.0.0.1:14222", "127.0.0.1:15432"]);
+        assert_eq!(listeners.lines().collect::<Vec<_>>(), ["0.0.0.0:14222", "0.0.0.0:6443", "127.0.0.1:15432"]);
         assert_eq!(host.run("ss -Hlx"), "");
 
         for (user, cause) in [("troupe", "no password supplied"), ("troupe:guess", "password authentication failed")] {
             assert_contains(&host.refused(format!("psql -w postgres://{user}@127.0.0.1:15432/postgres -c ''")), cause);
         }
         assert_eq!(host.sql("SELECT DISTINCT auth_method FROM pg_hba_file_rules"), "scram-sha-256");
-        for user in ["", "troupe:guess@"] {
-            let refusal = block_on(troupe_bus::Bus::connect(&format!("nats://{user}127.0.0.1:14222"))).err().unwrap();
-            assert_contains(&refusal.to_string(), "authorization violation");
+        let own = host.accounts().login(Account::Control, &Permit::default()).unwrap();
+        let another_cluster = Accounts::new(&[0; 32], own.url.clone(), own.url.clone());
+        let foreign = another_cluster.login(Account::Control, &Permit::default()).unwrap();
+        let strangers = [Login { jwt: String::new(), ..own.clone() }, Login { authority: own.authority, ..foreign }];
+        for stranger in strangers {
+            assert_contains(&block_on(Bus::connect_as(stranger)).err().unwrap().to_string(), "authorization violation");
         }
         let code = |token: &str| host.api_for_token(token).call("GET", "/api/v1/secrets", &Value::Null).unwrap().code;
         assert_eq!(code("guess"), 401);
@@ -36,11 +41,12 @@ fn keys_and_passwords_are_private_even_in_a_folder_that_is_not() {
             "find $TROUPE_DATA_DIR -type f -print0 | {as_nobody} xargs -0 sh -c 'for f; do test ! -r \"$f\" || echo $f; done' -"
         );
         assert_eq!(host.run(readable), "");
-        let modes = host.run("cd $TROUPE_DATA_DIR && stat -c %a kubeconfig *-url secrets/* | sort -u");
+        let modes = host
+            .run("cd $TROUPE_DATA_DIR && stat -c %a kubeconfig *-url $(find secrets -maxdepth 1 -type f) | sort -u");
         assert_eq!(modes, "600");
 
         let in_the_open = host.run("cat /proc/[0-9]*/cmdline $TROUPE_DATA_DIR/logs/* || true; troupe status");
-        for secret in ["postgres-password", "nats-password", "root-key"] {
+        for secret in ["postgres-password", "bus-key", "root-key"] {
             assert!(!in_the_open.contains(&host.read(&format!("secrets/{secret}"))), "{secret} shows");
         }
     });
@@ -67,7 +73,7 @@ fn a_secret_reaches_the_files_of_postgres_and_nats_only_sealed() {
         for text in [secret, &encoded] {
             assert_eq!(holders(text), "", "{text}");
         }
-        assert_eq!(holders("PRIVATE KEY"), "");
+        assert_eq!(holders("PRIVATE KEY"), "secrets");
         host.up();
         assert_eq!(host.get("secret/s")["data"]["k"], encoded);
     });
@@ -80,7 +86,7 @@ fn another_root_key_opens_nothing() {
         host.run("troupe down; head -c 32 /dev/urandom | base64 >other-key; echo short >bad-key");
         let up_with = |key: &str| host.with("TROUPE_ROOT_KEY_FILE", key).refused("troupe up --detach --nodes 0");
         assert_contains(&up_with("other-key"), "root key");
-        assert_contains(&up_with("bad-key"), "bad-key is not a root key");
+        assert_contains(&up_with("bad-key"), "bad-key is not a key");
         host.up();
     });
 }

@@ -8,7 +8,7 @@ use std::thread;
 use k8s_openapi::api::core::v1::ConfigMap;
 use nix::sys::signal::Signal;
 use serde_json::json;
-use troupe_bus::Bus;
+use troupe_bus::accounts::Account;
 use troupe_model::command::{Answer, Command};
 use troupe_model::store::{Fence, Origin, RenewLeases, StoreError};
 use troupe_model::{Action, Key, Status};
@@ -20,7 +20,7 @@ fn a_deposed_holder_cannot_write() {
     sealed(|host| {
         host.up();
         block_on(async {
-            let bus = Bus::connect(&host.read("nats-url")).await.unwrap();
+            let bus = host.accounts().connect(Account::Control).await.unwrap();
             let take = async |holder: &str| {
                 // It runs out at once, as if its holder had stalled.
                 let request = RenewLeases { holder: holder.into(), wanted: vec!["job".into()], for_milliseconds: 0 };

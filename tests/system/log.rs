@@ -2,10 +2,12 @@
 
 use std::thread;
 
-use async_nats::jetstream;
+use async_nats::{ConnectOptions, jetstream};
 use nix::sys::signal::Signal;
 use serde::Deserialize;
 use serde_json::json;
+use troupe_bus::accounts::{Account, Permit};
+use troupe_bus::tls::Trust;
 use troupe_model::store::{CHANGES_STREAM, Change};
 
 use crate::harness::*;
@@ -21,6 +23,7 @@ fn a_slow_commit_is_not_overtaken() {
             .with("TROUPE_DATABASE_URL", host.read("database-url"))
             .with("TROUPE_NATS_URL", host.read("nats-url"))
             .with("TROUPE_ROOT_KEY_FILE", host.data_dir.join("secrets/root-key").display())
+            .with("TROUPE_BUS_KEY_FILE", host.data_dir.join("secrets/bus-key").display())
             .with("TROUPE_LISTEN", "0.0.0.0:7443");
         second.run_roles("second", "store api");
         let mut quick = second.api();
@@ -130,10 +133,11 @@ fn assert_stream_is_whole(host: &Host, head: i64) {
     struct Envelope {
         body: Vec<Change>,
     }
-    let server: async_nats::ServerAddr = host.read("nats-url").parse().unwrap();
+    let login = host.accounts().login(Account::Control, &Permit::default()).unwrap();
     let read = async || -> Result<Vec<i64>, async_nats::Error> {
-        let (user, password) = (server.username().unwrap().into(), server.password().unwrap().into());
-        let nats = async_nats::ConnectOptions::with_user_and_password(user, password).connect(server.clone()).await?;
+        let tls = Trust::bundle(login.authority.as_bytes())?.client()?.with_no_client_auth();
+        let options = ConnectOptions::with_credentials(&login.credentials_file())?.tls_client_config(tls);
+        let nats = options.connect(&login.url).await?;
         let stream = jetstream::new(nats).get_stream(CHANGES_STREAM).await?;
         let mut revisions = Vec::new();
         for sequence in 1..=stream.cached_info().state.last_sequence {

@@ -16,6 +16,8 @@ mod hosts;
 mod kubelet;
 mod leases;
 mod log;
+mod network;
 mod open;
 mod reads;
+mod scheduling;
 mod watches;

@@ -13,6 +13,8 @@ pub enum Error {
     Refused { program: &'static str, complaint: String },
     #[error("cannot {action}: {source}")]
     Io { action: String, source: io::Error },
+    #[error("cannot set TLS up: {0}")]
+    Tls(#[from] rustls::Error),
     #[error(transparent)]
     Api(#[from] Status),
     #[error(transparent)]

@@ -112,12 +112,15 @@ impl Driver {
         (scheduler, orders, more): (Box<Scheduler>, Vec<Order>, bool),
         context: &mut Context<Self>,
     ) {
+        let revision = scheduler.revision().0;
         let alarm = self.scheduler.insert(scheduler).next_alarm();
         for Order { ticket, cause, steps } in orders {
             self.in_flight += 1;
             let (client, cache) = (self.client.clone(), self.cache.clone());
+            let span =
+                tracing::info_span!(parent: &self.span, "reconcile", key = %ticket.pod, cause = cause.0, revision);
             let order = async move { Some((ticket, carry_out(steps, cause, &client, &cache).await)) };
-            self.hand_off(context, order, |driver, ended, context| {
+            self.hand_off(context, order.instrument(span), |driver, ended, context| {
                 driver.in_flight -= 1;
                 driver.ended.push(ended);
                 driver.wake(context);

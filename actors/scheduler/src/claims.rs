@@ -22,11 +22,7 @@ const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 const ZONE_LABELS: [&str; 2] = [ZONE, "topology.kubernetes.io/region"];
 
-const MOVES: Changes = Changes::STORAGE.with(Changes::NODE_LABELS);
 const UNBOUND: Reason = Reason::fixed("pod has unbound immediate PersistentVolumeClaims", Changes::STORAGE);
-const OUT_OF_REACH: Reason = Reason::fixed("node(s) didn't match PersistentVolume's node affinity", MOVES);
-const WRONG_ZONE: Reason = Reason::fixed("node(s) had no available volume zone", MOVES);
-const NO_VOLUME: Reason = Reason::fixed("node(s) didn't find available persistent volumes to bind", MOVES);
 
 #[derive(Debug, PartialEq, Hash)]
 pub struct ClaimName {
@@ -190,6 +186,13 @@ impl Source<'_> {
     }
 }
 
+/// Why a node cannot have a pod's volumes.
+pub enum Unusable<'a> {
+    OutOfReach { volume: &'a str },
+    WrongZone { volume: &'a str },
+    NoVolume { claim: &'a str },
+}
+
 #[derive(Default)]
 pub struct Claims {
     bound: Vec<Volume>,
@@ -232,12 +235,12 @@ impl Claims {
     }
 
     /// A source for each waiting claim if the pod ran on `node`, or why it cannot.
-    pub fn sources_on(&self, node: &Node) -> Result<Vec<Source<'_>>, Reason> {
-        if !self.bound.iter().all(|volume| volume.reaches(node)) {
-            return Err(OUT_OF_REACH);
+    pub fn sources_on(&self, node: &Node) -> Result<Vec<Source<'_>>, Unusable<'_>> {
+        if let Some(volume) = self.bound.iter().find(|volume| !volume.reaches(node)) {
+            return Err(Unusable::OutOfReach { volume: &volume.object.key.name });
         }
-        if !self.bound.iter().all(|volume| volume.shares_zone_with(node)) {
-            return Err(WRONG_ZONE);
+        if let Some(volume) = self.bound.iter().find(|volume| !volume.shares_zone_with(node)) {
+            return Err(Unusable::WrongZone { volume: &volume.object.key.name });
         }
         let mut sources = Vec::new();
         for waiting in &self.waiting {
@@ -250,7 +253,7 @@ impl Claims {
                 (Some(selected), _) if *selected == node.name => Source::Provisioner(waiting),
                 (None, Some(volume)) => Source::Existing(waiting, volume),
                 (None, None) if provisionable => Source::Provisioner(waiting),
-                _ => return Err(NO_VOLUME),
+                _ => return Err(Unusable::NoVolume { claim: &waiting.claim.key.name }),
             });
         }
         Ok(sources)

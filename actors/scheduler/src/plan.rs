@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use troupe_model::Key;
+use troupe_model::verdicts::Objection;
 
 use crate::cluster::Cluster;
 use crate::node::Node;
@@ -97,6 +98,24 @@ impl Plan {
         let verdict = self.first_objection(&crowded);
         ahead().for_each(|(_, pod)| self.count(pod, node, -1, cluster));
         verdict
+    }
+
+    /// All that stands between the pod `key` and `node`. There is nothing exactly if the [`Self::verdict`] is yes.
+    pub fn objections(&mut self, key: &Key, node: &Node, cluster: &Cluster) -> Vec<Objection> {
+        let mut objections = Vec::new();
+        for (filter, rule) in self.rules.filters.iter().zip(&self.rules.authors) {
+            let preemption_could_help = match filter.check(node) {
+                Fit::Yes => continue,
+                fit => matches!(fit, Fit::AfterPreemption(_)),
+            };
+            let objection = |detail| Objection { rule: (*rule).into(), detail, preemption_could_help };
+            objections.extend(filter.details(node).into_iter().map(objection));
+        }
+        if objections.is_empty() && !self.verdict(key, node, cluster).is_yes() {
+            let detail = "keeps its room for a waiting pod of the same or a higher priority".into();
+            objections.push(Objection { rule: "nominations".into(), detail, preemption_could_help: false });
+        }
+        objections
     }
 
     /// Whether the [`Self::verdict`] is yes, from remembered answers where they hold.

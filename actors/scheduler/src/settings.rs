@@ -7,16 +7,17 @@ use serde::Deserialize;
 /// The `schedulerName` of a pod that names none.
 pub const DEFAULT_PROFILE: &str = "default-scheduler";
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// By `schedulerName`. Pods that name none of these are left alone.
+    /// By `schedulerName`.
     pub profiles: BTreeMap<String, Profile>,
 }
 
-impl Default for Settings {
-    fn default() -> Self {
-        Self { profiles: [(DEFAULT_PROFILE.into(), Profile::default())].into() }
+impl Settings {
+    /// The default profile is always among them. Pods that name none of these are left alone.
+    pub(crate) fn all_profiles(&self) -> BTreeMap<String, Profile> {
+        [(DEFAULT_PROFILE.into(), Profile::default())].into_iter().chain(self.profiles.clone()).collect()
     }
 }
 

@@ -1,5 +1,7 @@
 //! A pod's rules about other pods, parsed once: affinity terms and spread constraints.
 
+use std::fmt;
+
 use k8s_openapi::api::core::v1::{PodAffinityTerm, PodSpec, TopologySpreadConstraint, WeightedPodAffinityTerm};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use smol_str::SmolStr;
@@ -38,6 +40,17 @@ impl Term {
         let by_labels = || self.namespace_selector.as_ref().is_some_and(|it| it.matches(&pod.namespace_labels));
         (self.namespaces.contains(&pod.namespace) || by_labels())
             && self.pods.as_ref().is_some_and(|pods| pods.matches(&pod.labels))
+    }
+}
+
+/// `pod with app=web`.
+impl fmt::Display for Term {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.pods {
+            Some(pods) if pods.is_empty() => formatter.write_str("pod"),
+            Some(pods) => write!(formatter, "pod with {pods}"),
+            None => formatter.write_str("pod that a term without a labelSelector selects"),
+        }
     }
 }
 

@@ -45,6 +45,11 @@ fn label<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
     node.offer.labels.get(key)
 }
 
+/// Such as `topology.kubernetes.io/zone=east`, if the node has the label.
+pub fn domain_name(node: &Node, key: &str) -> Option<String> {
+    Some(format!("{key}={}", label(node, key)?))
+}
+
 /// A number for each domain.
 pub struct Tally {
     topology: Arc<Topology>,

@@ -6,11 +6,14 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
+use troupe_bus::accounts::Accounts;
 
-use super::{Api, image, scratch, until};
+use super::{Api, image_archive, scratch, until};
 
 #[derive(Clone)]
 pub struct Host {
@@ -51,7 +54,7 @@ impl Host {
 
     #[track_caller]
     pub fn import_image(&self) {
-        self.run(format!("troupe image import {}", image::archive().display()));
+        self.run(format!("troupe image import {}", image_archive().display()));
     }
 
     /// A new client for the administrator.
@@ -62,6 +65,12 @@ impl Host {
     /// A new client that has a bearer token, and no certificate.
     pub fn api_for_token(&self, token: &str) -> Api {
         Api::new(&fs::read_to_string(&self.variables["KUBECONFIG"]).unwrap(), Some(token))
+    }
+
+    /// The keys to the NATS that `troupe up` runs.
+    pub fn accounts(&self) -> Accounts {
+        let key = BASE64_STANDARD.decode(self.read("secrets/bus-key").trim()).unwrap();
+        Accounts::new(&key.try_into().unwrap(), self.read("nats-url"), self.read("nats-url"))
     }
 
     /// Runs a line of shell that must succeed, and gives its output, trimmed.

@@ -14,7 +14,7 @@ pub const IMAGE: &str = "troupe.test/busybox:1";
 const SERVE: &str = "echo hello from $(hostname) >/tmp/index.html; trap exit TERM; httpd -f -vv -h /tmp & wait";
 
 /// The image, as `docker save` would write it.
-pub fn archive() -> PathBuf {
+pub fn image_archive() -> PathBuf {
     static ARCHIVE: LazyLock<PathBuf> = LazyLock::new(|| {
         fs::write(scratch("image.tar"), image()).unwrap();
         scratch("image.tar")

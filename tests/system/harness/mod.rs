@@ -11,7 +11,8 @@
 //! }
 //! ```
 //!
-//! A test need not clean up. When one fails, the end of every log is shown with it.
+//! A test need not clean up. When one fails, its pods, Events and the end of every log are shown with it.
+//! `TROUPE_LOG` is passed on.
 
 mod api;
 mod host;
@@ -27,7 +28,7 @@ use std::time::{Duration, Instant};
 
 pub use self::api::{Api, config_map, name, names, revision};
 pub use self::host::{Host, processes_named};
-pub use self::image::IMAGE;
+pub use self::image::{IMAGE, image_archive};
 pub use self::outside::start_outside_servers;
 
 pub const SEAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/harness/seal");
@@ -39,6 +40,7 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 /// Namespaces belong to a process, so this program is started again, inside them, for this one test.
 pub fn sealed<F: FnOnce(Host)>(test: F) {
     if std::env::var_os("SEAL").is_some() {
+        let _post_mortem = PostMortem;
         return test(Host::new("troupe"));
     }
     let path = std::any::type_name::<F>().trim_end_matches("::{{closure}}");
@@ -48,7 +50,9 @@ pub fn sealed<F: FnOnce(Host)>(test: F) {
     let program = std::env::var("TROUPE_BIN").unwrap_or_else(|_| env!("CARGO_BIN_EXE_troupe").into());
     let output = Command::new(as_root[0])
         .args(&as_root[1..])
-        .args(["-i", &path, &format!("TROUPE_BIN={program}"), SEAL])
+        .args(["-i", &path, &format!("TROUPE_BIN={program}")])
+        .args(std::env::var("TROUPE_LOG").map(|filter| format!("TROUPE_LOG={filter}")))
+        .arg(SEAL)
         .arg(std::env::current_exe().unwrap())
         .args(["--exact", name, "--nocapture"])
         .output()
@@ -56,6 +60,20 @@ pub fn sealed<F: FnOnce(Host)>(test: F) {
     let [out, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     println!("{errors}");
     assert!(output.status.success() && out.contains("1 passed"), "the sealed test failed ({})", output.status);
+}
+
+/// Shows the state in which a failed test leaves its cluster.
+struct PostMortem;
+
+impl Drop for PostMortem {
+    fn drop(&mut self) {
+        const LOOK: &str = "timeout 10 troupe status | grep -v ' 0 *running$' || true
+             timeout 10 kubectl get nodes,pods -A -o wide | head -n 30 || true
+             timeout 10 kubectl events -A | tail -n 20 || true";
+        if std::thread::panicking() {
+            eprintln!("{}", Host::new("troupe").attempt(LOOK).unwrap_or_default());
+        }
+    }
 }
 
 /// A path in this test's scratch folder, which is also the working folder.

@@ -3,16 +3,16 @@
 use std::collections::HashMap;
 
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolume, PersistentVolumeClaim, Pod, Secret, ServiceAccount};
-use k8s_openapi::api::networking::v1::IngressClass;
 use parking_lot::Mutex;
 use serde_json::Value;
 use smol_str::SmolStr;
+use troupe_model::ingress::{self, is_built_in};
 use troupe_model::storage::{self, CSI_NODES, VOLUME_ATTACHMENTS};
 use troupe_model::{Json, Key, Object, Resource, Snapshot, Typed};
 
 pub const INGRESSES: Resource = Resource::fixed("networking.k8s.io", "ingresses");
 /// The controller of the IngressClass that every node's proxy serves.
-pub const INGRESS_CONTROLLER: &str = "troupe.dev/ingress";
+pub const INGRESS_CONTROLLER: &str = ingress::CONTROLLER;
 
 /// An index that follows the cache on demand, so it costs nothing while no node asks.
 #[derive(Default)]
@@ -153,7 +153,7 @@ fn indirect<'a>(
         secrets.chain([volume.key.clone()]).collect::<Vec<_>>()
     });
     let certificates =
-        cluster.list(&INGRESSES, None).filter(|ingress| is_served_by_nodes(cluster, ingress)).flat_map(|ingress| {
+        cluster.list(&INGRESSES, None).filter(|ingress| is_built_in(ingress, cluster)).flat_map(|ingress| {
             let tls = ingress.field(&["spec", "tls"]);
             tls.items()
                 .iter()
@@ -162,14 +162,4 @@ fn indirect<'a>(
         });
     let folders = cluster.all::<PersistentVolume>(None).filter(|volume| storage::is_folder_on(volume, node));
     storage.chain(folders.map(|volume| volume.key.clone())).chain([CSI_NODES.key("", node)]).chain(certificates)
-}
-
-pub fn is_served_by_nodes(cluster: &Snapshot, ingress: &Object) -> bool {
-    let mut class = ingress.field(&["spec", "ingressClassName"]);
-    if class.is_null() {
-        class = ingress.field(&["metadata", "annotations", "kubernetes.io/ingress.class"]);
-    }
-    cluster
-        .find::<IngressClass>("", class.text())
-        .is_some_and(|class| class.field(&["spec", "controller"]) == INGRESS_CONTROLLER)
 }

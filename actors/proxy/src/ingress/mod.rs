@@ -10,21 +10,21 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures::stream;
 use k8s_openapi::api::core::v1::Secret;
-use k8s_openapi::api::networking::v1::IngressClass;
+use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
 use rustls::ServerConfig;
-
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use serde_json::Value;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
-use troupe_bus::Client;
 use troupe_bus::shell::{self, Reconciler, Turn};
+use troupe_bus::{Client, tls};
+use troupe_model::ingress::is_built_in;
 use troupe_model::{Action, Event, Json, Key, Notice, Resource, Snapshot, Verb};
 
 use self::gateway::Gateway;
-use self::routing::{INGRESSES, Routing};
+use self::routing::Routing;
 use crate::Context;
 use crate::catalog::{Directory, Name};
 use crate::error::Error;
@@ -33,9 +33,6 @@ use crate::sockets::{self, CLIENT_PATIENCE, OpenPorts};
 const HTTP_PORT: u16 = 80;
 const HTTPS_PORT: u16 = 443;
 const MOST_CONNECTIONS: usize = 4096;
-/// A joined node is not told when a Secret changes, so it asks again.
-const REREAD_CERTIFICATE: Duration = Duration::from_secs(60);
-const REREAD_BAD_CERTIFICATE: Duration = Duration::from_secs(10);
 
 /// The gateway behind the ports that its Ingresses need.
 struct Entrance {
@@ -45,10 +42,11 @@ struct Entrance {
 }
 
 impl Entrance {
-    fn new(directory: Directory) -> Self {
+    fn new(directory: Directory) -> Result<Self, Error> {
         let gateway = Arc::new(Gateway::new(directory));
-        let tls = ServerConfig::builder().with_no_client_auth().with_cert_resolver(gateway.clone());
-        Self { gateway, tls: Arc::new(tls).into(), ports: OpenPorts::default() }
+        let tls = ServerConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions()?;
+        let tls = tls.with_no_client_auth().with_cert_resolver(gateway.clone());
+        Ok(Self { gateway, tls: Arc::new(tls).into(), ports: OpenPorts::default() })
     }
 
     async fn route(&self, cluster: &Snapshot) -> Result<(), Error> {
@@ -94,14 +92,14 @@ struct Ingresses {
 
 impl Ingresses {
     /// While the API is away, or the Secret is damaged, the last good certificate stays in use.
-    async fn read_certificate(&self, secret: Name, cluster: &Snapshot) -> Result<Option<Duration>, Error> {
+    async fn read_certificate(&self, secret: Name, cluster: &Snapshot) -> Result<(), Error> {
         let certificates = &self.entrance.gateway.certificates;
-        let users: Vec<_> = (cluster.list(&INGRESSES, Some(&secret.0)))
-            .filter(|ingress| routing::secrets(ingress).contains(&secret) && routing::is_ours(ingress, cluster))
+        let users: Vec<_> = (cluster.all::<Ingress>(Some(&secret.0)))
+            .filter(|ingress| routing::secrets(ingress).contains(&secret) && is_built_in(ingress, cluster))
             .collect();
         if users.is_empty() {
             certificates.write().remove(&secret);
-            return Ok(None);
+            return Ok(());
         }
         let read = match self.client.send(Action::new(Key::of::<Secret>(&secret.0, &secret.1), Verb::Get), None).await {
             Ok(answer) => self.entrance.certified_key(&answer.object),
@@ -112,16 +110,13 @@ impl Ingresses {
             Err(status) => return Err(status.into()),
         };
         match read {
-            Ok(key) => {
-                certificates.write().insert(secret, Arc::new(key));
-                Ok(Some(REREAD_CERTIFICATE))
-            }
+            Ok(key) => drop(certificates.write().insert(secret, Arc::new(key))),
             Err(why) => {
                 let message = format!("The Secret {:?} cannot be used for TLS: {why}", secret.1);
                 users.iter().for_each(|it| self.client.notify(Notice::warning(it, "BadCertificate", &message), None));
-                Ok(Some(REREAD_BAD_CERTIFICATE))
             }
         }
+        Ok(())
     }
 }
 
@@ -130,18 +125,18 @@ impl Reconciler for Ingresses {
     type Error = Error;
 
     fn watches(&self, resource: &Resource) -> bool {
-        *resource == INGRESSES || resource.is::<IngressClass>() || resource.is::<Secret>()
+        resource.is::<Ingress>() || resource.is::<IngressClass>() || resource.is::<Secret>()
     }
 
     fn wakes(&self, event: &Event, cluster: &Snapshot) -> Vec<Task> {
         let Key { resource, namespace, name } = &event.key;
         if resource.is::<Secret>() {
-            let has_ingresses = cluster.list(&INGRESSES, Some(namespace)).next().is_some();
+            let has_ingresses = cluster.all::<Ingress>(Some(namespace)).next().is_some();
             return has_ingresses.then(|| Task::Certificate((namespace.clone(), name.clone()))).into_iter().collect();
         }
-        let ingresses: Vec<_> = match *resource == INGRESSES {
+        let ingresses: Vec<_> = match resource.is::<Ingress>() {
             true => event.sides().collect(),
-            false => cluster.list(&INGRESSES, None).collect(),
+            false => cluster.all::<Ingress>(None).collect(),
         };
         let secrets = ingresses.into_iter().flat_map(|ingress| routing::secrets(ingress));
         secrets.map(Task::Certificate).chain([Task::Routing]).collect()
@@ -149,15 +144,16 @@ impl Reconciler for Ingresses {
 
     async fn reconcile(&self, Turn { key, cluster, .. }: Turn<Task>) -> Result<Option<Duration>, Error> {
         match key {
-            Task::Routing => self.entrance.route(&cluster).await.map(|()| None),
-            Task::Certificate(secret) => self.read_certificate(secret, &cluster).await,
+            Task::Routing => self.entrance.route(&cluster).await?,
+            Task::Certificate(secret) => self.read_certificate(secret, &cluster).await?,
         }
+        Ok(None)
     }
 }
 
 pub(crate) async fn run(Context { stage, settings, directory }: Context) -> Result<(), Error> {
     let client = Client::for_node(&stage, "ingress", &settings.node_name);
-    let ingresses = Ingresses { entrance: Entrance::new(directory), client };
+    let ingresses = Ingresses { entrance: Entrance::new(directory)?, client };
     Err(shell::run(&stage.cache, Arc::new(ingresses), stream::pending()).await.into())
 }
 

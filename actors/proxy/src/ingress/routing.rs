@@ -4,27 +4,13 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use k8s_openapi::api::core::v1::ServicePort;
-use k8s_openapi::api::networking::v1::IngressClass;
+use k8s_openapi::api::networking::v1::Ingress;
 use serde_json::Value;
 use smol_str::SmolStr;
-use troupe_model::{Json, Object, Resource, Snapshot};
+use troupe_model::ingress::is_built_in;
+use troupe_model::{Json, Object, Snapshot};
 
 use crate::catalog::Name;
-
-pub const INGRESSES: Resource = Resource::fixed("networking.k8s.io", "ingresses");
-const CONTROLLER: &str = "troupe.dev/ingress";
-const CLASS_ANNOTATION: [&str; 3] = ["metadata", "annotations", "kubernetes.io/ingress.class"];
-const DEFAULT_CLASS_ANNOTATION: [&str; 3] = ["metadata", "annotations", "ingressclass.kubernetes.io/is-default-class"];
-
-/// Whether the Ingress names a class of ours, or names none while one of ours is the default.
-pub fn is_ours(ingress: &Object, cluster: &Snapshot) -> bool {
-    let named = [ingress.field(&["spec", "ingressClassName"]), ingress.field(&CLASS_ANNOTATION)];
-    let mut ours = cluster.all::<IngressClass>(None).filter(|class| class.field(&["spec", "controller"]) == CONTROLLER);
-    match named.iter().find_map(Value::as_str) {
-        Some(name) => ours.any(|class| class.key.name == name),
-        None => ours.any(|class| class.field(&DEFAULT_CLASS_ANNOTATION) == "true"),
-    }
-}
 
 /// The Secrets that hold an Ingress's certificates.
 pub fn secrets(ingress: &Object) -> Vec<Name> {
@@ -92,7 +78,7 @@ pub struct Routing {
 impl Routing {
     /// Where Ingresses disagree, the oldest wins.
     pub fn of(cluster: &Snapshot) -> Self {
-        let mut ingresses: Vec<_> = cluster.list(&INGRESSES, None).filter(|it| is_ours(it, cluster)).collect();
+        let mut ingresses: Vec<_> = cluster.all::<Ingress>(None).filter(|it| is_built_in(it, cluster)).collect();
         ingresses.sort_by_key(|ingress| ingress.meta.created);
         let mut routing = Self::default();
         ingresses.into_iter().for_each(|ingress| routing.add(ingress));

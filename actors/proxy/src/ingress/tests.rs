@@ -1,10 +1,10 @@
 //! Host and path rules as a table, and requests through real ports.
 
-use rustls::{ClientConfig, RootCertStore};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsConnector;
+use troupe_model::ingress::CONTROLLER;
 
 use super::*;
 use crate::testing::{Machine, World, endpoint, service};
@@ -41,7 +41,7 @@ fn the_most_specific_host_and_the_longest_path_win() {
     let mut classless = ingress("classless", None, &[]);
     classless["spec"]["defaultBackend"] = backend("last");
     let mut world = World::of([
-        class("troupe", "troupe.dev/ingress", false),
+        class("troupe", CONTROLLER, false),
         class("other", "other.test/ingress", true),
         ingress("ours", Some("troupe"), &rules),
         ingress("theirs", Some("other"), &[["theirs.test", "Prefix", "/", "theirs"]]),
@@ -58,7 +58,7 @@ fn the_most_specific_host_and_the_longest_path_win() {
         ("theirs.test", "/", "last"),
     ];
     assert_eq!(Routing::of(&world.cluster).backend("shop.test", "/cartoon"), None);
-    world.put([class("troupe", "troupe.dev/ingress", true)]);
+    world.put([class("troupe", CONTROLLER, true)]);
     let routing = Routing::of(&world.cluster);
     for (host, path, service) in cases {
         assert_eq!(routing.backend(host, path).unwrap().service.1, service, "{host}{path}");
@@ -93,14 +93,14 @@ fn requests_websockets_and_tls_pass_only_while_an_ingress_asks() {
         let mut shop =
             ingress("shop", Some("troupe"), &rules.each_ref().map(|(to, at)| ["shop.test", "Prefix", at, to]));
         shop["spec"]["tls"] = json!([{"hosts": ["shop.test"], "secretName": "shop"}]);
-        let mut world = World::of([class("troupe", "troupe.dev/ingress", false), shop.clone()]);
+        let mut world = World::of([class("troupe", CONTROLLER, false), shop.clone()]);
         world.put(service("web", json!({"clusterIP": "None"}), [endpoint("127.0.0.2", "here")]));
         world.put(service("dead", json!({"clusterIP": "10.96.0.5"}), [endpoint("127.0.0.3", "here")]));
         let pod = TcpListener::bind("127.0.0.2:8080").await.unwrap();
         tokio::spawn(sockets::accept(pod, 8, |stream, _| mirror(stream)));
         let directory = Directory::default();
         directory.publish(world.catalog.clone());
-        let entrance = Entrance::new(directory);
+        let entrance = Entrance::new(directory).unwrap();
 
         let squatter = TcpListener::bind("0.0.0.0:80").await.unwrap();
         assert!(entrance.route(&world.cluster).await.unwrap_err().to_string().starts_with("cannot listen on port 80"));
@@ -128,10 +128,8 @@ fn requests_websockets_and_tls_pass_only_while_an_ingress_asks() {
         assert!(read(other.signing_key.serialize_pem()).is_err());
         let key = Arc::new(read(made.signing_key.serialize_pem()).unwrap());
         entrance.gateway.certificates.write().insert(("default".into(), "shop".into()), key);
-        let mut roots = RootCertStore::empty();
-        roots.add(made.cert.der().clone()).unwrap();
-        let tls =
-            TlsConnector::from(Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth()));
+        let trust = tls::Trust::bundle(made.cert.pem().as_bytes()).unwrap();
+        let tls = TlsConnector::from(Arc::new(trust.client().unwrap().with_no_client_auth()));
         let secure = tls.connect("shop.test".try_into().unwrap(), connect(443).await).await.unwrap();
         assert!(get(secure, "/web", CLOSE).await.contains("x-forwarded-proto: https"));
 

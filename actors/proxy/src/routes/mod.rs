@@ -19,6 +19,8 @@ use crate::program::{BRIDGE, IP};
 use crate::{Context, Settings};
 
 pub const TUNNEL: &str = "troupe-vxlan";
+/// With the value `always` on a Node, for networks that drop packets from addresses that they did not hand out.
+const TUNNEL_LABEL: &str = "troupe.io/tunnel";
 const TUNNEL_PORT: u16 = 4789;
 const TUNNEL_ID: u32 = 7477;
 const TUNNEL_OVERHEAD: u32 = 50;
@@ -59,13 +61,22 @@ struct Hop {
     tunnelled: bool,
 }
 
-/// A node's pod range and address.
-fn whereabouts(node: &Object) -> Option<(Ipv4Net, Ipv4Addr)> {
-    let node = node.decoded::<Node>().ok()?;
+#[derive(Clone, Copy, PartialEq)]
+struct Whereabouts {
+    pods: Ipv4Net,
+    address: Ipv4Addr,
+    always_tunnels: bool,
+}
+
+fn whereabouts(object: &Object) -> Option<Whereabouts> {
+    let node = object.decoded::<Node>().ok()?;
     let addresses = node.status.as_ref()?.addresses.as_ref()?;
     let of_type = |wanted| addresses.iter().filter(|it| it.type_ == wanted).find_map(|it| it.address.parse().ok());
-    let range: Ipv4Net = node.spec.as_ref()?.pod_cidr.as_ref()?.parse().ok()?;
-    Some((range.trunc(), of_type("InternalIP").or_else(|| of_type("ExternalIP"))?))
+    Some(Whereabouts {
+        pods: node.spec.as_ref()?.pod_cidr.as_ref()?.parse::<Ipv4Net>().ok()?.trunc(),
+        address: of_type("InternalIP").or_else(|| of_type("ExternalIP"))?,
+        always_tunnels: object.meta.labels.get(TUNNEL_LABEL) == Some("always"),
+    })
 }
 
 /// A node's end of the tunnel has its address in its MAC address, so nodes need tell each other nothing more.
@@ -83,22 +94,26 @@ struct Scripts {
 
 /// The commands that bring the kernel's `links` and `routes` in line with the cluster's nodes.
 fn plan(cluster: &Snapshot, settings: &Settings, links: &[Link], routes: &[KernelRoute]) -> Scripts {
-    let own_range = cluster.find::<Node>("", &settings.node_name).and_then(|node| whereabouts(node));
-    let (Some((own_range, _)), IpAddr::V4(own_address)) = (own_range, settings.address) else {
-        return Scripts::default();
-    };
+    let own = cluster.find::<Node>("", &settings.node_name).and_then(|node| whereabouts(node));
+    let (Some(own), IpAddr::V4(own_address)) = (own, settings.address) else { return Scripts::default() };
     let uplink = links.iter().find_map(|link| {
         let address = link.addr_info.iter().find(|address| address.local == settings.address)?;
         Some((Ipv4Net::new(own_address, address.prefixlen).ok()?, link.mtu))
     });
     let peers = cluster.all::<Node>(None).filter_map(|node| whereabouts(node));
     let wanted: BTreeMap<_, _> = peers
-        .filter(|(range, _)| {
-            settings.pod_range.contains(range) && !range.contains(&own_range) && !own_range.contains(range)
+        .filter(|it| {
+            settings.pod_range.contains(&it.pods) && !it.pods.contains(&own.pods) && !own.pods.contains(&it.pods)
         })
-        .filter(|(_, node)| *node != own_address && !node.is_loopback() && !settings.pod_range.contains(node))
-        .map(|(range, node)| {
-            (range, Hop { node, tunnelled: !uplink.is_some_and(|(subnet, _)| subnet.contains(&node)) })
+        .filter(|it| {
+            it.address != own_address && !it.address.is_loopback() && !settings.pod_range.contains(&it.address)
+        })
+        .map(|peer| {
+            let shares_link = uplink.is_some_and(|(subnet, _)| subnet.contains(&peer.address));
+            (
+                peer.pods,
+                Hop { node: peer.address, tunnelled: !shares_link || own.always_tunnels || peer.always_tunnels },
+            )
         })
         .collect();
     let present: BTreeMap<Ipv4Net, _> = (routes.iter())
@@ -127,7 +142,7 @@ fn plan(cluster: &Snapshot, settings: &Settings, links: &[Link], routes: &[Kerne
             );
         }
         // With an address in the pod range, what the node itself sends is answered through the tunnel too.
-        scripts.ip += &format!("address replace {}/32 dev {TUNNEL}\nlink set {TUNNEL} up\n", own_range.network());
+        scripts.ip += &format!("address replace {}/32 dev {TUNNEL}\nlink set {TUNNEL} up\n", own.pods.network());
     }
     for (range, Hop { node, tunnelled }) in missing() {
         let mut route = format!("route replace {range} via {node} proto {ROUTE_PROTOCOL} metric {METRIC}");

@@ -56,6 +56,13 @@ fn pods_reach_each_other_unmasked_on_one_link_and_across_subnets() {
     assert_eq!(pods[0].call("10.96.0.5:80"), "pod saw 10.244.0.2");
     assert_eq!([nodes[0].call("10.96.0.5:80"), router.call("192.0.2.2:30080")], ["pod saw 10.244.0.0"; 2]);
 
+    let mut shy = node(1, ADDRESSES[1]);
+    shy["metadata"]["labels"] = json!({TUNNEL_LABEL: "always"});
+    world.put([shy]);
+    (0..2).for_each(|number| settle(&nodes[number], number, &world));
+    assert_eq!(routes(&nodes[1]), ["10.244.0.0/24 troupe-vxlan", "10.244.2.0/24 troupe-vxlan"]);
+    assert_eq!(pods[0].call("10.244.1.2:8080"), "pod saw 10.244.0.2");
+
     world.delete([node(1, "")]);
     nodes[0].ip(&format!("link delete {TUNNEL}"));
     settle(&nodes[0], 0, &world);

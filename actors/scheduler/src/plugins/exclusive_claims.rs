@@ -39,6 +39,10 @@ impl Filter for Users {
         if self.pods > 0 { Fit::AfterPreemption(IN_USE) } else { Fit::Yes }
     }
 
+    fn details(&self, _: &Node) -> Vec<String> {
+        vec![format!("cannot use the ReadWriteOncePod claim {}, which another pod has", self.claims.join(" or "))]
+    }
+
     fn census(&mut self) -> Option<&mut dyn Census> {
         Some(self)
     }

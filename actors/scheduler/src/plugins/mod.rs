@@ -25,21 +25,23 @@ use crate::template::{Shared, Template};
 use crate::verdict::{Fit, Reason};
 
 /// A node is explained by the first filter that turns it down, so this order shows in messages.
-const PLUGINS: &[fn(&Context, &mut Rules)] = &[
-    cordon::prepare,
-    taints::prepare,
-    node_affinity::prepare,
-    host_ports::prepare,
-    resources::prepare,
-    exclusive_claims::prepare,
-    volumes::prepare,
-    spread::prepare,
-    pod_affinity::prepare,
-    pod_preferences::prepare,
-    allocation::prepare,
-    balance::prepare,
-    image_locality::prepare,
+const PLUGINS: &[(&str, Plugin)] = &[
+    ("cordon", cordon::prepare),
+    ("taints", taints::prepare),
+    ("node-affinity", node_affinity::prepare),
+    ("host-ports", host_ports::prepare),
+    ("resources", resources::prepare),
+    ("exclusive-claims", exclusive_claims::prepare),
+    ("volumes", volumes::prepare),
+    ("spread", spread::prepare),
+    ("pod-affinity", pod_affinity::prepare),
+    ("pod-preferences", pod_preferences::prepare),
+    ("allocation", allocation::prepare),
+    ("balance", balance::prepare),
+    ("image-locality", image_locality::prepare),
 ];
+
+type Plugin = fn(&Context, &mut Rules);
 
 /// The best score that a plugin can give, before its weight.
 pub const BEST: i64 = 100;
@@ -62,14 +64,11 @@ pub trait Census {
 pub trait Filter: Send {
     fn check(&self, node: &Node) -> Fit;
 
+    /// What is wrong with a node that failed the check, in words that follow its name. Only `troupe why` asks.
+    fn details(&self, node: &Node) -> Vec<String>;
+
     fn census(&mut self) -> Option<&mut dyn Census> {
         None
-    }
-}
-
-impl<F: Fn(&Node) -> Fit + Send> Filter for F {
-    fn check(&self, node: &Node) -> Fit {
-        self(node)
     }
 }
 
@@ -112,13 +111,18 @@ pub struct Rules {
     /// Keeps the pod off every node.
     pub obstacle: Option<Reason>,
     pub filters: Vec<Box<dyn Filter>>,
+    /// The name of each filter's plugin.
+    pub authors: Vec<&'static str>,
     pub scores: Vec<Weighted>,
 }
 
 impl Rules {
     pub fn prepare(context: &Context) -> Self {
         let mut rules = Self::default();
-        PLUGINS.iter().for_each(|plugin| plugin(context, &mut rules));
+        for (name, plugin) in PLUGINS {
+            plugin(context, &mut rules);
+            rules.authors.resize(rules.filters.len(), name);
+        }
         rules
     }
 

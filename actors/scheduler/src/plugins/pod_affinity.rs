@@ -9,7 +9,7 @@ use crate::cluster::Cluster;
 use crate::node::Node;
 use crate::template::{Shared, Template};
 use crate::terms::Term;
-use crate::topology::Tally;
+use crate::topology::{Tally, domain_name};
 use crate::verdict::{Changes, Fit, Reason};
 
 const MOVES: Changes = Changes::POD_LEFT.with(Changes::NODE_LABELS);
@@ -47,20 +47,52 @@ struct Neighbours {
     objectors: BTreeMap<SmolStr, Tally>,
 }
 
-impl Filter for Neighbours {
-    fn check(&self, node: &Node) -> Fit {
+impl Neighbours {
+    /// The affinity terms that `node` does not meet.
+    fn lonely_terms(&self, node: &Node) -> impl Iterator<Item = &Term> {
         // The first of a group of pods that all want each other must start somewhere.
         let first = self.own_partner && self.partners_anywhere == 0;
-        let present = |tally: &Tally| tally.at(node).is_some_and(|count| count > 0);
-        if !self.partners.iter().all(|tally| tally.at(node).is_some_and(|count| count > 0 || first)) {
+        let terms = self.pod.terms.affinity.iter().zip(&self.partners);
+        terms.filter(move |(_, tally)| !tally.at(node).is_some_and(|count| count > 0 || first)).map(|(term, _)| term)
+    }
+
+    /// The anti-affinity terms that `node` breaks.
+    fn crowded_terms(&self, node: &Node) -> impl Iterator<Item = &Term> {
+        let terms = self.pod.terms.anti_affinity.iter().zip(&self.rivals);
+        terms.filter(|(_, tally)| tally.at(node) > Some(0)).map(|(term, _)| term)
+    }
+
+    /// The topology keys by which `node` is near a pod that avoids this one.
+    fn objecting_keys(&self, node: &Node) -> impl Iterator<Item = &SmolStr> {
+        self.objectors.iter().filter(|(_, tally)| tally.at(node) > Some(0)).map(|(key, _)| key)
+    }
+}
+
+impl Filter for Neighbours {
+    fn check(&self, node: &Node) -> Fit {
+        if self.lonely_terms(node).next().is_some() {
             Fit::Never(ALONE)
-        } else if self.rivals.iter().any(present) {
+        } else if self.crowded_terms(node).next().is_some() {
             Fit::AfterPreemption(AVOIDS)
-        } else if self.objectors.values().any(present) {
+        } else if self.objecting_keys(node).next().is_some() {
             Fit::AfterPreemption(AVOIDED)
         } else {
             Fit::Yes
         }
+    }
+
+    fn details(&self, node: &Node) -> Vec<String> {
+        let lonely = self.lonely_terms(node).map(|term| match domain_name(node, &term.topology_key) {
+            Some(domain) => format!("has no {term} in {domain}, which the pod must be near"),
+            None => format!("lacks the label {}, which the pod's affinity needs", term.topology_key),
+        });
+        let crowded = self.crowded_terms(node).filter_map(|term| {
+            Some(format!("has a {term} in {}, which the pod avoids", domain_name(node, &term.topology_key)?))
+        });
+        let objecting = self.objecting_keys(node).filter_map(|key| {
+            Some(format!("has a pod in {} whose anti-affinity selects this one", domain_name(node, key)?))
+        });
+        lonely.chain(crowded).chain(objecting).collect()
     }
 
     fn census(&mut self) -> Option<&mut dyn Census> {

@@ -11,7 +11,7 @@ use crate::cluster::Cluster;
 use crate::node::Node;
 use crate::template::Template;
 use crate::terms::{Spread, Term};
-use crate::topology::{HOSTNAME, Tally, ZONE};
+use crate::topology::{HOSTNAME, Tally, ZONE, domain_name};
 use crate::verdict::{Changes, Fit, Reason};
 
 const DEFAULT_SKEWS: [(&str, i64); 2] = [(HOSTNAME, 3), (ZONE, 5)];
@@ -120,6 +120,11 @@ impl Spreading {
 }
 
 impl Constraint {
+    /// How far the node's domain would be ahead of the emptiest, with the pod in it.
+    fn skew_with_pod_on(&self, node: &Node) -> Option<i64> {
+        Some(self.pods.at(node)? + i64::from(self.selects_itself) - self.floor)
+    }
+
     fn add(&mut self, node: &Node, change: i64) {
         if self.eligible.get(node.index) != Some(&true) {
             return;
@@ -149,13 +154,26 @@ impl Census for Spreading {
 
 impl Filter for Spreading {
     fn check(&self, node: &Node) -> Fit {
-        for Constraint { spread, selects_itself, pods, floor, .. } in &self.constraints {
-            let Some(here) = pods.at(node) else { return Fit::Never(UNLABELLED) };
-            if here + i64::from(*selects_itself) - floor > spread.max_skew {
-                return Fit::AfterPreemption(SKEWED);
+        for constraint in &self.constraints {
+            match constraint.skew_with_pod_on(node) {
+                None => return Fit::Never(UNLABELLED),
+                Some(skew) if skew > constraint.spread.max_skew => return Fit::AfterPreemption(SKEWED),
+                Some(_) => {}
             }
         }
         Fit::Yes
+    }
+
+    fn details(&self, node: &Node) -> Vec<String> {
+        let describe = |constraint: &Constraint| {
+            let Spread { term: Term { topology_key: key, .. }, max_skew, .. } = &constraint.spread;
+            match domain_name(node, key).zip(constraint.skew_with_pod_on(node)) {
+                Some((domain, skew)) => (skew > *max_skew)
+                    .then(|| format!("would bring the skew of {domain} to {skew}, and maxSkew is {max_skew}")),
+                None => Some(format!("lacks the label {key}, over which the pod spreads")),
+            }
+        };
+        self.constraints.iter().filter_map(describe).collect()
     }
 
     fn census(&mut self) -> Option<&mut dyn Census> {

@@ -2,24 +2,43 @@
 
 use k8s_openapi::api::core::v1::Taint;
 
-use super::{BEST, Context, Rules, against_highest};
+use super::{BEST, Context, Filter, Rules, against_highest};
 use crate::node::Node;
-use crate::template::Template;
+use crate::template::{Shared, Template};
 use crate::verdict::{Changes, Fit, Reason};
 
 const TAINTED: Reason = Reason::fixed("node(s) had untolerated taint(s)", Changes::NODE_TAINTS);
 
 pub fn prepare(context: &Context, rules: &mut Rules) {
-    let pod = context.pod.clone();
-    rules.filter(move |node: &Node| if repels(node, &pod) { Fit::Never(TAINTED) } else { Fit::Yes });
+    rules.filter(Tolerations(context.pod.clone()));
     let pod = context.pod.clone();
     rules.score(3, fewest_first, move |node: &Node| {
         node.offer.taints.iter().filter(|taint| is_a_wish(taint) && !pod.tolerates(taint)).count() as i64
     });
 }
 
+struct Tolerations(Shared);
+
+impl Filter for Tolerations {
+    fn check(&self, node: &Node) -> Fit {
+        if repels(node, &self.0) { Fit::Never(TAINTED) } else { Fit::Yes }
+    }
+
+    fn details(&self, node: &Node) -> Vec<String> {
+        let describe = |Taint { key, value, effect, .. }: &Taint| {
+            let value: String = value.iter().filter(|it| !it.is_empty()).flat_map(|it| ["=", it]).collect();
+            format!("has the taint {key}{value}:{effect}, which the pod does not tolerate")
+        };
+        repelling(node, &self.0).map(describe).collect()
+    }
+}
+
 pub fn repels(node: &Node, pod: &Template) -> bool {
-    node.offer.taints.iter().any(|taint| !is_a_wish(taint) && !pod.tolerates(taint))
+    repelling(node, pod).next().is_some()
+}
+
+fn repelling<'a>(node: &'a Node, pod: &Template) -> impl Iterator<Item = &'a Taint> {
+    node.offer.taints.iter().filter(|taint| !is_a_wish(taint) && !pod.tolerates(taint))
 }
 
 fn is_a_wish(taint: &Taint) -> bool {

@@ -1,16 +1,41 @@
 //! A pod goes where its volumes are, or where they can be had.
 
-use super::{Context, Rules};
-use crate::claims::Claims;
+use super::{Context, Filter, Rules};
+use crate::claims::{Claims, Unusable};
 use crate::node::Node;
-use crate::verdict::Fit;
+use crate::verdict::{Changes, Fit, Reason};
+
+const MOVES: Changes = Changes::STORAGE.with(Changes::NODE_LABELS);
+const OUT_OF_REACH: Reason = Reason::fixed("node(s) didn't match PersistentVolume's node affinity", MOVES);
+const WRONG_ZONE: Reason = Reason::fixed("node(s) had no available volume zone", MOVES);
+const NO_VOLUME: Reason = Reason::fixed("node(s) didn't find available persistent volumes to bind", MOVES);
 
 pub fn prepare(context: &Context, rules: &mut Rules) {
     if context.pod.claims.is_empty() {
         return;
     }
     match Claims::of(context.pod, &context.cluster.snapshot) {
-        Ok(claims) => rules.filter(move |node: &Node| claims.sources_on(node).map_or_else(Fit::Never, |_| Fit::Yes)),
+        Ok(claims) => rules.filter(claims),
         Err(reason) => rules.obstacle = Some(reason),
+    }
+}
+
+impl Filter for Claims {
+    fn check(&self, node: &Node) -> Fit {
+        match self.sources_on(node) {
+            Ok(_) => Fit::Yes,
+            Err(Unusable::OutOfReach { .. }) => Fit::Never(OUT_OF_REACH),
+            Err(Unusable::WrongZone { .. }) => Fit::Never(WRONG_ZONE),
+            Err(Unusable::NoVolume { .. }) => Fit::Never(NO_VOLUME),
+        }
+    }
+
+    fn details(&self, node: &Node) -> Vec<String> {
+        let describe = |unusable| match unusable {
+            Unusable::OutOfReach { volume } => format!("is outside the node affinity of the volume {volume}"),
+            Unusable::WrongZone { volume } => format!("is outside the zones of the volume {volume}"),
+            Unusable::NoVolume { claim } => format!("can get no volume for the claim {claim}"),
+        };
+        self.sources_on(node).err().map(describe).into_iter().collect()
     }
 }

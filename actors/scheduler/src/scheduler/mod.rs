@@ -1,5 +1,7 @@
 //! The decision core of one profile: snapshots and the time go in, orders come out.
 
+mod verdicts;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
@@ -8,8 +10,9 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as api, Namespace, PersistentVolume, PersistentVolumeClaim, Pod, Service};
 use k8s_openapi::api::storage::v1::StorageClass;
 use smol_str::SmolStr;
-use troupe_model::{Event, Key, Object, Resource, Snapshot, Undecodable, pod};
+use troupe_model::{Event, Key, Object, Resource, Revision, Snapshot, Undecodable, pod};
 
+pub use self::verdicts::verdicts;
 use crate::claims::Claims;
 use crate::cluster::Cluster;
 use crate::node::Offer;
@@ -163,6 +166,11 @@ impl Scheduler {
             self.arrivals.clear();
         }
         self.queue.has_ready()
+    }
+
+    /// That of the last snapshot observed.
+    pub(crate) fn revision(&self) -> Revision {
+        self.cluster.snapshot.revision()
     }
 
     /// When a pod's back-off ends.

@@ -4,6 +4,7 @@ mod oracle;
 mod placement;
 mod preemption;
 mod properties;
+mod verdicts;
 mod volumes;
 mod waiting;
 

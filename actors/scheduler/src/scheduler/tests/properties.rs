@@ -126,6 +126,12 @@ fn check_order(simulation: &Simulation, order: &Order) {
     assert!(oracle.allows(&pod, oracle.node(node).unwrap()), "{pod} on {node}");
 }
 
+fn every_node_has_an_objection(pod: &Value, snapshot: &Snapshot) -> bool {
+    let key = Key::of::<Pod>(pod["metadata"]["namespace"].text(), pod["metadata"]["name"].text());
+    let answer = verdicts(&key, snapshot, &crate::Settings::default()).unwrap();
+    answer.nodes.iter().all(|node| node.objections.iter().any(|objection| objection.rule != "nominations"))
+}
+
 /// Every figure that the scheduler keeps, and every verdict that its kept plans give.
 fn describe(scheduler: &mut Scheduler) -> Vec<String> {
     let Scheduler { cluster, plans, profile, .. } = scheduler;
@@ -176,6 +182,7 @@ proptest! {
                 let oracle = Oracle::new(&simulation.snapshot);
                 for pod in oracle.pods.iter().filter(|pod| pod["spec"]["nodeName"].is_null()) {
                     prop_assert!(!oracle.nodes.iter().any(|node| oracle.allows(pod, node)), "{pod}");
+                    prop_assert!(every_node_has_an_objection(pod, &simulation.snapshot), "{pod}");
                 }
             }
             let mut fresh = Scheduler::new(DEFAULT_PROFILE, Profile::default());

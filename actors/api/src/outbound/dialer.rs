@@ -1,0 +1,156 @@
+//! Opens the API's own connections. A host that is no node has no route to pods, so it asks their node's kubelet.
+
+use std::error::Error;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use http::header::{CONNECTION, UPGRADE};
+use http::{Request, StatusCode, Uri};
+use hyper::rt::{Read, ReadBufCursor, Write};
+use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Node;
+use tower::{Service, ServiceExt};
+use troupe_bus::Cache;
+use troupe_model::Snapshot;
+
+use super::{Client, kubelet_address};
+use crate::http::whole;
+
+const LONGEST_CONNECT: Duration = Duration::from_secs(10);
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+/// The default one connects straight to every address.
+#[derive(Clone, Default)]
+pub struct Dialer(Option<Arc<Detour>>);
+
+struct Detour {
+    cache: Cache,
+    own_address: IpAddr,
+    kubelets: Client,
+}
+
+impl Dialer {
+    pub fn reaching_pods(cache: Cache, own_address: IpAddr, kubelets: Client) -> Self {
+        Self(Some(Arc::new(Detour { cache, own_address, kubelets })))
+    }
+
+    async fn dial(self, url: Uri) -> Result<Link, Failure> {
+        if let Some(detour) = self.0
+            && let Some(pod) = url.authority().and_then(|it| it.as_str().parse::<SocketAddr>().ok())
+        {
+            let cluster = detour.cache.snapshot().await;
+            if let Some(node) = relaying_node(&cluster, detour.own_address, pod.ip()) {
+                return relay(&detour.kubelets, kubelet_address(&cluster, node)?, pod).await;
+            }
+        }
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(LONGEST_CONNECT));
+        Ok(Link(Box::pin(tcp.oneshot(url).await?)))
+    }
+}
+
+/// The node in whose range `pod` is, unless this host is a node too, and so has routes to all of them.
+fn relaying_node(cluster: &Snapshot, own_address: IpAddr, pod: IpAddr) -> Option<&str> {
+    let mut holder = None;
+    for (object, node) in cluster.all::<Node>(None).filter_map(|it| Some((it, it.decoded::<Node>().ok()?))) {
+        let mut addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
+        if addresses.any(|it| it.address.parse() == Ok(own_address)) {
+            return None;
+        }
+        let range = node.spec.as_ref().and_then(|spec| spec.pod_cidr.as_ref()?.parse::<IpNet>().ok());
+        holder = holder.or(range.filter(|range| range.contains(&pod)).map(|_| object.key.name.as_str()));
+    }
+    holder
+}
+
+async fn relay(kubelets: &Client, kubelet: SocketAddr, pod: SocketAddr) -> Result<Link, Failure> {
+    let request = Request::get(format!("https://{kubelet}/relay/{pod}"));
+    let request = request.header(CONNECTION, "upgrade").header(UPGRADE, "tcp").body(whole(""))?;
+    let response = tokio::time::timeout(LONGEST_CONNECT, kubelets.request(request)).await??;
+    match response.status() {
+        StatusCode::SWITCHING_PROTOCOLS => Ok(Link(Box::pin(hyper::upgrade::on(response).await?))),
+        code => Err(format!("the kubelet at {kubelet} cannot reach {pod}: {code}").into()),
+    }
+}
+
+impl Service<Uri> for Dialer {
+    type Response = Link;
+    type Error = Failure;
+    type Future = BoxFuture<'static, Result<Link, Failure>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, url: Uri) -> Self::Future {
+        Box::pin(self.clone().dial(url))
+    }
+}
+
+trait Stream: Read + Write + Send {}
+
+impl<S: Read + Write + Send> Stream for S {}
+
+/// A connection of either kind.
+pub struct Link(Pin<Box<dyn Stream>>);
+
+impl Connection for Link {
+    fn connected(&self) -> Connected {
+        Connected::new()
+    }
+}
+
+impl Read for Link {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: ReadBufCursor) -> Poll<io::Result<()>> {
+        self.0.as_mut().poll_read(context, into)
+    }
+}
+
+impl Write for Link {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.0.as_mut().poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.0.as_mut().poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.0.as_mut().poll_shutdown(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use troupe_model::fixture;
+
+    use super::*;
+
+    #[test]
+    fn only_a_host_that_is_no_node_reaches_pods_through_a_kubelet() {
+        let cluster = fixture::cluster([1, 2].map(|number| {
+            json!({
+                "apiVersion": "v1", "kind": "Node", "metadata": {"name": format!("n{number}")},
+                "spec": {"podCIDR": format!("10.244.{number}.0/24")},
+                "status": {"addresses": [{"type": "InternalIP", "address": format!("192.0.2.{number}")}]},
+            })
+        }));
+        for (own, target, node) in [
+            ("192.0.2.9", "10.244.1.5", Some("n1")),
+            ("192.0.2.2", "10.244.1.5", None),
+            ("192.0.2.9", "192.0.2.1", None),
+        ] {
+            assert_eq!(relaying_node(&cluster, own.parse().unwrap(), target.parse().unwrap()), node);
+        }
+    }
+}

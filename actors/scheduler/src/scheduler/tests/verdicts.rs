@@ -1,0 +1,101 @@
+//! What is said about each node when a user asks why a pod waits.
+
+use troupe_model::Status;
+use troupe_model::verdicts::Verdicts;
+
+use super::*;
+use crate::Settings;
+
+fn ask(objects: impl IntoIterator<Item = Value>) -> Result<Verdicts, Status> {
+    verdicts(&Key::of::<Pod>("default", "new"), &fixture::cluster(objects), &Settings::default())
+}
+
+#[test]
+fn every_rule_that_objects_says_what_is_wrong_with_the_node() {
+    let a = || labelled(node("a", 2), ZONE, "east");
+    let old = |spec| pod("old", 1, with(json!({"nodeName": "a"}), spec));
+    let asks = |requests| json!({"containers": [{"resources": {"requests": requests}}]});
+    let port = json!({"containers": [{"ports": [{"hostPort": 80}]}]});
+    let taints = json!([{"key": "gpu", "value": "yes", "effect": "NoSchedule"}, {"key": "k", "effect": "NoExecute"}]);
+    let sized = |key: &str, operator: &str| json!({"key": key, "operator": operator, "values": ["3"]});
+    let terms = json!([
+        {"matchExpressions": [sized("x", "In"), sized("y", "In")]}, {"matchExpressions": [sized("size", "Gt")]},
+    ]);
+    let spread = |key| {
+        let constraint = with(near("new", key), json!({"maxSkew": 1, "minDomains": 2}));
+        json!({"topologySpreadConstraints": [constraint]})
+    };
+    let nominee = with(pod("urgent", 2, json!({"priority": 9})), json!({"status": {"nominatedNodeName": "a"}}));
+    let cases: [(_, _, &[&str]); _] = [
+        (vec![], json!({}), &[]),
+        (
+            vec![old(asks(json!({"cpu": "1500m", "memory": "7500M"})))],
+            asks(json!({"cpu": "1", "memory": "2Gi", "a.test/gpu": "1"})),
+            &[
+                "resources: has 500m cpu free of 2, and the pod asks for 1",
+                "resources: has 1039Mi memory free of 8Gi, and the pod asks for 2Gi",
+                "resources: has no a.test/gpu, and the pod asks for 1",
+            ],
+        ),
+        (
+            vec![with(a(), json!({"spec": {"unschedulable": true, "taints": taints}}))],
+            json!({"nodeSelector": {"disk": "ssd", ZONE: "west"}}),
+            &[
+                "cordon: is cordoned",
+                "taints: has the taint gpu=yes:NoSchedule, which the pod does not tolerate",
+                "taints: has the taint k:NoExecute, which the pod does not tolerate",
+                "node-affinity: lacks the label disk=ssd",
+                "node-affinity: has topology.kubernetes.io/zone=east, and the pod needs topology.kubernetes.io/zone=west",
+            ],
+        ),
+        (
+            vec![],
+            json!({"affinity": {"nodeAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms},
+            }}}),
+            &["node-affinity: lacks the label size, and the pod needs size>3"],
+        ),
+        (vec![old(port.clone())], port, &["host-ports: has a pod on host port 80/TCP"]),
+        (
+            vec![old(required("podAntiAffinity", near("new", ZONE)))],
+            with(required("podAffinity", near("db", HOSTNAME)), required("podAntiAffinity", near("old", HOSTNAME))),
+            &[
+                "pod-affinity: has no pod with app=db in kubernetes.io/hostname=a, which the pod must be near",
+                "pod-affinity: has a pod with app=old in kubernetes.io/hostname=a, which the pod avoids",
+                "pod-affinity: has a pod in topology.kubernetes.io/zone=east whose anti-affinity selects this one",
+            ],
+        ),
+        (
+            vec![pod("new-0", 0, json!({"nodeName": "a"}))],
+            spread(HOSTNAME),
+            &["spread: would bring the skew of kubernetes.io/hostname=a to 2, and maxSkew is 1"],
+        ),
+        (vec![], spread("rack"), &["spread: lacks the label rack, over which the pod spreads"]),
+        (vec![nominee], json!({}), &["nominations: keeps its room for a waiting pod of the same or a higher priority"]),
+    ];
+    for (objects, spec, wanted) in cases {
+        let answer = ask([a()].into_iter().chain(objects).chain([pod("new", 1, spec)])).unwrap();
+        let said: Vec<_> = answer.nodes[0].objections.iter().map(|it| format!("{}: {}", it.rule, it.detail)).collect();
+        assert_eq!(said, wanted);
+    }
+}
+
+#[test]
+fn what_holds_a_pod_back_everywhere_is_said_once() {
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+    let spec = json!({"schedulerName": "mine", "schedulingGates": [{"name": "quota"}], "volumes": volumes});
+    let answer = ask([node("b", 1), node("a", 1), pod("new", 1, spec)]).unwrap();
+    let wanted = [
+        "it asks for the scheduler \"mine\", which is not Troupe's",
+        "it has the scheduling gate quota",
+        "persistentvolumeclaim \"data\" not found",
+    ];
+    assert_eq!(answer.obstacles, wanted);
+    assert_eq!(answer.nodes.iter().map(|it| it.node.as_str()).collect::<Vec<_>>(), ["a", "b"]);
+}
+
+#[test]
+fn only_a_waiting_pod_has_verdicts() {
+    assert_eq!(ask([]).unwrap_err().code, 404);
+    assert_eq!(ask([pod("new", 1, json!({"nodeName": "a"}))]).unwrap_err().code, 409);
+}
