@@ -6,11 +6,21 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::commands::open;
 use crate::roles::Role;
 
 /// Kubernetes as actors on a message bus, with its state in Postgres
 #[derive(Debug, Parser)]
-#[command(version, after_help = "Settings come from flags, then TROUPE_* variables, then the TOML file.")]
+#[command(
+    version,
+    after_help = "Examples:
+  sudo troupe up --detach
+  troupe why deployment/web
+  troupe history configmap/settings --at 10m
+  troupe sql 'SELECT name, node_name, restarts FROM pods'
+
+Settings come from flags, then TROUPE_* variables, then the TOML file."
+)]
 pub struct Arguments {
     /// A TOML file of settings [default: /etc/troupe.toml, if it is there]
     #[arg(long, global = true, value_name = "FILE", env = "TROUPE_CONFIG", help_heading = "Settings")]
@@ -56,6 +66,8 @@ pub enum Command {
     Status,
     /// Stop Troupe, and remove its containers, mounts, links, rules and data
     Reset,
+    #[command(flatten)]
+    Open(open::Command),
     /// Print a token with which another host can join
     Token {
         /// How long hosts can join with it

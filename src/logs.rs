@@ -6,29 +6,54 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use serde::Deserialize;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::{LevelFilter, filter_fn};
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
+use tracing_subscriber::prelude::*;
 
 use crate::error::{Error, Result};
+use crate::settings::Settings;
+use crate::telemetry::{self, Spans};
 
 /// The target of events that the terminal has been shown in another form.
 pub const FILE_ONLY: &str = "troupe::exit";
 const LONGEST_FILE: u64 = 8 << 20;
 
-pub fn to_terminal(filter: &str) -> Result<()> {
-    let logs = tracing_subscriber::fmt().with_env_filter(parse(&format!("{filter},{FILE_ONLY}=off"))?);
-    logs.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).log_internal_errors(false).init();
-    Ok(())
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Text,
+    /// One object on each line.
+    Json,
 }
 
-pub fn to_file(filter: &str, path: &Path) -> Result<()> {
-    let file = Mutex::new(LogFile::open(path)?);
-    tracing_subscriber::fmt().with_env_filter(parse(filter)?).with_writer(file).with_ansi(false).init();
+pub fn to_terminal(settings: &Settings) -> Result<()> {
+    let filter = format!("{},{FILE_ONLY}=off", settings.log);
+    start(settings, &filter, BoxMakeWriter::new(io::stderr), io::stderr().is_terminal())
+}
+
+pub fn to_file(settings: &Settings, path: &Path) -> Result<()> {
+    start(settings, &settings.log, BoxMakeWriter::new(Mutex::new(LogFile::open(path)?)), false)?;
     std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
     Ok(())
 }
 
-fn parse(filter: &str) -> Result<EnvFilter> {
-    EnvFilter::try_new(filter).map_err(|error| Error::Settings(format!("log: {error}")))
+/// The filter is for the log alone: a collector gets every span of a request or a reconcile.
+fn start(settings: &Settings, filter: &str, writer: BoxMakeWriter, colours: bool) -> Result<()> {
+    let filter = EnvFilter::try_new(filter).map_err(|error| Error::Settings(format!("log: {error}")))?;
+    let log = tracing_subscriber::fmt::layer().with_writer(writer).log_internal_errors(false);
+    let log = match settings.log_format {
+        Format::Text => log.with_ansi(colours).boxed(),
+        Format::Json => log.json().flatten_event(true).with_current_span(false).boxed(),
+    };
+    let mut layers = vec![log.with_filter(filter).boxed()];
+    if let Some(endpoint) = &settings.otlp_endpoint {
+        let wanted = filter_fn(Spans::wants).with_max_level_hint(LevelFilter::INFO);
+        layers.push(telemetry::export_to(endpoint)?.with_filter(wanted).boxed());
+    }
+    tracing_subscriber::registry().with(layers).init();
+    Ok(())
 }
 
 /// A log that, when full, takes the place of `NAME.old` and begins anew.

@@ -14,7 +14,9 @@ mod process;
 mod roles;
 mod servers;
 mod settings;
+mod telemetry;
 mod terminal;
+mod web;
 
 use std::process::ExitCode;
 

@@ -49,7 +49,8 @@ impl Role {
         match self {
             Self::Store => {
                 let unknown = Error::NoServer { server: "Postgres", variable: "TROUPE_DATABASE_URL" };
-                let store = troupe_store::Settings { database_url: database_url.ok_or(unknown)?.into(), change_window };
+                let database_url = database_url.ok_or(unknown)?.into();
+                let store = troupe_store::Settings { database_url, change_window, limits: settings.store };
                 let started = async { troupe_store::start(stage, store).await.map_err(Error::role("store")) };
                 terminal::step("The store is open", started).await?;
             }

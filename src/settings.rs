@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use crate::arguments::Flags;
 use crate::error::{Error, Result, unless_missing};
-use crate::{host, terminal};
+use crate::{host, logs, terminal};
 
 const DEFAULT_FILE: &str = "/etc/troupe.toml";
 /// Variables that share the prefix: where the settings file is, where scripts find this program, and a join token.
@@ -27,6 +27,9 @@ pub struct Settings {
     pub data_dir: PathBuf,
     /// A `tracing` filter.
     pub log: String,
+    pub log_format: logs::Format,
+    /// An OpenTelemetry collector, to which spans are sent.
+    pub otlp_endpoint: Option<String>,
 
     pub database_url: Option<String>,
     pub nats_url: Option<String>,
@@ -51,6 +54,7 @@ pub struct Settings {
     pub event_lifetime: Duration,
     #[serde(with = "duration")]
     pub node_grace: Duration,
+    pub store: troupe_store::Limits,
     pub api: troupe_api::Limits,
     pub scheduler: troupe_scheduler::Settings,
 
@@ -67,6 +71,8 @@ impl Default for Settings {
             file: None,
             data_dir: default_data_dir(),
             log: "info,async_nats=warn,sqlx=warn".into(),
+            log_format: logs::Format::Text,
+            otlp_endpoint: None,
             database_url: None,
             nats_url: None,
             postgres_port: 15432,
@@ -83,6 +89,7 @@ impl Default for Settings {
             change_window: Duration::from_secs(5 * 60),
             event_lifetime: Duration::from_secs(60 * 60),
             node_grace: Duration::from_secs(50),
+            store: troupe_store::Limits::default(),
             api: troupe_api::Limits::default(),
             scheduler: troupe_scheduler::Settings::default(),
             node_name: None,

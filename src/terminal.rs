@@ -17,7 +17,7 @@ pub fn note(text: impl Display) {
     let _ = writeln!(stderr(), "{}", plain(&text.to_string()));
 }
 
-fn plain(text: &str) -> String {
+pub fn plain(text: &str) -> String {
     text.trim_end().replace(char::is_control, " ")
 }
 
@@ -38,15 +38,21 @@ pub async fn step<T>(done: &str, work: impl Future<Output = Result<T>>) -> Resul
 
 /// Lines `rows` up under `headings`.
 pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let rows = rows.into_iter().map(|row| row.map(|cell| plain(&cell)));
-    let rows: Vec<_> = std::iter::once(headings.map(String::from)).chain(rows).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}   ")).collect();
-        format!("{}\n", cells.trim_end())
-    };
-    rows.iter().map(line).collect()
+    columns(std::iter::once(headings.map(String::from)).chain(rows).map(Vec::from).collect())
+}
+
+/// Lines up rows that have as many cells as the first.
+pub fn columns(mut rows: Vec<Vec<String>>) -> String {
+    let mut widths = vec![0; rows.first().map_or(0, Vec::len)];
+    for row in &mut rows {
+        for (cell, width) in row.iter_mut().zip(&mut widths) {
+            *cell = plain(cell);
+            *width = cell.chars().count().max(*width);
+        }
+    }
+    // Not `format!`, which panics at a width beyond 65,535.
+    let pad = |(cell, width): (&String, &usize)| cell.clone() + &" ".repeat(width - cell.chars().count() + 3);
+    rows.iter().map(|row| format!("{}\n", row.iter().zip(&widths).map(pad).collect::<String>().trim_end())).collect()
 }
 
 #[cfg(test)]

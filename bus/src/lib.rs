@@ -4,6 +4,7 @@
 
 pub mod accounts;
 mod backoff;
+mod broadcast;
 mod cache;
 mod client;
 mod connection;
@@ -14,6 +15,7 @@ mod lease;
 pub mod queue;
 mod requests;
 pub mod roll_call;
+mod share;
 pub mod shell;
 mod stage;
 pub mod stream;
@@ -27,5 +29,6 @@ pub use connection::Login;
 pub use gateway::Gateway;
 pub use lease::Leases;
 pub use requests::{Bus, BusError};
+pub use share::Share;
 pub use stage::Stage;
 pub use supervisor::{Supervisor, run_actor};

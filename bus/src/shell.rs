@@ -108,8 +108,8 @@ impl<R: Reconciler> Shell<R> {
             let Some(job) = self.queue.start(Instant::now()) else { return self.set_alarm(context) };
             self.running += 1;
             let key = job.key.clone();
-            let span =
-                tracing::info_span!(parent: &self.span, "reconcile", ?key, cause = job.cause.map(|cause| cause.0));
+            let (revision, cause) = (self.cache.revision().map(|it| it.0), job.cause.map(|it| it.0));
+            let span = tracing::info_span!(parent: &self.span, "reconcile", ?key, revision, cause);
             let task = self.pool.spawn(take_turn(self.reconciler.clone(), self.cache.clone(), job).instrument(span));
             context.spawn(AbortOnDropHandle::new(task).into_actor(self).map(|ending, shell, context| {
                 shell.running -= 1;

@@ -5,6 +5,7 @@ mod down;
 mod image;
 mod join;
 mod nats_config;
+pub mod open;
 mod readiness;
 mod run;
 mod session;
@@ -23,7 +24,7 @@ use crate::settings::Settings;
 pub async fn carry_out(arguments: Arguments) -> Result<ExitCode> {
     let settings = Settings::load(&arguments.flags, arguments.config.as_deref())?;
     if !matches!(arguments.command, Command::Up { detached: true, .. }) {
-        logs::to_terminal(&settings.log)?;
+        logs::to_terminal(&settings)?;
     }
     match arguments.command {
         Command::Up { detach: true, detached: false, .. } => return detach::start_again().await,
@@ -31,6 +32,7 @@ pub async fn carry_out(arguments: Arguments) -> Result<ExitCode> {
         Command::Down => down::down(&settings).await?,
         Command::Status => return status::status(&settings).await,
         Command::Reset => down::reset(&settings).await?,
+        Command::Open(command) => open::carry_out(&settings, command).await?,
         Command::Token { lifetime } => join::token(&settings, lifetime).await?,
         Command::Join { token } => join::join(&settings, token.as_deref()).await?,
         Command::Machine { number, arguments } => {

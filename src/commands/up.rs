@@ -41,7 +41,7 @@ pub async fn up(settings: &Settings, nodes: u8, detached: bool) -> Result<()> {
     let session = Session::new(settings, Role::CONTROL_PLANE.into_iter().chain(node_roles).collect())?;
     if detached {
         detach::leave_session()?;
-        logs::to_file(&settings.log, &session.folder.log("troupe")?)?;
+        logs::to_file(settings, &session.folder.log("troupe")?)?;
     }
     session
         .run(async |session| {

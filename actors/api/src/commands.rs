@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tracing::Instrument;
+use tracing::field::Empty;
 use troupe_model::command::{Answer, Command};
 use troupe_model::kinds::Subresource;
 use troupe_model::pki::{ReadAuthority, SignNodeCertificate};
@@ -30,7 +32,24 @@ pub fn start(api: &Arc<Api>) {
     );
 }
 
-pub async fn carry_out(api: &Api, Command { origin, action }: Command) -> Result<Answer, Status> {
+pub async fn carry_out(api: &Api, command: Command) -> Result<Answer, Status> {
+    let Command { origin, action } = &command;
+    let span = tracing::info_span!(
+        "request",
+        verb = role_verb(&action.verb),
+        key = %action.target,
+        user = origin.author.as_str(),
+        cause = origin.cause.map(|cause| cause.0),
+        revision = Empty,
+        code = Empty,
+    );
+    let answer = obey(api, command).instrument(span.clone()).await;
+    span.record("code", answer.as_ref().map_or_else(|status| status.code, |_| 200));
+    tracing::debug!(parent: &span, "answered");
+    answer
+}
+
+async fn obey(api: &Api, Command { origin, action }: Command) -> Result<Answer, Status> {
     let Action { target: key, subresource, verb, uid, revision } = action;
     let (user, subresource_name) = (Arc::new(User::actor(&origin.author)), subresource.map_or("", Subresource::name));
     let _place = api.lanes.queue(Lane::Command.unless_heartbeat(&key.resource, subresource_name)).await?;

@@ -14,6 +14,7 @@ mod limits;
 mod metrics;
 mod nodes;
 mod outbound;
+mod past;
 mod pipeline;
 mod read;
 mod registry;

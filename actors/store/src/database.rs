@@ -8,7 +8,11 @@ use sqlx::{ConnectOptions, Connection, PgConnection, PgPool, SqlSafeStr};
 use troupe_model::store::StoreError;
 
 /// In order. One that has been released is never edited: sqlx refuses a database whose checksums differ.
-const MIGRATIONS: &[(&str, &str)] = &[("log", include_str!("../migrations/0001_log.sql"))];
+const MIGRATIONS: &[(&str, &str)] = &[
+    ("log", include_str!("../migrations/0001_log.sql")),
+    ("history", include_str!("../migrations/0002_history.sql")),
+    ("views", include_str!("../migrations/0003_views.sql")),
+];
 
 /// After this long a silent Postgres counts as away.
 const LONGEST_QUERY: Duration = Duration::from_secs(15);
@@ -33,6 +37,8 @@ pub struct Database {
     pub reads: PgPool,
     /// Apart from the reads, so that no amount of them delays a renewal.
     pub leases: PgPool,
+    /// For what people and subscribers ask, which must never keep a cache or the relay waiting.
+    pub inquiries: PgPool,
 }
 
 impl Database {
@@ -44,12 +50,21 @@ impl Database {
         let mut connection = options.connect().await.map_err(Error::Connect)?;
         migrate(&mut connection).await?;
         connection.close().await.map_err(Error::Connect)?;
-        Ok(Self { reads: pool(&options, 4), leases: pool(&options, 1), options })
+        Ok(Self { reads: pool(&options, 4), leases: pool(&options, 1), inquiries: pool(&options, 2), options })
     }
 
     /// A connection outside the pools, which spares its owner their checks between uses.
     pub async fn connect(&self) -> Result<PgConnection, StoreError> {
         answer(self.options.connect()).await
+    }
+
+    /// A URL for the same database as another role. It has nothing of the store's own credentials.
+    pub fn url_for(&self, role: &str, password: &str) -> String {
+        let mut url = self.options.clone().username(role).password(password).to_url_lossy();
+        let kept = |(name, _): &(String, String)| ["hostaddr", "sslmode", "sslrootcert"].contains(&name.as_str());
+        let options: Vec<_> = url.query_pairs().into_owned().filter(kept).collect();
+        url.query_pairs_mut().clear().extend_pairs(options);
+        url.into()
     }
 }
 

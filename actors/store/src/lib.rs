@@ -1,12 +1,19 @@
 //! The store actor: the only code that speaks SQL.
 //!
-//! Any number of stores may run. All of them commit and read; one at a time relays changes to JetStream and compacts.
+//! Any number of stores may run. All of them commit and read; one at a time relays changes to JetStream, one compacts
+//! the log and keeps the history, and one publishes the feed.
 
 mod batch;
 mod committer;
 mod compaction;
+pub mod console;
 mod database;
+mod feed;
+mod first_use;
+mod history;
 mod leases;
+mod limits;
+mod reader;
 mod reads;
 mod relay;
 
@@ -18,22 +25,35 @@ use troupe_bus::Stage;
 use crate::committer::Committer;
 use crate::database::Database;
 pub use crate::database::Error;
+pub use crate::limits::Limits;
 
 /// How many requests of one type a store holds at once. Each type has its own allowance, so a flood of one kind
 /// cannot crowd out lease renewals.
 const MOST_IN_HAND: usize = 8192;
+/// The same for what people ask, which shares few connections.
+const MOST_INQUIRIES: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub database_url: String,
     /// How long a change stays in the log. A watch or a paged list from before then gets 410.
     pub change_window: Duration,
+    pub limits: Limits,
+}
+
+/// What the store's own tasks share.
+#[derive(Clone)]
+struct Store {
+    stage: Stage,
+    database: Arc<Database>,
+    limits: Limits,
 }
 
 /// Connects, brings the schema up to date, and serves until the stage stops.
 pub async fn start(stage: &Stage, settings: Settings) -> Result<(), Error> {
-    let database = Arc::new(Database::open(&settings.database_url).await?);
-    let Stage { foundation, bus, .. } = stage;
+    let Settings { database_url, change_window, limits } = settings;
+    let database = Arc::new(Database::open(&database_url).await?);
+    let Stage { foundation, supervisor, bus, .. } = stage;
     let committer = Committer::start(stage, database.clone());
     foundation.serve(bus, MOST_IN_HAND, committer, |committer, commit| async move { committer.commit(commit).await });
     foundation.serve(bus, MOST_IN_HAND, database.clone(), reads::head);
@@ -41,13 +61,18 @@ pub async fn start(stage: &Stage, settings: Settings) -> Result<(), Error> {
     foundation.serve(bus, MOST_IN_HAND, database.clone(), reads::changes);
     foundation.serve(bus, MOST_IN_HAND, database.clone(), reads::keep_key);
     foundation.serve(bus, MOST_IN_HAND, database.clone(), leases::renew);
+    supervisor.serve(bus, MOST_INQUIRIES, database.clone(), history::entries);
+    supervisor.serve(bus, MOST_INQUIRIES, database.clone(), history::follow);
 
-    let shared = (stage.clone(), database);
-    stage.supervisor.spawn("store/relay", shared.clone(), |(stage, database)| async move {
+    let store = Store { stage: stage.clone(), database, limits };
+    supervisor.serve(bus, MOST_INQUIRIES, store.clone(), reader::admit);
+    feed::start(&store);
+    supervisor.spawn("store/relay", store.clone(), |Store { stage, database, .. }| async move {
         stage.leases.hold("relay", |_| relay::run(&stage.bus, &database)).await
     });
-    stage.supervisor.spawn("store/compaction", shared, move |(stage, database)| async move {
-        stage.leases.hold("compaction", |_| compaction::run(&database, settings.change_window)).await
+    supervisor.spawn("store/compaction", store, move |store| async move {
+        let work = |_| futures::future::try_join(compaction::run(&store, change_window), reader::police(&store));
+        store.stage.leases.hold("compaction", work).await
     });
     Ok(())
 }

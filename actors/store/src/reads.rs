@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use sqlx::Row;
 use sqlx::postgres::PgRow;
+use sqlx::{PgPool, Row};
 use troupe_model::store::{Change, ChangePage, KeepKey, ObjectPage, ReadChanges, ReadHead, ReadObjects, StoreError};
 use troupe_model::{Key, Resource, Revision, Timestamp};
 
@@ -18,8 +18,19 @@ pub async fn head(database: Arc<Database>, _: ReadHead) -> Result<Revision, Stor
 }
 
 pub async fn objects(database: Arc<Database>, ReadObjects { after }: ReadObjects) -> Result<ObjectPage, StoreError> {
+    object_page(&database.reads, &after, Secrets::Sealed).await
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Secrets {
+    Sealed,
+    Redacted,
+}
+
+pub async fn object_page(pool: &PgPool, after: &Key, secrets: Secrets) -> Result<ObjectPage, StoreError> {
     let query = sqlx::query(
-        "SELECT head.revision AS head, page.*
+        "SELECT head.revision AS head, api_group, resource, namespace, name, page.revision,
+             CASE WHEN $7 THEN troupe.redacted(api_group, resource, body) ELSE body END AS body
          FROM troupe.head LEFT JOIN (
              SELECT *, sum(octet_length(body)) OVER (
                  ORDER BY api_group, resource, namespace, name ROWS UNBOUNDED PRECEDING) - octet_length(body) AS before
@@ -33,10 +44,11 @@ pub async fn objects(database: Arc<Database>, ReadObjects { after }: ReadObjects
         .bind(after.namespace.as_str())
         .bind(after.name.as_str())
         .bind(PAGE_ROWS)
-        .bind(PAGE_BYTES);
+        .bind(PAGE_BYTES)
+        .bind(secrets == Secrets::Redacted);
     answer(async {
         let mut page = ObjectPage { objects: Vec::new(), head: Revision::default() };
-        for row in query.fetch_all(&database.reads).await? {
+        for row in query.fetch_all(pool).await? {
             page.head = Revision(row.try_get("head")?);
             if let Some(revision) = row.try_get("revision")? {
                 page.objects.push((key(&row)?, Revision(revision), row.try_get::<&str, _>("body")?.into()));
@@ -96,7 +108,7 @@ pub async fn keep_key(database: Arc<Database>, KeepKey { name, sealed }: KeepKey
     kept.pop().ok_or_else(|| StoreError::Refused("no key was returned".into()))
 }
 
-fn key(row: &PgRow) -> sqlx::Result<Key> {
+pub fn key(row: &PgRow) -> sqlx::Result<Key> {
     let resource = Resource::new(row.try_get("api_group")?, row.try_get("resource")?);
     Ok(resource.key(row.try_get("namespace")?, row.try_get("name")?))
 }

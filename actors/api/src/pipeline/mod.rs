@@ -64,6 +64,7 @@ async fn settle(api: &Api, request: &Request, warnings: &mut Vec<String>) -> Res
                 let doomed = commit.writes.first().filter(|_| then_deletes).map(|write| write.over.key.clone());
                 match api.stage.bus.ask(commit).await? {
                     Outcome::Committed(first) => {
+                        tracing::Span::current().record("revision", first.0);
                         let deleted_at = match doomed {
                             Some(key) => delete::finish(api, request, key, first).await?,
                             None => None,

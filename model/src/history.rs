@@ -1,0 +1,212 @@
+//! The cluster's past: what the store is asked about it, and the reports that the API makes of it.
+//!
+//! The reports are public: `troupe why -o json` and `troupe history -o json` print them. Fields are only ever added.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::{Span, SpanRelativeTo, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use smol_str::SmolStr;
+
+use crate::object::Body;
+use crate::request::Request;
+use crate::store::StoreError;
+use crate::{Key, Revision};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verb {
+    Created,
+    Updated,
+    Deleted,
+}
+
+impl Verb {
+    pub const ALL: [Self; 3] = [Self::Created, Self::Updated, Self::Deleted];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Created => "created",
+            Self::Updated => "updated",
+            Self::Deleted => "deleted",
+        }
+    }
+}
+
+/// One change as the history keeps it. A Secret has no values here.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub revision: Revision,
+    pub key: Key,
+    pub verb: Verb,
+    pub author: SmolStr,
+    pub at: Timestamp,
+    pub cause: Option<Revision>,
+    /// For a deletion, the object's last state.
+    pub body: Body,
+    /// What an update replaced, unless that is no longer kept.
+    pub previous: Option<Body>,
+}
+
+/// Asks for entries, newest first. The answer covers every write that was answered before the question.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadEntries {
+    pub wanted: Wanted,
+    /// Only those before this revision.
+    pub before: Option<Revision>,
+    pub limit: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Wanted {
+    /// One object's changes, up to a moment.
+    Of(Key, Option<Timestamp>),
+    /// The changes of the objects that are named like this key's name and then a dot, as an object's Events are.
+    NamedAfter(Key),
+    Revisions(Vec<Revision>),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct EntryPage {
+    pub entries: Vec<Entry>,
+    /// Whether they were so large that the page may have ended before the limit.
+    pub more: bool,
+    /// Changes before this moment may be gone.
+    pub kept_since: Option<Timestamp>,
+}
+
+/// Follows causes, and answers with the revisions that it reaches, the nearest first. Events are passed over.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FollowCauses {
+    pub towards: Towards,
+    pub limit: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Towards {
+    /// What led to this change, back to a request or to the end of what is kept.
+    OriginOf(Revision),
+    /// What these changes led to, through at most `depth` links, with at most `breadth` effects for any one change.
+    EffectsOf { causes: Vec<Revision>, depth: u32, breadth: u32 },
+}
+
+/// Asks for the read-only login to the SQL views, as a URL.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct AdmitReader {
+    /// Changes the password, and ends the sessions that used the old one.
+    pub rotate: bool,
+}
+
+impl Request for ReadEntries {
+    const SUBJECT: &'static str = "troupe.store.history";
+    type Reply = Result<EntryPage, StoreError>;
+}
+
+impl Request for FollowCauses {
+    const SUBJECT: &'static str = "troupe.store.causes";
+    type Reply = Result<Vec<Revision>, StoreError>;
+}
+
+impl Request for AdmitReader {
+    const SUBJECT: &'static str = "troupe.store.reader";
+    type Reply = Result<String, StoreError>;
+}
+
+/// An object, as a report names it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Subject {
+    pub api_version: String,
+    pub kind: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+/// `Deployment web`.
+impl fmt::Display for Subject {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {}", self.kind, self.name)
+    }
+}
+
+/// One page of one object's changes, newest first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct History {
+    pub object: Subject,
+    pub changes: Vec<Edit>,
+    /// Changes before this moment may be gone.
+    pub kept_since: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Edit {
+    pub revision: Revision,
+    pub time: Timestamp,
+    pub author: String,
+    pub cause: Option<Revision>,
+    pub verb: Verb,
+    /// `None` if the version before it is no longer kept.
+    pub diff: Option<Vec<Difference>>,
+}
+
+/// One field that differs. A side on which it is absent is `null`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Difference {
+    /// Such as `spec.containers[web].image`.
+    pub path: String,
+    pub from: Value,
+    pub to: Value,
+}
+
+/// How an object came to be as it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Explanation {
+    pub object: Subject,
+    /// Its state, and what ended it or holds it up, as sentences.
+    pub findings: Vec<String>,
+    /// For a pod that waits for a node.
+    pub nodes: Vec<NodeFinding>,
+    /// In the order in which they happened.
+    pub steps: Vec<Step>,
+    /// Whether there were more changes than one answer holds.
+    pub abridged: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeFinding {
+    pub node: String,
+    /// Each reads well after the node's name. None means that the pod fits.
+    pub objections: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Step {
+    pub revision: Revision,
+    pub time: Timestamp,
+    pub author: String,
+    pub verb: Verb,
+    pub object: Subject,
+    pub summary: String,
+    /// The nearest step that led to this one. Changes between them, such as a count in a status, are left out.
+    pub cause: Option<Revision>,
+    pub milliseconds_after_cause: Option<f64>,
+}
+
+/// An author as people know it: `deployment-controller`, `kubelet on node-1`, or a user's name as it is.
+pub fn familiar(author: &str) -> String {
+    match author.strip_prefix("system:node:") {
+        Some(node) => format!("kubelet on {node}"),
+        None => author.strip_prefix("system:troupe:").unwrap_or(author).into(),
+    }
+}
+
+/// Reads a length of time such as `90s`, `1h 30m` or `7d`. A day has 24 hours.
+pub fn duration(text: &str) -> Option<Duration> {
+    text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
+}
