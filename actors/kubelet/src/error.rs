@@ -22,6 +22,9 @@ pub enum Error {
     /// A pod or a setting asks for what cannot be had.
     #[error("{0}")]
     Refused(String),
+    /// Nothing is wrong yet: what is needed is on its way, and the worker is woken when it is there.
+    #[error("{0}")]
+    Underway(String),
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;

@@ -11,6 +11,7 @@ use troupe_model::command::Answer;
 use troupe_model::meta::Uid;
 use troupe_model::{Action, Key, Notice, Object, Revision, Status};
 
+use crate::csi::Csi;
 use crate::devices::Devices;
 use crate::host::{Cgroups, Layout, Machine};
 use crate::housekeeping::Pressure;
@@ -43,6 +44,7 @@ pub struct Kubelet {
     pub machine: Machine,
     pub cgroups: Cgroups,
     pub devices: Devices,
+    pub csi: Csi,
     pub runtime: Arc<dyn Runtime>,
     pub api: Arc<dyn Api>,
     pub pulls: Semaphore,
@@ -75,6 +77,7 @@ impl Kubelet {
         let layout = Layout::new(&settings);
         Ok(Arc::new(Self {
             devices: Devices::load(layout.home.join("devices.json"))?,
+            csi: Csi::load(&layout)?,
             layout,
             pulls: Semaphore::new(settings.tuning.parallel_pulls.max(1).into()),
             settings,

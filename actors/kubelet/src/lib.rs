@@ -2,10 +2,11 @@
 //!
 //! It is a handful of actors around one [`kubelet::Kubelet`]. `pod` has a worker for each pod, and the reporter that
 //! writes their statuses; `runtime` follows containerd; `node` keeps the Node and its Lease; `housekeeping` evicts
-//! and collects; `server` serves logs, streams and figures; `devices` talks to device plugins.
+//! and collects; `server` serves logs, streams and figures; `devices` and `csi` talk to plugins.
 
 mod config;
 pub mod containerd;
+mod csi;
 mod devices;
 mod error;
 mod grpc;
@@ -16,6 +17,8 @@ mod kubelet;
 mod node;
 mod pod;
 mod reset;
+#[cfg(test)]
+mod rig;
 mod runtime;
 mod server;
 mod settings;
@@ -55,10 +58,12 @@ pub fn start(stage: &Stage, mut settings: Settings) -> Result<(), Error> {
     actors.spawn("kubelet/node", with_cache.clone(), |(kubelet, cache)| node::run(kubelet, cache));
     actors.spawn("kubelet/lease", with_cache.clone(), |(kubelet, cache)| node::lease::keep(kubelet, cache));
     actors.spawn("kubelet/pods", with_cache.clone(), |(kubelet, cache)| pod::run(kubelet, cache));
+    actors.spawn("kubelet/folders", with_cache.clone(), |(kubelet, cache)| volumes::folders::reclaim(kubelet, cache));
     actors.spawn("kubelet/reporter", with_cache, |(kubelet, cache)| pod::reporter::run(kubelet, cache));
     actors.spawn("kubelet/manifests", kubelet.clone(), pod::statics::watch);
     actors.spawn("kubelet/housekeeping", kubelet.clone(), housekeeping::run);
     actors.spawn("kubelet/devices", kubelet.clone(), devices::serve);
+    actors.spawn("kubelet/csi", kubelet.clone(), csi::watch);
     actors.spawn("kubelet/health", ports.clone(), server::serve_health);
     actors.spawn("kubelet/server", (kubelet, stage.bus.clone(), ports), |(kubelet, bus, ports)| {
         server::serve(kubelet, bus, ports)

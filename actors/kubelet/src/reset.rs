@@ -8,6 +8,7 @@ use futures::{StreamExt, stream};
 use tokio::process::Command;
 use troupe_model::meta::Uid;
 
+use crate::csi::Csi;
 use crate::error::Result;
 use crate::host::{self, Cgroups, Layout, mounts};
 use crate::runtime::{self, Containerd, Runtime, label};
@@ -34,9 +35,12 @@ pub async fn reset(settings: &Settings) -> Result<()> {
     }
     // These stay if another kubelet on this host is using them.
     let _ = cgroups.remove_classes().await;
-    let plugins = &settings.tuning.device_plugin_dir;
-    if tokio::net::UnixStream::connect(plugins.join(devices::SOCKET)).await.is_err() {
-        let _ = std::fs::remove_file(plugins.join(devices::SOCKET)).and_then(|()| std::fs::remove_dir(plugins));
+    outcomes.push(Csi::load(&layout).and_then(|csi| csi.unmount_all()));
+    let socket = layout.device_plugins().join(devices::SOCKET);
+    if tokio::net::UnixStream::connect(&socket).await.is_err() {
+        let _ = std::fs::remove_file(socket);
+        // What a plugin has left in them is not ours to remove.
+        layout.plugin_folders().into_iter().for_each(|folder| drop(std::fs::remove_dir(folder)));
     }
     if Path::new("/sys/class/net").join(containerd::BRIDGE).exists() {
         outcomes.push(host::run(Command::new("ip").args(["link", "delete", containerd::BRIDGE])).await);

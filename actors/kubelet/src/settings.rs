@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+use k8s_openapi::api::core::v1::Taint;
 use serde::Deserialize;
 use troupe_model::Quantity;
 
@@ -12,7 +14,7 @@ pub struct Settings {
     pub node_name: String,
     /// Where other machines reach this one.
     pub address: IpAddr,
-    /// The kubelet uses `kubelet/`, `containerd/`, `manifests/` and `cni/` below it.
+    /// The kubelet uses `kubelet/`, `containerd/`, `manifests/`, `volumes/` and `cni/` below it.
     pub data_dir: PathBuf,
     pub cri_socket: PathBuf,
     pub cluster_dns: Option<IpAddr>,
@@ -29,18 +31,21 @@ pub struct Tuning {
     pub max_pods: u32,
     pub pod_max_pids: Option<u32>,
     pub node_labels: BTreeMap<String, String>,
+    pub node_taints: Vec<Taint>,
     pub system_reserved: Reserved,
     pub eviction: Thresholds,
+    pub housekeeping_seconds: NonZeroU32,
     pub cgroup_driver: CgroupDriver,
     pub parallel_pulls: u16,
     pub image_gc_high_percent: u8,
     pub image_gc_low_percent: u8,
+    pub image_min_age_seconds: u64,
     pub log_max_size: Amount,
     pub log_max_files: u16,
     pub pod_logs_dir: Option<PathBuf>,
     pub resolv_conf: Option<PathBuf>,
     pub allowed_unsafe_sysctls: Vec<String>,
-    pub device_plugin_dir: PathBuf,
+    pub plugin_dir: PathBuf,
 }
 
 impl Default for Tuning {
@@ -51,18 +56,21 @@ impl Default for Tuning {
             max_pods: 110,
             pod_max_pids: None,
             node_labels: BTreeMap::new(),
+            node_taints: Vec::new(),
             system_reserved: Reserved::default(),
             eviction: Thresholds::default(),
+            housekeeping_seconds: const { NonZeroU32::new(10).unwrap() },
             cgroup_driver: CgroupDriver::Cgroupfs,
             parallel_pulls: 4,
             image_gc_high_percent: 85,
             image_gc_low_percent: 80,
+            image_min_age_seconds: 120,
             log_max_size: Amount::units(10 << 20),
             log_max_files: 5,
             pod_logs_dir: None,
             resolv_conf: None,
             allowed_unsafe_sysctls: Vec::new(),
-            device_plugin_dir: "/var/lib/kubelet/device-plugins".into(),
+            plugin_dir: "/var/lib/kubelet".into(),
         }
     }
 }

@@ -5,7 +5,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use http::header::{AUTHORIZATION, CONNECTION, HOST};
+use http::header::{AUTHORIZATION, CONNECTION, HOST, LOCATION};
 use http::{StatusCode, Version};
 use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;
@@ -33,13 +33,15 @@ pub async fn open(call: &mut Call<'_>, request: Request, place: Arc<OwnedSemapho
         admit(call, json!({"kind": format!("{}ProxyOptions", call.served.kind.name), "path": call.target.rest}))
             .await?;
         let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
-        return forward(
-            client,
-            format!("{origin}/{}{query}", call.target.rest.trim_start_matches('/')),
-            request,
-            place,
-        )
-        .await;
+        let (path, rest) = (request.uri().path(), &call.target.rest);
+        let prefix = path.strip_suffix(rest).unwrap_or(path).to_owned();
+        let url = format!("{origin}/{}{query}", rest.trim_start_matches('/'));
+        let mut response = forward(client, url, request, place).await?;
+        if let Some(location) = response.headers_mut().get_mut(LOCATION) {
+            let moved = location.to_str().ok().and_then(|location| through_proxy(location, &origin, &prefix));
+            *location = moved.and_then(|moved| moved.parse().ok()).unwrap_or_else(|| location.clone());
+        }
+        return Ok(response);
     }
 
     let spec = cluster.get(&key).ok_or_else(|| Status::not_found(&key))?.field(&["spec"]);
@@ -93,6 +95,12 @@ pub async fn open(call: &mut Call<'_>, request: Request, place: Arc<OwnedSemapho
     Err(Status::new(code.as_u16(), &reason, String::from_utf8_lossy(&why).trim()))
 }
 
+/// Where a redirect within `origin` leads for a client that reaches it at `prefix`.
+fn through_proxy(location: &str, origin: &str, prefix: &str) -> Option<String> {
+    let path = location.strip_prefix(origin).unwrap_or(location);
+    (path.starts_with('/') && !path.starts_with("//")).then(|| format!("{prefix}{path}"))
+}
+
 async fn admit(call: &mut Call<'_>, mut options: Value) -> Result<(), Status> {
     options.set("apiVersion", "v1");
     let request = call.request(call.target.key.clone(), Operation::Connect(options), Options::default());
@@ -127,7 +135,7 @@ fn reachable(text: &str) -> Option<IpAddr> {
     })
 }
 
-fn kubelet(cluster: &Snapshot, node: &str) -> Result<SocketAddr, Status> {
+pub fn kubelet(cluster: &Snapshot, node: &str) -> Result<SocketAddr, Status> {
     let key = Key::of::<Node>("", node);
     let status = cluster.get(&key).ok_or_else(|| Status::not_found(&key))?.field(&["status"]);
     let of_type = |wanted| status["addresses"].items().iter().filter(move |found| found["type"] == wanted);

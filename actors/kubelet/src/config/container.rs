@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use k8s_openapi::api::core::v1::VolumeMount;
+use k8s_openapi::api::core::v1::{VolumeDevice, VolumeMount};
 
 use super::environment::{Variables, expand};
 use super::{Inputs, container_resources, dns, sandbox, security};
@@ -32,15 +32,14 @@ pub async fn container(
     target: Option<&Run>,
 ) -> Result<cri::ContainerConfig> {
     let (kubelet, wanted, container) = (inputs.kubelet, inputs.wanted, &*member.container);
-    if container.volume_devices.as_ref().is_some_and(|devices| !devices.is_empty()) {
-        return Err(Error::refused("raw block volumes (volumeDevices) are not supported"));
-    }
     let (profiles, target) = (kubelet.layout.home.join("seccomp"), target.map(|run| run.id.as_str()));
     let security_context = Some(security::of_container(wanted.spec, container, &placement.image, target, &profiles)?);
     let own = inputs.environment(container).await?;
     let devices = crate::devices::allocate(kubelet, wanted, member).await?;
     let variables: Variables = devices.envs.into_iter().chain(own).collect();
 
+    let blocks = container.volume_devices.iter().flatten().map(|device| block_device(device, volumes));
+    let blocks = blocks.collect::<Result<Vec<_>>>()?;
     let mut mounts = devices.mounts;
     for (position, mount) in container.volume_mounts.iter().flatten().enumerate() {
         let spare = kubelet.layout.sub_paths(wanted.uid()).join(format!("{}.{position}", container.name));
@@ -91,7 +90,7 @@ pub async fn container(
         working_dir: container.working_dir.clone().unwrap_or_default(),
         envs: variables.into_iter().map(|(key, value)| cri::KeyValue { key, value }).collect(),
         mounts,
-        devices: devices.devices,
+        devices: [devices.devices, blocks].concat(),
         cdi_devices: devices.cdi_devices,
         labels,
         annotations: devices.annotations.into_iter().chain(marks).collect(),
@@ -114,8 +113,8 @@ async fn volume_mount(
     variables: &Variables,
     spare: PathBuf,
 ) -> Result<cri::Mount> {
-    let missing = || Error::refused(format!("cannot find volume {:?} to mount into container", mount.name));
-    let volume = volumes.get(&mount.name).ok_or_else(missing)?;
+    let missing = || Error::refused(format!("cannot find a file system {:?} to mount into container", mount.name));
+    let volume = volumes.get(&mount.name).filter(|volume| !volume.is_device).ok_or_else(missing)?;
     let sub_path = match mount.sub_path_expr.as_deref().filter(|expression| !expression.is_empty()) {
         Some(expression) => {
             let expanded = expand(expression, |name| variables.get(name).filter(|value| !value.is_empty()));
@@ -146,6 +145,16 @@ async fn volume_mount(
         selinux_relabel: volume.is_own,
         propagation: propagation.into(),
         ..bind(&source, &mount.mount_path)
+    })
+}
+
+fn block_device(device: &VolumeDevice, volumes: &Volumes) -> Result<cri::Device> {
+    let missing = || Error::refused(format!("volume {:?} does not have volumeMode: Block", device.name));
+    let volume = volumes.get(&device.name).filter(|volume| volume.is_device).ok_or_else(missing)?;
+    Ok(cri::Device {
+        container_path: device.device_path.clone(),
+        host_path: volume.path.to_string_lossy().into(),
+        permissions: if volume.read_only { "r" } else { "rwm" }.into(),
     })
 }
 

@@ -123,7 +123,7 @@ mod tests {
             (json!({"dnsConfig": extra}), format!("{} | ndots:2", cluster.replace(".10 ", ".10 192.0.2.9 "))),
             (json!({"dnsPolicy": "None", "dnsConfig": extra}), "10.96.0.10 192.0.2.9 |  | ndots:2".into()),
         ];
-        let settings = crate::runtime::fake::settings(Path::new("/"));
+        let settings = crate::rig::settings(Path::new("/"));
         for (spec, expected) in cases {
             let host = parse("nameserver 192.0.2.1 # ours\nsearch old\nsearch lan\noptions edns0\n");
             let made = combine(&settings, &serde_json::from_value(spec).unwrap(), "shop", host);

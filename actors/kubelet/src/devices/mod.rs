@@ -4,19 +4,19 @@ mod protocol;
 mod registry;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Container;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use tonic::transport::Channel;
-use troupe_model::pod::amounts;
+use troupe_model::pod::{Amounts, amounts};
 
 use self::protocol::{ALLOCATE, AllocateRequest, AllocateResponse, Allocation, Ids, PRE_START};
 pub use self::registry::{SOCKET, serve};
-use crate::error::{At, Error, Result};
+use crate::error::{Error, Result};
 use crate::kubelet::Kubelet;
 use crate::pod::{Member, Role, Wanted};
 use crate::{grpc, host};
@@ -48,9 +48,7 @@ struct Plugin {
 
 impl Devices {
     pub fn load(file: PathBuf) -> Result<Self> {
-        let text = host::unless_absent(std::fs::read(&file)).at(&file)?;
-        let pools = if text.is_empty() { BTreeMap::new() } else { serde_json::from_slice(&text).at(&file)? };
-        Ok(Self { file, pools: Mutex::new(pools) })
+        Ok(Self { pools: Mutex::new(host::read_record(&file)?), file })
     }
 
     /// How many devices there are of each resource, and how many of them are healthy.
@@ -87,23 +85,15 @@ impl Devices {
     }
 
     fn save(&self, pools: &BTreeMap<String, Pool>) -> Result<()> {
-        host::replace_file(&self.file, json!(pools).to_string().as_bytes())
+        host::write_record(&self.file, pools)
     }
 }
 
 /// What the plugins want added to `member` for the devices that it asks for.
 pub async fn allocate(kubelet: &Kubelet, wanted: &Wanted<'_>, member: &Member<'_>) -> Result<Allocation> {
     let mut all = Allocation::default();
-    let limits = |container: &Container| amounts(container.resources.as_ref().and_then(|it| it.limits.as_ref()));
     for resource in limits(&member.container).into_keys().filter(|name| name.contains('/')) {
-        // Containers that run together get different devices. An init container's go on to those after it.
-        let (mut taken, mut in_all, mut own) = (0usize, 0, 0..0);
-        for other in &wanted.members {
-            let count = limits(&other.container).get(&resource).and_then(|count| count.units().try_into().ok());
-            let range = taken..taken.saturating_add(count.unwrap_or(0));
-            (in_all, taken) = (in_all.max(range.end), if other.role == Role::Init { taken } else { range.end });
-            own = if other.name() == member.name() { range } else { own };
-        }
+        let (own, in_all) = share(wanted, member, &resource);
         let held = if own.is_empty() { None } else { kubelet.devices.hold(&resource, wanted.uid(), in_all)? };
         let Some((plugin, ids)) = held else { continue };
         let asked =
@@ -117,6 +107,24 @@ pub async fn allocate(kubelet: &Kubelet, wanted: &Wanted<'_>, member: &Member<'_
         }
     }
     Ok(all)
+}
+
+fn limits(container: &Container) -> Amounts {
+    amounts(container.resources.as_ref().and_then(|it| it.limits.as_ref()))
+}
+
+/// Which of its pod's devices `member` gets, and how many the pod needs.
+///
+/// Containers that run together get different devices. An init container's go on to those after it.
+fn share(wanted: &Wanted, member: &Member, resource: &str) -> (Range<usize>, usize) {
+    let (mut taken, mut in_all, mut own) = (0usize, 0, 0..0);
+    for other in &wanted.members {
+        let count = limits(&other.container).get(resource).and_then(|count| count.units().try_into().ok());
+        let range = taken..taken.saturating_add(count.unwrap_or(0));
+        (in_all, taken) = (in_all.max(range.end), if other.role == Role::Init { taken } else { range.end });
+        own = if other.name() == member.name() { range } else { own };
+    }
+    (own, in_all)
 }
 
 async fn ask(plugin: Plugin, ids: Ids) -> Result<Vec<Allocation>> {

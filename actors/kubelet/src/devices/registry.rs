@@ -33,10 +33,10 @@ struct Registry {
 }
 
 pub async fn serve(kubelet: Arc<Kubelet>) -> Result<()> {
-    let folder = &kubelet.settings.tuning.device_plugin_dir;
+    let folder = &kubelet.layout.device_plugins();
     let socket = folder.join(SOCKET);
     if UnixStream::connect(&socket).await.is_ok() {
-        tracing::warn!(?socket, "another kubelet serves device plugins here; set kubelet.device_plugin_dir");
+        tracing::warn!(?socket, "another kubelet serves device plugins here; set kubelet.plugin_dir");
         return Ok(());
     }
     fs::create_dir_all(folder).at(folder)?;
@@ -86,7 +86,7 @@ impl Registry {
         } else if watches.len() >= MOST_PLUGINS && !watches.contains_key(&resource) {
             return Err(Status::resource_exhausted(format!("a node takes at most {MOST_PLUGINS} device plugins")));
         }
-        let channel = runtime::connect(&self.kubelet.settings.tuning.device_plugin_dir.join(endpoint));
+        let channel = runtime::connect(&self.kubelet.layout.device_plugins().join(endpoint));
         let plugin = Plugin { channel, wants_pre_start: options.is_some_and(|options| options.pre_start_required) };
         let watch = tokio::spawn(watch(self.kubelet.clone(), resource.clone(), plugin));
         watches.insert(resource, AbortOnDropHandle::new(watch));

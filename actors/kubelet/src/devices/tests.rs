@@ -1,1 +1,52 @@
+//! Who gets which device. The system tests speak to a plugin.
 
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::json;
+use troupe_model::{Snapshot, fixture};
+
+use super::*;
+use crate::{rig, runtime};
+
+const GPU: &str = "a.test/gpu";
+
+/// The devices of a kubelet that has just started, once a plugin has offered three, of which `b` is broken.
+fn offered(folder: &tempfile::TempDir) -> Devices {
+    let devices = Devices::load(folder.path().join("devices.json")).unwrap();
+    let mut pools = devices.pools.lock();
+    let pool = pools.entry(GPU.into()).or_default();
+    pool.plugin =
+        Some(Plugin { channel: runtime::connect(&folder.path().join("plugin.sock")), wants_pre_start: false });
+    pool.offered = ["a", "b", "c"].map(|id| (id.into(), id != "b")).into();
+    drop(pools);
+    devices
+}
+
+fn hold(devices: &Devices, pod: &str, count: usize) -> Result<String, String> {
+    devices.hold(GPU, pod, count).map(|held| held.unwrap().1.concat()).map_err(|error| error.to_string())
+}
+
+#[tokio::test]
+async fn a_healthy_device_has_one_holder_across_restarts() {
+    let folder = tempfile::tempdir().unwrap();
+    assert_eq!(hold(&offered(&folder), "one", 1).unwrap(), "a");
+    let devices = offered(&folder);
+    assert_eq!(devices.counts()[GPU], (3, 2));
+    assert!(hold(&devices, "two", 2).unwrap_err().ends_with("Requested: 2, Available: 1"));
+    assert_eq!(hold(&devices, "one", 1).unwrap(), "a");
+    devices.release("one").unwrap();
+    assert_eq!(hold(&offered(&folder), "two", 2).unwrap(), "ac");
+}
+
+#[test]
+fn only_containers_that_run_together_need_different_devices() {
+    let asking = |name: &str, count: &str, policy: Option<&str>| json!({"name": name, "restartPolicy": policy, "resources": {"limits": {GPU: count}}});
+    let spec = json!({
+        "initContainers": [asking("side", "1", Some("Always")), asking("init", "3", None)],
+        "containers": [asking("a", "1", None), asking("none", "0", None), asking("b", "1", None)],
+    });
+    let object = fixture::put(&mut Snapshot::default(), rig::pod("web", spec));
+    let pod: &Pod = object.decoded().unwrap();
+    let wanted = Wanted::new(&object, pod, pod.spec.as_ref().unwrap());
+    let shares = Vec::from_iter(wanted.members.iter().map(|member| share(&wanted, member, GPU)));
+    assert_eq!(shares, [0..1, 1..4, 1..2, 2..2, 2..3].map(|own| (own, 4)));
+}

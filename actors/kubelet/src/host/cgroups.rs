@@ -185,8 +185,21 @@ impl Cgroups {
 
     /// Zeros for a group that is not there.
     pub fn usage(&self, group: &Group) -> Usage {
+        self.usage_at(group, "")
+    }
+
+    /// Of the group that the runtime has made for a `container` of a `pod`.
+    pub fn usage_in(&self, pod: &Group, container: &str) -> Usage {
+        match self.driver {
+            CgroupDriver::Cgroupfs => self.usage_at(pod, container),
+            CgroupDriver::Systemd => self.usage_at(pod, &format!("cri-containerd-{container}.scope")),
+        }
+    }
+
+    fn usage_at(&self, group: &Group, child: &str) -> Usage {
         let read = |controller: &str, name: &str| {
-            fs::read_to_string(self.folder(controller, group).join(format!("{controller}.{name}"))).unwrap_or_default()
+            let file = self.folder(controller, group).join(child).join(format!("{controller}.{name}"));
+            fs::read_to_string(file).unwrap_or_default()
         };
         let number = |controller: &str, name: &str| read(controller, name).trim().parse::<i64>().unwrap_or(0);
         let (cpu_nanos, memory, names) = if self.unified {

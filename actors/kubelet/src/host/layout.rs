@@ -13,12 +13,46 @@ use crate::error::Result;
 pub struct Layout {
     pub home: PathBuf,
     logs: PathBuf,
+    /// What plugins share with the kubelet. Their manifests mount it from the host, so it is not in the data folder.
+    plugins: PathBuf,
 }
 
 impl Layout {
     pub fn new(settings: &Settings) -> Self {
         let home = settings.data_dir.join("kubelet");
-        Self { logs: settings.tuning.pod_logs_dir.clone().unwrap_or_else(|| home.join("logs")), home }
+        let logs = settings.tuning.pod_logs_dir.clone().unwrap_or_else(|| home.join("logs"));
+        Self { home, logs, plugins: settings.tuning.plugin_dir.clone() }
+    }
+
+    /// A folder on the disk that holds the images. That of another runtime is taken to be the kubelet's own.
+    pub fn images(&self) -> PathBuf {
+        Some(self.home.with_file_name("containerd"))
+            .filter(|folder| folder.exists())
+            .unwrap_or_else(|| self.home.clone())
+    }
+
+    pub fn device_plugins(&self) -> PathBuf {
+        self.plugins.join("device-plugins")
+    }
+
+    pub fn plugin_registry(&self) -> PathBuf {
+        self.plugins.join("plugins_registry")
+    }
+
+    /// Every folder that the kubelet makes for plugins, each before the one that it is in.
+    pub fn plugin_folders(&self) -> [PathBuf; 5] {
+        let [plugins, pods] = ["plugins", "pods"].map(|name| self.plugins.join(name));
+        [self.device_plugins(), self.plugin_registry(), plugins, pods, self.plugins.clone()]
+    }
+
+    /// Where a driver mounts a volume for the node.
+    pub fn csi_staging(&self, driver: &str, digest: &str) -> PathBuf {
+        self.plugins.join(format!("plugins/kubernetes.io/csi/{driver}/{digest}/globalmount"))
+    }
+
+    /// Where a driver mounts a volume for a pod.
+    pub fn csi_target(&self, uid: &str, volume: &str) -> PathBuf {
+        self.plugins.join(format!("pods/{uid}/volumes/kubernetes.io~csi/{volume}/mount"))
     }
 
     pub fn pod(&self, uid: &str) -> PathBuf {

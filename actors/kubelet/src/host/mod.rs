@@ -1,6 +1,7 @@
 //! The machine itself: its size, its cgroups, its mounts, and where the kubelet keeps things on it.
 
 mod cgroups;
+mod folder_watch;
 mod layout;
 mod machine;
 pub mod mounts;
@@ -11,9 +12,12 @@ use std::process::Stdio;
 use std::time::Duration;
 use std::{fs, io};
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::process::Command;
 
 pub use self::cgroups::{Cgroups, Group, Limits, Usage};
+pub use self::folder_watch::FolderWatch;
 pub use self::layout::Layout;
 pub use self::machine::{ARCHITECTURE, Disk, Machine, Supply};
 use crate::error::{At, Error, Result};
@@ -59,6 +63,16 @@ pub fn replace_file(file: &Path, content: &[u8]) -> Result<()> {
     }
     let draft = file.with_extension("new");
     fs::write(&draft, content).and_then(|()| fs::rename(&draft, file)).at(file)
+}
+
+/// What an earlier run of the kubelet left with [`write_record`].
+pub fn read_record<T: Default + DeserializeOwned>(file: &Path) -> Result<T> {
+    let text = unless_absent(fs::read(file)).at(file)?;
+    if text.is_empty() { Ok(T::default()) } else { serde_json::from_slice(&text).at(file) }
+}
+
+pub fn write_record(file: &Path, record: &impl Serialize) -> Result<()> {
+    replace_file(file, &serde_json::to_vec(record).at(file)?)
 }
 
 /// The bytes that the files below `folder` take on its own file system. Files come and go meanwhile, so it is an estimate.

@@ -40,6 +40,9 @@ pub fn bind(source: &Path, target: &Path) -> Result<()> {
 
 /// Removes `tree` and all below it. It unmounts first, so that what was mounted there loses nothing.
 pub fn remove_tree(tree: &Path) -> Result<()> {
+    if tree.is_symlink() {
+        return fs::remove_file(tree).at(tree);
+    }
     let Some(tree) = unless_absent(tree.canonicalize().map(Some)).at(tree)? else { return Ok(()) };
     // The table is not read in one piece, and others change it. Only a reading that finds nothing is trusted.
     loop {

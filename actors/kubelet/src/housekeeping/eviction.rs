@@ -1,23 +1,27 @@
-//! Evicts pods: one at a time when the node runs low, and any that outgrows its own storage limits.
+//! Evicts pods, one at a time, when the node runs low.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Pod, PodSpec};
-use troupe_model::pod::{self, EPHEMERAL_STORAGE, MEMORY, QosClass, amounts};
+use tokio::time::Instant;
+use troupe_model::pod::{self, EPHEMERAL_STORAGE, MEMORY, QosClass};
 use troupe_model::quantity::Notation;
 use troupe_model::{Object, Quantity};
 
+use super::Storage;
 use crate::error::Result;
-use crate::host::{self, Disk, Group, Supply};
+use crate::host::{Disk, Group, Supply};
 use crate::kubelet::Kubelet;
 use crate::pod::{Shown, Why, statics};
-use crate::runtime::label;
 
 /// How the message of an eviction begins when it is not the pod's own fault.
 pub const NODE_WAS_LOW: &str = "The node was low on resource";
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+/// A pod that takes longer than this to leave is stuck, and the next one goes without it.
+const TO_LEAVE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Pressure {
@@ -63,8 +67,9 @@ pub fn is_critical(spec: &PodSpec) -> bool {
 
 /// What is below its threshold now, the most urgent first.
 pub fn running_low(kubelet: &Kubelet) -> Result<Vec<Shortage>> {
-    let (tuning, disk, mut memory) =
-        (&kubelet.settings.tuning, Disk::at(&kubelet.settings.data_dir)?, Supply::memory()?);
+    let (tuning, mut memory) = (&kubelet.settings.tuning, Supply::memory()?);
+    // Pods' files and images are on the same disk, unless one has been given its own.
+    let (disk, images) = (Disk::at(&kubelet.layout.home)?, Disk::at(&kubelet.layout.images())?);
     let reserved = tuning.system_reserved.memory.of(memory.total);
     if reserved > 0 {
         let of_pods = kubelet.cgroups.usage(&Group::of_class(QosClass::Guaranteed)).working_set;
@@ -74,6 +79,8 @@ pub fn running_low(kubelet: &Kubelet) -> Result<Vec<Shortage>> {
         (Pressure::Memory, MEMORY, memory, tuning.eviction.memory_available),
         (Pressure::Disk, EPHEMERAL_STORAGE, disk.bytes, tuning.eviction.disk_available),
         (Pressure::Disk, "inodes", disk.inodes, tuning.eviction.inodes_free),
+        (Pressure::Disk, EPHEMERAL_STORAGE, images.bytes, tuning.eviction.disk_available),
+        (Pressure::Disk, "inodes", images.inodes, tuning.eviction.inodes_free),
         (Pressure::Pids, "pids", Supply::pids().unwrap_or_default(), tuning.eviction.pids_available),
     ];
     // Some file systems do not count inodes, and give a total of none.
@@ -85,18 +92,19 @@ pub fn running_low(kubelet: &Kubelet) -> Result<Vec<Shortage>> {
 }
 
 /// The pods that hold something and may be evicted.
-fn evictable(kubelet: &Kubelet) -> Vec<(Arc<Object>, Shown)> {
+pub fn evictable(kubelet: &Kubelet) -> Vec<(Arc<Object>, Shown)> {
     let mut pods = kubelet.roster();
     pods.retain(|(object, shown)| {
         shown.claim.is_some()
             && !shown.stopping
+            && shown.verdict.is_none()
             && !statics::is_static(object)
             && !spec_of(object).is_some_and(is_critical)
     });
     pods
 }
 
-fn spec_of(object: &Object) -> Option<&PodSpec> {
+pub fn spec_of(object: &Object) -> Option<&PodSpec> {
     object.decoded::<Pod>().ok()?.spec.as_ref()
 }
 
@@ -105,13 +113,14 @@ fn rank(used: i64, requested: i64, priority: i32) -> impl Ord {
     (used <= requested, priority, Reverse(used.saturating_sub(requested)))
 }
 
-/// Evicts one pod if the node is low, unless the last one evicted has yet to give back what it held.
-pub async fn relieve(kubelet: &Kubelet) -> Result<()> {
+/// Evicts one pod if the node is low, unless the one that went `last` has yet to give back what it held.
+pub async fn relieve(kubelet: &Kubelet, last: &mut Option<Instant>) -> Result<()> {
     let Some(shortage) = running_low(kubelet)?.into_iter().next() else { return Ok(()) };
-    if kubelet.roster().iter().any(|(_, shown)| shown.verdict.is_some() && shown.claim.is_some()) {
+    let is_leaving = kubelet.roster().iter().any(|(_, shown)| shown.verdict.is_some() && shown.claim.is_some());
+    if is_leaving && last.is_some_and(|last| last.elapsed() < TO_LEAVE) {
         return Ok(());
     }
-    let layers = if shortage.pressure == Pressure::Disk { writable_layers(kubelet).await? } else { HashMap::new() };
+    let layers = if shortage.pressure == Pressure::Disk { Storage::layers(kubelet).await } else { HashMap::new() };
     let mut ranked = Vec::new();
     for (object, _) in evictable(kubelet) {
         let Some(spec) = spec_of(&object) else { continue };
@@ -130,128 +139,18 @@ pub async fn relieve(kubelet: &Kubelet) -> Result<()> {
         let message =
             format!("{NODE_WAS_LOW}: {}. Threshold quantity: {threshold}, available: {available}. ", shortage.resource);
         kubelet.condemn(&victim, Why::new("Evicted", message));
+        *last = Some(Instant::now());
     }
     Ok(())
-}
-
-/// Only the pods that have a limit are measured.
-pub async fn enforce_storage_limits(kubelet: &Kubelet) -> Result<()> {
-    let mut layers = None;
-    for (object, _) in evictable(kubelet) {
-        let Some(spec) = spec_of(&object) else { continue };
-        let has_limit = pod::limits(spec).contains_key(EPHEMERAL_STORAGE);
-        if has_limit && layers.is_none() {
-            layers = Some(writable_layers(kubelet).await?);
-        }
-        if has_limit || scratch_volumes(spec).any(|(_, limit)| limit.is_some()) {
-            let storage = Storage::measure(kubelet, &object, spec, layers.as_ref().unwrap_or(&HashMap::new())).await?;
-            storage.excess(spec).into_iter().for_each(|why| kubelet.condemn(&object, Why::new("Evicted", why)));
-        }
-    }
-    Ok(())
-}
-
-/// The bytes that containers have written to their own file systems, by pod and container.
-async fn writable_layers(kubelet: &Kubelet) -> Result<HashMap<(String, String), i64>> {
-    let layers = kubelet.runtime.stats().await?.into_iter().filter_map(|stats| {
-        let mut labels = stats.attributes?.labels;
-        let owner = (labels.remove(label::POD_UID)?, labels.remove(label::CONTAINER_NAME)?);
-        Some((owner, host::signed(stats.writable_layer?.used_bytes?.value)))
-    });
-    Ok(layers.collect())
-}
-
-/// The `emptyDir` volumes on disk, with their limits. The kernel enforces the size of one in memory.
-fn scratch_volumes(spec: &PodSpec) -> impl Iterator<Item = (&str, Option<Quantity>)> {
-    spec.volumes.iter().flatten().filter_map(|volume| {
-        let source = volume.empty_dir.as_ref().filter(|source| source.medium.as_deref().is_none_or(str::is_empty))?;
-        Some((volume.name.as_str(), source.size_limit.as_ref().map(Quantity::of).filter(|limit| !limit.is_zero())))
-    })
-}
-
-/// Bytes on the node's disk, by name.
-#[derive(Default)]
-struct Storage {
-    volumes: HashMap<String, i64>,
-    /// Logs and writable layers.
-    containers: HashMap<String, i64>,
-}
-
-impl Storage {
-    async fn measure(
-        kubelet: &Kubelet,
-        pod: &Object,
-        spec: &PodSpec,
-        layers: &HashMap<(String, String), i64>,
-    ) -> Result<Self> {
-        let (volumes_dir, logs_dir) = (kubelet.layout.volumes(&pod.meta.uid), kubelet.layout.logs(pod));
-        let layer = |name: &str| layers.get(&(pod.meta.uid.to_string(), name.into())).copied().unwrap_or(0);
-        let mut storage = Self {
-            volumes: scratch_volumes(spec).map(|(name, _)| (name.into(), 0)).collect(),
-            containers: pod::containers(spec)
-                .map(|container| (container.name.clone(), layer(&container.name)))
-                .collect(),
-        };
-        host::blocking(move || {
-            for (parent, sizes) in [(volumes_dir, &mut storage.volumes), (logs_dir, &mut storage.containers)] {
-                sizes
-                    .iter_mut()
-                    .for_each(|(name, size)| *size = size.saturating_add(host::disk_usage(&parent.join(name))));
-            }
-            Ok(storage)
-        })
-        .await
-    }
-
-    fn total(&self) -> i64 {
-        self.volumes.values().chain(self.containers.values()).copied().fold(0, i64::saturating_add)
-    }
-
-    fn excess(&self, spec: &PodSpec) -> Option<String> {
-        let over =
-            |used: Option<&i64>, limit: Option<Quantity>| limit.filter(|it| !it.is_zero() && used > Some(&it.units()));
-        let of_volume = scratch_volumes(spec).find_map(|(name, limit)| {
-            Some(format!(
-                "Usage of EmptyDir volume {name:?} exceeds the limit \"{}\". ",
-                over(self.volumes.get(name), limit)?
-            ))
-        });
-        let of_pod = over(Some(&self.total()), pod::limits(spec).remove(EPHEMERAL_STORAGE))
-            .map(|limit| format!("Pod ephemeral local storage usage exceeds the total limit of containers {limit}. "));
-        let of_container = pod::containers(spec).find_map(|container| {
-            let limit = amounts(container.resources.as_ref()?.limits.as_ref()).remove(EPHEMERAL_STORAGE);
-            let limit = over(self.containers.get(&container.name), limit)?;
-            Some(format!("Container {} exceeded its local ephemeral storage limit \"{limit}\". ", container.name))
-        });
-        of_volume.or(of_pod).or(of_container)
-    }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
     fn use_over_request_counts_before_priority_and_priority_before_size() {
         let in_order = [rank(90, 10, 0), rank(20, 10, 0), rank(999, 10, 5), rank(10, 10, -1), rank(500, 900, 0)];
         assert!(in_order.is_sorted());
-    }
-
-    #[test]
-    fn the_limit_that_was_passed_is_named() {
-        let limited = |name: &str| json!({"name": name, "resources": {"limits": {"ephemeral-storage": "100"}}});
-        let spec = json!({"containers": [limited("a"), limited("b")], "volumes": [{"name": "v", "emptyDir": {"sizeLimit": "50"}}]});
-        let spec = serde_json::from_value(spec).unwrap();
-        let excess = |volume: i64, a: i64, b: i64| {
-            let storage = Storage {
-                volumes: [("v".into(), volume)].into(),
-                containers: [("a".into(), a), ("b".into(), b)].into(),
-            };
-            storage.excess(&spec).map(|why| why.split(' ').take(2).collect::<Vec<_>>().join(" ")).unwrap_or_default()
-        };
-        let found = [excess(50, 100, 50), excess(51, 0, 0), excess(50, 100, 51), excess(0, 0, 101)];
-        assert_eq!(found, ["", "Usage of", "Pod ephemeral", "Container b"]);
     }
 }

@@ -7,29 +7,33 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::ContainerImage;
 use tokio::time::Instant;
 
+use crate::Tuning;
 use crate::error::Result;
 use crate::host::{self, Disk};
 use crate::kubelet::Kubelet;
 use crate::runtime::cri;
 
-/// An image that has just been pulled is about to be used.
-const LEAST_AGE: Duration = Duration::from_secs(120);
 const MOST_LISTED: usize = 50;
 
-#[derive(Default)]
 pub struct Collector {
+    /// An image that has just been pulled is about to be used.
+    least_age: Duration,
     /// When each image was last in use, or first seen.
     last_used: HashMap<String, Instant>,
 }
 
 impl Collector {
+    pub fn new(tuning: &Tuning) -> Self {
+        Self { least_age: Duration::from_secs(tuning.image_min_age_seconds), last_used: HashMap::new() }
+    }
+
     /// `urgently` removes all that may be removed.
     pub async fn collect(&mut self, kubelet: &Kubelet, urgently: bool) -> Result<()> {
         let tuning = &kubelet.settings.tuning;
         let (mut images, containers) = tokio::try_join!(kubelet.runtime.images(), kubelet.runtime.containers(None))?;
         let used =
             containers.into_iter().flat_map(|it| [it.image_ref, it.image_id, it.image.unwrap_or_default().image]);
-        let disk = Disk::at(&kubelet.settings.data_dir)?.bytes;
+        let disk = Disk::at(&kubelet.layout.images())?.bytes;
         let above = |percent: u8| disk.used() - disk.total / 100 * i64::from(percent);
         let to_free = match above(tuning.image_gc_high_percent) > 0 && tuning.image_gc_high_percent < 100 {
             _ if urgently => i64::MAX,
@@ -56,7 +60,7 @@ impl Collector {
         // An image with no digest was imported, and there may be nowhere to get it from again.
         let replaceable = images.iter().filter(|image| !image.pinned && !image.repo_digests.is_empty());
         let mut idle: Vec<_> = replaceable.filter_map(|image| Some((*self.last_used.get(&image.id)?, image))).collect();
-        idle.retain(|(since, _)| now - *since >= LEAST_AGE);
+        idle.retain(|(since, _)| *since < now && now - *since >= self.least_age);
         idle.sort_by_key(|(since, _)| *since);
         let mut freed = 0i64;
         let needed = idle.into_iter().take_while(|(_, image)| {
@@ -79,7 +83,7 @@ mod tests {
         let imported = cri::Image { repo_digests: Vec::new(), ..image("imported") };
         let images =
             [image("newer"), image("older"), image("busy"), imported, cri::Image { pinned: true, ..image("pinned") }];
-        let (mut collector, start) = (Collector::default(), Instant::now());
+        let (mut collector, start) = (Collector::new(&Tuning::default()), Instant::now());
         let mut choose = |used: &[&str], to_free, minutes: u64| {
             let used = used.iter().map(|id| id.to_string()).collect();
             collector.choose(&images, &used, to_free, start + Duration::from_secs(minutes * 60))

@@ -2,6 +2,7 @@
 
 mod eviction;
 mod images;
+mod storage;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,27 +12,28 @@ use jiff::Timestamp;
 use tokio::time::{Instant, MissedTickBehavior};
 
 pub use self::eviction::{NODE_WAS_LOW, Pressure, is_critical};
+pub use self::storage::Storage;
 use crate::error::{At, Result};
 use crate::host::{self, Layout, Limits};
 use crate::kubelet::Kubelet;
 use crate::server::logs;
 use crate::{node, pod};
 
-const ROUND: Duration = Duration::from_secs(10);
 const ROUNDS_BETWEEN_COLLECTIONS: u64 = 6;
 
 /// One chore's failure does not keep the others from being done.
 pub async fn run(kubelet: Arc<Kubelet>) -> Result<()> {
     let (mut last_low, mut collector, mut class_limits) =
-        (HashMap::<Pressure, Instant>::new(), images::Collector::default(), [None; 3]);
-    let mut rounds = tokio::time::interval(ROUND);
+        (HashMap::<Pressure, Instant>::new(), images::Collector::new(&kubelet.settings.tuning), [None; 3]);
+    let period = Duration::from_secs(kubelet.settings.tuning.housekeeping_seconds.get().into());
+    let (mut rounds, mut last_eviction) = (tokio::time::interval(period), None);
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
     for round in 0u64.. {
         rounds.tick().await;
         let low = eviction::running_low(&kubelet)?;
         last_low.extend(low.iter().map(|shortage| (shortage.pressure, Instant::now())));
         last_low.retain(|_, seen| {
-            seen.elapsed() < ROUND.max(Duration::from_secs(kubelet.settings.tuning.eviction.hold_seconds))
+            seen.elapsed() < period.max(Duration::from_secs(kubelet.settings.tuning.eviction.hold_seconds))
         });
         kubelet.find(|it| it.pressures = Pressure::ALL.into_iter().filter(|it| last_low.contains_key(it)).collect());
         report("setting the limits of the QoS classes", limit_classes(&kubelet, &mut class_limits).await);
@@ -42,8 +44,8 @@ pub async fn run(kubelet: Arc<Kubelet>) -> Result<()> {
         if short_of_disk || round % ROUNDS_BETWEEN_COLLECTIONS == 1 {
             report("collecting images", collector.collect(&kubelet, short_of_disk).await);
         }
-        report("evicting", eviction::relieve(&kubelet).await);
-        report("enforcing storage limits", eviction::enforce_storage_limits(&kubelet).await);
+        report("evicting", eviction::relieve(&kubelet, &mut last_eviction).await);
+        report("enforcing storage limits", storage::enforce_limits(&kubelet).await);
         for (object, shown) in kubelet.roster() {
             for run in shown.observed.running() {
                 report("rotating a log", rotate(&kubelet, &object, run).await);

@@ -9,20 +9,22 @@ use std::time::Duration;
 use ipnet::IpNet;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 use troupe_bus::shell::{self, ActorEnded, Reconciler, Turn};
 use troupe_bus::{Backoff, Cache};
 use troupe_model::pod::{self, CPU, MEMORY, QosClass};
-use troupe_model::{Action, Event, Key, Notice, Object, Resource, Snapshot};
+use troupe_model::storage::{CSI_NODES, FOLDERS_PATH};
+use troupe_model::{Action, Event, Json, Key, Notice, Object, Resource, Snapshot};
 
-use self::status::{HEARTBEAT, Standing};
+use self::status::Standing;
 use crate::error::{Error, Result};
 use crate::host::{ARCHITECTURE, Group, Limits};
 use crate::kubelet::Kubelet;
-use crate::{Settings, containerd};
+use crate::{Settings, containerd, csi};
 
 /// A runtime that is back within this time was only restarted, and the node's pods are none the worse.
+/// One that hangs gives no event, so a healthy one is asked this often.
 const RUNTIME_PATIENCE: Duration = Duration::from_secs(30);
 /// CRI gives no event when its network becomes ready, so it is asked: at once at first, then less and less often.
 const ASK_AGAIN: (Duration, Duration) = (Duration::from_millis(5), Duration::from_secs(2));
@@ -45,7 +47,7 @@ impl Reconciler for Registrar {
     const BACKOFF: Backoff = Backoff { first: Duration::from_millis(5), longest: Duration::from_secs(2) };
 
     fn watches(&self, resource: &Resource) -> bool {
-        resource.is::<Node>()
+        resource.is::<Node>() || *resource == CSI_NODES
     }
 
     fn wakes(&self, event: &Event, _: &Snapshot) -> Vec<()> {
@@ -57,13 +59,15 @@ impl Reconciler for Registrar {
         let Some(object) = turn.cluster.find::<Node>("", &settings.node_name) else {
             let standing = Standing::Troubled("the node is starting".into());
             let status = status::status(kubelet, &Default::default(), &standing, Timestamp::now());
-            let node = json!({"metadata": {"labels": labels(settings)}, "status": status});
+            let node =
+                json!({"metadata": marks(settings), "spec": {"taints": settings.tuning.node_taints}, "status": status});
             kubelet.api.send(Action::create(Key::of::<Node>("", &settings.node_name), node), None).await?;
             return Ok(None);
         };
         let node: &Node = object.decoded()?;
-        if labels(settings).iter().any(|(name, value)| object.meta.labels.get(name) != Some(value)) {
-            let patch = Action::patch(object, json!({"metadata": {"labels": labels(settings)}}));
+        let (marks, metadata) = (marks(settings), object.field(&["metadata"]));
+        if marks.entries().any(|(list, own)| own.entries().any(|(name, value)| metadata[list][name] != *value)) {
+            let patch = Action::patch(object, json!({"metadata": marks}));
             return Ok(kubelet.api.send(patch, turn.cause).await.map(|_| None)?);
         }
         let trouble = self.trouble(node).await.err().map(|error| error.to_string());
@@ -85,8 +89,10 @@ impl Reconciler for Registrar {
         if let Some(action) = Action::set_status(object, &before, &after) {
             kubelet.api.send(action, turn.cause).await?;
             status::news(object, &before, &after).into_iter().for_each(|notice| kubelet.api.notify(notice, turn.cause));
+        } else if let Some(action) = csi::announce(&kubelet.csi, object, &turn.cluster) {
+            kubelet.api.send(action, turn.cause).await?;
         }
-        Ok(Some(troubled_for.map_or(HEARTBEAT, |time| (time / 16).clamp(ASK_AGAIN.0, ASK_AGAIN.1))))
+        Ok(Some(troubled_for.map_or(RUNTIME_PATIENCE, |time| (time / 16).clamp(ASK_AGAIN.0, ASK_AGAIN.1))))
     }
 }
 
@@ -120,7 +126,8 @@ impl Registrar {
     }
 }
 
-fn labels(settings: &Settings) -> std::collections::BTreeMap<&str, &str> {
+/// The labels and annotations that the kubelet keeps on its Node.
+fn marks(settings: &Settings) -> Value {
     let standard = [
         ("kubernetes.io/hostname", settings.node_name.as_str()),
         ("kubernetes.io/os", "linux"),
@@ -128,7 +135,12 @@ fn labels(settings: &Settings) -> std::collections::BTreeMap<&str, &str> {
         ("beta.kubernetes.io/os", "linux"),
         ("beta.kubernetes.io/arch", ARCHITECTURE),
     ];
-    standard.into_iter().chain(settings.tuning.node_labels.iter().map(|(name, value)| (&**name, &**value))).collect()
+    let given = settings.tuning.node_labels.iter().map(|(name, value)| (&**name, &**value));
+    let annotations = json!({
+        FOLDERS_PATH: settings.data_dir.join("volumes").to_string_lossy(),
+        "volumes.kubernetes.io/controller-managed-attach-detach": "true",
+    });
+    json!({"labels": Value::from_iter(standard.into_iter().chain(given)), "annotations": annotations})
 }
 
 /// What the cgroups of the QoS classes should allow, given the pods that are here.

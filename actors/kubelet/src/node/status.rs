@@ -16,7 +16,7 @@ use crate::housekeeping::Pressure;
 use crate::kubelet::Kubelet;
 
 /// The Lease shows that the node is alive, so an unchanged status is written only this often.
-pub const HEARTBEAT: Duration = Duration::from_secs(300);
+const HEARTBEAT: Duration = Duration::from_secs(300);
 
 pub enum Standing {
     Ready,
@@ -65,6 +65,7 @@ pub fn status(kubelet: &Kubelet, before: &NodeStatus, standing: &Standing, now: 
             ..kubelet.machine.system.clone()
         }),
         images: Some(findings.images).filter(|images| !images.is_empty()).or_else(|| before.images.clone()),
+        volumes_in_use: Some(kubelet.csi.in_use()).filter(|volumes| !volumes.is_empty()),
         ..before.clone()
     }
 }

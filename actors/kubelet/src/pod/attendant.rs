@@ -7,7 +7,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, LifecycleHandler, Probe, ResourceRequirements};
 use parking_lot::Mutex;
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+use troupe_bus::Backoff;
 use troupe_model::Notice;
 use troupe_model::meta::Uid;
 
@@ -19,8 +20,9 @@ use crate::kubelet::Kubelet;
 /// However little of the grace period is left, a container has this long between TERM and KILL.
 const LEAST_GRACE: Duration = Duration::from_secs(2);
 const BETWEEN_STOPS: Duration = Duration::from_secs(2);
-/// Most servers are not listening at their first instant, so the first readiness probe is repeated this soon.
-const SECOND_CHANCE: Duration = Duration::from_secs(1);
+/// Few programs answer at their first instant. So through a probe's first period no failure counts, and it is repeated
+/// this soon: a container is ready when it can be, and has all the time that its thresholds promise.
+const WARMING_UP: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(2) };
 const LONGEST_HOOK: Duration = Duration::from_secs(365 * 86_400);
 
 /// One run of a container, with all that its hooks and probes need to know.
@@ -191,15 +193,23 @@ impl Shared {
             Duration::from_secs(field.filter(|seconds| *seconds > 0).unwrap_or(default).unsigned_abs().into())
         };
         let age = Timestamp::now().duration_since(since).try_into().unwrap_or_default();
-        sleep(seconds(probe.initial_delay_seconds, 0).saturating_sub(age)).await;
-        let mut ticks = interval(seconds(probe.period_seconds, 10));
+        let (delay, period) = (seconds(probe.initial_delay_seconds, 0), seconds(probe.period_seconds, 10));
+        let (mut warm_at, mut early_failures) = (Instant::now() + (delay + period).saturating_sub(age), 0);
+        let mut ticks = interval_at(Instant::now() + delay.saturating_sub(age), period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (check, mut tally) = (Check::of_probe(probe, &self.subject), Tally::default());
-        let mut second_chance = kind == "Readiness" && !self.note.lock().ready;
         loop {
-            ticks.tick().await;
+            let began = ticks.tick().await;
             let passed = match check.run(&self.subject, seconds(probe.timeout_seconds, 1)).await {
-                Outcome::Passed => true,
+                Outcome::Passed => {
+                    warm_at = began;
+                    true
+                }
+                _ if began < warm_at => {
+                    early_failures += 1;
+                    ticks.reset_at(warm_at.min(Instant::now() + WARMING_UP.after(early_failures)));
+                    continue;
+                }
                 Outcome::Failed(why) => {
                     self.tell(true, "Unhealthy", format!("{kind} probe failed: {why}"));
                     false
@@ -210,9 +220,6 @@ impl Shared {
                     continue;
                 }
             };
-            if std::mem::take(&mut second_chance) && !passed {
-                ticks.reset_after(SECOND_CHANCE);
-            }
             if let Some(answer) = tally.settles(passed, probe).then(|| settled(passed)).flatten() {
                 return answer;
             }

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use serde_json::Value;
 use troupe_model::Json;
 
+use super::image_name::split_registry;
 use crate::config::Entries;
 use crate::runtime::cri;
 
@@ -12,10 +13,10 @@ const DOCKER_HUB: &str = "docker.io";
 
 /// The logins in `secrets` that apply to `image`, the most specific first.
 pub fn matching(secrets: &[Entries], image: &str) -> Vec<cri::AuthConfig> {
-    let image = match image.split_once('/') {
-        Some((host, _)) if host.contains(['.', ':']) || host == "localhost" => image.into(),
-        Some(_) => format!("{DOCKER_HUB}/{image}"),
-        None => format!("{DOCKER_HUB}/library/{image}"),
+    let image = match split_registry(image) {
+        (Some(_), _) => image.into(),
+        (None, path) if path.contains('/') => format!("{DOCKER_HUB}/{path}"),
+        (None, name) => format!("{DOCKER_HUB}/library/{name}"),
     };
     let (host, path) = split(&image);
     let mut found = Vec::new();

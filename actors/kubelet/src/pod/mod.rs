@@ -4,6 +4,7 @@ mod admission;
 mod attendant;
 mod check;
 mod errand;
+mod image_name;
 mod launch;
 mod logins;
 mod observed;
@@ -19,20 +20,24 @@ mod worker;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, PersistentVolumeClaim, Pod, Secret};
 use troupe_bus::shell::{self, ActorEnded, Reconciler, Turn};
 use troupe_bus::{Backoff, Cache};
 use troupe_model::meta::Uid;
-use troupe_model::{Event, Object, Resource, Snapshot};
+use troupe_model::storage::{CSI_DRIVERS, VOLUME_ATTACHMENTS};
+use troupe_model::{Event, Object, Resource, Snapshot, Typed};
 
+pub use self::errand::Errand;
 pub use self::observed::{Run, bare_id, container_statuses};
 pub use self::status::Why;
 pub use self::wanted::{Member, Role, Wanted};
-pub use self::worker::{Shown, Worker};
+pub use self::worker::{Shown, Worker, take_turn};
 use crate::error::{Error, Result};
 use crate::kubelet::Kubelet;
 use crate::runtime::label;
 
+static NAMED_BY_PODS: [Resource; 3] = [ConfigMap::RESOURCE, Secret::RESOURCE, PersistentVolumeClaim::RESOURCE];
+static ABOUT_DRIVERS: [Resource; 3] = [CSI_DRIVERS, VOLUME_ATTACHMENTS, Node::RESOURCE];
 const CONTROL_PLANE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Runs the workers.
@@ -45,7 +50,7 @@ pub async fn run(kubelet: Arc<Kubelet>, cache: Cache) -> Result<(), ActorEnded> 
         }
         let uids: Vec<_> = kubelet.static_pods.lock().values().map(|pod| pod.meta.uid.clone()).collect();
         for uid in uids {
-            if let Err(error) = worker::take_turn(&kubelet, &uid, &Snapshot::default(), None).await {
+            if let Err(error) = take_turn(&kubelet, &uid, &Snapshot::default(), None).await {
                 tracing::debug!(%error, %uid, "a static pod is not running yet");
             }
         }
@@ -58,7 +63,7 @@ pub async fn run(kubelet: Arc<Kubelet>, cache: Cache) -> Result<(), ActorEnded> 
 pub async fn enlist_leftovers(kubelet: &Kubelet) -> Result<()> {
     let sandboxes = kubelet.runtime.sandboxes(None).await?;
     let running = sandboxes.iter().filter_map(|sandbox| sandbox.labels.get(label::POD_UID)).map(Uid::from);
-    for uid in running.chain(kubelet.layout.pods()?) {
+    for uid in running.chain(kubelet.layout.pods()?).chain(kubelet.csi.pods()) {
         kubelet.enlist(&uid);
     }
     Ok(())
@@ -70,6 +75,23 @@ fn is_bound_here(kubelet: &Kubelet, pod: &Object) -> bool {
 
 struct Workers(Arc<Kubelet>);
 
+impl Workers {
+    fn select(&self, is_concerned: impl Fn(&Object) -> bool) -> Vec<Uid> {
+        let workers = self.0.workers.lock();
+        let concerned = workers.iter().filter(|(_, it)| it.shown.lock().object.as_deref().is_some_and(&is_concerned));
+        concerned.map(|(uid, _)| uid.clone()).collect()
+    }
+
+    /// Whether a pod here could have been waiting for `event` in order to mount a driver's volume.
+    fn may_free_a_volume(&self, event: &Event) -> bool {
+        let in_use = |node: &Option<Arc<Object>>| node.as_ref().map(|node| node.field(&["status", "volumesInUse"]));
+        if event.key.is::<Node>() {
+            return event.key.name == self.0.settings.node_name && in_use(&event.before) != in_use(&event.after);
+        }
+        event.key.resource == CSI_DRIVERS || event.sides().any(|attachment| is_bound_here(&self.0, attachment))
+    }
+}
+
 impl Reconciler for Workers {
     type Key = Uid;
     type Error = Error;
@@ -79,23 +101,19 @@ impl Reconciler for Workers {
     const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(10) };
 
     fn watches(&self, resource: &Resource) -> bool {
-        resource.is::<Pod>()
-            || resource.is::<ConfigMap>()
-            || resource.is::<Secret>()
-            || resource.is::<PersistentVolumeClaim>()
+        resource.is::<Pod>() || NAMED_BY_PODS.contains(resource) || ABOUT_DRIVERS.contains(resource)
     }
 
     fn wakes(&self, event: &Event, _: &Snapshot) -> Vec<Uid> {
         let kubelet = &self.0;
-        if !event.key.is::<Pod>() {
-            // Any mention of the name will do: a turn too many changes nothing.
+        // Any mention will do: a turn too many changes nothing.
+        if NAMED_BY_PODS.contains(&event.key.resource) {
             let mention = format!("{}\"", event.key.name);
-            let mentions =
-                |pod: &Arc<Object>| pod.key.namespace == event.key.namespace && pod.body().contains(&mention);
-            let workers = kubelet.workers.lock();
-            let concerned =
-                workers.iter().filter(|(_, worker)| worker.shown.lock().object.as_ref().is_some_and(mentions));
-            return concerned.map(|(uid, _)| uid.clone()).collect();
+            return self.select(|pod| pod.key.namespace == event.key.namespace && pod.body().contains(&mention));
+        } else if ABOUT_DRIVERS.contains(&event.key.resource) {
+            let mentions = ["\"csi\":", "\"ephemeral\":", "\"persistentVolumeClaim\":"];
+            let has_volumes = |pod: &Object| mentions.iter().any(|mention| pod.body().contains(mention));
+            return if self.may_free_a_volume(event) { self.select(has_volumes) } else { Vec::new() };
         }
         if event.after.is_none() && kubelet.static_pods.lock().contains_key(&event.key) {
             kubelet.report_wakes.wake(event.key.clone());
@@ -113,7 +131,7 @@ impl Reconciler for Workers {
     }
 
     async fn reconcile(&self, turn: Turn<Uid>) -> Result<Option<Duration>> {
-        worker::take_turn(&self.0, &turn.key, &turn.cluster, turn.cause).await
+        take_turn(&self.0, &turn.key, &turn.cluster, turn.cause).await
     }
 }
 

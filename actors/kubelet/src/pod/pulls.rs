@@ -8,11 +8,11 @@ use k8s_openapi::api::core::v1::Secret;
 use troupe_model::{Key, Notice};
 
 use super::errand::Errand;
-use super::logins;
 use super::plan::BACKOFF;
 use super::status::Why;
 use super::wanted::Member;
 use super::worker::Pass;
+use super::{image_name, logins};
 use crate::config::{self, Inputs};
 use crate::kubelet::Kubelet;
 use crate::runtime::cri;
@@ -55,10 +55,10 @@ impl Pass<'_> {
         if !pulled {
             self.memory.pulls.remove(name);
         }
-        let present = self.kubelet.runtime.image(image).await.map_err(|status| {
-            let misspelled = status.message().contains("invalid reference format");
-            Why::new(if misspelled { "InvalidImageName" } else { "ImageInspectError" }, status.message())
-        })?;
+        let misspelled = |why| Why::new("InvalidImageName", format!("couldn't parse image name {image:?}: {why}"));
+        image_name::check(image).map_err(misspelled)?;
+        let present = self.kubelet.runtime.image(image).await;
+        let present = present.map_err(|status| Why::new("ImageInspectError", status.message()))?;
         match (member.container.image_pull_policy.as_deref().unwrap_or("IfNotPresent"), present) {
             (policy, Some(present)) if pulled || policy != "Always" => Ok(Some(present)),
             ("Never", _) => {

@@ -2,22 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
-use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use serde_json::{Value, json};
-use tokio::io::AsyncReadExt;
-use tokio::net::unix::pipe::Receiver;
 use troupe_model::meta::Uid;
 use troupe_model::{Json, Key, Object, Revision, names, pod};
 
 use crate::containerd::sha256;
-use crate::error::{At, Error, Result};
-use crate::host;
+use crate::error::{Error, Result};
+use crate::host::{self, FolderWatch};
 use crate::kubelet::Kubelet;
 
 const HASH: &str = "kubernetes.io/config.hash";
@@ -54,30 +50,31 @@ pub fn mirror(pod: &Object, node: &Object) -> Result<Value> {
 
 /// Follows the folder.
 pub async fn watch(kubelet: Arc<Kubelet>) -> Result<()> {
-    let folder = kubelet.settings.data_dir.join("manifests");
-    let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).at(&folder)?;
-    // What the events say does not matter, so they are read as a pipe of bytes.
-    let mut events = inotify.as_fd().try_clone_to_owned().and_then(Receiver::from_owned_fd_unchecked).at(&folder)?;
-    let changes =
-        AddWatchFlags::IN_CLOSE_WRITE | AddWatchFlags::IN_MOVE | AddWatchFlags::IN_CREATE | AddWatchFlags::IN_DELETE;
+    let mut folder = FolderWatch::new(manifests(&kubelet))?;
     let mut complaints = Vec::new();
     loop {
-        fs::create_dir_all(&folder).at(&folder)?;
-        inotify.add_watch(&folder, changes).at(&folder)?;
-        let earlier = std::mem::replace(&mut complaints, load(&kubelet)?);
+        let earlier = std::mem::replace(&mut complaints, adopt(&kubelet, folder.entries()?));
         for complaint in complaints.iter().filter(|complaint| !earlier.contains(complaint)) {
             tracing::warn!(complaint, "a static pod's manifest is not used");
         }
-        if let Ok(read) = tokio::time::timeout(LOOK_ANYWAY, events.read(&mut [0; 4096])).await {
-            read.at(&folder)?;
+        if folder.changes_within(LOOK_ANYWAY).await? {
             tokio::time::sleep(SETTLING).await;
         }
     }
 }
 
-/// Reads the folder, and wakes what has changed. A manifest that no longer reads leaves its pod as it was.
-pub fn load(kubelet: &Kubelet) -> Result<Vec<String>> {
-    let mut files = host::entries(&kubelet.settings.data_dir.join("manifests"))?;
+/// Reads the folder once. [`watch`] reports what is wrong in it.
+pub fn load(kubelet: &Kubelet) -> Result<()> {
+    adopt(kubelet, host::entries(&manifests(kubelet))?);
+    Ok(())
+}
+
+fn manifests(kubelet: &Kubelet) -> PathBuf {
+    kubelet.settings.data_dir.join("manifests")
+}
+
+/// Reads `files`, and wakes what has changed. A manifest that no longer reads leaves its pod as it was.
+fn adopt(kubelet: &Kubelet, mut files: Vec<PathBuf>) -> Vec<String> {
     files.retain(|file| file.is_file() && !host::name_of(file).starts_with('.') && !host::name_of(file).ends_with('~'));
     files.sort();
     let before = kubelet.static_pods.lock().clone();
@@ -102,7 +99,7 @@ pub fn load(kubelet: &Kubelet) -> Result<Vec<String>> {
             kubelet.report_wakes.wake(pod.key.clone());
         }
     }
-    Ok(complaints)
+    complaints
 }
 
 fn read(file: &Path, node: &str) -> Result<Arc<Object>> {

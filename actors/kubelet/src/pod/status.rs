@@ -37,6 +37,8 @@ pub struct Report<'a> {
     pub previous: &'a PodStatus,
     /// Why containers are not starting, by name.
     pub waiting: &'a HashMap<String, Why>,
+    /// Why no container at all can start.
+    pub obstacle: Option<&'a Why>,
     pub verdict: Option<&'a Why>,
     pub pending_resize: Option<&'a Why>,
     pub stopping: bool,
@@ -132,12 +134,9 @@ impl Report<'_> {
         };
         let gated = unready.clone().or_else(|| self.closed_gates());
         let completed = unready.as_ref().filter(|why| why.reason == "PodCompleted");
+        let has_sandbox = self.observed.live_sandbox().is_some() && !self.has_ended();
         let mut conditions = vec![
-            self.condition(
-                "PodReadyToStartContainers",
-                self.observed.live_sandbox().is_some() && !self.has_ended(),
-                None,
-            ),
+            self.condition("PodReadyToStartContainers", has_sandbox, self.obstacle.filter(|_| !has_sandbox)),
             self.condition("Initialized", uninitialized.is_none(), uninitialized.as_ref().or(completed)),
             self.condition("Ready", gated.is_none(), gated.as_ref()),
             self.condition("ContainersReady", unready.is_none(), unready.as_ref()),
@@ -226,7 +225,8 @@ impl Report<'_> {
         if self.has_ended() && self.uninitialized().is_empty() {
             return state_of(&Run { end: Some(End::unknown(Timestamp::UNIX_EPOCH)), ..Default::default() });
         }
-        waiting(&Why::new(if has_init { "PodInitializing" } else { "ContainerCreating" }, ""))
+        let message = self.obstacle.map_or("", |why| &why.message);
+        waiting(&Why::new(if has_init { "PodInitializing" } else { "ContainerCreating" }, message))
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
 use k8s_openapi::api::node::v1::RuntimeClass;
-use troupe_model::Notice;
+use troupe_model::{Notice, time};
 
 use super::attendant::Subject;
 use super::observed::{Observed, Run};
@@ -21,6 +22,8 @@ use crate::{CgroupDriver, containerd};
 const SANDBOX: &str = "the sandbox";
 const VOLUMES: &str = "the volumes";
 const RESIZE: &str = "the resize";
+/// A volume that is on its way for longer than this is worth a warning.
+const SECONDS_TO_MOUNT: i64 = 30;
 
 impl Pass<'_> {
     /// True if the runtime has changed, and is worth another look. Nothing starts unless the volumes are `mounted`.
@@ -74,19 +77,31 @@ impl Pass<'_> {
 
     /// Makes the volumes or brings them up to date. False while one of them is missing.
     pub async fn mount_volumes(&mut self, observed: &Observed) -> bool {
-        let addresses = &self.addresses(observed);
+        let (addresses, held_back) = (&self.addresses(observed), self.held_back(VOLUMES).is_some());
         let (kubelet, wanted, cluster) = (self.kubelet, self.wanted, self.cluster);
         let mut inputs = Inputs { kubelet, wanted, cluster, addresses, sources: &mut self.memory.sources };
-        let failures = self.memory.volumes.prepare(&mut inputs).await;
+        let failures = self.memory.volumes.prepare(&mut inputs, !held_back).await;
         if failures.is_empty() {
             self.overcome(VOLUMES);
+            self.memory.waiting_since = None;
             self.memory.sources.next_renewal().into_iter().for_each(|at| self.again_at(at));
-        } else {
-            let told =
-                failures.iter().map(|(name, error)| format!("MountVolume.SetUp failed for volume {name:?} : {error}"));
-            self.fail(VOLUMES, "FailedMount", told.collect::<Vec<_>>().join("; "));
+            return true;
         }
-        failures.iter().all(|(name, _)| self.memory.volumes.get(name).is_some())
+        let now = Timestamp::now();
+        let overdue_at = time::after(*self.memory.waiting_since.get_or_insert(now), SECONDS_TO_MOUNT);
+        let is_patient = now < overdue_at && failures.iter().all(|(_, error)| matches!(error, Error::Underway(_)));
+        let outcome = if is_patient { "is under way" } else { "failed" };
+        let told =
+            failures.iter().map(|(name, error)| format!("MountVolume.SetUp {outcome} for volume {name:?} : {error}"));
+        let why = Why::new(if is_patient { "Mounting" } else { "FailedMount" }, Vec::from_iter(told).join("; "));
+        if is_patient {
+            self.again_at(overdue_at);
+        } else {
+            self.fail(VOLUMES, &why);
+        }
+        let is_usable = failures.iter().all(|(name, _)| self.memory.volumes.get(name).is_some());
+        self.obstacle = (!is_usable).then_some(why);
+        is_usable
     }
 
     pub async fn limit_pod(&mut self) -> Result<()> {
@@ -99,21 +114,22 @@ impl Pass<'_> {
     }
 
     async fn start_sandbox(&mut self, attempt: u32) -> bool {
-        if self.held_back(SANDBOX).is_some() {
+        self.obstacle = self.held_back(SANDBOX);
+        if self.obstacle.is_some() {
             return false;
         }
         if attempt > 0 {
             let message = "Pod sandbox changed, it will be killed and re-created.";
             self.notify(Notice::normal(self.wanted.object, "SandboxChanged", message));
         }
-        let started = self.run_sandbox(attempt).await;
-        match &started {
-            Ok(()) => self.overcome(SANDBOX),
-            Err(error) => {
-                self.fail(SANDBOX, "FailedCreatePodSandBox", format!("Failed to create pod sandbox: {error}"))
-            }
-        }
-        started.is_ok()
+        let Err(error) = self.run_sandbox(attempt).await else {
+            self.overcome(SANDBOX);
+            return true;
+        };
+        let why = Why::new("FailedCreatePodSandBox", format!("Failed to create pod sandbox: {error}"));
+        self.fail(SANDBOX, &why);
+        self.obstacle = Some(why);
+        false
     }
 
     async fn run_sandbox(&mut self, attempt: u32) -> Result<()> {
@@ -142,7 +158,8 @@ impl Pass<'_> {
         }
         let resources = config::container_resources(self.kubelet, self.wanted.spec, &member.container);
         if let Err(status) = self.kubelet.runtime.resize_container(&run.id, resources).await {
-            self.fail(RESIZE, "ResizeError", format!("Container {} was not resized: {}", run.name, status.message()));
+            let message = format!("Container {} was not resized: {}", run.name, status.message());
+            self.fail(RESIZE, &Why::new("ResizeError", message));
             return false;
         }
         self.overcome(RESIZE);
@@ -196,7 +213,7 @@ impl Pass<'_> {
         }
     }
 
-    fn fail(&mut self, what: &str, reason: &str, message: String) {
-        self.set_back(what, Why::new(reason, &message), Notice::warning(self.wanted.object, reason, message));
+    fn fail(&mut self, what: &str, why: &Why) {
+        self.set_back(what, why.clone(), Notice::warning(self.wanted.object, &why.reason, &why.message));
     }
 }

@@ -1,1 +1,238 @@
+//! Workers and the reporter together, through restarts, outages and a runtime that misbehaves.
 
+use std::fs;
+
+use serde_json::{Value, json};
+use troupe_model::{Json, Key};
+
+use super::*;
+use crate::host;
+use crate::rig::Rig;
+use crate::runtime::fake::HANG;
+
+fn condition(pod: &Value, name: &str) -> Value {
+    pod["status"]["conditions"].items().iter().find(|it| it["type"] == name).cloned().unwrap_or_default()
+}
+
+fn asking(cpu: &str) -> Value {
+    json!({"containers": [{"name": "main", "image": "app", "resources": {"requests": {"cpu": cpu}}}]})
+}
+
+fn probed(kind: &str, command: &str) -> Value {
+    json!({"containers": [{"name": "main", "image": "app", kind: {"exec": {"command": [command]}}}]})
+}
+
+fn assert_nothing_left(rig: &Rig) {
+    let state = rig.runtime.state.lock();
+    assert_eq!((state.sandboxes.len(), state.containers.len(), rig.kubelet.workers.lock().len()), (0, 0, 0));
+    for folder in ["kubelet/pods", "kubelet/logs", "cgroups/cpu/kubepods/besteffort"] {
+        assert_eq!(host::entries(&rig.folder.path().join(folder)).unwrap().len(), 0, "{folder}");
+    }
+}
+
+#[tokio::test]
+async fn a_pod_runs_comes_to_rest_and_leaves_nothing() {
+    let mut rig = Rig::new();
+    rig.create("web", json!({})).await;
+    let running = rig.get("web");
+    assert_eq!(
+        (&running["status"]["phase"], &condition(&running, "Ready")["status"]),
+        (&json!("Running"), &json!("True"))
+    );
+    rig.settle().await;
+    assert_eq!(rig.get("web"), running);
+
+    rig.patch(
+        "web",
+        &json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z", "deletionGracePeriodSeconds": 30}}),
+    );
+    rig.settle().await;
+    assert_eq!(rig.get("web"), Value::Null);
+    assert_nothing_left(&rig);
+}
+
+#[tokio::test]
+async fn a_pod_that_was_deleted_while_no_kubelet_ran_is_cleared_away() {
+    let mut rig = Rig::new();
+    rig.create("web", json!({})).await;
+    rig.restart().await;
+    rig.remove("web");
+    rig.settle().await;
+    assert_nothing_left(&rig);
+}
+
+#[tokio::test]
+async fn an_exit_that_was_never_reported_is_not_followed_by_a_second_run() {
+    let mut rig = Rig::new();
+    rig.create("once", json!({"restartPolicy": "Never"})).await;
+    rig.cut_off = true;
+    rig.runtime.exit("once", 7);
+    rig.settle().await;
+    rig.restart().await;
+    rig.cut_off = false;
+    rig.settle().await;
+    assert_eq!(rig.get("once")["status"]["phase"], "Failed");
+    assert_eq!(rig.container("once")["state"]["terminated"]["exitCode"], 7);
+    assert_eq!(rig.started(), ["once/main"]);
+}
+
+#[tokio::test]
+async fn a_restart_and_a_newly_defaulted_field_change_neither_container_nor_readiness() {
+    let mut rig = Rig::new();
+    rig.create("web", probed("readinessProbe", "true")).await;
+    let before = rig.get("web")["status"].clone();
+    assert_eq!(before["containerStatuses"][0]["ready"], true);
+
+    // No probe of the new kubelet ever answers, so readiness can only have been carried over.
+    let mut spec = probed("readinessProbe", "hang");
+    spec["containers"][0].set("terminationMessagePolicy", "File");
+    rig.restart().await;
+    rig.patch("web", &json!({"spec": spec}));
+    rig.settle().await;
+    assert_eq!(rig.get("web")["status"], before);
+    assert_eq!(rig.started(), ["web/main"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_pod_that_hangs_holds_up_no_other() {
+    let mut rig = Rig::new();
+    for number in 0..10 {
+        rig.create(&format!("pod-{number}"), json!({})).await;
+    }
+    rig.runtime.state.lock().hung = Some("pod-0".into());
+    let (kubelet, cluster, began) = (rig.kubelet.clone(), rig.cluster.clone(), tokio::time::Instant::now());
+    let stuck = tokio::spawn(async move { take_turn(&kubelet, &"uid-pod-0".into(), &cluster, None).await });
+    tokio::task::yield_now().await;
+
+    rig.runtime.exit("pod-5", 137);
+    take_turn(&rig.kubelet, &"uid-pod-5".into(), &rig.cluster, None).await.unwrap();
+    rig.report(&Key::of::<Pod>("default", "pod-5"));
+    assert_eq!((&rig.container("pod-5")["restartCount"], rig.kubelet.roster().len()), (&json!(1), 10));
+    assert!(began.elapsed() < HANG && !stuck.is_finished());
+
+    assert!(stuck.await.unwrap().is_err());
+    assert_eq!(rig.warnings(), ["pod-0 FailedSync"]);
+}
+
+#[tokio::test]
+async fn containers_that_the_runtime_forgot_are_counted_and_follow_their_policy() {
+    let mut rig = Rig::new();
+    rig.create("always", json!({})).await;
+    rig.create("never", json!({"restartPolicy": "Never"})).await;
+    rig.runtime.state.lock().containers.clear();
+    rig.restart().await;
+    rig.settle().await;
+    assert_eq!(rig.started(), ["always/main", "never/main", "always/main"]);
+    assert_eq!(rig.container("always")["restartCount"], 1);
+    assert_eq!(rig.get("never")["status"]["phase"], "Failed");
+    assert_eq!(rig.container("never")["state"]["terminated"]["reason"], "ContainerStatusUnknown");
+}
+
+#[tokio::test]
+async fn a_pod_that_cannot_run_says_why_in_its_status_and_in_an_event() {
+    let mounting = |volume: Value| {
+        let container = json!({"name": "main", "image": "app", "volumeMounts": [{"name": "v", "mountPath": "/v"}]});
+        json!({"containers": [container], "volumes": [volume]})
+    };
+    let cases = [
+        (mounting(json!({"name": "v", "configMap": {"name": "lost"}})), "FailedMount", "configmap \"lost\" not found"),
+        (mounting(json!({"name": "v", "gitRepo": {"repository": "r"}})), "FailedMount", "gitRepo are not supported"),
+        (mounting(json!({"name": "v", "csi": {"driver": "a.test"}})), "FailedMount", "registered CSI drivers"),
+        (json!({"runtimeClassName": "vm"}), "FailedCreatePodSandBox", "RuntimeClass \"vm\" not found"),
+        (json!({"hostUsers": false}), "FailedCreatePodSandBox", "user namespaces"),
+        (json!({"containers": [{"name": "main", "image": "App"}]}), "InspectFailed", "must be lowercase"),
+        (
+            json!({"securityContext": {"sysctls": [{"name": "vm.swappiness", "value": "1"}]}}),
+            "SysctlForbidden",
+            "vm.swappiness",
+        ),
+        (json!({"nodeSelector": {"disk": "fast"}}), "NodeAffinity", "node affinity/selector"),
+        (asking("3"), "OutOfcpu", "requested: 3000, used: 0, capacity: 2000"),
+    ];
+    for (spec, reason, cause) in cases {
+        let mut rig = Rig::new();
+        rig.create("web", spec).await;
+        let told = [&rig.get("web")["status"]["message"], &rig.container("web")["state"]["waiting"]["message"]]
+            .map(Value::clone);
+        assert!(told.iter().any(|message| message.text().contains(cause)), "{cause}: {told:?}");
+        let mut warnings = rig.warnings();
+        warnings.dedup();
+        assert_eq!((warnings, rig.started()), (vec![format!("web {reason}")], Vec::new()));
+    }
+}
+
+#[tokio::test]
+async fn a_resize_waits_for_room_and_restarts_nothing() {
+    let mut rig = Rig::new();
+    rig.create("web", asking("500m")).await;
+    rig.create("other", asking("1")).await;
+    for (cpu, reason) in [("3", "Infeasible"), ("1500m", "Deferred")] {
+        rig.patch("web", &json!({"spec": asking(cpu)}));
+        rig.settle().await;
+        assert_eq!(condition(&rig.get("web"), "PodResizePending")["reason"], reason);
+        assert_eq!(rig.container("web")["resources"]["requests"]["cpu"], "500m");
+    }
+    rig.remove("other");
+    rig.settle().await;
+    assert_eq!(condition(&rig.get("web"), "PodResizePending"), Value::Null);
+    assert_eq!(rig.container("web")["resources"]["requests"]["cpu"], "1500m");
+    assert_eq!(rig.started(), ["web/main", "other/main"]);
+}
+
+#[tokio::test]
+async fn a_readiness_gate_holds_the_pod_until_its_condition_is_true() {
+    let mut rig = Rig::new();
+    rig.create("web", json!({"readinessGates": [{"conditionType": "a.test/balanced"}]})).await;
+    assert_eq!(condition(&rig.get("web"), "Ready")["reason"], "ReadinessGatesNotReady");
+    rig.patch("web", &json!({"status": {"conditions": [{"type": "a.test/balanced", "status": "True"}]}}));
+    rig.settle().await;
+    assert_eq!(
+        ["Ready", "a.test/balanced"].map(|name| condition(&rig.get("web"), name)["status"].clone()),
+        ["True"; 2]
+    );
+}
+
+#[tokio::test]
+async fn a_pod_past_its_deadline_is_stopped_and_fails() {
+    let mut rig = Rig::new();
+    rig.create("job", json!({"activeDeadlineSeconds": 3600})).await;
+    rig.restart().await;
+    rig.patch("job", &json!({"status": {"startTime": "2020-01-01T00:00:00Z"}}));
+    rig.settle().await;
+    let status = &rig.get("job")["status"];
+    assert_eq!([&status["phase"], &status["reason"]], ["Failed", "DeadlineExceeded"]);
+    assert_eq!(rig.container("job")["state"]["terminated"]["exitCode"], 143);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_container_has_all_the_periods_that_its_liveness_probe_allows() {
+    let mut rig = Rig::new();
+    rig.create("slow", probed("livenessProbe", "false")).await;
+    for (seconds, runs) in [(25, 1), (6, 2)] {
+        tokio::time::sleep(Duration::from_secs(seconds)).await;
+        rig.settle().await;
+        assert_eq!(rig.started().len(), runs);
+    }
+    assert_eq!(rig.warnings(), ["slow Unhealthy"; 3]);
+}
+
+#[tokio::test]
+async fn a_static_pod_whose_file_is_put_back_while_it_stops_runs_again() {
+    let mut rig = Rig::new();
+    let file = rig.folder.path().join("manifests/web.json");
+    let put = |rig: &Rig| {
+        fs::write(&file, crate::rig::pod("web", json!({})).to_string()).unwrap();
+        statics::load(&rig.kubelet).unwrap();
+    };
+    fs::create_dir(file.parent().unwrap()).unwrap();
+    put(&rig);
+    rig.settle().await;
+    let uid = rig.kubelet.workers.lock().keys().next().unwrap().clone();
+    fs::remove_file(&file).unwrap();
+    statics::load(&rig.kubelet).unwrap();
+    take_turn(&rig.kubelet, &uid, &rig.cluster, None).await.unwrap();
+    put(&rig);
+    rig.settle().await;
+    assert_eq!(rig.started(), ["web-node-1/main"; 2]);
+    assert_eq!(rig.get("web-node-1")["status"]["phase"], "Running");
+}

@@ -44,6 +44,11 @@ impl Member<'_> {
         self.container.lifecycle.as_ref().is_some_and(|hooks| hooks.post_start.is_some())
     }
 
+    pub fn uses(&self, volume: &str) -> bool {
+        self.container.volume_mounts.iter().flatten().any(|mount| mount.name == volume)
+            || self.container.volume_devices.iter().flatten().any(|device| device.name == volume)
+    }
+
     /// Points `notice` at this container.
     pub fn about(&self, notice: Notice) -> Notice {
         let list = match self.role {

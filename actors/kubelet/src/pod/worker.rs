@@ -23,7 +23,7 @@ use super::wanted::Wanted;
 use super::{is_bound_here, statics};
 use crate::config::Sources;
 use crate::error::{Error, Result};
-use crate::host::{self, Limits};
+use crate::host::{self, Limits, mounts};
 use crate::kubelet::Kubelet;
 use crate::volumes::Volumes;
 
@@ -59,9 +59,13 @@ pub struct Shown {
 pub(super) struct Memory {
     grant: Option<Grant>,
     stop_by: Option<Timestamp>,
+    /// Only the pod's remains exist. A static pod whose file comes back stays gone until those are cleared away.
+    gone: bool,
     pub limits: Option<Limits>,
     pub sources: Sources,
     pub volumes: Volumes,
+    /// When the pod began to wait for volumes that are on their way.
+    pub waiting_since: Option<Timestamp>,
     /// By container name.
     pub pulls: HashMap<String, Pull>,
     /// By container id.
@@ -84,10 +88,10 @@ pub(super) struct Pass<'a> {
     pub memory: &'a mut Memory,
     /// Why containers are not starting, by name.
     pub waiting: HashMap<String, Why>,
+    /// Why no container at all can start.
+    pub obstacle: Option<Why>,
     worker: &'a Worker,
     cause: Option<Revision>,
-    /// The pod no longer exists, and only its remains do.
-    gone: bool,
     pending_resize: Option<Why>,
     again: Option<Timestamp>,
 }
@@ -105,8 +109,9 @@ pub async fn take_turn(
     }
     let memory = &mut *worker.memory.lock().await;
     let known = worker.shown.lock().object.clone();
-    let current = find(kubelet, uid, known.as_deref(), cluster);
+    let current = find(kubelet, uid, known.as_deref(), cluster).filter(|_| !memory.gone);
     let gone = current.is_none();
+    memory.gone = gone;
     worker.shown.lock().object = current.clone().or(known.clone());
     let object = current.or(known).unwrap_or_else(|| nameless(uid));
     let pod: &Pod = object.decoded()?;
@@ -132,7 +137,8 @@ pub async fn take_turn(
     };
     let (wanted, waiting) = (&Wanted::new(&object, pod, &spec), HashMap::new());
     let worker = &*worker;
-    let mut pass = Pass { kubelet, wanted, cluster, memory, waiting, worker, cause, gone, pending_resize, again: None };
+    let (obstacle, again) = (None, None);
+    let mut pass = Pass { kubelet, wanted, cluster, memory, waiting, obstacle, worker, cause, pending_resize, again };
     if pass.pending_resize.as_ref().is_some_and(|why| why.reason == "Deferred") {
         pass.again_in(WHILE_RESIZE_WAITS);
     }
@@ -248,7 +254,7 @@ impl Pass<'_> {
         let is_over = matches!(previous.phase.as_deref(), Some("Succeeded" | "Failed"))
             || pod::is_finished(wanted.pod)
             || plan::is_over(wanted, observed);
-        if let Some(seconds) = wanted.spec.active_deadline_seconds.filter(|_| !is_over && !self.gone) {
+        if let Some(seconds) = wanted.spec.active_deadline_seconds.filter(|_| !is_over && !self.memory.gone) {
             let deadline = time::after(previous.start_time.as_ref().map_or(now, |start| start.0), seconds);
             if now < deadline {
                 self.again_at(deadline);
@@ -258,14 +264,15 @@ impl Pass<'_> {
             }
         }
         let verdict = self.worker.shown.lock().verdict.clone();
-        if is_over || verdict.is_some() || self.gone || wanted.object.meta.is_deleting() {
+        if is_over || verdict.is_some() || self.memory.gone || wanted.object.meta.is_deleting() {
             // A pod that vanishes was deleted by force, unless it is static. An eviction cannot wait either.
-            let forced =
-                self.gone && !statics::is_static(wanted.object) || verdict.is_some_and(|why| why.reason == "Evicted");
+            let forced = self.memory.gone && !statics::is_static(wanted.object)
+                || verdict.is_some_and(|why| why.reason == "Evicted");
             let by = time::after(now, if forced { 0 } else { wanted.grace_seconds() });
             let by = *self.memory.stop_by.insert(self.memory.stop_by.map_or(by, |earlier| earlier.min(by)));
             self.worker.shown.lock().stopping = true;
             self.memory.pulls.clear();
+            self.memory.volumes.abandon();
             if now < by && observed.running().next().is_some() {
                 self.again_at(by);
             }
@@ -274,21 +281,24 @@ impl Pass<'_> {
 
     fn publish(&mut self, observed: &Arc<Observed>, previous: &PodStatus) {
         let mut shown = self.worker.shown.lock();
+        shown.observed = observed.clone();
+        if self.memory.gone {
+            return;
+        }
         let report = Report {
             wanted: self.wanted,
             observed,
             previous: shown.status.as_deref().unwrap_or(previous),
             waiting: &self.waiting,
+            obstacle: self.obstacle.as_ref(),
             verdict: shown.verdict.as_ref(),
             pending_resize: self.pending_resize.as_ref(),
             stopping: self.memory.stop_by.is_some(),
             host: self.kubelet.settings.address,
             now: Timestamp::now(),
         };
-        (shown.status, shown.observed) = (Some(Arc::new(report.status())), observed.clone());
-        if !self.gone {
-            self.kubelet.report_wakes.wake(self.wanted.object.key.clone());
-        }
+        shown.status = Some(Arc::new(report.status()));
+        self.kubelet.report_wakes.wake(self.wanted.object.key.clone());
     }
 
     /// Gives back what a pod that has ended holds. Its containers and logs stay until it is deleted.
@@ -297,28 +307,34 @@ impl Pass<'_> {
         // The containers are the only record of the exit codes until the control plane has stored them.
         let is_recorded = pod::is_finished(self.wanted.pod);
         let is_evicted = self.worker.shown.lock().verdict.as_ref().is_some_and(|why| why.reason == "Evicted");
-        let clear = self.gone || is_recorded && (object.meta.is_deleting() || is_evicted);
+        let clear = self.memory.gone || is_recorded && (object.meta.is_deleting() || is_evicted);
         if clear {
             for sandbox in &observed.sandboxes {
                 kubelet.runtime.remove_sandbox(&sandbox.id).await?;
             }
         }
         kubelet.cgroups.remove_pod(uid).await?;
-        let (layout, owned) = (kubelet.layout.clone(), uid.to_owned());
-        host::blocking(move || match clear {
-            true => layout.remove_pod(&owned),
-            false => [layout.sub_paths(&owned), layout.volumes(&owned)]
-                .iter()
-                .try_for_each(|it| host::mounts::remove_tree(it)),
-        })
-        .await?;
+        // A `subPath` holds its volume open, so those go first.
+        let (sub_paths, volumes) = (kubelet.layout.sub_paths(uid), kubelet.layout.volumes(uid));
+        host::blocking(move || mounts::remove_tree(&sub_paths).and_then(|()| mounts::remove_tree(&volumes))).await?;
+        let unpublished = kubelet.csi.release(uid).await;
+        if unpublished.inspect_err(|error| self.warn("FailedUnmount", error.to_string()))? {
+            kubelet.node_wakes.wake(());
+        }
         kubelet.devices.release(uid)?;
+        if clear {
+            let (layout, uid) = (kubelet.layout.clone(), uid.to_owned());
+            host::blocking(move || layout.remove_pod(&uid)).await?;
+        }
         (self.memory.sources, self.memory.volumes) = Default::default();
         let mut shown = self.worker.shown.lock();
         (shown.claim, shown.cleared) = (None, clear);
         drop(shown);
-        if self.gone {
+        if self.memory.gone {
             kubelet.workers.lock().remove(uid);
+            if kubelet.static_pods.lock().values().any(|pod| pod.meta.uid == uid) {
+                self.again_in(Duration::ZERO);
+            }
         } else if clear {
             kubelet.report_wakes.wake(object.key.clone());
         }
@@ -341,7 +357,7 @@ impl Pass<'_> {
     }
 
     pub fn notify(&self, notice: Notice) {
-        if !self.gone {
+        if !self.memory.gone {
             self.kubelet.api.notify(notice, self.cause);
         }
     }

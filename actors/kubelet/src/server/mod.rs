@@ -1,7 +1,9 @@
-//! The kubelet's own ports: one with mutual TLS for the API server, and one on loopback for health checks.
+//! The kubelet's own ports: one with TLS for the API server and monitoring, and one on loopback for health checks.
 
+mod access;
 pub mod logs;
 mod metrics;
+mod relay;
 mod spdy;
 mod stats;
 mod streams;
@@ -84,10 +86,13 @@ pub async fn serve(kubelet: Arc<Kubelet>, bus: Bus, ports: Ports) -> Result<()> 
         let (handshake, server) = (identity.acceptor().accept(stream), server.clone());
         async move {
             let Ok(Ok(stream)) = tokio::time::timeout(TO_SHAKE_HANDS, handshake).await else { return };
-            let allowed = tls::authorize(stream.get_ref().1.peer_certificates());
-            let answer = move |request| {
-                let (server, allowed) = (server.clone(), allowed.clone());
-                async move { allowed.map(|()| server.route(request))?.await }
+            let user = access::certified(stream.get_ref().1.peer_certificates());
+            let answer = move |request: Request| {
+                let (server, user, (head, body)) = (server.clone(), user.clone(), request.into_parts());
+                async move {
+                    access::authorize(&server.kubelet, user.as_ref(), &head).await?;
+                    server.route(Request::from_parts(head, body)).await
+                }
             };
             converse(stream, answer).await;
         }
@@ -143,6 +148,7 @@ impl Server {
             ["portForward", namespace, pod] => {
                 self.streams.port_forward(kubelet, request, &query, &self.find(namespace, pod)?.1).await
             }
+            ["relay", address] => self.streams.dial(kubelet, request, address).await,
             _ if request.method() != Method::GET => Err(Status::method_not_allowed("only GET is served at this path")),
             ["containerLogs", namespace, pod, container] => {
                 let (pod, shown) = self.find(namespace, pod)?;
@@ -150,13 +156,9 @@ impl Server {
             }
             ["healthz"] => Ok(text("ok")),
             ["pods"] => Ok(document(&self.pods())),
-            ["stats", "summary"] => {
-                Ok(document(&stats::summary(kubelet, &self.rates).await.map_err(Status::internal)?))
-            }
+            ["stats", "summary"] => Ok(document(&self.summary(!query.flag("only_cpu_and_memory")).await?)),
             ["metrics"] => Ok(text(metrics::of_kubelet(kubelet))),
-            ["metrics", "resource"] => {
-                Ok(text(metrics::of_resources(&stats::summary(kubelet, &self.rates).await.map_err(Status::internal)?)))
-            }
+            ["metrics", "resource"] => Ok(text(metrics::of_resources(&self.summary(false).await?))),
             _ => Err(Status::no_such_path()),
         }
     }
@@ -167,6 +169,10 @@ impl Server {
             self.kubelet.roster().into_iter().filter(|(pod, _)| pod.key.namespace == namespace && pod.key.name == name);
         let found = named.max_by_key(|(pod, shown)| (pod.meta.created, !shown.stopping));
         found.ok_or_else(|| Status::new(404, "NotFound", format!("pod {name:?} does not exist")))
+    }
+
+    async fn summary(&self, with_storage: bool) -> Result<Value, Status> {
+        stats::summary(&self.kubelet, &self.rates, with_storage).await.map_err(Status::internal)
     }
 
     fn pods(&self) -> Value {

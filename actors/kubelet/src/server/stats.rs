@@ -1,6 +1,8 @@
 //! What the node, its pods and their containers use. It is measured when asked for, and costs nothing in between.
+//!
+//! CPU and memory are read from the cgroups, so a container that hangs in the runtime holds up no figure.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,107 +10,161 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use troupe_model::{pod, time};
+use troupe_model::{Json, Object, pod, time};
 
 use crate::error::Result;
 use crate::host::{self, Disk, Group, Supply, Usage};
+use crate::housekeeping::Storage;
 use crate::kubelet::Kubelet;
-use crate::runtime::cri;
+use crate::pod::Shown;
 
-/// A rate is taken over at least the first of these, and from a reading no older than the second.
-const WINDOW: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(120));
+/// A rate is taken over the usual window if there is a reading that old, and never over less than the shortest.
+const SHORTEST_WINDOW: Duration = Duration::from_millis(500);
+const USUAL_WINDOW: Duration = Duration::from_secs(10);
+const LONGEST_WINDOW: Duration = Duration::from_secs(120);
 const NODE: &str = "";
 
-/// The last reading, from which the next one's rates are taken.
+/// The last few readings, the oldest first.
 #[derive(Default)]
-pub struct Rates(tokio::sync::Mutex<Option<Reading>>);
+pub struct Rates(tokio::sync::Mutex<VecDeque<Arc<Reading>>>);
 
 struct Reading {
     at: Instant,
+    time: Timestamp,
     /// By pod UID, container id, or [`NODE`].
     usage: HashMap<String, Usage>,
-    /// Bytes in each container's writable layer.
-    layers: HashMap<String, i64>,
 }
 
+/// Two readings, and what they say in the words of the summary.
+struct Span(Arc<Reading>, Arc<Reading>);
+
 impl Reading {
-    async fn take(kubelet: &Arc<Kubelet>) -> Result<Self> {
-        let (containers, at, shared) = (kubelet.runtime.stats().await?, Instant::now(), kubelet.clone());
-        let mut usage: HashMap<_, _> = host::blocking(move || {
-            let pods = shared.roster().into_iter().filter_map(|(object, _)| {
-                let class = pod::qos_class(object.decoded::<Pod>().ok()?.spec.as_ref()?);
-                Some((object.meta.uid.to_string(), shared.cgroups.usage(&Group::of_pod(&object.meta.uid, class))))
-            });
+    async fn take(kubelet: &Arc<Kubelet>) -> Result<Arc<Self>> {
+        let kubelet = kubelet.clone();
+        host::blocking(move || {
+            let (at, time, cgroups) = (Instant::now(), Timestamp::now(), &kubelet.cgroups);
             // The root group of cgroup v2 does not count memory, so the machine's own figure serves for both versions.
             let used = Supply::memory()?.used();
-            let node = Usage { memory: used, working_set: used, ..shared.cgroups.usage(&Group::default()) };
-            Ok(pods.chain([(NODE.into(), node)]).collect())
+            let node = Usage { memory: used, working_set: used, ..cgroups.usage(&Group::default()) };
+            let mut usage = HashMap::from([(NODE.to_owned(), node)]);
+            for (object, shown) in running(&kubelet) {
+                let Some(spec) = &object.decoded::<Pod>()?.spec else { continue };
+                let group = Group::of_pod(&object.meta.uid, pod::qos_class(spec));
+                usage.insert(object.meta.uid.to_string(), cgroups.usage(&group));
+                usage.extend(shown.observed.running().map(|run| (run.id.clone(), cgroups.usage_in(&group, &run.id))));
+            }
+            Ok(Arc::new(Self { at, time, usage }))
         })
-        .await?;
-        let (number, mut layers) =
-            (|it: Option<cri::UInt64Value>| it.map_or(0, |it| host::signed(it.value)), HashMap::new());
-        for stats in containers {
-            let (id, memory) = (stats.attributes.unwrap_or_default().id, stats.memory.unwrap_or_default());
-            let [cpu_nanos, memory, working_set, rss] = [
-                stats.cpu.unwrap_or_default().usage_core_nano_seconds,
-                memory.usage_bytes,
-                memory.working_set_bytes,
-                memory.rss_bytes,
-            ]
-            .map(number);
-            layers.insert(id.clone(), number(stats.writable_layer.unwrap_or_default().used_bytes));
-            usage.insert(id, Usage { cpu_nanos, memory, working_set, rss, pids: 0 });
-        }
-        Ok(Self { at, usage, layers })
+        .await
     }
 }
 
-/// The document of `/stats/summary`.
-pub async fn summary(kubelet: &Arc<Kubelet>, rates: &Rates) -> Result<Value> {
-    let mut last = rates.0.lock().await;
-    let before = match last.take().filter(|last| last.at.elapsed() < WINDOW.1) {
-        Some(recent) => recent,
-        None => Reading::take(kubelet).await?,
-    };
-    tokio::time::sleep_until(before.at + WINDOW.0).await;
-    let (after, time) = (&*last.insert(Reading::take(kubelet).await?), time::seconds(Timestamp::now()));
-    let cpu = |id: &str| {
-        let [before_nanos, nanos] = [&before, after].map(|reading| reading.usage.get(id).map_or(0, |it| it.cpu_nanos));
-        let rate = (nanos - before_nanos).max(0) as f64 / (after.at - before.at).as_secs_f64();
-        json!({"time": time, "usageNanoCores": rate as i64, "usageCoreNanoSeconds": nanos})
-    };
-    let usage = |id: &str| after.usage.get(id).copied().unwrap_or_default();
-    let memory = |id: &str| {
-        let Usage { memory, working_set, rss, .. } = usage(id);
-        json!({"time": time, "usageBytes": memory, "workingSetBytes": working_set, "rssBytes": rss})
-    };
-    let pods = kubelet.roster().into_iter().filter(|(_, shown)| shown.observed.live_sandbox().is_some()).map(|(pod, shown)| {
-        let containers = shown.observed.running().map(|run| {
-            json!({
-                "name": run.name, "startTime": time::seconds(run.started), "cpu": cpu(&run.id), "memory": memory(&run.id),
-                "rootfs": {"time": time, "usedBytes": after.layers.get(&run.id).unwrap_or(&0)},
-            })
+impl Rates {
+    async fn measure(&self, kubelet: &Arc<Kubelet>) -> Result<Span> {
+        let mut kept = self.0.lock().await;
+        kept.retain(|reading| reading.at.elapsed() < LONGEST_WINDOW);
+        while kept.get(1).is_some_and(|next| next.at.elapsed() >= USUAL_WINDOW) {
+            kept.pop_front();
+        }
+        if kept.is_empty() {
+            kept.push_back(Reading::take(kubelet).await?);
+        }
+        let before = kept[0].clone();
+        tokio::time::sleep_until(before.at + SHORTEST_WINDOW).await;
+        let after = Reading::take(kubelet).await?;
+        if kept.back().is_none_or(|last| last.at.elapsed() >= USUAL_WINDOW / 2) {
+            kept.push_back(after.clone());
+        }
+        Ok(Span(before, after))
+    }
+}
+
+impl Span {
+    fn usage(&self, id: &str) -> Usage {
+        self.1.usage.get(id).copied().unwrap_or_default()
+    }
+
+    /// What the earlier reading lacks has used all of its time since it `started`.
+    fn figures(&self, id: &str, started: Option<Timestamp>) -> Value {
+        let (Self(before, after), time) = (self, time::seconds(self.1.time));
+        let Usage { cpu_nanos, memory, working_set, rss, .. } = self.usage(id);
+        let (nanos, since) = match before.usage.get(id) {
+            Some(earlier) => (cpu_nanos - earlier.cpu_nanos, before.time),
+            None => (cpu_nanos, started.unwrap_or(before.time)),
+        };
+        let seconds = after.time.duration_since(since).as_secs_f64().max(SHORTEST_WINDOW.as_secs_f64());
+        let mut figures = json!({
+            "cpu": {"time": time, "usageNanoCores": (nanos.max(0) as f64 / seconds) as i64, "usageCoreNanoSeconds": cpu_nanos},
+            "memory": {"time": time, "usageBytes": memory, "workingSetBytes": working_set, "rssBytes": rss},
         });
+        figures.set("startTime", started.map(time::seconds));
+        figures
+    }
+
+    fn of_pod(&self, pod: &Object, shown: &Shown) -> Value {
         let uid = &pod.meta.uid;
+        let mut figures =
+            self.figures(uid, shown.status.as_ref().and_then(|status| Some(status.start_time.as_ref()?.0)));
+        figures.set("podRef", json!({"name": pod.key.name, "namespace": pod.key.namespace, "uid": uid}));
+        figures.set("process_stats", json!({"process_count": self.usage(uid).pids}));
+        figures.set("containers", json!([]));
+        for run in shown.observed.running().filter(|run| self.1.usage.contains_key(&run.id)) {
+            let mut container = self.figures(&run.id, Some(run.started));
+            container.set("name", run.name.as_str());
+            figures.push("containers", container);
+        }
+        figures
+    }
+}
+
+fn running(kubelet: &Kubelet) -> impl Iterator<Item = (Arc<Object>, Shown)> + use<> {
+    kubelet.roster().into_iter().filter(|(_, shown)| shown.observed.live_sandbox().is_some())
+}
+
+/// The document of `/stats/summary`. `with_storage` adds what each pod has on disk, which is slower to measure.
+pub async fn summary(kubelet: &Arc<Kubelet>, rates: &Rates, with_storage: bool) -> Result<Value> {
+    let span = rates.measure(kubelet).await?;
+    let time = time::seconds(span.1.time);
+    let layers = if with_storage { Some(Storage::layers(kubelet).await) } else { None };
+    let mut pods = Vec::new();
+    for (pod, shown) in running(kubelet) {
+        let mut figures = span.of_pod(&pod, &shown);
+        if let Some((layers, spec)) = layers.as_ref().zip(pod.decoded::<Pod>()?.spec.as_ref()) {
+            let used = Storage::measure(kubelet, &pod, spec, layers).await?.total();
+            figures.set("ephemeral-storage", json!({"time": time, "usedBytes": used}));
+        }
+        pods.push(figures);
+    }
+    let pids = Supply::pids().unwrap_or_default();
+    let disk = |Disk { bytes, inodes }| {
         json!({
-            "podRef": {"name": pod.key.name, "namespace": pod.key.namespace, "uid": uid},
-            "startTime": shown.status.as_ref().and_then(|status| status.start_time.as_ref()),
-            "containers": Vec::from_iter(containers), "cpu": cpu(uid), "memory": memory(uid),
-            "process_stats": {"process_count": usage(uid).pids},
+            "time": time, "availableBytes": bytes.available, "capacityBytes": bytes.total, "usedBytes": bytes.used(),
+            "inodesFree": inodes.available, "inodes": inodes.total, "inodesUsed": inodes.used(),
         })
-    });
-    let (Disk { bytes, inodes }, pids) = (Disk::at(&kubelet.settings.data_dir)?, Supply::pids().unwrap_or_default());
-    let disk = json!({
-        "time": time, "availableBytes": bytes.available, "capacityBytes": bytes.total, "usedBytes": bytes.used(),
-        "inodesFree": inodes.available, "inodes": inodes.total, "inodesUsed": inodes.used(),
-    });
-    let mut node_memory = memory(NODE);
-    node_memory["availableBytes"] = (kubelet.machine.memory - usage(NODE).working_set).into();
-    Ok(json!({
-        "node": {
-            "nodeName": kubelet.settings.node_name, "cpu": cpu(NODE), "memory": node_memory, "fs": disk,
-            "runtime": {"imageFs": disk}, "rlimit": {"time": time, "maxpid": pids.total, "curproc": pids.used()},
-        },
-        "pods": Vec::from_iter(pods),
-    }))
+    };
+    let mut node = span.figures(NODE, None);
+    node.slot("memory").set("availableBytes", kubelet.machine.memory - span.usage(NODE).working_set);
+    node.set("nodeName", kubelet.settings.node_name.as_str());
+    node.set("runtime", json!({"imageFs": disk(Disk::at(&kubelet.layout.images())?)}));
+    node.set("fs", disk(Disk::at(&kubelet.layout.home)?));
+    node.set("rlimit", json!({"time": time, "maxpid": pids.total, "curproc": pids.used()}));
+    Ok(json!({"node": node, "pods": pods, "windowMillis": (span.1.at - span.0.at).as_millis() as u64}))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_is_over_the_window_or_over_the_life_of_what_is_younger() {
+        let second = |second| Timestamp::from_second(second).unwrap();
+        let reading = |at, usage: &[(&str, i64)]| {
+            let usage =
+                usage.iter().map(|(id, nanos)| (id.to_string(), Usage { cpu_nanos: *nanos, ..Default::default() }));
+            Arc::new(Reading { at: Instant::now(), time: second(at), usage: usage.collect() })
+        };
+        let span = Span(reading(100, &[("old", 500)]), reading(110, &[("old", 1500), ("new", 1000)]));
+        let rate = |id, started| span.figures(id, Some(second(started)))["cpu"]["usageNanoCores"].integer();
+        assert_eq!([rate("old", 1), rate("new", 108)], [100, 500]);
+    }
 }

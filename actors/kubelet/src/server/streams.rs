@@ -1,28 +1,23 @@
-//! `exec`, `attach` and `port-forward`. The runtime serves them on loopback, and the kubelet connects callers to it.
-//!
-//! Most protocols pass through as they are. The two that kubectl prefers are unknown to the runtime: WebSocket v5
-//! is translated to SPDY, the only other that can close standard input, and the tunnel is unwrapped.
+//! `exec`, `attach` and `port-forward`, which the runtime serves on loopback, and plain connections to pods for an API
+//! server that has no route to them. The kubelet connects each caller to the far end.
 
-use std::error::Error;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use futures::{SinkExt, StreamExt, TryStreamExt};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, header};
 use http_body_util::Empty;
-use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
-use tokio_tungstenite::WebSocketStream;
-use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Message, Role, WebSocketConfig, frame::coding::CloseCode};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use troupe_model::Status;
 
-use super::{Answer, Query, Request, spdy, text};
+use super::relay::{Fallible, Pipe, Relay};
+use super::{Answer, Query, Request, Response, text};
 use crate::http_client;
 use crate::kubelet::Kubelet;
 use crate::pod::Shown;
@@ -34,25 +29,10 @@ const TUNNEL: &str = "SPDY/3.1+portforward.k8s.io";
 const PORT_FORWARD: &str = "portforward.k8s.io";
 const STREAM_PROTOCOL: HeaderName = HeaderName::from_static("x-stream-protocol-version");
 const WEBSOCKET_GUID: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
-/// In v5, a message on this channel closes the channel that it names.
-const CLOSING: u8 = 255;
 const MOST_STREAMS: usize = 1024;
-const LARGEST_MESSAGE: usize = 4 << 20;
-const CHUNK: usize = 32 << 10;
-const TO_SAY_GOODBYE: Duration = Duration::from_secs(30);
-
-type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
-type Pipe = TokioIo<Upgraded>;
+const TO_CONNECT: Duration = Duration::from_secs(5);
 
 pub struct Streams(Arc<Semaphore>);
-
-/// What is done between the caller and the runtime.
-enum Relay {
-    Untouched,
-    /// With the WebSocket channel and the SPDY stream type of each stream, in the order in which they are opened.
-    Channels(Vec<(u8, &'static str)>),
-    Tunnel,
-}
 
 impl Default for Streams {
     fn default() -> Self {
@@ -105,31 +85,63 @@ impl Streams {
         self.connect(kubelet, request, door, relay).await
     }
 
-    async fn connect(&self, kubelet: &Kubelet, request: Request, door: Door, relay: Relay) -> Answer {
+    /// Connects to `address`, which must be that of a pod on this node.
+    pub async fn dial(&self, kubelet: &Kubelet, request: Request, address: &str) -> Answer {
+        let address: SocketAddr =
+            address.parse().map_err(|_| Status::bad_request(format!("{address:?} is not IP:PORT")))?;
+        let (permit, ip) = (self.admit(&request)?, address.ip().to_string());
+        if !kubelet
+            .roster()
+            .iter()
+            .any(|(_, pod)| pod.observed.live_sandbox().is_some_and(|it| it.addresses.contains(&ip)))
+        {
+            return Err(Status::new(403, "Forbidden", format!("no pod on this node has the address {ip}")));
+        }
+        let connected = tokio::time::timeout(TO_CONNECT, TcpStream::connect(address)).await;
+        let stream = connected.unwrap_or_else(|late| Err(late.into())).and_then(|it| it.set_nodelay(true).map(|()| it));
+        let stream = stream.map_err(|error| Status::new(502, "BadGateway", format!("dial tcp {address}: {error}")))?;
+        Ok(switch(request, permit, Relay::Untouched, stream, upgrade("tcp", [])))
+    }
+
+    fn admit(&self, request: &Request) -> Result<OwnedSemaphorePermit, Status> {
         if !request.headers().contains_key(header::UPGRADE) {
             return Err(Status::bad_request("Upgrade request required"));
         }
         let busy = |_| Status::too_many_requests(format!("this node has {MOST_STREAMS} streams open"));
-        let permit = self.0.clone().try_acquire_owned().map_err(busy)?;
+        self.0.clone().try_acquire_owned().map_err(busy)
+    }
+
+    async fn connect(&self, kubelet: &Kubelet, request: Request, door: Door, relay: Relay) -> Answer {
+        let permit = self.admit(&request)?;
         let (method, headers, accepted) = match &relay {
             Relay::Untouched => (request.method().clone(), request.headers().clone(), None),
             Relay::Channels(_) => (Method::POST, ask_for_spdy(CHANNELS_V4), Some(accept(&request, CHANNELS_V5)?)),
             Relay::Tunnel => (Method::POST, ask_for_spdy(PORT_FORWARD), Some(accept(&request, TUNNEL)?)),
         };
         let url = kubelet.runtime.open(door).await.map_err(|status| Status::internal(status.message()))?;
-        let (theirs, runtime) = dial(&url, method, headers).await.map_err(Status::bad_request)?;
-        tokio::spawn(async move {
-            let ended = async { relay.run(TokioIo::new(hyper::upgrade::on(request).await?), runtime).await };
-            if let Err(error) = ended.await {
-                tracing::debug!(%error, "a stream ended badly");
-            }
-            drop(permit);
-        });
-        let mut response = text("");
-        (*response.status_mut(), *response.headers_mut()) =
-            (StatusCode::SWITCHING_PROTOCOLS, accepted.unwrap_or(theirs));
-        Ok(response)
+        let (theirs, runtime) = enter(&url, method, headers).await.map_err(Status::bad_request)?;
+        Ok(switch(request, permit, relay, runtime, accepted.unwrap_or(theirs)))
     }
+}
+
+/// The answer that upgrades the caller's connection, after which `relay` runs until either side ends.
+fn switch(
+    request: Request,
+    permit: OwnedSemaphorePermit,
+    relay: Relay,
+    far_end: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    headers: HeaderMap,
+) -> Response {
+    tokio::spawn(async move {
+        let ended = async { relay.run(TokioIo::new(hyper::upgrade::on(request).await?), far_end).await };
+        if let Err(error) = ended.await {
+            tracing::debug!(%error, "a stream ended badly");
+        }
+        drop(permit);
+    });
+    let mut response = text("");
+    (*response.status_mut(), *response.headers_mut()) = (StatusCode::SWITCHING_PROTOCOLS, headers);
+    response
 }
 
 fn offers(request: &Request, protocol: &str) -> bool {
@@ -137,13 +149,13 @@ fn offers(request: &Request, protocol: &str) -> bool {
     lists.flat_map(|list| list.split(',')).any(|offered| offered.trim() == protocol)
 }
 
-fn upgrade(to: &'static str, naming: HeaderName, protocol: &'static str) -> HeaderMap {
-    let headers = [(header::CONNECTION, "Upgrade"), (header::UPGRADE, to), (naming, protocol)];
-    headers.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value))).collect()
+fn upgrade(to: &'static str, protocol: impl IntoIterator<Item = (HeaderName, &'static str)>) -> HeaderMap {
+    let headers = [(header::CONNECTION, "Upgrade"), (header::UPGRADE, to)];
+    headers.into_iter().chain(protocol).map(|(name, value)| (name, HeaderValue::from_static(value))).collect()
 }
 
 fn ask_for_spdy(protocol: &'static str) -> HeaderMap {
-    upgrade("SPDY/3.1", STREAM_PROTOCOL, protocol)
+    upgrade("SPDY/3.1", [(STREAM_PROTOCOL, protocol)])
 }
 
 /// The headers that complete a WebSocket's handshake.
@@ -153,12 +165,13 @@ fn accept(request: &Request, protocol: &'static str) -> Result<HeaderMap, Status
         .get(header::SEC_WEBSOCKET_KEY)
         .ok_or_else(|| Status::bad_request("Sec-WebSocket-Key is missing"))?;
     let proof = STANDARD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, &[key.as_bytes(), WEBSOCKET_GUID].concat()));
-    let mut headers = upgrade("websocket", header::SEC_WEBSOCKET_PROTOCOL, protocol);
+    let mut headers = upgrade("websocket", [(header::SEC_WEBSOCKET_PROTOCOL, protocol)]);
     headers.insert(header::SEC_WEBSOCKET_ACCEPT, proof.try_into().map_err(Status::internal)?);
     Ok(headers)
 }
 
-async fn dial(url: &str, method: Method, mut headers: HeaderMap) -> Fallible<(HeaderMap, Pipe)> {
+/// Opens the stream that the runtime has at `url`.
+async fn enter(url: &str, method: Method, mut headers: HeaderMap) -> Fallible<(HeaderMap, Pipe)> {
     let url: Uri = url.parse()?;
     let authority = url.authority().ok_or("the runtime's stream has no address")?.as_str();
     headers.remove(header::AUTHORIZATION);
@@ -172,66 +185,4 @@ async fn dial(url: &str, method: Method, mut headers: HeaderMap) -> Fallible<(He
         return Err(format!("the container runtime refused the stream: {}", response.status()).into());
     }
     Ok((response.headers().clone(), TokioIo::new(hyper::upgrade::on(response).await?)))
-}
-
-impl Relay {
-    async fn run(&self, mut caller: Pipe, mut runtime: Pipe) -> Fallible<()> {
-        let streams = match self {
-            Self::Untouched => return Ok(tokio::io::copy_bidirectional(&mut caller, &mut runtime).await.map(drop)?),
-            Self::Channels(streams) => Some(streams),
-            Self::Tunnel => None,
-        };
-        let numbered = || streams.into_iter().flatten().map(|(channel, _)| *channel).zip((1u32..).step_by(2));
-        let stream_of = |channel: &u8| numbered().find(|(it, _)| it == channel).map(|(_, stream)| stream);
-        runtime.write_all(&spdy::open_streams(streams.into_iter().flatten().map(|(_, kind)| *kind))).await?;
-        let limits = WebSocketConfig::default()
-            .read_buffer_size(CHUNK)
-            .max_message_size(Some(LARGEST_MESSAGE))
-            .max_frame_size(Some(LARGEST_MESSAGE));
-        let (mut to_caller, mut from_caller) =
-            WebSocketStream::from_raw_socket(caller, Role::Server, Some(limits)).await.split();
-        let (from_runtime, mut to_runtime) = tokio::io::split(runtime);
-
-        let inward = async {
-            while let Some(message) = from_caller.try_next().await? {
-                let Message::Binary(message) = message else { continue };
-                let bytes = match &message[..] {
-                    whole if streams.is_none() => Some(whole.to_vec()),
-                    [CLOSING, channel] => stream_of(channel).map(spdy::close),
-                    [channel, content @ ..] => stream_of(channel).map(|stream| spdy::data(stream, content)),
-                    [] => None,
-                };
-                // A command may end with input unread, and its output and exit code are still to be delivered.
-                let _ = to_runtime.write_all(&bytes.unwrap_or_default()).await;
-            }
-            Fallible::Ok(())
-        };
-        let outward = async {
-            let mut from_runtime = BufReader::with_capacity(CHUNK, from_runtime);
-            loop {
-                let mut message = Vec::new();
-                if streams.is_none() {
-                    message.reserve(CHUNK);
-                    if !from_runtime.read_buf(&mut message).await.is_ok_and(|length| length > 0) {
-                        break;
-                    }
-                } else {
-                    let Ok((stream, content)) = spdy::read_data(&mut from_runtime).await else { break };
-                    let Some((channel, _)) = numbered().find(|(_, it)| *it == stream && !content.is_empty()) else {
-                        continue;
-                    };
-                    message = [&[channel], &content[..]].concat();
-                }
-                to_caller.send(Message::binary(message)).await?;
-            }
-            to_caller.send(Message::Close(Some(CloseFrame { code: CloseCode::Normal, reason: "".into() }))).await?;
-            // Closing the socket before the caller does could take unread output with it.
-            tokio::time::sleep(TO_SAY_GOODBYE).await;
-            Ok(())
-        };
-        tokio::select! {
-            ended = inward => ended,
-            ended = outward => ended,
-        }
-    }
 }

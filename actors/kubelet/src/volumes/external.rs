@@ -1,52 +1,108 @@
-//! Volumes whose content outlives the pod: paths on the host, NFS exports, and claims that are bound to either.
+//! Volumes whose content is not the kubelet's: paths on the host, NFS exports, drivers' volumes, and claims for any.
 
 use std::fs::{self, FileType, Permissions};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use futures::FutureExt;
+use futures::future::{BoxFuture, OptionFuture};
 use k8s_openapi::api::core::v1::{
-    HostPathVolumeSource, NFSVolumeSource, PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec, Volume,
+    HostPathVolumeSource, NFSVolumeSource, PersistentVolume, PersistentVolumeClaim, Volume,
 };
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use serde_json::json;
 use tokio::process::Command;
-use troupe_model::{Json, Key};
+use troupe_model::{Json, Key, Object};
 
-use super::{Prepared, fs_group};
+use super::sharing::share;
+use super::{Prepared, folders};
 use crate::config::Inputs;
+use crate::csi;
 use crate::error::{At, Error, Result};
 use crate::host::{self, mounts};
 
-/// `None` for an `emptyDir`, which is also what a volume with no source is. `folder` is where a remote one is mounted.
-pub async fn prepare(inputs: &mut Inputs<'_>, volume: &Volume, folder: &Path) -> Result<Option<Prepared>> {
-    let (path, read_only) = match volume {
-        Volume { host_path: Some(source), .. } => (host_path(source)?, false),
-        Volume { nfs: Some(source), .. } => nfs(source, &[], folder).await?,
+pub enum Source {
+    /// An `emptyDir`, which is also what a volume with no source is.
+    Scratch,
+    Present(Prepared),
+    /// It is there once some work is done that may take long.
+    After(BoxFuture<'static, Result<()>>, Prepared),
+}
+
+/// `folder` is where an export is mounted.
+pub async fn source(inputs: &mut Inputs<'_>, volume: &Volume, folder: &Path) -> Result<Source> {
+    let (claimed, read_only) = match volume {
+        Volume { host_path: Some(source), .. } => return Ok(Source::Present(at(host_path(source)?, false))),
+        Volume { nfs: Some(source), .. } => return Ok(nfs(source, &[], at(folder.into(), false))),
+        Volume { csi: Some(source), .. } => {
+            let order = csi::of_inline(inputs, &volume.name, source).await?;
+            return Ok(of_driver(inputs, order, false));
+        }
         Volume { persistent_volume_claim: Some(it), .. } => {
-            claimed(inputs, &it.claim_name, None, it.read_only, folder).await?
+            (bound_volume(inputs, &it.claim_name, None).await?, it.read_only == Some(true))
         }
         Volume { ephemeral: Some(_), .. } => {
             let pod = inputs.wanted.object;
-            claimed(inputs, &format!("{}-{}", pod.key.name, volume.name), Some(&pod.meta.uid), None, folder).await?
+            (bound_volume(inputs, &format!("{}-{}", pod.key.name, volume.name), Some(&pod.meta.uid)).await?, false)
         }
         _ => {
             return match json!(volume).entries().find(|(field, _)| !matches!(*field, "name" | "emptyDir")) {
                 Some((kind, _)) => Err(Error::refused(format!("volumes of the type {kind} are not supported"))),
-                None => Ok(None),
+                None => Ok(Source::Scratch),
             };
         }
     };
-    Ok(Some(Prepared { path, read_only, is_own: false, digest: None }))
+    persistent(inputs, &volume.name, &claimed, read_only, folder).await
 }
 
-/// The path of the volume that a claim is bound to, and whether it is read-only. `owner` must own the claim.
-async fn claimed(
+async fn persistent(
     inputs: &mut Inputs<'_>,
     name: &str,
-    owner: Option<&str>,
-    read_only: Option<bool>,
+    volume: &Object,
+    read_only: bool,
     folder: &Path,
-) -> Result<(PathBuf, bool)> {
+) -> Result<Source> {
+    let unsupported = || {
+        Error::refused(format!("PersistentVolume {:?} is not of the type csi, hostPath, local or nfs", volume.key.name))
+    };
+    let spec = volume.decoded::<PersistentVolume>()?.spec.as_ref().ok_or_else(unsupported)?;
+    let is_device = spec.volume_mode.as_deref() == Some("Block");
+    let at = |path| Prepared { is_device, ..at(path, read_only) };
+    let own = if let Some(path) = folders::path(volume, &inputs.kubelet.settings.node_name) {
+        folders::make(&path).map(|()| path)?
+    } else if let Some(source) = &spec.local {
+        let kind = if is_device { "BlockDevice" } else { "Directory" };
+        host_path(&HostPathVolumeSource { path: source.path.clone(), type_: Some(kind.into()) })?
+    } else if let Some(source) = &spec.csi {
+        let order = csi::of_persistent(inputs, name, source, spec, read_only).await?;
+        return Ok(of_driver(inputs, order, is_device));
+    } else if let Some(source) = &spec.nfs {
+        return Ok(nfs(source, spec.mount_options.as_deref().unwrap_or_default(), at(folder.into())));
+    } else {
+        return Ok(Source::Present(at(host_path(spec.host_path.as_ref().ok_or_else(unsupported)?)?)));
+    };
+    Ok(match share(inputs, &own).filter(|_| !read_only && !is_device) {
+        Some(work) => Source::After(work.boxed(), at(own)),
+        None => Source::Present(at(own)),
+    })
+}
+
+fn at(path: PathBuf, read_only: bool) -> Prepared {
+    Prepared { path, read_only, ..Default::default() }
+}
+
+fn of_driver(inputs: &Inputs, order: csi::Order, is_device: bool) -> Source {
+    let prepared = Prepared { is_device, ..at(order.target(), order.is_read_only()) };
+    let sharing = OptionFuture::from(share(inputs, &prepared.path).filter(|_| order.needs_sharing));
+    let work = async move {
+        order.carry_out().await?;
+        sharing.await.unwrap_or(Ok(()))
+    };
+    Source::After(work.boxed(), prepared)
+}
+
+/// The volume that a claim is bound to, and that is bound to it in return. `owner` must own the claim.
+async fn bound_volume(inputs: &mut Inputs<'_>, name: &str, owner: Option<&str>) -> Result<Arc<Object>> {
     let unbound = || Error::refused(format!("PersistentVolumeClaim {name:?} is not bound"));
     let claim = inputs
         .fetch(Key::of::<PersistentVolumeClaim>(inputs.wanted.namespace(), name), false)
@@ -58,33 +114,7 @@ async fn claimed(
     let bound = claim.field(&["spec", "volumeName"]);
     let bound = bound.as_str().filter(|name| !name.is_empty()).ok_or_else(unbound)?;
     let volume = inputs.fetch(Key::of::<PersistentVolume>("", bound), false).await?.ok_or_else(unbound)?;
-    let is_mutual = |spec: &&PersistentVolumeSpec| {
-        spec.claim_ref.as_ref().and_then(|it| it.uid.as_deref()) == Some(&claim.meta.uid)
-    };
-    let spec = volume.decoded::<PersistentVolume>()?.spec.as_ref().filter(is_mutual).ok_or_else(unbound)?;
-    let read_only = read_only == Some(true);
-    let (path, always_read_only) = match spec {
-        PersistentVolumeSpec { host_path: Some(source), .. } => (host_path(source)?, false),
-        PersistentVolumeSpec { nfs: Some(source), .. } => {
-            nfs(source, spec.mount_options.as_deref().unwrap_or_default(), folder).await?
-        }
-        PersistentVolumeSpec { local: Some(source), .. } => {
-            let path = host_path(&HostPathVolumeSource { path: source.path.clone(), type_: Some("Directory".into()) })?;
-            if let Some(group) = fs_group(inputs).filter(|_| !read_only) {
-                let policy =
-                    inputs.wanted.spec.security_context.as_ref().and_then(|it| it.fs_group_change_policy.as_deref());
-                let (root, always) = (path.clone(), policy != Some("OnRootMismatch"));
-                host::blocking(move || share_with(&root, group, always).at(&root)).await?;
-            }
-            (path, false)
-        }
-        _ => {
-            return Err(Error::refused(format!(
-                "PersistentVolume {bound:?} is not of the type hostPath, local or nfs"
-            )));
-        }
-    };
-    Ok((path, read_only || always_read_only))
+    if volume.field(&["spec", "claimRef", "uid"]) == *claim.meta.uid { Ok(volume) } else { Err(unbound()) }
 }
 
 fn host_path(source: &HostPathVolumeSource) -> Result<PathBuf> {
@@ -113,36 +143,22 @@ fn host_path(source: &HostPathVolumeSource) -> Result<PathBuf> {
     }
 }
 
-async fn nfs(source: &NFSVolumeSource, options: &[String], folder: &Path) -> Result<(PathBuf, bool)> {
-    fs::create_dir_all(folder).at(folder)?;
-    if !mounts::is_mounted(folder)? {
-        let server = if source.server.contains(':') { format!("[{}]", source.server) } else { source.server.clone() };
-        // The worker tries again by itself, and cannot see a deletion while `mount` does.
-        let options = ["retry=0"].into_iter().chain(options.iter().map(String::as_str)).collect::<Vec<_>>().join(",");
-        let export = format!("{server}:{}", source.path);
-        host::run(Command::new("mount").args(["-t", "nfs", "-o", &options, "--", &export]).arg(folder)).await?;
-    }
-    Ok((folder.into(), source.read_only == Some(true)))
-}
-
-/// Lets `group` read and write all below `root`. Pods may be writing there, so no link is ever followed.
-fn share_with(root: &Path, group: u32, always: bool) -> std::io::Result<()> {
-    let top = fs::File::open(root)?;
-    if !always && top.metadata().is_ok_and(|it| it.gid() == group && it.mode() & 0o2770 == 0o2770) {
-        return Ok(());
-    }
-    let how = OpenHow::new().resolve(ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_SYMLINKS);
-    let mut paths = vec![PathBuf::from(".")];
-    while let Some(path) = paths.pop() {
-        let Ok(found) = openat2(&top, &path, how.flags(OFlag::O_PATH | OFlag::O_CLOEXEC)) else { continue };
-        let opened = mounts::path_of(&found);
-        let metadata = fs::metadata(&opened)?;
-        std::os::unix::fs::chown(&opened, None, Some(group))?;
-        let added = if metadata.is_dir() { 0o2770 } else { 0o660 };
-        fs::set_permissions(&opened, Permissions::from_mode(metadata.mode() | added))?;
-        if metadata.is_dir() {
-            paths.extend(fs::read_dir(&opened)?.flatten().map(|entry| path.join(entry.file_name())));
+fn nfs(source: &NFSVolumeSource, options: &[String], prepared: Prepared) -> Source {
+    let server = if source.server.contains(':') { format!("[{}]", source.server) } else { source.server.clone() };
+    // The worker tries again by itself, and says why in between.
+    let options = ["retry=0"].into_iter().chain(options.iter().map(String::as_str)).collect::<Vec<_>>().join(",");
+    let (export, folder) = (format!("{server}:{}", source.path), prepared.path.clone());
+    let work = async move {
+        let point = folder.clone();
+        if host::blocking(move || fs::create_dir_all(&point).at(&point).and_then(|()| mounts::is_mounted(&point)))
+            .await?
+        {
+            return Ok(());
         }
-    }
-    Ok(())
+        host::run(Command::new("mount").args(["-t", "nfs", "-o", &options, "--", &export]).arg(folder)).await
+    };
+    Source::After(
+        work.boxed(),
+        Prepared { read_only: prepared.read_only || source.read_only == Some(true), ..prepared },
+    )
 }

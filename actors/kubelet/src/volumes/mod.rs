@@ -2,7 +2,9 @@
 
 mod atomic;
 mod external;
+pub mod folders;
 mod projection;
+mod sharing;
 mod sub_path;
 
 use std::collections::HashMap;
@@ -14,55 +16,97 @@ use std::path::{Component, Path, PathBuf};
 use k8s_openapi::api::core::v1::{EmptyDirVolumeSource, ProjectedVolumeSource, Volume};
 use troupe_model::Quantity;
 
+use self::external::Source;
 pub use self::sub_path::bind_sub_path;
 use crate::config::{Inputs, pod_limits};
 use crate::error::{At, Error, Result};
 use crate::host::{self, mounts};
+use crate::pod::Errand;
 
 #[derive(Default)]
-pub struct Volumes(HashMap<String, Prepared>);
+pub struct Volumes {
+    ready: HashMap<String, Prepared>,
+    attempts: HashMap<String, Attempt>,
+}
 
+/// A mount that may take long, and is made beside the worker.
+struct Attempt {
+    errand: Errand<Result<Prepared, String>>,
+    /// Why the one before failed, which stays in the pod's status meanwhile.
+    earlier: Option<String>,
+}
+
+#[derive(Clone, Default)]
 pub struct Prepared {
     pub path: PathBuf,
     pub read_only: bool,
     /// The kubelet made it, for this pod alone.
     pub is_own: bool,
+    /// It is a block device, and no folder.
+    pub is_device: bool,
     /// Of the files last written, for a volume that the kubelet fills.
     digest: Option<u64>,
 }
 
 impl Volumes {
     pub fn get(&self, name: &str) -> Option<&Prepared> {
-        self.0.get(name)
+        self.ready.get(name)
     }
 
-    /// Makes the volumes that containers mount, and rewrites those whose sources have changed. Gives those that failed.
-    pub async fn prepare(&mut self, inputs: &mut Inputs<'_>) -> Vec<(String, Error)> {
+    /// Gives up the mounts that are still being made.
+    pub fn abandon(&mut self) {
+        self.attempts.clear();
+    }
+
+    /// Makes the volumes that containers use, and rewrites those whose sources have changed. Gives those that failed.
+    ///
+    /// A slow mount that has failed is begun again only if `retry` is set.
+    pub async fn prepare(&mut self, inputs: &mut Inputs<'_>, retry: bool) -> Vec<(String, Error)> {
         let (wanted, mut failures) = (inputs.wanted, Vec::new());
         for volume in wanted.spec.volumes.iter().flatten() {
-            let mut mounts = wanted.members.iter().flat_map(|member| member.container.volume_mounts.iter().flatten());
-            if mounts.any(|mount| mount.name == volume.name) {
-                let folder = inputs.kubelet.layout.volumes(wanted.uid()).join(&volume.name);
-                failures.extend(
-                    self.prepare_one(inputs, volume, folder).await.err().map(|error| (volume.name.clone(), error)),
-                );
+            if !wanted.members.iter().any(|member| member.uses(&volume.name)) {
+                continue;
             }
+            let folder = inputs.kubelet.layout.volumes(wanted.uid()).join(&volume.name);
+            let outcome = match projection::of(volume) {
+                Some(projected) => self.project(inputs, volume, &projected, folder).await,
+                None if self.ready.contains_key(&volume.name) => Ok(()),
+                None => self.obtain(inputs, volume, folder, retry).await.map(|prepared| {
+                    self.attempts.remove(&volume.name);
+                    self.ready.insert(volume.name.clone(), prepared);
+                }),
+            };
+            failures.extend(outcome.err().map(|error| (volume.name.clone(), error)));
         }
         failures
     }
 
-    async fn prepare_one(&mut self, inputs: &mut Inputs<'_>, volume: &Volume, folder: PathBuf) -> Result<()> {
-        if let Some(projected) = projection::of(volume) {
-            return self.project(inputs, volume, &projected, folder).await;
+    async fn obtain(
+        &mut self,
+        inputs: &mut Inputs<'_>,
+        volume: &Volume,
+        folder: PathBuf,
+        retry: bool,
+    ) -> Result<Prepared> {
+        let unfinished =
+            |earlier: Option<String>| earlier.map_or(Error::Underway("it is being mounted".into()), Error::Refused);
+        let earlier = match self.attempts.get(&volume.name).map(|it| (it.errand.outcome(), &it.earlier)) {
+            None => None,
+            Some((Some(Ok(prepared)), _)) => return Ok(prepared.clone()),
+            Some((Some(Err(why)), _)) if retry => Some(why.clone()),
+            Some((Some(Err(why)), _)) => return Err(Error::refused(why)),
+            Some((None, earlier)) => return Err(unfinished(earlier.clone())),
+        };
+        match external::source(inputs, volume, &folder).await? {
+            Source::Scratch => empty_dir(inputs, volume.empty_dir.clone().unwrap_or_default(), folder).await,
+            Source::Present(prepared) => Ok(prepared),
+            Source::After(work, prepared) => {
+                let work = async move { work.await.map(|()| prepared).map_err(|error| error.to_string()) };
+                let errand = Errand::start(inputs.kubelet, inputs.wanted.uid().into(), work);
+                self.attempts.insert(volume.name.clone(), Attempt { errand, earlier: earlier.clone() });
+                Err(unfinished(earlier))
+            }
         }
-        if !self.0.contains_key(&volume.name) {
-            let prepared = match external::prepare(inputs, volume, &folder).await? {
-                Some(prepared) => prepared,
-                None => empty_dir(inputs, volume.empty_dir.clone().unwrap_or_default(), folder).await?,
-            };
-            self.0.insert(volume.name.clone(), prepared);
-        }
-        Ok(())
     }
 
     async fn project(
@@ -72,14 +116,15 @@ impl Volumes {
         projected: &ProjectedVolumeSource,
         folder: PathBuf,
     ) -> Result<()> {
-        let prepared = |digest| Prepared { path: folder.clone(), read_only: true, is_own: true, digest };
+        let prepared =
+            |digest| Prepared { path: folder.clone(), read_only: true, is_own: true, is_device: false, digest };
         // What an earlier run of the kubelet wrote will do until the sources can be read.
-        if !self.0.contains_key(&volume.name) && atomic::is_written(&folder) {
-            self.0.insert(volume.name.clone(), prepared(None));
+        if !self.ready.contains_key(&volume.name) && atomic::is_written(&folder) {
+            self.ready.insert(volume.name.clone(), prepared(None));
         }
         let files = projection::files(inputs, projected).await?;
         let digest = Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(&files));
-        if self.0.get(&volume.name).is_none_or(|written| written.digest != digest) {
+        if self.ready.get(&volume.name).is_none_or(|written| written.digest != digest) {
             let (target, group, may_be_secret) = (folder.clone(), fs_group(inputs), volume.config_map.is_none());
             host::blocking(move || {
                 fs::create_dir_all(&target).at(&target)?;
@@ -90,7 +135,7 @@ impl Volumes {
                 atomic::write(&target, &files, group)
             })
             .await?;
-            self.0.insert(volume.name.clone(), prepared(digest));
+            self.ready.insert(volume.name.clone(), prepared(digest));
         }
         Ok(())
     }
@@ -126,10 +171,10 @@ async fn empty_dir(inputs: &Inputs<'_>, source: EmptyDirVolumeSource, folder: Pa
         fs::set_permissions(&folder, Permissions::from_mode(if group.is_some() { 0o2777 } else { 0o777 })).at(&folder)
     })
     .await?;
-    Ok(Prepared { path, read_only: false, is_own: true, digest: None })
+    Ok(Prepared { path, is_own: true, ..Default::default() })
 }
 
-fn fs_group(inputs: &Inputs) -> Option<u32> {
+pub fn fs_group(inputs: &Inputs) -> Option<u32> {
     inputs.wanted.spec.security_context.as_ref()?.fs_group?.try_into().ok()
 }
 

@@ -1,0 +1,192 @@
+//! Storage drivers that speak CSI: which are registered, and which of their volumes are on this node.
+//!
+//! A volume is staged once for the node, and published once for each pod. The record of both is written before the
+//! driver is called, so whatever a crash interrupts is still undone when the pod ends.
+
+mod announce;
+mod order;
+mod protocol;
+mod registry;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use prost::Message;
+use serde::{Deserialize, Serialize};
+use tonic::transport::Channel;
+use troupe_model::meta::Uid;
+
+pub use self::announce::announce;
+pub use self::order::{of_inline, of_persistent};
+use self::protocol::{Ability, Capabilities, NodeInfo, PUBLISH, Publish, STAGE, Stage, UNPUBLISH, UNSTAGE, Undo};
+pub use self::registry::watch;
+use crate::error::{At, Error, Result};
+use crate::grpc;
+use crate::host::{self, Layout, mounts};
+
+const DRIVER_PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Csi {
+    file: PathBuf,
+    /// By name. `None` until the folder of plugins has been read, so that a restart withdraws no driver.
+    drivers: Mutex<Option<BTreeMap<String, Arc<Driver>>>>,
+    /// By the name that the Node's status has for them.
+    volumes: Mutex<BTreeMap<String, Held>>,
+}
+
+struct Driver {
+    name: String,
+    channel: Channel,
+    node: NodeInfo,
+    capabilities: Capabilities,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Held {
+    driver: String,
+    handle: String,
+    /// `None` for an inline volume.
+    staging: Option<PathBuf>,
+    /// Where it is published, and for which pod.
+    targets: BTreeMap<PathBuf, Uid>,
+    /// Whether this run of the kubelet has staged it. The lock makes one call for a volume at a time.
+    #[serde(skip)]
+    staged: Arc<tokio::sync::Mutex<bool>>,
+}
+
+/// All that it takes to give a pod one volume.
+pub struct Order {
+    driver: Arc<Driver>,
+    staged: Arc<tokio::sync::Mutex<bool>>,
+    stage: Option<Stage>,
+    publish: Publish,
+    /// The driver leaves it to the kubelet to give the files to the pod's `fsGroup`.
+    pub needs_sharing: bool,
+}
+
+impl Csi {
+    pub fn load(layout: &Layout) -> Result<Self> {
+        let file = layout.home.join("csi.json");
+        Ok(Self { volumes: Mutex::new(host::read_record(&file)?), drivers: Mutex::default(), file })
+    }
+
+    /// The persistent volumes that must stay attached to this node.
+    pub fn in_use(&self) -> Vec<String> {
+        self.volumes.lock().iter().filter(|(_, held)| held.staging.is_some()).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The pods that have a volume.
+    pub fn pods(&self) -> Vec<Uid> {
+        self.volumes.lock().values().flat_map(|held| held.targets.values().cloned()).collect()
+    }
+
+    fn driver(&self, name: &str) -> Result<Arc<Driver>> {
+        let found = self.drivers.lock().as_ref().and_then(|drivers| drivers.get(name).cloned());
+        found.ok_or_else(|| {
+            Error::refused(format!("driver name {name} not found in the list of registered CSI drivers"))
+        })
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut BTreeMap<String, Held>) -> T) -> Result<T> {
+        let mut volumes = self.volumes.lock();
+        let outcome = change(&mut volumes);
+        host::write_record(&self.file, &*volumes).map(|()| outcome)
+    }
+
+    /// Unpublishes the pod's volumes, and unstages those that no other pod has. True if it had any.
+    pub async fn release(&self, pod: &str) -> Result<bool> {
+        let mut own = Vec::new();
+        for (name, held) in self.volumes.lock().iter() {
+            let targets = held.targets.iter().filter(|(_, user)| *user == pod);
+            own.extend(targets.map(|(target, _)| (name.clone(), held.clone(), target.clone())));
+        }
+        for (name, held, target) in &own {
+            let (driver, mut staged) = (self.driver(&held.driver)?, held.staged.lock().await);
+            driver.undo(UNPUBLISH, &held.handle, target).await?;
+            remove_mount_point(target, TARGET_FOLDERS)?;
+            let is_last = self.volumes.lock().get(name).is_some_and(|held| held.targets.len() == 1);
+            if let Some(staging) = held.staging.as_ref().filter(|_| is_last && driver.can(Ability::Stage)) {
+                *staged = false;
+                driver.undo(UNSTAGE, &held.handle, staging).await?;
+                remove_mount_point(staging, STAGING_FOLDERS)?;
+            }
+            self.change(|volumes| {
+                volumes.values_mut().for_each(|held| drop(held.targets.remove(target)));
+                volumes.retain(|_, held| !held.targets.is_empty());
+            })?;
+        }
+        Ok(!own.is_empty())
+    }
+
+    /// Unmounts every volume without its driver, which is gone with the pods.
+    pub fn unmount_all(&self) -> Result<()> {
+        self.volumes.lock().values().try_for_each(|held| {
+            held.targets.keys().try_for_each(|target| remove_mount_point(target, TARGET_FOLDERS))?;
+            held.staging.iter().try_for_each(|staging| remove_mount_point(staging, STAGING_FOLDERS))
+        })
+    }
+}
+
+/// How many folders above a mount point the kubelet made for it. See [`Layout::csi_target`] and [`Layout::csi_staging`].
+const TARGET_FOLDERS: usize = 4;
+const STAGING_FOLDERS: usize = 4;
+
+fn remove_mount_point(point: &Path, folders: usize) -> Result<()> {
+    mounts::remove_tree(point)?;
+    // A folder that another volume is in stays.
+    point.ancestors().skip(1).take(folders).for_each(|folder| drop(fs::remove_dir(folder)));
+    Ok(())
+}
+
+impl Order {
+    pub fn target(&self) -> PathBuf {
+        self.publish.target.clone().into()
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.publish.read_only
+    }
+
+    /// A driver takes a repeated call as done, so this is also how a volume is adopted after a restart.
+    pub async fn carry_out(self) -> Result<()> {
+        let (target, mut staged) = (self.target(), self.staged.lock().await);
+        if let Some(stage) = self.stage.filter(|_| !*staged) {
+            fs::create_dir_all(&stage.staging).at(&stage.staging)?;
+            ask::<_, ()>(&self.driver.channel, STAGE, stage).await?;
+            *staged = true;
+        }
+        // The mount point itself is the driver's to make.
+        target.parent().into_iter().try_for_each(|folder| fs::create_dir_all(folder).at(folder))?;
+        ask(&self.driver.channel, PUBLISH, self.publish).await
+    }
+}
+
+impl Driver {
+    fn can(&self, ability: Ability) -> bool {
+        self.capabilities.all.iter().flat_map(|it| &it.ability).any(|it| it.value == ability as i32)
+    }
+
+    async fn undo(&self, method: &'static str, handle: &str, path: &Path) -> Result<()> {
+        let undo = Undo { handle: handle.into(), path: path.to_string_lossy().into() };
+        match ask(&self.channel, method, undo).await {
+            Err(Error::Runtime(status)) if status.code() == tonic::Code::NotFound => Ok(()),
+            done => done,
+        }
+    }
+}
+
+async fn ask<Q, A>(channel: &Channel, method: &'static str, question: Q) -> Result<A>
+where
+    Q: Message + 'static,
+    A: Message + Default + 'static,
+{
+    let name = method.rsplit('/').next().unwrap_or_default();
+    match tokio::time::timeout(DRIVER_PATIENCE, grpc::call(channel.clone(), method, question)).await {
+        Ok(answer) => Ok(answer.map_err(|it| tonic::Status::new(it.code(), format!("{name}: {}", it.message())))?),
+        Err(_) => Err(Error::refused(format!("{name}: the driver did not answer in {} s", DRIVER_PATIENCE.as_secs()))),
+    }
+}

@@ -1,0 +1,215 @@
+//! From a pod's volume to the calls that its driver is to get.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{
+    CSIPersistentVolumeSource, CSIVolumeSource, Node, PersistentVolumeSpec, Secret, SecretReference,
+};
+use serde_json::{Value, json};
+use troupe_model::storage::{CSI_DRIVERS, VOLUME_ATTACHMENTS, unique_name};
+use troupe_model::{Json, Key};
+
+use super::protocol::{Ability, Access, Choice, Mount, Publish, Stage, Texts, Usage};
+use super::{Driver, Held, Order};
+use crate::config::{Inputs, entries};
+use crate::containerd::sha256;
+use crate::error::{Error, Result};
+use crate::volumes::fs_group;
+
+/// A volume that the pod's spec describes, and that lives and dies with the pod. It is neither attached nor staged.
+pub async fn of_inline(inputs: &mut Inputs<'_>, name: &str, source: &CSIVolumeSource) -> Result<Order> {
+    let secret = source
+        .node_publish_secret_ref
+        .as_ref()
+        .map(|it| SecretReference { name: Some(it.name.clone()), namespace: Some(inputs.wanted.namespace().into()) });
+    let source = CSIPersistentVolumeSource {
+        driver: source.driver.clone(),
+        volume_handle: format!("csi-{}", sha256(format!("{}{name}", inputs.wanted.uid()).as_bytes())),
+        fs_type: source.fs_type.clone(),
+        read_only: source.read_only,
+        volume_attributes: source.volume_attributes.clone(),
+        node_publish_secret_ref: secret,
+        ..Default::default()
+    };
+    order(inputs, name, &source, None, false).await
+}
+
+pub async fn of_persistent(
+    inputs: &mut Inputs<'_>,
+    name: &str,
+    source: &CSIPersistentVolumeSource,
+    volume: &PersistentVolumeSpec,
+    read_only: bool,
+) -> Result<Order> {
+    order(inputs, name, source, Some(volume), read_only).await
+}
+
+async fn order(
+    inputs: &mut Inputs<'_>,
+    name: &str,
+    source: &CSIPersistentVolumeSource,
+    volume: Option<&PersistentVolumeSpec>,
+    read_only: bool,
+) -> Result<Order> {
+    let (kubelet, handle) = (inputs.kubelet, &source.volume_handle);
+    let driver = kubelet.csi.driver(&source.driver)?;
+    let traits =
+        inputs.cluster.get(&CSI_DRIVERS.key("", &driver.name)).map(|it| it.field(&["spec"])).unwrap_or_default();
+    let mode = if volume.is_some() { "Persistent" } else { "Ephemeral" };
+    let is_served = traits["volumeLifecycleModes"].texts().any(|it| it == mode) || traits.is_null() && volume.is_some();
+    if !is_served {
+        return Err(Error::refused(format!("no CSIDriver {:?} has the volume lifecycle mode {mode}", driver.name)));
+    }
+    let stage_secrets = secrets(inputs, &source.node_stage_secret_ref).await?;
+    let publish_secrets = secrets(inputs, &source.node_publish_secret_ref).await?;
+
+    let target = kubelet.layout.csi_target(inputs.wanted.uid(), name);
+    let staging = volume.map(|_| kubelet.layout.csi_staging(&driver.name, &sha256(handle.as_bytes())));
+    let staged = hold(inputs, source, staging.clone(), target.clone())?;
+    let needs_attaching = volume.is_some() && traits["attachRequired"] != false;
+    let attachment = if needs_attaching { attachment(inputs, source)? } else { Texts::new() };
+
+    let (read_only, group) = (read_only || source.read_only == Some(true), fs_group(inputs));
+    let usage = usage(&driver, source, volume, group);
+    let needs_sharing = !read_only && is_shared_by_kubelet(traits["fsGroupPolicy"].text(), &usage);
+    let attributes = source.volume_attributes.clone().unwrap_or_default();
+    let stage = staging.filter(|_| driver.can(Ability::Stage)).map(|staging| Stage {
+        handle: handle.clone(),
+        attachment: attachment.clone(),
+        staging: staging.to_string_lossy().into(),
+        usage: Some(usage.clone()),
+        secrets: stage_secrets,
+        attributes: attributes.clone(),
+    });
+    let about_pod = pod_attributes(inputs, volume.is_none()).filter(|_| traits["podInfoOnMount"].flag());
+    let publish = Publish {
+        handle: handle.clone(),
+        attachment,
+        staging: stage.as_ref().map(|stage| stage.staging.clone()).unwrap_or_default(),
+        target: target.to_string_lossy().into(),
+        usage: Some(usage),
+        read_only,
+        secrets: publish_secrets,
+        attributes: attributes.into_iter().chain(about_pod).collect(),
+    };
+    Ok(Order { driver, staged, stage, publish, needs_sharing })
+}
+
+/// Records that the pod has the volume, which the Node's status then shows.
+fn hold(
+    inputs: &Inputs,
+    source: &CSIPersistentVolumeSource,
+    staging: Option<PathBuf>,
+    target: PathBuf,
+) -> Result<Arc<tokio::sync::Mutex<bool>>> {
+    let (driver, handle) = (source.driver.clone(), source.volume_handle.clone());
+    let staged = inputs.kubelet.csi.change(|volumes| {
+        let held = volumes.entry(unique_name(&driver, &handle));
+        let held = held.or_insert(Held { driver, handle, staging, ..Default::default() });
+        held.targets.insert(target, inputs.wanted.uid().into());
+        held.staged.clone()
+    })?;
+    inputs.kubelet.node_wakes.wake(());
+    Ok(staged)
+}
+
+/// What the attacher says of the volume. It counts only once the Node's status keeps the volume from being detached.
+fn attachment(inputs: &Inputs, source: &CSIPersistentVolumeSource) -> Result<Texts> {
+    let (node, driver, handle) = (&inputs.kubelet.settings.node_name, &source.driver, &source.volume_handle);
+    let in_use =
+        inputs.cluster.find::<Node>("", node).map(|it| it.field(&["status", "volumesInUse"])).unwrap_or_default();
+    let name = format!("csi-{}", sha256(format!("{handle}{driver}{node}").as_bytes()));
+    let found = inputs.cluster.get(&VOLUME_ATTACHMENTS.key("", &name)).filter(|it| !it.meta.is_deleting());
+    let status = found.map(|it| it.field(&["status"])).unwrap_or_default();
+    if status["attached"].flag() && in_use.items().contains(&json!(unique_name(driver, handle))) {
+        return Ok(texts(&status["attachmentMetadata"]));
+    }
+    Err(match status["attachError"]["message"].as_str() {
+        Some(why) => Error::refused(format!("it was not attached: {why}")),
+        None => Error::Underway(format!("waiting for the VolumeAttachment {name}")),
+    })
+}
+
+fn usage(
+    driver: &Driver,
+    source: &CSIPersistentVolumeSource,
+    volume: Option<&PersistentVolumeSpec>,
+    group: Option<u32>,
+) -> Usage {
+    let counts_writers = driver.can(Ability::TellOneWriterFromMany);
+    let access = match volume.and_then(|it| it.access_modes.as_ref()?.first()).map(String::as_str) {
+        Some("ReadOnlyMany") => Access::ManyReaders,
+        Some("ReadWriteMany") => Access::ManyWriters,
+        Some("ReadWriteOncePod") if counts_writers => Access::OneNodeOneWriter,
+        _ if counts_writers => Access::OneNodeManyWriters,
+        _ => Access::OneNode,
+    };
+    let is_block = volume.is_some_and(|it| it.volume_mode.as_deref() == Some("Block"));
+    let mount = Mount {
+        file_system: source.fs_type.clone().unwrap_or_default(),
+        options: volume.and_then(|it| it.mount_options.clone()).unwrap_or_default(),
+        group: group.filter(|_| driver.can(Ability::MountForGroup)).map(|it| it.to_string()).unwrap_or_default(),
+    };
+    Usage {
+        block: is_block.then_some(()),
+        mount: (!is_block).then_some(mount),
+        access: Some(Choice { value: access as i32 }),
+    }
+}
+
+/// By default, a volume that many nodes use or that names no file system is left as it is.
+fn is_shared_by_kubelet(policy: &str, usage: &Usage) -> bool {
+    let mut many = [Access::ManyReaders, Access::ManyWriters].into_iter();
+    let on_many_nodes = many.any(|access| usage.access == Some(Choice { value: access as i32 }));
+    usage.mount.as_ref().filter(|mount| mount.group.is_empty()).is_some_and(|mount| match policy {
+        "File" => true,
+        "None" => false,
+        _ => !mount.file_system.is_empty() && !on_many_nodes,
+    })
+}
+
+fn pod_attributes(inputs: &Inputs, is_inline: bool) -> impl Iterator<Item = (String, String)> + use<> {
+    let wanted = inputs.wanted;
+    let attributes = [
+        ("pod.name", wanted.object.key.name.to_string()),
+        ("pod.namespace", wanted.namespace().into()),
+        ("pod.uid", wanted.uid().into()),
+        ("serviceAccount.name", wanted.spec.service_account_name.clone().unwrap_or_default()),
+        ("ephemeral", is_inline.to_string()),
+    ];
+    attributes.map(|(name, value)| (format!("csi.storage.k8s.io/{name}"), value)).into_iter()
+}
+
+async fn secrets(inputs: &mut Inputs<'_>, reference: &Option<SecretReference>) -> Result<Texts> {
+    let Some(SecretReference { name: Some(name), namespace }) = reference else { return Ok(Texts::new()) };
+    let secret = inputs.fetch(Key::of::<Secret>(namespace.as_deref().unwrap_or_default(), name), false).await?;
+    let values = secret.iter().flat_map(|secret| entries(secret));
+    Ok(values.map(|(name, value)| (name, String::from_utf8_lossy(&value).into())).collect())
+}
+
+fn texts(map: &Value) -> Texts {
+    map.entries().map(|(name, value)| (name.into(), value.text().into())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_policy_says_whose_files_the_kubelet_gives_to_the_group() {
+        let cases = [
+            ("", "ext4", "", Access::OneNode, true),
+            ("", "", "", Access::OneNode, false),
+            ("", "nfs", "", Access::ManyWriters, false),
+            ("File", "", "", Access::ManyWriters, true),
+            ("File", "ext4", "2000", Access::OneNode, false),
+            ("None", "ext4", "", Access::OneNode, false),
+        ];
+        for (policy, file_system, group, access, expected) in cases {
+            let mount = Mount { file_system: file_system.into(), group: group.into(), options: Vec::new() };
+            let usage = Usage { block: None, mount: Some(mount), access: Some(Choice { value: access as i32 }) };
+            assert_eq!(is_shared_by_kubelet(policy, &usage), expected, "{policy} {file_system} {group} {access:?}");
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! A kubelet for tests: real workers and a real reporter, between a fake runtime and a cluster in memory.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Pod;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use troupe_model::command::Answer;
+use troupe_model::meta::Uid;
+use troupe_model::{Action, Json, Key, Notice, Revision, Snapshot, Status, Verb, fixture};
+
+use crate::host::{Cgroups, Machine};
+use crate::kubelet::{Api, Kubelet};
+use crate::pod::{self, reporter, statics};
+use crate::runtime::fake::Fake;
+use crate::{CgroupDriver, Settings, Tuning};
+
+/// More than any pod here needs in order to come to rest.
+const ROUNDS: usize = 8;
+
+pub struct Rig {
+    pub kubelet: Arc<Kubelet>,
+    pub runtime: Arc<Fake>,
+    pub cluster: Snapshot,
+    /// While this is set, no status is written.
+    pub cut_off: bool,
+    pub folder: TempDir,
+    notices: Arc<Notices>,
+}
+
+#[derive(Default)]
+struct Notices(Mutex<Vec<Notice>>);
+
+#[tonic::async_trait]
+impl Api for Notices {
+    async fn send(&self, action: Action, _: Option<Revision>) -> Result<Answer, Status> {
+        Err(Status::not_found(&action.target))
+    }
+
+    fn notify(&self, notice: Notice, _: Option<Revision>) {
+        self.0.lock().push(notice);
+    }
+}
+
+pub fn settings(data_dir: &Path) -> Settings {
+    Settings {
+        node_name: "node-1".into(),
+        address: [192, 0, 2, 1].into(),
+        data_dir: data_dir.into(),
+        cri_socket: data_dir.join("cri.sock"),
+        cluster_dns: Some([10, 96, 0, 10].into()),
+        cluster_domain: "cluster.local".into(),
+        tuning: Tuning { plugin_dir: data_dir.join("plugins"), ..Default::default() },
+    }
+}
+
+/// A pod on the node, whose `spec` has the one container `main` unless it names others.
+pub fn pod(name: &str, mut spec: Value) -> Value {
+    spec.set_default("containers", json!([{"name": "main", "image": "app"}]));
+    spec.set("nodeName", "node-1");
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
+}
+
+/// Applies a JSON merge patch.
+pub fn merge(into: &mut Value, patch: &Value) {
+    for (name, value) in patch.entries() {
+        if value.is_object() { merge(into.slot(name), value) } else { into.set(name, value.clone()) }
+    }
+    if into.is_null() {
+        *into = json!({});
+    }
+}
+
+fn start(folder: &Path, runtime: &Arc<Fake>, notices: &Arc<Notices>) -> Arc<Kubelet> {
+    let cgroups = Cgroups::at(&folder.join("cgroups"), CgroupDriver::Cgroupfs);
+    let kubelet =
+        Kubelet::new(settings(folder), Machine::default(), cgroups, runtime.clone(), notices.clone()).unwrap();
+    std::fs::create_dir_all(&kubelet.layout.home).unwrap();
+    kubelet.find(|it| it.runtime = Some("fake://1".into()));
+    kubelet
+}
+
+impl Rig {
+    /// The node has two cores.
+    pub fn new() -> Self {
+        let (folder, notices) = (tempfile::tempdir().unwrap(), Arc::default());
+        let runtime = Arc::new(Fake::new(folder.path().join("cgroups")));
+        let status = json!({"allocatable": {"cpu": "2", "memory": "1Gi", "pods": "20"}});
+        let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node-1"}, "status": status});
+        let kubelet = start(folder.path(), &runtime, &notices);
+        Self { kubelet, runtime, cluster: fixture::cluster([node]), cut_off: false, folder, notices }
+    }
+
+    /// Starts a new kubelet, which knows only what the runtime, the disk and the cluster have.
+    pub async fn restart(&mut self) {
+        self.kubelet.workers.lock().clear();
+        self.kubelet = start(self.folder.path(), &self.runtime, &self.notices);
+        pod::enlist_leftovers(&self.kubelet).await.unwrap();
+    }
+
+    pub async fn create(&mut self, name: &str, spec: Value) {
+        fixture::put(&mut self.cluster, pod(name, spec));
+        self.settle().await;
+    }
+
+    pub fn patch(&mut self, name: &str, patch: &Value) {
+        let mut pod = self.get(name);
+        merge(&mut pod, patch);
+        fixture::put(&mut self.cluster, pod);
+    }
+
+    /// Takes the pod out of the cluster at once.
+    pub fn remove(&mut self, name: &str) {
+        self.cluster.apply(Key::of::<Pod>("default", name), self.cluster.revision().next(), None);
+    }
+
+    /// The stored pod, or `null`.
+    pub fn get(&self, name: &str) -> Value {
+        self.cluster.find::<Pod>("default", name).map(|pod| pod.to_value().unwrap()).unwrap_or_default()
+    }
+
+    /// The stored status of the pod's first container.
+    pub fn container(&self, name: &str) -> Value {
+        self.get(name)["status"]["containerStatuses"][0].clone()
+    }
+
+    pub fn started(&self) -> Vec<String> {
+        self.runtime.state.lock().started.clone()
+    }
+
+    /// Each warning so far, as `POD REASON`.
+    pub fn warnings(&self) -> Vec<String> {
+        self.notices
+            .0
+            .lock()
+            .iter()
+            .filter(|it| it.warning)
+            .map(|it| format!("{} {}", it.about.name, it.reason))
+            .collect()
+    }
+
+    /// Gives every worker its turns, and writes what the reporter would.
+    pub async fn settle(&mut self) {
+        for _ in 0..ROUNDS {
+            let stored = self.cluster.all::<Pod>(None).filter(|pod| statics::mirrored_uid(pod).is_none());
+            let mut pods = Vec::from_iter(stored.cloned());
+            pods.extend(self.kubelet.static_pods.lock().values().cloned());
+            let mut uids: Vec<Uid> = self.kubelet.workers.lock().keys().cloned().collect();
+            uids.extend(pods.iter().map(|pod| pod.meta.uid.clone()));
+            for uid in uids {
+                pod::take_turn(&self.kubelet, &uid, &self.cluster, None).await.unwrap();
+                // Lets probes and stops run.
+                tokio::task::yield_now().await;
+            }
+            pods.extend(self.cluster.all::<Pod>(None).cloned());
+            pods.iter().for_each(|pod| self.report(&pod.key));
+        }
+    }
+
+    pub fn report(&mut self, key: &Key) {
+        let action = reporter::next_write(&self.kubelet, key, &self.cluster).unwrap().filter(|_| !self.cut_off);
+        match action.map(|action| action.verb) {
+            None => {}
+            Some(Verb::MergePatch(patch)) => self.patch(&key.name, &patch),
+            Some(Verb::Create(pod)) => drop(fixture::put(&mut self.cluster, pod)),
+            Some(_) => self.remove(&key.name),
+        }
+    }
+}
