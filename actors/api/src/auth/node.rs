@@ -24,6 +24,9 @@ pub fn allows(authorizer: &Authorizer, node: &str, access: Access) -> bool {
         ("", "pods", "") if reads => on_node == Some(node) || needed(),
         ("", "pods", "") => matches!(verb, "create" | "delete"),
         ("", "pods", "eviction") => verb == "create",
+        ("", "persistentvolumes", "") if verb == "delete" => {
+            authorizer.cluster.get(key).is_some_and(|volume| troupe_model::storage::is_folder_on(volume, node))
+        }
         ("", "secrets" | "configmaps" | "persistentvolumeclaims" | "persistentvolumes" | "serviceaccounts", "") => {
             reads && needed()
         }

@@ -17,6 +17,8 @@ use crate::api::Api;
 use crate::auth::graph::INGRESS_CONTROLLER;
 use crate::auth::node::LEASE_NAMESPACE;
 use crate::commands::carry_out;
+use crate::keys::KeyError;
+use crate::keys::authority::Authority;
 
 const ROLES: &str = include_str!("roles.yaml");
 const AT_ONCE: usize = 256;
@@ -24,7 +26,12 @@ const AT_ONCE: usize = 256;
 pub async fn start(api: &Arc<Api>) -> Result<(), Status> {
     let cluster = api.stage.cache.catch_up().await?;
     ensure(api, &cluster, namespaces()).await?;
-    ensure(api, &cluster, [roles()?, classes(), descriptions(api), vec![service(api)]].concat()).await?;
+    ensure(
+        api,
+        &cluster,
+        [roles()?, classes(), descriptions(api).map_err(Status::internal)?, vec![service(api)]].concat(),
+    )
+    .await?;
     endpoints::start(api);
     account_secrets::start(api);
     api.stage.supervisor.spawn("api/built-in-objects", api.clone(), keep);
@@ -106,12 +113,14 @@ fn classes() -> Vec<Value> {
 }
 
 /// What tells other programs about this cluster: its groups, its service range and its authority.
-fn descriptions(api: &Api) -> Vec<Value> {
+fn descriptions(api: &Api) -> Result<Vec<Value>, KeyError> {
+    // Stock components insist on an authority for front proxies. There is no such proxy, so its key is thrown away.
+    let nobody = Authority::from_pem(&Authority::generate()?)?;
     let mut objects = vec![
         json!({
             "apiVersion": "v1", "kind": "ConfigMap",
             "metadata": {"namespace": "kube-system", "name": "extension-apiserver-authentication"},
-            "data": {"client-ca-file": api.keys.authority.pem()},
+            "data": {"client-ca-file": api.keys.authority.pem(), "requestheader-client-ca-file": nobody.pem()},
         }),
         json!({
             "apiVersion": "networking.k8s.io/v1", "kind": "ServiceCIDR", "metadata": {"name": "kubernetes"},
@@ -129,7 +138,7 @@ fn descriptions(api: &Api) -> Vec<Value> {
             "spec": {"group": group, "version": version, "groupPriorityMinimum": 18_000, "versionPriority": 15},
         }));
     }
-    objects
+    Ok(objects)
 }
 
 fn service(api: &Api) -> Value {

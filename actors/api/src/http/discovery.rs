@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use troupe_model::kinds::{self, Kind, Subresource};
 use troupe_model::{Json, Status};
 
-use super::{Response, accept, respond, whole};
+use super::{Response, accept, respond, usage, whole};
 use crate::api::Api;
 use crate::registry::Served;
 use crate::registry::custom::priority;
@@ -50,7 +50,7 @@ pub async fn serve(api: &Api, segments: &[&str], accept: &str) -> Result<Respons
         Ok(cluster) => cluster,
         Err(_) => api.stage.cache.snapshot().await,
     };
-    let all = api.registry.all(&cluster);
+    let all = [api.registry.all(&cluster), usage::SERVED.to_vec()].concat();
     let (core, named): (Vec<_>, Vec<_>) = groups(&all).into_iter().partition(|group| group.name.is_empty());
     let groups = if segments[0] == "api" { core } else { named };
     let aggregates =

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use http::HeaderMap;
 use http::header::{ACCEPT, AUTHORIZATION};
 use http_body_util::{BodyExt, Limited};
+use tracing::Instrument;
+use tracing::field::Empty;
 use troupe_model::kinds::Subresource;
 use troupe_model::node::JOIN_PATH;
 use troupe_model::{Key, Snapshot, Status, Timestamp, names};
@@ -20,7 +22,7 @@ use crate::limits::Lane;
 use crate::read::filter::{self, Term};
 use crate::read::view::{Encoding, View};
 use crate::registry::Served;
-use crate::{metrics, nodes};
+use crate::{metrics, nodes, past};
 
 const LARGEST_APPLICATION: usize = 16 << 10;
 const LONGEST_APPLICATION: Duration = Duration::from_secs(10);
@@ -51,12 +53,19 @@ impl Call<'_> {
 
 pub async fn handle(api: &Arc<Api>, certified: Option<&Certified>, request: Request) -> Response {
     let (began, mut measured) = (Instant::now(), metrics::Call::default());
-    let answered = match Target::parse(request.uri().path()) {
-        Some(target) => resource(api, certified, request, target, &mut measured).await,
-        None if request.uri().path() == JOIN_PATH => join(api, certified, request).await,
-        None => path(api, certified, &request).await,
+    let (method, asked) = (request.method().as_str(), request.uri().path());
+    let span = tracing::info_span!("request", method, path = asked, user = Empty, revision = Empty, code = Empty);
+    let answer = async {
+        match Target::parse(request.uri().path()) {
+            Some(target) => resource(api, certified, request, target, &mut measured).await,
+            None if request.uri().path() == JOIN_PATH => join(api, certified, request).await,
+            None if request.uri().path().starts_with(past::PREFIX) => inquire(api, certified, &request).await,
+            None => path(api, certified, &request).await,
+        }
     };
-    let response = answered.unwrap_or_else(|status| respond::refusal(&status));
+    let response = answer.instrument(span.clone()).await.unwrap_or_else(|status| respond::refusal(&status));
+    span.record("code", response.status().as_u16());
+    tracing::debug!(parent: &span, "answered");
     api.metrics.record(measured, response.status().as_u16(), began.elapsed());
     response
 }
@@ -71,6 +80,13 @@ async fn join(api: &Api, certified: Option<&Certified>, request: Request) -> Res
     let body = body.await.map_err(Status::bad_request)?.map_err(Status::bad_request)?.to_bytes();
     let admission = nodes::join::admit(api, certified, serde_json::from_slice(&body).map_err(Status::bad_request)?);
     respond::value(200, Encoding::Json, &serde_json::json!(admission.await?))
+}
+
+/// Troupe's own paths, which authorize by the objects that they show.
+async fn inquire(api: &Api, certified: Option<&Certified>, request: &Request) -> Result<Response, Status> {
+    let user = api.decide(|cluster| identify(api, cluster, certified, request.headers())).await?;
+    let (encoding, answer) = past::serve(api, &user, request.method(), request.uri()).await?;
+    respond::value(200, encoding, &answer)
 }
 
 async fn path(api: &Arc<Api>, certified: Option<&Certified>, request: &Request) -> Result<Response, Status> {
@@ -175,7 +191,9 @@ fn identify(
             Arc::new(authenticate::token(&claims, &[api.issuer()], cluster, now).map_err(|_| Status::unauthorized())?)
         }
     };
-    Ok(impersonate::borrowed(api.authorizer(cluster), &user, headers)?.map_or(user, Arc::new))
+    let user = impersonate::borrowed(api.authorizer(cluster), &user, headers)?.map_or(user, Arc::new);
+    tracing::Span::current().record("user", user.name.as_str());
+    Ok(user)
 }
 
 fn not_allowed() -> Status {

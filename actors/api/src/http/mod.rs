@@ -11,6 +11,7 @@ mod route;
 mod server;
 mod system;
 mod tunnel;
+mod usage;
 mod writes;
 
 use bytes::Bytes;

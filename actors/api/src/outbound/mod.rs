@@ -39,7 +39,7 @@ pub struct Outbound {
 
 impl Outbound {
     pub fn new(authority: &Authority) -> Result<Self, KeyError> {
-        let own = authority.issue(Profile::client("kube-apiserver-kubelet-client", MASTERS))?;
+        let own = authority.issue(Profile::client("kube-apiserver-kubelet-client", MASTERS).for_this_process())?;
         let (chain, key) = tls::identity(own.certificate.as_bytes(), own.key.as_bytes())?;
         let kubelets = Trust::bundle(authority.pem().as_bytes())?.client()?.with_client_auth_cert(chain, key)?;
         Ok(Self {

@@ -110,12 +110,17 @@ fn service(attempt: &Attempt, old: &Value, spec: &mut Value) -> Result<Result<()
         let held = spec.ports.iter().flatten().filter_map(|port| port.node_port).chain(spec.health_check_node_port);
         ports.taken.extend(held.map(i32::unsigned_abs));
     }
+    // Like kube-apiserver's, a dry run checks little, and shows made-up values in place of those to be chosen.
+    let dry_run = attempt.request.options.dry_run;
+    if dry_run {
+        addresses.taken.clear();
+        ports.range = 0..=u32::MAX;
+    }
     if needs_address {
         let wanted = spec["clusterIPs"][0].as_str().or(spec["clusterIP"].as_str()).unwrap_or_default();
         if wanted.is_empty() {
-            let free = addresses
-                .take_any(rand::random())
-                .ok_or_else(|| Status::internal("failed to allocate a serviceIP: range is full"))?;
+            let free = if dry_run { Some(network) } else { addresses.take_any(rand::random()) };
+            let free = free.ok_or_else(|| Status::internal("failed to allocate a serviceIP: range is full"))?;
             let free = Ipv4Addr::from_bits(free).to_string();
             spec.set("clusterIPs", [free.as_str()]);
             spec.set("clusterIP", free);
@@ -130,11 +135,9 @@ fn service(attempt: &Attempt, old: &Value, spec: &mut Value) -> Result<Result<()
     }
     if !has_node_ports(spec) {
         Ok(Ok(()))
-    } else if attempt.request.options.dry_run {
-        // Like kube-apiserver, a dry run takes any free number, and shows made-up ones in place of those to be chosen.
-        ports.range = 0..=u32::MAX;
+    } else if dry_run {
         node_ports(&mut ports, spec, |pool, last| {
-            (last.unwrap_or(STAND_IN_PORTS) + 1..).find(|port| pool.taken.insert(*port))
+            (last.unwrap_or(STAND_IN_PORTS)..u32::MAX).skip(1).find(|port| pool.taken.insert(*port))
         })
     } else {
         node_ports(&mut ports, spec, |pool, _| pool.take_any(rand::random()))
@@ -145,7 +148,7 @@ fn has_node_ports(spec: &Value) -> bool {
     matches!(spec["type"].text(), "NodePort" | "LoadBalancer")
 }
 
-/// Takes the ports that `spec` names, and has `choose` pick the others, given the one that came before.
+/// Takes the ports that `spec` names, and has `choose` pick the others, given the highest so far.
 fn node_ports(
     pool: &mut Pool,
     spec: &mut Value,
@@ -184,7 +187,7 @@ fn node_ports(
                 .find_map(|twin| named(&twin["nodePort"]));
             ports[index].set("nodePort", twin.map_or_else(|| any(last), Ok)?);
         }
-        last = named(&ports[index]["nodePort"]).or(last);
+        last = named(&ports[index]["nodePort"]).max(last);
     }
     if checks_health && spec["healthCheckNodePort"].is_null() {
         spec.set("healthCheckNodePort", any(last)?);

@@ -67,9 +67,11 @@ pub fn of_one(served: &Served, mut body: Value, api_version: &str, carried: RowO
             column("Name", "string", "", "The object's name.", 0),
             column("Desired", "integer", "", "Replicas wanted.", 0),
             column("Available", "integer", "", "Replicas that exist.", 0),
+            column("Age", "string", "", "Time since it was created.", 0),
         ]);
         let counts = ["spec", "status"].map(|side| body[side]["replicas"].integer().into());
-        let cells = [body["metadata"]["name"].clone()].into_iter().chain(counts).collect();
+        let age = troupe_rules::age(body["metadata"]["creationTimestamp"].text().parse().unwrap_or(now), now);
+        let cells = [body["metadata"]["name"].clone()].into_iter().chain(counts).chain([age.into()]).collect();
         (columns, carrying(cells, body, api_version, carried))
     } else {
         return Ok(body);

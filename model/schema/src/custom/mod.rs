@@ -3,6 +3,7 @@
 mod check;
 mod cost;
 mod formats;
+mod pattern;
 mod prune;
 mod rules;
 mod structural;
@@ -11,12 +12,13 @@ mod validate;
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
-use regex::{Regex, RegexBuilder};
+use regex::Regex;
 use serde_json::Value;
 use troupe_model::{FieldError, FieldPath, Json};
 
 pub use self::check::check_schema;
 pub(crate) use self::cost::largest_size;
+pub(crate) use self::pattern::compile_pattern;
 pub(crate) use self::prune::{apply_defaults, prune};
 pub use self::rules::MOST_OBJECT_COST;
 use self::rules::Rules;
@@ -75,39 +77,6 @@ fn predecessors<'a>(schema: &'a Value, old: Option<&'a Value>) -> impl Fn(&Value
 
 fn keys_of(list_schema: &Value, item: &Value) -> Value {
     list_schema[LIST_KEYS].texts().filter_map(|name| Some((name, item.get(name)?.clone()))).collect()
-}
-
-pub(crate) fn compile_pattern(source: &str) -> Result<Regex, String> {
-    // Go's classes are ASCII, and it takes for itself a brace or an inner bracket that starts nothing.
-    let (mut translated, mut letters, mut in_class) = (String::new(), source.chars(), false);
-    while let Some(letter) = letters.next() {
-        let rest = letters.as_str();
-        match letter {
-            '\\' => match letters.next() {
-                Some('d') => translated += "[0-9]",
-                Some('w') => translated += "[0-9A-Za-z_]",
-                Some('s') => translated += "[\\t\\n\\f\\r ]",
-                Some(plain @ ('<' | '>')) => translated.push(plain),
-                Some(class @ ('p' | 'P' | 'x')) if letters.as_str().starts_with('{') => {
-                    translated.extend(['\\', class].into_iter().chain(letters.next()));
-                }
-                escaped => translated.extend(['\\'].into_iter().chain(escaped)),
-            },
-            '[' if in_class && rest.starts_with(':') && rest.contains(":]") => {
-                translated
-                    .extend(['['].into_iter().chain(letters.by_ref().take_while(|letter| *letter != ']')).chain([']']));
-            }
-            '[' | '&' | '~' if in_class => translated.extend(['\\', letter]),
-            '{' if !rest.starts_with(|next: char| next.is_ascii_digit()) => translated += "\\{",
-            _ => {
-                in_class = letter == '[' || in_class && letter != ']';
-                translated.push(letter);
-            }
-        }
-    }
-    RegexBuilder::new(&translated)
-        .build()
-        .map_err(|error| format!("must be a valid regular expression, but isn't: {error}"))
 }
 
 /// The schemas directly inside `schema`, those of `allOf` and its like included.

@@ -6,7 +6,7 @@ use troupe_model::Json;
 use super::workload::{self, CONTAINERS, IMAGES, SELECTOR, WORKLOAD};
 use crate::check::Field;
 use crate::check::formats::{count_or_percentage, share};
-use crate::edit::{each, get};
+use crate::edit::{each, fill, get};
 use crate::pod::validate_template;
 use crate::table::{self, AGE, Column, NAME};
 use crate::{Rules, Write};
@@ -58,6 +58,8 @@ fn defaults(set: &mut Value) {
     each(set, "spec", |spec| {
         spec.set_default("revisionHistoryLimit", 10);
         workload::default_rolling_update(spec.slot("updateStrategy"), 1, 0);
+        fill(spec, "updateStrategy.rollingUpdate.maxUnavailable", 0);
+        fill(spec, "updateStrategy.rollingUpdate.maxSurge", 0);
     });
 }
 

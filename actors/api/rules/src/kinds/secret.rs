@@ -19,6 +19,7 @@ pub static RULES: Rules = Rules {
     },
     prepare: |_, secret| encode_string_data(secret),
     validate,
+    warn,
     columns: &[
         NAME,
         Column::text("Type", "What it is for.", "type", ""),
@@ -65,4 +66,13 @@ fn json_object(entry: Field) {
     let is_object = serde_json::from_slice::<Option<Map<String, Value>>>(&bytes(entry.value)).is_ok();
     let entry = entry.missing_if(!entry.is_set(), "").when(!is_object);
     entry.report(|path| path.invalid("<secret contents redacted>", "must be a JSON object"));
+}
+
+fn warn(_: &Write, secret: Field) {
+    let has_pem = |key: &str| bytes(&secret["data"][key]).windows(11).any(|start| start == b"-----BEGIN ");
+    if secret["type"] == "kubernetes.io/tls"
+        && let Some((_, input)) = [("tls.crt", "certificate"), ("tls.key", "key")].iter().find(|(key, _)| !has_pem(key))
+    {
+        secret.say(format_args!("tls: failed to find any PEM data in {input} input"));
+    }
 }

@@ -80,9 +80,11 @@ fn times(job: Field) {
     let finished = complete || holds(job.value, "Failed");
     let had_nothing_to_do = suspended && job["spec.completions"] == 0;
     start.if_absent().missing_if(finished && !had_nothing_to_do, "startTime is required for finished job");
-    start
-        .if_changed()
-        .missing_if(!start.before().is_null() && !suspended, "startTime cannot be removed for unsuspended job");
+    let resumes = holds(job.before(), "Suspended") && !holds(job.value, "Suspended");
+    start.if_changed().missing_if(
+        !start.before().is_null() && !suspended && !resumes,
+        "startTime cannot be removed for unsuspended job",
+    );
     end.if_absent().missing_if(complete, "completionTime is required for Complete jobs");
     end.if_set().invalid_if(!complete, "cannot set completionTime when there is no Complete=True condition");
     end.if_set().invalid_if(moment(end.value) < moment(start.value), "must be equal to or after `startTime`");
