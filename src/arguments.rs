@@ -101,9 +101,24 @@ pub enum Command {
         #[arg(required = true, value_name = "ROLE")]
         roles: Vec<Role>,
     },
+    /// Save the whole cluster in one file, while it runs
+    Backup { file: PathBuf },
+    /// Replace the cluster, which must be down, with one from `troupe backup`
+    Restore { file: PathBuf },
+    /// Replace keys, with no downtime
+    #[command(subcommand)]
+    Rotate(Rotation),
     /// Manage this node's images
     #[command(subcommand)]
     Image(ImageCommand),
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Rotation {
+    /// Seal the cluster's keys under a new root key
+    RootKey,
+    /// Have the API and NATS serve with new certificates
+    Certificates,
 }
 
 #[derive(Debug, Subcommand)]

@@ -19,7 +19,7 @@ pub async fn connect(settings: &Settings, folder: &DataFolder) -> Result<Bus> {
 }
 
 pub fn accounts(settings: &Settings, folder: &DataFolder, url: String) -> Result<Accounts> {
-    let key = folder.key(folder::BUS_KEY, settings.bus_key_file.as_deref())?;
+    let key = folder.keys(folder::BUS_KEY, settings.bus_key_file.as_deref())?[0];
     let here = std::net::SocketAddr::new(settings.address(), 0).to_string();
     let public_url = url.replace("//127.0.0.1:", &format!("//{}", here.trim_end_matches('0')));
     Ok(Accounts::new(&key, url, public_url))

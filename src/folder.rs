@@ -118,15 +118,22 @@ impl DataFolder {
         if setting.is_some() { Ok(setting.clone()) } else { read(&self.join(name)) }
     }
 
-    /// The key in the user's `file`, or else the one called `name`, which is made once.
-    pub fn key(&self, name: &str, file: Option<&Path>) -> Result<[u8; 32]> {
+    /// The keys in the user's `file`, or else those called `name`, of which one is made at first. There is at least one.
+    pub fn keys(&self, name: &str, file: Option<&Path>) -> Result<Vec<[u8; 32]>> {
         let own = self.subfolder(SECRETS)?.join(name);
         let text = match file {
             Some(path) => fs::read_to_string(path).map_err(Error::file("read", path))?,
             None => keep_first(&own, &STANDARD.encode(rand::random::<[u8; 32]>()))?,
         };
-        let key = STANDARD.decode(text.trim()).ok().and_then(|bytes| bytes.try_into().ok());
-        key.ok_or_else(|| Error::BadKey(file.map_or(own, PathBuf::from)))
+        let keys: Option<Vec<_>> =
+            text.split_whitespace().map(|key| STANDARD.decode(key).ok()?.try_into().ok()).collect();
+        keys.filter(|keys| !keys.is_empty()).ok_or_else(|| Error::BadKey(file.map_or(own, PathBuf::from)))
+    }
+
+    /// Puts a new key before those called `name`.
+    pub fn add_key(&self, name: &str) -> Result<()> {
+        let keys = [rand::random()].into_iter().chain(self.keys(name, None)?);
+        write_durably(&self.join(SECRETS).join(name), &String::from_iter(keys.map(|key| STANDARD.encode(key) + "\n")))
     }
 
     /// Deletes everything, unless something is mounted inside. The mark goes last, so a failure can be tried again.
@@ -235,9 +242,9 @@ mod tests {
     fn processes_that_race_agree_on_the_root_key() {
         let scratch = tempfile::tempdir().unwrap();
         let path = scratch.path().join("data");
-        let key = || DataFolder::find_or_make(&path).unwrap().key(ROOT_KEY, None).unwrap();
+        let key = || DataFolder::find_or_make(&path).unwrap().keys(ROOT_KEY, None).unwrap();
         let keys = std::thread::scope(|scope| [(); 8].map(|()| scope.spawn(key)).map(|racer| racer.join().unwrap()));
-        assert_eq!(keys, [key(); 8]);
+        assert_eq!(keys, [(); 8].map(|()| key()));
     }
 
     #[test]

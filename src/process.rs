@@ -61,7 +61,7 @@ impl Process {
     }
 
     /// A server leads a process group, and its helpers get the signal too.
-    fn send(&self, signal: Signal) -> Result<()> {
+    pub fn send(&self, signal: Signal) -> Result<()> {
         let Some(id) = i32::try_from(self.id).ok().filter(|_| self.is_running()).map(Pid::from_raw) else {
             return Ok(());
         };

@@ -90,7 +90,7 @@ async fn start_api(stage: &Stage, settings: &Settings, folder: &DataFolder) -> R
         listen: settings.listen,
         advertise: settings.address(),
         host_name: host::name()?,
-        root_key: folder.key(folder::ROOT_KEY, settings.root_key_file.as_deref())?,
+        root_keys: folder.keys(folder::ROOT_KEY, settings.root_key_file.as_deref())?,
         pod_range: settings.pod_range,
         service_range: settings.service_range,
         cluster_domain: settings.cluster_domain.clone(),

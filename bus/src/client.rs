@@ -47,6 +47,11 @@ impl Client {
         Self { bus: stage.bus.clone(), cache: stage.cache.clone(), origin, notices }
     }
 
+    /// The same actor, for work under `fence`.
+    pub fn fenced(&self, fence: Fence) -> Self {
+        Self { origin: Origin { fence: Some(fence), ..self.origin.clone() }, ..self.clone() }
+    }
+
     /// Carries `action` out, and returns once this process's cache shows it: no actor decides without its own writes.
     ///
     /// After a 5xx answer the action may have happened all the same. [`Cache::catch_up`] shows whether it did.

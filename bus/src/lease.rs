@@ -8,13 +8,16 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
-use troupe_model::store::{Fence, Grant, RenewLeases, StoreError};
+use troupe_model::request::Request;
+use troupe_model::store::{Fence, Grant, Pool, RenewLeases, StoreError};
 
-use crate::{Bus, Cache, Supervisor};
+use crate::{Bus, Cache, Share, Supervisor};
 
 /// A standby takes over within the sum of these two after its holder dies.
 const RENEW_EVERY: Duration = Duration::from_secs(1);
@@ -27,9 +30,28 @@ struct Shared {
     holder: SmolStr,
     bus: Bus,
     cache: Cache,
-    wanted: Mutex<BTreeSet<SmolStr>>,
+    wanted: Mutex<BTreeSet<Wanted>>,
     wanted_changed: Notify,
+    /// What the store was last told.
+    asked: Mutex<BTreeSet<Wanted>>,
     granted: watch::Sender<Vec<Grant>>,
+    /// See [`RenewLeases::spent`].
+    spent: Mutex<Vec<Fence>>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Wanted {
+    Lease(SmolStr),
+    Share(Pool),
+}
+
+/// Tells the others not to wait for their next renewal: this holder has come, gone or given something up.
+#[derive(Serialize, Deserialize)]
+struct Moved(SmolStr);
+
+impl Request for Moved {
+    const SUBJECT: &'static str = "troupe.leases.moved";
+    type Reply = ();
 }
 
 impl Leases {
@@ -40,9 +62,13 @@ impl Leases {
             cache: cache.clone(),
             wanted: Mutex::default(),
             wanted_changed: Notify::new(),
+            asked: Mutex::default(),
+            spent: Mutex::default(),
             granted: watch::Sender::default(),
         }));
-        supervisor.spawn("leases", leases.clone(), Self::keep);
+        if !bus.is_node() {
+            supervisor.spawn("leases", leases.clone(), Self::keep);
+        }
         leases
     }
 
@@ -51,23 +77,42 @@ impl Leases {
     /// The work starts with a cache that shows all that earlier holders did. This returns only if the work does.
     /// Within one process, one caller at a time may ask for a name.
     pub async fn hold<F: Future>(&self, name: &str, work: impl Fn(Fence) -> F) -> F::Output {
-        let _wish = Wish::new(&self.0, name.into());
+        self.serve_terms(Wanted::Lease(name.into()), |lease| lease == name, |held| work(held[0].fence.clone())).await
+    }
+
+    /// [`Self::hold`] for this process's even share of `pool`. The work starts again whenever the share changes.
+    pub async fn share<F: Future>(&self, pool: Pool, work: impl Fn(Share) -> F) -> F::Output {
+        let is_shard = |lease: &str| lease.rsplit_once('/').is_some_and(|(name, _)| name == pool.name);
+        self.serve_terms(Wanted::Share(pool.clone()), is_shard, |held| work(Share::of(&pool, held))).await
+    }
+
+    /// Runs `work` for as long as the grants that `concern` it are some, and the same.
+    async fn serve_terms<F: Future>(
+        &self,
+        wanted: Wanted,
+        concern: impl Fn(&str) -> bool,
+        work: impl Fn(&[Grant]) -> F,
+    ) -> F::Output {
+        let _wish = Wish::new(&self.0, wanted);
         let mut granted = self.0.granted.subscribe();
+        let among = |all: &[Grant]| Vec::from_iter(all.iter().filter(|grant| concern(&grant.fence.lease)).cloned());
         loop {
-            let held = granted.borrow_and_update().iter().find(|grant| grant.fence.lease == name).cloned();
-            let Some(grant) = held else {
-                // The sender lives as long as `self`, so this cannot fail.
-                let _ = granted.changed().await;
-                continue;
-            };
+            let held = among(&granted.borrow_and_update());
             let term = async {
-                while self.0.cache.wait_for(grant.since).await.is_err() {}
-                work(grant.fence.clone()).await
+                let is_fresh = held.iter().all(|grant| !self.0.spent.lock().contains(&grant.fence));
+                let Some(since) = held.iter().map(|grant| grant.since).max().filter(|_| is_fresh) else {
+                    return std::future::pending().await;
+                };
+                while self.0.cache.wait_for(since).await.is_err() {}
+                let _term = Term(&self.0, &held);
+                work(&held).await
             };
-            let lost = async { granted.wait_for(|grants| !grants.contains(&grant)).await.map(drop) };
+            let changed = async { granted.wait_for(|all| among(all) != held).await.map(drop) };
             tokio::select! {
                 output = term => return output,
-                _ = lost => tracing::warn!(lease = name, "another process has taken over"),
+                _ = changed => if let Some(first) = held.first() {
+                    tracing::info!(lease = %first.fence.lease, "leases have moved");
+                },
             }
         }
     }
@@ -79,36 +124,75 @@ impl Leases {
     /// Gives every lease up, so that a standby need not wait for it to run out.
     pub(crate) async fn release(&self) -> Result<(), StoreError> {
         self.0.wanted.lock().clear();
-        if self.held().is_empty() { Ok(()) } else { self.renew().await }
+        self.renew().await
     }
 
     async fn keep(self) -> Result<Infallible, StoreError> {
+        let moves = self.0.bus.broadcasts::<Moved>().await?;
+        let mut moves = moves.filter(|Moved(holder)| std::future::ready(*holder != self.0.holder));
         loop {
-            if !self.0.wanted.lock().is_empty() || !self.held().is_empty() {
-                self.renew().await?;
+            self.renew().await?;
+            tokio::select! {
+                () = tokio::time::sleep(RENEW_EVERY) => {}
+                () = self.0.wanted_changed.notified() => {}
+                Some(_) = moves.next() => {}
             }
-            let _ = timeout(RENEW_EVERY, self.0.wanted_changed.notified()).await;
         }
     }
 
     async fn renew(&self) -> Result<(), StoreError> {
-        let wanted = self.0.wanted.lock().iter().cloned().collect();
-        let request = RenewLeases { holder: self.0.holder.clone(), wanted, for_milliseconds: LASTS_MILLISECONDS };
-        let answer = timeout(RENEW_EVERY * 2, self.0.bus.ask(request)).await;
+        let Shared { holder, bus, wanted, asked, granted, spent, .. } = &*self.0;
+        let wanted = wanted.lock().clone();
+        if wanted.is_empty() && asked.lock().is_empty() {
+            return Ok(());
+        }
+        let (mut leases, mut pools) = (Vec::new(), Vec::new());
+        wanted.iter().cloned().for_each(|wish| match wish {
+            Wanted::Lease(name) => leases.push(name),
+            Wanted::Share(pool) => pools.push(pool),
+        });
+        let ended = spent.lock().clone();
+        let request = RenewLeases {
+            holder: holder.clone(),
+            wanted: leases,
+            pools,
+            spent: ended.clone(),
+            for_milliseconds: LASTS_MILLISECONDS,
+        };
+        let answer = timeout(RENEW_EVERY * 2, bus.ask(request)).await;
         let grants = answer.map_err(|_| StoreError::Unavailable("leases were not renewed in time".into()))??;
-        self.0.granted.send_if_modified(|held| std::mem::replace(held, grants) != *held);
+
+        let gave_up = granted.borrow().iter().any(|held| !grants.contains(held));
+        granted.send_if_modified(|held| {
+            spent.lock().retain(|fence| !ended.contains(fence));
+            std::mem::replace(held, grants) != *held
+        });
+        let wants_otherwise = std::mem::replace(&mut *asked.lock(), wanted.clone()) != wanted;
+        if gave_up || wants_otherwise {
+            let _ = timeout(RENEW_EVERY, bus.broadcast(Moved(holder.clone()))).await;
+        }
         Ok(())
     }
 }
 
-/// Keeps a name among the wanted ones for as long as it lives.
-struct Wish<'a>(&'a Shared, SmolStr);
+/// One run of some work. However it ends, the next will have other fences.
+struct Term<'a>(&'a Shared, &'a [Grant]);
+
+impl Drop for Term<'_> {
+    fn drop(&mut self) {
+        self.0.spent.lock().extend(self.1.iter().map(|grant| grant.fence.clone()));
+        self.0.wanted_changed.notify_one();
+    }
+}
+
+/// Keeps something among what is wanted for as long as it lives.
+struct Wish<'a>(&'a Shared, Wanted);
 
 impl<'a> Wish<'a> {
-    fn new(shared: &'a Shared, name: SmolStr) -> Self {
-        shared.wanted.lock().insert(name.clone());
+    fn new(shared: &'a Shared, wanted: Wanted) -> Self {
+        shared.wanted.lock().insert(wanted.clone());
         shared.wanted_changed.notify_one();
-        Self(shared, name)
+        Self(shared, wanted)
     }
 }
 

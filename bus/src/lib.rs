@@ -6,6 +6,7 @@ pub mod accounts;
 mod backoff;
 mod broadcast;
 mod cache;
+mod calls;
 mod client;
 mod connection;
 mod envelope;

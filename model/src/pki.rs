@@ -33,3 +33,12 @@ impl Request for SignNodeCertificate {
     /// The certificate, as PEM.
     type Reply = Result<String, Status>;
 }
+
+/// Broadcast to have every api actor replace the certificate that it serves with.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RenewCertificates;
+
+impl Request for RenewCertificates {
+    const SUBJECT: &'static str = "troupe.api.renew-certificates";
+    type Reply = ();
+}

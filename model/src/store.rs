@@ -161,11 +161,24 @@ pub struct ChangePage {
 }
 
 /// Takes or keeps every lease that one process wants, and gives up those it no longer does.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RenewLeases {
     pub holder: SmolStr,
     pub wanted: Vec<SmolStr>,
+    /// The process also wants its even share of each of these.
+    #[serde(default)]
+    pub pools: Vec<Pool>,
+    /// Fences under which work has ended. Their leases get new epochs, so that none of its writes can still land.
+    #[serde(default)]
+    pub spent: Vec<Fence>,
     pub for_milliseconds: u32,
+}
+
+/// The leases `NAME/0`, `NAME/1` and so on, which the live processes that want them divide among themselves.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Pool {
+    pub name: SmolStr,
+    pub shards: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! One module for each thing that the command line can ask for.
 
+mod backup;
 mod detach;
 mod down;
 mod image;
@@ -7,6 +8,7 @@ mod join;
 mod nats_config;
 pub mod open;
 mod readiness;
+mod rotate;
 mod run;
 mod session;
 mod status;
@@ -14,7 +16,7 @@ mod up;
 
 use std::process::ExitCode;
 
-use crate::arguments::{Arguments, Command, ImageCommand};
+use crate::arguments::{Arguments, Command, ImageCommand, Rotation};
 use crate::error::Result;
 use crate::folder::DataFolder;
 use crate::logs;
@@ -39,6 +41,10 @@ pub async fn carry_out(arguments: Arguments) -> Result<ExitCode> {
             match Machine::new(&DataFolder::in_use(&settings.data_dir)?, number).run(&settings, &arguments)? {}
         }
         Command::NatsConfig { into, hosts } => nats_config::write(&settings, &into, &hosts)?,
+        Command::Backup { file } => backup::backup(&settings, &file).await?,
+        Command::Restore { file } => backup::restore(&settings, &file).await?,
+        Command::Rotate(Rotation::RootKey) => rotate::root_key(&settings).await?,
+        Command::Rotate(Rotation::Certificates) => rotate::certificates(&settings).await?,
         Command::Run { roles } => run::run(&settings, roles.into_iter().collect()).await?,
         Command::Image(ImageCommand::Import { archives }) => image::import(&settings, &archives).await?,
     }

@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::Command;
 
+use nix::sys::signal::Signal;
 use troupe_bus::accounts::Accounts;
 
 use super::{Server, Servers};
@@ -11,6 +12,9 @@ use crate::error::Result;
 use crate::folder::{self, DataFolder};
 use crate::settings::Settings;
 use crate::{bus, host};
+
+const NAME: &str = "nats-server";
+const IDENTITY: &str = "nats.pem";
 
 pub struct Nats {
     program: PathBuf,
@@ -30,22 +34,21 @@ impl Nats {
         host::check_port(listen, "TROUPE_NATS_PORT")?;
         let local = if listen.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, listen.port()).into() } else { listen };
         let url = format!("tls://{local}");
-        let hosts = vec!["localhost".into(), local.ip().to_string(), settings.address().to_string()];
         let accounts = bus::accounts(settings, folder, url.clone())?;
-        Ok(Self { program, listen, url, hosts, accounts, folder: folder.clone() })
+        Ok(Self { program, listen, url, hosts: hosts(settings), accounts, folder: folder.clone() })
     }
 
     /// Gives its URL once it serves.
     pub async fn start(self, servers: &Servers) -> Result<String> {
         let url = self.url.clone();
         let command = Box::new(move || self.command());
-        servers.keep(Server { name: "nats-server".into(), ready_line: Some("Server is ready"), command }).await?;
+        servers.keep(Server { name: NAME.into(), ready_line: Some("Server is ready"), command }).await?;
         Ok(url)
     }
 
     fn command(&self) -> Result<Command> {
         let secrets = self.folder.subfolder(folder::SECRETS)?;
-        let [settings, identity, known] = ["nats.conf", "nats.pem", "nats-accounts"].map(|name| secrets.join(name));
+        let [settings, identity, known] = ["nats.conf", IDENTITY, "nats-accounts"].map(|name| secrets.join(name));
         folder::write_private(&identity, &self.accounts.server_identity(self.hosts.clone())?)?;
         let text = format!("listen: \"{}\"\n{}", self.listen, self.accounts.server_settings(&identity, &known)?);
         folder::write_private(&settings, &text)?;
@@ -54,4 +57,18 @@ impl Nats {
         command.env_clear().envs([("GOGC", "50"), ("GOMEMLIMIT", "128MiB")]);
         Ok(command)
     }
+}
+
+fn hosts(settings: &Settings) -> Vec<String> {
+    let addresses = [Ipv4Addr::LOCALHOST.into(), settings.listen.ip(), settings.address()];
+    addresses.iter().map(ToString::to_string).chain(["localhost".into()]).collect()
+}
+
+/// Has the folder's own server take a new certificate, and keep its clients. False if none is running.
+pub fn renew_certificate(settings: &Settings, folder: &DataFolder, accounts: &Accounts) -> Result<bool> {
+    let Some((_, Some(server))) = super::recorded(folder)?.into_iter().find(|(name, _)| name == NAME) else {
+        return Ok(false);
+    };
+    folder::write_private(&folder.join(folder::SECRETS).join(IDENTITY), &accounts.server_identity(hosts(settings))?)?;
+    server.send(Signal::SIGHUP).map(|()| true)
 }

@@ -31,6 +31,7 @@ use troupe_model::Status;
 use crate::api::Api;
 pub use crate::keys::KeyError;
 use crate::keys::Keys;
+pub use crate::keys::root::RootKeys;
 pub use crate::limits::Limits;
 
 #[derive(Clone)]
@@ -39,8 +40,8 @@ pub struct Settings {
     /// The address at which other hosts reach this one.
     pub advertise: IpAddr,
     pub host_name: String,
-    /// Seals the keys that the store keeps. Every api actor of a cluster needs the same one.
-    pub root_key: [u8; 32],
+    /// See [`RootKeys`]. Every api actor of a cluster needs the same.
+    pub root_keys: Vec<[u8; 32]>,
     pub pod_range: Ipv4Net,
     pub service_range: Ipv4Net,
     pub cluster_domain: String,
@@ -74,7 +75,7 @@ pub async fn start(stage: &Stage, settings: Settings) -> Result<Started, Error> 
     }
     let address = settings.listen;
     let listener = tokio::net::TcpListener::bind(address).await.map_err(|source| Error::Listen { address, source })?;
-    let keys = Keys::load(&stage.bus, &settings.root_key).await?;
+    let keys = Keys::load(&stage.bus, &settings.root_keys).await?;
     let api = Arc::new(Api::new(stage.clone(), settings, keys)?);
     bootstrap::start(&api).await.map_err(Error::Bootstrap)?;
     commands::start(&api);

@@ -9,9 +9,8 @@ use futures::{future, stream};
 use jiff::Timestamp;
 use serde_json::Value;
 use troupe_bus::shell::{self, ActorEnded, Reconciler, Turn};
-use troupe_bus::{Client, Stage};
+use troupe_bus::{Client, Share, Stage};
 use troupe_model::pki::ReadAuthority;
-use troupe_model::store::Fence;
 use troupe_model::usage::ReadUsage;
 use troupe_model::{Action, Event, Notice, Resource, Revision, Snapshot, Status};
 
@@ -31,12 +30,13 @@ pub enum Error {
     Ended(#[from] ActorEnded),
 }
 
-/// Runs one actor for each group, for one term of the lease behind `fence`.
-pub async fn run(stage: &Stage, settings: &Settings, fence: Fence) -> Result<Infallible, Error> {
+/// Runs one actor for each group, for as long as `share` stays the same.
+pub async fn run(stage: &Stage, settings: &Settings, share: Share) -> Result<Infallible, Error> {
     let term = Arc::new(Term::new(settings.clone(), stage.bus.ask(ReadAuthority).await?));
-    let actors = GROUPS.iter().map(|group| {
-        let clients = group.0.iter().map(|it| (it.name, Client::new(stage, it.name, Some(fence.clone())))).collect();
-        let actor = Actor { group, clients, term: term.clone(), stage: stage.clone() };
+    let share = Arc::new(share);
+    let actors = GROUPS.iter().filter(|group| group.is_sharded || share.fence("").is_some()).map(|group| {
+        let clients = group.controllers.iter().map(|it| (it.name, Client::new(stage, it.name, None))).collect();
+        let actor = Actor { group, clients, share: share.clone(), term: term.clone(), stage: stage.clone() };
         Box::pin(shell::run(&stage.cache, Arc::new(actor), stream::empty()))
     });
     Err(future::select_all(actors).await.0.into())
@@ -46,6 +46,7 @@ struct Actor {
     group: &'static Group,
     /// One for each controller, so that a change is recorded under its name.
     clients: HashMap<&'static str, Client>,
+    share: Arc<Share>,
     term: Arc<Term>,
     stage: Stage,
 }
@@ -61,11 +62,15 @@ impl Reconciler for Actor {
     }
 
     fn wakes(&self, event: &Event, cluster: &Snapshot) -> Vec<Work> {
-        self.group.wakes(event, cluster)
+        let mut woken = self.group.wakes(event, cluster);
+        woken.retain(|work| self.share.fence(self.group.namespace_of(work)).is_some());
+        woken
     }
 
     async fn reconcile(&self, turn: Turn<Work>) -> Result<Option<Duration>, Status> {
-        let around = Live { stage: &self.stage, client: &self.clients[turn.key.author()], cause: turn.cause };
+        let Some(fence) = self.share.fence(self.group.namespace_of(&turn.key)) else { return Ok(None) };
+        let client = self.clients[turn.key.author()].fenced(fence.clone());
+        let around = Live { stage: &self.stage, client: &client, cause: turn.cause };
         let began = Instant::now();
         let Finished { wake_at, planned_in } = self.term.take_turn(&turn.key, turn.failures > 0, &around).await?;
         let rest = planned_in.saturating_mul(REST_FACTOR).min(LONGEST_REST).saturating_sub(began.elapsed());

@@ -6,16 +6,34 @@ use troupe_model::{Event, Key, Resource, Snapshot};
 
 use crate::kit::Controller;
 
-pub struct Group(pub(crate) &'static [Controller]);
+pub struct Group {
+    pub(crate) controllers: &'static [Controller],
+    pub(crate) is_sharded: bool,
+}
 
 impl Group {
+    /// Controllers that decide about one namespace at a time, so that replicas can divide the namespaces.
+    pub(crate) const fn by_namespace(controllers: &'static [Controller]) -> Self {
+        Self { controllers, is_sharded: true }
+    }
+
+    /// Controllers whose decisions reach across namespaces. They run with the shard of cluster-wide objects.
+    pub(crate) const fn whole(controllers: &'static [Controller]) -> Self {
+        Self { controllers, is_sharded: false }
+    }
+
+    /// The namespace in whose shard `work` is done.
+    pub(crate) fn namespace_of<'a>(&self, work: &'a Work) -> &'a str {
+        if self.is_sharded { &work.key.namespace } else { "" }
+    }
+
     pub fn watches(&self, resource: &Resource) -> bool {
-        self.0.iter().any(|controller| controller.watches(resource))
+        self.controllers.iter().any(|controller| controller.watches(resource))
     }
 
     pub fn wakes(&self, event: &Event, cluster: &Snapshot) -> Vec<Work> {
         let woken = self
-            .0
+            .controllers
             .iter()
             .flat_map(|controller| controller.wakes(event, cluster).map(move |key| Work { controller, key }));
         woken.collect()

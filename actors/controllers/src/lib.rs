@@ -16,19 +16,21 @@ mod workloads;
 use std::time::Duration;
 
 use troupe_bus::Stage;
+use troupe_model::store::Pool;
 
 pub use crate::group::{Group, Work};
 pub use crate::turn::{Finished, Surroundings, Term};
 
-const LEASE: &str = "controllers";
+/// Replicas of two releases have to agree on this.
+const SHARDS: u32 = 16;
 
 pub static GROUPS: &[Group] = &[
-    Group(workloads::CONTROLLERS),
-    Group(network::CONTROLLERS),
-    Group(nodes::CONTROLLERS),
-    Group(storage::CONTROLLERS),
-    Group(access::CONTROLLERS),
-    Group(cleanup::CONTROLLERS),
+    Group::by_namespace(workloads::CONTROLLERS),
+    Group::by_namespace(network::CONTROLLERS),
+    Group::whole(nodes::CONTROLLERS),
+    Group::whole(storage::CONTROLLERS),
+    Group::by_namespace(access::CONTROLLERS),
+    Group::whole(cleanup::CONTROLLERS),
 ];
 
 #[derive(Clone, Debug)]
@@ -47,9 +49,10 @@ impl Settings {
     }
 }
 
-/// Runs every controller whenever this process holds their lease.
+/// Runs the controllers for this process's share of the namespaces.
 pub fn start(stage: &Stage, settings: Settings) {
     stage.supervisor.spawn("controllers", (stage.clone(), settings), |(stage, settings)| async move {
-        stage.leases.hold(LEASE, |fence| adaptor::run(&stage, &settings, fence)).await
+        let pool = Pool { name: "controllers".into(), shards: SHARDS };
+        stage.leases.share(pool, |share| adaptor::run(&stage, &settings, share)).await
     });
 }

@@ -1,22 +1,29 @@
 //! Connections to Postgres, its schema, and what its errors mean.
 
+mod hosts;
+mod pool;
+mod primary;
+
+use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{ConnectOptions, Connection, PgConnection, PgPool, SqlSafeStr};
+use sqlx::{ConnectOptions, Connection, PgConnection, SqlSafeStr};
+use tokio::task::JoinSet;
 use troupe_model::store::StoreError;
 
+pub use self::pool::Pool;
+use self::primary::{Primary, Server};
+
 /// In order. One that has been released is never edited: sqlx refuses a database whose checksums differ.
-const MIGRATIONS: &[(&str, &str)] = &[
+pub const MIGRATIONS: &[(&str, &str)] = &[
     ("log", include_str!("../migrations/0001_log.sql")),
     ("history", include_str!("../migrations/0002_history.sql")),
     ("views", include_str!("../migrations/0003_views.sql")),
 ];
 
-/// After this long a silent Postgres counts as away.
+/// After this long a query fails, even if Postgres is there.
 const LONGEST_QUERY: Duration = Duration::from_secs(15);
-const LONGEST_WAIT_FOR_CONNECTION: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -24,6 +31,8 @@ pub enum Error {
     Url(sqlx::Error),
     #[error("cannot connect to Postgres: {0}")]
     Connect(sqlx::Error),
+    #[error("cannot connect to Postgres: {0}")]
+    NoPrimary(String),
     #[error("the database's encoding is {0}; create it with ENCODING 'UTF8'")]
     Encoding(String),
     #[error("the database was written by a newer Troupe (it has migration {0}); upgrade this one")]
@@ -33,34 +42,59 @@ pub enum Error {
 }
 
 pub struct Database {
-    options: PgConnectOptions,
-    pub reads: PgPool,
+    primary: Arc<Primary>,
+    pub reads: Pool,
     /// Apart from the reads, so that no amount of them delays a renewal.
-    pub leases: PgPool,
+    pub leases: Pool,
     /// For what people and subscribers ask, which must never keep a cache or the relay waiting.
-    pub inquiries: PgPool,
+    pub inquiries: Pool,
+    _following: JoinSet<()>,
+}
+
+/// A connection outside the pools, which spares its owner their checks between uses.
+pub struct OwnConnection {
+    primary: Arc<Primary>,
+    server: Server,
+    connection: PgConnection,
+}
+
+impl OwnConnection {
+    /// [`answer`], for the query that `ask` makes on this connection.
+    pub async fn answer<'a, T, F>(&'a mut self, ask: impl FnOnce(&'a mut PgConnection) -> F) -> Result<T, StoreError>
+    where
+        F: Future<Output = sqlx::Result<T>>,
+    {
+        if self.primary.server() != self.server {
+            return Err(StoreError::Unavailable("another server has become the primary".into()));
+        }
+        answer(self.primary.attend(&self.server, ask(&mut self.connection))).await
+    }
 }
 
 impl Database {
     pub async fn open(url: &str) -> Result<Self, Error> {
-        let options: PgConnectOptions = url.parse().map_err(Error::Url)?;
-        // The commit function must see what committed while it waited for its lock, whatever the server's default.
-        let options = (options.application_name("troupe").disable_statement_logging())
-            .options([("default_transaction_isolation", "read committed")]);
-        let mut connection = options.connect().await.map_err(Error::Connect)?;
-        migrate(&mut connection).await?;
+        let (primary, mut connection) = find_primary(url).await?;
+        migrate(&mut connection, MIGRATIONS.len()).await?;
         connection.close().await.map_err(Error::Connect)?;
-        Ok(Self { reads: pool(&options, 4), leases: pool(&options, 1), inquiries: pool(&options, 2), options })
+        let primary = Arc::new(primary);
+        let [reads, leases, inquiries] = [4, 1, 2].map(|size| Pool::new(&primary, size));
+        Ok(Self { reads, leases, inquiries, _following: JoinSet::from_iter([primary.clone().follow()]), primary })
     }
 
-    /// A connection outside the pools, which spares its owner their checks between uses.
-    pub async fn connect(&self) -> Result<PgConnection, StoreError> {
-        answer(self.options.connect()).await
+    pub async fn connect(&self) -> Result<OwnConnection, StoreError> {
+        let (primary, server) = (self.primary.clone(), self.primary.server());
+        let connect = async {
+            let mut connection = primary.options(&server).connect().await?;
+            primary.verify(&server, &mut connection).await.map(|()| connection)
+        };
+        let connection = answer(primary.attend(&server, connect)).await?;
+        Ok(OwnConnection { primary, server, connection })
     }
 
-    /// A URL for the same database as another role. It has nothing of the store's own credentials.
+    /// A URL for the present primary, as another role. It has nothing of the store's own credentials.
     pub fn url_for(&self, role: &str, password: &str) -> String {
-        let mut url = self.options.clone().username(role).password(password).to_url_lossy();
+        let options = self.primary.options(&self.primary.server());
+        let mut url = options.clone().username(role).password(password).to_url_lossy();
         let kept = |(name, _): &(String, String)| ["hostaddr", "sslmode", "sslrootcert"].contains(&name.as_str());
         let options: Vec<_> = url.query_pairs().into_owned().filter(kept).collect();
         url.query_pairs_mut().clear().extend_pairs(options);
@@ -68,26 +102,23 @@ impl Database {
     }
 }
 
-fn pool(options: &PgConnectOptions, size: u32) -> PgPool {
-    PgPoolOptions::new()
-        .max_connections(size)
-        .acquire_timeout(LONGEST_WAIT_FOR_CONNECTION)
-        .idle_timeout(Duration::from_secs(15))
-        .test_before_acquire(false)
-        // A busy connection is known to work. One that has rested may have outlived its server.
-        .before_acquire(|connection, rest| {
-            Box::pin(async move { Ok(rest.idle_for < Duration::from_millis(50) || connection.ping().await.is_ok()) })
-        })
-        .connect_lazy_with(options.clone())
+/// A connection to the primary, with the schema left as it is.
+pub async fn connect_once(url: &str) -> Result<PgConnection, Error> {
+    Ok(find_primary(url).await?.1)
 }
 
-async fn migrate(connection: &mut PgConnection) -> Result<(), Error> {
+async fn find_primary(url: &str) -> Result<(Primary, PgConnection), Error> {
+    Primary::find(hosts::parse(url).map_err(Error::Url)?).await.map_err(Error::NoPrimary)
+}
+
+/// Applies those of the first `count` migrations that the database lacks.
+pub async fn migrate(connection: &mut PgConnection, count: usize) -> Result<(), Error> {
     let encoding: String =
         sqlx::query_scalar("SHOW server_encoding").fetch_one(&mut *connection).await.map_err(Error::Connect)?;
     if encoding != "UTF8" {
         return Err(Error::Encoding(encoding));
     }
-    let migrations = (1..).zip(MIGRATIONS).map(|(version, (name, sql))| {
+    let migrations = (1..).zip(MIGRATIONS).take(count).map(|(version, (name, sql))| {
         Migration::new(version, (*name).into(), MigrationType::Simple, (*sql).into_sql_str(), false)
     });
     let mut migrator = Migrator::with_migrations(migrations.collect());
@@ -103,12 +134,19 @@ async fn migrate(connection: &mut PgConnection) -> Result<(), Error> {
 pub async fn answer<T>(query: impl Future<Output = sqlx::Result<T>>) -> Result<T, StoreError> {
     let answered = tokio::time::timeout(LONGEST_QUERY, query).await;
     answered.map_err(|_| StoreError::Unavailable("Postgres did not answer in time".into()))?.map_err(|error| {
-        let code = error.as_database_error().and_then(|error| error.code()).unwrap_or_default();
-        // The classes of bad data, broken constraints and exceeded limits.
-        if ["22", "23", "54"].iter().any(|class| code.starts_with(class)) {
+        if is_refusal(&error) {
             StoreError::Refused(error.to_string())
         } else {
             StoreError::Unavailable(error.to_string())
         }
     })
+}
+
+/// The classes of bad data, broken constraints and exceeded limits. A full disk is not among them.
+fn is_refusal(error: &sqlx::Error) -> bool {
+    ["22", "23", "54"].iter().any(|class| code(error).starts_with(class))
+}
+
+fn code(error: &sqlx::Error) -> String {
+    error.as_database_error().and_then(|error| error.code()).unwrap_or_default().into()
 }

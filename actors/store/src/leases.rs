@@ -26,7 +26,18 @@ const RENEW: &str = "
     ), $3 * interval '1 ms')
     WHERE strpos(name, '/member/') = 0";
 
+/// Under the commits' lock, like any other new epoch.
+const ADVANCE: &str = "
+    WITH head AS MATERIALIZED (SELECT revision FROM troupe.head FOR UPDATE)
+    UPDATE troupe.leases l SET epoch = l.epoch + 1, since = (SELECT revision FROM head)
+    FROM unnest($1::text[], $2::bigint[]) AS spent (name, epoch) WHERE (l.name, l.epoch) = (spent.name, spent.epoch)";
+
 pub async fn renew(database: Arc<Database>, request: RenewLeases) -> Result<Vec<Grant>, StoreError> {
+    if !request.spent.is_empty() {
+        let (leases, epochs): (Vec<&str>, Vec<i64>) =
+            request.spent.iter().map(|fence| (fence.lease.as_str(), fence.epoch)).unzip();
+        answer(sqlx::query(ADVANCE).bind(leases).bind(epochs).execute(&database.leases)).await?;
+    }
     let wanted: Vec<&str> = request.wanted.iter().map(|name| name.as_str()).collect();
     let (pools, shards): (Vec<&str>, Vec<i64>) =
         request.pools.iter().map(|pool| (pool.name.as_str(), i64::from(pool.shards))).unzip();

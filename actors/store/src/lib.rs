@@ -3,6 +3,7 @@
 //! Any number of stores may run. All of them commit and read; one at a time relays changes to JetStream, one compacts
 //! the log and keeps the history, and one publishes the feed.
 
+pub mod backup;
 mod batch;
 mod committer;
 mod compaction;
@@ -11,6 +12,7 @@ mod database;
 mod feed;
 mod first_use;
 mod history;
+pub mod keys;
 mod leases;
 mod limits;
 mod reader;

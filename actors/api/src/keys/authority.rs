@@ -59,6 +59,12 @@ impl Profile {
         Self(params)
     }
 
+    /// For a key that never leaves memory, and is used for as long as the process runs.
+    pub fn for_this_process(mut self) -> Self {
+        self.0.not_after += YEAR * 9;
+        self
+    }
+
     pub fn server(name: &str, hosts: &[&str], addresses: &[IpAddr]) -> Self {
         let Self(mut params) = Self::new(name, YEAR);
         let hosts = hosts.iter().filter_map(|host| (*host).try_into().ok()).map(SanType::DnsName);

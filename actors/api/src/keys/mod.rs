@@ -1,13 +1,16 @@
 //! The cluster's keys. Each is made once, by whichever api actor comes first, and kept in the store under the root key.
 
 pub mod authority;
+pub mod root;
 pub mod sealer;
+pub mod serving;
 pub mod tokens;
 
 use troupe_bus::{Backoff, Bus, tls};
 use troupe_model::store::{KeepKey, StoreError};
 
 use self::authority::Authority;
+use self::root::RootKeys;
 use self::sealer::Sealer;
 use self::tokens::Tokens;
 
@@ -43,8 +46,8 @@ pub struct Keys {
 }
 
 impl Keys {
-    pub async fn load(bus: &Bus, root_key: &[u8]) -> Result<Self, KeyError> {
-        let root = Sealer::new(root_key)?;
+    pub async fn load(bus: &Bus, root_keys: &[[u8; 32]]) -> Result<Self, KeyError> {
+        let root = RootKeys::new(root_keys)?;
         let authority = keep(bus, &root, "authority", Authority::generate()?.as_bytes()).await?;
         let tokens = keep(bus, &root, "tokens", &tls::new_key()?.serialize_der()).await?;
         let secrets = keep(bus, &root, "secrets", &rand::random::<[u8; 32]>()).await?;
@@ -57,12 +60,12 @@ impl Keys {
 }
 
 /// The key called `name`, which is `candidate` if there was none. Waits for as long as there is no store.
-async fn keep(bus: &Bus, root: &Sealer, name: &str, candidate: &[u8]) -> Result<Vec<u8>, KeyError> {
+async fn keep(bus: &Bus, root: &RootKeys, name: &str, candidate: &[u8]) -> Result<Vec<u8>, KeyError> {
     let request = KeepKey { name: name.into(), sealed: root.seal(candidate.to_vec(), name)? };
     let mut failures = 0;
     loop {
         match bus.ask(request.clone()).await {
-            Ok(sealed) => return root.open(&sealed, name).map_err(|error| KeyError::RootKey(error.into())),
+            Ok(sealed) => return root.open(&sealed, name),
             Err(error @ StoreError::Refused(_)) => return Err(KeyError::Store(error)),
             Err(error) if failures == 10 => tracing::warn!(%error, "waiting for a store"),
             Err(_) => {}

@@ -1,32 +1,33 @@
 //! The calls that the API makes itself: to kubelets, webhooks, and the pods and Services that it proxies.
 
+mod dialer;
 pub mod webhook;
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
-use std::time::Duration;
+use std::net::{IpAddr, SocketAddr};
 
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::core::v1::{Node, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use parking_lot::Mutex;
 use rand::seq::IndexedRandom;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
+use troupe_bus::Cache;
 use troupe_bus::tls::{self, Trust};
 use troupe_model::pki::MASTERS;
-use troupe_model::{Key, Snapshot, Status};
+use troupe_model::{Json, Key, Snapshot, Status};
 
+use self::dialer::Dialer;
 use crate::http::Body;
 use crate::keys::KeyError;
 use crate::keys::authority::{Authority, Profile};
 
-const LONGEST_CONNECT: Duration = Duration::from_secs(10);
+const KUBELET_PORT: u16 = 10250;
 const MOST_WEBHOOK_CLIENTS: usize = 256;
 
-pub type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Body>;
+pub type Client = hyper_util::client::legacy::Client<HttpsConnector<Dialer>, Body>;
 
 pub struct Outbound {
     /// Trusts the cluster's authority, and proves that it is the API.
@@ -35,18 +36,18 @@ pub struct Outbound {
     pub pods: Client,
     /// By the bundle that is trusted and the name that is expected.
     webhooks: Mutex<HashMap<(Vec<u8>, String), Client>>,
+    dialer: Dialer,
 }
 
 impl Outbound {
-    pub fn new(authority: &Authority) -> Result<Self, KeyError> {
+    pub fn new(authority: &Authority, cache: Cache, own_address: IpAddr) -> Result<Self, KeyError> {
         let own = authority.issue(Profile::client("kube-apiserver-kubelet-client", MASTERS).for_this_process())?;
         let (chain, key) = tls::identity(own.certificate.as_bytes(), own.key.as_bytes())?;
         let kubelets = Trust::bundle(authority.pem().as_bytes())?.client()?.with_client_auth_cert(chain, key)?;
-        Ok(Self {
-            kubelets: client(kubelets, None),
-            pods: client(Trust::Anyone.client()?.with_no_client_auth(), None),
-            webhooks: Mutex::default(),
-        })
+        let kubelets = client(Dialer::default(), kubelets, None);
+        let dialer = Dialer::reaching_pods(cache, own_address, kubelets.clone());
+        let pods = client(dialer.clone(), Trust::Anyone.client()?.with_no_client_auth(), None);
+        Ok(Self { kubelets, pods, webhooks: Mutex::default(), dialer })
     }
 
     /// A client that expects `name` at whatever address it is sent to, and trusts `bundle` or else this host's roots.
@@ -60,26 +61,38 @@ impl Outbound {
         if clients.len() >= MOST_WEBHOOK_CLIENTS {
             clients.clear();
         }
-        Ok(clients.entry(key).or_insert(client(tls, Some(name))).clone())
+        Ok(clients.entry(key).or_insert(client(self.dialer.clone(), tls, Some(name))).clone())
     }
 }
 
-fn client(tls: ClientConfig, name: Option<ServerName<'static>>) -> Client {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(Some(LONGEST_CONNECT));
+fn client(dialer: Dialer, tls: ClientConfig, name: Option<ServerName<'static>>) -> Client {
     let mut connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
     if let Some(name) = name {
         connector = connector.with_server_name_resolver(FixedServerNameResolver::new(name));
     }
     let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-    builder.pool_timer(TokioTimer::new()).pool_max_idle_per_host(32).build(connector.enable_http1().wrap_connector(tcp))
+    builder
+        .pool_timer(TokioTimer::new())
+        .pool_max_idle_per_host(32)
+        .build(connector.enable_http1().wrap_connector(dialer))
 }
 
 /// An error with all of its causes: hyper's own message is only "client error".
 pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+pub fn kubelet_address(cluster: &Snapshot, node: &str) -> Result<SocketAddr, Status> {
+    let key = Key::of::<Node>("", node);
+    let status = cluster.get(&key).ok_or_else(|| Status::not_found(&key))?.field(&["status"]);
+    let of_type = |wanted| status["addresses"].items().iter().filter(move |found| found["type"] == wanted);
+    // Any address will do here: TLS lets only a kubelet of this cluster answer.
+    let address =
+        of_type("InternalIP").chain(of_type("ExternalIP")).find_map(|found| found["address"].text().parse().ok());
+    let port =
+        u16::try_from(status["daemonEndpoints"]["kubeletEndpoint"]["Port"].integer()).ok().filter(|port| *port > 0);
+    let address = address.ok_or_else(|| Status::unavailable(format_args!("node {node} has no IP address")))?;
+    Ok(SocketAddr::new(address, port.unwrap_or(KUBELET_PORT)))
 }
 
 /// `host:port` of one ready endpoint of a Service. Its ClusterIP is not used, because only nodes have rules for that.

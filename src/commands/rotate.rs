@@ -1,0 +1,46 @@
+//! `troupe rotate`: new keys for a cluster that goes on running.
+
+use troupe_api::RootKeys;
+use troupe_model::pki::RenewCertificates;
+
+use super::backup::with_database;
+use crate::error::{Error, Result};
+use crate::folder::{self, DataFolder};
+use crate::servers::nats;
+use crate::settings::Settings;
+use crate::{bus, terminal};
+
+/// The new key is on disk before anything is sealed with it, and the old ones stay, so no crash can lock anyone out.
+pub async fn root_key(settings: &Settings) -> Result<()> {
+    let folder = DataFolder::in_use(&settings.data_dir)?;
+    let file = settings.root_key_file.as_deref();
+    if file.is_none() {
+        folder.add_key(folder::ROOT_KEY)?;
+    }
+    let keys = folder.keys(folder::ROOT_KEY, file)?;
+    if let (Some(file), [_]) = (file, &keys[..]) {
+        let remedy = "put a line from `openssl rand -base64 32` at its top, in every copy, and run this again";
+        return Err(Error::system("rotate the root key")(format!("{} holds no new key: {remedy}", file.display())));
+    }
+    let keys = RootKeys::new(&keys).map_err(Error::system("rotate the root key"))?;
+    let seal_again = |name: &str, sealed: &str| keys.seal_again(sealed, name).map_err(|error| error.to_string());
+    let reseal = async |url: &str| {
+        troupe_store::keys::reseal(url, seal_again).await.map_err(Error::system("rotate the root key"))
+    };
+    with_database(settings, &folder, reseal).await?;
+    terminal::answer("The cluster's keys are sealed under the first root key. The others open only older backups.");
+    Ok(())
+}
+
+pub async fn certificates(settings: &Settings) -> Result<()> {
+    let folder = DataFolder::in_use(&settings.data_dir)?;
+    let bus = bus::connect(settings, &folder).await?;
+    bus.broadcast(RenewCertificates).await?;
+    terminal::answer("Every api actor has been told to serve with a new certificate.");
+    if let Some(accounts) = bus.accounts()
+        && nats::renew_certificate(settings, &folder, accounts)?
+    {
+        terminal::answer("So has NATS.");
+    }
+    Ok(())
+}

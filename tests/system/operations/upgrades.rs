@@ -1,0 +1,71 @@
+//! What a release stored opens in every later one. `tests/fixtures/make` says what the fixtures hold.
+
+use crate::harness::*;
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+const DATABASE: &str = "postgres://postgres@127.0.0.1/postgres";
+
+fn releases() -> Vec<String> {
+    let entries = std::fs::read_dir(FIXTURES).unwrap().map(|entry| entry.unwrap().path());
+    let releases = Vec::from_iter(entries.filter(|path| path.is_dir()).map(|path| path.display().to_string()));
+    assert!(!releases.is_empty());
+    releases
+}
+
+fn assert_whole(host: &Host) {
+    assert_eq!(host.get("secret/kept")["data"]["password"], "aHVudGVyMg==");
+    assert_eq!(host.get("widget/kept")["spec"]["size"], 3);
+    assert_contains(&host.run("troupe history configmap/kept"), "first");
+    assert_eq!(host.run("troupe sql -o csv \"SELECT name FROM k8s.deployments\" | tail -n 1"), "kept");
+    assert_contains(
+        &host.refused("kubectl create service clusterip other --tcp 80 --clusterip 10.96.0.77"),
+        "allocated",
+    );
+    host.run("kubectl scale deployment kept --replicas 2");
+    until("the Deployment has grown", || names(&host.get("pods")).len() == 2);
+    assert_eq!(names(&host.get("replicasets")).len(), 1);
+}
+
+#[test]
+fn every_release_s_backup_is_restored() {
+    sealed(|host| {
+        for release in releases() {
+            let host = host.with("TROUPE_ROOT_KEY_FILE", format!("{release}/root-key"));
+            host.run(format!("troupe restore {release}/backup.sql"));
+            host.up();
+            assert_whole(&host);
+            host.run("troupe reset");
+        }
+    });
+}
+
+#[test]
+fn every_release_s_data_opens_and_newer_data_does_not() {
+    sealed(|host| {
+        let host = start_outside_servers(&host);
+        for release in releases() {
+            let host = host.with("TROUPE_ROOT_KEY_FILE", format!("{release}/root-key"));
+            host.psql(DATABASE, "DROP SCHEMA IF EXISTS k8s, troupe CASCADE; DROP TABLE IF EXISTS troupe_migrations");
+            host.psql(DATABASE, &format!("\\i {release}/database.sql"));
+            host.up();
+            assert_whole(&host);
+            host.run("troupe down");
+        }
+        host.psql(DATABASE, "INSERT INTO troupe_migrations VALUES (999, 'later', now(), true, '', 0)");
+        assert_contains(&host.refused("troupe up --detach --nodes 0"), "written by a newer Troupe");
+    });
+}
+
+#[test]
+fn an_object_that_cannot_be_decoded_fails_its_list_by_name() {
+    sealed(|host| {
+        host.up();
+        host.run("kubectl create configmap good && kubectl create configmap bad");
+        host.sql("UPDATE troupe.objects SET body = '{\"metadata\": 7' WHERE name = 'bad'");
+        host.run("troupe down");
+        host.up();
+        let refusal = host.refused("kubectl get configmaps");
+        assert!(refusal.contains("bad") && refusal.contains("cannot be decoded"), "{refusal}");
+        host.run("kubectl get configmap good && kubectl get configmaps -n kube-system");
+    });
+}
