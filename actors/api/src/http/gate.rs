@@ -14,7 +14,7 @@ use troupe_model::{Key, Snapshot, Status, Timestamp, names};
 
 use super::query::Query;
 use super::route::Target;
-use super::{Request, Response, accept, header, reads, respond, system, tunnel, writes};
+use super::{Request, Response, accept, header, reads, respond, system, tunnel, usage, writes};
 use crate::api::Api;
 use crate::auth::authenticate::{self, Certified};
 use crate::auth::{Access, User, impersonate};
@@ -128,7 +128,10 @@ async fn resource(
         })
         .await?
     };
-    let served = api.decide(|cluster| api.registry.find(cluster, &target.key.resource, Some(&target.version))).await?;
+    let served = match usage::find(&target) {
+        Some(served) => served,
+        None => api.decide(|cluster| api.registry.find(cluster, &target.key.resource, Some(&target.version))).await?,
+    };
     let subresource = check_shape(&served, &target, verb)?;
     let resource = &served.kind.resource;
     *measured = metrics::Call {
@@ -156,6 +159,7 @@ async fn resource(
     let mut call = Call { api, user, served, verb, target, subresource, query, terms: terms?, warnings };
     let answered = match verb {
         _ if tunnels => tunnel::open(&mut call, request, place.clone()).await,
+        _ if usage::find(&call.target).is_some() => usage::read(&call, request.headers()).await,
         "get" => reads::get(&call, request.headers()).await,
         "list" => reads::list(&call, request.headers()).await,
         "watch" => reads::watch(&call, request.headers()).await,

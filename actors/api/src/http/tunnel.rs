@@ -9,7 +9,7 @@ use http::header::{AUTHORIZATION, CONNECTION, HOST, LOCATION};
 use http::{StatusCode, Version};
 use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;
-use k8s_openapi::api::core::v1::{Node, Pod, Service};
+use k8s_openapi::api::core::v1::{Pod, Service};
 use serde_json::{Value, json};
 use tokio::sync::OwnedSemaphorePermit;
 use troupe_model::kinds::Subresource;
@@ -17,10 +17,9 @@ use troupe_model::{Json, Key, Snapshot, Status};
 
 use super::gate::Call;
 use super::{Request, Response, respond};
-use crate::outbound::{self, Client, explain};
+use crate::outbound::{self, Client, explain, kubelet_address};
 use crate::pipeline::{self, Operation, Options};
 
-const KUBELET_PORT: u16 = 10250;
 const LONGEST_ERROR: usize = 64 << 10;
 /// What the API calls the streams of `exec` and `attach`, and what the kubelet does.
 const STREAMS: [(&str, &str); 4] = [("stdin", "input"), ("stdout", "output"), ("stderr", "error"), ("tty", "tty")];
@@ -79,7 +78,7 @@ pub async fn open(call: &mut Call<'_>, request: Request, place: Arc<OwnedSemapho
         None => return Err(Status::bad_request(format_args!("pod {} does not have a host assigned", key.name))),
     };
     let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
-    let url = format!("https://{}/{path}?{query}", kubelet(&cluster, node)?);
+    let url = format!("https://{}/{path}?{query}", kubelet_address(&cluster, node)?);
     let response = forward(&api.outbound.kubelets, url, request, place).await?;
     if response.status().as_u16() < 400 {
         return Ok(response);
@@ -135,19 +134,6 @@ fn reachable(text: &str) -> Option<IpAddr> {
     })
 }
 
-pub fn kubelet(cluster: &Snapshot, node: &str) -> Result<SocketAddr, Status> {
-    let key = Key::of::<Node>("", node);
-    let status = cluster.get(&key).ok_or_else(|| Status::not_found(&key))?.field(&["status"]);
-    let of_type = |wanted| status["addresses"].items().iter().filter(move |found| found["type"] == wanted);
-    // Any address will do here: TLS lets only a kubelet of this cluster answer.
-    let address =
-        of_type("InternalIP").chain(of_type("ExternalIP")).find_map(|found| found["address"].text().parse().ok());
-    let port =
-        u16::try_from(status["daemonEndpoints"]["kubeletEndpoint"]["Port"].integer()).ok().filter(|port| *port > 0);
-    let address = address.ok_or_else(|| Status::unavailable(format_args!("node {node} has no IP address")))?;
-    Ok(SocketAddr::new(address, port.unwrap_or(KUBELET_PORT)))
-}
-
 /// Where `[scheme:]name[:port]` leads, and the client for it.
 fn proxy_target<'a>(call: &Call<'a>, cluster: &Snapshot) -> Result<(&'a Client, String), Status> {
     let (outbound, asked) = (&call.api.outbound, &call.target.key);
@@ -178,7 +164,7 @@ fn proxy_target<'a>(call: &Call<'a>, cluster: &Snapshot) -> Result<(&'a Client, 
             port.or(declared.and_then(|port| port.try_into().ok())).unwrap_or(if scheme == "https" { 443 } else { 80 });
         (reachable(pod["status"]["podIP"].text()), port)
     } else {
-        let kubelet = kubelet(cluster, name)?;
+        let kubelet = kubelet_address(cluster, name)?;
         match port.filter(|port| *port != kubelet.port()) {
             Some(port) => (reachable(&kubelet.ip().to_string()), port),
             None => return Ok((&outbound.kubelets, format!("https://{kubelet}"))),
