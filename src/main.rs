@@ -5,6 +5,7 @@ mod bus;
 mod commands;
 mod error;
 mod folder;
+mod health;
 mod host;
 mod logs;
 mod machines;

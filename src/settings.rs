@@ -41,6 +41,8 @@ pub struct Settings {
 
     pub listen: SocketAddr,
     pub advertise: Option<IpAddr>,
+    /// Where `/livez` and `/readyz` are served, in plain HTTP.
+    pub health_listen: Option<SocketAddr>,
     pub pod_range: Ipv4Net,
     pub service_range: Ipv4Net,
     /// The addresses of the nodes of `up --nodes N`.
@@ -81,6 +83,7 @@ impl Default for Settings {
             bus_key_file: None,
             listen: (Ipv4Addr::UNSPECIFIED, 6443).into(),
             advertise: None,
+            health_listen: None,
             pod_range: Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16),
             service_range: Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16),
             machine_range: Ipv4Net::new_assert(Ipv4Addr::new(10, 243, 0, 0), 24),

@@ -10,6 +10,7 @@ use troupe_bus::{Bus, Stage};
 
 use crate::error::{Error, Result};
 use crate::folder::DataFolder;
+use crate::health::Health;
 use crate::host;
 use crate::roles::Role;
 use crate::servers::{Server, Servers, containerd};
@@ -24,6 +25,7 @@ pub struct Session {
     roles: BTreeSet<Role>,
     servers: Option<Servers>,
     stage: Option<Stage>,
+    health: Health,
 }
 
 impl Session {
@@ -32,17 +34,21 @@ impl Session {
             return Err(Error::NeedsRoot("a node", ", or use `troupe up --nodes 0` for a cluster without one"));
         }
         let folder = DataFolder::find_or_make(&settings.data_dir)?;
-        Ok(Self { settings: settings.clone(), folder, roles, servers: None, stage: None })
+        Ok(Self { settings: settings.clone(), folder, roles, servers: None, stage: None, health: Health::default() })
     }
 
     /// Runs `start`, and then waits. Whether it fails or a signal comes, all that it started is stopped.
     pub async fn run(mut self, start: impl AsyncFnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let asked_to_stop = listen_for_stop()?;
+        let probes = self.health.clone().serve(self.settings.health_listen);
         let serve = async {
             start(&mut self).await?;
             std::future::pending().await
         };
         let outcome = tokio::select! {
+            // A port that is taken is found before anything is started.
+            biased;
+            Err(failure) = probes => Err(failure),
             failure = serve => failure,
             () = asked_to_stop => Ok(()),
         };
@@ -73,6 +79,7 @@ impl Session {
         for role in &self.roles {
             role.start(stage, &self.settings, &self.folder, database_url).await?;
         }
+        self.health.started(stage);
         Ok(stage)
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tar::{Builder, EntryType, Header};
 
 use super::{Host, scratch};
@@ -16,25 +16,34 @@ const SERVE: &str = "echo hello from $(hostname) >/tmp/index.html; trap exit TER
 /// The image, as `docker save` would write it.
 pub fn image_archive() -> PathBuf {
     static ARCHIVE: LazyLock<PathBuf> = LazyLock::new(|| {
-        fs::write(scratch("image.tar"), image()).unwrap();
+        let config = json!({"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", SERVE]});
+        fs::write(scratch("image.tar"), image(IMAGE, &config, &layer())).unwrap();
         scratch("image.tar")
     });
     ARCHIVE.clone()
 }
 
-fn image() -> Vec<u8> {
-    let layer = layer();
-    let digest = ring::digest::digest(&ring::digest::SHA256, &layer);
+/// The archive of an image called `tag`, which holds only the installed `program`, as its entry point.
+pub fn program_image(tag: &str, program: &str) -> PathBuf {
+    let (mut layer, archive) = (Builder::new(Vec::new()), scratch(&format!("{program}-image.tar")));
+    add_program(&mut layer, program);
+    let config = json!({"Env": ["PATH=/bin"], "Entrypoint": [program]});
+    fs::write(&archive, image(tag, &config, &layer.into_inner().unwrap())).unwrap();
+    archive
+}
+
+fn image(tag: &str, config: &Value, layer: &[u8]) -> Vec<u8> {
+    let digest = ring::digest::digest(&ring::digest::SHA256, layer);
     let digest: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
     let config = json!({
         "os": "linux",
         "architecture": std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64"),
-        "config": {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", SERVE]},
+        "config": config,
         "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{digest}")]},
     });
-    let manifest = json!([{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}]);
+    let manifest = json!([{"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]);
     let mut archive = Builder::new(Vec::new());
-    add_file(&mut archive, "layer.tar", &layer);
+    add_file(&mut archive, "layer.tar", layer);
     add_file(&mut archive, "config.json", config.to_string().as_bytes());
     add_file(&mut archive, "manifest.json", manifest.to_string().as_bytes());
     archive.into_inner().unwrap()
@@ -42,13 +51,7 @@ fn image() -> Vec<u8> {
 
 fn layer() -> Vec<u8> {
     let (shell, mut layer) = (Host::new("image"), Builder::new(Vec::new()));
-    let busybox = shell.attempt("command -v busybox").expect("busybox is missing: run `make setup`");
-    add_file(&mut layer, "bin/busybox", &fs::read(&busybox).unwrap());
-    // A static busybox has no libraries, and `ldd` fails on it.
-    let libraries = shell.attempt(format!("ldd {busybox}")).unwrap_or_default();
-    for library in libraries.split_whitespace().filter(|word| word.starts_with('/')) {
-        add_file(&mut layer, library.trim_start_matches('/'), &fs::read(library).unwrap());
-    }
+    add_program(&mut layer, "busybox");
     for tool in shell.run("busybox --list").lines().filter(|tool| *tool != "busybox") {
         layer.append_link(&mut header(EntryType::Symlink, 0o777, 0), format!("bin/{tool}"), "busybox").unwrap();
     }
@@ -56,6 +59,17 @@ fn layer() -> Vec<u8> {
     add_file(&mut layer, "etc/passwd", b"root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n");
     add_file(&mut layer, "etc/group", b"root:x:0:\nnobody:x:65534:\n");
     layer.into_inner().unwrap()
+}
+
+fn add_program(layer: &mut Builder<Vec<u8>>, name: &str) {
+    let shell = Host::new("image");
+    let path = shell.attempt(format!("command -v {name}")).unwrap_or_else(|_| panic!("no {name}: run `make setup`"));
+    add_file(layer, &format!("bin/{name}"), &fs::read(&path).unwrap());
+    // A static program has no libraries, and `ldd` fails on it.
+    let libraries = shell.attempt(format!("ldd {path}")).unwrap_or_default();
+    for library in libraries.split_whitespace().filter(|word| word.starts_with('/')) {
+        add_file(layer, library.trim_start_matches('/'), &fs::read(library).unwrap());
+    }
 }
 
 fn add_file(archive: &mut Builder<Vec<u8>>, path: &str, bytes: &[u8]) {

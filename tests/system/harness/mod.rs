@@ -27,8 +27,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use self::api::{Api, config_map, name, names, revision};
-pub use self::host::{Host, processes_named};
-pub use self::image::{IMAGE, image_archive};
+pub use self::host::{Background, Host, processes_named};
+pub use self::image::{IMAGE, image_archive, program_image};
 pub use self::outside::start_outside_servers;
 
 pub const SEAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/harness/seal");
