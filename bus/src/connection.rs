@@ -14,8 +14,10 @@ use crate::requests::Standing;
 use crate::tls::Trust;
 use crate::{Backoff, Bus, BusError, gateway};
 
-/// Longer than the slowest admission webhook may take.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
+/// How often a server is pinged, and how long it has to accept a connection. Three pings without an answer end one.
+const WITH_ONE_SERVER: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(5));
+/// Where there are others to move to, a silent server is left soon.
+const WITH_SEVERAL: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(2));
 
 /// All that a client needs. It has no `Debug`, because the seed is secret.
 #[derive(Clone, Serialize, Deserialize)]
@@ -86,11 +88,12 @@ impl Bus {
 
     async fn open(servers: Vec<ServerAddr>, options: ConnectOptions, standing: Standing) -> Result<Self, BusError> {
         let (changed, connection) = watch::channel(());
+        let (ping_interval, to_connect) = if servers.len() > 1 { WITH_SEVERAL } else { WITH_ONE_SERVER };
         let options = options
             .name("troupe")
-            .request_timeout(Some(REQUEST_TIMEOUT))
-            .subscription_capacity(4096)
-            .ping_interval(Duration::from_secs(5))
+            .connection_timeout(to_connect)
+            .subscription_capacity(16_384)
+            .ping_interval(ping_interval)
             .reconnect_delay_callback(|attempts| Backoff::RECONNECT.after(attempts.try_into().unwrap_or(u32::MAX)))
             .event_callback(move |event| {
                 if matches!(event, async_nats::Event::Connected | async_nats::Event::Disconnected) {
@@ -98,8 +101,9 @@ impl Bus {
                 }
                 std::future::ready(())
             });
-        let nats = options.connect(servers).await.map_err(BusError::unavailable)?;
-        Ok(Self { nats, local: Arc::default(), connection, standing: standing.into() })
+        let (servers, connected) = (servers.len(), options.connect(servers).await);
+        let nats = connected.map_err(BusError::unavailable)?;
+        Ok(Self { nats, local: Arc::default(), calls: Arc::default(), servers, connection, standing: standing.into() })
     }
 }
 

@@ -24,7 +24,7 @@ mod supervisor;
 pub mod tls;
 
 pub use backoff::Backoff;
-pub use cache::{Cache, Changes, Follower, Subscription};
+pub use cache::{Cache, Changes, Follower, Subscription, Topic};
 pub use client::Client;
 pub use connection::Login;
 pub use gateway::Gateway;

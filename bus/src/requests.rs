@@ -6,17 +6,18 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use async_nats::connection::State;
-use async_nats::{Message, RequestErrorKind, Subject};
+use async_nats::{Message, Subject};
 use futures::future::BoxFuture;
 use futures::{FutureExt, Stream, StreamExt};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{OnceCell, Semaphore, watch};
 use troupe_model::Status;
 use troupe_model::request::Request;
 use troupe_model::store::StoreError;
 
 use crate::accounts::Accounts;
+use crate::calls::{Calls, with_pulse};
 use crate::envelope;
 use crate::gateway::ANY_SERVER;
 
@@ -74,6 +75,9 @@ type LocalServers = RwLock<HashMap<TypeId, Box<dyn Any + Send + Sync>>>;
 pub struct Bus {
     pub(crate) nats: async_nats::Client,
     pub(crate) local: Arc<LocalServers>,
+    pub(crate) calls: Arc<OnceCell<Calls>>,
+    /// How many servers the URL names.
+    pub(crate) servers: usize,
     /// Changes whenever the connection is lost or made.
     pub(crate) connection: watch::Receiver<()>,
     pub(crate) standing: Arc<Standing>,
@@ -127,13 +131,8 @@ impl Bus {
             Standing::Node(outbox) => format!("{outbox}.{server}.{}", R::SUBJECT).into(),
             Standing::Guest | Standing::Owner(_) => Subject::from_static(R::SUBJECT),
         };
-        let answer = self.while_connected(self.nats.request(subject, envelope::seal(&request)?)).await?;
-        let answer = answer.map_err(|error| match error.kind() {
-            RequestErrorKind::NoResponders => BusError::NoServer(R::SUBJECT.into()),
-            RequestErrorKind::TimedOut => BusError::NoAnswer(R::SUBJECT.into()),
-            _ => BusError::unavailable(error),
-        })?;
-        envelope::open(&answer.payload)?
+        let calls = self.calls.get_or_try_init(|| Calls::open(&self.nats)).await?;
+        envelope::open(&self.while_connected(calls.call::<R>(subject, envelope::seal(&request)?)).await??)?
     }
 
     /// [`Self::request`] for a reply that is itself a `Result`, with the two kinds of failure as one.
@@ -184,7 +183,10 @@ impl Bus {
             match begin(&message) {
                 Some(Ok(work)) => {
                     let bus = self.clone();
-                    tokio::spawn(async move { bus.reply(message.reply, Ok(work.await)).await });
+                    tokio::spawn(async move {
+                        let done = with_pulse(&bus.nats, message.reply.as_ref(), work).await;
+                        bus.reply(message.reply, Ok(done)).await;
+                    });
                 }
                 Some(Err(refusal)) => self.reply::<T>(message.reply, Err(refusal)).await,
                 None => {}

@@ -17,15 +17,25 @@ use crate::{Bus, BusError, envelope};
 /// Readers that fall further behind read from the store, so the stream can be small.
 const MOST_BYTES: i64 = 16 << 20;
 const LONGEST_KEPT: Duration = Duration::from_secs(600);
-const HEARTBEAT: Duration = Duration::from_secs(5);
+const HEARTBEAT: Duration = Duration::from_secs(1);
+/// A consumer lives on one server, and nothing says when that has gone.
+const LONGEST_SILENCE: Duration = Duration::from_secs(3);
+const MOST_REPLICAS: usize = 3;
+
+/// How many copies a stream is made with, so that it outlives any one server of a cluster.
+pub(crate) fn replicas(bus: &Bus) -> usize {
+    if bus.nats.server_info().cluster.is_some() { bus.servers.min(MOST_REPLICAS) } else { 1 }
+}
 
 async fn open(bus: &Bus) -> Result<(Context, stream::Stream), BusError> {
-    let context = jetstream::new(bus.nats.clone());
+    let mut context = jetstream::new(bus.nats.clone());
+    context.set_timeout(LONGEST_SILENCE);
     let config = stream::Config {
         name: CHANGES_STREAM.into(),
         subjects: vec![CHANGES_SUBJECT.into()],
         max_bytes: MOST_BYTES,
         max_age: LONGEST_KEPT,
+        num_replicas: replicas(bus),
         ..stream::Config::default()
     };
     let stream = context.get_or_create_stream(config).await.map_err(BusError::unavailable)?;
@@ -79,7 +89,7 @@ pub(crate) async fn listen(bus: &Bus, mut hear: impl FnMut(Vec<Change>)) -> Resu
     };
     stream.create_consumer(consumer).await.map_err(BusError::unavailable)?;
     hear(Vec::new());
-    while let Ok(Some(message)) = tokio::time::timeout(HEARTBEAT * 2, messages.next()).await {
+    while let Ok(Some(message)) = tokio::time::timeout(LONGEST_SILENCE, messages.next()).await {
         if message.status.is_none() {
             hear(envelope::open(&message.payload)?);
         }

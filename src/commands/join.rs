@@ -58,7 +58,7 @@ async fn serve(session: &mut Session, token: Option<JoinToken>) -> Result<()> {
     let stage = session.perform(bus, None).await?;
     terminal::answer(format_args!("{} {} {server}", admission.node.name, machines::JOINED));
     tokio::select! {
-        Err(error) = membership.keep(&folder, logins) => Err(error),
+        Err(error) = membership.keep(&folder, &stage.cache, logins) => Err(error),
         () = stage.cache.revoked() => Err(JoinError::Revoked(admission.node.name.into()).into()),
     }
 }

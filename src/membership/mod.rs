@@ -2,17 +2,21 @@
 
 mod application;
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use rcgen::CertificateParams;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 use troupe_bus::tls::{self, Trust};
-use troupe_bus::{Backoff, Login};
+use troupe_bus::{Backoff, Cache, Login};
 use troupe_model::node::{Admission, Application, JoinToken};
+use troupe_model::{Json, Snapshot};
 
 pub use self::application::JoinError;
 use crate::error::{Error, Result};
@@ -27,7 +31,11 @@ const RETRY: Backoff = Backoff { first: Duration::from_millis(250), longest: Dur
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Membership {
+    /// The api actor that answered last.
     pub server: SocketAddr,
+    /// Every api actor that the cluster listed when this node last heard.
+    #[serde(default)]
+    replicas: BTreeSet<SocketAddr>,
     pin: String,
     pub admission: Admission,
     key: String,
@@ -66,12 +74,20 @@ impl Membership {
     }
 
     /// Renews the credentials for as long as the server will, and hands each new login on.
-    pub async fn keep(mut self, folder: &DataFolder, logins: watch::Sender<Login>) -> Result<Infallible> {
-        let mut failures = 0;
+    pub async fn keep(
+        mut self,
+        folder: &DataFolder,
+        cache: &Cache,
+        logins: watch::Sender<Login>,
+    ) -> Result<Infallible> {
+        let (mut failures, mut slices) = (0, cache.follow(|resource| resource.is::<EndpointSlice>()));
         loop {
             let left = Duration::try_from(self.admission.expires.duration_since(Timestamp::now())).unwrap_or_default();
             let wait = if failures == 0 { (left / 2).min(RENEW_AT_LEAST_EVERY) } else { RETRY.after(failures) };
-            tokio::time::sleep(wait.max(RETRY.first)).await;
+            let due = Instant::now() + wait.max(RETRY.first);
+            while let Ok(changes) = timeout_at(due, slices.next()).await {
+                self.remember(folder, api_actors(&changes.cluster));
+            }
             match self.renew().await.map_err(Error::from).and_then(|renewed| renewed.save(folder)) {
                 Ok(renewed) => {
                     logins.send_replace(renewed.login());
@@ -88,8 +104,26 @@ impl Membership {
         }
     }
 
+    /// Keeps the addresses on disk too, for a host that starts when its usual api actor is gone.
+    fn remember(&mut self, folder: &DataFolder, replicas: BTreeSet<SocketAddr>) {
+        if !replicas.is_empty() && replicas != self.replicas {
+            self.replicas = replicas;
+            if let Err(error) = self.write(folder) {
+                tracing::warn!(%error, "the API's addresses were not saved");
+            }
+        }
+    }
+
+    /// Asks one api actor after another, until one of this cluster's answers.
     async fn renew(&self) -> Result<Self, JoinError> {
-        Self::apply(self.server, &self.pin, &self.admission.node.name, Proof::Certificate(self)).await
+        let ask = |server| Self::apply(server, &self.pin, &self.admission.node.name, Proof::Certificate(self));
+        let mut answer = ask(self.server).await;
+        for other in self.replicas.iter().filter(|other| **other != self.server) {
+            if let Err(JoinError::Unreachable { .. } | JoinError::Impostor(_)) = answer {
+                answer = ask(*other).await;
+            }
+        }
+        answer.map(|renewed| Self { replicas: self.replicas.clone(), ..renewed })
     }
 
     /// Makes new keys, and has the server vouch for them.
@@ -109,14 +143,26 @@ impl Membership {
         let application =
             Application { name: name.into(), secret, request: request.map_err(JoinError::keys)?, bus_key };
         let admission = application::send(server, client, &application).await?;
-        Ok(Self { server, pin: pin.into(), admission, key: key.serialize_pem(), bus_seed })
+        Ok(Self { server, replicas: BTreeSet::new(), pin: pin.into(), admission, key: key.serialize_pem(), bus_seed })
     }
 
     fn save(self, folder: &DataFolder) -> Result<Self> {
-        let path = folder.subfolder(folder::SECRETS)?.join(FILE);
-        let text = serde_json::to_string_pretty(&self).map_err(Error::file("write", &path))?;
-        folder::write_durably(&path, &text).map(|()| self)
+        self.write(folder).map(|()| self)
     }
+
+    fn write(&self, folder: &DataFolder) -> Result<()> {
+        let path = folder.subfolder(folder::SECRETS)?.join(FILE);
+        let text = serde_json::to_string_pretty(self).map_err(Error::file("write", &path))?;
+        folder::write_durably(&path, &text)
+    }
+}
+
+/// The addresses behind the `kubernetes` Service.
+fn api_actors(cluster: &Snapshot) -> BTreeSet<SocketAddr> {
+    let Some(slice) = cluster.find::<EndpointSlice>("default", "kubernetes") else { return BTreeSet::new() };
+    let (endpoints, port) = (slice.field(&["endpoints"]), slice.field(&["ports"])[0]["port"].integer());
+    let addresses = endpoints.items().iter().flat_map(|endpoint| endpoint["addresses"].texts());
+    addresses.filter_map(|ip| Some(SocketAddr::new(ip.parse().ok()?, port.try_into().ok()?))).collect()
 }
 
 enum Proof<'a> {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sqlx::PgConnection;
 use tokio::sync::{Mutex, mpsc, oneshot};
@@ -10,9 +11,12 @@ use troupe_model::store::{Change, Commit, Outcome, StoreError};
 use troupe_model::{Revision, Timestamp};
 use uuid::Uuid;
 
-use crate::database::{Database, answer};
+use crate::database::{Database, OwnConnection};
 use crate::relay::Committed;
 use crate::{MOST_IN_HAND, batch};
+
+/// In the queue and in Postgres together. It is well within the API's own limit, so that a client hears of the outage.
+const LONGEST_COMMIT: Duration = Duration::from_secs(20);
 
 type Reply = oneshot::Sender<Result<Outcome, StoreError>>;
 
@@ -33,14 +37,18 @@ impl Committer {
     pub async fn commit(&self, commit: Commit) -> Result<Outcome, StoreError> {
         let (reply, outcome) = oneshot::channel();
         self.0.try_send((commit, reply)).map_err(|_| StoreError::Overloaded)?;
-        outcome.await.map_err(|_| StoreError::Unavailable("the store stopped".into()))?
+        let late = |_| StoreError::Unavailable("Postgres did not commit in time".into());
+        tokio::time::timeout(LONGEST_COMMIT, outcome)
+            .await
+            .map_err(late)?
+            .map_err(|_| StoreError::Unavailable("the store stopped".into()))?
     }
 }
 
 struct Session {
     bus: Bus,
     database: Arc<Database>,
-    connection: Option<PgConnection>,
+    connection: Option<OwnConnection>,
 }
 
 /// What `troupe.commit_batch` returns: the head before, the time in microseconds, and an entry for each commit.
@@ -50,6 +58,8 @@ impl Session {
     async fn run(mut self, inbox: &mut mpsc::Receiver<(Commit, Reply)>) {
         let mut waiting = VecDeque::new();
         loop {
+            // A write that was given up must not turn up long afterwards.
+            waiting.retain(|(_, reply): &(Commit, Reply)| !reply.is_closed());
             if waiting.is_empty() {
                 let Some(first) = inbox.recv().await else { return };
                 waiting.push_back(first);
@@ -78,7 +88,7 @@ impl Session {
                 Some(connection) => connection,
                 None => self.database.connect().await?,
             };
-            match answer(call(&mut connection, batch)).await {
+            match connection.answer(|connection| call(connection, batch)).await {
                 Err(StoreError::Unavailable(_)) if !fresh => {}
                 Err(error @ StoreError::Unavailable(_)) => return Err(error),
                 answered => {

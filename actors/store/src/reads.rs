@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use sqlx::Row;
 use sqlx::postgres::PgRow;
-use sqlx::{PgPool, Row};
 use troupe_model::store::{Change, ChangePage, KeepKey, ObjectPage, ReadChanges, ReadHead, ReadObjects, StoreError};
 use troupe_model::{Key, Resource, Revision, Timestamp};
 
-use crate::database::{Database, answer};
+use crate::database::{Database, Pool, answer};
 
 const PAGE_ROWS: i64 = 1000;
 /// A page ends with the row that takes it past this size. With the largest row, it still fits a NATS message.
@@ -27,7 +27,7 @@ pub enum Secrets {
     Redacted,
 }
 
-pub async fn object_page(pool: &PgPool, after: &Key, secrets: Secrets) -> Result<ObjectPage, StoreError> {
+pub async fn object_page(pool: &Pool, after: &Key, secrets: Secrets) -> Result<ObjectPage, StoreError> {
     let query = sqlx::query(
         "SELECT head.revision AS head, api_group, resource, namespace, name, page.revision,
              CASE WHEN $7 THEN troupe.redacted(api_group, resource, body) ELSE body END AS body

@@ -1,0 +1,114 @@
+//! Requests over NATS, which notice when the actor that took them has died, frozen or been cut off.
+//!
+//! NATS says nothing in those cases, and some answers rightly take long. So an actor that is still at work sends a
+//! pulse now and then, and the asker gives up on silence rather than at a deadline.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use async_nats::{Client, Message, StatusCode, Subject};
+use bytes::Bytes;
+use futures::StreamExt;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
+use troupe_model::request::Request;
+
+use crate::{Backoff, BusError};
+
+const PULSE_EVERY: Duration = Duration::from_secs(2);
+const LONGEST_SILENCE: Duration = Duration::from_secs(5);
+/// Longer than the slowest admission webhook may take.
+const LONGEST_CALL: Duration = Duration::from_secs(35);
+/// NATS picks an actor at random each time, so a few copies are likely to find one that is well.
+const REPEAT: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(2) };
+/// Pulses go to a subject below the reply's, where a client that knows nothing of them does not listen.
+const PULSE: &str = ".pulse";
+const MOST_UNREAD: usize = 8;
+
+type Waiting = Arc<Mutex<HashMap<u64, mpsc::Sender<Message>>>>;
+
+/// One subscription for the answers to all of a connection's requests.
+pub(crate) struct Calls {
+    nats: Client,
+    inbox: String,
+    next: AtomicU64,
+    waiting: Waiting,
+    _sorter: AbortOnDropHandle<()>,
+}
+
+impl Calls {
+    pub(crate) async fn open(nats: &Client) -> Result<Self, BusError> {
+        let (inbox, waiting) = (nats.new_inbox() + ".", Waiting::default());
+        let mut answers = nats.subscribe(format!("{inbox}>")).await.map_err(BusError::unavailable)?;
+        let (prefix, callers) = (inbox.clone(), waiting.clone());
+        let sorter = tokio::spawn(async move {
+            while let Some(answer) = answers.next().await {
+                let number = answer.subject.trim_end_matches(PULSE).trim_start_matches(&prefix).parse().ok();
+                if let Some(caller) = number.and_then(|number: u64| callers.lock().get(&number).cloned()) {
+                    let _ = caller.try_send(answer);
+                }
+            }
+        });
+        let _sorter = AbortOnDropHandle::new(sorter);
+        Ok(Self { nats: nats.clone(), inbox, next: AtomicU64::default(), waiting, _sorter })
+    }
+
+    /// Sends a sealed `R`, and gives the first answer.
+    pub(crate) async fn call<R: Request>(&self, subject: Subject, payload: Bytes) -> Result<Bytes, BusError> {
+        let (caller, mut heard) = mpsc::channel(MOST_UNREAD);
+        let call = Call(&self.waiting, self.next.fetch_add(1, Ordering::Relaxed));
+        self.waiting.lock().insert(call.1, caller);
+        let reply = Subject::from(format!("{}{}", self.inbox, call.1));
+        let send = async || {
+            let sent = self.nats.publish_with_reply(subject.clone(), reply.clone(), payload.clone());
+            sent.await.map_err(BusError::unavailable)
+        };
+        let unanswered = || BusError::NoAnswer(R::SUBJECT.into());
+        let exchange = async {
+            send().await?;
+            let (mut copies, mut taken, mut give_up) = (1, false, Instant::now() + LONGEST_SILENCE);
+            loop {
+                let repeat = (R::REPEATABLE && !taken).then(|| Instant::now() + REPEAT.after(copies));
+                match timeout_at(repeat.map_or(give_up, |repeat| repeat.min(give_up)), heard.recv()).await {
+                    Ok(Some(pulse)) if pulse.subject.ends_with(PULSE) => {
+                        (taken, give_up) = (true, Instant::now() + LONGEST_SILENCE);
+                    }
+                    Ok(Some(answer)) if answer.status == Some(StatusCode::NO_RESPONDERS) => {
+                        return Err(BusError::NoServer(R::SUBJECT.into()));
+                    }
+                    Ok(Some(answer)) => return Ok(answer.payload),
+                    Err(_) if Instant::now() < give_up => copies = send().await.map(|()| copies + 1)?,
+                    Ok(None) | Err(_) => return Err(unanswered()),
+                }
+            }
+        };
+        timeout(LONGEST_CALL, exchange).await.map_err(|_| unanswered())?
+    }
+}
+
+/// Takes a call off the list, however it ends.
+struct Call<'a>(&'a Waiting, u64);
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        self.0.lock().remove(&self.1);
+    }
+}
+
+/// Does `work`, and meanwhile shows whoever waits at `reply` that it is being done.
+pub(crate) async fn with_pulse<T>(nats: &Client, reply: Option<&Subject>, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    loop {
+        match (timeout(PULSE_EVERY, &mut work).await, reply) {
+            (Ok(done), _) => return done,
+            // If the pulse is lost the asker gives up, which it must be able to do anyway.
+            (Err(_), Some(reply)) => drop(nats.publish(format!("{reply}{PULSE}"), Bytes::new()).await),
+            (Err(_), None) => {}
+        }
+    }
+}
