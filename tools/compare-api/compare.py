@@ -10,6 +10,7 @@ import argparse
 import json
 import re
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -20,6 +21,8 @@ from client import Client, Json, Reply, read_yaml  # noqa: E402
 from mutations import Mutator, describe, mutated  # noqa: E402
 
 TABLE = "application/json;as=Table;v=v1;g=meta.k8s.io"
+# kube-apiserver has controllers of its own, which write the status of a few kinds.
+SETTLING_SECONDS = 0.3
 GENERATED = re.compile(
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|20(2[2-9]|[3-9]\d)-\d\d-\d\dT[\d:.]+Z|(?<=kube-api-access-)\w{5}"
     r'|(?<="resourceVersion": ")\d+|10\.96\.\d+\.\d+|(?<=Port": )3[0-2]\d{3}|(?<=")(\d+[smhdy])+(?=")|X509SHA256=\w+'
@@ -58,6 +61,7 @@ class Server(Client):
             if path[0] != "status" or sample["kind"] == "Node":
                 yield case(f"create {name}", "POST", collection, mutated(sample, path, new))
         self.send("POST", collection, sample)
+        time.sleep(SETTLING_SECONDS)
         stored = self.send("GET", url)
         if stored.code != 200:
             return
@@ -102,7 +106,8 @@ def differences(wanted: Json, found: Json, path: str = "") -> Iterator[str]:
             yield from differences(*pair, f"{path}.{index}")
     elif wanted != found:
         if isinstance(wanted, list) and isinstance(found, list):
-            wanted, found = [item for item in wanted if item not in found], [item for item in found if item not in wanted]
+            shared = [item for item in wanted if item in found]
+            wanted, found = ([item for item in side if item not in shared] for side in (wanted, found))
         yield f"{path} should be {json.dumps(wanted)[:400]}, is {json.dumps(found)[:400]}"
 
 

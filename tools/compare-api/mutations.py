@@ -68,6 +68,7 @@ class Mutator:
     def __init__(self) -> None:
         self.table = Table()
         self.tried: set[tuple[str, ...]] = set()
+        self.kind = ""
 
     def mutations(self, sample: Json) -> Iterator[tuple[Steps, Json]]:
         self.kind = f"{sample['apiVersion']} {sample['kind']}"
@@ -119,7 +120,8 @@ def absent(field: Field) -> list[Json]:
 
 
 def describe(path: Steps, new: Json) -> str:
-    return ".".join(map(str, path)) + (" removed" if new is REMOVE else f"={json.dumps(new)[-60:]}")
+    text = "removed" if new is REMOVE else json.dumps(new)
+    return f"{'.'.join(map(str, path))} {text if len(text) < 60 else f'...{text[-50:]} ({len(text)} bytes)'}"
 
 
 def mutated(sample: Json, path: Steps, new: Json) -> Json:
