@@ -12,7 +12,7 @@ FROM $BASE
 # Only a node needs more than the certificates. The shims and plugins that it never calls are removed.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
-        ca-certificates containerd containernetworking-plugins iproute2 iptables nftables runc \
+        ca-certificates containerd containernetworking-plugins iproute2 iptables mount nftables runc \
     && apt-get clean \
     && rm -rf /var/lib/apt/lists/* /usr/bin/containerd-shim /usr/bin/containerd-shim-runc-v1 \
     && find /usr/lib/cni -type f ! -name bridge ! -name host-local ! -name loopback ! -name portmap -delete \

@@ -37,7 +37,11 @@ x-node: &node
   entrypoint: [troupe-node, /join/token]
   restart: unless-stopped
   user: root
-  privileged: true
+  # As good as `privileged`, which cannot start where the host's own root lacks SYS_RESOURCE, as in many virtual machines.
+  cap_add: [ALL]
+  cap_drop: [SYS_RESOURCE]
+  security_opt: ["seccomp:unconfined", "apparmor:unconfined"]
+  device_cgroup_rules: ["a *:* rwm"]
   init: true
   tmpfs: [/run]
   depends_on:
@@ -47,7 +51,6 @@ services:
   prepare:
     <<: *step
     build: {context: ../.., dockerfile: deploy/Dockerfile}
-    pull_policy: missing
     entrypoint: [bash, /prepare]
     network_mode: none
     volumes:
@@ -87,7 +90,10 @@ services:
 
   store:
     <<: *control
-    command: [run, store, --config, /keys/database/troupe.toml]
+    command: [run, store]
+    environment:
+      <<: *control-settings
+      TROUPE_CONFIG: /keys/database/troupe.toml
     volumes: ["bus-key:/keys/bus:ro", "database-login:/keys/database:ro"]
     depends_on:
       postgres: {condition: service_healthy}
@@ -101,9 +107,6 @@ services:
       TROUPE_ROOT_KEY_FILE: /keys/root/key
     volumes: ["bus-key:/keys/bus:ro", "root-key:/keys/root:ro", "api:/var/lib/troupe"]
     ports: ["127.0.0.1:${API_PORT:-6443}:6443"]
-    # Nodes come back to this address to renew their credentials.
-    networks:
-      default: {ipv4_address: "${API_ADDRESS:-10.245.0.10}"}
 
   controllers:
     <<: *control
@@ -119,7 +122,7 @@ services:
     environment:
       <<: *bus
       API_PORT: ${API_PORT:-6443}
-    volumes: ["./admit:/admit:ro", ".:/out", "bus-key:/keys/bus:ro", "api:/api", "join:/join"]
+    volumes: ["./admit:/admit:ro", ".:/out", "bus-key:/keys/bus:ro", "api:/api:ro", "join:/join"]
     depends_on:
       api: {condition: service_healthy}
 
@@ -132,13 +135,6 @@ services:
     <<: *node
     hostname: node-2
     volumes: ["join:/join:ro", "node-2:/var/lib/troupe"]
-
-networks:
-  default:
-    ipam:
-      config:
-        - subnet: ${SUBNET:-10.245.0.0/24}
-          ip_range: ${DYNAMIC_RANGE:-10.245.0.128/25}
 
 volumes:
   root-key:

@@ -35,3 +35,8 @@ networks:
     driver_opts:
       com.docker.network.bridge.name: ${BRIDGE}
       com.docker.network.bridge.inhibit_ipv4: "true"
+    # The stack shares the seal's 192.168.77.0/24. Docker drops whatever crosses an internal network with an address
+    # from outside its subnet, so the subnet takes in the pods' range too.
+    ipam:
+      config:
+        - {subnet: 192.168.0.0/16, ip_range: 192.168.77.128/25}
