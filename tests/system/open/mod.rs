@@ -1,1 +1,55 @@
-//! SQL, history, `troupe why` and the feed, as outside clients see them.
+//! The open cluster: SQL, the history, `troupe why`, the feed, and traces. psql and the blocking `nats` crate stand for
+//! other people's clients.
+
+mod backlog;
+mod feed;
+mod history;
+mod secrets;
+mod sql;
+mod traces;
+mod why;
+
+use serde_json::Value;
+
+use crate::harness::*;
+
+const MAPS: &str = "/api/v1/namespaces/default/configmaps";
+
+impl Host {
+    /// The JSON that a line of shell prints.
+    #[track_caller]
+    fn json(&self, line: impl AsRef<str>) -> Value {
+        serde_json::from_str(&self.run(line)).unwrap()
+    }
+
+    /// Runs SQL in psql with the read-only login.
+    #[track_caller]
+    fn read_sql(&self, statements: &str) -> String {
+        self.psql(&self.run("troupe sql --url"), statements)
+    }
+
+    /// Lets `alice` do anything, so that tests can tell her changes from the administrator's.
+    fn admit_alice(&self) {
+        self.run("kubectl create clusterrolebinding alice --clusterrole cluster-admin --user alice");
+    }
+}
+
+/// The blocks of code in one language on a page of the manual.
+fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+    page.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
+}
+
+#[test]
+fn each_shell_gets_completions_and_each_command_examples() {
+    sealed(|host| {
+        let complete = "source <(troupe completions bash); COMP_WORDS=(troupe feed cr); COMP_CWORD=2";
+        assert_eq!(host.run(format!("set +u; {complete}; _troupe troupe cr feed; echo $COMPREPLY")), "credentials");
+        for shell in ["zsh", "fish"] {
+            assert_contains(&host.run(format!("troupe completions {shell}")), "history");
+        }
+        for command in ["why", "history", "sql", "feed"] {
+            assert_contains(&host.run(format!("troupe {command} --help")), &format!("Examples:\n  troupe {command} "));
+        }
+        assert_contains(&host.refused("troupe why pod/web"), "run `troupe up`, or set KUBECONFIG");
+    });
+}
