@@ -68,6 +68,7 @@ fn decide(set: &Object, world: &World, plan: &mut Plan) -> Outcome {
         history.prune(spec.revision_history_limit, in_use, plan);
         let moves = moves(spec, &posts, is_latest, world, plan);
         moves.delete.into_iter().take(pods::BURST).for_each(|pod| pods::delete(plan, set, pod));
+        plan.then();
         let mut pod = pods::from_template(set, pods::template(set));
         pod.slot("spec").set("tolerations", json!(pod_spec.tolerations));
         let labels = pod.slot("metadata").slot("labels");
@@ -160,12 +161,13 @@ fn moves<'a>(
             _ => {}
         }
     }
-    // A pod that is not available costs nothing to replace.
+    // A pod that is not available costs nothing to lose. With a surge, one that is ready is still not given up.
     outdated.sort_by_key(|(available, ..)| *available);
     for (available, node, old) in outdated {
-        if !available || room > 0 {
+        let is_expendable = if surge > 0 { !old.is_ready() } else { !available };
+        if is_expendable || room > 0 {
             room -= 1;
-            if surge > 0 { moves.create.push(node) } else { moves.delete.push(old) }
+            if surge > 0 && !is_expendable { moves.create.push(node) } else { moves.delete.push(old) }
         }
     }
     moves
@@ -238,6 +240,7 @@ mod tests {
             ("and waited for", cluster(plain(), [daemon("a", "old").deleting(), daemon("b", "old")]), &["status"]),
             ("a broken pod goes first", cluster(plain(), [daemon("a", "old"), daemon("b", "old").in_phase("Running")]), &["delete pods/b-old"]),
             ("a surge adds first", cluster(surging(), [daemon("a", "old"), daemon("b", "old")]), &["create values.0=a"]),
+            ("though not beside a broken pod", cluster(surging(), [daemon("a", "old"), daemon("b", "old").in_phase("Running")]), &["delete pods/b-old"]),
             ("and waits", cluster(surging(), [daemon("a", "old"), daemon("a", "new").in_phase("Running"), daemon("b", "old")]), &["status"]),
             ("and moves on", cluster(surging(), [daemon("a", "old"), daemon("a", "new"), daemon("b", "old")]), &["delete pods/a-old", "create values.0=b"]),
             ("on delete", cluster(json!({"updateStrategy": {"type": "OnDelete"}}), [daemon("a", "old"), daemon("b", "old")]), &["status !updated"]),

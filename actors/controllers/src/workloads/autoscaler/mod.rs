@@ -81,6 +81,10 @@ impl Autoscaler<'_> {
             "SucceededGetScale",
             "the HPA controller was able to get the target's current scale",
         );
+        // It comes first among the conditions, whatever it turns out to be.
+        if self.report.condition(ABLE).is_null() {
+            self.report.set_condition(able.clone());
+        }
         let (desired, why) = if current == 0 && fewest > 0 {
             let message = "scaling is disabled since the replica count of the target is zero";
             self.report.set_condition(Condition::new(ACTIVE, false, "ScalingDisabled", message));

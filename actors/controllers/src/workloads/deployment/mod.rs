@@ -70,6 +70,8 @@ fn next_sizes(rollout: &Rollout, world: &World) -> Outcome<(Vec<i64>, Option<i64
     let mut sizes: Vec<Size> = rollout.sets().map(Set::size).collect();
     let active = || rollout.sets().filter(|set| set.wanted() > 0);
     let rescaled = active().any(|set| set.number(DESIRED_REPLICAS).is_some_and(|then| then != bounds.replicas));
+    // A set that was cut and has grown again may still report the pods that it lost in between.
+    let may_shrink = active().all(Set::is_observed);
 
     if rollout.is_paused() || rescaled {
         let saturated = rollout
@@ -77,7 +79,7 @@ fn next_sizes(rollout: &Rollout, world: &World) -> Outcome<(Vec<i64>, Option<i64
             .as_ref()
             .map(Set::size)
             .is_some_and(|new| [new.replicas, new.available] == [bounds.replicas; 2]);
-        if saturated {
+        if saturated && may_shrink {
             sizes.iter_mut().take(rollout.old.len()).for_each(|old| old.replicas = 0);
         } else if active().count() > 1 {
             sizes::spread(bounds, &mut sizes);
@@ -91,8 +93,11 @@ fn next_sizes(rollout: &Rollout, world: &World) -> Outcome<(Vec<i64>, Option<i64
         return Ok((vec![0; rollout.old.len()], cleared.then_some(bounds.replicas)));
     } else {
         sizes.resize(rollout.old.len() + 1, Size::default());
-        if let Some((new, old)) = sizes.split_last_mut() {
-            sizes::roll(bounds, new, old);
+        if let Some((new, old)) = sizes.split_last_mut()
+            && !sizes::grow(bounds, new, old)
+            && may_shrink
+        {
+            sizes::shrink(bounds, *new, old);
         }
     }
     let mut sizes = sizes.into_iter().map(|size| size.replicas);

@@ -50,10 +50,14 @@ impl Set<'_> {
         Size { replicas: self.wanted(), available, out_of: self.number(MAX_REPLICAS).unwrap_or_default() }
     }
 
+    /// Whether its controller has acted on its present size, and its status is about that.
+    pub fn is_observed(&self) -> bool {
+        self.typed.status.as_ref().and_then(|status| status.observed_generation) >= Some(self.object.meta.generation)
+    }
+
     /// It wants no pod, has none, and its controller is not about to make one for an earlier size.
     pub fn is_empty(&self) -> bool {
-        let observed = self.typed.status.as_ref().and_then(|status| status.observed_generation);
-        self.wanted() == 0 && self.pods() == 0 && observed >= Some(self.object.meta.generation)
+        self.wanted() == 0 && self.pods() == 0 && self.is_observed()
     }
 }
 

@@ -33,14 +33,16 @@ impl Size {
     }
 }
 
-/// One step of a rolling update: the new set grows if there is room, or else the `old` ones, oldest first, shrink.
-pub fn roll(bounds: Bounds, new: &mut Size, old: &mut [Size]) {
+/// Gives the new set what room there is. False if there is none.
+pub fn grow(bounds: Bounds, new: &mut Size, old: &[Size]) -> bool {
+    let others: i64 = old.iter().map(|set| set.replicas).sum();
+    let grown = bounds.replicas.min(new.replicas.max(bounds.most() - others));
+    std::mem::replace(&mut new.replicas, grown) != grown
+}
+
+/// Takes what can be spared from the `old` sets, oldest first.
+pub fn shrink(bounds: Bounds, new: Size, old: &mut [Size]) {
     let total = new.replicas + old.iter().map(|set| set.replicas).sum::<i64>();
-    let grown = bounds.replicas.min(new.replicas + (bounds.most() - total).max(0));
-    if grown != new.replicas {
-        new.replicas = grown;
-        return;
-    }
     // Pods that are not available cost nothing to lose, so they go first, but not faster than new ones become so.
     let mut spare = (total - bounds.fewest_available() - (new.replicas - new.dependable())).max(0);
     for removable in [|set: Size| set.replicas - set.dependable(), |set: Size| set.replicas] {
@@ -103,7 +105,9 @@ mod tests {
             let sizes = [0, split.min(replicas), replicas - split.min(replicas)];
             let [mut new, mut old @ ..] = sizes.map(|replicas| Size { replicas, available: replicas, out_of: 0 });
             for step in 0..200 {
-                roll(bounds, &mut new, &mut old);
+                if !grow(bounds, &mut new, &old) {
+                    shrink(bounds, new, &mut old);
+                }
                 let all = [new, old[0], old[1]];
                 prop_assert!(all.iter().map(|set| set.replicas).sum::<i64>() <= bounds.most());
                 prop_assert!(all.iter().map(|set| set.dependable()).sum::<i64>() >= bounds.fewest_available());

@@ -31,6 +31,8 @@ fn sets_are_made_and_sized() {
         ("a later one fills the surge", vec![deployment(3), set("old", 1, 3, 3)], &["create replicas=1 io/revision=2"]),
         ("an old pod goes when a new one is available", vec![deployment(3), set("old", 1, 3, 3), set("new", 2, 1, 1)],
             &["patch replicasets/old replicas=2"]),
+        ("but not on the word of an outdated status", vec![deployment(3), set("old", 1, 3, 3), set("new", 2, 1, 1).with(json!({"metadata": {"generation": 3}}))],
+            &["status", "wake 61s"]),
         ("a rollback renumbers the set and drops the broken one", vec![deployment(3), set("new", 1, 3, 3), set("bad", 2, 1, 0)],
             &["patch replicasets/bad replicas=0", "patch replicasets/new io/revision=3 io/revision-history=1 !replicas="]),
         ("scaling in mid-rollout is shared", vec![deployment(7), set("old", 1, 3, 3), set("new", 2, 1, 0)],

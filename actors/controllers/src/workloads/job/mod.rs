@@ -52,7 +52,7 @@ fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
     if stored.is_none() {
         report_suspension(object, spec, &mut report, world, plan);
     }
-    let started = report.get("startTime").text().parse().ok();
+    let started = report.get("startTime").text().parse().ok().filter(|_| spec.suspend != Some(true));
     let verdict = stored.clone().or_else(|| tally.verdict(spec, &attempts, started, world.now, plan));
 
     // A new verdict is stored before anything is done about it, since its evidence may go with the pods.
@@ -93,17 +93,17 @@ fn set(report: &mut Report, condition: Condition) -> bool {
 /// A Job's clock starts when it first runs, and anew each time that it is resumed.
 fn report_suspension(job: &Object, spec: &JobSpec, report: &mut Report, world: &World, plan: &mut Plan) {
     if spec.suspend == Some(true) {
-        report.set("startTime", Value::Null);
         if set(report, Condition::new(SUSPENDED, true, "JobSuspended", "Job suspended")) {
             plan.announce(Notice::normal(job, "Suspended", "Job suspended"));
         }
         return;
     }
-    if report.condition(SUSPENDED)["status"] == "True" {
+    let resumes = report.condition(SUSPENDED)["status"] == "True";
+    if resumes {
         set(report, Condition::new(SUSPENDED, false, "JobResumed", "Job resumed"));
         plan.announce(Notice::normal(job, "Resumed", "Job resumed"));
     }
-    if report.get("startTime").is_null() {
+    if resumes || report.get("startTime").is_null() {
         report.set("startTime", time::seconds(world.now));
     }
 }

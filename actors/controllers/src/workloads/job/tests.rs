@@ -57,8 +57,8 @@ fn the_right_pods_run() {
         ("a queue is done at the first success", vec![job(json!({"completions": null})), exited("a", 0), running("b")], &["status active=1 !conditions"]),
         ("a replacement may wait", vec![job(json!({"podReplacementPolicy": "Failed"})), running("a").deleting()], &["create"]),
         ("suspension is no failure", vec![job(json!({"suspend": true})), running("a")], &["patch pods/a finalizers=[]", "then delete pods/a"]),
-        ("and is reported", vec![job(json!({"suspend": true, "activeDeadlineSeconds": 1}))], &["status Suspended.status=True startTime=null Suspended !FailureTarget"]),
-        ("resuming restarts the clock", vec![job(json!({"parallelism": 0, "activeDeadlineSeconds": 9})).status(holding(SUSPENDED)).status(json!({"startTime": null}))],
+        ("and is reported", vec![job(json!({"suspend": true, "activeDeadlineSeconds": 1}))], &["status Suspended.status=True Suspended !startTime !FailureTarget"]),
+        ("resuming restarts the clock", vec![job(json!({"parallelism": 0, "activeDeadlineSeconds": 9})).status(holding(SUSPENDED))],
             &["status Suspended.status=False Resumed", "wake 9s"]),
         ("someone else's Job", vec![job(json!({"managedBy": "a.test/other"}))], &[]),
     ]);

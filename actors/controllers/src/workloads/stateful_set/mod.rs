@@ -166,9 +166,10 @@ impl<'a> Set<'a> {
             return may_go.then_some(Move::Delete(last.pod)).into_iter().collect();
         }
         if self.rolls() {
-            let mut staged = (self.partition()..self.ordinals.end).rev().map(|ordinal| self.members.get(&ordinal));
-            let next =
-                staged.find(|member| !member.is_some_and(|it| it.is_healthy() && it.runs(self.latest))).flatten();
+            // A pod that is down is seen to first, so that an update never takes a second one down.
+            let staged = || (self.partition()..self.ordinals.end).rev().map(|ordinal| self.members.get(&ordinal));
+            let down = staged().find(|member| !member.is_some_and(|it| it.is_healthy()));
+            let next = down.unwrap_or_else(|| staged().flatten().find(|member| !member.runs(self.latest)));
             moves.extend(next.filter(|it| it.pod.is_active() && !it.runs(self.latest)).map(|it| Move::Delete(it.pod)));
         }
         moves

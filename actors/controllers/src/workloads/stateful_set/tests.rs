@@ -30,6 +30,7 @@ fn pods_come_in_order_and_go_in_reverse() {
         ("the highest goes first", cluster(json!({"replicas": 0}), [member(0, "new"), member(1, "new")]), &["delete pods/web-1"]),
         ("and is waited for", cluster(json!({"replicas": 0}), [member(0, "new"), member(1, "new").deleting()]), &["status"]),
         ("an update starts at the top", cluster(plain(), [member(0, "old"), member(1, "old")]), &["delete pods/web-1"]),
+        ("but never takes a second pod down", cluster(json!({"podManagementPolicy": "Parallel"}), [member(0, "new").in_phase("Running"), member(1, "old")]), &["status"]),
         ("and stops at the partition", cluster(staged(), [member(0, "old"), member(1, "new")]), &["status currentReplicas=1 updatedReplicas=1 updateRevision=new !currentRevision"]),
         ("below which the old version returns", cluster(staged(), [member(1, "new")]), &["create pods/web-0 image=old"]),
         ("or waits for deletions", cluster(json!({"updateStrategy": {"type": "OnDelete"}}), [member(0, "old"), member(1, "old")]), &["status"]),
