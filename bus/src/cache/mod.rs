@@ -3,6 +3,7 @@
 //! It only ever moves from one revision to the next, or to a whole new load, so every snapshot that it hands out is
 //! a state that the store really had.
 
+mod audience;
 mod filler;
 mod follower;
 mod head;
@@ -20,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 use troupe_model::store::{Change, StoreError};
 use troupe_model::{Event, Resource, Revision, Snapshot};
 
+pub use self::audience::Topic;
 pub use self::follower::{Changes, Follower};
 use self::head::HeadReader;
 use self::subscription::Subscribers;
@@ -109,15 +111,18 @@ impl Cache {
     }
 
     /// The latest snapshot, and every later change to `resource` that is `wanted`, one by one and in order.
+    ///
+    /// Each of `clues` lists topics of which every wanted object has one. They spare `wanted` most events.
     pub async fn subscribe(
         &self,
         resource: Resource,
+        clues: Vec<Vec<Topic>>,
         wanted: impl Fn(&Event) -> bool + Send + 'static,
     ) -> (Snapshot, Subscription) {
         let loaded = self.snapshot().await;
         let mut subscribers = self.0.subscribers.lock();
         let snapshot = self.0.latest.borrow().clone().unwrap_or(loaded);
-        (snapshot, Subscription::new(self.clone(), subscribers.add(resource, Box::new(wanted))))
+        (snapshot, subscribers.add(self.clone(), resource, clues, Box::new(wanted)))
     }
 
     /// A snapshot at `revision` or later, however long that takes.
@@ -155,7 +160,7 @@ impl Cache {
     fn replace(&self, snapshot: Snapshot) {
         let mut subscribers = self.0.subscribers.lock();
         if self.revision().is_none_or(|reached| reached < snapshot.revision()) {
-            *subscribers = Subscribers::default();
+            subscribers.cut_off();
             self.0.latest.send_replace(Some(snapshot));
         }
     }

@@ -7,6 +7,7 @@ use tokio::sync::mpsc;
 use troupe_model::{Event, Resource, Revision};
 
 use super::Cache;
+use super::audience::{Audience, Topic};
 
 /// A subscriber that falls this many events behind is cut off.
 pub(super) const LONGEST_BACKLOG: usize = 16_384;
@@ -14,7 +15,10 @@ pub(super) const LONGEST_BACKLOG: usize = 16_384;
 type Wanted = Box<dyn Fn(&Event) -> bool + Send>;
 
 #[derive(Default)]
-pub(super) struct Subscribers(HashMap<Resource, Vec<Subscriber>>);
+pub(super) struct Subscribers {
+    audiences: HashMap<Resource, Audience<Subscriber>>,
+    last_id: u64,
+}
 
 struct Subscriber {
     wanted: Wanted,
@@ -22,33 +26,44 @@ struct Subscriber {
 }
 
 impl Subscribers {
-    pub fn add(&mut self, resource: Resource, wanted: Wanted) -> mpsc::Receiver<Arc<Event>> {
+    pub fn add(&mut self, cache: Cache, resource: Resource, clues: Vec<Vec<Topic>>, wanted: Wanted) -> Subscription {
         let (queue, events) = mpsc::channel(LONGEST_BACKLOG);
-        let subscribers = self.0.entry(resource).or_default();
-        subscribers.retain(|subscriber| !subscriber.queue.is_closed());
-        subscribers.push(Subscriber { wanted, queue });
-        events
+        self.last_id += 1;
+        self.audiences.entry(resource.clone()).or_default().add(self.last_id, Subscriber { wanted, queue }, clues);
+        Subscription { cache, resource, id: self.last_id, events }
     }
 
     pub fn deliver(&mut self, event: Event) {
-        let Some(subscribers) = self.0.get_mut(&event.key.resource) else { return };
+        let Some(audience) = self.audiences.get_mut(&event.key.resource) else { return };
         let event = Arc::new(event);
-        subscribers.retain(|Subscriber { wanted, queue }| {
-            !queue.is_closed() && (!wanted(&event) || queue.try_send(event.clone()).is_ok())
-        });
+        audience.tell(&event, |Subscriber { wanted, queue }| !wanted(&event) || queue.try_send(event.clone()).is_ok());
+    }
+
+    pub fn cut_off(&mut self) {
+        self.audiences.clear();
     }
 }
 
 pub struct Subscription {
     cache: Cache,
+    resource: Resource,
+    id: u64,
     events: mpsc::Receiver<Arc<Event>>,
 }
 
-impl Subscription {
-    pub(super) fn new(cache: Cache, events: mpsc::Receiver<Arc<Event>>) -> Self {
-        Self { cache, events }
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let audiences = &mut self.cache.0.subscribers.lock().audiences;
+        if let Some(audience) = audiences.get_mut(&self.resource) {
+            audience.remove(self.id);
+            if audience.is_empty() {
+                audiences.remove(&self.resource);
+            }
+        }
     }
+}
 
+impl Subscription {
     /// Up to `limit` events, and at least one. None at all means cut off: what came before had no hole.
     pub async fn next(&mut self, limit: usize) -> Vec<Arc<Event>> {
         let mut events = Vec::new();

@@ -30,7 +30,7 @@ fn change(revision: i64) -> Change {
 }
 
 fn subscribe(cache: &Cache) -> Subscription {
-    cache.subscribe(THINGS, |_| true).now_or_never().unwrap().1
+    cache.subscribe(THINGS, Vec::new(), |_| true).now_or_never().unwrap().1
 }
 
 fn waiting(subscription: &mut Subscription) -> Option<Vec<i64>> {

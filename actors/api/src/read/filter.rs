@@ -1,6 +1,8 @@
 //! Which objects a list or a watch is about: a namespace, a label selector and a field selector.
 
 use serde_json::Value;
+use troupe_bus::Topic;
+use troupe_model::selector::{Operator, Requirement};
 use troupe_model::{Object, Selector, Status};
 
 use crate::registry::Served;
@@ -74,6 +76,31 @@ impl Filter {
 
     pub fn has_selectors(&self) -> bool {
         !self.labels.is_empty() || !self.fields.is_empty()
+    }
+
+    /// Lists of topics, of each of which every object that matches has one. The narrowest come first.
+    pub fn clues(&self) -> Vec<Vec<Topic>> {
+        let fields = self.fields.iter().filter(|(_, term)| term.equal).filter_map(|(source, Term { value, .. })| {
+            // A number, a truth value or an absent member is not found as a string.
+            let is_string = |absent| value != absent && value.parse::<Value>().is_err();
+            match source {
+                Source::Name => Some(Topic::Name(value.into())),
+                Source::Namespace => Some(Topic::Namespace(value.into())),
+                Source::Body(path, absent) => is_string(absent).then(|| Topic::Field(path.clone(), value.into())),
+            }
+        });
+        let labels =
+            self.labels.requirements().iter().filter_map(|Requirement { key, operator, values }| match operator {
+                Operator::Equals | Operator::In => {
+                    Some(values.iter().map(|value| Topic::Label(key.clone(), Some(value.clone()))).collect())
+                }
+                Operator::Exists | Operator::GreaterThan | Operator::LessThan => {
+                    Some(vec![Topic::Label(key.clone(), None)])
+                }
+                Operator::NotEquals | Operator::NotIn | Operator::DoesNotExist | Operator::Unknown => None,
+            });
+        let namespace = self.namespace.iter().map(|namespace| vec![Topic::Namespace(namespace.into())]);
+        fields.map(|topic| vec![topic]).chain(labels).chain(namespace).collect()
     }
 
     /// All that can be told from the key and the metadata, which is quick enough to do for every watcher.

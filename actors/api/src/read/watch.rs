@@ -64,9 +64,10 @@ struct Running {
 impl Watch {
     /// Subscribes now, and gives the bytes of the response as they come.
     pub async fn start(self, beginning: Beginning) -> mpsc::Receiver<Bytes> {
-        let filter = self.filter.clone();
+        let (filter, clues) = (self.filter.clone(), self.filter.clues());
         let wanted = move |event: &Event| event.sides().any(|object| filter.may_match(object));
-        let (cluster, subscription) = self.api.stage.cache.subscribe(self.served.stored_as.clone(), wanted).await;
+        let (cluster, subscription) =
+            self.api.stage.cache.subscribe(self.served.stored_as.clone(), clues, wanted).await;
         let (client, response) = mpsc::channel(1);
         let mut running =
             Running { watch: self, client: client.clone(), reached: Revision::default(), sent_any: false };
