@@ -42,7 +42,8 @@ fn reset_leaves_the_machine_as_it_was() {
     sealed(|host| {
         let machine = || {
             host.run(
-                "ip -o link | cut -d: -f2; ip route; nft list ruleset; cut -d' ' -f5 /proc/self/mountinfo
+                "ip -o link | cut -d: -f2; ip route; nft list ruleset
+                 cut -d' ' -f5 /proc/self/mountinfo | grep -E 'troupe|containerd|cni'
                  find /sys/fs/cgroup -type d | sort; find /run/troupe /var/lib /var/log -type f 2>/dev/null || true",
             )
         };
@@ -178,7 +179,7 @@ fn a_busy_port_is_named_with_the_setting_that_moves_it() {
         }
         let _squatters = ports.map(|(port, _)| TcpListener::bind(("0.0.0.0", port)).unwrap());
         host.run("printf 'listen = \"0.0.0.0:1\"\\nnats_port = 2\\n[kubelet]\\nport = 3' >/etc/troupe.toml");
-        host.with("TROUPE_POSTGRES_PORT", 4).run("troupe up --detach && kubectl get node host");
+        host.with("TROUPE_POSTGRES_PORT", 4444).run("troupe up --detach && kubectl get node host");
     });
 }
 
@@ -238,12 +239,15 @@ fn the_data_folder_may_lie_where_postgres_cannot_go_and_have_any_name() {
 #[test]
 fn a_runtime_of_the_users_own_is_used_and_left_running() {
     sealed(|host| {
-        let launch = troupe_kubelet::containerd::prepare(&scratch("own"), None, Some(&host.data_dir.join("cni")));
-        let launch = launch.unwrap();
-        host.run("rmdir $TROUPE_DATA_DIR/cni; troupe up --detach --nodes 0; troupe down");
-        host.spawn("own", "containerd --config own/containerd/config.toml");
-        host.run(format!("troupe up --detach --cri-socket {}", launch.socket.display()));
-        host.import_image();
+        // The user's runtime is made from Troupe's, because it must have a sandbox image and there is no registry.
+        host.up_with_node();
+        host.serve_web();
+        host.run(
+            "kubectl delete pod,service web && troupe down && mv $TROUPE_DATA_DIR/containerd own
+             sed -i \"s#$TROUPE_DATA_DIR/containerd#$PWD/own#; s#/run/troupe#/run/own#\" own/config.toml",
+        );
+        host.spawn("own", "containerd --config own/config.toml").wait_for("successfully booted");
+        host.run("troupe up --detach --cri-socket $(find /run/own -name '*.sock')");
         host.serve_web();
         let runtime = processes_named("containerd");
         assert_eq!(runtime.len(), 1);

@@ -14,55 +14,35 @@ const WRITERS: usize = 4;
 /// How many writes must be answered before and after each fault.
 const STRETCH: usize = 40;
 
-#[test]
-fn postgres_is_killed() {
-    sealed(|host| survives(&host, || host.kill("postgres")));
-}
+type Fault = fn(&Host);
+
+const FAULTS: [(&str, Fault); 6] = [
+    ("Postgres is killed", |host| host.kill("postgres")),
+    ("Postgres is killed with all of its helpers", |host| {
+        let helpers: Vec<_> = processes_named("postgres").iter().map(i32::to_string).collect();
+        // One may have ended by itself since it was listed.
+        host.run(format!("kill -KILL {} || true", helpers.join(" ")));
+    }),
+    ("NATS is killed", |host| host.kill("nats-server")),
+    ("NATS is killed, and its data deleted", |host| {
+        host.signal("nats-server", Signal::SIGSTOP);
+        host.run("rm -r $TROUPE_DATA_DIR/nats");
+        host.kill("nats-server");
+    }),
+    ("containerd is killed", |host| host.kill("containerd")),
+    ("Troupe is killed", |host| {
+        host.kill("troupe");
+        host.run("troupe up --detach");
+    }),
+];
 
 #[test]
-fn postgres_is_killed_with_all_of_its_helpers() {
-    sealed(|host| {
-        survives(&host, || {
-            let helpers: Vec<_> = processes_named("postgres").iter().map(i32::to_string).collect();
-            // One may have ended by itself since it was listed.
-            host.run(format!("kill -KILL {} || true", helpers.join(" ")));
-        });
-    });
+fn every_process_is_killed_under_writes() {
+    sealed(|host| survives(&host));
 }
 
-#[test]
-fn nats_is_killed() {
-    sealed(|host| survives(&host, || host.kill("nats-server")));
-}
-
-#[test]
-fn nats_is_killed_and_its_data_deleted() {
-    sealed(|host| {
-        survives(&host, || {
-            host.signal("nats-server", Signal::SIGSTOP);
-            host.run("rm -r $TROUPE_DATA_DIR/nats");
-            host.kill("nats-server");
-        });
-    });
-}
-
-#[test]
-fn containerd_is_killed() {
-    sealed(|host| survives(&host, || host.kill("containerd")));
-}
-
-#[test]
-fn troupe_is_killed() {
-    sealed(|host| {
-        survives(&host, || {
-            host.kill("troupe");
-            host.run("troupe up --detach");
-        });
-    });
-}
-
-/// Does `fault` three times to a cluster that is serving a web page, taking writes and feeding a watch.
-fn survives(host: &Host, fault: impl Fn()) {
+/// Does each fault twice running to a cluster that is serving a web page, taking writes and feeding a watch.
+fn survives(host: &Host) {
     let mut api = host.up_with_node();
     let web = host.serve_web();
     host.run("kubectl create namespace load");
@@ -73,9 +53,10 @@ fn survives(host: &Host, fault: impl Fn()) {
     let writers: Vec<_> = writers.into_iter().map(|(load, api)| thread::spawn(move || load.write(api))).collect();
     let watcher = api.another();
     let watcher = thread::spawn(move || watch_until_the_end(&watcher, began_at));
-    for _ in 0..3 {
+    for (name, fault) in FAULTS.iter().flat_map(|fault| [fault; 2]) {
         load.until_more_are_answered();
-        fault();
+        eprintln!("{name}");
+        fault(host);
         web.assert_serves();
     }
     load.until_more_are_answered();

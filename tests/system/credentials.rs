@@ -12,7 +12,7 @@ fn no_server_admits_a_stranger() {
     sealed(|host| {
         host.up();
         let listeners = host.run("ss -Hltn | awk '{print $4}' | sort");
-        assert_eq!(listeners.lines().collect::<Vec<_>>(), ["0.0.0.0:14222", "0.0.0.0:6443", "127.0.0.1:15432"]);
+        assert_eq!(listeners.lines().collect::<Vec<_>>(), ["*:14222", "0.0.0.0:6443", "127.0.0.1:15432"]);
         assert_eq!(host.run("ss -Hlx"), "");
 
         for (user, cause) in [("troupe", "no password supplied"), ("troupe:guess", "password authentication failed")] {

@@ -44,10 +44,10 @@ fn story(host: &Host) {
     let url = format!("http://{}:8000/", host.run("kubectl get service web -o jsonpath={.spec.clusterIP}"));
     let greeting = format!("hello from {}", name(pod));
     assert_eq!(until("the Service forwards", || host.attempt(format!("curl -fsS -m 2 {url}"))), greeting);
-    host.run(format!("kubectl run visitor --image {IMAGE} --restart Never -- wget -qO- {url}from-a-pod/.."));
+    host.run(format!("kubectl run visitor --image {IMAGE} --restart Never -- wget -qO- {url}index.html"));
     host.run("kubectl wait --for jsonpath={.status.phase}=Succeeded pod/visitor --timeout 2m");
     assert_eq!(host.run("kubectl logs visitor"), greeting);
-    until("the server logs the visit", || host.run("kubectl logs deployment/web").contains("from-a-pod"));
+    until("the server logs the visit", || host.run("kubectl logs deployment/web").contains("url:/index.html"));
 
     host.run("kubectl scale deployment web --replicas 3");
     host.run(format!("kubectl delete pod {} --timeout 2m", name(pod)));

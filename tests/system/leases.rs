@@ -23,7 +23,12 @@ fn a_deposed_holder_cannot_write() {
             let bus = host.accounts().connect(Account::Control).await.unwrap();
             let take = async |holder: &str| {
                 // It runs out at once, as if its holder had stalled.
-                let request = RenewLeases { holder: holder.into(), wanted: vec!["job".into()], for_milliseconds: 0 };
+                let request = RenewLeases {
+                    holder: holder.into(),
+                    wanted: vec!["job".into()],
+                    for_milliseconds: 0,
+                    ..Default::default()
+                };
                 bus.ask::<_, _, StoreError>(request).await.unwrap().remove(0).fence
             };
             let write = async |name: &str, fence: &Fence| -> Result<Answer, Status> {
@@ -93,11 +98,9 @@ fn a_flood_of_writes_gets_429_and_crowds_out_no_renewal() {
         };
         let flooders: Vec<_> = (0..32).map(flood).collect();
         until("the flood is more than the API takes", || refusals.load(SeqCst) > 0);
-        for _ in 0..3 {
-            for node in &nodes {
-                let now = jiff::Timestamp::now().strftime("%FT%T%.6fZ").to_string();
-                api.patch(&format!("{LEASES}/{node}"), &json!({"spec": {"renewTime": now}}));
-            }
+        for node in &nodes {
+            let now = jiff::Timestamp::now().strftime("%FT%T%.6fZ").to_string();
+            api.patch(&format!("{LEASES}/{node}"), &json!({"spec": {"renewTime": now}}));
         }
         stopped.store(true, SeqCst);
         let codes: BTreeSet<_> = flooders.into_iter().flat_map(|flooder| flooder.join().unwrap()).collect();

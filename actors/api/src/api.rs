@@ -39,7 +39,7 @@ impl Api {
             turnstiles: Turnstiles::default(),
             node_graph: NodeGraph::default(),
             webhooks: Configurations::default(),
-            outbound: Outbound::new(&keys.authority)?,
+            outbound: Outbound::new(&keys.authority, stage.cache.clone(), settings.advertise)?,
             metrics: Metrics::new(),
             stage,
             settings,

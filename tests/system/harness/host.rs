@@ -155,17 +155,17 @@ impl Host {
         self.read(&record).split(' ').next().unwrap().parse().unwrap()
     }
 
-    pub fn signal(&self, program: &str, signal: Signal) {
-        kill(Pid::from_raw(self.pid(program)), signal).unwrap();
+    /// Signals one of those. After a kill, its successor may have yet to start.
+    pub fn signal(&self, program: &str, signal: Signal) -> Pid {
+        until("the process runs", || {
+            let id = Pid::from_raw(self.pid(program));
+            kill(id, signal).map(|()| id)
+        })
     }
 
     /// Sends SIGKILL to one of those, and waits until it is gone.
     pub fn kill(&self, program: &str) {
-        // After an earlier kill, its successor may have yet to start.
-        let id = until("the process runs", || {
-            let id = Pid::from_raw(self.pid(program));
-            kill(id, Signal::SIGKILL).map(|()| id)
-        });
+        let id = self.signal(program, Signal::SIGKILL);
         until("the process is gone", || kill(id, None).is_err());
     }
 }

@@ -12,7 +12,6 @@
 //! ```
 //!
 //! A test need not clean up. When one fails, its pods, Events and the end of every log are shown with it.
-//! `TROUPE_LOG` is passed on.
 
 mod api;
 mod host;
@@ -34,6 +33,8 @@ pub use self::outside::start_outside_servers;
 pub const SEAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/harness/seal");
 /// Far longer than anything takes on a busy machine. It only decides how soon a failure shows.
 pub const PATIENCE: Duration = Duration::from_secs(120);
+/// The only variables that reach a sealed test: Troupe's log filter, and the knobs of the fault tests.
+const PASSED_ON: [&str; 4] = ["TROUPE_LOG", "SEED", "FAULTS", "REPEATS"];
 
 /// Runs `test` as root on a sealed machine of its own. It must be a closure written in the `#[test]` function.
 ///
@@ -51,7 +52,7 @@ pub fn sealed<F: FnOnce(Host)>(test: F) {
     let output = Command::new(as_root[0])
         .args(&as_root[1..])
         .args(["-i", &path, &format!("TROUPE_BIN={program}")])
-        .args(std::env::var("TROUPE_LOG").map(|filter| format!("TROUPE_LOG={filter}")))
+        .args(PASSED_ON.iter().filter_map(|name| Some(format!("{name}={}", std::env::var(name).ok()?))))
         .arg(SEAL)
         .arg(std::env::current_exe().unwrap())
         .args(["--exact", name, "--nocapture"])

@@ -25,18 +25,17 @@ pub fn a_load_balancer_has_the_nodes_address_while_its_port_is_free(host: &Host)
     let expose = |pod: &str, name: &str, port: u16| {
         host.run(format!("kubectl expose pod {pod} --name {name} --type LoadBalancer --port {port} --target-port 80"));
     };
-    let address =
-        |name: &str| host.get(&format!("service/{name}"))["status"]["loadBalancer"]["ingress"][0]["ip"].take();
+    let address = |name: &str| host.run(format!("kubectl get service {name} -o jsonpath={{..ingress[*].ip}}"));
     expose("shop", "first", 8000);
     until("it has an address", || address("first") == NODE);
     until_answered(host, &format!("{NODE}:8000"), "hello from shop");
     let node_port = host.get("service/first")["spec"]["ports"][0]["nodePort"].take();
     until_answered(host, &format!("{NODE}:{node_port}"), "hello from shop");
 
-    for (name, port, holder) in [("second", 8000, "an older LoadBalancer Service"), ("third", 6443, "the API")] {
+    for (name, port, holder) in [("second", 8000, "another LoadBalancer Service"), ("third", 6443, "the API")] {
         expose("cart", name, port);
         until("the clash is told", || host.run(format!("kubectl events --for service/{name}")).contains(holder));
-        assert!(address(name).is_null());
+        assert_eq!(address(name), "");
     }
     host.run("kubectl delete service first third");
     until_answered(host, &format!("{NODE}:8000"), "hello from cart");

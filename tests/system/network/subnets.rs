@@ -52,6 +52,9 @@ fn pods_on_two_subnets_reach_each_other_through_the_tunnel() {
         host.run("kubectl exec west -- sh -c 'head -c 1000000 /dev/zero >/tmp/large'");
         assert_eq!(host.run("kubectl exec east -- sh -c 'wget -qO- west/large | wc -c'"), "1000000");
 
+        // This host has no route to pods. Webhooks are called as this proxy calls.
+        assert_eq!(host.run("kubectl get --raw /api/v1/namespaces/default/services/west/proxy/"), "hello from west");
+
         host.run("kubectl expose pod west --name balanced --type LoadBalancer --port 8000 --target-port 80");
         for (_, subnet) in HOSTS {
             until_answered(&host, &format!("{subnet}.2:8000"), "hello from west");

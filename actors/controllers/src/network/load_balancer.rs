@@ -13,7 +13,8 @@ use crate::nodes;
 
 const EXCLUDED_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// A balancer on one of these would cut the nodes off from their administrator or from each other.
-const HOST_PORTS: [(Port, &str); 2] = [((22, "TCP"), "SSH"), ((4789, "UDP"), "the pods' tunnel")];
+const HOST_PORTS: [(Port, &str); 3] =
+    [((22, "TCP"), "SSH"), ((14222, "TCP"), "NATS"), ((4789, "UDP"), "the pods' tunnel")];
 
 /// A source of load balancers. It only reads: one for a cloud has an actor that records its balancers in objects.
 pub trait Provider {
@@ -42,12 +43,11 @@ fn decide<P: Provider>(object: &Object, world: &World, plan: &mut Plan) -> Outco
     let Some(spec) = balanced(service).filter(|spec| spec.load_balancer_class.as_deref() == P::CLASS) else {
         return Ok(());
     };
-    let published = service.status.as_ref().and_then(|status| status.load_balancer.as_ref()?.ingress.as_deref());
     let points = P::ingress(object, spec, world)?.unwrap_or_else(|why| {
         plan.notify(Notice::warning(object, "SyncLoadBalancerFailed", why));
         Vec::new()
     });
-    let [before, after] = [published.unwrap_or_default(), &points].map(|it| json!({"loadBalancer": {"ingress": it}}));
+    let [before, after] = [published(service), &points].map(|it| json!({"loadBalancer": {"ingress": it}}));
     if let Some(action) = Action::set_status(object, &before, &after) {
         let step = plan.act(action);
         if !points.is_empty() {
@@ -88,7 +88,16 @@ fn ports(service: &ServiceSpec) -> impl Iterator<Item = Port<'_>> {
     service.ports.iter().flatten().map(|port| (port.port, port.protocol.as_deref().unwrap_or("TCP")))
 }
 
-/// The ports that `service` must leave alone, each with its holder: the cluster's own, and those of older balancers.
+fn published(service: &Service) -> &[LoadBalancerIngress] {
+    service.status.as_ref().and_then(|status| status.load_balancer.as_ref()?.ingress.as_deref()).unwrap_or_default()
+}
+
+/// Of two that want one port, the one that is being served keeps it. Otherwise the older gets it.
+fn rank(service: &Object) -> impl Ord {
+    (service.decoded().map(published).unwrap_or_default().is_empty(), service.meta.created, &service.key)
+}
+
+/// The ports that `service` must leave alone, each with its holder: the cluster's own, and those of other balancers.
 fn ports_ahead_of<'a>(service: &Object, world: &World<'a>) -> Outcome<Vec<(Port<'a>, &'static str)>> {
     let api = world.find::<EndpointSlice>("default", "kubernetes")?;
     let api = api.into_iter().flat_map(|(_, slice)| slice.ports.iter().flatten().filter_map(|port| port.port));
@@ -99,9 +108,8 @@ fn ports_ahead_of<'a>(service: &Object, world: &World<'a>) -> Outcome<Vec<(Port<
         taken.extend(kubelet.map(|endpoint| ((endpoint.port, "TCP"), "the kubelet")));
     }
     for (other, written) in world.all::<Service>(None)? {
-        let is_older = (other.meta.created, &other.key) < (service.meta.created, &service.key);
-        let rival = balanced(written).filter(|spec| is_older && spec.load_balancer_class.is_none());
-        taken.extend(rival.into_iter().flat_map(ports).map(|port| (port, "an older LoadBalancer Service")));
+        let rival = balanced(written).filter(|spec| spec.load_balancer_class.is_none() && rank(other) < rank(service));
+        taken.extend(rival.into_iter().flat_map(ports).map(|port| (port, "another LoadBalancer Service")));
     }
     Ok(taken)
 }
@@ -134,7 +142,10 @@ fn readdressed(event: &Event, cluster: &Snapshot) -> Vec<Key> {
 
 /// A balancer that changes its ports, or goes, may take another's or free them.
 fn itself_and_rivals(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    let [before, after] = [&event.before, &event.after].map(|side| balanced(side.as_ref()?.decoded().ok()?));
+    let [before, after] = [&event.before, &event.after].map(|side| {
+        let service = side.as_ref()?.decoded().ok()?;
+        Some((balanced(service)?, published(service).is_empty()))
+    });
     if before == after { wake::itself(event, cluster) } else { balancers(cluster) }
 }
 
@@ -162,7 +173,9 @@ mod tests {
         check(&controller::<NodeAddresses>(), [
             ("two ports", vec![on(80), newer(on(81)), at("a", "1.0.0.1")], &[]),
             ("one port", vec![on(80), newer(on(80)), at("a", "1.0.0.1")],
-                &["event SyncLoadBalancerFailed 80/TCP older", "status services/new ingress=[] !Ensured"]),
+                &["event SyncLoadBalancerFailed 80/TCP another", "status services/new ingress=[] !Ensured"]),
+            ("the one being served keeps its port",
+                vec![on(80).status(json!({"loadBalancer": null})), newer(on(80)), at("a", "1.0.0.1")], &["event 80/TCP another"]),
             ("the API's port", vec![on(6443), api, at("a", "1.0.0.1")], &["event 6443/TCP API", "status ingress=[]"]),
             ("usable nodes", vec![balancer.clone(), at("a", "1.0.0.1"), at("b", "1.0.0.2").labelled(EXCLUDED_LABEL, ""), lost],
                 &["status ingress.0.ip=1.0.0.1 !ingress.1"]),
