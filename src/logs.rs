@@ -45,7 +45,7 @@ fn start(settings: &Settings, filter: &str, writer: BoxMakeWriter, colours: bool
     let log = tracing_subscriber::fmt::layer().with_writer(writer).log_internal_errors(false);
     let log = match settings.log_format {
         Format::Text => log.with_ansi(colours).boxed(),
-        Format::Json => log.json().flatten_event(true).with_current_span(false).boxed(),
+        Format::Json => log.json().flatten_event(true).boxed(),
     };
     let mut layers = vec![log.with_filter(filter).boxed()];
     if let Some(endpoint) = &settings.otlp_endpoint {

@@ -96,6 +96,7 @@ impl Publisher {
             max_bytes: MOST_BYTES,
             max_messages: MOST_EVENTS,
             max_consumers: MOST_CONSUMERS,
+            num_replicas: crate::stream::replicas(feed),
             ..stream::Config::default()
         };
         let stream = context.get_or_create_stream(config).await.map_err(BusError::unavailable)?;

@@ -51,7 +51,7 @@ impl Supervisor {
             loop {
                 health.lock().insert(name.clone(), Health { restarts, failure: None });
                 let began = Instant::now();
-                let run = actor(state.clone()).instrument(tracing::info_span!("actor", name));
+                let run = actor(state.clone()).instrument(tracing::info_span!("actor", actor = name));
                 let failure = match AbortOnDropHandle::new(tokio::spawn(run)).await {
                     Ok(Ok(_)) => break drop(health.lock().remove(&name)),
                     Ok(Err(error)) => error.to_string(),

@@ -2,8 +2,8 @@
 --
 -- Nothing here runs inside a commit: changes are copied from the log afterwards, many at a time.
 
--- Every change after the history's horizon except Lease renewals, and each object's last version before it. That version
--- is what lets a moment just after the horizon be rebuilt.
+-- Every change after the history's horizon except Lease renewals, and each object's last version before it.
+-- That version is what lets a moment just after the horizon be rebuilt.
 CREATE TABLE troupe.history (
     revision bigint PRIMARY KEY,
     at timestamptz NOT NULL,
@@ -50,7 +50,7 @@ RETURNS bigint
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN 1 + troupe.size(body) / 16384;
 
--- Stored text as jsonb. A NUL, which jsonb cannot hold, becomes U+FFFD; escaped backslashes are first put out of the way.
+-- Stored text as jsonb. A NUL, which jsonb cannot hold, becomes U+FFFD. Escaped backslashes are first hidden.
 CREATE FUNCTION troupe.to_jsonb(body text)
 RETURNS jsonb
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
@@ -80,7 +80,8 @@ SELECT revision, at, cause, api_group, resource, namespace, name,
     troupe.redacted(api_group, resource, previous_body) AS previous_body,
     troupe.size(coalesce(body, previous_body)) AS size,
     troupe.effort(coalesce(body, previous_body)) AS effort,
-    CASE WHEN resource = 'leases' AND api_group = 'coordination.k8s.io' AND body IS NOT NULL AND previous_body IS NOT NULL
+    CASE WHEN resource = 'leases' AND api_group = 'coordination.k8s.io'
+            AND body IS NOT NULL AND previous_body IS NOT NULL
         THEN split_part(split_part(body, '"holderIdentity":"', 2), '"', 1)
             = split_part(split_part(previous_body, '"holderIdentity":"', 2), '"', 1)
         ELSE false
@@ -150,7 +151,8 @@ BEGIN
         SELECT revision, at, effort, sum(effort) OVER (ORDER BY revision ROWS UNBOUNDED PRECEDING) - effort AS before
         FROM troupe.told_changes WHERE revision > old_horizon ORDER BY revision LIMIT step
     ) next
-    WHERE before < step AND (at < now() - kept_for OR next.revision <= (SELECT h.revision FROM troupe.head h) - most_kept);
+    WHERE before < step
+        AND (at < now() - kept_for OR next.revision <= (SELECT h.revision FROM troupe.head h) - most_kept);
     IF new_horizon IS NULL THEN
         RETURN 0;
     END IF;
@@ -203,8 +205,7 @@ BEGIN
         ) latest
         WHERE (h.name, h.namespace, h.resource, h.api_group)
                 = (latest.name, latest.namespace, latest.resource, latest.api_group)
-            -- Not a bare column, which would let the planner search by revision rather than by key.
-            AND h.revision + 0 <= latest.last_removed
+            AND h.revision <= latest.last_removed
     )
     UPDATE troupe.history_marks
     SET (horizon, horizon_at, bytes) = (SELECT new_horizon, max(at), marks.bytes - sum(size) FROM passed);

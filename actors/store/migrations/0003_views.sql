@@ -65,9 +65,12 @@ BEGIN
     labels := coalesce(labels, '{}');
     IF jsonb_typeof(selector) IS DISTINCT FROM 'object' THEN
         RETURN false;
-    ELSIF jsonb_typeof(selector -> 'matchLabels') = 'object' OR jsonb_typeof(selector -> 'matchExpressions') = 'array' THEN
+    ELSIF jsonb_typeof(selector -> 'matchLabels') = 'object'
+        OR jsonb_typeof(selector -> 'matchExpressions') = 'array'
+    THEN
         RETURN labels @> coalesce(selector -> 'matchLabels', '{}') AND NOT EXISTS (
-            SELECT FROM jsonb_to_recordset(selector -> 'matchExpressions') AS e (key text, operator text, "values" jsonb)
+            SELECT FROM jsonb_to_recordset(selector -> 'matchExpressions')
+                AS e (key text, operator text, "values" jsonb)
             WHERE CASE operator
                 WHEN 'In' THEN "values" ? (labels ->> key)
                 WHEN 'NotIn' THEN ("values" ? (labels ->> key)) IS NOT TRUE
@@ -116,7 +119,7 @@ RETURN (SELECT item FROM jsonb_array_elements(list) AS item WHERE item ->> field
 CREATE FUNCTION troupe.has_condition(body jsonb, type text)
 RETURNS boolean
 LANGUAGE sql STABLE PARALLEL SAFE
-RETURN coalesce(body #> '{status,conditions}' @> jsonb_build_array(jsonb_build_object('type', type, 'status', 'True')), false);
+RETURN (body #> '{status,conditions}' @> jsonb_build_array(jsonb_build_object('type', type, 'status', 'True'))) IS TRUE;
 
 -- A pod's `requests` or `limits` as the scheduler counts them. Sidecars run beside all that start after them.
 CREATE FUNCTION troupe.pod_total(spec jsonb, bound text, resource text)
@@ -135,7 +138,8 @@ RETURN coalesce(
                 SELECT k8s.quantity(container #>> ARRAY['resources', bound, resource])
                 FROM jsonb_array_elements(spec -> 'containers') AS container
                 UNION ALL SELECT amount FROM init WHERE is_sidecar) AS running (amount)),
-            (SELECT max(amount + (SELECT coalesce(sum(s.amount), 0) FROM init s WHERE s.is_sidecar AND s.place < i.place))
+            (SELECT max(amount + (
+                    SELECT coalesce(sum(s.amount), 0) FROM init s WHERE s.is_sidecar AND s.place < i.place))
                 FROM init i))
     ),
     CASE WHEN bound = 'requests' THEN 0 END
@@ -152,11 +156,13 @@ SELECT api_group, resource, namespace, name, revision,
     troupe.named(parsed.body #> '{metadata,ownerReferences}', 'controller', 'true') AS controller,
     parsed.body
 FROM troupe.objects o,
-    LATERAL (SELECT troupe.with_revision(troupe.redacted(api_group, resource, o.body), revision) AS body OFFSET 0) parsed;
+    LATERAL (
+        SELECT troupe.with_revision(troupe.redacted(api_group, resource, o.body), revision) AS body OFFSET 0
+    ) parsed;
 
 CREATE VIEW k8s.objects AS
-SELECT api_group, resource, api_version, kind, nullif(namespace, '') AS namespace, name, revision, uid, labels, created_at,
-    body
+SELECT api_group, resource, api_version, kind, nullif(namespace, '') AS namespace, name, revision, uid, labels,
+    created_at, body
 FROM troupe.parsed_objects;
 COMMENT ON VIEW k8s.objects IS 'Every live object, custom resources too. Secrets appear without their values.';
 
@@ -192,7 +198,8 @@ SELECT namespace, name AS pod_name,
     coalesce((status -> 'ready')::boolean, false) AS ready,
     coalesce((status -> 'restartCount')::integer, 0) AS restarts,
     coalesce(status #> '{state,terminated}', status #> '{lastState,terminated}') ->> 'reason' AS last_exit_reason,
-    (coalesce(status #> '{state,terminated}', status #> '{lastState,terminated}') -> 'exitCode')::integer AS last_exit_code,
+    (coalesce(status #> '{state,terminated}', status #> '{lastState,terminated}') -> 'exitCode')::integer
+        AS last_exit_code,
     coalesce(k8s.quantity(spec #>> '{resources,requests,cpu}'), 0) AS cpu_request,
     coalesce(k8s.quantity(spec #>> '{resources,requests,memory}'), 0) AS memory_request,
     k8s.quantity(spec #>> '{resources,limits,cpu}') AS cpu_limit,
@@ -214,8 +221,8 @@ SELECT name,
     coalesce((body #> '{spec,unschedulable}')::boolean, false) AS unschedulable,
     troupe.named(body #> '{status,addresses}', 'type', 'InternalIP') ->> 'address' AS internal_ip,
     body #>> '{spec,podCIDR}' AS pod_cidr,
-    (SELECT coalesce(jsonb_object_agg(key, k8s.quantity(value)), '{}') FROM jsonb_each_text(body #> '{status,allocatable}'))
-        AS allocatable,
+    (SELECT coalesce(jsonb_object_agg(key, k8s.quantity(value)), '{}')
+        FROM jsonb_each_text(body #> '{status,allocatable}')) AS allocatable,
     k8s.quantity(body #>> '{status,allocatable,cpu}') AS allocatable_cpu,
     k8s.quantity(body #>> '{status,allocatable,memory}') AS allocatable_memory,
     k8s.quantity(body #>> '{status,allocatable,pods}') AS allocatable_pods,
@@ -232,8 +239,8 @@ SELECT namespace, name,
     coalesce((body #> '{status,updatedReplicas}')::integer, 0) AS updated_replicas,
     coalesce((body #> '{status,availableReplicas}')::integer, 0) AS available_replicas,
     coalesce((body #> '{spec,paused}')::boolean, false) AS paused,
-    ARRAY(SELECT container ->> 'image' FROM jsonb_array_elements(body #> '{spec,template,spec,containers}') AS container)
-        AS images,
+    ARRAY(SELECT container ->> 'image'
+        FROM jsonb_array_elements(body #> '{spec,template,spec,containers}') AS container) AS images,
     body #> '{spec,selector}' AS selector,
     revision, uid, labels, created_at, body
 FROM troupe.parsed_objects WHERE api_group = 'apps' AND resource = 'deployments';
@@ -286,7 +293,8 @@ SELECT revision, at, author, verb, cause, api_group, resource,
     troupe.with_revision(body, revision), troupe.with_revision(previous_body, previous_revision)
 FROM troupe.told_changes
 WHERE revision > (SELECT archived FROM troupe.history_marks) AND NOT is_renewal;
-COMMENT ON VIEW k8s.history IS 'Each change that is kept, except Lease renewals. A deletion has the last state as its body.';
+COMMENT ON VIEW k8s.history
+    IS 'Each change that is kept, except Lease renewals. A deletion has the last state as its body.';
 
 CREATE FUNCTION troupe.is_remembered(moment timestamptz)
 RETURNS boolean
@@ -338,7 +346,8 @@ DECLARE
 BEGIN
     -- Roles belong to the whole server, which may hold the databases of several clusters.
     INSERT INTO troupe.reader AS r (role_name, password)
-    SELECT 'troupe_reader_' || oid, replace(gen_random_uuid()::text, '-', '') FROM pg_database WHERE datname = current_database()
+    SELECT 'troupe_reader_' || oid, replace(gen_random_uuid()::text, '-', '')
+    FROM pg_database WHERE datname = current_database()
     ON CONFLICT (only_row) DO UPDATE SET password = CASE WHEN new_password THEN excluded.password ELSE r.password END
     RETURNING * INTO reader;
 
@@ -356,7 +365,8 @@ BEGIN
         END LOOP;
     END IF;
     BEGIN
-        EXECUTE format('ALTER ROLE %I LOGIN PASSWORD %L CONNECTION LIMIT %s', reader.role_name, reader.password, most_connections);
+        EXECUTE format('ALTER ROLE %I LOGIN PASSWORD %L CONNECTION LIMIT %s',
+            reader.role_name, reader.password, most_connections);
     EXCEPTION WHEN OTHERS THEN
         -- Raised anew, so that the server's log does not get the statement with the password in it.
         RAISE USING ERRCODE = SQLSTATE, MESSAGE = SQLERRM;
@@ -390,6 +400,8 @@ BEGIN ATOMIC
         WHERE usename = role_name AND (
             -- An old snapshot keeps vacuum from reclaiming what compaction has removed.
             xact_start < clock_timestamp() - longest
+            -- Other databases, such as template1, are open to every role and have none of the limits set here.
+            OR datname <> current_database()
             -- Migrations wait for an advisory lock.
             OR pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory')))
     FROM troupe.reader;

@@ -144,12 +144,12 @@ pub struct Feed {
 pub enum FeedCommand {
     /// Print changes as they happen
     Tail(Tail),
-    /// Issue a login for any NATS client: prints NAME.creds, with the server's address and authority in it
+    /// Issue a login for any NATS client: writes NAME.creds and NAME-ca.pem, and prints the server's address
     Credentials {
         name: String,
-        /// Write NAME.creds and the authority's ca.pem into this folder, and print the server's address
-        #[arg(long, value_name = "DIR")]
-        into: Option<PathBuf>,
+        /// The folder for the two files
+        #[arg(long, value_name = "DIR", default_value = ".")]
+        into: PathBuf,
     },
     /// Cut off every login that was issued under a name
     Revoke { name: String },

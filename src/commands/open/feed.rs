@@ -29,8 +29,9 @@ pub async fn feed(settings: &Settings, Feed { command, access }: Feed) -> Result
     match command {
         FeedCommand::Tail(asked) => return tail(&client, asked).await,
         FeedCommand::Credentials { name, into } => {
+            std::fs::create_dir_all(&into).map_err(Error::file("make", &into))?;
             let login: Login = client.call(Method::POST, "feed/logins", &vec![("name", name.clone())]).await?;
-            hand_over(&login, &name, into.as_deref())?;
+            hand_over(&login, &name, &into)?;
         }
         FeedCommand::Revoke { name } => {
             client.call::<Value>(Method::DELETE, "feed/logins", &vec![("name", name.clone())]).await?;
@@ -45,15 +46,8 @@ pub async fn feed(settings: &Settings, Feed { command, access }: Feed) -> Result
     Ok(())
 }
 
-fn hand_over(login: &Login, name: &str, into: Option<&Path>) -> Result<()> {
-    // Clients take the first two blocks as credentials, and only certificates as an authority, so one file is both.
-    let text = format!("{}\n{}\nServer: {}", login.credentials_file(), login.authority, login.url);
-    let Some(into) = into else {
-        answer(text);
-        return Ok(());
-    };
-    std::fs::create_dir_all(into).map_err(Error::file("make", into))?;
-    let [credentials, authority] = [format!("{name}.creds"), "ca.pem".into()].map(|file| into.join(file));
+fn hand_over(login: &Login, name: &str, into: &Path) -> Result<()> {
+    let [credentials, authority] = [format!("{name}.creds"), format!("{name}-ca.pem")].map(|file| into.join(file));
     folder::write_private(&credentials, &login.credentials_file())?;
     folder::write_private(&authority, &login.authority)?;
     note(format_args!("Wrote {} and {}. The server is at:", quoted(&credentials), quoted(&authority)));

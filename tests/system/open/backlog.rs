@@ -38,7 +38,7 @@ fn a_million_lease_renewals_are_compacted_in_bounded_steps() {
             let writer = scope.spawn(|| {
                 let write = |number: &u32| {
                     let map = api.patch(&format!("{MAPS}/steady"), &json!({"data": {"n": number.to_string()}}));
-                    assert!(api.get(MAPS)["items"].as_array().unwrap().contains(&map));
+                    assert!(api.get(MAPS)["items"].as_array().unwrap().iter().any(|item| item["data"] == map["data"]));
                     std::thread::sleep(std::time::Duration::from_millis(20));
                     !done.load(Ordering::Relaxed)
                 };

@@ -8,7 +8,7 @@ use troupe_model::history::{Verb, familiar};
 use troupe_model::{Json, time};
 
 use super::inquiry::Seen;
-use super::summary::{condition, containers, counted, exit, summarize};
+use super::summary::{condition, containers, counted, exit, readiness, summarize};
 
 const MOST_EVENTS: usize = 4;
 
@@ -63,8 +63,8 @@ fn state(latest: &Seen) -> String {
             _ => format!("is pending{place}"),
         };
     }
-    match object["spec"]["replicas"].as_i64().filter(|_| !status["observedGeneration"].is_null()) {
-        Some(wanted) => format!("has {} of {} ready", status["readyReplicas"].integer(), counted(wanted, "replica")),
+    match readiness(object) {
+        Some(readiness) => format!("has {readiness}"),
         None => format!("was last changed by {} at {}", familiar(&latest.author), time::seconds(latest.at)),
     }
 }

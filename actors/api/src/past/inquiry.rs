@@ -101,10 +101,14 @@ impl<'a> Inquiry<'a> {
             None => Resource::new(group, plural).key(namespace, name),
         };
         api.authorizer(&cluster).require(user, Access::to("get", &key, ""))?;
+        let mut inquiry = Self { api, user, cluster, key };
         if served.is_none() && group.is_empty() {
             return Err(unknown_kind(word));
+        } else if served.is_none() && inquiry.own(None, None, 1).await?.0.is_empty() {
+            // Nothing says any more whether it had a namespace. Each change is checked before it is shown.
+            inquiry.key.namespace = "".into();
         }
-        Ok(Self { api, user, cluster, key })
+        Ok(inquiry)
     }
 
     pub fn may(&self, verb: &str, key: &Key) -> bool {

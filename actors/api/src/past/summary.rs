@@ -60,10 +60,7 @@ pub fn summarize(seen: &Seen) -> Summary {
                 phrases.extend(pod(before, after));
             } else if phrases.is_empty() {
                 is_report = true;
-                // Counts say more than the conditions that follow from them.
-                let (conditions, counts): (Vec<_>, Vec<_>) =
-                    status.iter().partition(|it| it.path.contains(".conditions["));
-                phrases.extend(counts.into_iter().chain(conditions).map(field));
+                phrases = report(after, &status);
             }
         }
     }
@@ -72,6 +69,24 @@ pub fn summarize(seen: &Seen) -> Summary {
         phrases.push(format!("and {rest} more"));
     }
     Summary { text: phrases.join(", "), is_report }
+}
+
+/// `2 of 3 replicas ready`, for a kind whose controller counts them.
+pub fn readiness(object: &Value) -> Option<String> {
+    let wanted = object["spec"]["replicas"].as_i64().filter(|_| !object["status"]["observedGeneration"].is_null())?;
+    Some(format!("{} of {} ready", object["status"]["readyReplicas"].integer(), counted(wanted, "replica")))
+}
+
+/// What is worth telling of the changes to a status.
+fn report(object: &Value, changed: &[Difference]) -> Vec<String> {
+    let (conditions, counts): (Vec<_>, Vec<_>) = changed.iter().partition(|it| it.path.contains(".conditions["));
+    let Some(readiness) = readiness(object) else { return counts.into_iter().chain(conditions).map(field).collect() };
+    // Its other counts and conditions follow from this one, unless they tell of a failure.
+    let is_failure = |it: &&Difference| {
+        it.path.contains("[ReplicaFailure].status") || (it.path.contains("[Progressing]") && it.to == "False")
+    };
+    let readiness = counts.iter().any(|it| it.path == "status.readyReplicas").then_some(readiness);
+    readiness.into_iter().chain(conditions.into_iter().filter(is_failure).map(field)).collect()
 }
 
 pub fn counted(number: i64, thing: &str) -> String {
@@ -206,9 +221,9 @@ mod tests {
 
     #[test]
     fn a_request_is_told_before_a_report() {
-        let with = |wanted, ready| json!({"spec": {"replicas": wanted}, "status": {"readyReplicas": ready}});
+        let with = |wanted, ready| json!({"spec": {"replicas": wanted}, "status": {"readyReplicas": ready, "observedGeneration": 1}});
         assert_eq!(said::<Deployment>(with(1, 1), with(3, 2)), ("spec.replicas 1 → 3".into(), false));
-        assert_eq!(said::<Deployment>(with(3, 1), with(3, 2)), ("status.readyReplicas 1 → 2".into(), true));
+        assert_eq!(said::<Deployment>(with(3, 1), with(3, 2)), ("2 of 3 replicas ready".into(), true));
     }
 
     #[test]
