@@ -1,6 +1,6 @@
 # `make run` starts a cluster on this machine, and `make test` runs every test. Both install what is missing first.
 
-.PHONY: run test lint setup down reset
+.PHONY: run test bench faults lint setup down reset
 
 run:
 	@scripts/setup
@@ -15,6 +15,12 @@ setup:
 
 test: setup
 	@scripts/test
+
+bench: setup
+	@scripts/bench
+
+faults: setup
+	@scripts/faults
 
 lint:
 	@scripts/lint

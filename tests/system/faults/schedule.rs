@@ -1,0 +1,86 @@
+//! Which faults happen, together with which, and for how long. The seed decides all of it.
+
+use std::time::Duration;
+
+use rand::prelude::*;
+
+use super::site::MEMBERS;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Harm {
+    Kill,
+    Terminate,
+    Pause,
+    /// Cut off from every other member.
+    Isolate,
+    CutFrom(Vec<&'static str>),
+    /// The primary comes to this harm for good, and its standby is promoted.
+    Replace(Box<Harm>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    pub member: &'static str,
+    pub harm: Harm,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Round {
+    pub faults: Vec<Fault>,
+    pub lasts: Duration,
+}
+
+const MOST_AT_ONCE: usize = 4;
+
+impl Fault {
+    /// Postgres has one fault at a time: with two, a promotion could rightly lose writes.
+    fn clashes(&self, other: &Self) -> bool {
+        let is_postgres = |fault: &Self| ["primary", "standby"].contains(&fault.member);
+        self.member == other.member || (is_postgres(self) && is_postgres(other))
+    }
+}
+
+/// Deals `count` faults from shuffled decks, so that every fault happens before any does again.
+pub fn draw(seed: u64, count: usize) -> Vec<Round> {
+    let mut random = StdRng::seed_from_u64(seed);
+    let mut faults = std::iter::repeat_with(|| deck(&mut random)).flatten().take(count).collect::<Vec<_>>();
+    let mut rounds = Vec::new();
+    while !faults.is_empty() {
+        let (wanted, mut chosen) = (random.random_range(1..=MOST_AT_ONCE), Vec::<Fault>::new());
+        faults.retain(|fault| {
+            let fits = chosen.len() < wanted && !chosen.iter().any(|other| other.clashes(fault));
+            chosen.extend(fits.then(|| fault.clone()));
+            !fits
+        });
+        // Some pass unnoticed, and some outlast a lease and NATS's patience.
+        let milliseconds = if random.random_bool(0.5) { 100..1500 } else { 4500..7000 };
+        rounds.push(Round { faults: chosen, lasts: Duration::from_millis(random.random_range(milliseconds)) });
+    }
+    rounds
+}
+
+fn deck(random: &mut StdRng) -> Vec<Fault> {
+    let mut deck = Vec::new();
+    for member in MEMBERS {
+        let some = MEMBERS.into_iter().filter(|other| *other != member && random.random_bool(0.5)).collect();
+        let mut harms = vec![Harm::Kill, Harm::Pause, Harm::Isolate];
+        match member {
+            "primary" => harms.extend(harms.clone().into_iter().map(|harm| Harm::Replace(harm.into()))),
+            "standby" => {}
+            _ => harms.push(Harm::Terminate),
+        }
+        deck.extend(harms.into_iter().chain([Harm::CutFrom(some)]).map(|harm| Fault { member, harm }));
+    }
+    deck.shuffle(random);
+    // However short the run, it has a promotion.
+    let promotion = deck.iter().position(|fault| matches!(fault.harm, Harm::Replace(_))).unwrap();
+    deck.swap(promotion, promotion.min(MOST_AT_ONCE));
+    deck
+}
+
+#[test]
+fn a_seed_decides_the_schedule() {
+    assert_eq!(draw(1, 100), draw(1, 100));
+    assert_ne!(draw(1, 100), draw(2, 100));
+    assert_eq!(draw(3, 100).iter().map(|round| round.faults.len()).sum::<usize>(), 100);
+}
