@@ -57,6 +57,7 @@ pub async fn container(
         }
     }
     let hosts_text = dns::hosts_file(&kubelet.settings, wanted, inputs.addresses);
+    let nested = nested_mounts(&mounts, volumes);
     host::blocking(move || {
         [&log, &message].iter().filter_map(|file| file.parent()).try_for_each(|it| fs::create_dir_all(it).at(it))?;
         // Any user that the container runs as must be able to leave a message.
@@ -67,7 +68,7 @@ pub async fn container(
                     .at(file)?;
             }
         }
-        Ok(())
+        nested.iter().try_for_each(|(source, point)| make_mount_point(source, point).at(point))
     })
     .await?;
 
@@ -146,6 +147,29 @@ async fn volume_mount(
         propagation: propagation.into(),
         ..bind(&source, &mount.mount_path)
     })
+}
+
+/// The source and the place on the node of each mount inside a volume that the kubelet fills. Such a volume is
+/// read-only in the container, so the runtime cannot make the place itself.
+fn nested_mounts(mounts: &[cri::Mount], volumes: &Volumes) -> Vec<(PathBuf, PathBuf)> {
+    let place = |inner: &cri::Mount| {
+        let path = Path::new(&inner.container_path);
+        let outer = path
+            .ancestors()
+            .skip(1)
+            .find_map(|above| mounts.iter().find(|it| Path::new(&it.container_path) == above))?;
+        let below = volumes::confined(path.strip_prefix(&outer.container_path).ok()?.to_str()?).ok()?;
+        volumes.fills(Path::new(&outer.host_path)).then(|| Path::new(&outer.host_path).join(below))
+    };
+    mounts.iter().filter_map(|inner| Some((inner.host_path.clone().into(), place(inner)?))).collect()
+}
+
+fn make_mount_point(source: &Path, point: &Path) -> std::io::Result<()> {
+    match point.parent() {
+        _ if point.exists() => Ok(()),
+        Some(folder) if !source.is_dir() => fs::create_dir_all(folder).and_then(|()| fs::write(point, "")),
+        _ => fs::create_dir_all(point),
+    }
 }
 
 fn block_device(device: &VolumeDevice, volumes: &Volumes) -> Result<cri::Device> {

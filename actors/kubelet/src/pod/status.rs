@@ -42,6 +42,8 @@ pub struct Report<'a> {
     pub verdict: Option<&'a Why>,
     pub pending_resize: Option<&'a Why>,
     pub stopping: bool,
+    /// A short pod can give its addresses back before any status has shown them.
+    pub last_addresses: &'a [String],
     pub host: IpAddr,
     pub now: Timestamp,
 }
@@ -52,13 +54,17 @@ impl Report<'_> {
         let addresses = match self.observed.live_sandbox() {
             _ if self.wanted.on_host_network() => vec![self.host.to_string()],
             Some(sandbox) => sandbox.addresses.clone(),
+            None if self.stopping && !self.last_addresses.is_empty() => self.last_addresses.into(),
             None if self.stopping => self.previous.pod_ips.iter().flatten().map(|it| it.ip.clone()).collect(),
             None => Vec::new(),
         };
         // A pod that was turned away has no containers to speak of, and kubectl then shows the pod's own reason.
         let refused = self.stopping && self.previous.container_statuses.is_none() && self.observed.runs.is_empty();
         let statuses = |roles: &[Role]| {
-            some(self.wanted.with_role(roles).filter(|_| !refused).map(|member| self.container(member)).collect())
+            let mut members = Vec::from_iter(self.wanted.with_role(roles).filter(|_| !refused));
+            // Kubernetes lists them by name, but for init containers, whose order means something.
+            members.sort_by_key(|member| (!roles.contains(&Role::Init)).then(|| member.name()));
+            some(members.into_iter().map(|member| self.container(member)).collect())
         };
         let verdict = self.verdict.filter(|_| self.has_ended());
         PodStatus {

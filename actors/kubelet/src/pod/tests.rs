@@ -52,6 +52,16 @@ async fn a_pod_runs_comes_to_rest_and_leaves_nothing() {
 }
 
 #[tokio::test]
+async fn a_pod_that_ends_at_once_shows_its_address_and_its_containers_by_name() {
+    let mut rig = Rig::new();
+    rig.runtime.state.lock().exit_at_once = true;
+    let containers = ["b", "a"].map(|name| json!({"name": name, "image": "app"}));
+    rig.create("short", json!({"restartPolicy": "Never", "containers": containers})).await;
+    let status = &rig.get("short")["status"];
+    assert_eq!([&status["phase"], &status["podIP"], &rig.container("short")["name"]], ["Succeeded", "192.0.2.7", "a"]);
+}
+
+#[tokio::test]
 async fn a_pod_that_was_deleted_while_no_kubelet_ran_is_cleared_away() {
     let mut rig = Rig::new();
     rig.create("web", json!({})).await;

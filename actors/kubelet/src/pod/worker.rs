@@ -61,6 +61,7 @@ pub(super) struct Memory {
     stop_by: Option<Timestamp>,
     /// Only the pod's remains exist. A static pod whose file comes back stays gone until those are cleared away.
     gone: bool,
+    addresses: Vec<String>,
     pub limits: Option<Limits>,
     pub sources: Sources,
     pub volumes: Volumes,
@@ -231,6 +232,9 @@ impl Pass<'_> {
             sandbox.stopped = self.memory.stopped_sandboxes.contains(&sandbox.id);
         }
         self.memory.attendants.retain(|id, _| observed.runs.iter().any(|run| run.id == *id));
+        if let Some(sandbox) = observed.live_sandbox() {
+            self.memory.addresses.clone_from(&sandbox.addresses);
+        }
         let address = self.addresses(&observed).into_iter().next().unwrap_or_default();
         for run in &mut observed.runs {
             let member = self.wanted.member(&run.name);
@@ -294,6 +298,7 @@ impl Pass<'_> {
             verdict: shown.verdict.as_ref(),
             pending_resize: self.pending_resize.as_ref(),
             stopping: self.memory.stop_by.is_some(),
+            last_addresses: &self.memory.addresses,
             host: self.kubelet.settings.address,
             now: Timestamp::now(),
         };

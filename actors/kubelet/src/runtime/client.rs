@@ -37,6 +37,19 @@ impl Containerd {
     fn store(&self) -> ImageServiceClient<Channel> {
         ImageServiceClient::new(self.0.clone()).max_decoding_message_size(LARGEST_REPLY)
     }
+
+    /// Whether the container or sandbox `id` has ended, and its labels. Asking for the status of the wrong kind would
+    /// put an error in containerd's log.
+    pub async fn look_up(&self, id: &str) -> Reply<Option<(bool, HashMap<String, String>)>> {
+        let filter = Some(cri::ContainerFilter { id: id.into(), ..Default::default() });
+        let mut listed = within(TO_READ, self.pods().list_containers(cri::ListContainersRequest { filter })).await?;
+        if let Some(container) = listed.containers.pop() {
+            return Ok(Some((container.state() == cri::ContainerState::ContainerExited, container.labels)));
+        }
+        let filter = Some(cri::PodSandboxFilter { id: id.into(), ..Default::default() });
+        let mut listed = within(TO_READ, self.pods().list_pod_sandbox(cri::ListPodSandboxRequest { filter })).await?;
+        Ok(listed.items.pop().map(|it| (it.state() == cri::PodSandboxState::SandboxNotready, it.labels)))
+    }
 }
 
 async fn within<T>(limit: Duration, call: impl Future<Output = Reply<Response<T>>>) -> Reply<T> {

@@ -11,7 +11,7 @@ use prost::Message;
 use tonic::transport::Channel;
 use troupe_bus::Backoff;
 
-use super::{Reply, Runtime, cri, found, label};
+use super::{Containerd, Reply, Runtime, cri, label};
 use crate::containerd;
 use crate::error::{Error, Result};
 use crate::kubelet::Kubelet;
@@ -52,12 +52,13 @@ pub async fn answering(runtime: &dyn Runtime, patience: Duration) -> Reply<cri::
 }
 
 async fn relay_exits(kubelet: &Kubelet, channel: Channel) -> Result<()> {
+    let runtime = Containerd(channel.clone());
     let events = EventsClient::new(channel).subscribe(SubscribeRequest { filters: vec![EXITS.into()] }).await?;
     let relayed = events.into_inner().try_for_each_concurrent(EXITS_AT_ONCE, async |envelope| {
         let exit = envelope.event.and_then(|event| TaskExit::decode(&*event.value).ok());
         // The commands of probes and of `kubectl exec` end too, under ids of their own.
         if let Some(exit) = exit.filter(|exit| exit.id == exit.container_id) {
-            match settled(&*kubelet.runtime, &exit.id).await {
+            match settled(&runtime, &exit.id).await {
                 Ok(pod) => pod.into_iter().for_each(|uid| kubelet.pod_wakes.wake(uid.into())),
                 Err(_) => kubelet.wake_every_pod(),
             }
@@ -69,16 +70,10 @@ async fn relay_exits(kubelet: &Kubelet, channel: Channel) -> Result<()> {
 }
 
 /// CRI learns of an exit from the same event as we do. This waits until it has, and gives the pod's UID.
-async fn settled(runtime: &dyn Runtime, id: &str) -> Reply<Option<String>> {
+async fn settled(runtime: &Containerd, id: &str) -> Reply<Option<String>> {
     for look in 1..=MOST_LOOKS {
         tokio::time::sleep(SETTLING.after(look)).await;
-        let (ended, mut labels) = match found(runtime.container_status(id).await)? {
-            Some(container) => (container.state() == cri::ContainerState::ContainerExited, container.labels),
-            None => match found(runtime.sandbox_status(id).await)? {
-                Some(sandbox) => (sandbox.state() == cri::PodSandboxState::SandboxNotready, sandbox.labels),
-                None => break,
-            },
-        };
+        let Some((ended, mut labels)) = runtime.look_up(id).await? else { break };
         if ended || look == MOST_LOOKS {
             return Ok(labels.remove(label::POD_UID).filter(|_| labels.contains_key(label::OURS)));
         }

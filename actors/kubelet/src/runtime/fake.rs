@@ -30,6 +30,7 @@ pub struct State {
     pub started: Vec<String>,
     /// The pod whose containers give no status.
     pub hung: Option<String>,
+    pub exit_at_once: bool,
     ids: u32,
 }
 
@@ -142,8 +143,12 @@ impl Runtime for Fake {
     }
 
     async fn start_container(&self, id: &str) -> Reply<()> {
+        let exit_at_once = self.state.lock().exit_at_once;
         let name = self.with_container(id, |status| {
             (status.state, status.started_at) = (ContainerState::ContainerRunning.into(), now());
+            if exit_at_once {
+                end(status, 0);
+            }
             format!("{}/{}", status.labels[label::POD_NAME], status.labels[label::CONTAINER_NAME])
         })?;
         self.state.lock().started.push(name);

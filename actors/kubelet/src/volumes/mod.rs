@@ -49,6 +49,11 @@ pub struct Prepared {
 }
 
 impl Volumes {
+    /// Whether the kubelet writes the files at `path`, which containers then get read-only.
+    pub fn fills(&self, path: &Path) -> bool {
+        self.ready.values().any(|volume| volume.is_own && volume.read_only && volume.path == path)
+    }
+
     pub fn get(&self, name: &str) -> Option<&Prepared> {
         self.ready.get(name)
     }
@@ -179,7 +184,7 @@ pub fn fs_group(inputs: &Inputs) -> Option<u32> {
 }
 
 /// `path` without its `.` parts, if it stays below where it starts.
-fn confined(path: &str) -> Result<PathBuf> {
+pub fn confined(path: &str) -> Result<PathBuf> {
     let parts = Path::new(path).components().filter(|part| *part != Component::CurDir);
     let parts = parts.map(|part| matches!(part, Component::Normal(_)).then_some(part));
     parts

@@ -1,0 +1,60 @@
+//! A small device plugin, whose devices are `/dev/zero` under other names.
+
+use std::sync::Mutex;
+
+use futures::StreamExt;
+use futures::channel::mpsc;
+
+use super::grpc::{self, Message, one};
+use super::*;
+
+pub const CHECKS: &[fn(&Host)] = &[a_plugins_devices_reach_containers];
+
+const FOLDER: &str = "/var/lib/kubelet/device-plugins";
+const GPU: &str = "troupe.test/gpu";
+
+fn list(health: [&str; 3]) -> Message {
+    let devices = ["a", "b", "c"].into_iter().zip(health);
+    devices.fold(Message::default(), |list, (id, health)| list.with(1, Message::default().with(1, id).with(2, health)))
+}
+
+fn allocate(request: &Message) -> Message {
+    let ids = Vec::from_iter(request.part(1).all(1).iter().map(|id| String::from_utf8_lossy(id.as_ref()).into_owned()));
+    let device = |id: &String| Message::default().with(1, format!("/dev/gpu-{id}")).with(2, "/dev/zero").with(3, "r");
+    let given = ids.iter().fold(Message::default(), |given, id| given.with(3, device(id)));
+    Message::default().with(1, given.entry(1, "GPUS", &ids.join(",")))
+}
+
+fn a_plugins_devices_reach_containers(host: &Host) {
+    let (news, lists) = mpsc::unbounded();
+    let lists = Mutex::new(Some(lists));
+    let plugin = grpc::serve(&format!("{FOLDER}/gpu.sock"), move |method, request| match method {
+        "/v1beta1.DevicePlugin/ListAndWatch" => Ok(lists.lock().unwrap().take().unwrap().boxed()),
+        "/v1beta1.DevicePlugin/Allocate" => one(allocate(&request)),
+        other => Err(format!("{other} is not served")),
+    });
+    let register = |version: &str| {
+        let request = Message::default().with(1, version).with(2, "gpu.sock").with(3, GPU);
+        grpc::call(&format!("{FOLDER}/kubelet.sock"), "/v1beta1.Registration/Register", &request)
+    };
+    let advertised = |all: &str, healthy: &str| {
+        let holds =
+            |node: &Value| node["status"]["capacity"][GPU] == all && node["status"]["allocatable"][GPU] == healthy;
+        wait_at(host, "/api/v1/nodes/host", holds);
+    };
+    assert_eq!([register("v9"), register("v1beta1")], ["3", "0"]);
+    news.unbounded_send(list(["Healthy", "Unhealthy", "Healthy"])).unwrap();
+    advertised("3", "2");
+
+    let asking = |name, script, spec| pod(name, script, json!({"resources": {"limits": {GPU: "1"}}}), spec);
+    start(host, &asking("gpu-holder", IDLE, json!({})));
+    let script = "echo $GPUS /dev/gpu-*; head -c 3 /dev/gpu-$GPUS | wc -c";
+    assert_eq!(output_of(host, &asking("gpu-second", script, once())), "c /dev/gpu-c\n3");
+    delete(host, "gpu-holder");
+    assert_eq!(output_of(host, &asking("gpu-third", "echo $GPUS", once())), "a");
+
+    news.unbounded_send(list(["Healthy"; 3])).unwrap();
+    advertised("3", "3");
+    drop(plugin);
+    advertised("3", "0");
+}
