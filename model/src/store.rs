@@ -39,21 +39,29 @@ impl From<StoreError> for Status {
 }
 
 macro_rules! requests {
-    ($($request:ty: $subject:literal => $reply:ty,)*) => {$(
+    (repeatable: $repeatable:literal; $($request:ty: $subject:literal => $reply:ty,)*) => {$(
         impl Request for $request {
             const SUBJECT: &'static str = $subject;
+            const REPEATABLE: bool = $repeatable;
             type Reply = Result<$reply, StoreError>;
         }
     )*};
 }
 
 requests! {
+    // One copy could be refused, and another committed after the writer had been told so.
+    repeatable: false;
     Commit: "troupe.store.commit" => Outcome,
+    KeepKey: "troupe.store.keys" => String,
+}
+
+requests! {
+    repeatable: true;
     ReadHead: "troupe.store.head" => Revision,
     ReadObjects: "troupe.store.objects" => ObjectPage,
     ReadChanges: "troupe.store.changes" => ChangePage,
+    ReadCompactionLag: "troupe.store.compaction-lag" => f64,
     RenewLeases: "troupe.store.leases" => Vec<Grant>,
-    KeepKey: "troupe.store.keys" => String,
 }
 
 /// Proof of holding a lease. The store refuses a commit whose lease has since gone to someone else.
@@ -130,6 +138,10 @@ pub struct Change {
 /// Asks for the latest revision. The answer covers every write that was answered before the question.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ReadHead;
+
+/// Asks for how many seconds the oldest change in the log has been due for compaction.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ReadCompactionLag;
 
 /// Asks for the next page of all objects, in key order.
 #[derive(Clone, Debug, Serialize, Deserialize)]

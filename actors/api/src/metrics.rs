@@ -5,7 +5,7 @@ use std::time::Duration;
 use prometheus_client::encoding::{EncodeLabelSet, text};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use troupe_model::Snapshot;
@@ -48,7 +48,12 @@ impl Metrics {
         self.requests.get_or_create(&Answered { code, call }).inc();
     }
 
-    pub fn render(&self, cluster: &Snapshot, lanes: &Lanes) -> Result<String, std::fmt::Error> {
+    pub fn render(
+        &self,
+        cluster: &Snapshot,
+        lanes: &Lanes,
+        compaction_lag: Option<f64>,
+    ) -> Result<String, std::fmt::Error> {
         let (objects, in_flight, revision) = (Gauges::default(), Gauges::default(), Gauge::<i64>::default());
         for resource in cluster.resources() {
             objects.get_or_create(&[("resource", resource.to_string())]).set(cluster.count(resource) as i64);
@@ -64,6 +69,9 @@ impl Metrics {
         registry.register("apiserver_current_inflight_requests", "Requests in hand, by lane", in_flight);
         registry.register("apiserver_storage_objects", "Objects stored, by resource", objects);
         registry.register("troupe_cache_revision", "The revision that this process has reached", revision);
+        if let Some(lag) = compaction_lag.map(ConstGauge::new) {
+            registry.register("troupe_compaction_lag_seconds", "How long the oldest change has been overdue", lag);
+        }
         let mut page = String::new();
         text::encode(&mut page, &registry)?;
         Ok(page)

@@ -21,7 +21,7 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// The revision jumps to the time in microseconds. No cluster makes a million changes a second, so that is beyond
 /// any which the lost cluster, or another restore of the same backup, can have handed out. Its first change is to
 /// `kube-system`, and shows the restore in the history and the feed.
-const NEW_GENERATION: &str = "
+pub(crate) const NEW_GENERATION: &str = "
     UPDATE troupe.head SET revision = greatest(revision + 1, (extract(epoch FROM now()) * 1000000)::bigint);
     DO $$ BEGIN WHILE troupe.archive(10000) > 0 LOOP END LOOP; END $$;
     DELETE FROM troupe.changes;

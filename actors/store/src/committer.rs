@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use sqlx::PgConnection;
 use tokio::sync::{Mutex, mpsc, oneshot};
@@ -11,7 +11,7 @@ use troupe_model::store::{Change, Commit, Outcome, StoreError};
 use troupe_model::{Revision, Timestamp};
 use uuid::Uuid;
 
-use crate::database::{Database, OwnConnection};
+use crate::database::{Database, OwnConnection, SLOW};
 use crate::relay::Committed;
 use crate::{MOST_IN_HAND, batch};
 
@@ -81,6 +81,9 @@ impl Session {
     }
 
     /// A connection that has broken is replaced once. Commit ids make sending the batch again harmless.
+    ///
+    /// That is not so of one which was given up for being slow. It may yet deliver the batch, and commit a write after
+    /// the second try has refused it.
     async fn send(&mut self, batch: &[(Commit, Reply)]) -> Result<Verdict, StoreError> {
         loop {
             let fresh = self.connection.is_none();
@@ -88,8 +91,9 @@ impl Session {
                 Some(connection) => connection,
                 None => self.database.connect().await?,
             };
+            let began = Instant::now();
             match connection.answer(|connection| call(connection, batch)).await {
-                Err(StoreError::Unavailable(_)) if !fresh => {}
+                Err(StoreError::Unavailable(_)) if !fresh && began.elapsed() < SLOW => {}
                 Err(error @ StoreError::Unavailable(_)) => return Err(error),
                 answered => {
                     self.connection = Some(connection);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 use troupe_model::Revision;
-use troupe_model::store::StoreError;
+use troupe_model::store::{ReadCompactionLag, StoreError};
 
 use crate::Store;
 use crate::database::answer;
@@ -15,6 +15,15 @@ use crate::database::answer;
 pub const STEP: i64 = 2000;
 /// Under heavy load the window is shorter than its setting: no more changes than this are kept.
 const MOST_KEPT: i64 = 500_000;
+
+pub async fn lag((store, window): (Store, Duration), _: ReadCompactionLag) -> Result<f64, StoreError> {
+    let query = sqlx::query_scalar(
+        "SELECT greatest(0, extract(epoch FROM now() - (
+             SELECT at FROM troupe.changes WHERE revision > log.revision ORDER BY revision LIMIT 1))::float8 - $1)
+         FROM troupe.horizon log",
+    );
+    answer(query.bind(window.as_secs_f64()).fetch_one(&store.database.reads)).await
+}
 
 pub async fn run(store: &Store, window: Duration) -> Result<Infallible, StoreError> {
     let (pool, cache, retention) = (&store.database.reads, &store.stage.cache, store.limits.history_retention);

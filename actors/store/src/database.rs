@@ -3,6 +3,7 @@
 mod hosts;
 mod pool;
 mod primary;
+mod rewind;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,9 +11,11 @@ use std::time::Duration;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{ConnectOptions, Connection, PgConnection, SqlSafeStr};
 use tokio::task::JoinSet;
+use troupe_bus::Cache;
 use troupe_model::store::StoreError;
 
 pub use self::pool::Pool;
+pub use self::primary::SLOW;
 use self::primary::{Primary, Server};
 
 /// In order. One that has been released is never edited: sqlx refuses a database whose checksums differ.
@@ -72,11 +75,11 @@ impl OwnConnection {
 }
 
 impl Database {
-    pub async fn open(url: &str) -> Result<Self, Error> {
+    pub async fn open(url: &str, cache: &Cache) -> Result<Self, Error> {
         let (primary, mut connection) = find_primary(url).await?;
         migrate(&mut connection, MIGRATIONS.len()).await?;
         connection.close().await.map_err(Error::Connect)?;
-        let primary = Arc::new(primary);
+        let primary = Arc::new(primary.checked_against(cache));
         let [reads, leases, inquiries] = [4, 1, 2].map(|size| Pool::new(&primary, size));
         Ok(Self { reads, leases, inquiries, _following: JoinSet::from_iter([primary.clone().follow()]), primary })
     }

@@ -54,7 +54,7 @@ struct Store {
 /// Connects, brings the schema up to date, and serves until the stage stops.
 pub async fn start(stage: &Stage, settings: Settings) -> Result<(), Error> {
     let Settings { database_url, change_window, limits } = settings;
-    let database = Arc::new(Database::open(&database_url).await?);
+    let database = Arc::new(Database::open(&database_url, &stage.cache).await?);
     let Stage { foundation, supervisor, bus, .. } = stage;
     let committer = Committer::start(stage, database.clone());
     foundation.serve(bus, MOST_IN_HAND, committer, |committer, commit| async move { committer.commit(commit).await });
@@ -68,6 +68,7 @@ pub async fn start(stage: &Stage, settings: Settings) -> Result<(), Error> {
 
     let store = Store { stage: stage.clone(), database, limits };
     supervisor.serve(bus, MOST_INQUIRIES, store.clone(), reader::admit);
+    supervisor.serve(bus, MOST_INQUIRIES, (store.clone(), change_window), compaction::lag);
     feed::start(&store);
     supervisor.spawn("store/relay", store.clone(), |Store { stage, database, .. }| async move {
         stage.leases.hold("relay", |_| relay::run(&stage.bus, &database)).await

@@ -73,7 +73,7 @@ impl Site {
         let member = |(name, address): (&'static str, String)| {
             let (command, ready_line) = program(name, &address);
             let shell = Host::new(name).with("TROUPE_ADVERTISE", &address);
-            let shell = if name == "node" { shell } else { configure(shell) };
+            let shell = if name == "node" { shell.with("TROUPE_NODE_NAME", name) } else { configure(shell) };
             if address != HERE {
                 plug_in(host, &address);
             }

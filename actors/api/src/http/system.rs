@@ -1,8 +1,11 @@
 //! The paths that are not resources: health, version, metrics, and the documents that describe the API.
 
+use std::time::Duration;
+
 use http::header::ACCEPT;
 use serde_json::json;
 use troupe_model::Status;
+use troupe_model::store::ReadCompactionLag;
 
 use super::query::Query;
 use super::{Request, Response, discovery, header, openapi, respond, whole};
@@ -35,8 +38,10 @@ pub async fn serve(api: &Api, request: &Request) -> Result<Response, Status> {
             health(api, probe, only, &Query::parse(request.uri())).await
         }
         ["metrics"] => {
-            let page = api.metrics.render(&api.stage.cache.snapshot().await, &api.lanes).map_err(Status::internal)?;
-            Ok(respond::with(200, metrics::CONTENT_TYPE, whole(page)))
+            // The other metrics matter most when the store is away.
+            let lag = tokio::time::timeout(Duration::from_secs(1), api.stage.bus.ask(ReadCompactionLag)).await;
+            let page = api.metrics.render(&api.stage.cache.snapshot().await, &api.lanes, lag.ok().and_then(Result::ok));
+            Ok(respond::with(200, metrics::CONTENT_TYPE, whole(page.map_err(Status::internal)?)))
         }
         [".well-known", "openid-configuration"] => json(json!({
             "issuer": api.issuer(), "jwks_uri": format!("https://{}/openid/v1/jwks", api.advertised()),

@@ -4,11 +4,13 @@ use sqlx::ConnectOptions;
 use sqlx::postgres::PgConnectOptions;
 
 /// What every session needs, whatever the server's defaults are.
-const SESSION: [(&str, &str); 6] = [
+const SESSION: [(&str, &str); 7] = [
     // The commit function must see what committed while it waited for its lock.
     ("default_transaction_isolation", "read committed"),
     // An answered write is on disk, and on the synchronous standby if there is one.
     ("synchronous_commit", "on"),
+    // The planner takes the one-row tables for large ones, and would spend seconds on compiling each read of the log.
+    ("jit", "off"),
     // A store that has vanished must not keep its sessions, or their locks.
     ("tcp_keepalives_idle", "10"),
     ("tcp_keepalives_interval", "2"),

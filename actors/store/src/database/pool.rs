@@ -3,6 +3,7 @@
 //! sqlx's own pool knows one host, and a connection to a server that has fallen silent keeps its place there for many
 //! minutes. So after a failover the whole pool is replaced.
 
+use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -17,11 +18,16 @@ use super::primary::{Primary, Server};
 
 const LONGEST_WAIT_FOR_CONNECTION: Duration = Duration::from_secs(3);
 
-#[derive(Debug)]
 pub struct Pool {
     primary: Arc<Primary>,
     size: u32,
     current: Mutex<(Server, PgPool)>,
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Pool").field("size", &self.size).finish_non_exhaustive()
+    }
 }
 
 impl Pool {

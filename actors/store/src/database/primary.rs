@@ -12,8 +12,10 @@ use sqlx::postgres::PgConnectOptions;
 use sqlx::{ConnectOptions, Connection, PgConnection};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
+use troupe_bus::Cache;
 
-const SLOW: Duration = Duration::from_millis(500);
+/// No query is given up sooner.
+pub const SLOW: Duration = Duration::from_millis(500);
 /// A host that takes longer to accept a connection counts as away.
 const LONGEST_PROBE: Duration = Duration::from_secs(5);
 const BETWEEN_PROBES: Duration = Duration::from_millis(250);
@@ -54,11 +56,12 @@ impl Belief {
     }
 }
 
-#[derive(Debug)]
 pub struct Primary {
     hosts: Vec<PgConnectOptions>,
     belief: watch::Sender<Belief>,
     doubt: watch::Sender<()>,
+    /// What this process knows to have been committed.
+    cache: Option<Cache>,
 }
 
 impl Primary {
@@ -74,7 +77,11 @@ impl Primary {
         let latest = found.into_iter().rev().max_by_key(|(server, _)| server.timeline);
         let (server, connection) = latest.ok_or_else(|| troubles.join("; "))?;
         let belief = watch::Sender::new(Belief { server, trouble: None });
-        Ok((Self { hosts, belief, doubt: watch::Sender::new(()) }, connection))
+        Ok((Self { hosts, belief, doubt: watch::Sender::new(()), cache: None }, connection))
+    }
+
+    pub fn checked_against(self, cache: &Cache) -> Self {
+        Self { cache: Some(cache.clone()), ..self }
     }
 
     pub fn server(&self) -> Server {
@@ -85,10 +92,16 @@ impl Primary {
         &self.hosts[server.host]
     }
 
-    /// Checks a new connection: by now its host may be a standby, whose answers would be stale.
+    /// Checks a new connection: by now its host may be a standby, whose answers would be stale, or have lost writes.
     pub async fn verify(&self, server: &Server, connection: &mut PgConnection) -> sqlx::Result<()> {
         let found = identify(&self.hosts, server.host, connection).await?;
-        if found.timeline < server.timeline { Err(failure("the server was deposed in a failover")) } else { Ok(()) }
+        if found.timeline < server.timeline {
+            return Err(failure("the server was deposed in a failover"));
+        }
+        match self.cache.as_ref().and_then(Cache::revision) {
+            Some(seen) => super::rewind::check(connection, seen).await,
+            None => Ok(()),
+        }
     }
 
     /// Awaits a query to `server`, but not once that is known to be away or replaced.
