@@ -8,7 +8,6 @@ mod mirror;
 
 use std::collections::BTreeMap;
 use std::sync::mpsc;
-use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -205,11 +204,10 @@ fn a_subscriber_can_only_read(host: &Host) {
 
 fn a_revoked_login_stays_revoked(host: &Host) {
     host.run("troupe feed credentials other");
-    let (report, cut_off) = mpsc::channel();
-    let options = options("reader").reconnect_delay_callback(|_| Duration::from_secs(1));
-    let _connected = connect_with(options.disconnect_callback(move || report.send(()).unwrap_or_default())).unwrap();
+    let (report, errors) = mpsc::channel();
+    let _connected = connect_with(options("reader").error_callback(move |error| drop(report.send(error)))).unwrap();
     host.run("troupe feed revoke reader");
-    cut_off.recv_timeout(PATIENCE).unwrap();
+    assert_contains(&errors.recv_timeout(PATIENCE).unwrap().to_string(), "Authentication Revoked");
     assert!(connect("reader").is_err());
     assert_eq!(host.run("troupe feed logins | cut -d' ' -f1"), "NAME\nother");
 
