@@ -20,6 +20,8 @@ use troupe_model::request::Request;
 
 use crate::{Backoff, BusError};
 
+/// Before a request is repeated, so that an actor which is only slow is not given more work.
+const FIRST_PULSE: Duration = Duration::from_millis(100);
 const PULSE_EVERY: Duration = Duration::from_secs(2);
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 /// Longer than the slowest admission webhook may take.
@@ -102,9 +104,9 @@ impl Drop for Call<'_> {
 
 /// Does `work`, and meanwhile shows whoever waits at `reply` that it is being done.
 pub(crate) async fn with_pulse<T>(nats: &Client, reply: Option<&Subject>, work: impl Future<Output = T>) -> T {
-    let mut work = pin!(work);
+    let (mut work, mut wait) = (pin!(work), FIRST_PULSE);
     loop {
-        match (timeout(PULSE_EVERY, &mut work).await, reply) {
+        match (timeout(std::mem::replace(&mut wait, PULSE_EVERY), &mut work).await, reply) {
             (Ok(done), _) => return done,
             // If the pulse is lost the asker gives up, which it must be able to do anyway.
             (Err(_), Some(reply)) => drop(nats.publish(format!("{reply}{PULSE}"), Bytes::new()).await),

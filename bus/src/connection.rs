@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_nats::{Auth, AuthError, ConnectOptions, ServerAddr};
+use async_nats::{Auth, AuthError, ConnectErrorKind, ConnectOptions, ServerAddr};
 use nkeys::KeyPair;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -101,8 +101,14 @@ impl Bus {
                 }
                 std::future::ready(())
             });
-        let (servers, connected) = (servers.len(), options.connect(servers).await);
-        let nats = connected.map_err(BusError::unavailable)?;
+        let nats = match options.clone().connect(servers.clone()).await {
+            // They may all be merely slow, and a process that cannot connect does not start.
+            Err(error) if error.kind() == ConnectErrorKind::TimedOut && servers.len() > 1 => {
+                options.connection_timeout(WITH_ONE_SERVER.1).connect(servers.clone()).await
+            }
+            connected => connected,
+        };
+        let (nats, servers) = (nats.map_err(BusError::unavailable)?, servers.len());
         Ok(Self { nats, local: Arc::default(), calls: Arc::default(), servers, connection, standing: standing.into() })
     }
 }

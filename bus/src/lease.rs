@@ -159,8 +159,8 @@ impl Leases {
             spent: ended.clone(),
             for_milliseconds: LASTS_MILLISECONDS,
         };
-        let answer = timeout(RENEW_EVERY * 2, bus.ask(request)).await;
-        let grants = answer.map_err(|_| StoreError::Unavailable("leases were not renewed in time".into()))??;
+        // However late: the store has acted on it, and asking again would only lengthen its queue.
+        let grants = bus.ask(request).await?;
 
         let gave_up = granted.borrow().iter().any(|held| !grants.contains(held));
         granted.send_if_modified(|held| {

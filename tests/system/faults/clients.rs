@@ -231,7 +231,8 @@ impl Client {
     /// An actor whose lease runs out at once, and which writes on as if it had been paused and knew nothing.
     fn abuse_lease(mut self, accounts: &Accounts) {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let (bus, mut serial) = (runtime.block_on(accounts.connect(Account::Control)).unwrap(), 0);
+        let (bus, mut serial) =
+            (until("NATS is reached", || runtime.block_on(accounts.connect(Account::Control)).ok()), 0);
         while self.rest(200) {
             let (holder, wanted) = (self.number.to_string().into(), vec![self.shared.namespace.as_str().into()]);
             let take = RenewLeases { holder, wanted, pools: Vec::new(), spent: Vec::new(), for_milliseconds: 0 };
