@@ -26,7 +26,7 @@ fn streams_work_over_both_protocols(host: &Host) {
         assert_eq!(failed, "oops\ncommand terminated with exit code 42");
         let sized = "until [ \\\"\\$(stty size)\\\" = \\\"31 97\\\" ]; do sleep 0.1; done; echo sized";
         let terminal = format!("stty rows 31 cols 97; kubectl exec -it streams -- sh -c '{sized}'");
-        assert_contains(&host.run(format!("script -qec \"{terminal}\" /dev/null || true")), "sized");
+        assert_contains(&host.run(format!("script -qec \"{terminal}\" /dev/null")), "sized");
         host.run(format!("seq 9 >in{port}; kubectl cp in{port} streams:/tmp/copy; kubectl cp streams:/tmp/copy out{port}; cmp {{in,out}}{port}"));
         host.spawn(&format!("attach-{port}"), format!("kubectl attach -i echo < <(echo {port}; sleep 600)"))
             .wait_for(&format!("got {port}"));

@@ -3,6 +3,7 @@
 mod admission;
 mod attendant;
 mod check;
+mod ending;
 mod errand;
 mod image_name;
 mod launch;
@@ -11,6 +12,7 @@ mod observed;
 mod plan;
 mod pulls;
 pub mod reporter;
+mod setbacks;
 pub mod statics;
 mod status;
 mod steps;

@@ -9,27 +9,26 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, PodSpec, PodStatus};
 use parking_lot::Mutex;
 use serde_json::json;
-use troupe_bus::Backoff;
 use troupe_model::meta::Uid;
-use troupe_model::{Key, Notice, Object, Revision, Snapshot, pod, time};
+use troupe_model::{Key, Notice, Object, Revision, Snapshot, pod};
 
 use super::admission::{self, Claim, Grant, Ruling};
 use super::attendant::Attendant;
 use super::observed::{Observed, container_statuses};
-use super::plan::{self, plan};
+use super::plan::plan;
 use super::pulls::Pull;
+use super::setbacks::Setback;
 use super::status::{Report, Why};
 use super::wanted::Wanted;
 use super::{is_bound_here, statics};
 use crate::config::Sources;
 use crate::error::{Error, Result};
-use crate::host::{self, Limits, mounts};
+use crate::host::Limits;
 use crate::kubelet::Kubelet;
 use crate::volumes::Volumes;
 
 /// A turn looks again after each thing that it changes, and yields after this many looks.
 const MOST_ROUNDS: usize = 16;
-const SETBACKS: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(30) };
 const WHILE_OTHERS_LEAVE: Duration = Duration::from_millis(200);
 const WHILE_RESIZE_WAITS: Duration = Duration::from_secs(5);
 
@@ -58,9 +57,9 @@ pub struct Shown {
 #[derive(Default)]
 pub(super) struct Memory {
     grant: Option<Grant>,
-    stop_by: Option<Timestamp>,
+    pub stop_by: Option<Timestamp>,
     /// Only the pod's remains exist. A static pod whose file comes back stays gone until those are cleared away.
-    gone: bool,
+    pub gone: bool,
     addresses: Vec<String>,
     pub limits: Option<Limits>,
     pub sources: Sources,
@@ -73,13 +72,7 @@ pub(super) struct Memory {
     pub attendants: HashMap<String, Attendant>,
     pub stopped_sandboxes: HashSet<String>,
     /// By what failed.
-    setbacks: HashMap<String, Setback>,
-}
-
-struct Setback {
-    why: Why,
-    failures: u32,
-    retry_at: Timestamp,
+    pub setbacks: HashMap<String, Setback>,
 }
 
 pub(super) struct Pass<'a> {
@@ -91,7 +84,7 @@ pub(super) struct Pass<'a> {
     pub waiting: HashMap<String, Why>,
     /// Why no container at all can start.
     pub obstacle: Option<Why>,
-    worker: &'a Worker,
+    pub worker: &'a Worker,
     cause: Option<Revision>,
     pending_resize: Option<Why>,
     again: Option<Timestamp>,
@@ -149,19 +142,6 @@ pub async fn take_turn(
     }
     outcome?;
     Ok(pass.again.map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default()))
-}
-
-impl Kubelet {
-    /// Has `pod` end as Failed, unless it is condemned already.
-    pub fn condemn(&self, pod: &Object, why: Why) {
-        let Some(worker) = self.workers.lock().get(&pod.meta.uid).cloned() else { return };
-        let mut shown = worker.shown.lock();
-        if shown.verdict.is_none() {
-            self.api.notify(Notice::warning(pod, &why.reason, &why.message), None);
-            shown.verdict = Some(why);
-            self.pod_wakes.wake(pod.meta.uid.clone());
-        }
-    }
 }
 
 fn find(kubelet: &Kubelet, uid: &Uid, known: Option<&Object>, cluster: &Snapshot) -> Option<Arc<Object>> {
@@ -253,36 +233,6 @@ impl Pass<'_> {
         Ok(observed)
     }
 
-    fn decide_whether_to_stop(&mut self, observed: &Observed, previous: &PodStatus) {
-        let (wanted, now) = (self.wanted, Timestamp::now());
-        let is_over = matches!(previous.phase.as_deref(), Some("Succeeded" | "Failed"))
-            || pod::is_finished(wanted.pod)
-            || plan::is_over(wanted, observed);
-        if let Some(seconds) = wanted.spec.active_deadline_seconds.filter(|_| !is_over && !self.memory.gone) {
-            let deadline = time::after(previous.start_time.as_ref().map_or(now, |start| start.0), seconds);
-            if now < deadline {
-                self.again_at(deadline);
-            } else {
-                let why = Why::new("DeadlineExceeded", "Pod was active on the node longer than the specified deadline");
-                self.kubelet.condemn(wanted.object, why);
-            }
-        }
-        let verdict = self.worker.shown.lock().verdict.clone();
-        if is_over || verdict.is_some() || self.memory.gone || wanted.object.meta.is_deleting() {
-            // A pod that vanishes was deleted by force, unless it is static. An eviction cannot wait either.
-            let forced = self.memory.gone && !statics::is_static(wanted.object)
-                || verdict.is_some_and(|why| why.reason == "Evicted");
-            let by = time::after(now, if forced { 0 } else { wanted.grace_seconds() });
-            let by = *self.memory.stop_by.insert(self.memory.stop_by.map_or(by, |earlier| earlier.min(by)));
-            self.worker.shown.lock().stopping = true;
-            self.memory.pulls.clear();
-            self.memory.volumes.abandon();
-            if now < by && observed.running().next().is_some() {
-                self.again_at(by);
-            }
-        }
-    }
-
     fn publish(&mut self, observed: &Arc<Observed>, previous: &PodStatus) {
         let mut shown = self.worker.shown.lock();
         shown.observed = observed.clone();
@@ -304,46 +254,6 @@ impl Pass<'_> {
         };
         shown.status = Some(Arc::new(report.status()));
         self.kubelet.report_wakes.wake(self.wanted.object.key.clone());
-    }
-
-    /// Gives back what a pod that has ended holds. Its containers and logs stay until it is deleted.
-    async fn release(&mut self, observed: &Observed) -> Result<()> {
-        let (kubelet, object, uid) = (self.kubelet, self.wanted.object, self.wanted.uid());
-        // The containers are the only record of the exit codes until the control plane has stored them.
-        let is_recorded = pod::is_finished(self.wanted.pod);
-        let is_evicted = self.worker.shown.lock().verdict.as_ref().is_some_and(|why| why.reason == "Evicted");
-        let clear = self.memory.gone || is_recorded && (object.meta.is_deleting() || is_evicted);
-        if clear {
-            for sandbox in &observed.sandboxes {
-                kubelet.runtime.remove_sandbox(&sandbox.id).await?;
-            }
-        }
-        kubelet.cgroups.remove_pod(uid).await?;
-        // A `subPath` holds its volume open, so those go first.
-        let (sub_paths, volumes) = (kubelet.layout.sub_paths(uid), kubelet.layout.volumes(uid));
-        host::blocking(move || mounts::remove_tree(&sub_paths).and_then(|()| mounts::remove_tree(&volumes))).await?;
-        let unpublished = kubelet.csi.release(uid).await;
-        if unpublished.inspect_err(|error| self.warn("FailedUnmount", error.to_string()))? {
-            kubelet.node_wakes.wake(());
-        }
-        kubelet.devices.release(uid)?;
-        if clear {
-            let (layout, uid) = (kubelet.layout.clone(), uid.to_owned());
-            host::blocking(move || layout.remove_pod(&uid)).await?;
-        }
-        (self.memory.sources, self.memory.volumes) = Default::default();
-        let mut shown = self.worker.shown.lock();
-        (shown.claim, shown.cleared) = (None, clear);
-        drop(shown);
-        if self.memory.gone {
-            kubelet.workers.lock().remove(uid);
-            if kubelet.static_pods.lock().values().any(|pod| pod.meta.uid == uid) {
-                self.again_in(Duration::ZERO);
-            }
-        } else if clear {
-            kubelet.report_wakes.wake(object.key.clone());
-        }
-        Ok(())
     }
 
     pub fn addresses(&self, observed: &Observed) -> Vec<String> {
@@ -369,29 +279,5 @@ impl Pass<'_> {
 
     pub fn warn(&self, reason: &str, message: impl Into<String>) {
         self.notify(Notice::warning(self.wanted.object, reason, message));
-    }
-
-    /// Why `what` failed, if it is too soon to try it again.
-    pub fn held_back(&mut self, what: &str) -> Option<Why> {
-        let setback = self.memory.setbacks.get(what).filter(|setback| Timestamp::now() < setback.retry_at)?;
-        let (why, retry_at) = (setback.why.clone(), setback.retry_at);
-        self.again_at(retry_at);
-        Some(why)
-    }
-
-    /// Notes that `what` failed, and tells users unless they have just been told the same.
-    pub fn set_back(&mut self, what: &str, why: Why, notice: Notice) {
-        if self.held_back(what).as_ref() == Some(&why) {
-            return;
-        }
-        let failures = self.memory.setbacks.get(what).map_or(1, |setback| setback.failures.saturating_add(1));
-        let retry_at = Timestamp::now().checked_add(SETBACKS.after(failures)).unwrap_or(Timestamp::MAX);
-        self.memory.setbacks.insert(what.into(), Setback { why, failures, retry_at });
-        self.again_at(retry_at);
-        self.notify(notice);
-    }
-
-    pub fn overcome(&mut self, what: &str) {
-        self.memory.setbacks.remove(what);
     }
 }
