@@ -117,7 +117,7 @@ mod tests {
             bound,
         };
         let [ours, theirs] =
-            [(); 2].map(|()| Tokens::new(&rcgen::KeyPair::generate().unwrap().serialize_der()).unwrap());
+            [(); 2].map(|()| Tokens::new(&troupe_bus::tls::new_key().unwrap().serialize_der()).unwrap());
         let signed = ours.sign(&claims).unwrap();
         assert_eq!((ours.read(&signed).as_deref(), theirs.read(&signed)), (Some(&claims), None));
 

@@ -29,7 +29,7 @@ pub async fn start(api: &Arc<Api>) -> Result<(), Status> {
     ensure(
         api,
         &cluster,
-        [roles()?, classes(), descriptions(api).map_err(Status::internal)?, vec![service(api)]].concat(),
+        [roles()?, defaults(), descriptions(api).map_err(Status::internal)?, vec![service(api)]].concat(),
     )
     .await?;
     endpoints::start(api);
@@ -100,7 +100,8 @@ fn roles() -> Result<Vec<Value>, Status> {
     Ok(objects)
 }
 
-fn classes() -> Vec<Value> {
+/// The built-in priorities, the Ingress class, and the right to `kubectl top` for those who may `view`.
+fn defaults() -> Vec<Value> {
     let priority = |name, value: i32, description| json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}, "value": value, "description": description});
     vec![
         priority("system-node-critical", 2_000_001_000, "For pods that a node cannot do without."),
@@ -108,6 +109,11 @@ fn classes() -> Vec<Value> {
         json!({
             "apiVersion": "networking.k8s.io/v1", "kind": "IngressClass", "metadata": {"name": "troupe"},
             "spec": {"controller": INGRESS_CONTROLLER},
+        }),
+        json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole",
+            "metadata": {"name": "troupe:metrics-reader", "labels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}},
+            "rules": [{"apiGroups": ["metrics.k8s.io"], "resources": ["nodes", "pods"], "verbs": ["get", "list"]}],
         }),
     ]
 }

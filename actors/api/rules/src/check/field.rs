@@ -234,7 +234,10 @@ impl<'v> Field<'v, '_> {
 
     pub fn invalid_if(self, wrong: bool, detail: impl Display) -> Self {
         // Most fields that can be both absent and invalid are texts.
-        self.report_if(wrong, |path| if self.is_set() { path.invalid(self.value, detail) } else { path.invalid("", detail) })
+        self.report_if(
+            wrong,
+            |path| if self.is_set() { path.invalid(self.value, detail) } else { path.invalid("", detail) },
+        )
     }
 
     pub fn forbidden(self, detail: impl Display) {
@@ -348,7 +351,7 @@ impl<'v> Field<'v, '_> {
 
     pub fn immutable(self) -> Self {
         self.if_changed().invalid("field is immutable");
- self
+        self
     }
 
     /// None of the fields `names` may change.
@@ -415,7 +418,7 @@ mod tests {
         let (old, new) = (json!({"size": 1}), json!({"size": 2, "ports": [{"name": "a"}, {"name": "a"}, {}]}));
         let found = Findings::of(&new, Some(&old), |object| {
             object.optional("absent").is(dns_label);
-            object.at("size").immutable().at_least(3);
+            object.at("size").immutable().at_least(3).at_least(4);
             object.at("ports").distinct_by("name").each(|port| {
                 port.required("name").is(dns_label);
             });
@@ -423,6 +426,7 @@ mod tests {
         let errors: Vec<String> = found.errors().iter().map(FieldError::to_string).collect();
         let expected = [
             "size: Invalid value: 2: field is immutable",
+            "size: Invalid value: 2: must be greater than or equal to 3",
             r#"ports[1].name: Duplicate value: "a""#,
             "ports[2].name: Required value",
         ];

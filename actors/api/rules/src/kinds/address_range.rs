@@ -22,7 +22,7 @@ pub static SERVICE_CIDR: Rules = Rules {
 pub static IP_ADDRESS: Rules = Rules {
     name: Some(canonical_ip),
     validate: validate_address,
-    columns: &[NAME, Column::new("ParentRef", "What has the address.", parent), AGE],
+    columns: &[NAME, Column::new("ParentRef", "What has the address.", parent)],
     ..Rules::PLAIN
 };
 

@@ -40,10 +40,9 @@ pub fn validate(write: &Write, job: Field) {
 fn generated_selector(job: Field) {
     let labels = job.at("spec.template.metadata.labels");
     let expected: Value = POD_LABELS.iter().map(|(label, field)| (*label, job["metadata"][field].clone())).collect();
-    // The name is reported by itself, and a Job that once chose its own selector need not have the newer labels.
-    let is_due = |(label, value): &(&str, &Value)| {
-        !value.is_null() && (job.old.is_none() || !label.contains('/') || !labels.before()[label].is_null())
-    };
+    // The name is reported by itself, and a Job that once chose its own selector need not have them.
+    let is_due =
+        |(label, value): &(&str, &Value)| !value.is_null() && (job.old.is_none() || !labels.before()[label].is_null());
     for (label, value) in expected.entries().filter(is_due) {
         let (given, detail) = (labels.key(label), format_args!("must be '{}'", value.text()));
         given.missing_if(!given.is_set(), detail).holding(labels.value).invalid_if(given.value != value, detail);
