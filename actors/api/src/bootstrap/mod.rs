@@ -9,6 +9,7 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{Namespace, Service};
 use serde_json::{Value, json};
+use troupe_bus::Backoff;
 use troupe_model::command::Command;
 use troupe_model::store::Origin;
 use troupe_model::{Action, Json, Key, Snapshot, Status, Timestamp, kinds, time};
@@ -23,19 +24,27 @@ use crate::keys::authority::Authority;
 const ROLES: &str = include_str!("roles.yaml");
 const AT_ONCE: usize = 256;
 
+/// Outwaits a slow or absent store.
 pub async fn start(api: &Arc<Api>) -> Result<(), Status> {
-    let cluster = api.stage.cache.catch_up().await?;
-    ensure(api, &cluster, namespaces()).await?;
-    ensure(
-        api,
-        &cluster,
-        [roles()?, defaults(), descriptions(api).map_err(Status::internal)?, vec![service(api)]].concat(),
-    )
-    .await?;
+    for failures in 1.. {
+        match make_all(api).await {
+            Ok(()) => break,
+            Err(error) if !matches!(error.code, 429 | 503 | 504) => return Err(error),
+            Err(error) => tracing::warn!(%error, "waiting to make the built-in objects"),
+        }
+        tokio::time::sleep(Backoff::RECONNECT.after(failures)).await;
+    }
     endpoints::start(api);
     account_secrets::start(api);
     api.stage.supervisor.spawn("api/built-in-objects", api.clone(), keep);
     Ok(())
+}
+
+async fn make_all(api: &Api) -> Result<(), Status> {
+    let cluster = api.stage.cache.catch_up().await?;
+    ensure(api, &cluster, namespaces()).await?;
+    let rest = [roles()?, defaults(), descriptions(api).map_err(Status::internal)?, vec![service(api)]];
+    ensure(api, &cluster, rest.concat()).await
 }
 
 /// Puts back what pods and nodes cannot do without, as soon as it is deleted.
