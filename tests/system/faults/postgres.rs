@@ -67,7 +67,7 @@ pub fn make_primary(host: &Host, address: &str, all: &[&str]) {
 
 /// Makes the folder of the server at `standby` anew, as a copy that follows `primary`.
 pub fn copy(host: &Host, primary: &str, standby: &str) {
-    let options = "--write-recovery-conf --checkpoint fast --no-sync --no-manifest --wal-method none";
+    let options = "--write-recovery-conf --checkpoint fast --no-sync --no-manifest --wal-method fetch";
     host.run(format!(
         "rm -rf postgres/{standby}
          {AS_POSTGRES} {PROGRAMS}/pg_basebackup -d '{}' -D postgres/{standby} {options}",
