@@ -51,7 +51,7 @@ impl<'a> SeenPod<'a> {
         pod::is_ready(self.pod)
     }
 
-    fn ready_since(self) -> Option<Timestamp> {
+    pub fn ready_since(self) -> Option<Timestamp> {
         let ready = pod::condition(self.pod, "Ready").filter(|ready| ready.status == "True")?;
         Some(ready.last_transition_time.as_ref().map_or(self.object.meta.created, |since| since.0))
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{ControllerRevision, DaemonSet, DaemonSetSpec};
 use k8s_openapi::api::core::v1::{Node, Pod, PodSpec, Toleration};
 use serde_json::{Value, json};
@@ -39,7 +40,7 @@ struct Post<'a> {
     wanted: bool,
     /// A pod that is here already may stay.
     allowed: bool,
-    /// Oldest first.
+    /// The one that has been ready longest comes first, and is kept if there is one too many.
     pods: Vec<SeenPod<'a>>,
 }
 
@@ -113,7 +114,11 @@ fn posts<'a>(spec: &PodSpec, pods: &[SeenPod<'a>], world: &World<'a>) -> Outcome
     for pod in pods {
         posts.entry(pod.node().or_else(|| pinned_to(pod.pod)).unwrap_or_default()).or_default().pods.push(*pod);
     }
-    posts.values_mut().for_each(|post| post.pods.sort_by_key(|pod| (pod.node().is_none(), pod.object.meta.created)));
+    for post in posts.values_mut() {
+        post.pods.sort_by_key(|pod| {
+            (pod.node().is_none(), pod.ready_since().unwrap_or(Timestamp::MAX), pod.object.meta.created)
+        });
+    }
     Ok(posts)
 }
 
@@ -242,7 +247,9 @@ mod tests {
             ("a surge adds first", cluster(surging(), [daemon("a", "old"), daemon("b", "old")]), &["create values.0=a"]),
             ("though not beside a broken pod", cluster(surging(), [daemon("a", "old"), daemon("b", "old").in_phase("Running")]), &["delete pods/b-old"]),
             ("and waits", cluster(surging(), [daemon("a", "old"), daemon("a", "new").in_phase("Running"), daemon("b", "old")]), &["status"]),
-            ("and moves on", cluster(surging(), [daemon("a", "old"), daemon("a", "new"), daemon("b", "old")]), &["delete pods/a-old", "create values.0=b"]),
+            ("keeping the ready one of two outdated pods", cluster(surging(), [daemon("a", "bad").in_phase("Running"), daemon("a", "old"), daemon("b", "new")]),
+                &["delete pods/a-bad", "then create values.0=a"]),
+            ("and moves on", cluster(surging(), [daemon("a", "old"), daemon("a", "new"), daemon("b", "old")]), &["delete pods/a-old", "then create values.0=b"]),
             ("on delete", cluster(json!({"updateStrategy": {"type": "OnDelete"}}), [daemon("a", "old"), daemon("b", "old")]), &["status !updated"]),
         ]);
         check_after(&CONTROLLER, &Past::refused("FailedCreate"), [("refused", cluster(plain(), []), &["status ReplicaFailure.message=quota"])]);
