@@ -14,7 +14,7 @@ use super::inquiry::Seen;
 const MOST_PHRASES: usize = 3;
 const LONGEST_VALUE: usize = 48;
 /// Parts of the paths of fields that only follow others.
-const ECHOES: [&str; 11] = [
+const ECHOES: [&str; 12] = [
     "metadata.generation",
     "metadata.deletion",
     "observedGeneration",
@@ -26,6 +26,7 @@ const ECHOES: [&str; 11] = [
     "].message",
     "].reason",
     "spec.nodeName",
+    "status.images",
 ];
 
 #[derive(Debug, PartialEq)]
@@ -95,7 +96,7 @@ pub fn counted(number: i64, thing: &str) -> String {
 
 fn field(Difference { path, from, to }: &Difference) -> String {
     let short = |value: &Value| {
-        let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+        let text = value.as_str().filter(|text| !text.is_empty()).map_or_else(|| value.to_string(), String::from);
         let end = text.floor_char_boundary(LONGEST_VALUE);
         format!("{}{}", &text[..end], if end < text.len() { "…" } else { "" })
     };
