@@ -31,7 +31,12 @@ pub async fn listen(cache: Cache, bus: Bus) -> Result<Infallible, BusError> {
 pub async fn fill(cache: Cache, bus: Bus) -> Result<Infallible, StoreError> {
     loop {
         let Some(after) = cache.revision() else {
-            cache.replace(load(&bus).await?);
+            let loaded = load(&bus).await;
+            if loaded.is_err() {
+                // The store may be starting, in this very process. Whoever first needs the cache ends the wait.
+                let _ = tokio::time::timeout(CHECK_WITHOUT_STREAM, cache.0.fill.notified()).await;
+            }
+            cache.replace(loaded?);
             continue;
         };
         match bus.ask(ReadChanges { after, of: None }).await {

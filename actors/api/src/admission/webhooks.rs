@@ -143,7 +143,9 @@ impl Webhook {
             _ if results.contains(&Ok(false)) => return Ok(None),
             Some(_) if fails_open => return Ok(None),
             Some(why) => {
-                return Err(attempt.forbid(format_args!("a match condition of webhook {:?} failed: {why}", self.name())));
+                return Err(
+                    attempt.forbid(format_args!("a match condition of webhook {:?} failed: {why}", self.name()))
+                );
             }
             None => {}
         }

@@ -11,5 +11,7 @@ pub fn condition(field: Field) {
 
 /// An expression that is only stored. It may use names and functions that the evaluator here lacks.
 pub fn stored(field: Field) {
-    field.is(|source| Condition::compile(source).map(drop).or_else(|why| if why.contains("Syntax error") { Err(why) } else { Ok(()) }));
+    field.is(|source| {
+        Condition::compile(source).map(drop).or_else(|why| if why.contains("Syntax error") { Err(why) } else { Ok(()) })
+    });
 }

@@ -118,7 +118,10 @@ pub fn warn_of_node_labels(labels: Field) {
 
 pub fn warn_of_node_term(term: Field) {
     term.at("matchExpressions").each(|requirement| {
-warn_of_node_label(requirement.at("key"));
-requirement.at("values").each(|value| label_value(value.text()).unwrap_or_else(|why| value.warn(format_args!("{} is invalid, {why}", value.text()))));
-});
+        warn_of_node_label(requirement.at("key"));
+        requirement.at("values").each(|value| {
+            label_value(value.text())
+                .unwrap_or_else(|why| value.warn(format_args!("{} is invalid, {why}", value.text())))
+        });
+    });
 }

@@ -13,8 +13,8 @@ pub fn client_config(config: Field) {
     config.optional("url").is(url);
     config.optional("service").then(|service| {
         // The API reports each of the two as the other.
-service.shown_as("name", "namespace").or_missing("");
-service.shown_as("namespace", "name").or_missing("");
+        service.shown_as("name", "namespace").or_missing("");
+        service.shown_as("namespace", "name").or_missing("");
         service
             .at("port")
             .number(|port| (1..=65_535).contains(&port), "port is not valid: must be between 1 and 65535, inclusive");

@@ -85,13 +85,17 @@ fn validate_policy(_: &Write, policy: Field) {
         validation.optional("reason").one_of(&["Forbidden", "Invalid", "RequestEntityTooLarge"]);
     });
     spec.at("auditAnnotations").distinct_by("key").each(|annotation| {
-        annotation.at("key").text_is(&format!("{}/{}", policy["metadata.name"].text(), annotation["key"].text()), qualified_name);
+        annotation
+            .at("key")
+            .text_is(&format!("{}/{}", policy["metadata.name"].text(), annotation["key"].text()), qualified_name);
         expression(annotation.at("valueExpression"));
     });
 }
 
 fn expression(field: Field) {
-    field.missing_if(field.text().trim().is_empty(), "expression is not specified").then(crate::check::expression::stored);
+    field
+        .missing_if(field.text().trim().is_empty(), "expression is not specified")
+        .then(crate::check::expression::stored);
 }
 
 fn validate_binding(_: &Write, binding: Field) {

@@ -133,11 +133,16 @@ fn validate(write: &Write, claim: Field) {
         rest.remove("storageClassName");
     } else {
         let annotation = claim.at("metadata.annotations");
-annotation.at(CLASS_ANNOTATION).holding(&annotation.value[CLASS_ANNOTATION]).invalid_if(annotation.key(CLASS_ANNOTATION).changed(), "field is immutable");
+        annotation
+            .at(CLASS_ANNOTATION)
+            .holding(&annotation.value[CLASS_ANNOTATION])
+            .invalid_if(annotation.key(CLASS_ANNOTATION).changed(), "field is immutable");
     }
     if bound {
         copy(&mut rest, &old["spec"], &["volumeAttributesClassName"]);
-        each(&mut rest, "resources.requests", |requests| copy(requests, &old["spec"]["resources"]["requests"], &["storage"]));
+        each(&mut rest, "resources.requests", |requests| {
+            copy(requests, &old["spec"]["resources"]["requests"], &["storage"])
+        });
     }
     let detail =
         "spec is immutable after creation except resources.requests and volumeAttributesClassName for bound claims";

@@ -40,10 +40,10 @@ fn validate(_: &Write, slice: Field) {
         let addresses = endpoint.at("addresses");
         addresses.or_missing("must contain at least 1 address").most_items(100);
         addresses.all_are(|text| address(sort, text));
-for text in addresses.value.texts().filter(|_| sort.starts_with("IP")) {
- let is_foreign = parse_ip(text).is_some_and(|ip| ip.is_ipv4() != (sort == "IPv4"));
- addresses.when(is_foreign).report(|path| path.invalid(text, format_args!("must be an {sort} address")));
-}
+        for text in addresses.value.texts().filter(|_| sort.starts_with("IP")) {
+            let is_foreign = parse_ip(text).is_some_and(|ip| ip.is_ipv4() != (sort == "IPv4"));
+            addresses.when(is_foreign).report(|path| path.invalid(text, format_args!("must be an {sort} address")));
+        }
         endpoint.optional("nodeName").is(dns_subdomain);
         endpoint.optional("hostname").is(dns_label);
         endpoint

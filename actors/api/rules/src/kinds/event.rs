@@ -46,7 +46,7 @@ const EVENT: Rules = Rules {
 pub static RULES: Rules = Rules {
     name: Some(path_segment),
     strict_finalizers: false,
- validate: |_, event| validate(event, "reportingComponent"),
+    validate: |_, event| validate(event, "reportingComponent"),
     selectable: &[
         selectable("involvedObject.apiVersion", &["involvedObject", "apiVersion"], ""),
         selectable("involvedObject.fieldPath", &["involvedObject", "fieldPath"], ""),
@@ -138,7 +138,7 @@ fn validate_strictly(write: &Write, event: Field) {
         event.shown_as("reportingComponent", "reportingController").immutable();
         return;
     }
-    
+
     event.required("eventTime");
     let sort = event.at("type");
     sort.invalid_if(!matches!(sort.text(), "Normal" | "Warning"), format_args!("has invalid value: {}", sort.text()));

@@ -18,12 +18,7 @@ const FLOW_CONTROL: Rules = Rules {
     initial_status: Some(|| json!({})),
     status_keeps: USER_METADATA,
     generation: WITH_SPEC,
-    validate_status: |object| {
-        _ = object
-            .at("status.conditions")
-            .distinct_by("type")
-            .each(|it| _ = it.required("type"))
-    },
+    validate_status: |object| _ = object.at("status.conditions").distinct_by("type").each(|it| _ = it.required("type")),
     ..Rules::PLAIN
 };
 

@@ -49,7 +49,8 @@ pub static CLASS: Rules = Rules {
 
 fn validate(write: &Write, ingress: Field) {
     let spec = ingress.at("spec");
-    spec.invalid_if(spec.count(&["rules", "defaultBackend"]) == 0,
+    spec.invalid_if(
+        spec.count(&["rules", "defaultBackend"]) == 0,
         "either `defaultBackend` or `rules` must be specified",
     );
     spec.optional("defaultBackend").then(backend);

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 use troupe_model::Json;
 
-use crate::check::resources::{amount_of, is_standard_quota, resource_name};
 use crate::check::Field;
+use crate::check::resources::{amount_of, is_standard_quota, resource_name};
 use crate::edit::round_resources;
 use crate::table::{AGE, Column, NAME};
 use crate::{Rules, Write};
@@ -27,7 +27,7 @@ pub static RULES: Rules = Rules {
     initial_status: Some(|| json!({})),
     validate,
     validate_status: |quota| ["status.hard", "status.used"].iter().for_each(|path| validate_amounts(quota.at(path))),
-    
+
     returns_deleted_object: true,
     columns: &[
         NAME,
@@ -69,8 +69,11 @@ fn validate(_: &Write, quota: Field) {
             "Exists" | "DoesNotExist" => expression
                 .filled("values")
                 .invalid("must be no value when `operator` is 'Exist' or 'DoesNotExist' for scope selector"),
-            "In" | "NotIn" => expression.at("values").if_absent().missing("must be at least one value when `operator` is 'In' or 'NotIn' for scope selector"),
-_ => expression.at("operator").invalid("not a valid selector operator"),
+            "In" | "NotIn" => expression
+                .at("values")
+                .if_absent()
+                .missing("must be at least one value when `operator` is 'In' or 'NotIn' for scope selector"),
+            _ => expression.at("operator").invalid("not a valid selector operator"),
         }
     }
 }

@@ -26,7 +26,7 @@ fn validate(_: &Write, class: Field) {
     class.at("scheduling.nodeSelector").then(labels::labels);
     let mut seen = BTreeSet::new();
     class.shown_as("scheduling.tolerations", "scheduling.tolerations.tolerations").each(toleration);
-class.at("scheduling.tolerations").each(|it| {
+    class.at("scheduling.tolerations").each(|it| {
         it.duplicate_if(!seen.insert(["key", "operator", "value", "effect"].map(|name| it.value[name].text())));
     });
 }

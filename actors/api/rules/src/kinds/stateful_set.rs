@@ -78,7 +78,9 @@ fn validate(write: &Write, set: Field) {
         spec.at(RETENTION).at(occasion).one_of(&["Retain", "Delete"]);
     }
     spec.filled("serviceName").when(write.old.is_none()).is(dns_label);
-    spec.at("volumeClaimTemplates").when(write.old.is_none()).each(|template| claim::validate_spec(template.at("spec")));
+    spec.at("volumeClaimTemplates")
+        .when(write.old.is_none())
+        .each(|template| claim::validate_spec(template.at("spec")));
     spec.counts(&["replicas", "minReadySeconds", "ordinals.start"]);
     if workload::validate_selector(spec, "statefulset") {
         workload::validate_match(spec);

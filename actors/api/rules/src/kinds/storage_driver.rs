@@ -92,7 +92,6 @@ fn default_driver(driver: &mut Value) {
 }
 
 fn validate_driver(_: &Write, driver: Field) {
-    
     let spec = driver.at("spec");
     spec.optional("fsGroupPolicy").one_of(&["File", "None", "ReadWriteOnceWithFSType"]);
     let modes = spec.at("volumeLifecycleModes").immutable();
@@ -122,7 +121,9 @@ fn validate_node(_: &Write, node: Field) {
             key.is(qualified_name);
         }
         let before = drivers.before().items().iter().find(|before| before["name"] == driver["name"]);
-        drivers.holding(driver.value).invalid_if(before.is_some_and(|before| before != driver.value), "field is immutable");
+        drivers
+            .holding(driver.value)
+            .invalid_if(before.is_some_and(|before| before != driver.value), "field is immutable");
     });
 }
 

@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 use troupe_model::Json;
 use troupe_model::names::qualified_name;
 
-
 use crate::check::formats::domain_of;
 use crate::check::{Field, expression, labels, webhook};
 use crate::edit::{each, fill};

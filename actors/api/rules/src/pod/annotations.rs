@@ -62,7 +62,7 @@ fn agree_with_fields(annotations: &Value, spec: Field) {
     let agree = |subject: &str, field: Field, implied: Option<Value>| {
         let implied = implied.unwrap_or_default();
         let (kind, name) = (field.at("type"), field.at("localhostProfile"));
-let kind = kind.when(matches!(kind.text(), "Localhost" | "RuntimeDefault" | "Unconfined"));
+        let kind = kind.when(matches!(kind.text(), "Localhost" | "RuntimeDefault" | "Unconfined"));
         kind.forbidden_if(
             implied["type"] != *kind.value,
             format_args!("{subject} type in annotation and field must match"),

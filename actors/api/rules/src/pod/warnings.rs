@@ -35,8 +35,6 @@ const DEAD_SOURCES: [(&str, &str); 9] = [
     ("rbd", "deprecated in v1.28, non-functional in v1.31+"),
 ];
 
-
-
 /// Warns of anything that has a pod's `metadata` and `spec`.
 pub fn warn_of_pod(pod: Field) {
     let (annotations, spec) = (pod.at("metadata.annotations"), pod.at("spec"));
@@ -70,7 +68,7 @@ pub fn warn_of_pod(pod: Field) {
         hidden_variables(container.at("env"));
     });
     old_app_armor(pod);
-ports(spec);
+    ports(spec);
     let grace = spec.at("terminationGracePeriodSeconds");
     grace.when(grace.integer() < 0).warn("must be >= 0; negative values are invalid and will be treated as 1");
     spec.at("dnsConfig.nameservers").each(warn_of_ip);
@@ -126,7 +124,9 @@ fn old_app_armor(template: Field) {
         let annotation = annotations.key(&key).if_set();
         let is_pods_own =
             app_armor_profile(annotation.text()).as_ref() == Some(&spec["securityContext.appArmorProfile"]);
-        annotation.when(!is_pods_own && !container.has("securityContext.appArmorProfile")).warn(r#"deprecated since v1.30; use the "appArmorProfile" field instead"#);
+        annotation
+            .when(!is_pods_own && !container.has("securityContext.appArmorProfile"))
+            .warn(r#"deprecated since v1.30; use the "appArmorProfile" field instead"#);
     });
 }
 
@@ -134,7 +134,7 @@ fn ports(spec: Field) {
     /// Enough to show the mistake, without comparing every pair of a long list.
     const MOST_COMPARED: usize = 16;
     let several = super::containers(spec.value).flat_map(|container| container["ports"].items()).nth(1).is_some();
-let mut numbers: BTreeMap<(i64, &str), Vec<(String, &Value)>> = BTreeMap::new();
+    let mut numbers: BTreeMap<(i64, &str), Vec<(String, &Value)>> = BTreeMap::new();
     let mut names: BTreeMap<&str, String> = BTreeMap::new();
     each_container(spec, |container| {
         container.at("ports").each(|port| {
@@ -217,8 +217,10 @@ fn overlaps<'a>(files: impl Iterator<Item = (&'a str, String)>, say: impl Fn(Str
         let below = seen.range(folder.as_str()..).next().filter(|(other, _)| other.starts_with(&folder));
         for (other, other_origin) in folders.filter_map(|folder| seen.get_key_value(folder)).chain(below) {
             let mut pair = [format!("{other:?}{other_origin}"), format!("{path:?}{origin}")];
-if path.len() > other.len() { pair.reverse(); }
-say(pair.join(" with "));
+            if path.len() > other.len() {
+                pair.reverse();
+            }
+            say(pair.join(" with "));
         }
         seen.insert(path, origin);
     }

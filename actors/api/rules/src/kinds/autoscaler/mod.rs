@@ -4,9 +4,9 @@ mod columns;
 mod conversion;
 
 use serde_json::{Value, json};
-use troupe_model::{Json, Quantity};
 use troupe_model::kinds::group_of;
 use troupe_model::names::{dns_label, path_segment};
+use troupe_model::{Json, Quantity};
 
 use crate::check::Field;
 use crate::check::resources::container_resource_name;
@@ -116,7 +116,9 @@ fn source(name: &str, source: Field) {
     target.at("type").or_missing("must specify a metric target type");
     let is_known = ["Utilization", "Value", "AverageValue"].contains(&target["type"].text());
     target.at("type").invalid_if(!is_known, "must be either Utilization, Value, or AverageValue");
-    for amount in ["value", "averageValue"].map(|name| target.optional(name)) { amount.invalid_if(quantity(amount.value) <= Quantity::default(), "must be positive"); }
+    for amount in ["value", "averageValue"].map(|name| target.optional(name)) {
+        amount.invalid_if(quantity(amount.value) <= Quantity::default(), "must be positive");
+    }
     target.optional("averageUtilization").positive();
     let (value, average, utilization) =
         (target.at("value"), target.at("averageValue"), target.at("averageUtilization"));

@@ -21,7 +21,7 @@ pub static RULES: Rules = Rules {
     initial_status: Some(
         || json!({"acceptedNames": {"kind": "", "plural": ""}, "conditions": null, "storedVersions": null}),
     ),
-    
+
     generation: WITH_SPEC,
     prepare,
     validate,

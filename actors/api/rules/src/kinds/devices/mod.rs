@@ -29,9 +29,9 @@ pub static CLASS: Rules = Rules {
 };
 
 fn selectors(selectors: Field) {
-    selectors
-        .most_items(MOST)
-        .each(|selector| _ = selector.required("cel").at("expression").most_bytes(MOST_TEXT_BYTES).then(expression::stored));
+    selectors.most_items(MOST).each(|selector| {
+        _ = selector.required("cel").at("expression").most_bytes(MOST_TEXT_BYTES).then(expression::stored)
+    });
 }
 
 fn configuration(configuration: Field) {

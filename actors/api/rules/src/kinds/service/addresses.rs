@@ -40,7 +40,9 @@ pub fn reconcile(old: Option<&Value>, spec: &mut Value) {
     }
     // A list that the client cut short stays so, for validation to refuse.
     let releases = spec["ipFamilies"].items().len() == 1 && !old["ipFamilies"][1].is_null();
-    if spec["ipFamilies"].is_null() { spec.push("ipFamilies", family_of(spec["clusterIP"].text()).unwrap_or(CLUSTER_FAMILY)); }
+    if spec["ipFamilies"].is_null() {
+        spec.push("ipFamilies", family_of(spec["clusterIP"].text()).unwrap_or(CLUSTER_FAMILY));
+    }
     if is_manual(spec) && !single && !releases && spec["ipFamilies"][1].is_null() {
         spec.push("ipFamilies", FAMILIES[usize::from(spec["ipFamilies"][0] == FAMILIES[0])]);
     }
@@ -66,7 +68,11 @@ fn well_formed(spec: Field) {
     spec.at("ipFamilies").all_among(&FAMILIES).distinct();
     spec.optional("ipFamilyPolicy").one_of(&["PreferDualStack", "RequireDualStack", "SingleStack"]);
     for (index, address) in addresses.items().enumerate() {
-        if address.text() == "None" { addresses.invalid_if(addresses.size() > 1, "'None' must be the first and only value"); } else { address.is(ip); }
+        if address.text() == "None" {
+            addresses.invalid_if(addresses.size() > 1, "'None' must be the first and only value");
+        } else {
+            address.is(ip);
+        }
         let (found, wanted) = (family_of(address.text()), spec["ipFamilies"][index].text());
         let detail = format_args!("expected an {wanted} value as indicated by `ipFamilies[{index}]`");
         address.invalid_if(FAMILIES.contains(&wanted) && found.is_some_and(|found| found != wanted), detail);
@@ -92,7 +98,9 @@ fn available(spec: Field) {
     let releases = families.size() == 1 && families.before().items().len() == 2;
     for (list, what) in [(addresses, "cluster IPs"), (families, "IP families")] {
         if single && list.size() > 1 {
-            return policy.invalid(format_args!("must be 'RequireDualStack' or 'PreferDualStack' when multiple {what} are specified"));
+            return policy.invalid(format_args!(
+                "must be 'RequireDualStack' or 'PreferDualStack' when multiple {what} are specified"
+            ));
         }
     }
     policy.invalid_if(releases && !single, "must be 'SingleStack' to release the secondary IP family");
