@@ -10,11 +10,12 @@ use crate::harness::*;
 pub const READY_LINE: &str = "ready to accept";
 /// The standby was copied from a primary that had none, so it does not wait for one of its own.
 pub const PROMOTE: &str = "SELECT pg_promote()";
+/// Not by `sync_state`, which goes by this session's own settings: those may not have been reloaded yet.
 pub const WAIT_FOR_STANDBY: &str = "
     ALTER SYSTEM SET synchronous_standby_names = '*';
     SELECT pg_reload_conf();
     DO $$ BEGIN
-        WHILE NOT EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync') LOOP
+        WHILE NOT EXISTS (SELECT FROM pg_stat_replication WHERE state = 'streaming' AND sync_priority > 0) LOOP
             PERFORM pg_sleep(0.02), pg_stat_clear_snapshot();
         END LOOP;
     END $$";

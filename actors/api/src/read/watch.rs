@@ -147,12 +147,13 @@ impl Running {
         let (mut types, mut objects) = (Vec::new(), Vec::new());
         for event in events {
             // The client may know a later revision than this process had reached when the watch began.
-            if event.revision > self.reached {
+            if event.revision > self.reached
+                && let Some((seen_as, object)) = seen_through(&self.watch.filter, &event)
+            {
+                // Only by what it is sent: past anything else, it is a bookmark that must move it.
                 self.reached = event.revision;
-                if let Some((seen_as, object)) = seen_through(&self.watch.filter, &event) {
-                    types.push(seen_as);
-                    objects.push(object);
-                }
+                types.push(seen_as);
+                objects.push(object);
             }
         }
         self.send_objects(types, objects).await
