@@ -60,3 +60,18 @@ fn bookmarks_keep_a_quiet_watch_from_expiring() {
         assert_eq!((kind.as_str(), &status["code"], &status["reason"]), ("ERROR", &410.into(), &"Expired".into()));
     });
 }
+
+#[test]
+fn a_bookmark_moves_a_watch_past_changes_that_its_selector_hides() {
+    sealed(|host| {
+        let mut api = host.up();
+        let began_at = revision(&api.get(MAPS));
+        let hidden_at = revision(&api.post(MAPS, &config_map("hidden")));
+        api.get(MAPS);
+
+        let query = format!("resourceVersion={began_at}&labelSelector=shown&allowWatchBookmarks=true&timeoutSeconds=1");
+        let (kind, object) = api.watch(MAPS, &query).unwrap().next().expect("a bookmark");
+        assert_eq!(kind, "BOOKMARK");
+        assert!(revision(&object) >= hidden_at, "{object}");
+    });
+}

@@ -33,7 +33,8 @@ pub fn connect(name: &str) -> std::io::Result<nats::Connection> {
 pub fn read_stream(nats: &nats::Connection, revision: i64) -> Vec<(String, Value)> {
     let subscription = nats::jetstream::new(nats.clone()).subscribe("k8s.v1.>").unwrap();
     let mut events: Vec<(String, Value)> = Vec::new();
-    while events.last().is_none_or(|(_, event)| event["revision"] != revision.to_string()) {
+    let revision = revision.to_string();
+    while events.last().is_none_or(|(_, event)| event["revision"] != revision) {
         let message = subscription.next_timeout(PATIENCE).unwrap();
         message.ack().unwrap();
         events.push((message.subject.clone(), serde_json::from_slice(&message.data).unwrap()));

@@ -60,7 +60,8 @@ fn spans_lead_from_a_request_to_what_it_caused() {
         let log = host.read("logs/troupe.log");
         let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).expect(line)).collect();
         let mut logged = lines.iter().map(|line| &line["span"]);
-        assert!(logged.any(|span| span["method"] == "POST" && span["revision"].to_string() == asked), "{log}");
+        let asked: i64 = asked.parse().unwrap();
+        assert!(logged.any(|span| span["method"] == "POST" && span["revision"] == asked), "{log}");
         assert_contains(&host.with("TROUPE_OTLP_ENDPOINT", "nowhere").refused("troupe status"), "must be a URL");
     });
 }

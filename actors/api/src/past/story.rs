@@ -101,7 +101,10 @@ mod tests {
         }
     }
 
-    fn links(story: &mut Story, hidden: &str) -> (Vec<(i64, Option<i64>, Option<f64>)>, usize) {
+    /// A step's revision, its cause, and the milliseconds between them.
+    type Link = (i64, Option<i64>, Option<f64>);
+
+    fn links(story: &mut Story, hidden: &str) -> (Vec<Link>, usize) {
         let (steps, hidden) = story.tell(&Resource::new("", "things").key("", "own"), |seen| seen.key.name != hidden);
         let link = |step: Step| (step.revision.0, step.cause.map(|it| it.0), step.milliseconds_after_cause);
         (steps.into_iter().map(link).collect(), hidden)
