@@ -33,6 +33,7 @@ fn no_promise_is_broken() {
         let mut site = Site::start(&host);
         let web = host.serve_web();
         host.run(format!("kubectl create deployment rolling --image {IMAGE} --replicas {REPLICAS}"));
+        until("the first rollout finishes", || is_finished(&mut host.api()));
         let clients = Clients::start("storm", seed, &site.apis(), &site.accounts());
 
         let (began, mut rollouts) = (Instant::now(), 0);
