@@ -11,8 +11,8 @@ use troupe_model::store::{ReadCompactionLag, StoreError};
 use crate::Store;
 use crate::database::answer;
 
-/// The effort of one step: this many changes, or fewer if they are large.
-pub const STEP: i64 = 2000;
+/// The effort of one step: this many changes, or fewer if they are large. Commits share the disk with it, and wait.
+pub const STEP: i64 = 500;
 /// Under heavy load the window is shorter than its setting: no more changes than this are kept.
 const MOST_KEPT: i64 = 500_000;
 

@@ -54,7 +54,7 @@ fn a_million_lease_renewals_are_compacted_in_bounded_steps() {
         });
 
         assert_eq!(
-            host.sql(&format!("SELECT max(removed) <= 2000, sum(removed) >= {RENEWALS} FROM public.steps")),
+            host.sql(&format!("SELECT max(removed) <= 500, sum(removed) >= {RENEWALS} FROM public.steps")),
             "t|t"
         );
         let kept =
