@@ -30,7 +30,8 @@ fn start_a_busy_application(host: &Host) {
         "resources": {"requests": {"cpu": "2m"}, "limits": {"cpu": "100m"}},
     });
     host.apply(&workload("Deployment", "busy", &container));
-    host.run("kubectl autoscale deployment busy --max 3 --cpu 50%");
+    // Not `--cpu`, which a kubectl older than 1.34 lacks.
+    host.run("kubectl autoscale deployment busy --max 3 --cpu-percent 50");
 }
 
 fn replicas_follow_cpu_and_memory(host: &Host) {
