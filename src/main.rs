@@ -10,6 +10,7 @@ mod host;
 mod logs;
 mod machines;
 mod membership;
+mod memory;
 mod mounts;
 mod process;
 mod roles;
@@ -22,15 +23,20 @@ mod web;
 use std::process::ExitCode;
 
 use clap::Parser;
+use tokio::runtime::Builder;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+use crate::error::Error;
 
-#[tokio::main]
-async fn main() -> ExitCode {
-    commands::carry_out(arguments::Arguments::parse()).await.unwrap_or_else(|error| {
-        tracing::error!(target: logs::FILE_ONLY, %error, "giving up");
-        terminal::note(format_args!("troupe: {error}"));
-        ExitCode::FAILURE
-    })
+fn main() -> ExitCode {
+    let arguments = arguments::Arguments::parse();
+    match Builder::new_multi_thread().enable_all().on_thread_park(memory::release_now_and_then).build() {
+        Ok(runtime) => runtime.block_on(commands::carry_out(arguments)).unwrap_or_else(give_up),
+        Err(error) => give_up(Error::system("start threads")(error)),
+    }
+}
+
+fn give_up(error: Error) -> ExitCode {
+    tracing::error!(target: logs::FILE_ONLY, %error, "giving up");
+    terminal::note(format_args!("troupe: {error}"));
+    ExitCode::FAILURE
 }
