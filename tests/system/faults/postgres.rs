@@ -10,7 +10,7 @@ use crate::harness::*;
 pub const READY_LINE: &str = "ready to accept";
 /// The standby was copied from a primary that had none, so it does not wait for one of its own.
 pub const PROMOTE: &str = "SELECT pg_promote()";
-/// Not by `sync_state`, which goes by this session's own settings: those may not have been reloaded yet.
+/// Not by `sync_state`, which goes by this connection's own settings: those may not have been reloaded yet.
 pub const WAIT_FOR_STANDBY: &str = "
     ALTER SYSTEM SET synchronous_standby_names = '*';
     SELECT pg_reload_conf();
