@@ -1,24 +1,35 @@
 //! The actor around the decision core. Its handlers never wait: rounds of decisions and orders run on tokio's pools.
 
+use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Instant;
 
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, SpawnHandle, StreamHandler, WrapFuture};
 use futures::stream;
 use jiff::Timestamp;
 use tokio::runtime::Handle;
+use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
-use troupe_bus::shell::ActorEnded;
 use troupe_bus::{Cache, Client, Stage, run_actor};
 use troupe_model::store::Fence;
 use troupe_model::{Revision, Status};
 
-use crate::{Order, Profile, Scheduler, Step, Ticket};
+use crate::questions::{self, MOST_QUESTIONS, Question};
+use crate::settings::DEFAULT_PROFILE;
+use crate::{Order, Profile, Scheduler, Settings, Step, Ticket};
 
 const MOST_ORDERS_IN_FLIGHT: usize = 256;
 
-/// Schedules the pods that ask for `name`, until this future is dropped.
-pub async fn run(stage: &Stage, name: &str, profile: Profile, fence: Fence) -> ActorEnded {
+/// Schedules the pods that ask for `name`, until this future is dropped. The default profile also answers questions.
+pub async fn run(
+    stage: &Stage,
+    name: &str,
+    profile: Profile,
+    settings: &Arc<Settings>,
+    fence: Fence,
+) -> Result<Infallible, Status> {
+    let (ask, mut asked) = mpsc::channel(MOST_QUESTIONS);
     let follower = stage.cache.follow(Scheduler::watches);
     let actor = Driver {
         scheduler: Some(Box::new(Scheduler::new(name, profile))),
@@ -26,19 +37,25 @@ pub async fn run(stage: &Stage, name: &str, profile: Profile, fence: Fence) -> A
         cache: stage.cache.clone(),
         pool: Handle::current(),
         span: Span::current(),
+        settings: settings.clone(),
+        questions: Vec::new(),
         ended: Vec::new(),
         in_flight: 0,
         stale: false,
         alarm: None,
     };
-    run_actor(move |context| {
+    let running = run_actor(move |context| {
+        context.add_stream(stream::poll_fn(move |waker| asked.poll_recv(waker)));
         context.add_stream(stream::unfold(follower, async |mut follower| {
             follower.next().await;
             Some((ClusterChanged, follower))
         }));
         actor
-    })
-    .await
+    });
+    tokio::select! {
+        ended = running => Err(Status::internal(ended)),
+        ended = questions::serve(stage, ask.clone()), if name == DEFAULT_PROFILE => Ok(ended?),
+    }
 }
 
 struct ClusterChanged;
@@ -50,6 +67,9 @@ struct Driver {
     cache: Cache,
     pool: Handle,
     span: Span,
+    settings: Arc<Settings>,
+    /// For the next round.
+    questions: Vec<Question>,
     /// Orders that the scheduler has yet to hear of, and whether each succeeded.
     ended: Vec<(Ticket, bool)>,
     in_flight: usize,
@@ -64,6 +84,13 @@ impl Actor for Driver {
 
 impl StreamHandler<ClusterChanged> for Driver {
     fn handle(&mut self, _: ClusterChanged, context: &mut Context<Self>) {
+        self.wake(context);
+    }
+}
+
+impl StreamHandler<Question> for Driver {
+    fn handle(&mut self, question: Question, context: &mut Context<Self>) {
+        self.questions.push(question);
         self.wake(context);
     }
 }
@@ -91,6 +118,7 @@ impl Driver {
             context.cancel_future(alarm);
         }
         let (cache, ended) = (self.cache.clone(), std::mem::take(&mut self.ended));
+        let (settings, questions) = (self.settings.clone(), std::mem::take(&mut self.questions));
         let turns = MOST_ORDERS_IN_FLIGHT - self.in_flight;
         let round = async move {
             let snapshot = cache.snapshot().await;
@@ -98,6 +126,7 @@ impl Driver {
                 let now = Instant::now();
                 scheduler.observe(snapshot);
                 ended.into_iter().for_each(|(ticket, succeeded)| scheduler.settle(ticket, succeeded, now));
+                questions.into_iter().for_each(|question| question.answer(&mut scheduler, &settings));
                 let orders = scheduler.decide(turns, now, Timestamp::now());
                 let more = scheduler.has_work();
                 (scheduler, orders, more)

@@ -115,6 +115,9 @@ async fn trace(inquiry: &Inquiry<'_>, story: &mut Story, revision: Revision) -> 
 /// only the last of them as its cause; a Service that came later is a cause of its own.
 async fn add_endpoints(inquiry: &Inquiry<'_>, story: &mut Story, pod: &Seen) -> Result<(), Status> {
     let address = pod.after["status"]["podIP"].text();
+    if address.is_empty() {
+        return Ok(());
+    }
     let slices = inquiry.cluster.all::<EndpointSlice>(Some(&pod.key.namespace));
     for slice in slices.filter(|slice| slice.body().contains(pod.uid())).take(MOST_SLICES) {
         let (changes, _) = inquiry.read(Wanted::Of(slice.key.clone(), None), None, MOST_SLICE_CHANGES).await?;

@@ -12,7 +12,6 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use smol_str::SmolStr;
 use troupe_model::{Event, Key, Object, Resource, Revision, Snapshot, Undecodable, pod};
 
-pub use self::verdicts::verdicts;
 use crate::claims::Claims;
 use crate::cluster::Cluster;
 use crate::node::Offer;
@@ -94,16 +93,18 @@ impl Scheduler {
     fn absorb_pod(&mut self, object: &Arc<Object>) -> Result<(), Undecodable> {
         let (key, pod) = (&object.key, object.decoded::<Pod>()?);
         let bound_to = pod::node_name(pod);
-        let awaits_us = |spec: &api::PodSpec| {
-            spec.scheduler_name.as_deref().unwrap_or(DEFAULT_PROFILE) == self.name
+        let is_ours = |spec: &api::PodSpec| spec.scheduler_name.as_deref().unwrap_or(DEFAULT_PROFILE) == self.name;
+        let waits = |spec: &api::PodSpec| {
+            (is_ours(spec) || order::nominated_node(pod).is_some())
                 && spec.scheduling_gates.as_ref().is_none_or(Vec::is_empty)
                 && !object.meta.is_deleting()
         };
-        let Some(spec) = pod.spec.as_ref().filter(|it| !pod::is_finished(pod) && (bound_to.is_some() || awaits_us(it)))
+        let Some(spec) = pod.spec.as_ref().filter(|it| !pod::is_finished(pod) && (bound_to.is_some() || waits(it)))
         else {
             self.forget(key);
             return Ok(());
         };
+        let is_ours = is_ours(spec);
         let template = self.templates.share(Template::new(object, pod, spec, &self.cluster.snapshot));
         if let Some(node) = bound_to {
             self.queue.remove(key);
@@ -117,6 +118,10 @@ impl Scheduler {
             Some(_) => self.cluster.nomination_of(key).cloned(),
         };
         self.nominate(key, &template, nominated.as_ref());
+        if !is_ours {
+            // Room that another profile is making is not for this one to take.
+            return Ok(());
+        }
         if let Some(node) = self.cluster.place_of(key).map(|(node, _)| node.clone()) {
             self.place(key, &template, &node);
         }
@@ -125,8 +130,9 @@ impl Scheduler {
     }
 
     fn forget(&mut self, key: &Key) {
-        if let Some(waiting) = self.queue.remove(key) {
-            self.nominate(key, &waiting.pod, None);
+        self.queue.remove(key);
+        if self.cluster.withdraw(key).is_some() {
+            self.promises_changed();
         }
         self.unplace(key);
     }
@@ -153,10 +159,14 @@ impl Scheduler {
             self.cluster.nominate(key, pod, node);
         }
         if before.as_ref() != node {
-            // Either promised room is free again, or a nominee of lower priority has lost its own and must look anew.
-            self.changes.add(Changes::POD_LEFT);
-            self.plans.forget_refusals();
+            self.promises_changed();
         }
+    }
+
+    /// Either promised room is free again, or a nominee of lower priority has lost its own and must look anew.
+    fn promises_changed(&mut self) {
+        self.changes.add(Changes::POD_LEFT);
+        self.plans.forget_refusals();
     }
 
     /// Whether a pod is waiting for its turn.

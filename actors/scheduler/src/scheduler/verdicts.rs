@@ -2,35 +2,40 @@
 
 use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use troupe_model::verdicts::{NodeVerdict, Verdicts};
-use troupe_model::{Key, Object, Snapshot, Status, pod};
+use troupe_model::{Key, Object, Status, pod};
 
 use super::Scheduler;
 use crate::settings::{DEFAULT_PROFILE, Settings};
 use crate::template::Template;
 
-/// Reads every pod and node of `snapshot`.
-pub fn verdicts(key: &Key, snapshot: &Snapshot, settings: &Settings) -> Result<Verdicts, Status> {
-    let object = snapshot.get(key).filter(|_| key.is::<Pod>()).ok_or_else(|| Status::not_found(key))?;
-    let pod = object.decoded::<Pod>()?;
-    let spec = pod.spec.as_ref().filter(|_| pod::node_name(pod).is_none() && !pod::is_finished(pod));
-    let spec = spec.ok_or_else(|| Status::conflict(key, "the pod is not waiting for a node"))?;
-    let name = spec.scheduler_name.as_deref().unwrap_or(DEFAULT_PROFILE);
-    let profile = settings.all_profiles().remove(name);
+impl Scheduler {
+    /// For any waiting pod of the last snapshot observed. Profiles differ only in their scores, so one answers for all.
+    pub fn verdicts(&mut self, key: &Key, settings: &Settings) -> Result<Verdicts, Status> {
+        let snapshot = self.cluster.snapshot.clone();
+        let object = snapshot.get(key).filter(|_| key.is::<Pod>()).ok_or_else(|| Status::not_found(key))?;
+        let pod = object.decoded::<Pod>()?;
+        let spec = pod.spec.as_ref().filter(|_| pod::node_name(pod).is_none() && !pod::is_finished(pod));
+        let spec = spec.ok_or_else(|| Status::conflict(key, "the pod is not waiting for a node"))?;
+        let name = spec.scheduler_name.as_deref().unwrap_or(DEFAULT_PROFILE);
+        let is_foreign = !settings.all_profiles().contains_key(name);
+        let foreign = is_foreign.then(|| format!("it asks for the scheduler {name:?}, which is not Troupe's"));
 
-    let mut scheduler = Scheduler::new(name, profile.unwrap_or_default());
-    scheduler.observe(snapshot.clone());
-    let Scheduler { cluster, templates, plans, .. } = &mut scheduler;
-    let template = templates.share(Template::new(object, pod, spec, snapshot));
-    let plan = plans.get(&template, cluster, profile.unwrap_or_default());
-
-    let foreign = profile.is_none().then(|| format!("it asks for the scheduler {name:?}, which is not Troupe's"));
-    let claims = plan.rules.obstacle.iter().map(|reason| reason.text.to_string());
-    let obstacles = foreign.into_iter().chain(holds(object, spec)).chain(claims).collect();
-    let mut nodes: Vec<_> = (cluster.nodes().iter())
-        .map(|node| NodeVerdict { node: node.name.clone(), objections: plan.objections(key, node, cluster) })
-        .collect();
-    nodes.sort_by(|one, another| one.node.cmp(&another.node));
-    Ok(Verdicts { obstacles, nodes })
+        // A pod that holds a place while it waits for its volumes must not stand in its own way.
+        let (changes, held) = (self.changes, self.unplace(key));
+        let template = self.templates.share(Template::new(object, pod, spec, &snapshot));
+        let plan = self.plans.get(&template, &self.cluster, self.profile);
+        let claims = plan.rules.obstacle.iter().map(|reason| reason.text.to_string());
+        let obstacles = foreign.into_iter().chain(holds(object, spec)).chain(claims).collect();
+        let mut nodes: Vec<_> = (self.cluster.nodes().iter())
+            .map(|node| NodeVerdict { node: node.name.clone(), objections: plan.objections(key, node, &self.cluster) })
+            .collect();
+        nodes.sort_by(|one, another| one.node.cmp(&another.node));
+        if let Some(node) = held {
+            self.place(key, &template, &node);
+        }
+        self.changes = changes;
+        Ok(Verdicts { obstacles, nodes })
+    }
 }
 
 /// What keeps the pod out of the queue.

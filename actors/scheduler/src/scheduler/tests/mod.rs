@@ -11,7 +11,8 @@ mod waiting;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use troupe_model::{Action, Json, Verb, fixture};
+use troupe_model::verdicts::Verdicts;
+use troupe_model::{Action, Json, Status, Verb, fixture};
 
 use super::*;
 use crate::topology::{HOSTNAME, ZONE};
@@ -100,6 +101,11 @@ impl Simulation {
     fn decide(&mut self, turns: usize) -> Vec<Order> {
         self.scheduler.observe(self.snapshot.clone());
         self.scheduler.decide(turns, self.now, Timestamp::UNIX_EPOCH)
+    }
+
+    fn ask(&mut self, pod: &str) -> Result<Verdicts, Status> {
+        self.scheduler.observe(self.snapshot.clone());
+        self.scheduler.verdicts(&Key::of::<Pod>("default", pod), &crate::Settings::default())
     }
 
     fn is_idle(&mut self) -> bool {

@@ -128,7 +128,9 @@ fn check_order(simulation: &Simulation, order: &Order) {
 
 fn every_node_has_an_objection(pod: &Value, snapshot: &Snapshot) -> bool {
     let key = Key::of::<Pod>(pod["metadata"]["namespace"].text(), pod["metadata"]["name"].text());
-    let answer = verdicts(&key, snapshot, &crate::Settings::default()).unwrap();
+    let mut scheduler = Scheduler::new(DEFAULT_PROFILE, Profile::default());
+    scheduler.observe(snapshot.clone());
+    let answer = scheduler.verdicts(&key, &crate::Settings::default()).unwrap();
     answer.nodes.iter().all(|node| node.objections.iter().any(|objection| objection.rule != "nominations"))
 }
 

@@ -1,13 +1,9 @@
 //! What is said about each node when a user asks why a pod waits.
 
-use troupe_model::Status;
-use troupe_model::verdicts::Verdicts;
-
 use super::*;
-use crate::Settings;
 
 fn ask(objects: impl IntoIterator<Item = Value>) -> Result<Verdicts, Status> {
-    verdicts(&Key::of::<Pod>("default", "new"), &fixture::cluster(objects), &Settings::default())
+    Simulation::new(objects).ask("new")
 }
 
 #[test]
@@ -98,4 +94,22 @@ fn what_holds_a_pod_back_everywhere_is_said_once() {
 fn only_a_waiting_pod_has_verdicts() {
     assert_eq!(ask([]).unwrap_err().code, 404);
     assert_eq!(ask([pod("new", 1, json!({"nodeName": "a"}))]).unwrap_err().code, 409);
+}
+
+#[test]
+fn a_pod_that_holds_a_place_is_not_in_its_own_way_and_keeps_it() {
+    let mut simulation = Simulation::new([node("a", 1), pod("first", 1, json!({}))]);
+    assert_eq!(simulation.decide(1).len(), 1);
+    simulation.put(pod("second", 1, json!({})));
+    let objections = ["first", "second"].map(|name| simulation.ask(name).unwrap().nodes[0].objections.len());
+    assert_eq!(objections, [0, 1]);
+}
+
+#[test]
+fn room_promised_by_another_profile_is_kept_until_its_pod_goes() {
+    let nominee = pod("urgent", 1, json!({"priority": 9, "schedulerName": "packed"}));
+    let nominee = with(nominee, json!({"status": {"nominatedNodeName": "a"}}));
+    let mut simulation = Simulation::settled([node("a", 1), nominee, pod("new", 1, json!({}))]);
+    assert_eq!(simulation.ask("new").unwrap().nodes[0].objections[0].rule, "nominations");
+    assert_eq!(simulation.delete("urgent").run().outcome("new"), "a");
 }
