@@ -1,6 +1,7 @@
 //! What an actor tells users about an object. Notices become Events, with repeats counted and floods dropped.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
@@ -54,11 +55,11 @@ impl Notice {
     }
 }
 
-/// An object, or a part of one, and a reason.
-type Subject = (Uid, Option<String>, SmolStr);
+/// Stands for a text. What is remembered outlives its object, and small strings would each pin a page of memory.
+type Digest = u64;
 
 struct Series {
-    message: String,
+    message: Digest,
     first: Timestamp,
     count: u32,
     /// The second at which the subject's allowance is whole again.
@@ -69,13 +70,15 @@ struct Series {
 pub struct Correlator {
     component: SmolStr,
     host: Option<SmolStr>,
-    recent: HashMap<Subject, Series>,
-    older: HashMap<Subject, Series>,
+    digests: RandomState,
+    /// By subject: an object, or a part of one, and a reason.
+    recent: HashMap<Digest, Series>,
+    older: HashMap<Digest, Series>,
 }
 
 impl Correlator {
     pub fn new(component: SmolStr, host: Option<SmolStr>) -> Self {
-        Self { component, host, recent: HashMap::new(), older: HashMap::new() }
+        Self { component, host, digests: RandomState::new(), recent: HashMap::new(), older: HashMap::new() }
     }
 
     /// The write that records `notice`, or `None` if its object has had too many like it.
@@ -84,13 +87,17 @@ impl Correlator {
         if self.recent.len() >= REMEMBERED {
             self.older = std::mem::take(&mut self.recent);
         }
-        let subject = (notice.uid.clone(), notice.field_path.clone(), notice.reason.clone());
+        let subject = self.digests.hash_one((&notice.uid, &notice.field_path, &notice.reason));
+        let message = self.digests.hash_one(&notice.message);
         let earlier = self.older.remove(&subject);
-        let series = (self.recent.entry(subject)).or_insert_with(|| {
-            earlier.unwrap_or(Series { message: String::new(), first: now, count: 0, rested_at: 0 })
-        });
-        if series.message != notice.message {
-            (series.message, series.first, series.count) = (notice.message.clone(), now, 0);
+        let series = self.recent.entry(subject).or_insert(earlier.unwrap_or(Series {
+            message,
+            first: now,
+            count: 0,
+            rested_at: 0,
+        }));
+        if series.message != message {
+            (series.message, series.first, series.count) = (message, now, 0);
         }
         series.count = series.count.saturating_add(1);
         let rested_at = series.rested_at.max(now.as_second()) + REFILL_SECONDS;
