@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, push};
 use async_nats::jetstream::message::PublishMessage;
-use async_nats::jetstream::stream::{self, LastRawMessageErrorKind};
+use async_nats::jetstream::stream::{self, LastRawMessageErrorKind, StorageType};
 use async_nats::jetstream::{self, Context};
 use futures::StreamExt;
 use troupe_model::Revision;
@@ -15,7 +15,7 @@ use troupe_model::store::{CHANGES_STREAM, CHANGES_SUBJECT, Change};
 use crate::{Bus, BusError, envelope};
 
 /// Readers that fall further behind read from the store, so the stream can be small.
-const MOST_BYTES: i64 = 16 << 20;
+const MOST_BYTES: i64 = 8 << 20;
 const LONGEST_KEPT: Duration = Duration::from_secs(600);
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A consumer lives on one server, and nothing says when that has gone.
@@ -30,7 +30,10 @@ pub(crate) fn replicas(bus: &Bus) -> usize {
 async fn open(bus: &Bus) -> Result<(Context, stream::Stream), BusError> {
     let mut context = jetstream::new(bus.nats.clone());
     context.set_timeout(LONGEST_SILENCE);
+    // Its files would hold up Postgres's flushes. A stranger's server may allow no memory, and replicas need files.
+    let in_memory = bus.accounts().is_some() && replicas(bus) == 1;
     let config = stream::Config {
+        storage: if in_memory { StorageType::Memory } else { StorageType::File },
         name: CHANGES_STREAM.into(),
         subjects: vec![CHANGES_SUBJECT.into()],
         max_bytes: MOST_BYTES,

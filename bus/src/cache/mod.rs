@@ -29,7 +29,7 @@ pub use self::subscription::Subscription;
 use crate::{Bus, Supervisor};
 
 /// How long a waiter leaves it to the stream before it has the store asked.
-const STREAM_PATIENCE: Duration = Duration::from_millis(100);
+const STREAM_PATIENCE: Duration = Duration::from_millis(25);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
