@@ -1,6 +1,7 @@
 //! A small HTTP client, for whole requests and whole answers.
 
 use std::error::Error;
+use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,6 +14,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use rustls::ClientConfig;
 
+const TO_CONNECT: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(60);
 const LARGEST_ANSWER: usize = 256 << 20;
 
@@ -23,22 +25,35 @@ impl Web {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
+        tcp.set_connect_timeout(Some(TO_CONNECT));
         let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1();
         Self(Client::builder(TokioExecutor::new()).build(connector.wrap_connector(tcp)))
     }
 
-    /// The answer's code and body, or the deepest cause of there being none: hyper's own is only "client error".
-    pub async fn exchange(&self, request: Builder, body: Bytes) -> Result<(StatusCode, Bytes), String> {
+    /// The answer's code and body.
+    pub async fn exchange(&self, request: Builder, body: Bytes) -> Result<(StatusCode, Bytes), NoAnswer> {
         let exchange = async {
             let (head, body) = self.0.request(request.body(body.into())?).await?.into_parts();
-            Ok::<_, Box<dyn Error + Send + Sync>>((
-                head.status,
-                Limited::new(body, LARGEST_ANSWER).collect().await?.to_bytes(),
-            ))
+            Ok((head.status, Limited::new(body, LARGEST_ANSWER).collect().await?.to_bytes()))
         };
-        tokio::time::timeout(PATIENCE, exchange).await.map_err(|_| "it took too long")?.map_err(|error| {
-            let causes = std::iter::successors(Some(&*error as &dyn Error), |error| (*error).source());
-            causes.last().map(ToString::to_string).unwrap_or_default()
-        })
+        let late = |_| Err("it took too long".into());
+        tokio::time::timeout(PATIENCE, exchange).await.unwrap_or_else(late).map_err(NoAnswer)
+    }
+}
+
+/// Shows its deepest cause: hyper's own is only "client error".
+#[derive(Debug, thiserror::Error)]
+#[error("{}", self.cause())]
+pub struct NoAnswer(Box<dyn Error + Send + Sync>);
+
+impl NoAnswer {
+    pub fn cause(&self) -> &(dyn Error + 'static) {
+        let mut cause: &(dyn Error + 'static) = &*self.0;
+        // An I/O error does not give the error that it wraps as its source.
+        while let Some(deeper) = cause.downcast_ref().map_or(cause.source(), |error: &io::Error| Some(error.get_ref()?))
+        {
+            cause = deeper;
+        }
+        cause
     }
 }

@@ -55,7 +55,7 @@ async fn send(web: Web, url: String, resource: Value, mut waiting: mpsc::Receive
         let request = Request::post(&url).header("content-type", "application/json");
         let failure = match web.exchange(request, body.to_string().into()).await {
             Ok((code, _)) => (!code.is_success()).then(|| code.to_string()),
-            Err(cause) => Some(cause),
+            Err(cause) => Some(cause.to_string()),
         };
         if let Some(error) = failure.as_ref().filter(|_| !is_failing) {
             tracing::warn!(error, "spans are being dropped: the collector does not take them");
