@@ -24,7 +24,8 @@ pub async fn backup(settings: &Settings, file: &Path) -> Result<()> {
     };
     terminal::answer(format_args!("Saved the cluster at revision {revision} in {}.", file.display()));
     let key = root_key_file(settings);
-    terminal::note(format_args!("It opens only with the root key, {}. Keep a copy of that apart.", key.display()));
+    let whereabouts = if key.exists() { key.display().to_string() } else { "which the api actors have".into() };
+    terminal::note(format_args!("It opens only with the root key, {whereabouts}. Keep a copy of that apart."));
     Ok(())
 }
 
