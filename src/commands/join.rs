@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::future::OptionFuture;
 use tokio::sync::watch;
 use troupe_bus::Bus;
+use troupe_kubelet::containerd;
 use troupe_model::node::{JoinToken, MintJoinToken};
 
 use super::down;
@@ -55,7 +56,11 @@ async fn serve(session: &mut Session, token: Option<JoinToken>) -> Result<()> {
     let bus = Bus::connect_node(&admission.node, latest).await?;
     let servers = session.servers().await?;
     OptionFuture::from(runtime.map(|server| servers.keep(server))).await.transpose()?;
+    let has_own_runtime = session.settings.cri_socket.is_none();
     let stage = session.perform(bus, None).await?;
+    if has_own_runtime && let Err(error) = containerd::await_start(&containerd::socket(folder.path())).await {
+        tracing::warn!(%error, "containerd does not answer yet");
+    }
     terminal::answer(format_args!("{} {} {server}", admission.node.name, machines::JOINED));
     tokio::select! {
         Err(error) = membership.keep(&folder, &stage.cache, logins) => Err(error),

@@ -15,7 +15,7 @@ use crate::csi::Csi;
 use crate::devices::Devices;
 use crate::host::{Cgroups, Layout, Machine};
 use crate::housekeeping::Pressure;
-use crate::pod::{Shown, Worker};
+use crate::pod::{Shown, Starts, Worker};
 use crate::runtime::Runtime;
 use crate::wakes::Wakes;
 use crate::{Error, Settings};
@@ -48,6 +48,7 @@ pub struct Kubelet {
     pub runtime: Arc<dyn Runtime>,
     pub api: Arc<dyn Api>,
     pub pulls: Semaphore,
+    pub starts: Starts,
     pub findings: Mutex<Findings>,
     pub workers: Mutex<HashMap<Uid, Arc<Worker>>>,
     /// The pods in the manifests folder.
@@ -80,6 +81,7 @@ impl Kubelet {
             csi: Csi::load(&layout)?,
             layout,
             pulls: Semaphore::new(settings.tuning.parallel_pulls.max(1).into()),
+            starts: Starts::new(machine.cores),
             settings,
             machine,
             cgroups,

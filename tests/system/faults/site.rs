@@ -89,7 +89,6 @@ impl Site {
         let node = site.members.get_mut("node").unwrap();
         node.shell = node.shell.with("TROUPE_TOKEN", token);
         site.start_member("node");
-        host.run("kubectl wait --for condition=Ready node/node --timeout 2m");
         site.member("node").shell.import_image();
         site
     }

@@ -66,6 +66,9 @@ pub fn of_container(
         };
         return Err(Error::refused(format!("{why} (container: {})", container.name)));
     }
+    let group = own.run_as_group.or(pod.run_as_group);
+    // Root is the runtime's default. If it is named, the runtime mounts the image once more to look up its group.
+    let is_default = group.is_none() && own.run_as_user.or(pod.run_as_user).is_none() && image.uid.is_none();
     let seccomp = own.seccomp_profile.or(pod.seccomp_profile).map(|it| {
         profile(
             &it.type_,
@@ -89,9 +92,9 @@ pub fn of_container(
         privileged: own.privileged == Some(true),
         namespace_options: Some(namespaces(spec, target)),
         selinux_options: own.se_linux_options.or(pod.se_linux_options).map(selinux),
-        run_as_user: user.map(number),
+        run_as_user: user.filter(|_| !is_default).map(number),
         run_as_username: username,
-        run_as_group: own.run_as_group.or(pod.run_as_group).map(number),
+        run_as_group: group.map(number),
         readonly_rootfs: own.read_only_root_filesystem == Some(true),
         supplemental_groups: pod.fs_group.into_iter().chain(pod.supplemental_groups.into_iter().flatten()).collect(),
         supplemental_groups_policy: groups_policy.unwrap_or_default().into(),

@@ -1,5 +1,6 @@
 //! The node's private containerd: its configuration, its network and its sandbox image.
 
+mod handlers;
 mod image;
 mod network;
 
@@ -8,21 +9,24 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, statfs};
 use serde_json::json;
 
+pub(crate) use self::handlers::Handler;
 pub use self::image::import_image;
 pub(crate) use self::image::provide_sandbox_image;
 pub(crate) use self::network::{BRIDGE, configure_network};
 use crate::Settings;
 use crate::error::{At, Error, Result};
+use crate::runtime::{self, Containerd};
 
 /// No registry answers to this name: the image is made on the node.
 pub(crate) const SANDBOX_IMAGE: &str = "troupe.invalid/sandbox:1";
-/// The runtime handler that has systemd make the cgroups.
-pub(crate) const SYSTEMD_HANDLER: &str = "runc-systemd";
 
+const CRI: &str = "plugins.\"io.containerd.grpc.v1.cri\"";
+const TO_START: Duration = Duration::from_secs(30);
 const PLUGIN_FOLDERS: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
 const SYSTEM_FOLDERS: [&str; 4] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"];
 const UNUSED_PLUGINS: [&str; 8] = [
@@ -59,17 +63,16 @@ pub fn prepare(data_dir: &Path, registry_config: Option<&Path>, cni_config: Opti
 
     let absolute = |path: &Path| std::path::absolute(path).at(path);
     let (home, state, socket) = (absolute(&data_dir.join("containerd"))?, state_dir(data_dir), socket(data_dir));
-    let networks = absolute(cni_config.unwrap_or(&data_dir.join("cni")))?;
-    for folder in [&home, &state, &networks] {
+    let networks = absolute(cni_config.unwrap_or(&data_dir.join(network::FOLDER)))?;
+    let unmapped = cni_config.is_none().then(|| networks.join(network::UNMAPPED));
+    for folder in [&home, &state, &networks].into_iter().chain(&unmapped) {
         fs::DirBuilder::new().recursive(true).mode(0o711).create(folder).at(folder)?;
     }
     let registries = absolute(registry_config.unwrap_or(&home.join("certs.d")))?;
     // Overlays do not stack, so a node that is itself in a container copies layers instead.
     let stacked = statfs(&home).at(&home)?.filesystem_type() == OVERLAYFS_SUPER_MAGIC;
 
-    // A JSON string or list of strings is a TOML one too. Version 2 is read by containerd 1.6 and all later ones.
-    let text = |path: &Path| json!(path.to_string_lossy());
-    let (cri, runc) = ("plugins.\"io.containerd.grpc.v1.cri\"", text(&runc));
+    // Version 2 is read by containerd 1.6 and all later ones.
     let configuration = format!(
         "# Written by Troupe at every start.
 version = 2
@@ -78,7 +81,7 @@ state = {state}
 disabled_plugins = {unused}
 [grpc]
 address = {socket}
-[{cri}]
+[{CRI}]
 sandbox_image = \"{SANDBOX_IMAGE}\"
 restrict_oom_score_adj = {restricted}
 netns_mounts_under_state_dir = true
@@ -86,28 +89,34 @@ stats_collect_period = 30
 cni.bin_dir = {plugins}
 cni.conf_dir = {networks}
 registry.config_path = {registries}
-[{cri}.containerd]
+[{CRI}.containerd]
 snapshotter = \"{snapshotter}\"
-[{cri}.containerd.runtimes.runc]
-runtime_type = \"io.containerd.runc.v2\"
-options = {{ BinaryName = {runc} }}
-[{cri}.containerd.runtimes.{SYSTEMD_HANDLER}]
-runtime_type = \"io.containerd.runc.v2\"
-options = {{ BinaryName = {runc}, SystemdCgroup = true }}
-",
-        root = text(&home.join("root")),
-        state = text(&state.join("state")),
+{handlers}",
+        handlers = Handler::configure_all(&runc, unmapped.as_deref()),
+        root = quoted(&home.join("root")),
+        state = quoted(&state.join("state")),
         unused = json!(UNUSED_PLUGINS),
-        socket = text(&socket),
+        socket = quoted(&socket),
         restricted = !may_lower_oom_scores(),
-        plugins = text(plugins),
-        networks = text(&networks),
-        registries = text(&registries),
+        plugins = quoted(plugins),
+        networks = quoted(&networks),
+        registries = quoted(&registries),
         snapshotter = if stacked { "native" } else { "overlayfs" },
     );
     let file = home.join("config.toml");
     fs::write(&file, configuration).at(&file)?;
     Ok(Launch { program, arguments: vec!["--config".into(), file.into(), "--log-level=warn".into()], socket })
+}
+
+/// A JSON string is a TOML one too.
+fn quoted(path: &Path) -> String {
+    json!(path.to_string_lossy()).to_string()
+}
+
+/// Waits for the runtime at `socket`, which is starting, to answer.
+pub async fn await_start(socket: &Path) -> Result<()> {
+    runtime::answering(&Containerd(runtime::connect(socket)), TO_START).await?;
+    Ok(())
 }
 
 /// Where the private containerd of `data_dir` listens.

@@ -13,6 +13,7 @@ mod plan;
 mod pulls;
 pub mod reporter;
 mod setbacks;
+mod starts;
 pub mod statics;
 mod status;
 mod steps;
@@ -31,6 +32,7 @@ use troupe_model::{Event, Object, Resource, Snapshot, Typed};
 
 pub use self::errand::Errand;
 pub use self::observed::{Run, bare_id, container_statuses};
+pub use self::starts::Starts;
 pub use self::status::Why;
 pub use self::wanted::{Member, Role, Wanted};
 pub use self::worker::{Shown, Worker, take_turn};

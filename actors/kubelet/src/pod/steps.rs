@@ -142,10 +142,13 @@ impl Pass<'_> {
             }
             None => String::new(),
         };
-        let by_systemd = settings.tuning.cgroup_driver == CgroupDriver::Systemd && containerd::is_private(settings);
-        let is_runc = matches!(handler.as_str(), "" | "runc");
-        let handler = if by_systemd && is_runc { containerd::SYSTEMD_HANDLER.into() } else { handler };
         let sandbox = config::sandbox(kubelet, self.wanted, attempt)?;
+        let own = containerd::Handler {
+            by_systemd: settings.tuning.cgroup_driver == CgroupDriver::Systemd,
+            maps_ports: !sandbox.port_mappings.is_empty(),
+        };
+        let is_own = containerd::is_private(settings) && matches!(handler.as_str(), "" | "runc");
+        let handler = if is_own { own.name() } else { handler };
         let folder = kubelet.layout.pod(self.wanted.uid());
         tokio::fs::create_dir_all(&folder).await.at(&folder)?;
         self.limit_pod().await?;

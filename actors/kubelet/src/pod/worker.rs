@@ -168,7 +168,7 @@ fn stored_status<'a>(object: &'a Arc<Object>, cluster: &'a Snapshot) -> Option<&
 
 impl Pass<'_> {
     async fn drive(&mut self, stored: Option<&PodStatus>) -> Result<()> {
-        let mut mounted = false;
+        let (mut mounted, mut _slot) = (false, None);
         for round in 0..MOST_ROUNDS {
             let previous = self.worker.shown.lock().status.clone();
             let previous = previous.unwrap_or_else(|| Arc::new(stored.cloned().unwrap_or_default()));
@@ -178,6 +178,9 @@ impl Pass<'_> {
             if round == 0 && !stopping {
                 if previous.container_statuses.is_none() {
                     self.publish(&observed, &previous);
+                }
+                if observed.live_sandbox().is_none() {
+                    _slot = Some(self.kubelet.starts.slot().await);
                 }
                 mounted = self.mount_volumes(&observed).await;
             }
