@@ -11,7 +11,7 @@ use troupe_model::{Action, Event, Json, Key, Object, Snapshot, pod, time};
 use super::ownership::{self, Selects};
 use super::{Condition, Outcome, Plan, Report, annotation, wake};
 
-/// The most pods that one plan makes or removes. What it did wakes the key again for the rest.
+/// How many pods one plan makes or removes at a time. What it did wakes the key again for the rest.
 pub const BURST: usize = 500;
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 

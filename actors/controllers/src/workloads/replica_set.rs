@@ -6,6 +6,9 @@ use troupe_model::{Json, Object, Selector};
 use crate::kit::ownership::{self, Selects};
 use crate::kit::{Controller, Outcome, Plan, Report, SeenPod, Watch, World, pods, wake};
 
+/// A plan reads every pod of its set, so a huge set changes by this share of itself: else the work would be quadratic.
+const BURST_DIVISOR: usize = 16;
+
 pub const fn controller<K: Selects>(name: &'static str) -> Controller {
     let watches = const { &[Watch::on::<K>(wake::itself), Watch::on::<Pod>(pods::claimants::<K>)] };
     Controller::of_objects(name, watches, decide::<K>).reporting()
@@ -17,18 +20,19 @@ fn decide<K: Selects>(set: &Object, world: &World, plan: &mut Plan) -> Outcome {
     let spec = set.field(&["spec"]);
     let wanted = usize::try_from(spec["replicas"].integer()).unwrap_or_default();
     let min_ready = spec["minReadySeconds"].integer().try_into().ok();
+    let burst = pods::BURST.max(active.len() / BURST_DIVISOR);
 
     if !set.meta.is_deleting() && active.len() < wanted {
         let pod = pods::from_template(set, pods::template(set));
         let names = world.pod_names(&set.key.namespace, format!("{}-", set.key.name));
-        for name in names.take(pods::BURST.min(wanted - active.len())) {
+        for name in names.take(burst.min(wanted - active.len())) {
             pods::create(plan, set, &name, pod.clone());
         }
     } else if !set.meta.is_deleting() && active.len() > wanted {
         pods::sort_for_removal(&mut active, &related(set, world)?);
         // A rollout counts on the available pods to go last, whatever else speaks against them.
         active.sort_by_cached_key(|pod| pod.is_available(min_ready, world.now, plan));
-        for pod in active.iter().take(pods::BURST.min(active.len() - wanted)) {
+        for pod in active.iter().take(burst.min(active.len() - wanted)) {
             pods::delete(plan, set, *pod);
         }
     }
@@ -106,6 +110,12 @@ mod tests {
         check(&controller::<ReplicationController>("legacy"), [
             ("a plain map selects too", vec![legacy, pod("stray")], &["patch pods/stray ownerReferences.0.kind=ReplicationController"]),
         ]);
+    }
+
+    #[test]
+    fn a_huge_set_grows_in_larger_bursts() {
+        let growing = |present: usize| (0..present).map(|n| member(&format!("m{n}"))).chain([set(20_000)]).collect();
+        check(&SETS, [("small", growing(10), &["create"; 500]), ("huge", growing(9_600), &["create"; 600])]);
     }
 
     #[test]
