@@ -25,11 +25,18 @@ use std::process::ExitCode;
 use clap::Parser;
 use tokio::runtime::Builder;
 
+use crate::arguments::{Arguments, Command};
 use crate::error::Error;
 
+/// A node mostly waits for its runtime, and the allocator keeps about 2 MiB for each thread that has been busy.
+const NODE_THREADS: usize = 2;
+
 fn main() -> ExitCode {
-    let arguments = arguments::Arguments::parse();
-    match Builder::new_multi_thread().enable_all().on_thread_park(memory::release_now_and_then).build() {
+    let (arguments, mut threads) = (Arguments::parse(), Builder::new_multi_thread());
+    if matches!(arguments.command, Command::Join { .. }) {
+        threads.worker_threads(NODE_THREADS);
+    }
+    match threads.enable_all().on_thread_park(memory::release_now_and_then).build() {
         Ok(runtime) => runtime.block_on(commands::carry_out(arguments)).unwrap_or_else(give_up),
         Err(error) => give_up(Error::system("start threads")(error)),
     }
