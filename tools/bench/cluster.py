@@ -35,6 +35,15 @@ class Connection:
             raise SystemExit(f"{method} {path}: {status} {data[:300]!r}")
         return json.loads(data)
 
+    def drain(self, path: str) -> None:
+        """Reads an answer and keeps none of it: growing a buffer for a large one would take longer than the server."""
+        self.http.request("GET", path)
+        response, buffer = self.http.getresponse(), bytearray(1 << 20)
+        if response.status != 200:
+            raise SystemExit(f"GET {path}: {response.status}")
+        while response.readinto(buffer):
+            pass
+
     def watch(self, path: str, query: str, accept: str = "application/json") -> http.client.HTTPResponse:
         """Opens a watch, whose lines are its events."""
         self.http.request("GET", f"{path}?watch=1&{query}", None, {"Accept": accept})
@@ -68,7 +77,8 @@ class Cluster:
         kibibytes = ticks = 0
         for process in Path("/proc").glob("[0-9]*"):
             try:
-                if (process / "comm").read_text().startswith(("troupe", "postgres", "nats-server")):
+                # The bench has a PID namespace to itself, so all but its own two processes are the cluster's.
+                if int(process.name) not in (1, os.getpid()):
                     lines = (process / "smaps_rollup").read_text().splitlines()
                     kibibytes += sum(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
                     ticks += sum(map(int, (process / "stat").read_text().rpartition(")")[2].split()[11:15]))
