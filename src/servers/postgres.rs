@@ -25,7 +25,7 @@ const VERSIONS: &str = "/usr/lib/postgresql";
 const FLUSHES_AT_ONCE: usize = 16;
 
 /// Small, because every process caches the objects and Postgres is rarely read. Durability is left as it is.
-const TUNING: [&str; 12] = [
+const TUNING: [&str; 13] = [
     "listen_addresses=127.0.0.1",
     "unix_socket_directories=",
     "max_connections=60",
@@ -36,6 +36,8 @@ const TUNING: [&str; 12] = [
     "max_parallel_workers_per_gather=0",
     "max_wal_size=512MB",
     "wal_buffers=2MB",
+    // A burst outruns the recycled segments, and every commit would wait while each new one is filled with zeros.
+    "wal_init_zero=off",
     "jit=off",
     "log_checkpoints=off",
 ];
@@ -94,7 +96,7 @@ impl Postgres {
             let (mut command, home) = postgres.command("initdb")?;
             command.args([format!("--pgdata={home}/draft"), format!("--pwfile={home}/password")]);
             command.args(["--username=troupe", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync"]);
-            // Every commit waits while a new segment is filled with zeros, which for the usual 16 MB takes 50 ms.
+            // The first segment is written whole, and the start waits for it to be flushed.
             command.arg("--wal-segsize=4");
             Ok(command)
         });
