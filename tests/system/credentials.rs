@@ -55,7 +55,7 @@ fn keys_and_passwords_are_private_even_in_a_folder_that_is_not() {
 #[test]
 fn a_secret_reaches_the_files_of_postgres_and_nats_only_sealed() {
     sealed(|host| {
-        host.up();
+        host.up_with_stream_in_files();
         let (secret, plain) = ("correct-horse-battery-staple", "nothing-to-hide-in-here");
         // `apply` copies the whole object into an annotation, which must be sealed too.
         host.apply(

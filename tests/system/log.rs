@@ -2,12 +2,9 @@
 
 use std::thread;
 
-use async_nats::{ConnectOptions, jetstream};
 use nix::sys::signal::Signal;
 use serde::Deserialize;
 use serde_json::json;
-use troupe_bus::accounts::{Account, Permit};
-use troupe_bus::tls::Trust;
 use troupe_model::store::{CHANGES_STREAM, Change};
 
 use crate::harness::*;
@@ -92,7 +89,7 @@ fn a_restart_finds_every_object_at_its_revision_with_or_without_the_stream() {
 #[test]
 fn what_the_stream_loses_is_published_again() {
     sealed(|host| {
-        let mut api = host.up();
+        let mut api = host.up_with_stream_in_files();
         let mut write = |numbers: std::ops::Range<u32>| {
             let revisions = numbers.map(|number| revision(&api.post(MAPS, &config_map(&format!("map-{number}")))));
             assert_stream_is_whole(&host, revisions.max().unwrap());
@@ -133,12 +130,8 @@ fn assert_stream_is_whole(host: &Host, head: i64) {
     struct Envelope {
         body: Vec<Change>,
     }
-    let login = host.accounts().login(Account::Control, &Permit::default()).unwrap();
     let read = async || -> Result<Vec<i64>, async_nats::Error> {
-        let tls = Trust::bundle(login.authority.as_bytes())?.client()?.with_no_client_auth();
-        let options = ConnectOptions::with_credentials(&login.credentials_file())?.tls_client_config(tls);
-        let nats = options.connect(&login.url).await?;
-        let stream = jetstream::new(nats).get_stream(CHANGES_STREAM).await?;
+        let stream = host.jetstream().await?.get_stream(CHANGES_STREAM).await?;
         let mut revisions = Vec::new();
         for sequence in 1..=stream.cached_info().state.last_sequence {
             let envelope: Envelope = rmp_serde::from_slice(&stream.get_raw_message(sequence).await?.payload)?;

@@ -18,6 +18,7 @@ mod host;
 mod image;
 mod outside;
 mod sql;
+mod stream;
 mod web;
 
 use std::fmt::Debug;
