@@ -30,6 +30,7 @@ pub use self::api::{Api, config_map, name, names, revision};
 pub use self::host::{Background, Host, processes_named};
 pub use self::image::{IMAGE, image_archive, program_image};
 pub use self::outside::start_outside_servers;
+pub use self::stream::nats_options;
 
 pub const SEAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/harness/seal");
 /// Far longer than anything takes on a busy machine. It only decides how soon a failure shows.

@@ -3,7 +3,6 @@
 use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use troupe_bus::tls::Trust;
 use troupe_bus::{Bus, Login, Stage};
 use troupe_model::command::Command;
 use troupe_model::kinds::Subresource;
@@ -116,9 +115,7 @@ async fn its_requests_are_its_own(membership: &Value) {
 
 async fn its_subjects_are_its_own(own: &Value, other: &Value) {
     let (login, (complain, mut complaints)) = (login(own), futures::channel::mpsc::unbounded());
-    let tls = Trust::bundle(login.authority.as_bytes()).unwrap().client().unwrap().with_no_client_auth();
-    let options = async_nats::ConnectOptions::with_credentials(&login.credentials_file()).unwrap();
-    let options = options.tls_client_config(tls).event_callback(move |event| {
+    let options = nats_options(&login).event_callback(move |event| {
         if let async_nats::Event::ServerError(error) = event {
             complain.unbounded_send(error.to_string()).unwrap();
         }
