@@ -16,7 +16,6 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
-use troupe_model::request::Request;
 
 use crate::{Backoff, BusError};
 
@@ -26,12 +25,12 @@ const PULSE_EVERY: Duration = Duration::from_secs(2);
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 /// Longer than the slowest admission webhook may take.
 const LONGEST_CALL: Duration = Duration::from_secs(35);
-/// NATS picks an actor at random each time, so a few copies are likely to find one that is well.
-const REPEAT: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(2) };
 /// Pulses go to a subject below the reply's, where a client that knows nothing of them does not listen.
 const PULSE: &str = ".pulse";
 const MOST_UNREAD: usize = 8;
 
+/// Where copies of a request go while nobody has taken it, and how soon.
+pub(crate) type Repeats = Option<(Subject, Backoff)>;
 type Waiting = Arc<Mutex<HashMap<u64, mpsc::Sender<Message>>>>;
 
 /// One subscription for the answers to all of a connection's requests.
@@ -60,32 +59,43 @@ impl Calls {
         Ok(Self { nats: nats.clone(), inbox, next: AtomicU64::default(), waiting, _sorter })
     }
 
-    /// Sends a sealed `R`, and gives the first answer.
-    pub(crate) async fn call<R: Request>(&self, subject: Subject, payload: Bytes) -> Result<Bytes, BusError> {
+    /// Sends `payload`, and gives the first answer. `service` is what errors name.
+    pub(crate) async fn call(
+        &self,
+        service: &str,
+        subject: Subject,
+        repeats: Repeats,
+        payload: Bytes,
+    ) -> Result<Bytes, BusError> {
         let (caller, mut heard) = mpsc::channel(MOST_UNREAD);
         let call = Call(&self.waiting, self.next.fetch_add(1, Ordering::Relaxed));
         self.waiting.lock().insert(call.1, caller);
         let reply = Subject::from(format!("{}{}", self.inbox, call.1));
-        let send = async || {
-            let sent = self.nats.publish_with_reply(subject.clone(), reply.clone(), payload.clone());
+        let send = async |subject: Subject| {
+            let sent = self.nats.publish_with_reply(subject, reply.clone(), payload.clone());
             sent.await.map_err(BusError::unavailable)
         };
-        let unanswered = || BusError::NoAnswer(R::SUBJECT.into());
+        let unanswered = || BusError::NoAnswer(service.into());
         let exchange = async {
-            send().await?;
+            send(subject).await?;
             let (mut copies, mut taken, mut give_up) = (1, false, Instant::now() + LONGEST_SILENCE);
             loop {
-                let repeat = (R::REPEATABLE && !taken).then(|| Instant::now() + REPEAT.after(copies));
-                match timeout_at(repeat.map_or(give_up, |repeat| repeat.min(give_up)), heard.recv()).await {
+                let copy =
+                    repeats.as_ref().filter(|_| !taken).map(|(to, wait)| (to, Instant::now() + wait.after(copies)));
+                let copy = copy.filter(|(_, due)| *due < give_up);
+                match timeout_at(copy.map_or(give_up, |(_, due)| due), heard.recv()).await {
                     Ok(Some(pulse)) if pulse.subject.ends_with(PULSE) => {
                         (taken, give_up) = (true, Instant::now() + LONGEST_SILENCE);
                     }
                     Ok(Some(answer)) if answer.status == Some(StatusCode::NO_RESPONDERS) => {
-                        return Err(BusError::NoServer(R::SUBJECT.into()));
+                        return Err(BusError::NoServer(service.into()));
                     }
                     Ok(Some(answer)) => return Ok(answer.payload),
-                    Err(_) if Instant::now() < give_up => copies = send().await.map(|()| copies + 1)?,
-                    Ok(None) | Err(_) => return Err(unanswered()),
+                    Ok(None) => return Err(unanswered()),
+                    Err(_) => {
+                        send(copy.ok_or_else(unanswered)?.0.clone()).await?;
+                        copies += 1;
+                    }
                 }
             }
         };

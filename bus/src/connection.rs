@@ -1,9 +1,8 @@
 //! The ways to connect to NATS. A connection that is lost is made again for ever.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use async_nats::{Auth, AuthError, ConnectErrorKind, ConnectOptions, ServerAddr};
+use async_nats::{Auth, AuthError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
 use nkeys::KeyPair;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -87,7 +86,7 @@ impl Bus {
     }
 
     async fn open(servers: Vec<ServerAddr>, options: ConnectOptions, standing: Standing) -> Result<Self, BusError> {
-        let (changed, connection) = watch::channel(());
+        let (changed, losses) = watch::channel(0);
         let (ping_interval, to_connect) = if servers.len() > 1 { WITH_SEVERAL } else { WITH_ONE_SERVER };
         let options = options
             .name("troupe")
@@ -96,8 +95,8 @@ impl Bus {
             .ping_interval(ping_interval)
             .reconnect_delay_callback(|attempts| Backoff::RECONNECT.after(attempts.try_into().unwrap_or(u32::MAX)))
             .event_callback(move |event| {
-                if matches!(event, async_nats::Event::Connected | async_nats::Event::Disconnected) {
-                    changed.send_replace(());
+                if matches!(event, Event::Connected | Event::Disconnected) {
+                    changed.send_modify(|losses| *losses += u64::from(event == Event::Disconnected));
                 }
                 std::future::ready(())
             });
@@ -109,7 +108,8 @@ impl Bus {
             connected => connected,
         };
         let (nats, servers) = (nats.map_err(BusError::unavailable)?, servers.len());
-        Ok(Self { nats, local: Arc::default(), calls: Arc::default(), servers, connection, standing: standing.into() })
+        let (local, calls, hails) = Default::default();
+        Ok(Self { nats, local, calls, hails, servers, losses, standing: standing.into() })
     }
 }
 

@@ -1,33 +1,31 @@
 //! How joined nodes reach the control plane: by requests in their own account, which only api actors hear.
 //!
 //! A node may publish only under `node.ID` and listen only under `to.ID`, so a request's subject proves who sent it.
-//! After the ID comes the process that is to answer, or `any`, and then the request's usual subject.
+//! After the ID comes whoever is to answer, and then the request's usual subject.
 
 use std::sync::Arc;
 
-use futures::stream;
+use async_nats::Message;
 use jiff::Timestamp;
 use smol_str::SmolStr;
 use troupe_model::node::NodeId;
 use troupe_model::request::Request;
 
 use crate::accounts::{Account, Accounts, Permit};
-use crate::requests::limited;
+use crate::hail::new_name;
+use crate::serving::limited;
 use crate::{Bus, BusError, Supervisor, envelope};
-
-pub(crate) const ANY_SERVER: &str = "any";
 
 #[derive(Clone)]
 pub struct Gateway {
     bus: Bus,
-    /// Names this process in subjects.
+    /// Names this process in subjects for as long as it runs.
     pub server: SmolStr,
 }
 
 impl Gateway {
     pub async fn open(accounts: &Accounts) -> Result<Self, BusError> {
-        let server = uuid::Uuid::new_v4().simple().to_string().into();
-        Ok(Self { bus: accounts.connect(Account::Nodes).await?, server })
+        Ok(Self { bus: accounts.connect(Account::Nodes).await?, server: new_name() })
     }
 
     /// What a node's login allows.
@@ -46,15 +44,17 @@ impl Gateway {
         let name = format!("gateway/{}", R::SUBJECT.rsplit('.').next().unwrap_or_default());
         supervisor.spawn(name, (self.clone(), Arc::new(state)), move |(Self { bus, server }, state)| async move {
             let subject = |server: &str| format!("node.*.{server}.{}", R::SUBJECT);
-            let shared = bus.nats.queue_subscribe(subject(ANY_SERVER), "servers".into());
-            let own = bus.nats.subscribe(subject(&server));
-            let (shared, own) = tokio::try_join!(shared, own).map_err(BusError::unavailable)?;
+            let own = bus.nats.subscribe(subject(&server)).await.map_err(BusError::unavailable)?;
             let serve = limited(R::SUBJECT, limit, move |(node, request)| handler(S::clone(&state), node, request));
-            let answer = |message: &async_nats::Message| {
-                let node = sender(&message.subject, message.reply.as_deref()?)?;
+            let asker = |message: &Message| sender(&message.subject, message.reply.as_deref()?);
+            let begin = |message: &Message| {
+                let node = asker(message)?;
                 Some(envelope::open(&message.payload).and_then(|request| serve((node, request))))
             };
-            bus.answer(stream::select(shared, own), answer).await
+            tokio::select! {
+                ended = bus.answer(own, &begin) => ended,
+                ended = bus.answer_at(subject, |hail| asker(hail).is_some(), &begin) => ended,
+            }
         });
     }
 }

@@ -4,7 +4,6 @@
 
 pub mod accounts;
 mod backoff;
-mod broadcast;
 mod cache;
 mod calls;
 mod client;
@@ -12,10 +11,13 @@ mod connection;
 mod envelope;
 pub mod feed;
 mod gateway;
+mod hail;
+mod hints;
 mod lease;
 pub mod queue;
 mod requests;
 pub mod roll_call;
+mod serving;
 mod share;
 pub mod shell;
 mod stage;

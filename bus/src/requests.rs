@@ -1,25 +1,27 @@
 //! Request and reply: by a plain call when the server is in this process, and over NATS when it is not.
 
-use std::any::{Any, TypeId};
-use std::collections::HashMap;
-use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
+use async_nats::Subject;
 use async_nats::connection::State;
-use async_nats::{Message, Subject};
-use futures::future::BoxFuture;
-use futures::{FutureExt, Stream, StreamExt};
-use parking_lot::RwLock;
+use bytes::Bytes;
+use futures::FutureExt;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{OnceCell, Semaphore, watch};
+use tokio::sync::{OnceCell, watch};
 use troupe_model::Status;
 use troupe_model::request::Request;
 use troupe_model::store::StoreError;
 
 use crate::accounts::Accounts;
-use crate::calls::{Calls, with_pulse};
-use crate::envelope;
-use crate::gateway::ANY_SERVER;
+use crate::calls::{Calls, Repeats};
+use crate::hail::{ANY_SERVER, Hails};
+use crate::serving::LocalServers;
+use crate::{Backoff, envelope};
+
+/// For a request that may be repeated, in case its actor has just fallen silent.
+const REPEAT: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(2) };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum BusError {
@@ -65,21 +67,17 @@ impl From<BusError> for Status {
     }
 }
 
-/// A request that was taken, or its refusal.
-type Work<T> = Result<BoxFuture<'static, T>, BusError>;
-type Server<R> = Arc<dyn Fn(R) -> Work<<R as Request>::Reply> + Send + Sync>;
-type LocalServers = RwLock<HashMap<TypeId, Box<dyn Any + Send + Sync>>>;
-
 /// This process's connection to the other actors.
 #[derive(Clone)]
 pub struct Bus {
     pub(crate) nats: async_nats::Client,
     pub(crate) local: Arc<LocalServers>,
     pub(crate) calls: Arc<OnceCell<Calls>>,
+    pub(crate) hails: Arc<Hails>,
     /// How many servers the URL names.
     pub(crate) servers: usize,
-    /// Changes whenever the connection is lost or made.
-    pub(crate) connection: watch::Receiver<()>,
+    /// How often the connection has been lost. It is also marked as changed when one is made.
+    pub(crate) losses: watch::Receiver<u64>,
     pub(crate) standing: Arc<Standing>,
 }
 
@@ -89,19 +87,6 @@ pub(crate) enum Standing {
     Owner(Accounts),
     /// With the prefix of every subject that it may publish to.
     Node(String),
-}
-
-/// Makes `handler` refuse at once when it has `limit` requests in hand.
-pub(crate) fn limited<R, F: Future + Send + 'static>(
-    subject: &'static str,
-    limit: usize,
-    handler: impl Fn(R) -> F,
-) -> impl Fn(R) -> Work<F::Output> {
-    let permits = Arc::new(Semaphore::new(limit));
-    move |request| {
-        let permit = permits.clone().try_acquire_owned().map_err(|_| BusError::Overloaded(subject.into()))?;
-        Ok(handler(request).inspect(|_| drop(permit)).boxed())
-    }
 }
 
 impl Bus {
@@ -119,20 +104,44 @@ impl Bus {
 
     /// Sends `request` to one of the actors that serve it. An error does not say that it was not carried out.
     pub async fn request<R: Request>(&self, request: R) -> Result<R::Reply, BusError> {
-        match self.local_server() {
-            Some(server) => Ok(server(request)?.await),
-            None => self.request_of(ANY_SERVER, request).await,
+        if let Some(server) = self.local.get() {
+            return Ok(server(request)?.await);
+        }
+        let payload = envelope::seal(&request)?;
+        match self.send::<R>(&self.hail::<R>().await?, payload.clone()).await {
+            // It has left since it was hailed, so nobody has got the request.
+            Err(BusError::NoServer(_)) => {
+                self.hails.forget(R::SUBJECT);
+                self.send::<R>(&self.hail::<R>().await?, payload).await
+            }
+            answer => answer,
         }
     }
 
-    /// Only a node can choose its `server`.
-    pub(crate) async fn request_of<R: Request>(&self, server: &str, request: R) -> Result<R::Reply, BusError> {
-        let subject = match &*self.standing {
+    /// Sends a sealed `R` to the actor named `server`.
+    pub(crate) async fn send<R: Request>(&self, server: &str, payload: Bytes) -> Result<R::Reply, BusError> {
+        let repeats = R::REPEATABLE.then(|| (self.subject::<R>(ANY_SERVER), REPEAT));
+        self.call(R::SUBJECT, self.subject::<R>(server), repeats, payload).await
+    }
+
+    pub(crate) fn subject<R: Request>(&self, server: &str) -> Subject {
+        match &*self.standing {
             Standing::Node(outbox) => format!("{outbox}.{server}.{}", R::SUBJECT).into(),
-            Standing::Guest | Standing::Owner(_) => Subject::from_static(R::SUBJECT),
-        };
+            Standing::Guest | Standing::Owner(_) if server == ANY_SERVER => Subject::from_static(R::SUBJECT),
+            Standing::Guest | Standing::Owner(_) => format!("{}.{server}", R::SUBJECT).into(),
+        }
+    }
+
+    /// [`Calls::call`] on this connection, with the answer opened.
+    pub(crate) async fn call<T: DeserializeOwned>(
+        &self,
+        service: &str,
+        subject: Subject,
+        repeats: Repeats,
+        payload: Bytes,
+    ) -> Result<T, BusError> {
         let calls = self.calls.get_or_try_init(|| Calls::open(&self.nats)).await?;
-        envelope::open(&self.while_connected(calls.call::<R>(subject, envelope::seal(&request)?)).await??)?
+        envelope::open(&self.while_connected(calls.call(service, subject, repeats, payload)).await??)?
     }
 
     /// [`Self::request`] for a reply that is itself a `Result`, with the two kinds of failure as one.
@@ -144,67 +153,16 @@ impl Bus {
         self.request(request).await?
     }
 
-    /// Sends `request` and waits for no reply: for hints, which may be lost.
-    pub async fn tell<R: Request<Reply = ()>>(&self, request: R) -> Result<(), BusError> {
-        if let Some(server) = self.local_server() {
-            server(request)?.await;
-            return Ok(());
-        }
-        let payload = envelope::seal(&request)?;
-        self.while_connected(self.nats.publish(R::SUBJECT, payload)).await?.map_err(BusError::unavailable)
-    }
-
-    /// Answers requests of one type, at most `limit` at a time, until the future is dropped.
-    pub async fn serve<R, F>(
-        &self,
-        limit: usize,
-        handler: impl Fn(R) -> F + Send + Sync + 'static,
-    ) -> Result<Infallible, BusError>
-    where
-        R: Request,
-        F: Future<Output = R::Reply> + Send + 'static,
-    {
-        let server: Server<R> = Arc::new(limited(R::SUBJECT, limit, handler));
-        self.local.write().insert(TypeId::of::<R>(), Box::new(server.clone()));
-        let _registration = Registration(&self.local, TypeId::of::<R>());
-
-        let messages = self.nats.queue_subscribe(R::SUBJECT, "servers".into()).await.map_err(BusError::unavailable)?;
-        self.answer(messages, |message| Some(envelope::open(&message.payload).and_then(|request| server(request))))
-            .await
-    }
-
-    /// Replies to each message with the outcome of the work that `begin` gives for it, if it gives any.
-    pub(crate) async fn answer<T: Serialize + Send + 'static>(
-        &self,
-        mut messages: impl Stream<Item = Message> + Unpin,
-        begin: impl Fn(&Message) -> Option<Work<T>>,
-    ) -> Result<Infallible, BusError> {
-        while let Some(message) = messages.next().await {
-            match begin(&message) {
-                Some(Ok(work)) => {
-                    let bus = self.clone();
-                    tokio::spawn(async move {
-                        let done = with_pulse(&bus.nats, message.reply.as_ref(), work).await;
-                        bus.reply(message.reply, Ok(done)).await;
-                    });
-                }
-                Some(Err(refusal)) => self.reply::<T>(message.reply, Err(refusal)).await,
-                None => {}
-            }
-        }
-        Err(BusError::unavailable("the subscription ended"))
-    }
-
     pub fn is_connected(&self) -> bool {
         self.nats.connection_state() == State::Connected
     }
 
     /// Runs `work`, and gives up as soon as the connection breaks: what was in flight on it will never be answered.
     pub async fn while_connected<T>(&self, work: impl Future<Output = T>) -> Result<T, BusError> {
-        let mut connection = self.connection.clone();
+        let mut losses = self.losses.clone();
         let reconnections = || self.nats.statistics().connects.load(std::sync::atomic::Ordering::Relaxed);
         let began_on = reconnections();
-        let broken = connection.wait_for(|()| !self.is_connected() || reconnections() != began_on).map(drop);
+        let broken = losses.wait_for(|_| !self.is_connected() || reconnections() != began_on).map(drop);
         tokio::select! {
             biased;
             () = broken => Err(BusError::unavailable("not connected")),
@@ -212,25 +170,14 @@ impl Bus {
         }
     }
 
-    fn local_server<R: Request>(&self) -> Option<Server<R>> {
-        self.local.read().get(&TypeId::of::<R>())?.downcast_ref().cloned()
-    }
-
-    pub(crate) async fn reply<T: Serialize>(&self, to: Option<Subject>, reply: Result<T, BusError>) {
-        let Some(to) = to else { return };
-        let payload = envelope::seal(&reply);
-        let sent = async { self.nats.publish(to, payload?).await.map_err(BusError::unavailable) };
-        if let Err(error) = sent.await {
-            tracing::warn!(%error, "a reply was not sent");
+    /// Resolves when the connection is next lost, counted from this call.
+    pub(crate) fn next_loss(&self) -> impl Future<Output = ()> + use<> {
+        let (mut losses, so_far) = (self.losses.clone(), *self.losses.borrow());
+        async move {
+            if losses.wait_for(|losses| *losses != so_far).map(|waited| waited.is_err()).await {
+                // The client is closed, and will lose no more.
+                std::future::pending().await
+            }
         }
-    }
-}
-
-/// Takes a local server off the list when its future is dropped.
-struct Registration<'a>(&'a LocalServers, TypeId);
-
-impl Drop for Registration<'_> {
-    fn drop(&mut self) {
-        self.0.write().remove(&self.1);
     }
 }

@@ -9,16 +9,11 @@ use troupe_model::store::StoreError;
 use crate::Store;
 use crate::database::answer;
 
-const MOST_HINTS: usize = 64;
-
 /// Returns once the query `is_used` gives true. Whichever store makes it so tells the hint `H`, on every use.
 pub async fn wait<H: Request<Reply = ()>>(store: &Store, is_used: &'static str) -> Result<(), StoreError> {
     let hinted = Arc::new(Notify::new());
     let hint = hinted.clone();
-    let listen = store.stage.bus.serve(MOST_HINTS, move |_: H| {
-        hint.notify_one();
-        std::future::ready(())
-    });
+    let listen = store.stage.bus.heed(move |_: H| hint.notify_one());
     let check = async {
         while !answer(sqlx::query_scalar::<_, bool>(is_used).fetch_one(&store.database.reads)).await? {
             hinted.notified().await;

@@ -38,10 +38,7 @@ impl Request for Committed {
 pub async fn run(bus: &Bus, database: &Arc<Database>) -> Result<Infallible, StoreError> {
     let (hint, hints) = mpsc::channel(MOST_HINTS);
     // A hint that is dropped shows as a hole in the next one.
-    let listen = bus.serve(MOST_HINTS, move |committed| {
-        let _ = hint.try_send(committed);
-        std::future::ready(())
-    });
+    let listen = bus.heed(move |committed| drop(hint.try_send(committed)));
     tokio::select! {
         ended = listen => Ok(ended?),
         ended = bus.while_connected(publish(bus, database, hints)) => ended?,

@@ -4,14 +4,12 @@ use std::convert::Infallible;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use smol_str::SmolStr;
 use tokio::time::timeout;
 use troupe_model::node::{ReadView, ViewPage};
 use troupe_model::{Revision, Snapshot, Status};
 
 use super::Cache;
-use crate::gateway::ANY_SERVER;
-use crate::{Bus, BusError};
+use crate::{Bus, BusError, envelope};
 
 /// An api actor answers within 10 s, even with nothing to say.
 const LONGEST_SILENCE: Duration = Duration::from_secs(25);
@@ -19,7 +17,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(25);
 /// Any failure ends it, and the next run lists everything anew from whichever api actor answers.
 pub async fn follow(cache: Cache, bus: Bus) -> Result<Infallible, Status> {
     let (shared, mut draft) = (&cache.0, Snapshot::default());
-    let (mut server, mut ticket) = (SmolStr::new_static(ANY_SERVER), None);
+    let (mut server, mut ticket) = (bus.hail::<ReadView>().await?, None);
     let awaited = || Revision(shared.awaited.load(Ordering::Relaxed));
     loop {
         // Never back: an api actor that lags must catch up before it answers.
@@ -30,9 +28,10 @@ pub async fn follow(cache: Cache, bus: Bus) -> Result<Infallible, Status> {
             }
         };
         let may_wait = ticket.is_some() && cache.revision() >= Some(until);
+        let request = envelope::seal(&ReadView { ticket, until })?;
         let answer = tokio::select! {
             biased;
-            answer = timeout(LONGEST_SILENCE, bus.request_of(&server, ReadView { ticket, until })) => answer,
+            answer = timeout(LONGEST_SILENCE, bus.send::<ReadView>(&server, request)) => answer,
             () = hurried, if may_wait => continue,
         };
         let page: ViewPage =

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use troupe_model::Json;
 
@@ -107,4 +108,20 @@ fn assert_renews_without_its_own_api_actor(site: &mut Site) {
     site.start_member("node");
     assert_ne!(membership()["admission"]["certificate"], before["admission"]["certificate"]);
     site.heal(&[]);
+}
+
+/// NATS takes minutes to notice a frozen client, and meanwhile offers it a share of all requests.
+#[test]
+fn frozen_actors_that_are_still_on_the_bus_are_given_no_work() {
+    sealed(|host| {
+        let host = start_outside_servers(&host);
+        host.run_roles("store", "store");
+        let frozen = host.with("TROUPE_LISTEN", "0.0.0.0:6444").run_roles("frozen", "store api");
+        frozen.signal(Signal::SIGSTOP);
+        host.run_roles("api", "api");
+        let mut api = host.api();
+        for number in 0..50 {
+            api.post("/api/v1/namespaces/default/configmaps", &config_map(&format!("map-{number}")));
+        }
+    });
 }
