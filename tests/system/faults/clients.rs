@@ -47,7 +47,15 @@ impl Clients {
         let mut api = apis[0].another();
         let made_at = revision(&api.post("/api/v1/namespaces", &json!({"metadata": {"name": namespace}})));
         let quota = json!({"metadata": {"name": "few"}, "spec": {"hard": {"services": QUOTA.to_string()}}});
-        api.post(&format!("/api/v1/namespaces/{namespace}/resourcequotas"), &quota);
+        let quotas = format!("/api/v1/namespaces/{namespace}/resourcequotas");
+        let ready_at = revision(&api.post(&quotas, &quota));
+        // Otherwise a planted stale read would also show as a namespace that is missing.
+        for api in apis {
+            until("every cache has the namespace", || {
+                let reply = api.another().call("GET", &format!("{quotas}?resourceVersion={ready_at}"), &Value::Null);
+                reply.is_ok_and(|reply| reply.code == 200)
+            });
+        }
         let shared = Arc::new(Shared {
             namespace: namespace.into(),
             began: Instant::now(),
