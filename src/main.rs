@@ -32,6 +32,9 @@ use crate::error::Error;
 const NODE_THREADS: usize = 2;
 
 fn main() -> ExitCode {
+    if let Some(plugin) = troupe_kubelet::cni::Plugin::called() {
+        return plugin.run();
+    }
     let (arguments, mut threads) = (Arguments::parse(), Builder::new_multi_thread());
     if matches!(arguments.command, Command::Join { .. }) {
         threads.worker_threads(NODE_THREADS);

@@ -240,10 +240,13 @@ fn the_data_folder_may_lie_where_postgres_cannot_go_and_have_any_name() {
 fn a_runtime_of_the_users_own_is_used_and_left_running() {
     sealed(|host| {
         // The user's runtime is made from Troupe's, because it must have a sandbox image and there is no registry.
+        // It has the standard CNI plugins, which take over the bridge that Troupe's own made.
         host.up_with_node();
         host.serve_web();
         host.run(
             "kubectl delete pod,service web && troupe down && mv $TROUPE_DATA_DIR/containerd own
+             standard=$(dirname $(readlink /run/troupe/*/plugins/portmap))
+             sed -i \"s#/run/troupe/[^/]*/plugins#$standard#\" own/config.toml
              sed -i \"s#$TROUPE_DATA_DIR/containerd#$PWD/own#; s#/run/troupe#/run/own#\" own/config.toml",
         );
         host.spawn("own", "containerd --config own/config.toml").wait_for("successfully booted");

@@ -4,6 +4,7 @@
 //! writes their statuses; `runtime` follows containerd; `node` keeps the Node and its Lease; `housekeeping` evicts
 //! and collects; `server` serves logs, streams and figures; `devices` and `csi` talk to plugins.
 
+pub mod cni;
 mod config;
 pub mod containerd;
 mod csi;

@@ -18,6 +18,8 @@ pub(crate) use self::handlers::Handler;
 pub use self::image::import_image;
 pub(crate) use self::image::provide_sandbox_image;
 pub(crate) use self::network::{BRIDGE, configure_network};
+#[cfg(test)]
+pub(crate) use self::network::{bridge_configuration, find_plugins};
 use crate::Settings;
 use crate::error::{At, Error, Result};
 use crate::runtime::{self, Containerd};
@@ -27,7 +29,6 @@ pub(crate) const SANDBOX_IMAGE: &str = "troupe.invalid/sandbox:1";
 
 const CRI: &str = "plugins.\"io.containerd.grpc.v1.cri\"";
 const TO_START: Duration = Duration::from_secs(30);
-const PLUGIN_FOLDERS: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
 const SYSTEM_FOLDERS: [&str; 4] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"];
 const UNUSED_PLUGINS: [&str; 8] = [
     "io.containerd.internal.v1.opt",
@@ -55,11 +56,6 @@ pub fn prepare(data_dir: &Path, registry_config: Option<&Path>, cni_config: Opti
     let program = find_program("containerd", "run `apt-get install containerd`")?;
     find_ctr()?;
     let runc = find_program("runc", "run `apt-get install runc`")?;
-    let plugins = find_plugins(if cni_config.is_some() {
-        &["loopback"]
-    } else {
-        &["loopback", "bridge", "host-local", "portmap"]
-    })?;
 
     let absolute = |path: &Path| std::path::absolute(path).at(path);
     let (home, state, socket) = (absolute(&data_dir.join("containerd"))?, state_dir(data_dir), socket(data_dir));
@@ -68,6 +64,10 @@ pub fn prepare(data_dir: &Path, registry_config: Option<&Path>, cni_config: Opti
     for folder in [&home, &state, &networks].into_iter().chain(&unmapped) {
         fs::DirBuilder::new().recursive(true).mode(0o711).create(folder).at(folder)?;
     }
+    let plugins = match cni_config {
+        Some(_) => network::find_plugins(&["loopback"])?.into(),
+        None => network::provide_plugins(&state)?,
+    };
     let registries = absolute(registry_config.unwrap_or(&home.join("certs.d")))?;
     // Overlays do not stack, so a node that is itself in a container copies layers instead.
     let stacked = statfs(&home).at(&home)?.filesystem_type() == OVERLAYFS_SUPER_MAGIC;
@@ -98,7 +98,7 @@ snapshotter = \"{snapshotter}\"
         unused = json!(UNUSED_PLUGINS),
         socket = quoted(&socket),
         restricted = !may_lower_oom_scores(),
-        plugins = quoted(plugins),
+        plugins = quoted(&plugins),
         networks = quoted(&networks),
         registries = quoted(&registries),
         snapshotter = if stacked { "native" } else { "overlayfs" },
@@ -149,14 +149,6 @@ fn find_program(name: &str, remedy: &'static str) -> Result<PathBuf> {
         .map(|folder| folder.join(name))
         .find(|program| program.is_absolute() && program.is_file())
         .ok_or_else(|| Error::Missing { what: name.into(), remedy })
-}
-
-fn find_plugins(needed: &[&str]) -> Result<&'static Path> {
-    let complete = |folder: &&Path| needed.iter().all(|plugin| folder.join(plugin).is_file());
-    PLUGIN_FOLDERS.map(Path::new).into_iter().find(complete).ok_or_else(|| Error::Missing {
-        what: format!("one of the CNI plugins {}", needed.join(", ")),
-        remedy: "run `apt-get install containernetworking-plugins`, or unpack them into /opt/cni/bin",
-    })
 }
 
 /// Without CAP_SYS_RESOURCE, as in many virtual machines and containers, asking for a lower score fails every sandbox.
