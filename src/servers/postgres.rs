@@ -25,7 +25,7 @@ const VERSIONS: &str = "/usr/lib/postgresql";
 const FLUSHES_AT_ONCE: usize = 16;
 
 /// Small, because every process caches the objects and Postgres is rarely read. Durability is left as it is.
-const TUNING: [&str; 13] = [
+const TUNING: [&str; 14] = [
     "listen_addresses=127.0.0.1",
     "unix_socket_directories=",
     "max_connections=60",
@@ -38,6 +38,8 @@ const TUNING: [&str; 13] = [
     "wal_buffers=2MB",
     // A burst outruns the recycled segments, and every commit would wait while each new one is filled with zeros.
     "wal_init_zero=off",
+    // Otherwise the kernel gathers the tables' pages, and commits wait behind them all when it writes them out at once.
+    "backend_flush_after=256kB",
     "jit=off",
     "log_checkpoints=off",
 ];
