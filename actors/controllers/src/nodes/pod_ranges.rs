@@ -1,15 +1,19 @@
 //! Gives each node its own part of the cluster's pod range.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
+use troupe_model::meta::Uid;
 use troupe_model::{Action, Event, Key, Notice, Snapshot};
 
 use crate::kit::{Controller, Outcome, Plan, Watch, World, wake};
 
 const PREFIX_LENGTH: u8 = 24;
+
+/// The nodes that have been told that no range is left. Otherwise each new one would have all of them told again.
+type Refused = HashSet<Uid>;
 
 pub const CONTROLLER: Controller = Controller::of_keys("node-ipam-controller", &[Watch::on::<Node>(wakes)], decide);
 
@@ -35,6 +39,7 @@ fn decide(_: &Key, world: &World, plan: &mut Plan) -> Outcome {
         .filter(|part| taken.range(..=part.broadcast()).next_back().is_none_or(|(_, last)| *last < part.network()));
     nodes.retain(|(_, node)| range(node).is_none());
     nodes.sort_by_key(|(object, _)| object.meta.created);
+    let (told, mut refused) = (world.recall::<Refused>(), Refused::new());
     for (node, _) in nodes {
         match free.next() {
             // A range cannot be changed once set, so the API refuses this if the node has got one meanwhile.
@@ -42,15 +47,24 @@ fn decide(_: &Key, world: &World, plan: &mut Plan) -> Outcome {
                 let patch = json!({"spec": {"podCIDR": part, "podCIDRs": [part]}});
                 plan.act(Action::patch(node, patch).at_any_revision());
             }
-            None => plan.notify(Notice::warning(node, "CIDRNotAvailable", format!("no part of {whole} is free"))),
+            None => {
+                if told.is_none_or(|told| !told.contains(&node.meta.uid)) {
+                    plan.notify(Notice::warning(node, "CIDRNotAvailable", format!("no part of {whole} is free")));
+                }
+                refused.insert(node.meta.uid.clone());
+            }
         }
     }
+    plan.remember(refused);
     Ok(())
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use super::*;
+    use crate::kit::Learned;
     use crate::kit::check::*;
 
     #[test]
@@ -63,6 +77,18 @@ mod tests {
             ("around any size", vec![holder("a", "10.244.0.0/23"), holder("b", "10.244.2.128/25"), node("c", "True")],
                 &["patch nodes/c podCIDR=10.244.3.0/24"]),
             ("none left", vec![holder("a", "10.244.0.0/16"), node("b", "True")], &["event CIDRNotAvailable"]),
+        ]);
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn a_node_is_told_once_that_no_range_is_left() {
+        let memory = Some(Arc::new(Refused::from(["uid-b".into()])) as _);
+        let past = Past { learned: Learned { memory, ..Learned::default() }, ..Past::default() };
+        let full = || node("a", "True").spec(json!({"podCIDR": "10.244.0.0/16"}));
+        check_after(&CONTROLLER, &past, [
+            ("only the newcomer", vec![full(), node("b", "True"), node("c", "True")], &["event CIDRNotAvailable"]),
+            ("it still gets one that is freed", vec![node("b", "True")], &["patch nodes/b podCIDR=10.244.0.0/24"]),
         ]);
     }
 }
