@@ -1,12 +1,13 @@
 //! Runs the controllers in the shared shell. Nothing else in this crate does I/O or reads a clock.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::{future, stream};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::Value;
 use troupe_bus::shell::{self, ActorEnded, Reconciler, Turn};
 use troupe_bus::{Client, Share, Stage};
@@ -21,6 +22,8 @@ use crate::{Finished, GROUPS, Group, Settings, Surroundings, Term, Work};
 const REST_FACTOR: u32 = 9;
 const SHORTEST_REST: Duration = Duration::from_millis(5);
 const LONGEST_REST: Duration = Duration::from_millis(500);
+/// A plan that takes this long would hold up the requests that share its thread, so the next gets one to itself.
+const HEAVY: Duration = Duration::from_millis(20);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -36,7 +39,14 @@ pub async fn run(stage: &Stage, settings: &Settings, share: Share) -> Result<Inf
     let share = Arc::new(share);
     let actors = GROUPS.iter().filter(|group| group.is_sharded || share.fence("").is_some()).map(|group| {
         let clients = group.controllers.iter().map(|it| (it.name, Client::new(stage, it.name, None))).collect();
-        let actor = Actor { group, clients, share: share.clone(), term: term.clone(), stage: stage.clone() };
+        let actor = Actor {
+            group,
+            clients,
+            share: share.clone(),
+            term: term.clone(),
+            stage: stage.clone(),
+            heavy: Mutex::default(),
+        };
         Box::pin(shell::run(&stage.cache, Arc::new(actor), stream::empty()))
     });
     Err(future::select_all(actors).await.0.into())
@@ -49,6 +59,8 @@ struct Actor {
     share: Arc<Share>,
     term: Arc<Term>,
     stage: Stage,
+    /// The keys whose last plan was [`HEAVY`].
+    heavy: Mutex<HashSet<Work>>,
 }
 
 impl Reconciler for Actor {
@@ -70,9 +82,15 @@ impl Reconciler for Actor {
     async fn reconcile(&self, turn: Turn<Work>) -> Result<Option<Duration>, Status> {
         let Some(fence) = self.share.fence(self.group.namespace_of(&turn.key)) else { return Ok(None) };
         let client = self.clients[turn.key.author()].fenced(fence.clone());
-        let around = Live { stage: &self.stage, client: &client, cause: turn.cause };
+        let is_heavy = self.heavy.lock().contains(&turn.key);
+        let around = Live { stage: &self.stage, client: &client, cause: turn.cause, is_heavy };
         let began = Instant::now();
         let Finished { wake_at, planned_in } = self.term.take_turn(&turn.key, turn.failures > 0, &around).await?;
+        if planned_in >= HEAVY {
+            self.heavy.lock().insert(turn.key);
+        } else if is_heavy {
+            self.heavy.lock().remove(&turn.key);
+        }
         let rest = planned_in.saturating_mul(REST_FACTOR).min(LONGEST_REST).saturating_sub(began.elapsed());
         if rest >= SHORTEST_REST {
             tokio::time::sleep(rest).await;
@@ -86,6 +104,7 @@ struct Live<'a> {
     stage: &'a Stage,
     client: &'a Client,
     cause: Option<Revision>,
+    is_heavy: bool,
 }
 
 impl Surroundings for Live<'_> {
@@ -115,5 +134,9 @@ impl Surroundings for Live<'_> {
 
     fn tell(&self, notice: Notice) {
         self.client.notify(notice, self.cause);
+    }
+
+    fn compute<T>(&self, plan: impl FnOnce() -> T) -> T {
+        if self.is_heavy { tokio::task::block_in_place(plan) } else { plan() }
     }
 }

@@ -32,6 +32,10 @@ pub trait Surroundings: Sync {
     fn send(&self, action: Action) -> impl Future<Output = Result<Value, Status>> + Send;
     fn read_usage(&self, request: ReadUsage) -> impl Future<Output = Usage> + Send;
     fn tell(&self, notice: Notice);
+    /// Runs `plan`, which for a huge object keeps its thread for long.
+    fn compute<T>(&self, plan: impl FnOnce() -> T) -> T {
+        plan()
+    }
 }
 
 /// A turn that went well.
@@ -131,7 +135,7 @@ impl Term {
         let Self { settings, authority, .. } = self;
         let (cluster, entropy) = (index.cluster(), around.entropy());
         let world = World { cluster, index: &index, now, entropy, learned, settings, authority };
-        Ok(work.controller.plan(&work.key, &world)?)
+        Ok(around.compute(|| work.controller.plan(&work.key, &world))?)
     }
 
     fn remember(&self, work: &Work, memory: Option<Memory>) {
