@@ -1,13 +1,44 @@
 //! Chooses which waiting commits share the next transaction.
 
 use std::collections::{HashSet, VecDeque};
+use std::time::{Duration, Instant};
 
-use troupe_model::Key;
 use troupe_model::store::Commit;
+use troupe_model::{Key, Resource};
 
 const MOST_COMMITS: usize = 512;
 /// A batch is closed once its bodies reach this size. With one more of the largest, it still fits a NATS message.
 const ENOUGH_BYTES: usize = 1 << 20;
+/// Among more commits than this, a heartbeat would wait longer than a transaction of its own takes.
+const CROWD: usize = 8;
+/// A heartbeat waits for the batch that is under way, so batches are this small for [`CALM_AFTER`] after each.
+const MOST_AMONG_HEARTBEATS: usize = 32;
+const CALM_AFTER: Duration = Duration::from_millis(100);
+const LEASES: Resource = Resource::fixed("coordination.k8s.io", "leases");
+
+/// Keeps the writes of Leases from waiting behind the rest: when they are late, healthy nodes are taken for dead.
+#[derive(Default)]
+pub struct Batcher {
+    last_heartbeat: Option<Instant>,
+}
+
+impl Batcher {
+    /// The next batches, in order. The oldest commit is always in one, so heartbeats cannot crowd the rest out.
+    pub fn take_round<T>(&mut self, waiting: &mut VecDeque<(Commit, T)>, now: Instant) -> VecDeque<Vec<(Commit, T)>> {
+        let is_heartbeat = |(commit, _): &(Commit, T)| commit.writes.iter().all(|it| it.over.key.resource == LEASES);
+        let heartbeats = waiting.iter().filter(|entry| is_heartbeat(entry)).count();
+        if heartbeats > 0 {
+            self.last_heartbeat = Some(now);
+        }
+        if waiting.len() - heartbeats <= CROWD || self.last_heartbeat.is_none_or(|last| now > last + CALM_AFTER) {
+            return [take(waiting, MOST_COMMITS)].into();
+        }
+        let (mut heartbeats, mut others): (VecDeque<_>, _) = waiting.drain(..).partition(is_heartbeat);
+        let round = [take(&mut heartbeats, MOST_COMMITS), take(&mut others, MOST_AMONG_HEARTBEATS)];
+        waiting.extend(heartbeats.into_iter().chain(others));
+        round.into_iter().filter(|batch| !batch.is_empty()).collect()
+    }
+}
 
 #[derive(Default)]
 struct Touched<'a> {
@@ -35,10 +66,10 @@ impl<'a> Touched<'a> {
 /// Takes from `waiting` commits that are independent of each other, the oldest always among them.
 ///
 /// One that must wait also holds back those behind it that it clashes with, so none is overtaken for ever.
-pub fn take<T>(waiting: &mut VecDeque<(Commit, T)>) -> Vec<(Commit, T)> {
+fn take<T>(waiting: &mut VecDeque<(Commit, T)>, most: usize) -> Vec<(Commit, T)> {
     let (mut touched, mut bytes) = (Touched::default(), 0);
     let mut chosen = Vec::new();
-    for (commit, _) in waiting.iter().take(MOST_COMMITS) {
+    for (commit, _) in waiting.iter().take(most) {
         if bytes >= ENOUGH_BYTES {
             break;
         }
@@ -60,7 +91,6 @@ pub fn take<T>(waiting: &mut VecDeque<(Commit, T)>) -> Vec<(Commit, T)> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use troupe_model::Resource;
     use troupe_model::store::{Guard, Origin, Write};
 
     use super::*;
@@ -82,7 +112,7 @@ mod tests {
 
     fn batches(shapes: &[Shape]) -> Vec<Vec<usize>> {
         let mut waiting = shapes.iter().map(|shape| commit(*shape)).zip(0..).collect();
-        let next = || Some(take(&mut waiting).into_iter().map(|(_, index)| index).collect::<Vec<_>>());
+        let next = || Some(take(&mut waiting, MOST_COMMITS).into_iter().map(|(_, index)| index).collect::<Vec<_>>());
         std::iter::from_fn(next).take_while(|batch| !batch.is_empty()).collect()
     }
 
@@ -90,6 +120,28 @@ mod tests {
     fn creates_that_guard_one_namespace_share_a_batch_until_it_is_written() {
         let shapes = [(1, 0, None), (2, 0, None), (0, 9, None), (3, 0, None), (4, 9, None)];
         assert_eq!(batches(&shapes), [vec![0, 1, 4], vec![2], vec![3]]);
+    }
+
+    #[test]
+    fn heartbeats_go_ahead_of_a_crowd_and_keep_its_batches_small_for_a_while() {
+        let (mut batcher, began) = (Batcher::default(), Instant::now());
+        let mut round = |milliseconds, others: u8, leases: &[&str]| {
+            let renewal = |name: &&str| {
+                let mut renewal = commit((0, 0, None));
+                renewal.writes[0].over.key = LEASES.key("kube-node-lease", name);
+                (renewal, 'h')
+            };
+            let others = (1..=others).map(|key| (commit((key, 0, None)), 'o'));
+            let mut waiting = others.chain(leases.iter().map(renewal)).collect();
+            let round = batcher.take_round(&mut waiting, began + Duration::from_millis(milliseconds));
+            (Vec::from_iter(round.iter().map(|batch| (batch[0].1, batch.len()))), waiting.len())
+        };
+        assert_eq!(round(0, 100, &[]), (vec![('o', 100)], 0));
+        assert_eq!(round(0, 8, &["a", "b"]), (vec![('o', 10)], 0), "a few share their batch");
+        assert_eq!(round(0, 100, &["a", "b"]), (vec![('h', 2), ('o', 32)], 68));
+        assert_eq!(round(0, 9, &["a", "a"]), (vec![('h', 1), ('o', 9)], 1), "two writes of one Lease clash");
+        assert_eq!(round(100, 100, &[]), (vec![('o', 32)], 68));
+        assert_eq!(round(101, 100, &[]), (vec![('o', 100)], 0));
     }
 
     proptest! {

@@ -11,9 +11,10 @@ use troupe_model::store::{Change, Commit, Outcome, StoreError};
 use troupe_model::{Revision, Timestamp};
 use uuid::Uuid;
 
+use crate::MOST_IN_HAND;
+use crate::batch::Batcher;
 use crate::database::{Database, OwnConnection, SLOW};
 use crate::relay::Committed;
-use crate::{MOST_IN_HAND, batch};
 
 /// In the queue and in Postgres together. It is well within the API's own limit, so that a client hears of the outage.
 const LONGEST_COMMIT: Duration = Duration::from_secs(20);
@@ -56,18 +57,23 @@ type Verdict = (i64, i64, Vec<Option<i64>>);
 
 impl Session {
     async fn run(mut self, inbox: &mut mpsc::Receiver<(Commit, Reply)>) {
-        let mut waiting = VecDeque::new();
+        let (mut waiting, mut batcher) = (VecDeque::new(), Batcher::default());
+        // A write that was given up must not turn up long afterwards.
+        let is_awaited = |(_, reply): &(Commit, Reply)| !reply.is_closed();
         loop {
-            // A write that was given up must not turn up long afterwards.
-            waiting.retain(|(_, reply): &(Commit, Reply)| !reply.is_closed());
+            waiting.retain(is_awaited);
             if waiting.is_empty() {
                 let Some(first) = inbox.recv().await else { return };
                 waiting.push_back(first);
             }
             let room = MOST_IN_HAND.saturating_sub(waiting.len());
             waiting.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(room));
-            let mut batches = vec![batch::take(&mut waiting)];
-            while let Some(batch) = batches.pop() {
+            let mut batches = batcher.take_round(&mut waiting, Instant::now());
+            while let Some(mut batch) = batches.pop_front() {
+                batch.retain(is_awaited);
+                if batch.is_empty() {
+                    continue;
+                }
                 match self.send(&batch).await {
                     Ok(verdict) => self.announce(batch, verdict).await,
                     // One bad row must not fail its neighbours.

@@ -17,6 +17,7 @@ mod write;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
+use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::Value;
 use tokio::sync::{Mutex, MutexGuard};
 use troupe_bus::Backoff;
@@ -71,8 +72,11 @@ async fn settle(api: &Api, request: &Request, warnings: &mut Vec<String>) -> Res
                         };
                         let reached = deleted_at.unwrap_or(Revision(first.0 + last));
                         // Waiting lets this client's next request see the write, and holds writers to the relay's
-                        // pace. The write is durable even if the wait fails.
-                        let _ = cache.wait_for(reached).await;
+                        // pace. The write is durable even if the wait fails. A Lease's holder needs neither, and its
+                        // renewals must not be late because the relay is busy.
+                        if !request.key.is::<Lease>() {
+                            let _ = cache.wait_for(reached).await;
+                        }
                         return Ok(answer.into_reply(deleted_at.or(Some(first)), reached));
                     }
                     Outcome::Fenced => {
