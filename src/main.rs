@@ -30,6 +30,9 @@ use crate::error::Error;
 
 /// A node mostly waits for its runtime, and the allocator keeps about 2 MiB for each thread that has been busy.
 const NODE_THREADS: usize = 2;
+/// A busy thread looks at its sockets, and gives actors' commands their turn, after this many tasks. tokio's own
+/// figure is for tasks far shorter than ours.
+const TASKS_BETWEEN_POLLS: u32 = 8;
 
 fn main() -> ExitCode {
     if let Some(plugin) = troupe_kubelet::cni::Plugin::called() {
@@ -39,7 +42,8 @@ fn main() -> ExitCode {
     if matches!(arguments.command, Command::Join { .. }) {
         threads.worker_threads(NODE_THREADS);
     }
-    match threads.enable_all().on_thread_park(memory::release_now_and_then).build() {
+    match threads.enable_all().event_interval(TASKS_BETWEEN_POLLS).on_thread_park(memory::release_now_and_then).build()
+    {
         Ok(runtime) => runtime.block_on(commands::carry_out(arguments)).unwrap_or_else(give_up),
         Err(error) => give_up(Error::system("start threads")(error)),
     }

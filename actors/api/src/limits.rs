@@ -64,17 +64,23 @@ impl Lane {
     }
 }
 
-pub struct Lanes([(usize, Arc<Semaphore>); Lane::ALL.len()]);
+pub struct Lanes {
+    places: [(usize, Arc<Semaphore>); Lane::ALL.len()],
+    /// One for each core: see [`Self::give_way`].
+    turns: Arc<Semaphore>,
+}
 
 impl Lanes {
     pub fn new(limits: &Limits) -> Self {
         let widths = [limits.reads, limits.writes, limits.streams, HEARTBEATS, COMMANDS].map(usize::from);
-        Self(widths.map(|width| (width, Arc::new(Semaphore::new(width)))))
+        let places = widths.map(|width| (width, Arc::new(Semaphore::new(width))));
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { places, turns: Arc::new(Semaphore::new(cores)) }
     }
 
     /// A place in `lane`, or 429.
     pub fn enter(&self, lane: Lane) -> Result<OwnedSemaphorePermit, Status> {
-        let (width, places) = &self.0[lane as usize];
+        let (width, places) = &self.places[lane as usize];
         places.clone().try_acquire_owned().map_err(|_| {
             Status::too_many_requests(format_args!(
                 "Too many requests, please try again later: the limit is {width} {} requests in flight",
@@ -85,17 +91,36 @@ impl Lanes {
 
     /// Waits for a place in `lane`. The bus bounds how many commands can be waiting.
     pub async fn queue(&self, lane: Lane) -> Result<OwnedSemaphorePermit, Status> {
-        self.0[lane as usize].1.clone().acquire_owned().await.map_err(Status::internal)
+        let place = self.places[lane as usize].1.clone().acquire_owned().await.map_err(Status::internal)?;
+        if lane == Lane::Command {
+            self.give_way().await;
+        }
+        Ok(place)
+    }
+
+    /// Waits until the threads have seen to their sockets and to the tasks that are ready.
+    ///
+    /// tokio runs tasks in order, so a heartbeat or a user would otherwise wait at each step behind hundreds of
+    /// commands. The turn is a task of its own, so that a sender which stops polling holds up nobody.
+    async fn give_way(&self) {
+        let turns = self.turns.clone();
+        let turn = tokio::spawn(async move {
+            let _turn = turns.acquire().await;
+            tokio::task::yield_now().await;
+        });
+        let _ = turn.await;
     }
 
     pub fn in_flight(&self, lane: Lane) -> usize {
-        let (width, places) = &self.0[lane as usize];
+        let (width, places) = &self.places[lane as usize];
         width - places.available_permits()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
+    use parking_lot::Mutex;
     use troupe_model::Typed;
 
     use super::*;
@@ -108,5 +133,25 @@ mod tests {
         assert!(lanes.enter(Lane::Write.unless_heartbeat(&Lease::RESOURCE, "")).is_ok());
         drop(held);
         assert!(lanes.enter(Lane::Write).is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_heartbeat_overtakes_the_commands_that_wait_and_they_all_follow() {
+        let (lanes, order) = (Arc::new(Lanes::new(&Limits::default())), Arc::new(Mutex::new(Vec::new())));
+        let tasks = [Lane::Command; 100].into_iter().chain([Lane::Heartbeat]).map(|lane| {
+            let (lanes, order) = (lanes.clone(), order.clone());
+            tokio::spawn(async move { lanes.queue(lane).await.map(|_| order.lock().push(lane)) })
+        });
+        futures::future::join_all(tasks).await;
+        let order = order.lock();
+        assert_eq!((order[0], order.len()), (Lane::Heartbeat, 101));
+    }
+
+    #[tokio::test]
+    async fn commands_that_are_no_longer_polled_hold_up_no_other() {
+        let lanes = Lanes::new(&Limits::default());
+        let mut abandoned = Vec::from_iter((1..COMMANDS).map(|_| Box::pin(lanes.queue(Lane::Command))));
+        assert!(abandoned.iter_mut().all(|command| command.now_or_never().is_none()));
+        assert!(lanes.queue(Lane::Command).await.is_ok());
     }
 }
