@@ -145,17 +145,28 @@ impl Object {
 
     /// Appends one `part` of the object as JSON, `resourceVersion` included.
     pub fn write_json(&self, part: Part, out: &mut Vec<u8>) -> Result<(), Undecodable> {
+        let [before, after] = self.around_revision(part)?;
+        // Writing to a Vec cannot fail.
+        let _ = write!(out, "{before}{{\"resourceVersion\":\"{}\",{after}", self.revision);
+        Ok(())
+    }
+
+    /// How many bytes [`Self::write_json`] appends.
+    pub fn json_length(&self, part: Part) -> Result<usize, Undecodable> {
+        let [before, after] = self.around_revision(part)?;
+        let digits = self.revision.0.checked_ilog10().unwrap_or_default() as usize + 1;
+        Ok(before.len() + r#"{"resourceVersion":"","#.len() + digits + after.len())
+    }
+
+    /// The text before the opening brace of `metadata`, and the text after it.
+    fn around_revision(&self, part: Part) -> Result<[&str; 2], Undecodable> {
         let metadata = &self.layout()?.metadata;
         let (before, end) = match part {
             Part::Whole => (&self.body[..metadata.start], self.body.len()),
             Part::ListItem => ("{\"metadata\":", self.body.len()),
             Part::Metadata => ("", metadata.end),
         };
-        out.extend_from_slice(before.as_bytes());
-        // Writing to a Vec cannot fail.
-        let _ = write!(out, "{{\"resourceVersion\":\"{}\",", self.revision);
-        out.extend_from_slice(&self.body.as_bytes()[metadata.start + 1..end]);
-        Ok(())
+        Ok([before, &self.body[metadata.start + 1..end]])
     }
 
     fn layout(&self) -> Result<&Layout, Undecodable> {
@@ -283,6 +294,7 @@ mod tests {
     fn written(object: &Object, part: Part) -> Value {
         let mut text = Vec::new();
         object.write_json(part, &mut text).unwrap();
+        assert_eq!(object.json_length(part), Ok(text.len()));
         serde_json::from_slice(&text).unwrap()
     }
 
@@ -296,6 +308,15 @@ mod tests {
         value.remove("apiVersion");
         value.remove("kind");
         assert_eq!(written(&object, Part::ListItem), value);
+    }
+
+    #[test]
+    fn the_length_is_known_at_any_revision() {
+        let (_, Object { key, body, .. }) = pod();
+        for revision in [0, 9, 10, 999, 1000, i64::MAX] {
+            let object = Object::new(key.clone(), Revision(revision), body.clone());
+            assert_eq!(written(&object, Part::Metadata)["resourceVersion"], revision.to_string());
+        }
     }
 
     #[test]

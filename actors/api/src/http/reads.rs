@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use http::HeaderMap;
+use http::header::CONTENT_LENGTH;
 use troupe_model::kinds::Subresource;
 use troupe_model::{FieldPath, Revision, Status};
 
@@ -86,9 +87,12 @@ pub async fn page(call: &Call<'_>) -> Result<Page, Status> {
 }
 
 pub async fn respond_with_page(call: &Call<'_>, view: View, page: Page) -> Result<Response, Status> {
-    let pieces = view.list(&call.served, page.metadata, view.items(call.api, &call.served, page.objects).await?);
+    let items = view.items(call.api, &call.served, page.objects).await?;
+    let (pieces, length) = view.list(&call.served, page.metadata, items);
     if view.encoding == Encoding::Json {
-        return Ok(respond::stream(view.encoding.media_type(), stream::iter(pieces)));
+        let mut response = respond::stream(view.encoding.media_type(), stream::iter(pieces));
+        response.headers_mut().extend(length.map(|length| (CONTENT_LENGTH, length.into())));
+        return Ok(response);
     }
     let json = pieces.collect::<Result<Vec<_>, _>>()?.concat();
     Ok(respond::with(200, view.encoding.media_type(), whole(view.encoding.transcode(json)?)))

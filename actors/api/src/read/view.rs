@@ -159,13 +159,13 @@ impl View {
         Ok(())
     }
 
-    /// The JSON of a list, piece by piece.
+    /// The JSON of a list, piece by piece, and for whole objects its length, which spares a client a growing buffer.
     pub fn list(
         self,
         served: &Served,
         mut metadata: Value,
         items: Vec<Item>,
-    ) -> impl Iterator<Item = Result<Bytes, Status>> + use<> {
+    ) -> (impl Iterator<Item = Result<Bytes, Status>> + use<>, Option<usize>) {
         let (mut head, field) = match self.form {
             Form::Whole => (json!({"apiVersion": served.kind.api_version, "kind": served.kind.list_name}), "items"),
             Form::Metadata(api_version) => {
@@ -185,9 +185,15 @@ impl View {
         // kube-apiserver writes no metadata as null, and no objects as an empty list.
         let [open, close] =
             if items.is_empty() && matches!(self.form, Form::Metadata(_)) { ["null", ""] } else { ["[", "]"] };
-        let mut pending = Some(format!(r#"{},"{field}":{open}"#, &head[..head.len() - 1]).into_bytes());
-        let mut items = items.into_iter().peekable();
-        std::iter::from_fn(move || {
+        let (head, tail) = (format!(r#"{},"{field}":{open}"#, &head[..head.len() - 1]), format!("{close}}}\n"));
+        let lengths = items.iter().map(|item| match item {
+            Item::Object(object) if self.form == Form::Whole => object.json_length(part).ok(),
+            _ => None,
+        });
+        let commas = items.len().saturating_sub(1);
+        let length = lengths.sum::<Option<usize>>().map(|objects| head.len() + objects + commas + tail.len());
+        let (mut pending, mut items) = (Some(head.into_bytes()), items.into_iter().peekable());
+        let pieces = std::iter::from_fn(move || {
             let mut piece = pending.take()?;
             while let Some(item) = items.next() {
                 if let Err(error) = self.write_item(&item, part, &mut piece) {
@@ -200,9 +206,10 @@ impl View {
                     return Some(Ok(piece.into()));
                 }
             }
-            piece.extend(close.bytes().chain(*b"}\n"));
+            piece.extend(tail.bytes());
             Some(Ok(piece.into()))
-        })
+        });
+        (pieces, length)
     }
 
     /// Appends one event of a watch, whose object `write` gives as JSON.
