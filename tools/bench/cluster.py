@@ -35,15 +35,6 @@ class Connection:
             raise SystemExit(f"{method} {path}: {status} {data[:300]!r}")
         return json.loads(data)
 
-    def drain(self, path: str) -> None:
-        """Reads an answer and keeps none of it: growing a buffer for a large one would take longer than the server."""
-        self.http.request("GET", path)
-        response, buffer = self.http.getresponse(), bytearray(1 << 20)
-        if response.status != 200:
-            raise SystemExit(f"GET {path}: {response.status}")
-        while response.readinto(buffer):
-            pass
-
     def watch(self, path: str, query: str, accept: str = "application/json") -> http.client.HTTPResponse:
         """Opens a watch, whose lines are its events."""
         self.http.request("GET", f"{path}?watch=1&{query}", None, {"Accept": accept})
@@ -66,11 +57,19 @@ class Cluster:
         found = re.findall(r"(\S+)-data: (\S+)", (folder / "kubeconfig").read_text())
         pem = {name: base64.b64decode(data).decode() for name, data in found}
         self.tls = ssl.create_default_context(cadata=pem["certificate-authority"])
+        (folder / "authority.pem").write_text(pem["certificate-authority"])
         (folder / "admin.pem").write_text(pem["client-certificate"] + pem["client-key"])
         self.tls.load_cert_chain(folder / "admin.pem")
 
     def connect(self) -> Connection:
         return Connection(self.tls)
+
+    def download_milliseconds(self, path: str) -> float:
+        """Times a long answer with curl: a thread here would wait for Python's lock after every TLS record."""
+        keys: list[str | Path] = ["--cacert", self.folder / "authority.pem", "--cert", self.folder / "admin.pem"]
+        report = ["--output", os.devnull, "--write-out", "%{time_total}"]
+        curl = ["curl", "--silent", "--show-error", "--fail", "--http1.1", "--noproxy", "*"]
+        return float(subprocess.check_output([*curl, *keys, *report, f"https://127.0.0.1:6443{path}"])) * 1000
 
     def usage(self) -> tuple[float, float]:
         """Proportional set size in MiB, and CPU seconds so far, of Troupe, Postgres and NATS."""

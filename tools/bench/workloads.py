@@ -66,7 +66,7 @@ def fill(nodes: int, pods: int, hold_seconds: int) -> None:
         delays.clear()
         time.sleep(hold_seconds)
         p99_holding, api = percentile(delays, 0.99), cluster.connect()
-        lists = [milliseconds(lambda: api.drain("/api/v1/namespaces/rollout/pods")) for _ in range(5)]
+        lists = [cluster.download_milliseconds("/api/v1/namespaces/rollout/pods") for _ in range(5)]
         tainted = api.raw("GET", "/api/v1/nodes")[1].count(b'"effect"')
         row(nodes=nodes, pods=pods, bound_per_s=rate, list_ms=statistics.median(lists), mib=cluster.usage()[0],
             call_p99_ms_filling=p99_filling, call_p99_ms_holding=p99_holding, tainted_nodes=tainted)
