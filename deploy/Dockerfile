@@ -6,7 +6,7 @@ FROM rust:1.95-bookworm AS build
 RUN apt-get update && apt-get install --yes --no-install-recommends protobuf-compiler libprotobuf-dev
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked --bin troupe && mv target/release/troupe /troupe
+RUN cargo build --profile dist --locked --bin troupe && mv target/dist/troupe /troupe
 
 FROM $BASE
 # Only a node needs more than the certificates. The shims and plugins that it never calls are removed.

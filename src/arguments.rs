@@ -50,7 +50,7 @@ pub struct Flags {
 pub enum Command {
     /// Run a whole cluster on this host
     Up {
-        /// Go to the background once the cluster is ready for pods
+        /// Go to the background once the cluster is ready for pods: as a system service, where there is systemd
         #[arg(short, long)]
         detach: bool,
         /// Marks the process that `--detach` starts.
@@ -60,12 +60,27 @@ pub enum Command {
         #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(..=250))]
         nodes: u8,
     },
-    /// Stop Troupe and its servers; containers run on, and Services keep forwarding
-    Down,
-    /// Show every server, process, actor and lease
-    Status,
+    /// Stop Troupe until the next `up`; pods run on, with Services, DNS and Ingress
+    Down {
+        /// Stop the pods too, gracefully, and everything else that runs for them
+        #[arg(long)]
+        all: bool,
+    },
+    /// Stop the pods because the host is shutting down.
+    #[command(hide = true)]
+    Shutdown,
+    /// Say whether the cluster is well, and what to do if it is not
+    Status {
+        /// Also show every server, process, actor and lease
+        #[arg(short, long)]
+        verbose: bool,
+    },
     /// Stop Troupe, and remove its containers, mounts, links, rules and data
-    Reset,
+    Reset {
+        /// Do not ask, even about volumes that hold data and keys that backups need
+        #[arg(short, long)]
+        yes: bool,
+    },
     #[command(flatten)]
     Open(open::Command),
     /// Print a token with which another host can join
@@ -79,7 +94,16 @@ pub enum Command {
         /// From `troupe token`. A host that has joined before needs none
         #[arg(env = "TROUPE_TOKEN", hide_env_values = true)]
         token: Option<String>,
+        /// Go to the background once it has joined: as a system service, where there is systemd
+        #[arg(short, long)]
+        detach: bool,
+        /// Marks the process that `--detach` starts.
+        #[arg(long, hide = true)]
+        detached: bool,
     },
+    /// Serve DNS and Ingress for a node's proxy.
+    #[command(hide = true)]
+    Dataplane { socket: PathBuf, settings: String },
     /// Run a command of Troupe's inside one of the machines of `up --nodes N`.
     #[command(hide = true)]
     Machine {
@@ -125,8 +149,19 @@ pub enum Rotation {
 pub enum ImageCommand {
     /// Load images from archives, as made by `docker save` or in the OCI layout
     Import {
+        /// A file, or - for standard input
         #[arg(required = true, value_name = "ARCHIVE")]
         archives: Vec<PathBuf>,
+    },
+    /// List the images
+    #[command(visible_alias = "ls")]
+    List,
+    /// Remove images that no container is running
+    #[command(visible_alias = "rm")]
+    Remove {
+        /// A name or an id. The image goes under all of its names
+        #[arg(required = true, value_name = "IMAGE")]
+        images: Vec<String>,
     },
 }
 

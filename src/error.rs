@@ -29,6 +29,22 @@ pub enum Error {
     AlreadyRunning(PathBuf),
     #[error("Troupe is not running in {0}: start it with `troupe up`")]
     NotRunning(PathBuf),
+    #[error("{0} belongs to a joined node: start it with `troupe join`, or remove it first with `troupe reset`")]
+    JoinedFolder(PathBuf),
+    #[error(
+        "{0} holds a cluster of its own: remove it first with `troupe reset`, or name another folder with --data-dir"
+    )]
+    ClusterFolder(PathBuf),
+    #[error("nothing was removed{0}")]
+    NotConfirmed(&'static str),
+    #[error(
+        "the database was made by Postgres {0}, which is not installed: run `apt-get install postgresql-{0}` (the \
+         PostgreSQL project's repository has every version), and `troupe up` moves it to the newest one"
+    )]
+    OldPostgres(u32),
+    /// What a service said when it gave up.
+    #[error("{0}")]
+    Service(String),
     #[error("{0} is a mount point, so no data was deleted: unmount it, and run `troupe reset` again")]
     Mounted(PathBuf),
     #[error("the address of {server} is unknown: set {variable}, or run `troupe up` in this data folder")]

@@ -3,15 +3,15 @@
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use tempfile::NamedTempFile;
+use troupe_kubelet::mounts;
 
 use crate::error::{Error, Result, unless_missing};
-use crate::mounts;
 use crate::process::Process;
 
 /// Marks a folder as one that Troupe made and may delete. It is also the lock, and names the holder.
@@ -28,6 +28,8 @@ pub const CRI_SOCKET: &str = "cri-socket";
 pub const SECRETS: &str = "secrets";
 /// Seals the cluster's other keys.
 pub const ROOT_KEY: &str = "root-key";
+/// Beside the root key, from when it is made until a backup is. A key without it may be the only way into one.
+const NO_BACKUPS: &str = "no-backups";
 /// The source of every key of NATS's.
 pub const BUS_KEY: &str = "bus-key";
 /// There once a proxy has run, whose rules a reset must then remove.
@@ -42,12 +44,13 @@ pub struct Lock {
 }
 
 impl DataFolder {
-    /// The data folder at `path`. `None` if nothing is there; an error if something else is.
+    /// The data folder at `path`. `None` if nothing is there but the keys for a restore; an error if something else is.
     pub fn find(path: &Path) -> Result<Option<Self>> {
         let names = names_in(path)?;
+        let is_keys = |name: &OsString| name == SECRETS && path.join(SECRETS).join(ROOT_KEY).is_file();
         if names.iter().any(|name| name == MARK) {
             Ok(Some(Self(path.into())))
-        } else if names.iter().all(|name| name == LOST_AND_FOUND) {
+        } else if names.iter().all(|name| name == LOST_AND_FOUND || is_keys(name)) {
             Ok(None)
         } else {
             Err(Error::ForeignFolder(path.into()))
@@ -63,6 +66,10 @@ impl DataFolder {
         let folder = Self(path.into());
         if Self::find(path)?.is_none() {
             make_private_folder(path)?;
+            // Keys that were copied there by hand may be open to anyone.
+            let secrets = folder.join(SECRETS);
+            unless_missing(fs::set_permissions(&secrets, fs::Permissions::from_mode(0o700)))
+                .map_err(Error::file("close", &secrets))?;
             folder.open_mark()?;
         }
         Ok(folder)
@@ -97,6 +104,10 @@ impl DataFolder {
             TryLockError::WouldBlock => Error::AlreadyRunning(self.0.clone()),
             TryLockError::Error(error) => Error::file("lock", &path)(error),
         })?;
+        // A copy of a folder has a lock of its own, but the records of the original's servers.
+        if self.holder()?.is_some_and(|holder| holder.id != std::process::id()) {
+            return Err(Error::AlreadyRunning(self.0.clone()));
+        }
         let record = Process::find(std::process::id()).map(|own| own.to_string()).unwrap_or_default();
         file.set_len(0).and_then(|()| file.write_all(record.as_bytes())).map_err(Error::file("write", &path))?;
         Ok(Lock { _file: file })
@@ -121,6 +132,9 @@ impl DataFolder {
     /// The keys in the user's `file`, or else those called `name`, of which one is made at first. There is at least one.
     pub fn keys(&self, name: &str, file: Option<&Path>) -> Result<Vec<[u8; 32]>> {
         let own = self.subfolder(SECRETS)?.join(name);
+        if name == ROOT_KEY && file.is_none() && !own.exists() {
+            write_private(&own.with_file_name(NO_BACKUPS), "")?;
+        }
         let text = match file {
             Some(path) => fs::read_to_string(path).map_err(Error::file("read", path))?,
             None => keep_first(&own, &STANDARD.encode(rand::random::<[u8; 32]>()))?,
@@ -128,6 +142,15 @@ impl DataFolder {
         let keys: Option<Vec<_>> =
             text.split_whitespace().map(|key| STANDARD.decode(key).ok()?.try_into().ok()).collect();
         keys.filter(|keys| !keys.is_empty()).ok_or_else(|| Error::BadKey(file.map_or(own, PathBuf::from)))
+    }
+
+    /// Notes that a backup needs this folder's root key.
+    pub fn note_backup(&self) -> Result<()> {
+        remove(&self.join(SECRETS).join(NO_BACKUPS))
+    }
+
+    pub fn may_have_backups(&self) -> bool {
+        !self.join(SECRETS).join(NO_BACKUPS).exists()
     }
 
     /// Puts a new key before those called `name`.
@@ -139,8 +162,8 @@ impl DataFolder {
     /// Deletes everything, unless something is mounted inside. The mark goes last, so a failure can be tried again.
     pub fn remove(self, _lock: Lock) -> Result<()> {
         let real = self.0.canonicalize().map_err(Error::file("find", &self.0))?;
-        let mut mounted = mounts::all()?.into_iter().map(|mount| mount.point);
-        if let Some(inside) = mounted.find(|point| point.starts_with(&real) && *point != real) {
+        let mounted = mounts::below(&real).map_err(Error::system("read the table of mounts"))?;
+        if let Some(inside) = mounted.into_iter().find(|point| *point != real) {
             return Err(Error::Mounted(inside));
         }
         let names = names_in(&real)?.into_iter().filter(|name| name != MARK && name != LOST_AND_FOUND);
@@ -192,20 +215,15 @@ pub fn remove(path: &Path) -> Result<()> {
     unless_missing(removed).map(drop).map_err(Error::file("remove", path))
 }
 
-/// Replaces a file that only its owner may read. A reader sees the old text or the new, never a part.
+/// Replaces a file that only its owner may read. A reader sees the old text or the new, even after a power cut.
 pub fn write_private(path: &Path, text: &str) -> Result<()> {
     draft(path, text).and_then(|draft| Ok(draft.persist(path)?)).map(drop).map_err(Error::file("write", path))
 }
 
 /// [`write_private`], for a file that cannot be made again after a crash.
 pub fn write_durably(path: &Path, text: &str) -> Result<()> {
-    let write = || {
-        let draft = draft(path, text)?;
-        draft.as_file().sync_all()?;
-        draft.persist(path)?;
-        flush_folders_of(path)
-    };
-    write().map_err(Error::file("write", path))
+    write_private(path, text)?;
+    flush_folders_of(path).map_err(Error::file("write", path))
 }
 
 fn flush_folders_of(path: &Path) -> io::Result<()> {
@@ -218,9 +236,7 @@ fn keep_first(path: &Path, text: &str) -> Result<String> {
         return Ok(kept);
     }
     let keep = || {
-        let draft = draft(path, text)?;
-        draft.as_file().sync_all()?;
-        match draft.persist_noclobber(path) {
+        match draft(path, text)?.persist_noclobber(path) {
             Err(failure) if failure.error.kind() != io::ErrorKind::AlreadyExists => return Err(failure.error),
             _ => flush_folders_of(path)?,
         }
@@ -231,7 +247,8 @@ fn keep_first(path: &Path, text: &str) -> Result<String> {
 
 fn draft(path: &Path, text: &str) -> io::Result<NamedTempFile> {
     let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    draft.write_all(text.as_bytes()).map(|()| draft)
+    draft.write_all(text.as_bytes())?;
+    draft.as_file().sync_all().map(|()| draft)
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ use crate::telemetry::{self, Spans};
 
 /// The target of events that the terminal has been shown in another form.
 pub const FILE_ONLY: &str = "troupe::exit";
-const LONGEST_FILE: u64 = 8 << 20;
+pub const LONGEST_FILE: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -71,7 +71,7 @@ impl LogFile {
     }
 }
 
-fn append_to(path: &Path) -> io::Result<File> {
+pub fn append_to(path: &Path) -> io::Result<File> {
     File::options().create(true).append(true).mode(0o600).open(path)
 }
 

@@ -11,11 +11,13 @@ mod logs;
 mod machines;
 mod membership;
 mod memory;
-mod mounts;
+mod node;
 mod process;
+mod reserve;
 mod roles;
 mod servers;
 mod settings;
+mod systemd;
 mod telemetry;
 mod terminal;
 mod web;
@@ -39,7 +41,7 @@ fn main() -> ExitCode {
         return plugin.run();
     }
     let (arguments, mut threads) = (Arguments::parse(), Builder::new_multi_thread());
-    if matches!(arguments.command, Command::Join { .. }) {
+    if matches!(arguments.command, Command::Join { .. } | Command::Dataplane { .. }) {
         threads.worker_threads(NODE_THREADS);
     }
     match threads.enable_all().event_interval(TASKS_BETWEEN_POLLS).on_thread_park(memory::release_now_and_then).build()
@@ -51,6 +53,7 @@ fn main() -> ExitCode {
 
 fn give_up(error: Error) -> ExitCode {
     tracing::error!(target: logs::FILE_ONLY, %error, "giving up");
+    systemd::notify_failure(&error);
     terminal::note(format_args!("troupe: {error}"));
     ExitCode::FAILURE
 }

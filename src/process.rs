@@ -33,9 +33,9 @@ impl Process {
         (!ended).then(|| Self { id, began: format!("{}/{tick}", boot.trim()) })
     }
 
-    /// The process that `record` was written for, if it still runs.
+    /// The process that the first line of `record` was written for, if it still runs.
     pub fn recall(record: &str) -> Option<Self> {
-        let (id, began) = record.split_once(' ')?;
+        let (id, began) = record.lines().next()?.split_once(' ')?;
         Some(Self { id: id.parse().ok()?, began: began.trim().into() }).filter(Self::is_running)
     }
 

@@ -1,5 +1,6 @@
 //! The roles that a process can play, and how each actor is started from the settings.
 
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
@@ -7,6 +8,7 @@ use troupe_bus::Stage;
 
 use crate::error::{Error, Result};
 use crate::folder::{self, DataFolder};
+use crate::servers::{dataplane, postgres};
 use crate::settings::Settings;
 use crate::{host, terminal};
 
@@ -45,12 +47,14 @@ impl Role {
         folder: &DataFolder,
         database_url: Option<&str>,
     ) -> Result<()> {
-        let Settings { pod_range, service_range, change_window, event_lifetime, node_grace, .. } = *settings;
+        let Settings { pod_range, change_window, event_lifetime, node_grace, .. } = *settings;
         match self {
             Self::Store => {
                 let unknown = Error::NoServer { server: "Postgres", variable: "TROUPE_DATABASE_URL" };
                 let database_url = database_url.ok_or(unknown)?.into();
-                let store = troupe_store::Settings { database_url, change_window, limits: settings.store };
+                let disk =
+                    Some(folder.join(postgres::HOME)).filter(|home| settings.database_url.is_none() && home.exists());
+                let store = troupe_store::Settings { database_url, change_window, limits: settings.store, disk };
                 let started = async { troupe_store::start(stage, store).await.map_err(Error::role("store")) };
                 terminal::step("The store is open", started).await?;
             }
@@ -63,22 +67,12 @@ impl Role {
             }
             Self::Scheduler => troupe_scheduler::start(stage, settings.scheduler.clone()),
             Self::Kubelet => {
-                let own = || troupe_kubelet::containerd::socket(folder.path());
-                let socket = settings.cri_socket.clone().unwrap_or_else(own);
-                folder::write_private(&folder.join(folder::CRI_SOCKET), &socket.to_string_lossy())?;
-                troupe_kubelet::start(stage, kubelet_settings(settings, socket)?).map_err(Error::role("kubelet"))?;
+                troupe_kubelet::start(stage, kubelet_settings(settings, cri_socket(settings))?)
+                    .map_err(Error::role("kubelet"))?;
             }
             Self::Proxy => {
-                folder.subfolder(folder::PROXY)?;
-                let proxy = troupe_proxy::Settings {
-                    node_name: settings.node_name()?,
-                    address: settings.address(),
-                    pod_range,
-                    service_range,
-                    cluster_dns: settings.cluster_dns(),
-                    cluster_domain: settings.cluster_domain.clone(),
-                };
-                troupe_proxy::start(stage, proxy).map_err(Error::role("proxy"))?;
+                let socket = dataplane::prepare(settings)?.socket;
+                troupe_proxy::start(stage, proxy_settings(settings)?, socket).map_err(Error::role("proxy"))?;
             }
         }
         Ok(())
@@ -89,6 +83,8 @@ async fn start_api(stage: &Stage, settings: &Settings, folder: &DataFolder) -> R
     let api = troupe_api::Settings {
         listen: settings.listen,
         advertise: settings.address(),
+        // Unless the user has chosen one, the loopback's: it is the only address that a host is sure to keep.
+        admin_address: settings.listening_address().or(settings.advertise).unwrap_or(Ipv4Addr::LOCALHOST.into()),
         host_name: host::name()?,
         root_keys: folder.keys(folder::ROOT_KEY, settings.root_key_file.as_deref())?,
         pod_range: settings.pod_range,
@@ -99,6 +95,23 @@ async fn start_api(stage: &Stage, settings: &Settings, folder: &DataFolder) -> R
     };
     let started = troupe_api::start(stage, api).await.map_err(Error::role("api"))?;
     folder::write_private(&folder.join(folder::KUBECONFIG), &started.admin_kubeconfig)
+}
+
+/// Where the kubelet is to find its runtime.
+pub fn cri_socket(settings: &Settings) -> PathBuf {
+    settings.cri_socket.clone().unwrap_or_else(|| troupe_kubelet::containerd::socket(&settings.data_dir))
+}
+
+pub fn proxy_settings(settings: &Settings) -> Result<troupe_proxy::Settings> {
+    Ok(troupe_proxy::Settings {
+        node_name: settings.node_name()?,
+        address: settings.address(),
+        kubelet_port: settings.kubelet.port,
+        pod_range: settings.pod_range,
+        service_range: settings.service_range,
+        cluster_dns: settings.cluster_dns(),
+        cluster_domain: settings.cluster_domain.clone(),
+    })
 }
 
 pub fn kubelet_settings(settings: &Settings, cri_socket: PathBuf) -> Result<troupe_kubelet::Settings> {

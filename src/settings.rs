@@ -24,6 +24,9 @@ pub struct Settings {
     /// The file that was named, if any.
     #[serde(skip)]
     pub file: Option<PathBuf>,
+    /// The address that the host had when this process chose it.
+    #[serde(skip)]
+    pub found_address: Option<IpAddr>,
     pub data_dir: PathBuf,
     /// A `tracing` filter.
     pub log: String,
@@ -63,6 +66,8 @@ pub struct Settings {
     pub node_name: Option<String>,
     pub registry_config: Option<PathBuf>,
     pub cni_config: Option<PathBuf>,
+    /// A folder of drop-ins for the private containerd.
+    pub containerd_config: PathBuf,
     pub cri_socket: Option<PathBuf>,
     pub kubelet: troupe_kubelet::Tuning,
 }
@@ -71,6 +76,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             file: None,
+            found_address: None,
             data_dir: default_data_dir(),
             log: "info,async_nats=warn,sqlx=warn".into(),
             log_format: logs::Format::Text,
@@ -98,6 +104,7 @@ impl Default for Settings {
             node_name: None,
             registry_config: None,
             cni_config: None,
+            containerd_config: "/etc/troupe/containerd.d".into(),
             cri_socket: None,
             kubelet: troupe_kubelet::Tuning::default(),
         }
@@ -192,7 +199,7 @@ impl Settings {
             &mut self.cni_config,
             &mut self.cri_socket,
         ];
-        for path in optional.into_iter().flatten().chain([&mut self.data_dir]) {
+        for path in optional.into_iter().flatten().chain([&mut self.data_dir, &mut self.containerd_config]) {
             *path = std::path::absolute(&path).map_err(Error::file("find", path))?;
         }
         Ok(self)
@@ -200,8 +207,22 @@ impl Settings {
 
     /// The address at which others reach this host.
     pub fn address(&self) -> IpAddr {
-        let listening = Some(self.listen.ip()).filter(|address| !address.is_unspecified());
-        self.advertise.or(listening).unwrap_or_else(host::default_address)
+        self.chosen_address().or(self.found_address).unwrap_or_else(|| host::address::best().ip)
+    }
+
+    /// That address, if the user has chosen it.
+    pub fn chosen_address(&self) -> Option<IpAddr> {
+        self.advertise.or(self.listening_address())
+    }
+
+    pub fn listening_address(&self) -> Option<IpAddr> {
+        Some(self.listen.ip()).filter(|address| !address.is_unspecified())
+    }
+
+    /// Whether the data folder is the one that `troupe` uses with no flag and no variable.
+    pub fn has_usual_data_dir(&self) -> bool {
+        let (path, text) = (Path::new(DEFAULT_FILE), std::fs::read_to_string(DEFAULT_FILE).unwrap_or_default());
+        Self::merge(&Flags::default(), Map::new(), path, &text).is_ok_and(|(usual, _)| usual.data_dir == self.data_dir)
     }
 
     /// The tenth address of the Services' range, as in most clusters.

@@ -28,6 +28,13 @@ pub fn quoted(path: &Path) -> String {
     if is_safe { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
+/// A number of bytes, for people.
+pub fn size(bytes: i64) -> String {
+    let (unit, shift) =
+        [("GiB", 30), ("MiB", 20)].into_iter().find(|(_, shift)| bytes >> shift > 0).unwrap_or(("KiB", 10));
+    format!("{:.1} {unit}", bytes as f64 / f64::from(1 << shift))
+}
+
 /// Does one step of a start, and says so when it is done. Steps may overlap.
 pub async fn step<T>(done: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
     let began = Instant::now();

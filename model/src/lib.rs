@@ -13,6 +13,7 @@ pub mod key;
 pub mod kinds;
 pub mod meta;
 pub mod names;
+pub mod network;
 pub mod node;
 pub mod notice;
 pub mod object;

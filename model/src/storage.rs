@@ -10,6 +10,8 @@ pub const VOLUME_ATTACHMENTS: Resource = Resource::fixed("storage.k8s.io", "volu
 pub const FOLDERS_PATH: &str = "troupe.io/folders-path";
 /// On a PersistentVolume that is a local folder: the node whose kubelet makes the folder, and removes it again.
 pub const FOLDER_NODE: &str = "troupe.io/folder-node";
+/// On such a volume until that kubelet has made its folder. A folder that is missing without it has been lost.
+pub const FOLDER_UNMADE: &str = "troupe.io/folder-unmade";
 
 /// Whether `volume` is a local folder on `node`.
 pub fn is_folder_on(volume: &Object, node: &str) -> bool {

@@ -23,6 +23,8 @@ pub enum StoreError {
     Refused(String),
     #[error("too many requests are waiting for the database")]
     Overloaded,
+    #[error("disk full: {0}")]
+    DiskFull(String),
     #[error("too old resource version: {asked} ({oldest})")]
     Compacted { asked: Revision, oldest: Revision },
 }
@@ -33,6 +35,7 @@ impl From<StoreError> for Status {
             StoreError::Unavailable(_) => Self::unavailable(error),
             StoreError::Refused(_) => Self::internal(error),
             StoreError::Overloaded => Self::too_many_requests(error),
+            StoreError::DiskFull(_) => Self::new(507, "InsufficientStorage", error),
             StoreError::Compacted { .. } => Self::expired(error),
         }
     }
@@ -94,6 +97,13 @@ pub struct Commit {
     /// Cluster-wide unique values, such as a ClusterIP, that must be free and become taken.
     pub claims: Vec<String>,
     pub releases: Vec<String>,
+}
+
+impl Commit {
+    /// Whether it writes only Leases. When those are late, healthy nodes are taken for dead.
+    pub fn is_heartbeat(&self) -> bool {
+        self.writes.iter().all(|write| write.over.key.is::<k8s_openapi::api::coordination::v1::Lease>())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

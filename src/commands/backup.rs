@@ -11,8 +11,9 @@ use troupe_store::backup::{self, BackupError};
 
 use crate::error::{Error, Result};
 use crate::folder::{self, DataFolder};
+use crate::membership::Membership;
 use crate::servers::Servers;
-use crate::servers::postgres::Postgres;
+use crate::servers::postgres::{self, Postgres};
 use crate::settings::Settings;
 use crate::terminal;
 
@@ -22,6 +23,9 @@ pub async fn backup(settings: &Settings, file: &Path) -> Result<()> {
         Some(url) => saved(url).await?,
         None => with_database(settings, &DataFolder::in_use(&settings.data_dir)?, saved).await?,
     };
+    if let Ok(Some(folder)) = DataFolder::find(&settings.data_dir) {
+        folder.note_backup()?;
+    }
     terminal::answer(format_args!("Saved the cluster at revision {revision} in {}.", file.display()));
     let key = root_key_file(settings);
     let whereabouts = if key.exists() { key.display().to_string() } else { "which the api actors have".into() };
@@ -32,10 +36,11 @@ pub async fn backup(settings: &Settings, file: &Path) -> Result<()> {
 pub async fn restore(settings: &Settings, file: &Path) -> Result<()> {
     let backup = BufReader::new(File::open(file).await.map_err(Error::file("read", file))?);
     let folder = DataFolder::find_or_make(&settings.data_dir)?;
+    Membership::refuse(&folder)?;
     if folder.holder()?.is_some() {
         return Err(Error::AlreadyRunning(folder.path().into()));
     } else if !root_key_file(settings).exists() && settings.root_key_file.is_none() {
-        let remedy = "name the file that holds it with TROUPE_ROOT_KEY_FILE";
+        let remedy = format!("copy it to {}, or name it with TROUPE_ROOT_KEY_FILE", root_key_file(settings).display());
         return Err(Error::system("restore")(format!("the backup's root key is needed: {remedy}")));
     }
     let keys = folder.keys(folder::ROOT_KEY, settings.root_key_file.as_deref())?;
@@ -61,6 +66,7 @@ pub async fn restore(settings: &Settings, file: &Path) -> Result<()> {
     };
     let revision =
         with_database(settings, &folder, async |url| restore(url).await.map_err(Error::system("restore"))).await?;
+    folder.note_backup()?;
     terminal::answer(format_args!("Restored {}. The cluster goes on from revision {revision}.", file.display()));
     Ok(())
 }
@@ -76,7 +82,7 @@ pub async fn with_database<T>(
     work: impl AsyncFnOnce(&str) -> Result<T>,
 ) -> Result<T> {
     let is_own = settings.database_url.is_none()
-        && (folder.join("postgres").exists() || !folder.join(folder::DATABASE_URL).exists());
+        && (folder.join(postgres::HOME).exists() || !folder.join(folder::DATABASE_URL).exists());
     if !is_own || folder.holder()?.is_some() {
         let url = folder.setting_or_file(&settings.database_url, folder::DATABASE_URL)?;
         return work(&url.ok_or(Error::NoServer { server: "Postgres", variable: "TROUPE_DATABASE_URL" })?).await;

@@ -1,23 +1,64 @@
-//! Going to the background: the command starts itself again, and returns when the copy lets go of its output.
+//! Going to the background: as a system service where that can be, and else as a copy of this process.
 //!
-//! The copy shows its progress and errors on the standard error that it inherits. On standard output it prints only
+//! The command then returns when the copy lets go of its output. The copy shows its progress and errors on the standard error that it inherits. On standard output it prints only
 //! that it is ready, so output that ends empty means that it failed.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::process::{ExitCode, Stdio};
 
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, dup2_stderr, dup2_stdout, setsid};
+use nix::unistd::{Pid, dup2_stderr, dup2_stdout, getsid, setsid};
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
 use super::session::listen_for_stop;
+use super::{join, up};
+use crate::arguments::Flags;
 use crate::error::{Error, Result};
+use crate::folder::DataFolder;
+use crate::membership::Membership;
+use crate::settings::Settings;
+use crate::systemd::{self, Kind, Units};
 use crate::{host, terminal};
 
 const ACTION: &str = "go to the background";
 
-pub async fn start_again() -> Result<ExitCode> {
+pub async fn up(settings: &Settings, flags: &Flags, nodes: u8) -> Result<ExitCode> {
+    up::check(settings, nodes)?;
+    if !systemd::is_available() {
+        return start_again().await;
+    }
+    start_service(
+        settings,
+        Kind::Cluster,
+        &format!("up --detached --nodes {nodes}"),
+        Units::variables(settings, flags, None)?,
+    )?;
+    terminal::answer(up::ready_line(settings));
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn join(settings: &Settings, flags: &Flags, token: Option<String>) -> Result<ExitCode> {
+    join::check(settings, token.as_deref())?;
+    if !systemd::is_available() {
+        return start_again().await;
+    }
+    start_service(settings, Kind::Node, "join --detached", Units::variables(settings, flags, token)?)?;
+    Membership::load(&DataFolder::in_use(&settings.data_dir)?)?.iter().map(join::ready_line).for_each(terminal::answer);
+    Ok(ExitCode::SUCCESS)
+}
+
+fn start_service(settings: &Settings, kind: Kind, subcommand: &str, variables: BTreeMap<String, String>) -> Result<()> {
+    let (folder, units) = (DataFolder::find_or_make(&settings.data_dir)?, Units::of(settings));
+    if folder.holder()?.is_some() {
+        return Err(Error::AlreadyRunning(folder.path().into()));
+    }
+    terminal::note(format_args!("Starting Troupe in {}, as {}", folder.path().display(), units.name(kind)));
+    units.start(kind, subcommand, variables)
+}
+
+async fn start_again() -> Result<ExitCode> {
     let asked_to_stop = listen_for_stop()?;
     let mut command = Command::new(host::this_program()?);
     command.args(std::env::args_os().skip(1)).arg("--detached").stdin(Stdio::null()).stdout(Stdio::piped());
@@ -42,7 +83,10 @@ pub async fn start_again() -> Result<ExitCode> {
 
 /// Out of the terminal's reach, and out of the working folder, which could otherwise not be unmounted.
 pub fn leave_session() -> Result<()> {
-    setsid().map_err(Error::system(ACTION))?;
+    // A service leads a session already, and so does a process that has started over.
+    if getsid(None) != Ok(Pid::this()) {
+        setsid().map_err(Error::system(ACTION))?;
+    }
     std::env::set_current_dir("/").map_err(Error::system(ACTION))
 }
 

@@ -1,68 +1,66 @@
-//! `troupe down` and `troupe reset`, which is `down` and then the removal of all that is left.
+//! `troupe down`, and the stop of everything that `--all` and the host's shutdown ask for.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::error::{Error, Result};
-use crate::folder::{self, DataFolder, Lock};
-use crate::machines::{self, Machine};
-use crate::servers::{Servers, containerd};
+use crate::error::Result;
+use crate::folder::DataFolder;
+use crate::servers::Servers;
 use crate::settings::Settings;
-use crate::{host, roles, terminal};
+use crate::systemd::{self, Units};
+use crate::{machines, node, terminal};
 
 /// Longer than Troupe gives its own actors and servers.
 const TIME_TO_STOP: Duration = Duration::from_secs(40);
 
-pub async fn down(settings: &Settings) -> Result<()> {
-    if let Some(folder) = DataFolder::find(&settings.data_dir)? {
-        stop(&folder).await?;
-    }
-    terminal::answer("Troupe is down.");
-    Ok(())
-}
-
-pub async fn reset(settings: &Settings) -> Result<()> {
+pub async fn down(settings: &Settings, all: bool) -> Result<()> {
     let Some(folder) = DataFolder::find(&settings.data_dir)? else {
-        terminal::answer(format_args!("There is nothing to remove in {}.", settings.data_dir.display()));
+        terminal::answer("Troupe is down.");
         return Ok(());
     };
-    let lock = remove_pods(settings, &folder).await?;
-    folder.remove(lock)?;
-    terminal::answer(format_args!("Removed the cluster in {}.", settings.data_dir.display()));
+    if all {
+        node::require_root(&folder, "stopping pods")?;
+    }
+    let servers = stop_for_good(settings, &folder).await?;
+    if all {
+        node::stop(settings, &folder).await?;
+        node::disconnect(&folder).await?;
+        machines::dissolve(settings, &folder, &servers, &["down", "--all"]).await?;
+        terminal::answer("Troupe is down, and so are its pods.");
+    } else if node::runtime(&folder)?.is_some() || !machines::Machine::all(&folder)?.is_empty() {
+        terminal::answer(
+            "Troupe is down. Its pods run on, with Services, DNS and Ingress: `troupe down --all` stops those too.",
+        );
+    } else {
+        terminal::answer("Troupe is down.");
+    }
     Ok(())
 }
 
-/// Stops Troupe, and removes all but its data.
-pub async fn remove_pods(settings: &Settings, folder: &DataFolder) -> Result<Lock> {
-    let servers = stop(folder).await?;
-    let cleared = clear_node(settings, folder, &servers).await;
-    let lock = servers.stop().await?;
-    cleared.map(|()| lock)
+/// Leaves the service enabled, so that the next boot brings everything back.
+pub async fn shutdown(settings: &Settings) -> Result<()> {
+    let Some(folder) = DataFolder::find(&settings.data_dir)? else { return Ok(()) };
+    let servers = stop(&folder).await?;
+    node::stop(settings, &folder).await?;
+    machines::dissolve(settings, &folder, &servers, &["shutdown"]).await
+}
+
+/// Stops Troupe in such a way that systemd does not start it again, now or at the next boot.
+pub async fn stop_for_good(settings: &Settings, folder: &DataFolder) -> Result<Servers> {
+    if systemd::is_available() {
+        folder
+            .holder()?
+            .as_ref()
+            .and_then(systemd::service_of)
+            .iter()
+            .try_for_each(|service| systemd::disable(service))?;
+        Units::of(settings).disable()?;
+    }
+    stop(folder).await
 }
 
 async fn stop(folder: &DataFolder) -> Result<Servers> {
-    if let Some(troupe) = folder.holder()?.filter(|holder| holder.id != std::process::id()) {
+    if let Some(troupe) = folder.holder()? {
         troupe.stop("troupe", TIME_TO_STOP).await?;
     }
     Servers::take_over(folder).await
-}
-
-/// Removes what this folder's kubelet and proxy made outside it. If neither ever ran, it touches nothing.
-async fn clear_node(settings: &Settings, folder: &DataFolder, servers: &Servers) -> Result<()> {
-    let socket = folder::read(&folder.join(folder::CRI_SOCKET))?.map(PathBuf::from);
-    let had_proxy = folder.join(folder::PROXY).exists();
-    if (socket.is_some() || had_proxy || !Machine::all(folder)?.is_empty()) && !host::is_root() {
-        return Err(Error::NeedsRoot("removing a node", ""));
-    }
-    if let Some(socket) = socket {
-        if socket == troupe_kubelet::containerd::socket(folder.path()) {
-            servers.keep(containerd::prepare(settings)?).await?;
-        }
-        let kubelet = roles::kubelet_settings(settings, socket)?;
-        troupe_kubelet::reset(&kubelet).await.map_err(Error::system("remove the pods"))?;
-    }
-    if had_proxy {
-        troupe_proxy::reset().await.map_err(Error::system("remove the network rules"))?;
-    }
-    machines::remove(settings, folder, servers).await
 }

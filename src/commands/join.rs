@@ -2,20 +2,18 @@
 
 use std::time::Duration;
 
-use futures::future::OptionFuture;
 use tokio::sync::watch;
 use troupe_bus::Bus;
 use troupe_kubelet::containerd;
 use troupe_model::node::{JoinToken, MintJoinToken};
 
-use super::down;
 use super::session::Session;
 use crate::error::{Error, Result};
-use crate::folder::DataFolder;
+use crate::folder::{self, DataFolder};
 use crate::membership::{JoinError, Membership};
 use crate::roles::Role;
 use crate::settings::Settings;
-use crate::{bus, machines, terminal};
+use crate::{bus, machines, node, terminal};
 
 pub async fn token(settings: &Settings, lifetime: Duration) -> Result<()> {
     let bus = bus::connect(settings, &DataFolder::in_use(&settings.data_dir)?).await?;
@@ -27,14 +25,34 @@ pub async fn mint(bus: &Bus, lifetime: Duration) -> Result<JoinToken> {
     bus.ask(MintJoinToken { lifetime }).await.map_err(Error::system("make a token"))
 }
 
-pub async fn join(settings: &Settings, token: Option<&str>) -> Result<()> {
-    let token = token.map(|text| JoinToken::parse(text).ok_or(JoinError::NotAToken)).transpose()?;
-    let session = Session::new(settings, Role::NODE.into())?;
+/// Finds what can be refused before anything is started or installed, and reads the token.
+pub fn check(settings: &Settings, token: Option<&str>) -> Result<Option<JoinToken>> {
+    // As another cluster's node it would take its own pods for leftovers, and destroy them.
+    if let Some(folder) = DataFolder::find(&settings.data_dir)?
+        && folder.join(folder::DATABASE_URL).exists()
+        && Membership::load(&folder)?.is_none()
+    {
+        return Err(Error::ClusterFolder(folder.path().into()));
+    }
+    Ok(token.map(|text| JoinToken::parse(text).ok_or(JoinError::NotAToken)).transpose()?)
+}
+
+pub fn ready_line(Membership { admission, server, .. }: &Membership) -> String {
+    format!("{} {} {server}", admission.node.name, machines::JOINED)
+}
+
+pub async fn join(settings: &Settings, token: Option<&str>, detached: bool) -> Result<()> {
+    let token = check(settings, token)?;
+    let mut session = Session::new(settings, Role::NODE.into())?;
+    if detached {
+        session.detach()?;
+    }
     let folder = session.folder.clone();
     let ended = session.run(async |session| serve(session, token).await).await;
     if let Err(Error::Join(JoinError::Revoked(_))) = ended {
         // The cluster starts this node's pods elsewhere, so they must not run on here.
-        down::remove_pods(settings, &folder).await?;
+        let _lock = folder.lock()?;
+        node::remove(settings, &folder).await?;
     }
     ended
 }
@@ -43,9 +61,9 @@ async fn serve(session: &mut Session, token: Option<JoinToken>) -> Result<()> {
     let folder = session.folder.clone();
     session.servers().await?;
     // Before the name is taken, in case this host cannot be a node.
-    let runtime = session.prepare()?;
+    let runtime = session.prepare().await?;
     let membership = Membership::obtain(&folder, &session.settings.node_name()?, token).await?;
-    let (admission, server) = (membership.admission.clone(), membership.server);
+    let admission = membership.admission.clone();
     session.settings.node_name = Some(admission.node.name.to_string());
     session.settings.pod_range = admission.pod_range.parse().map_err(Error::system("read the pods' range"))?;
     session.settings.service_range =
@@ -54,14 +72,13 @@ async fn serve(session: &mut Session, token: Option<JoinToken>) -> Result<()> {
 
     let (logins, latest) = watch::channel(membership.login());
     let bus = Bus::connect_node(&admission.node, latest).await?;
-    let servers = session.servers().await?;
-    OptionFuture::from(runtime.map(|server| servers.keep(server))).await.transpose()?;
+    session.keep_daemons(runtime)?.await?;
     let has_own_runtime = session.settings.cri_socket.is_none();
-    let stage = session.perform(bus, None).await?;
+    let stage = session.perform(bus, None).await?.clone();
     if has_own_runtime && let Err(error) = containerd::await_start(&containerd::socket(folder.path())).await {
         tracing::warn!(%error, "containerd does not answer yet");
     }
-    terminal::answer(format_args!("{} {} {server}", admission.node.name, machines::JOINED));
+    session.announce(ready_line(&membership))?;
     tokio::select! {
         Err(error) = membership.keep(&folder, &stage.cache, logins) => Err(error),
         () = stage.cache.revoked() => Err(JoinError::Revoked(admission.node.name.into()).into()),

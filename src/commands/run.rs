@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 
 use super::session::Session;
 use crate::error::Result;
-use crate::folder;
 use crate::roles::Role;
 use crate::settings::Settings;
-use crate::{bus, terminal};
+use crate::{bus, folder};
 
 pub async fn run(settings: &Settings, roles: BTreeSet<Role>) -> Result<()> {
     let is_node = roles.contains(&Role::Kubelet);
@@ -18,15 +17,12 @@ pub async fn run(settings: &Settings, roles: BTreeSet<Role>) -> Result<()> {
             if is_node {
                 session.servers().await?;
             }
-            let runtime = session.prepare()?;
+            let runtime = session.prepare().await?;
             let database_url = session.folder.setting_or_file(&settings.database_url, folder::DATABASE_URL)?;
-            let bus = bus::connect(settings, &session.folder).await?;
-            if let Some(runtime) = runtime {
-                session.servers().await?.keep(runtime).await?;
-            }
-            let stage = session.perform(bus, database_url.as_deref()).await?;
-            terminal::answer(format_args!("Running as {}", stage.process));
-            Ok(())
+            let bus = bus::connect(&session.settings, &session.folder).await?;
+            session.keep_daemons(runtime)?.await?;
+            let process = session.perform(bus, database_url.as_deref()).await?.process.clone();
+            session.announce(format_args!("Running as {process}"))
         })
         .await
 }

@@ -2,19 +2,27 @@
 
 use std::collections::BTreeSet;
 use std::io::{IsTerminal, stderr};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{OptionFuture, select_all};
+use futures::future::{OptionFuture, select_all, try_join_all};
 use tokio::signal::unix::{SignalKind, signal};
-use troupe_bus::{Bus, Stage};
+use tokio::sync::watch;
+use troupe_bus::{Bus, Stage, Supervisor};
 
+use super::detach;
 use crate::error::{Error, Result};
-use crate::folder::DataFolder;
+use crate::folder::{self, DataFolder};
 use crate::health::Health;
-use crate::host;
-use crate::roles::Role;
-use crate::servers::{Server, Servers, containerd};
+use crate::host::address::{self, Address};
+use crate::roles::{self, Role};
+use crate::servers::daemon::Daemon;
+use crate::servers::{Servers, containerd, dataplane};
 use crate::settings::Settings;
+use crate::{host, logs, node, systemd, terminal};
 
 /// Handing leases on is a courtesy, and must not hold up a stop when the store is gone.
 const TIME_TO_LEAVE: Duration = Duration::from_secs(5);
@@ -22,10 +30,17 @@ const TIME_TO_LEAVE: Duration = Duration::from_secs(5);
 pub struct Session {
     pub settings: Settings,
     pub folder: DataFolder,
+    /// Looks after the host: the daemons, and the disk's reserve.
+    pub keepers: Supervisor,
     roles: BTreeSet<Role>,
     servers: Option<Servers>,
     stage: Option<Stage>,
     health: Health,
+    is_detached: bool,
+    /// The host's address, once the roles depend on it and the user has not chosen it.
+    address: watch::Sender<Option<Address>>,
+    /// How to run this command again. Its file may be replaced, and it may leave its working folder.
+    again: Command,
 }
 
 impl Session {
@@ -33,14 +48,42 @@ impl Session {
         if Role::NODE.iter().any(|role| roles.contains(role)) && !host::is_root() {
             return Err(Error::NeedsRoot("a node", ", or use `troupe up --nodes 0` for a cluster without one"));
         }
-        let folder = DataFolder::find_or_make(&settings.data_dir)?;
-        Ok(Self { settings: settings.clone(), folder, roles, servers: None, stage: None, health: Health::default() })
+        let mut again = Command::new(host::this_program()?);
+        again.args(std::env::args_os().skip(1)).current_dir(std::env::current_dir().unwrap_or_else(|_| "/".into()));
+        host::limits::raise();
+        Ok(Self {
+            settings: settings.clone(),
+            folder: DataFolder::find_or_make(&settings.data_dir)?,
+            keepers: Supervisor::default(),
+            roles,
+            servers: None,
+            stage: None,
+            health: Health::default(),
+            is_detached: false,
+            address: watch::Sender::new(None),
+            again,
+        })
     }
 
-    /// Runs `start`, and then waits. Whether it fails or a signal comes, all that it started is stopped.
+    /// For the process that `--detach` starts.
+    pub fn detach(&mut self) -> Result<()> {
+        self.is_detached = true;
+        detach::leave_session()?;
+        logs::to_file(&self.settings, &self.folder.log("troupe")?)
+    }
+
+    /// Runs `start`, and then waits. Whether it fails or a signal comes, all that it started is stopped, but the daemons.
+    ///
+    /// When the host gets another address, the command starts over. Certificates, the Node and the API's endpoint all
+    /// hold it, and a restart touches no pod.
     pub async fn run(mut self, start: impl AsyncFnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let asked_to_stop = listen_for_stop()?;
         let probes = self.health.clone().serve(self.settings.health_listen);
+        let mut address = self.address.subscribe();
+        let moved = async {
+            let own = *address.wait_for(Option::is_some).await.ok()?;
+            Some(address::moved(own?).await)
+        };
         let serve = async {
             start(&mut self).await?;
             std::future::pending().await
@@ -50,11 +93,15 @@ impl Session {
             biased;
             Err(failure) = probes => Err(failure),
             failure = serve => failure,
-            () = asked_to_stop => Ok(()),
+            () = asked_to_stop => Ok(None),
+            Some(address) = moved => Ok(Some(address)),
         };
+        self.keepers.stop().await;
         OptionFuture::from(self.stage.as_ref().map(|stage| tokio::time::timeout(TIME_TO_LEAVE, stage.stop()))).await;
-        let stopped = OptionFuture::from(self.servers.map(Servers::stop)).await.transpose();
-        outcome.and(stopped.map(drop))
+        let stopped = OptionFuture::from(self.servers.map(Servers::stop)).await.transpose().map(drop);
+        let Some(address) = outcome.and_then(|moved| stopped.map(|()| moved))? else { return Ok(()) };
+        tracing::info!(%address, "the host has a new address, so Troupe starts again");
+        Err(Error::file("run", &PathBuf::from(self.again.get_program()))(self.again.exec()))
     }
 
     /// The folder's servers. The first call locks the folder.
@@ -66,11 +113,45 @@ impl Session {
         Ok(self.servers.insert(servers))
     }
 
-    /// Checks every role, and gives the runtime that the kubelet needs started, if any.
-    pub fn prepare(&self) -> Result<Option<Server>> {
+    /// Settles the host's address and checks every role. Gives the runtime that the kubelet needs started, if any.
+    pub async fn prepare(&mut self) -> Result<Option<Daemon>> {
+        let plays = |some: &[Role]| some.iter().any(|role| self.roles.contains(role));
+        if self.settings.chosen_address().is_none() && plays(&[Role::Api, Role::Kubelet, Role::Proxy]) {
+            let found = address::best();
+            self.settings.found_address = Some(found.ip);
+            self.address.send_replace(Some(found));
+        }
         self.roles.iter().try_for_each(|role| role.check(&self.settings))?;
-        let needs_runtime = self.roles.contains(&Role::Kubelet) && self.settings.cri_socket.is_none();
-        needs_runtime.then(|| containerd::prepare(&self.settings)).transpose()
+        if plays(&Role::NODE) {
+            host::load_modules();
+        }
+        if !plays(&[Role::Kubelet]) {
+            return Ok(None);
+        }
+        node::choose_runtime(&self.settings, &self.folder).await?;
+        let is_private = self.settings.cri_socket.is_none();
+        is_private.then(|| containerd::prepare(&self.settings, roles::cri_socket(&self.settings))).transpose()
+    }
+
+    /// The work of bringing `runtime` up, and the proxy's dataplane. Both are kept running from then on.
+    pub fn keep_daemons(&self, runtime: Option<Daemon>) -> Result<impl Future<Output = Result<()>> + use<>> {
+        let mut daemons = Vec::from_iter(runtime);
+        if self.roles.contains(&Role::Proxy) {
+            self.folder.subfolder(folder::PROXY)?;
+            daemons.push(dataplane::prepare(&self.settings)?);
+        }
+        let keep = |daemon: Daemon| {
+            let (folder, keepers) = (self.folder.clone(), self.keepers.clone());
+            async move {
+                daemon.ensure(&folder).await?;
+                keepers.spawn(daemon.name, (Arc::new(daemon), folder), |(daemon, folder)| async move {
+                    daemon.watch(&folder).await
+                });
+                Ok::<_, Error>(())
+            }
+        };
+        let all = try_join_all(Vec::from_iter(daemons.into_iter().map(keep)));
+        Ok(async { all.await.map(drop) })
     }
 
     /// Puts every role on stage.
@@ -81,6 +162,13 @@ impl Session {
         }
         self.health.started(stage);
         Ok(stage)
+    }
+
+    /// Tells whoever started this process that it serves.
+    pub fn announce(&self, line: impl std::fmt::Display) -> Result<()> {
+        terminal::answer(line);
+        systemd::notify_ready();
+        if self.is_detached { detach::let_go() } else { Ok(()) }
     }
 }
 

@@ -1,16 +1,16 @@
 //! `troupe up`: a whole cluster, with the servers that it needs.
 
-use futures::future::OptionFuture;
-
 use super::session::Session;
-use super::{detach, join, readiness};
+use super::{join, readiness};
 use crate::error::{Error, Result};
+use crate::folder::{self, DataFolder};
 use crate::machines::{self, Machine};
-use crate::roles::Role;
+use crate::membership::Membership;
+use crate::roles::{self, Role};
 use crate::servers::nats::Nats;
 use crate::servers::postgres::Postgres;
 use crate::settings::Settings;
-use crate::{bus, folder, host, logs, terminal};
+use crate::{bus, host, reserve, terminal};
 
 /// A server that the user runs, or one that Troupe will.
 enum Source<Own> {
@@ -31,58 +31,74 @@ impl<Own> Source<Own> {
     }
 }
 
-pub async fn up(settings: &Settings, nodes: u8, detached: bool) -> Result<()> {
-    if nodes > 1 && !host::is_root() {
+/// Finds what can be refused before anything is started or installed.
+pub fn check(settings: &Settings, nodes: u8) -> Result<()> {
+    if nodes > 0 && !host::is_root() {
         return Err(Error::NeedsRoot("a node", ", or use `troupe up --nodes 0` for a cluster without one"));
     } else if nodes > 1 && settings.cri_socket.is_some() {
         return Err(Error::Settings("several nodes cannot share the runtime at cri_socket".into()));
     }
+    DataFolder::find(&settings.data_dir)?.map_or(Ok(()), |folder| Membership::refuse(&folder))
+}
+
+pub fn ready_line(settings: &Settings) -> String {
+    format!(
+        "Troupe is ready. To use it: export KUBECONFIG={}",
+        terminal::quoted(&settings.data_dir.join(folder::KUBECONFIG))
+    )
+}
+
+pub async fn up(settings: &Settings, nodes: u8, detached: bool) -> Result<()> {
+    check(settings, nodes)?;
     let node_roles = Role::NODE.into_iter().filter(|_| nodes == 1);
-    let session = Session::new(settings, Role::CONTROL_PLANE.into_iter().chain(node_roles).collect())?;
+    let mut session = Session::new(settings, Role::CONTROL_PLANE.into_iter().chain(node_roles).collect())?;
+    // On a full disk even the lock needs the room. There is none to give up before the first start.
+    let _ = reserve::adjust(&reserve::file(&session.folder));
     if detached {
-        detach::leave_session()?;
-        logs::to_file(settings, &session.folder.log("troupe")?)?;
+        session.detach()?;
     }
     session
         .run(async |session| {
             start(session, nodes).await?;
-            let kubeconfig = session.folder.join(folder::KUBECONFIG);
-            terminal::answer(format_args!(
-                "Troupe is ready. To use it: export KUBECONFIG={}",
-                terminal::quoted(&kubeconfig)
-            ));
-            if detached { detach::let_go() } else { Ok(()) }
+            session.announce(ready_line(settings))
         })
         .await
 }
 
 async fn start(session: &mut Session, nodes: u8) -> Result<()> {
-    let (settings, folder) = (&session.settings.clone(), session.folder.clone());
+    let folder = session.folder.clone();
     // The lock comes first: what a killed Troupe left behind may hold the ports.
     session.servers().await?;
-    let runtime = session.prepare()?;
     let machines: Vec<_> = (1..=nodes).filter(|_| nodes > 1).map(|number| Machine::new(&folder, number)).collect();
     if !machines.is_empty() {
         // First, since on a host with no other address the API will be reached at the bridge's.
-        machines::connect(settings, &machines)?;
+        machines::connect(&session.settings, &machines)?;
     }
+    let runtime = session.prepare().await?;
+    let settings = &session.settings.clone();
     let postgres = Source::choose(&settings.database_url, || Postgres::prepare(&folder, settings.postgres_port))?;
     let nats = Source::choose(&settings.nats_url, || Nats::prepare(settings, &folder))?;
+    if matches!(postgres, Source::Own(_)) {
+        session.keepers.spawn("reserve", reserve::file(&folder), reserve::keep);
+    }
 
     terminal::note(format_args!("Starting Troupe in {}", folder.path().display()));
+    let daemons = session.keep_daemons(runtime)?;
     let servers = session.servers().await?;
-    let database = postgres.url("Postgres is running", async |postgres| postgres.start(servers).await);
+    let database =
+        postgres.url("Postgres is running", async |postgres| postgres.upgrade(servers).await?.start(servers).await);
     let bus = async {
         let url = nats.url("NATS is running", async |nats| nats.start(servers).await).await?;
         folder::write_private(&folder.join(folder::NATS_URL), &url)?;
         bus::connect(settings, &folder).await
     };
-    let runtime = async { OptionFuture::from(runtime.map(|server| servers.keep(server))).await.transpose() };
-    let (database_url, bus, _) = tokio::try_join!(database, bus, runtime)?;
+    let (database_url, bus, ()) = tokio::try_join!(database, bus, daemons)?;
     folder::write_private(&folder.join(folder::DATABASE_URL), &database_url)?;
 
     let stage = session.perform(bus, Some(&database_url)).await?.clone();
     if !machines.is_empty() {
+        // This host runs no proxy, and is the machines' gateway.
+        troupe_proxy::firewall::start(&stage, &roles::proxy_settings(settings)?);
         let token = join::mint(&stage.bus, machines::TOKEN_LIFETIME).await?;
         let joined = machines::start(settings, session.servers().await?, &machines, &token);
         terminal::step(&format!("{nodes} nodes have joined"), joined).await?;

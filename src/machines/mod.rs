@@ -17,9 +17,9 @@ use troupe_model::node::JoinToken;
 pub use self::network::{connect, route};
 use crate::error::{Error, Result};
 use crate::folder::{self, DataFolder};
-use crate::host;
 use crate::servers::{Server, Servers};
 use crate::settings::Settings;
+use crate::{host, systemd};
 
 /// What `troupe join` says once it serves.
 pub const JOINED: &str = "is a node of the cluster at";
@@ -64,19 +64,25 @@ impl Machine {
     }
 
     /// A process that will [`Self::run`] one subcommand.
-    fn process(&self, settings: &Settings, subcommand: &'static str, token: Option<&JoinToken>) -> Result<Server> {
+    fn process(
+        &self,
+        settings: &Settings,
+        subcommand: &'static [&'static str],
+        token: Option<&JoinToken>,
+    ) -> Result<Server> {
         let (program, number) = (host::this_program()?, self.number.to_string());
         // Variables, because anyone can read a command line.
-        let variables: [(_, Option<OsString>); 5] = [
+        let variables: [(_, Option<OsString>); 6] = [
             ("TROUPE_DATA_DIR", Some(settings.data_dir.clone().into())),
             ("TROUPE_CONFIG", settings.file.clone().map(Into::into)),
             ("TROUPE_REGISTRY_CONFIG", settings.registry_config.clone().map(Into::into)),
             ("TROUPE_CNI_CONFIG", settings.cni_config.clone().map(Into::into)),
+            ("TROUPE_CONTAINERD_CONFIG", Some(settings.containerd_config.clone().into())),
             ("TROUPE_TOKEN", token.map(|token| token.to_string().into())),
         ];
         let command = Box::new(move || {
             let mut command = Command::new(&program);
-            command.args(["machine", &number, subcommand]);
+            command.args(["machine", &number]).args(subcommand).env_remove(systemd::NOTIFY_SOCKET);
             command.envs(variables.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))));
             Ok(command)
         });
@@ -86,12 +92,17 @@ impl Machine {
 
 /// Keeps a node running in each of `machines`.
 pub async fn start(settings: &Settings, servers: &Servers, machines: &[Machine], token: &JoinToken) -> Result<()> {
-    let start = async |machine: &Machine| servers.keep(machine.process(settings, "join", Some(token))?).await;
+    let start = async |machine: &Machine| servers.keep(machine.process(settings, &["join"], Some(token))?).await;
     try_join_all(machines.iter().map(start)).await.map(drop)
 }
 
-/// Removes every machine of `folder`, with all that ran in it.
-pub async fn remove(settings: &Settings, folder: &DataFolder, servers: &Servers) -> Result<()> {
+/// Runs `last` in every machine of `folder`, which must end all that runs there, and then takes the machines away.
+pub async fn dissolve(
+    settings: &Settings,
+    folder: &DataFolder,
+    servers: &Servers,
+    last: &'static [&'static str],
+) -> Result<()> {
     let machines = Machine::all(folder)?;
     if machines.is_empty() {
         return Ok(());
@@ -99,7 +110,7 @@ pub async fn remove(settings: &Settings, folder: &DataFolder, servers: &Servers)
     // After a reboot they have to be made again, for their runtimes to be asked what is left.
     connect(settings, &machines)?;
     let remove = async |machine: &Machine| {
-        servers.run_to_end(machine.process(settings, "reset", None)?).await?;
+        servers.run_to_end(machine.process(settings, last, None)?).await?;
         namespaces::dissolve(machine).await
     };
     try_join_all(machines.iter().map(remove)).await?;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::Node;
+use troupe_model::network::MACHINES_BRIDGE as BRIDGE;
 use troupe_model::{Json, Snapshot};
 
 use super::Machine;
@@ -12,7 +13,6 @@ use crate::error::{Error, Result};
 use crate::settings::Settings;
 use crate::{folder, host};
 
-const BRIDGE: &str = "troupe-nodes";
 const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
 /// Both lines, because only an old `nft` lacks `destroy`.
 const NO_TABLE: &str = "add table ip troupe-nodes\ndelete table ip troupe-nodes\n";
@@ -32,7 +32,7 @@ pub fn namespace(machine: &Machine) -> PathBuf {
 }
 
 fn ip(namespace: &[&str], script: &str) -> Result<()> {
-    host::run("ip", "iproute2", &[namespace, &["-batch", "-"]].concat(), script)
+    host::run("ip", "iproute2", &[namespace, &["-batch", "-"]].concat(), script).map(drop)
 }
 
 fn has_link(name: &str) -> bool {
@@ -78,7 +78,7 @@ pub fn connect(settings: &Settings, machines: &[Machine]) -> Result<()> {
            }}
          }}\n"
     );
-    host::run("nft", "nftables", &["-f", "-"], &masquerade)
+    host::run("nft", "nftables", &["-f", "-"], &masquerade).map(drop)
 }
 
 /// Lets this host reach the machines' pods, and Services by way of the first machine.
@@ -96,5 +96,5 @@ pub fn route(settings: &Settings, machines: &[Machine], cluster: &Snapshot) -> R
 pub fn disconnect(machines: &[Machine]) -> Result<()> {
     let cables = machines.iter().map(label).map(|label| format!("link delete {label}\nnetns delete {label}\n"));
     ip(&[], &format!("{}link delete {BRIDGE}\n", cables.collect::<String>()))?;
-    host::run("nft", "nftables", &["-f", "-"], NO_TABLE)
+    host::run("nft", "nftables", &["-f", "-"], NO_TABLE).map(drop)
 }

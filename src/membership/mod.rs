@@ -43,6 +43,12 @@ pub struct Membership {
 }
 
 impl Membership {
+    /// A cluster of the folder's own would take the node's pods for leftovers, and destroy them.
+    pub fn refuse(folder: &DataFolder) -> Result<()> {
+        let is_joined = folder.join(folder::SECRETS).join(FILE).exists();
+        if is_joined { Err(Error::JoinedFolder(folder.path().into())) } else { Ok(()) }
+    }
+
     pub fn load(folder: &DataFolder) -> Result<Option<Self>> {
         let path = folder.join(folder::SECRETS).join(FILE);
         folder::read(&path)?.map(|text| serde_json::from_str(&text).map_err(Error::file("read", &path))).transpose()

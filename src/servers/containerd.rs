@@ -1,25 +1,38 @@
-//! The containerd that a node runs when it is given no runtime.
+//! The containerd that a node runs when it is given no runtime. It writes containers' logs and keeps their exit codes.
 
+use std::path::PathBuf;
 use std::process::Command;
 
-use troupe_kubelet::containerd;
+use troupe_kubelet::containerd::{self, Additions};
 
-use super::Server;
+use super::daemon::{Daemon, fingerprint};
 use crate::error::{Error, Result};
 use crate::settings::Settings;
+use crate::{roles, systemd};
 
-/// Checks that it can run, and starts nothing. The kubelet waits for its socket.
-pub fn prepare(settings: &Settings) -> Result<Server> {
-    let (registries, networks) = (settings.registry_config.as_deref(), settings.cni_config.as_deref());
-    let launch = containerd::prepare(&settings.data_dir, registries, networks).map_err(Error::role("kubelet"))?;
+pub const NAME: &str = "containerd";
+
+/// Checks that it can run, and starts nothing.
+pub fn prepare(settings: &Settings, socket: PathBuf) -> Result<Daemon> {
+    let additions = Additions {
+        registries: settings.registry_config.as_deref(),
+        networks: settings.cni_config.as_deref(),
+        drop_ins: &settings.containerd_config,
+    };
+    let kubelet = roles::kubelet_settings(settings, socket.clone())?;
+    let launch = containerd::prepare(&kubelet, additions).map_err(Error::role("kubelet"))?;
+    let mut proxies =
+        Vec::from_iter(std::env::vars_os().filter(|(name, _)| systemd::is_proxy_variable(&name.to_string_lossy())));
+    proxies.sort();
+    let fingerprint = fingerprint(&launch.program, &format!("{}{proxies:?}", launch.configuration))?;
     let command = Box::new(move || {
         let mut command = Command::new(&launch.program);
-        command.args(&launch.arguments);
+        command.args(&launch.arguments).env_remove(systemd::NOTIFY_SOCKET);
         // It needs PATH and the proxy variables. Ours may hold passwords, and every shim would inherit them.
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"TROUPE_")) {
             command.env_remove(name);
         }
-        Ok(command)
+        command
     });
-    Ok(Server { name: "containerd".into(), ready_line: None, command })
+    Ok(Daemon { name: NAME, fingerprint, takes_over: false, socket, command })
 }

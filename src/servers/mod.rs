@@ -1,8 +1,11 @@
 //! The other programs that Troupe runs: each is logged, recorded, and started again when it dies.
 //!
 //! They are stopped by their records alone, so stopping our own and stopping those of a killed Troupe are one thing.
+//! A [`daemon`] is not stopped with the others.
 
 pub mod containerd;
+pub mod daemon;
+pub mod dataplane;
 pub mod nats;
 pub mod postgres;
 
@@ -53,10 +56,10 @@ pub struct Servers {
 }
 
 impl Servers {
-    /// Locks the folder, and stops whatever an earlier Troupe left running in it.
+    /// Locks the folder, and stops the servers that an earlier Troupe left running in it.
     pub async fn take_over(folder: &DataFolder) -> Result<Self> {
         let lock = folder.lock()?;
-        stop_recorded(folder).await?;
+        stop_recorded(folder, is_server).await?;
         Ok(Self { folder: folder.clone(), supervisor: Supervisor::default(), lives: TaskTracker::new(), lock })
     }
 
@@ -85,6 +88,20 @@ impl Servers {
         }
     }
 
+    /// Runs `server` for just as long as `work` takes.
+    pub async fn during<T>(&self, server: Server, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let (starts, mut seen) = watch::channel(Starts::default());
+        let work = async {
+            seen.wait_for(|starts| starts.served).await.map(drop).map_err(Error::system("wait for a server"))?;
+            work.await
+        };
+        let done = tokio::select! {
+            ending = run(&self.folder, &server, &starts) => Err(self.failure(server.name.clone(), ending?.cause())?),
+            done = work => done,
+        };
+        stop_recorded(&self.folder, |name| name == server.name).await.and(done)
+    }
+
     fn failure(&self, server: String, cause: String) -> Result<Error> {
         Ok(Error::ServerFailed { log: self.folder.log(&server)?, server, cause })
     }
@@ -95,7 +112,7 @@ impl Servers {
         // A server that is being started at this moment has yet to be recorded.
         self.lives.close();
         self.lives.wait().await;
-        stop_recorded(&self.folder).await.map(|()| self.lock)
+        stop_recorded(&self.folder, is_server).await.map(|()| self.lock)
     }
 }
 
@@ -110,14 +127,24 @@ pub fn recorded(folder: &DataFolder) -> Result<Vec<(String, Option<Process>)>> {
     names.filter(|name| !name.starts_with('.')).map(recall).collect()
 }
 
-async fn stop_recorded(folder: &DataFolder) -> Result<()> {
+fn is_server(name: &str) -> bool {
+    !daemon::is_daemon(name)
+}
+
+pub async fn stop_daemons(folder: &DataFolder) -> Result<()> {
+    stop_recorded(folder, daemon::is_daemon).await
+}
+
+/// Stops those whose names are `chosen`, and forgets every daemon that has been replaced and has ended.
+async fn stop_recorded(folder: &DataFolder, chosen: impl Fn(&str) -> bool) -> Result<()> {
     let stop = async |(name, process): (String, Option<Process>)| {
         if let Some(process) = process {
             process.stop(&name, TIME_TO_STOP).await?;
         }
         folder::remove(&folder.join(RECORDS).join(name))
     };
-    try_join_all(recorded(folder)?.into_iter().map(stop)).await.map(drop)
+    let is_due = |(name, process): &(String, Option<Process>)| chosen(name) || name.contains('.') && process.is_none();
+    try_join_all(recorded(folder)?.into_iter().filter(is_due).map(stop)).await.map(drop)
 }
 
 struct Ending {

@@ -17,6 +17,12 @@ fn assert_nothing_runs() {
 }
 
 #[track_caller]
+fn assert_only_daemons_run(host: &Host) {
+    let running = || ["troupe", "postgres", "nats-server", "containerd"].map(processes_named).concat();
+    until("only the daemons are left", || running() == ["dataplane", "containerd"].map(|name| host.pid(name)));
+}
+
+#[track_caller]
 fn assert_one_line(errors: &str, parts: &[&str]) {
     assert!(errors.starts_with("troupe: ") && errors.lines().count() == 1, "{errors}");
     parts.iter().for_each(|part| assert_contains(errors, part));
@@ -29,11 +35,13 @@ fn down_leaves_the_pods_serving_and_a_second_up_adopts_them() {
         let node = host.get("node/host");
         assert!(node["spec"]["taints"].as_array().is_none_or(Vec::is_empty), "{node}");
         let web = host.serve_web();
+        let daemons = ["containerd", "dataplane"].map(|name| host.pid(name));
         host.run("troupe down");
-        assert_nothing_runs();
+        assert_only_daemons_run(&host);
         web.assert_serves();
         host.run("troupe up --detach");
         web.assert_undisturbed();
+        assert_eq!(["containerd", "dataplane"].map(|name| host.pid(name)), daemons);
     });
 }
 
@@ -93,7 +101,7 @@ fn status_shows_servers_actors_leases_and_lag() {
         assert_one_line(&host.refused("troupe status"), &["is not running", "troupe up"]);
         host.up();
         let status =
-            until("all is well", || host.attempt("troupe status").ok().filter(|text| text.contains("\nrelay ")));
+            until("all is well", || host.attempt("troupe status -v").ok().filter(|text| text.contains("\nrelay ")));
         let row = |first: &str| -> Vec<&str> {
             status.lines().find(|line| line.starts_with(first)).expect(first).split_whitespace().collect()
         };
@@ -110,7 +118,45 @@ fn status_shows_servers_actors_leases_and_lag() {
 }
 
 #[test]
-fn in_the_foreground_a_signal_stops_everything() {
+fn status_fits_one_screen_and_names_each_trouble_with_its_cure() {
+    sealed(|host| {
+        host.up_with_node();
+        let status = host.run("troupe status");
+        assert!(status.starts_with("Troupe is well.") && status.lines().count() < 8, "{status}");
+        assert_contains(&status, "1 of 1 ready: host");
+        assert_eq!(
+            host.run("troupe status --verbose | awk '$4 == \"running\" && $3 > 0'"),
+            "",
+            "an actor has restarted"
+        );
+
+        let _squatter = TcpListener::bind("0.0.0.0:80").unwrap();
+        host.run("kubectl create ingress web --class troupe --rule '/*=web:80'");
+        host.apply(&serde_json::json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "absent"}}));
+        let status =
+            until("both are noticed", || Some(host.run("! troupe status")).filter(|it| it.contains("2 troubles")));
+        for part in ["1 of 2 ready", "kubectl delete node absent", "cannot listen on port 80", "ss -lntup"] {
+            assert_contains(&status, part);
+        }
+    });
+}
+
+#[test]
+fn images_are_read_from_the_input_listed_and_removed() {
+    sealed(|host| {
+        host.run(format!("troupe up --detach && troupe image import - <{}", image_archive().display()));
+        host.serve_web();
+        assert_eq!(host.run("troupe image list | cut -d ' ' -f 1"), format!("IMAGE\n{IMAGE}"));
+        assert_one_line(&host.refused(format!("troupe image remove {IMAGE}")), &["default/web is running"]);
+        assert_one_line(&host.refused("troupe image remove absent"), &["there is no absent"]);
+        assert_one_line(&host.refused("echo noise | troupe image import -"), &["cannot import an image"]);
+        host.run(format!("kubectl delete pod web && troupe down && troupe image remove {IMAGE}"));
+        assert_eq!(host.run("troupe image list | wc -l"), "1");
+    });
+}
+
+#[test]
+fn in_the_foreground_a_signal_does_what_down_does() {
     sealed(|host| {
         for signal in [Signal::SIGINT, Signal::SIGTERM] {
             let mut troupe = host.spawn("up", "troupe up");
@@ -118,7 +164,7 @@ fn in_the_foreground_a_signal_stops_everything() {
             assert_contains(&troupe.output(), "Postgres is running");
             troupe.signal(signal);
             assert!(troupe.wait().success());
-            assert_nothing_runs();
+            assert_only_daemons_run(&host);
         }
     });
 }
@@ -142,7 +188,7 @@ fn down_stops_what_a_killed_troupe_left_and_nothing_else() {
         let bystander = until("it runs", || processes_named("sleep").pop());
         let began = host.read("processes/postgres").split_once(' ').unwrap().1.to_owned();
         host.run(format!("echo {bystander} {began} >$TROUPE_DATA_DIR/processes/initdb"));
-        host.run("troupe down");
+        host.run("troupe down --all");
         assert_nothing_runs();
         assert_eq!(processes_named("sleep"), [bystander]);
     });
@@ -244,8 +290,8 @@ fn a_runtime_of_the_users_own_is_used_and_left_running() {
         host.up_with_node();
         host.serve_web();
         host.run(
-            "kubectl delete pod,service web && troupe down && mv $TROUPE_DATA_DIR/containerd own
-             standard=$(dirname $(readlink /run/troupe/*/plugins/portmap))
+            "kubectl delete pod,service web && troupe down && cp -a /run/troupe/*/plugins/portmap . && troupe down --all && mv $TROUPE_DATA_DIR/containerd own
+             standard=$(dirname $(readlink portmap))
              sed -i \"s#/run/troupe/[^/]*/plugins#$standard#\" own/config.toml
              sed -i \"s#$TROUPE_DATA_DIR/containerd#$PWD/own#; s#/run/troupe#/run/own#\" own/config.toml",
         );

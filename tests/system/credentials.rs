@@ -45,7 +45,7 @@ fn keys_and_passwords_are_private_even_in_a_folder_that_is_not() {
             .run("cd $TROUPE_DATA_DIR && stat -c %a kubeconfig *-url $(find secrets -maxdepth 1 -type f) | sort -u");
         assert_eq!(modes, "600");
 
-        let in_the_open = host.run("cat /proc/[0-9]*/cmdline $TROUPE_DATA_DIR/logs/* || true; troupe status");
+        let in_the_open = host.run("cat /proc/[0-9]*/cmdline $TROUPE_DATA_DIR/logs/* || true; troupe status --verbose");
         for secret in ["postgres-password", "bus-key", "root-key"] {
             assert!(!in_the_open.contains(&host.read(&format!("secrets/{secret}"))), "{secret} shows");
         }

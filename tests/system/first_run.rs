@@ -20,7 +20,7 @@ fn with_every_role_in_a_process_of_its_own() {
             process.wait_for("Running as");
         }
         until("the node is ready", || host.attempt("kubectl wait --for condition=Ready node/host"));
-        let status = host.run("troupe status || true");
+        let status = host.run("troupe status --verbose || true");
         assert_eq!(status.lines().filter(|line| line.starts_with("roll-call")).count(), roles.len(), "{status}");
         host.import_image();
         story(&host);

@@ -76,7 +76,7 @@ impl Api {
         let admin = authority.issue(Profile::client("troupe-admin", MASTERS))?;
         let [authority, certificate, key] =
             [authority.pem(), &admin.certificate, &admin.key].map(|pem| BASE64_STANDARD.encode(pem));
-        let server = if self.settings.listen.ip().is_unspecified() { self.advertised() } else { self.settings.listen };
+        let server = SocketAddr::new(self.settings.admin_address, self.settings.listen.port());
         Ok(format!(
             "apiVersion: v1
 kind: Config

@@ -39,6 +39,8 @@ pub struct Settings {
     pub listen: SocketAddr,
     /// The address at which other hosts reach this one.
     pub advertise: IpAddr,
+    /// The address that the administrator's kubeconfig names.
+    pub admin_address: IpAddr,
     pub host_name: String,
     /// See [`RootKeys`]. Every api actor of a cluster needs the same.
     pub root_keys: Vec<[u8; 32]>,

@@ -14,6 +14,7 @@ mod grpc;
 mod host;
 mod housekeeping;
 mod http_client;
+pub mod images;
 mod kubelet;
 mod node;
 mod pod;
@@ -31,13 +32,14 @@ use std::sync::Arc;
 
 use troupe_bus::{Client, Stage};
 
-pub use self::containerd::import_image;
 use self::error::At;
 pub use self::error::Error;
 use self::host::{Cgroups, Machine};
+pub use self::host::{disk_usage, may_exceed_limits, mounts};
 use self::kubelet::Kubelet;
-pub use self::reset::reset;
+pub use self::reset::{reset, stop_pods};
 pub use self::settings::{Amount, CgroupDriver, Reserved, Settings, Thresholds, Tuning};
+pub use self::volumes::folders::{FOLDER as VOLUMES_FOLDER, check as check_volume};
 
 /// Binds the kubelet's ports, and starts its actors. Neither the runtime nor the control plane needs to be up yet.
 pub fn start(stage: &Stage, mut settings: Settings) -> Result<(), Error> {
@@ -51,6 +53,7 @@ pub fn start(stage: &Stage, mut settings: Settings) -> Result<(), Error> {
         (runtime::connect(&settings.cri_socket), Client::for_node(stage, "kubelet", &settings.node_name));
     let kubelet =
         Kubelet::new(settings, machine, cgroups, Arc::new(runtime::Containerd(channel.clone())), Arc::new(api))?;
+    cni::discard_damaged_results()?;
     // Before any worker runs, or it would take a static pod's containers for those of a pod that is gone.
     pod::statics::load(&kubelet)?;
 

@@ -1,29 +1,49 @@
-//! Takes everything of the kubelet's off the host.
+//! Stops the node's pods, or takes everything of the kubelet's off the host.
+//!
+//! For both the runtime must be running, and the kubelet must not. Each does all that it can before it reports a failure.
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use futures::{StreamExt, stream};
 use tokio::process::Command;
 use troupe_model::meta::Uid;
+use troupe_model::network::BRIDGE;
 
 use crate::csi::Csi;
 use crate::error::Result;
 use crate::host::{self, Cgroups, Layout, mounts};
 use crate::runtime::{self, Containerd, Runtime, label};
-use crate::{Settings, containerd, devices};
+use crate::{Settings, cni, containerd, devices, pod};
 
 const SANDBOXES_AT_ONCE: usize = 16;
 const TO_ANSWER: Duration = Duration::from_secs(30);
 
-/// Removes every sandbox and container of ours, with their mounts, cgroups, links and addresses.
-///
-/// The runtime must be running, and the kubelet must not. It does all that it can before it reports a failure.
-pub async fn reset(settings: &Settings) -> Result<()> {
+async fn connect(settings: &Settings) -> Result<Containerd> {
+    cni::discard_damaged_results()?;
     let runtime = Containerd(runtime::connect(&settings.cri_socket));
-    let (layout, cgroups) = (Layout::new(settings), Cgroups::of_host(settings.tuning.cgroup_driver));
     runtime::answering(&runtime, TO_ANSWER).await?;
+    Ok(runtime)
+}
+
+/// Stops every pod gracefully. The next kubelet finds them as it would after a reboot.
+pub async fn stop_pods(settings: &Settings) -> Result<()> {
+    let runtime: Arc<dyn Runtime> = Arc::new(connect(settings).await?);
+    let (host, longest) = (settings.address.to_string(), Duration::from_secs(settings.tuning.shutdown_grace_seconds));
+    let sandboxes = runtime.sandboxes(None).await?;
+    let stopped = join_all(sandboxes.iter().map(|sandbox| pod::shut_down(&runtime, sandbox, &host, longest))).await;
+    stopped.into_iter().collect::<Result<(), _>>()?;
+    mounts::unmount_below(&Layout::new(settings).home.join("pods"))
+}
+
+/// Removes every sandbox and container of ours, with their mounts, cgroups, links and addresses.
+pub async fn reset(settings: &Settings) -> Result<()> {
+    let runtime = connect(settings).await?;
+    let told = if containerd::is_private(settings) { None } else { runtime.cgroup_driver().await? };
+    let (layout, cgroups) = (Layout::new(settings), Cgroups::of_host(told.unwrap_or(settings.tuning.cgroup_driver)));
     let sandboxes = runtime.sandboxes(None).await?;
     let mut pods: BTreeSet<Uid> =
         sandboxes.iter().filter_map(|it| it.labels.get(label::POD_UID)).map(Uid::from).collect();
@@ -42,10 +62,9 @@ pub async fn reset(settings: &Settings) -> Result<()> {
         // What a plugin has left in them is not ours to remove.
         layout.plugin_folders().into_iter().for_each(|folder| drop(std::fs::remove_dir(folder)));
     }
-    if Path::new("/sys/class/net").join(containerd::BRIDGE).exists() {
-        outcomes.push(host::run(Command::new("ip").args(["link", "delete", containerd::BRIDGE])).await);
+    if Path::new("/sys/class/net").join(BRIDGE).exists() {
+        outcomes.push(host::run(Command::new("ip").args(["link", "delete", BRIDGE])).await);
     }
-    outcomes.push(mounts::remove_tree(&containerd::state_dir(&settings.data_dir).join("leases")));
     outcomes.into_iter().collect()
 }
 

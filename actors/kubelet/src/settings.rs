@@ -46,6 +46,7 @@ pub struct Tuning {
     pub resolv_conf: Option<PathBuf>,
     pub allowed_unsafe_sysctls: Vec<String>,
     pub plugin_dir: PathBuf,
+    pub shutdown_grace_seconds: u64,
 }
 
 impl Default for Tuning {
@@ -71,6 +72,7 @@ impl Default for Tuning {
             resolv_conf: None,
             allowed_unsafe_sysctls: Vec::new(),
             plugin_dir: "/var/lib/kubelet".into(),
+            shutdown_grace_seconds: 60,
         }
     }
 }

@@ -62,6 +62,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let settings = Arc::new(Settings {
         node_name: "node-0".into(),
         address: "192.0.2.2".parse()?,
+        kubelet_port: 10250,
         pod_range: "10.244.0.0/16".parse()?,
         service_range: "10.96.0.0/16".parse()?,
         cluster_dns: "10.96.0.10".parse()?,

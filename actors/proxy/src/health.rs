@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
@@ -12,20 +11,13 @@ use http_body_util::Full;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use serde_json::json;
-use troupe_bus::shell::{self, Reconciler, Turn};
-use troupe_model::{Event, Resource, Snapshot};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 
 use crate::catalog::{Catalog, Directory};
-use crate::sockets::{self, OpenPorts};
-use crate::{Context, Error, Settings};
+use crate::{Settings, sockets};
 
 const MOST_CONNECTIONS: usize = 64;
-
-struct Health {
-    settings: Arc<Settings>,
-    directory: Directory,
-    ports: OpenPorts,
-}
 
 fn report(catalog: &Catalog, port: u16, node: &str) -> Response<Full<Bytes>> {
     let service = catalog.health_ports.iter().find(|(number, _)| *number == port).map(|(_, name)| name.clone());
@@ -41,38 +33,22 @@ fn report(catalog: &Catalog, port: u16, node: &str) -> Response<Full<Bytes>> {
     response
 }
 
-impl Reconciler for Health {
-    type Key = ();
-    type Error = Error;
-
-    fn watches(&self, _: &Resource) -> bool {
-        false
-    }
-
-    fn wakes(&self, _: &Event, _: &Snapshot) -> Vec<()> {
-        Vec::new()
-    }
-
-    async fn reconcile(&self, _: Turn<()>) -> Result<Option<Duration>, Error> {
-        let wanted = self.directory.latest().unwrap_or_default().health_ports.iter().map(|(port, _)| *port).collect();
-        let serve = |port, listener| {
-            let (directory, settings) = (self.directory.clone(), self.settings.clone());
-            let answer = service_fn(move |_| {
-                let report = report(&directory.latest().unwrap_or_default(), port, &settings.node_name);
-                std::future::ready(Ok::<_, Infallible>(report))
-            });
-            sockets::accept(listener, MOST_CONNECTIONS, move |stream, _| {
-                sockets::http_server().serve_connection(TokioIo::new(stream), answer.clone())
-            })
-        };
-        self.ports.set(wanted, serve).await.map(|()| None)
-    }
-}
-
-pub(crate) async fn run(Context { stage, settings, directory }: Context) -> Result<(), Error> {
-    let wakes = directory.changes();
-    let health = Health { settings, directory, ports: OpenPorts::default() };
-    Err(shell::run(&stage.cache, Arc::new(health), wakes).await.into())
+pub async fn serve(
+    listener: TcpListener,
+    port: u16,
+    settings: Arc<Settings>,
+    directory: Directory,
+    retiring: CancellationToken,
+) {
+    let answer = service_fn(move |_| {
+        let report = report(&directory.latest().unwrap_or_default(), port, &settings.node_name);
+        std::future::ready(Ok::<_, Infallible>(report))
+    });
+    // One answer for each connection, so that none stays with a process that has retired.
+    let serve = move |stream, _| {
+        sockets::http_server().keep_alive(false).serve_connection(TokioIo::new(stream), answer.clone())
+    };
+    sockets::accept(listener, MOST_CONNECTIONS, retiring, serve).await;
 }
 
 #[cfg(test)]

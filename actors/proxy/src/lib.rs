@@ -1,10 +1,12 @@
 //! A node's network: Services as nftables rules, routes to other nodes' pods, cluster DNS and Ingress.
 //!
-//! The rules and routes live in the kernel, so they outlive this process.
+//! All of it outlives this process: the rules and routes live in the kernel, and DNS and Ingress in the [`dataplane`].
 
 mod catalog;
+pub mod dataplane;
 mod dns;
 mod error;
+pub mod firewall;
 mod health;
 mod ingress;
 mod netlink;
@@ -14,9 +16,11 @@ mod services;
 mod sockets;
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
 use troupe_bus::Stage;
 
 pub use self::catalog::Catalog;
@@ -24,11 +28,12 @@ use self::catalog::Directory;
 pub use self::error::Error;
 pub use self::services::Forwarder;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
     pub node_name: String,
     /// The address at which other nodes reach this one.
     pub address: IpAddr,
+    pub kubelet_port: u16,
     /// The range of the whole cluster's pods.
     pub pod_range: Ipv4Net,
     pub service_range: Ipv4Net,
@@ -45,16 +50,18 @@ struct Context {
     directory: Directory,
 }
 
-pub fn start(stage: &Stage, settings: Settings) -> Result<(), Error> {
+/// `dataplane` is the socket at which [`dataplane::serve`] listens.
+pub fn start(stage: &Stage, settings: Settings, dataplane: PathBuf) -> Result<(), Error> {
     program::NFT.locate()?;
     program::IP.locate()?;
+    firewall::start(stage, &settings);
     let context = Context { stage: stage.clone(), settings: Arc::new(settings), directory: Directory::default() };
     stage.supervisor.spawn("proxy/catalog", context.clone(), catalog::keep);
     stage.supervisor.spawn("proxy/services", context.clone(), services::run);
     stage.supervisor.spawn("proxy/routes", context.clone(), routes::run);
-    stage.supervisor.spawn("proxy/dns", context.clone(), dns::run);
-    stage.supervisor.spawn("proxy/health", context.clone(), health::run);
-    stage.supervisor.spawn("proxy/ingress", context, ingress::run);
+    stage
+        .supervisor
+        .spawn("proxy/dataplane", (context, dataplane), |(context, socket)| dataplane::feed(context, socket));
     Ok(())
 }
 

@@ -16,10 +16,14 @@ const LONGEST_COMPLAINT: usize = 500;
 pub const NFT: Program = Program { name: "nft", package: "nftables", script_arguments: &["-f", "-"] };
 pub const IP: Program = Program { name: "ip", package: "iproute2", script_arguments: &["-force", "-batch", "-"] };
 pub const BRIDGE: Program = Program { name: "bridge", ..IP };
+/// iptables over nftables, and over the kernel's older tables. A host can have rules in both.
+pub const IPTABLES: Program = Program { name: "iptables-nft", package: "iptables", script_arguments: &[] };
+pub const IPTABLES_LEGACY: Program = Program { name: "iptables-legacy", ..IPTABLES };
+pub const FIREWALL_CMD: Program = Program { name: "firewall-cmd", package: "firewalld", script_arguments: &[] };
 
 #[derive(Clone, Copy)]
 pub struct Program {
-    name: &'static str,
+    pub name: &'static str,
     package: &'static str,
     script_arguments: &'static [&'static str],
 }
@@ -44,6 +48,10 @@ impl Program {
     pub async fn query<T: DeserializeOwned>(self, arguments: &[&str]) -> Result<T, Error> {
         serde_json::from_slice(&self.run(arguments, "").await?)
             .map_err(|error| Error::Refused { program: self.name, complaint: format!("unreadable answer: {error}") })
+    }
+
+    pub async fn output(self, arguments: &[&str]) -> Result<String, Error> {
+        Ok(String::from_utf8_lossy(&self.run(arguments, "").await?).into())
     }
 
     async fn run(self, arguments: &[&str], input: &str) -> Result<Vec<u8>, Error> {

@@ -23,6 +23,7 @@ pub fn settings(node: &str, address: &str) -> Arc<Settings> {
     Arc::new(Settings {
         node_name: node.into(),
         address: address.parse().unwrap(),
+        kubelet_port: 10250,
         pod_range: "10.244.0.0/16".parse().unwrap(),
         service_range: "10.96.0.0/16".parse().unwrap(),
         cluster_dns: "10.96.0.10".parse().unwrap(),

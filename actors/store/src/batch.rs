@@ -3,8 +3,8 @@
 use std::collections::{HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
+use troupe_model::Key;
 use troupe_model::store::Commit;
-use troupe_model::{Key, Resource};
 
 const MOST_COMMITS: usize = 512;
 /// A batch is closed once its bodies reach this size. With one more of the largest, it still fits a NATS message.
@@ -14,7 +14,6 @@ const CROWD: usize = 8;
 /// A heartbeat waits for the batch that is under way, so batches are this small for [`CALM_AFTER`] after each.
 const MOST_AMONG_HEARTBEATS: usize = 32;
 const CALM_AFTER: Duration = Duration::from_millis(100);
-const LEASES: Resource = Resource::fixed("coordination.k8s.io", "leases");
 
 /// Keeps the writes of Leases from waiting behind the rest: when they are late, healthy nodes are taken for dead.
 #[derive(Default)]
@@ -25,7 +24,7 @@ pub struct Batcher {
 impl Batcher {
     /// The next batches, in order. The oldest commit is always in one, so heartbeats cannot crowd the rest out.
     pub fn take_round<T>(&mut self, waiting: &mut VecDeque<(Commit, T)>, now: Instant) -> VecDeque<Vec<(Commit, T)>> {
-        let is_heartbeat = |(commit, _): &(Commit, T)| commit.writes.iter().all(|it| it.over.key.resource == LEASES);
+        let is_heartbeat = |(commit, _): &(Commit, T)| commit.is_heartbeat();
         let heartbeats = waiting.iter().filter(|entry| is_heartbeat(entry)).count();
         if heartbeats > 0 {
             self.last_heartbeat = Some(now);
@@ -91,9 +90,12 @@ fn take<T>(waiting: &mut VecDeque<(Commit, T)>, most: usize) -> Vec<(Commit, T)>
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use troupe_model::Resource;
     use troupe_model::store::{Guard, Origin, Write};
 
     use super::*;
+
+    const LEASES: Resource = Resource::fixed("coordination.k8s.io", "leases");
 
     /// The key written, the key guarded, and the claim.
     type Shape = (u8, u8, Option<u8>);

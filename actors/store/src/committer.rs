@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 
 use sqlx::PgConnection;
 use tokio::sync::{Mutex, mpsc, oneshot};
-use troupe_bus::{Bus, Stage};
 use troupe_model::store::{Change, Commit, Outcome, StoreError};
 use troupe_model::{Revision, Timestamp};
 use uuid::Uuid;
 
-use crate::MOST_IN_HAND;
 use crate::batch::Batcher;
-use crate::database::{Database, OwnConnection, SLOW};
+use crate::compaction::LogGrew;
+use crate::database::{OwnConnection, SLOW};
 use crate::relay::Committed;
+use crate::{MOST_IN_HAND, Store};
 
 /// In the queue and in Postgres together. It is well within the API's own limit, so that a client hears of the outage.
 const LONGEST_COMMIT: Duration = Duration::from_secs(20);
@@ -25,11 +25,11 @@ type Reply = oneshot::Sender<Result<Outcome, StoreError>>;
 pub struct Committer(mpsc::Sender<(Commit, Reply)>);
 
 impl Committer {
-    pub fn start(stage: &Stage, database: Arc<Database>) -> Self {
+    pub fn start(store: &Store) -> Self {
         let (sender, inbox) = mpsc::channel(MOST_IN_HAND);
-        let state = (stage.bus.clone(), database, Arc::new(Mutex::new(inbox)));
-        stage.foundation.spawn("store/committer", state, |(bus, database, inbox)| async move {
-            Session { bus, database, connection: None }.run(&mut *inbox.lock().await).await;
+        let state = (store.clone(), Arc::new(Mutex::new(inbox)));
+        store.stage.foundation.spawn("store/committer", state, |(store, inbox)| async move {
+            Session { store, connection: None, unhinted: 0 }.run(&mut *inbox.lock().await).await;
             Ok::<_, StoreError>(())
         });
         Self(sender)
@@ -47,9 +47,10 @@ impl Committer {
 }
 
 struct Session {
-    bus: Bus,
-    database: Arc<Database>,
+    store: Store,
     connection: Option<OwnConnection>,
+    /// Bytes written since compaction was last told.
+    unhinted: usize,
 }
 
 /// What `troupe.commit_batch` returns: the head before, the time in microseconds, and an entry for each commit.
@@ -71,6 +72,7 @@ impl Session {
             let mut batches = batcher.take_round(&mut waiting, Instant::now());
             while let Some(mut batch) = batches.pop_front() {
                 batch.retain(is_awaited);
+                let batch = self.with_room(batch).await;
                 if batch.is_empty() {
                     continue;
                 }
@@ -86,6 +88,28 @@ impl Session {
         }
     }
 
+    /// Refuses the commits that the disk has no room for, and keeps compaction in step with the rest.
+    async fn with_room(&mut self, batch: Vec<(Commit, Reply)>) -> Vec<(Commit, Reply)> {
+        let (disk, mut admitted) = (self.store.disk(), Vec::with_capacity(batch.len()));
+        for (commit, reply) in batch {
+            match disk.map_or(Ok(()), |disk| disk.admit(&commit)) {
+                Ok(()) => {
+                    self.unhinted +=
+                        commit.writes.iter().filter_map(|it| it.body.as_deref()).map(str::len).sum::<usize>();
+                    admitted.push((commit, reply));
+                }
+                Err(refusal) => {
+                    self.unhinted = LogGrew::EVERY_BYTES;
+                    drop(reply.send(Err(refusal)));
+                }
+            }
+        }
+        if self.unhinted >= LogGrew::EVERY_BYTES && self.store.stage.bus.tell(LogGrew).await.is_ok() {
+            self.unhinted = 0;
+        }
+        admitted
+    }
+
     /// A connection that has broken is replaced once. Commit ids make sending the batch again harmless.
     ///
     /// That is not so of one which was given up for being slow. It may yet deliver the batch, and commit a write after
@@ -95,7 +119,7 @@ impl Session {
             let fresh = self.connection.is_none();
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,
-                None => self.database.connect().await?,
+                None => self.store.database.connect().await?,
             };
             let began = Instant::now();
             match connection.answer(|connection| call(connection, batch)).await {
@@ -138,7 +162,7 @@ impl Session {
             };
             replies.push((reply, outcome));
         }
-        if let Err(error) = self.bus.tell(Committed { changes, head }).await {
+        if let Err(error) = self.store.stage.bus.tell(Committed { changes, head }).await {
             tracing::debug!(%error, "the relay will have to find these changes in the log");
         }
         replies.into_iter().for_each(|(reply, outcome)| drop(reply.send(Ok(outcome))));

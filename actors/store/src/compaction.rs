@@ -1,13 +1,22 @@
 //! Copies the log to the history and keeps both within their bounds, in steps small enough that none can time out
 //! however large the backlog is.
 
+mod ledger;
+mod space;
+
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use troupe_model::Revision;
+use troupe_model::request::Request;
 use troupe_model::store::{ReadCompactionLag, StoreError};
 
+use self::ledger::Ledger;
+use self::space::{Sizes, Space};
 use crate::Store;
 use crate::database::answer;
 
@@ -15,6 +24,20 @@ use crate::database::answer;
 pub const STEP: i64 = 500;
 /// Under heavy load the window is shorter than its setting: no more changes than this are kept.
 const MOST_KEPT: i64 = 500_000;
+const WHILE_FULL: Duration = Duration::from_secs(1);
+
+/// Says that many bytes have been written, or that a write was refused for want of room.
+#[derive(Serialize, Deserialize)]
+pub struct LogGrew;
+
+impl LogGrew {
+    pub const EVERY_BYTES: usize = 2 << 20;
+}
+
+impl Request for LogGrew {
+    const SUBJECT: &'static str = "troupe.store.log-grew";
+    type Reply = ();
+}
 
 pub async fn lag((store, window): (Store, Duration), _: ReadCompactionLag) -> Result<f64, StoreError> {
     let query = sqlx::query_scalar(
@@ -26,22 +49,48 @@ pub async fn lag((store, window): (Store, Duration), _: ReadCompactionLag) -> Re
 }
 
 pub async fn run(store: &Store, window: Duration) -> Result<Infallible, StoreError> {
+    let hinted = Arc::new(Notify::new());
+    let hint = hinted.clone();
+    tokio::select! {
+        biased;
+        Err(error) = store.stage.bus.heed(move |LogGrew| hint.notify_one()) => Err(error.into()),
+        ended = keep_bounded(store, window, &hinted) => ended,
+    }
+}
+
+async fn keep_bounded(store: &Store, window: Duration, hinted: &Notify) -> Result<Infallible, StoreError> {
     let (pool, cache, retention) = (&store.database.reads, &store.stage.cache, store.limits.history_retention);
     let pause = (window.min(retention) / 4).clamp(Duration::from_millis(100), Duration::from_secs(30));
+    let (mut ledger, mut space) = (Ledger::default(), Space::new(&store.limits));
     loop {
+        let marks = sqlx::query_as("SELECT log.revision, bytes FROM troupe.horizon log, troupe.history_marks");
+        let (horizon, history): (i64, i64) = answer(marks.fetch_one(pool)).await?;
+        let written = ledger.count(pool).await?;
+        ledger.forget_up_to(horizon);
+        let disk = store.disk();
+        if let Some(disk) = disk {
+            space.fit(disk, Sizes { log: ledger.bytes(), history });
+        }
+        let compact = "SELECT troupe.compact($1 * interval '1 s', least($2, revision - $3), $4) FROM troupe.head";
         let steps = [
             sqlx::query_scalar("SELECT troupe.archive($1)"),
-            (sqlx::query_scalar("SELECT troupe.compact($1 * interval '1 s', $2, $3)").bind(window.as_secs_f64()))
-                .bind(MOST_KEPT),
+            (sqlx::query_scalar(compact).bind(window.as_secs_f64()).bind(MOST_KEPT))
+                .bind(ledger.horizon_for(space.bounds.log)),
             (sqlx::query_scalar("SELECT troupe.prune($1 * interval '1 s', $2, $3)").bind(retention.as_secs_f64()))
-                .bind(store.limits.history_size),
+                .bind(space.bounds.history),
         ];
         let mut behind = false;
         for step in steps {
             let spent: i64 = answer(step.bind(STEP).fetch_one(pool)).await?;
             behind |= spent >= STEP;
         }
+        space.sweep(pool, written).await?;
         if behind {
+            continue;
+        }
+        if let Some(disk) = disk.filter(|disk| disk.is_full()) {
+            space.give_back(pool, disk).await?;
+            sleep(WHILE_FULL).await;
             continue;
         }
 
@@ -63,6 +112,7 @@ pub async fn run(store: &Store, window: Duration) -> Result<Infallible, StoreErr
         };
         tokio::select! {
             _ = cache.reaches(Revision(archived + STEP)) => {}
+            () = hinted.notified() => {}
             () = some_work => {}
         }
     }

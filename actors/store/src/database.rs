@@ -3,6 +3,7 @@
 mod hosts;
 mod pool;
 mod primary;
+mod requirements;
 mod rewind;
 
 use std::sync::Arc;
@@ -27,6 +28,7 @@ pub const MIGRATIONS: &[(&str, &str)] = &[
 
 /// After this long a query fails, even if Postgres is there.
 const LONGEST_QUERY: Duration = Duration::from_secs(15);
+const DISK_FULL: &str = "53100";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -36,8 +38,8 @@ pub enum Error {
     Connect(sqlx::Error),
     #[error("cannot connect to Postgres: {0}")]
     NoPrimary(String),
-    #[error("the database's encoding is {0}; create it with ENCODING 'UTF8'")]
-    Encoding(String),
+    #[error("Postgres cannot be used: {0}")]
+    Unfit(String),
     #[error("the database was written by a newer Troupe (it has migration {0}); upgrade this one")]
     Newer(i64),
     #[error("the database cannot be brought up to date: {0}")]
@@ -77,6 +79,7 @@ impl OwnConnection {
 impl Database {
     pub async fn open(url: &str, cache: &Cache) -> Result<Self, Error> {
         let (primary, mut connection) = find_primary(url).await?;
+        requirements::check_sessions(&mut connection, primary.options(&primary.server())).await?;
         migrate(&mut connection, MIGRATIONS.len()).await?;
         connection.close().await.map_err(Error::Connect)?;
         let primary = Arc::new(primary.checked_against(cache));
@@ -116,11 +119,7 @@ async fn find_primary(url: &str) -> Result<(Primary, PgConnection), Error> {
 
 /// Applies those of the first `count` migrations that the database lacks.
 pub async fn migrate(connection: &mut PgConnection, count: usize) -> Result<(), Error> {
-    let encoding: String =
-        sqlx::query_scalar("SHOW server_encoding").fetch_one(&mut *connection).await.map_err(Error::Connect)?;
-    if encoding != "UTF8" {
-        return Err(Error::Encoding(encoding));
-    }
+    requirements::check(connection).await?;
     let migrations = (1..).zip(MIGRATIONS).take(count).map(|(version, (name, sql))| {
         Migration::new(version, (*name).into(), MigrationType::Simple, (*sql).into_sql_str(), false)
     });
@@ -139,6 +138,8 @@ pub async fn answer<T>(query: impl Future<Output = sqlx::Result<T>>) -> Result<T
     answered.map_err(|_| StoreError::Unavailable("Postgres did not answer in time".into()))?.map_err(|error| {
         if is_refusal(&error) {
             StoreError::Refused(error.to_string())
+        } else if code(&error) == DISK_FULL {
+            StoreError::DiskFull(error.to_string())
         } else {
             StoreError::Unavailable(error.to_string())
         }

@@ -9,6 +9,7 @@ mod committer;
 mod compaction;
 pub mod console;
 mod database;
+mod disk;
 mod feed;
 mod first_use;
 mod history;
@@ -19,6 +20,7 @@ mod reader;
 mod reads;
 mod relay;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +29,7 @@ use troupe_bus::Stage;
 use crate::committer::Committer;
 use crate::database::Database;
 pub use crate::database::Error;
+pub use crate::disk::Disk;
 pub use crate::limits::Limits;
 
 /// How many requests of one type a store holds at once. Each type has its own allowance, so a flood of one kind
@@ -41,6 +44,8 @@ pub struct Settings {
     /// How long a change stays in the log. A watch or a paged list from before then gets 410.
     pub change_window: Duration,
     pub limits: Limits,
+    /// A folder on Postgres's disk, if that is this host's.
+    pub disk: Option<PathBuf>,
 }
 
 /// What the store's own tasks share.
@@ -49,14 +54,22 @@ struct Store {
     stage: Stage,
     database: Arc<Database>,
     limits: Limits,
+    disk: Option<PathBuf>,
+}
+
+impl Store {
+    fn disk(&self) -> Option<Disk> {
+        Disk::at(self.disk.as_ref()?).ok()
+    }
 }
 
 /// Connects, brings the schema up to date, and serves until the stage stops.
 pub async fn start(stage: &Stage, settings: Settings) -> Result<(), Error> {
-    let Settings { database_url, change_window, limits } = settings;
+    let Settings { database_url, change_window, limits, disk } = settings;
     let database = Arc::new(Database::open(&database_url, &stage.cache).await?);
     let Stage { foundation, supervisor, bus, .. } = stage;
-    let committer = Committer::start(stage, database.clone());
+    let store = Store { stage: stage.clone(), database: database.clone(), limits, disk };
+    let committer = Committer::start(&store);
     foundation.serve(bus, MOST_IN_HAND, committer, |committer, commit| async move { committer.commit(commit).await });
     foundation.serve(bus, MOST_IN_HAND, database.clone(), reads::head);
     foundation.serve(bus, MOST_IN_HAND, database.clone(), reads::objects);
@@ -66,7 +79,6 @@ pub async fn start(stage: &Stage, settings: Settings) -> Result<(), Error> {
     supervisor.serve(bus, MOST_INQUIRIES, database.clone(), history::entries);
     supervisor.serve(bus, MOST_INQUIRIES, database.clone(), history::follow);
 
-    let store = Store { stage: stage.clone(), database, limits };
     supervisor.serve(bus, MOST_INQUIRIES, store.clone(), reader::admit);
     supervisor.serve(bus, MOST_INQUIRIES, (store.clone(), change_window), compaction::lag);
     feed::start(&store);

@@ -14,6 +14,9 @@ pub struct Limits {
     /// In bytes, before compression.
     #[serde(deserialize_with = "size")]
     pub history_size: i64,
+    /// The same for the log, from which watches resume.
+    #[serde(deserialize_with = "size")]
+    pub log_size: i64,
     /// How long a query or a transaction of the SQL login may last.
     #[serde(deserialize_with = "duration")]
     pub sql_timeout: Duration,
@@ -25,6 +28,7 @@ impl Default for Limits {
         Self {
             history_retention: Duration::from_secs(7 * 24 * 60 * 60),
             history_size: 1 << 30,
+            log_size: 1 << 30,
             sql_timeout: Duration::from_secs(30),
             sql_connections: 10,
         }

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use tokio::time::Instant;
 use troupe_model::store::{ReadChanges, ReadObjects, StoreError};
 use troupe_model::{Key, Revision, Snapshot};
 
@@ -13,6 +14,8 @@ use crate::{Bus, BusError, stream};
 /// A lost last message leaves no hole to notice, so the store is asked this often even when all seems well.
 const QUIET_CHECK: Duration = Duration::from_secs(10);
 const CHECK_WITHOUT_STREAM: Duration = Duration::from_millis(250);
+/// For this long a store that does not answer is no failure.
+const STORE_START: Duration = Duration::from_secs(30);
 
 pub async fn listen(cache: Cache, bus: Bus) -> Result<Infallible, BusError> {
     let shared = &cache.0;
@@ -29,14 +32,15 @@ pub async fn listen(cache: Cache, bus: Bus) -> Result<Infallible, BusError> {
 }
 
 pub async fn fill(cache: Cache, bus: Bus) -> Result<Infallible, StoreError> {
+    let began = Instant::now();
     loop {
         let Some(after) = cache.revision() else {
-            let loaded = load(&bus).await;
-            if loaded.is_err() {
+            match load(&bus).await {
+                Ok(loaded) => cache.replace(loaded),
+                Err(error) if began.elapsed() > STORE_START => return Err(error),
                 // The store may be starting, in this very process. Whoever first needs the cache ends the wait.
-                let _ = tokio::time::timeout(CHECK_WITHOUT_STREAM, cache.0.fill.notified()).await;
+                Err(_) => drop(tokio::time::timeout(CHECK_WITHOUT_STREAM, cache.0.fill.notified()).await),
             }
-            cache.replace(loaded?);
             continue;
         };
         match bus.ask(ReadChanges { after, of: None }).await {

@@ -31,7 +31,7 @@ fn start_servers(host: &Host) -> Host {
 }
 
 fn shards(host: &Host) -> Shards {
-    let status = host.attempt("troupe status || true").unwrap();
+    let status = host.attempt("troupe status --verbose || true").unwrap();
     let leases = status.lines().skip_while(|line| !line.starts_with("LEASE"));
     let shard = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [lease, process, ..] => {

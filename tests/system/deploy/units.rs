@@ -10,7 +10,7 @@ fn systemd_finds_no_fault_in_the_units() {
         let remarks = host.run(format!(
             "mount --rbind /run/bin /usr/local/bin
              cp -r {DEPLOY}/systemd/. /etc/systemd/system
-             systemd-analyze verify --recursive-errors=no troupe{{,-node,-nats}}.service \
+             systemd-analyze verify --recursive-errors=no troupe{{,-node,-pods,-nats}}.service \
                  troupe@{{store,api,controllers,scheduler}}.service 2>&1 || echo 'it failed'"
         ));
         assert_eq!(remarks, "");

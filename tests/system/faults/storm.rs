@@ -1,11 +1,12 @@
 //! The fault test: clients work and Deployments roll while a seeded schedule harms everything in turn.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use super::clients::Clients;
+use super::schedule::{Fault, Harm, Round};
 use super::site::Site;
 use super::{checker, history, schedule, variable};
 use crate::harness::*;
@@ -36,16 +37,22 @@ fn no_promise_is_broken() {
         until("the first rollout finishes", || is_finished(&mut host.api()));
         let clients = Clients::start("storm", seed, &site.apis(), &site.accounts());
 
-        let (began, mut rollouts) = (Instant::now(), 0);
-        for round in schedule::draw(seed, count) {
+        let (began, mut rollouts, mut jobs) = (Instant::now(), 0, 0);
+        let restarts = [Harm::Terminate, Harm::Kill]
+            .map(|harm| Round { faults: vec![Fault { member: "node", harm }], lasts: Duration::from_secs(1) });
+        for round in schedule::draw(seed, count).into_iter().chain(restarts) {
             rollouts += usize::from(roll_if_finished(&mut host.api(), rollouts));
             eprintln!("{:.1?} at {:.1}: {round:?}", began.elapsed(), jiff::Timestamp::now());
+            // Jobs are being made, started and ended at every moment, also when the node's Troupe is restarted.
+            jobs += usize::from(add_job(&mut host.api(), jobs));
             round.faults.iter().for_each(|fault| site.strike(fault));
             std::thread::sleep(round.lasts);
             web.assert_serves();
             site.heal(&round.faults);
         }
         until("the last rollout finishes", || is_finished(&mut host.api()));
+        assert_ne!(jobs, 0);
+        host.run("kubectl wait --for condition=Complete jobs --all --timeout 2m");
         MUST_HAPPEN.iter().for_each(|what| until(what, || clients.count(what) > 0));
 
         let history = clients.finish(&mut host.api());
@@ -57,6 +64,22 @@ fn no_promise_is_broken() {
         web.assert_undisturbed();
         site.assert_all_run();
     });
+}
+
+/// One failure would fail it. Its pods end one after another, for some seconds.
+fn add_job(api: &mut Api, number: usize) -> bool {
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": IMAGE, "command": ["sleep", "0.3"]}]});
+    let spec = json!({"backoffLimit": 0, "completions": 4, "parallelism": 2, "template": {"metadata": {"labels": {"number": number.to_string()}}, "spec": pod}});
+    let job = json!({"metadata": {"generateName": format!("job-{number}-")}, "spec": spec});
+    let is_made = api.call("POST", "/apis/batch/v1/namespaces/default/jobs", &job).is_ok_and(|reply| reply.code == 201);
+    let pods =
+        format!("/api/v1/namespaces/default/pods?labelSelector=number={number}&fieldSelector=spec.nodeName=node");
+    if is_made {
+        until("the node has a Job's pod", || {
+            api.call("GET", &pods, &Value::Null).is_ok_and(|reply| !names(&reply.body).is_empty())
+        });
+    }
+    is_made
 }
 
 fn roll_if_finished(api: &mut Api, number: usize) -> bool {

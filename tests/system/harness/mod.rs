@@ -70,7 +70,7 @@ struct PostMortem;
 
 impl Drop for PostMortem {
     fn drop(&mut self) {
-        const LOOK: &str = "timeout 10 troupe status | grep -v ' 0 *running$' || true
+        const LOOK: &str = "timeout 10 troupe status --verbose | grep -v ' 0 *running$' || true
              timeout 10 kubectl get nodes,pods -A -o wide | head -n 30 || true
              timeout 10 kubectl events -A | tail -n 20 || true";
         if std::thread::panicking() {

@@ -123,6 +123,12 @@ fn a_drivers_volumes_are_attached_staged_published_and_given_back() {
         assert_contains(&warning(&host, "writer", "FailedMount"), "NodeStageVolume: wrong password");
         api.patch("/api/v1/namespaces/default/secrets/login", &json!({"stringData": {"password": "sesame"}}));
         wait(&host, "writer", |pod| is_true(pod, "Ready"));
+        let described = host.run("cat /var/lib/kubelet/pods/*/volumes/kubernetes.io~csi/disk/vol_data.json");
+        let described: Value = serde_json::from_str(&described).unwrap();
+        assert_eq!(
+            [&described["specVolID"], &described["volumeHandle"], &described["driverName"]],
+            ["disk", "disk-1", DRIVER]
+        );
         let script = "until [ -s /v/file ]; do sleep 0.1; done; cat /v/file; stat -c %g /v/file";
         assert_eq!(output_of(&host, &pod_with("reader", script, claim(), once())), "precious\n2000");
         delete(&host, "reader");

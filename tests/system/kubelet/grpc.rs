@@ -71,7 +71,7 @@ impl Message {
         self.all(field).iter().find(|entry| entry.text(1) == key).map(|entry| entry.text(2)).unwrap_or_default()
     }
 
-    fn framed(&self) -> Bytes {
+    pub fn framed(&self) -> Bytes {
         [&[0][..], &(self.0.len() as u32).to_be_bytes(), &self.0].concat().into()
     }
 }

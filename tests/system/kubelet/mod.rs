@@ -7,6 +7,8 @@ mod pods;
 mod pressure;
 mod recovery;
 mod registry;
+mod restarts;
+mod runtime;
 mod ways_in;
 
 use serde_json::{Value, json};

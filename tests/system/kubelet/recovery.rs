@@ -142,6 +142,7 @@ fn a_reboot_brings_back_what_should_run(cluster: &mut Cluster) {
     start(host, &counted("cut-short", IDLE, once()));
 
     cluster.stop_kubelet(Signal::SIGTERM);
+    host.kill("containerd");
     processes_named("containerd-shim").into_iter().for_each(|shim| signal(shim, Signal::SIGKILL));
     let in_pods = "find /sys/fs/cgroup -path '*/kubepods/*' -name cgroup.procs -exec cat {} + | sort -u";
     until("no container is left", || {

@@ -9,7 +9,7 @@ use crate::harness::*;
 /// How many shards each process says that it holds, fewest first.
 fn hands(host: &Host) -> Vec<usize> {
     let mut hands = BTreeMap::<String, usize>::new();
-    for line in host.run("troupe status || true").lines() {
+    for line in host.run("troupe status --verbose || true").lines() {
         if let [lease, process, _epoch] = line.split_whitespace().collect::<Vec<_>>()[..]
             && lease.starts_with("controllers/")
         {

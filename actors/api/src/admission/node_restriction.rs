@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 use troupe_model::kinds::Subresource;
+use troupe_model::storage::FOLDER_UNMADE;
 use troupe_model::{Json, Status};
 
 use super::service_account::is_mirror;
@@ -44,6 +45,10 @@ pub fn confine(attempt: &mut Attempt, change: &Change, object: &Value) -> Result
             let relabelled = change.old.is_some_and(|old| old["metadata"]["labels"] != object["metadata"]["labels"]);
             relabelled.then(|| "cannot update labels through pod status".into())
         }
+        ("persistentvolumes", _) if change.verb == Verb::Update => {
+            let is_allowed = change.old.is_some_and(|old| only_marks_folder_made(old, object));
+            (!is_allowed).then(|| "can only record that it has made a volume's folder".into())
+        }
         ("serviceaccounts", Some(Subresource::Token)) => {
             let wanted = &object["spec"]["boundObjectRef"];
             let own = wanted["kind"] == "Pod" && bound_pod(wanted["name"].text()).is_some();
@@ -52,6 +57,13 @@ pub fn confine(attempt: &mut Attempt, change: &Change, object: &Value) -> Result
         _ => None,
     };
     fault.map_or(Ok(()), |fault: String| Err(attempt.forbid(format_args!("node {node:?} {fault}"))))
+}
+
+fn only_marks_folder_made(old: &Value, volume: &Value) -> bool {
+    let mut expected = old["metadata"].clone();
+    expected.slot("annotations").remove(FOLDER_UNMADE);
+    let kept = ["annotations", "labels", "finalizers", "ownerReferences"];
+    old["spec"] == volume["spec"] && kept.into_iter().all(|field| expected[field] == volume["metadata"][field])
 }
 
 fn fault_in_node(old: Option<&Value>, node: &Value) -> Option<String> {
@@ -77,6 +89,16 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_node_changes_nothing_of_a_volume_but_the_mark_of_an_unmade_folder() {
+        let volume = |annotations: Value, path: &str| json!({"metadata": {"annotations": annotations}, "spec": {"hostPath": {"path": path}}});
+        let (unmade, made) = (volume(json!({"a": "b", FOLDER_UNMADE: "true"}), "/v"), volume(json!({"a": "b"}), "/v"));
+        assert!(only_marks_folder_made(&unmade, &made));
+        assert!(!only_marks_folder_made(&made, &unmade));
+        assert!(!only_marks_folder_made(&unmade, &volume(json!({"a": "c"}), "/v")));
+        assert!(!only_marks_folder_made(&unmade, &volume(json!({"a": "b"}), "/etc")));
+    }
 
     #[test]
     fn a_node_cannot_draw_pods_to_itself() {

@@ -24,7 +24,7 @@ pub fn allows(authorizer: &Authorizer, node: &str, access: Access) -> bool {
         ("", "pods", "") if reads => on_node == Some(node) || needed(),
         ("", "pods", "") => matches!(verb, "create" | "delete"),
         ("", "pods", "eviction") => verb == "create",
-        ("", "persistentvolumes", "") if verb == "delete" => {
+        ("", "persistentvolumes", "") if matches!(verb, "patch" | "delete") => {
             authorizer.cluster.get(key).is_some_and(|volume| troupe_model::storage::is_folder_on(volume, node))
         }
         ("", "secrets" | "configmaps" | "persistentvolumeclaims" | "persistentvolumes" | "serviceaccounts", "") => {

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::json;
-use troupe_model::storage::{FOLDER_NODE, FOLDERS_PATH};
+use troupe_model::storage::{FOLDER_NODE, FOLDER_UNMADE, FOLDERS_PATH};
 use troupe_model::{Action, Event, Json, Key, Notice, Object, Snapshot, Typed};
 
 use super::binding::IS_DEFAULT_CLASS;
@@ -76,6 +76,7 @@ fn provision(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
     let root = chosen.map(String::as_str).or(place).unwrap_or(ROOT).trim_end_matches('/');
     let mut annotations = json!({PROVISIONED_BY: NAME});
     annotations.set(FOLDER_NODE, place.map(|_| node.key.name.as_str()));
+    annotations.set(FOLDER_UNMADE, place.map(|_| "true"));
     let host = node.meta.labels.get(HOSTNAME).unwrap_or(&node.key.name);
     let on_host = json!({"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [host]}]});
     let volume = json!({
@@ -114,7 +115,7 @@ mod tests {
             ("made", vec![ours(), asking(), node("a", "True")],
                 &["create persistentvolumes/pvc-uid-data storage=2Gi values.0=a claimRef.uid=uid-data path=/var/lib/troupe/volumes/pvc-uid-data"]),
             ("where the node keeps them", vec![ours(), asking(), node("a", "True").annotated(FOLDERS_PATH, "/data/")],
-                &["create path=/data/pvc-uid-data io/folder-node=a"]),
+                &["create path=/data/pvc-uid-data io/folder-node=a io/folder-unmade=true"]),
             ("once", vec![ours(), asking(), node("a", "True"), volume("pvc-uid-data", "2Gi")], &[]),
             ("not yet asked for", vec![ours(), claim()], &[]),
             ("impossible", vec![ours(), asking().spec(json!({"volumeMode": "Block"}))], &["event ProvisioningFailed"]),

@@ -6,6 +6,7 @@
 mod bridge;
 mod leases;
 mod links;
+mod results;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +18,7 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use self::links::Links;
+pub(crate) use self::results::discard_damaged_results;
 use crate::error::{At, Error, Result};
 use crate::host;
 

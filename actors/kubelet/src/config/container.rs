@@ -10,7 +10,7 @@ use super::environment::{Variables, expand};
 use super::{Inputs, container_resources, dns, sandbox, security};
 use crate::error::{At, Error, Result};
 use crate::host::{self, Layout};
-use crate::pod::{Member, Run};
+use crate::pod::{Member, Run, Termination};
 use crate::runtime::{cri, label};
 use crate::volumes::{self, Volumes};
 
@@ -77,7 +77,11 @@ pub async fn container(
     };
     let mut labels = sandbox::labels(wanted);
     labels.insert(label::CONTAINER_NAME.into(), container.name.clone());
-    let marks = [(label::IMAGE.into(), member.image().into()), (label::STREAK.into(), placement.streak.to_string())];
+    let marks = [
+        (label::IMAGE.into(), member.image().into()),
+        (label::STREAK.into(), placement.streak.to_string()),
+        (label::TERMINATION.into(), serde_json::json!(Termination::of(wanted, member)).to_string()),
+    ];
     let image = cri::ImageSpec {
         image: placement.image.id.clone(),
         user_specified_image: member.image().into(),

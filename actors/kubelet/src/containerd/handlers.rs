@@ -1,42 +1,82 @@
-//! The private containerd's runtime handlers. All are runc: they differ in who makes cgroups, and in their CNI plugins.
+//! The private containerd's runtime handlers: runc in its variants, and the other runtimes that are installed.
 
 use std::path::Path;
 
-use super::{CRI, quoted};
+use serde_json::{Value, json};
+use troupe_model::Json;
 
+use super::config::{self, CRI};
+use super::{find_program, is_private};
+use crate::error::Result;
+use crate::{CgroupDriver, Settings};
+
+const RUNC: &str = "runc";
+const RUNC_SHIM: &str = "io.containerd.runc.v2";
+/// Runtimes that take runc's place below its shim, by handler and program.
+const LIKE_RUNC: [(&str, &str); 2] = [("nvidia", "nvidia-container-runtime"), ("crun", "crun")];
+
+/// runc's variants differ in who makes cgroups, and in their CNI plugins.
 #[derive(Clone, Copy)]
-pub struct Handler {
-    pub by_systemd: bool,
+struct Variant {
+    by_systemd: bool,
     /// The `portmap` plugin is a process to start even for a pod that has no host port, so most pods go without.
-    pub maps_ports: bool,
+    maps_ports: bool,
 }
 
-impl Handler {
+impl Variant {
     /// A sandbox is stopped by the handler that it was started with, so these names must stay.
-    pub fn name(self) -> String {
+    fn name(self) -> String {
         format!(
-            "runc{}{}",
+            "{RUNC}{}{}",
             if self.by_systemd { "-systemd" } else { "" },
             if self.maps_ports { "" } else { "-unmapped" }
         )
     }
+}
 
-    /// `unmapped` is the folder of the network without `portmap`, if there is one.
-    pub(super) fn configure_all(runc: &Path, unmapped: Option<&Path>) -> String {
-        let all = [false, true].map(|by_systemd| [true, false].map(|maps_ports| Self { by_systemd, maps_ports }));
-        let configure = |handler: &Self| {
-            let network = unmapped.filter(|_| !handler.maps_ports);
-            format!(
-                "[{CRI}.containerd.runtimes.{name}]
-runtime_type = \"io.containerd.runc.v2\"
-options = {{ BinaryName = {runc}, SystemdCgroup = {by_systemd} }}
-{network}",
-                name = handler.name(),
-                runc = quoted(runc),
-                by_systemd = handler.by_systemd,
-                network = network.map(|folder| format!("cni_conf_dir = {}\n", quoted(folder))).unwrap_or_default(),
-            )
-        };
-        all.as_flattened().iter().map(configure).collect()
+/// The handler for a pod whose RuntimeClass `asked` for one, or else for the empty name.
+pub fn handler(settings: &Settings, asked: String, maps_ports: bool) -> Result<String> {
+    if !is_private(settings) {
+        return Ok(asked);
+    }
+    let name = match asked.as_str() {
+        "" => config::read(&settings.data_dir)?["plugins"][CRI]["containerd"]["default_runtime_name"].text().into(),
+        _ => asked,
+    };
+    let by_systemd = settings.tuning.cgroup_driver == CgroupDriver::Systemd;
+    Ok(if name == RUNC { Variant { by_systemd, maps_ports }.name() } else { name })
+}
+
+/// The `containerd` table's default runtime and its `runtimes`, before any drop-in.
+pub(super) fn installed(driver: CgroupDriver) -> Result<Value> {
+    let below_runc_shim = |program: &Path| {
+        let options =
+            json!({"BinaryName": program.to_string_lossy(), "SystemdCgroup": driver == CgroupDriver::Systemd});
+        json!({"runtime_type": RUNC_SHIM, "options": options})
+    };
+    let mut runtimes = json!({RUNC: below_runc_shim(&find_program(RUNC, "run `apt-get install runc`")?)});
+    for (name, program) in LIKE_RUNC {
+        runtimes.set(name, find_program(program, "").ok().map(|found| below_runc_shim(&found)));
+    }
+    if let Ok(shim) = find_program("containerd-shim-runsc-v1", "") {
+        runtimes
+            .set("runsc", json!({"runtime_type": "io.containerd.runsc.v1", "runtime_path": shim.to_string_lossy()}));
+    }
+    Ok(json!({"default_runtime_name": RUNC, "runtimes": runtimes}))
+}
+
+/// Copies runc, as the drop-ins have left it, to each of its variants. `unmapped` holds the network without `portmap`.
+pub(super) fn add_variants(runtimes: &mut Value, unmapped: Option<&Path>) {
+    let runc = runtimes[RUNC].clone();
+    for variant in [false, true]
+        .map(|by_systemd| [true, false].map(|maps_ports| Variant { by_systemd, maps_ports }))
+        .as_flattened()
+    {
+        let mut runtime = runc.clone();
+        runtime.slot("options").set("SystemdCgroup", variant.by_systemd);
+        if let Some(folder) = unmapped.filter(|_| !variant.maps_ports) {
+            runtime.set_default("cni_conf_dir", folder.to_string_lossy());
+        }
+        runtimes.set(&variant.name(), runtime);
     }
 }

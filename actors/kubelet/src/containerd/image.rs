@@ -6,34 +6,48 @@ use std::time::Duration;
 
 use serde_json::json;
 use tokio::process::Command;
+use troupe_model::Json;
 
+use super::config::{self, CRI};
 use super::{SANDBOX_IMAGE, find_ctr, sha256};
 use crate::error::{At, Error, Result};
-use crate::host;
 use crate::kubelet::Kubelet;
+use crate::{Settings, host};
 
 const PAUSE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/pause"));
 const TO_APPEAR: (u32, Duration) = (1000, Duration::from_millis(5));
 
 /// Loads an OCI archive, or one from `docker save`, into the containerd at `socket`.
-pub async fn import_image(socket: &Path, archive: &Path) -> Result<()> {
-    let archive = archive.canonicalize().at(archive)?;
-    // containerd's client waits ten seconds for a socket that is not there.
-    tokio::net::UnixStream::connect(socket).await.at(format!("containerd is not running at {}", socket.display()))?;
-    let mut ctr = Command::new(find_ctr()?);
-    // CRI unpacks an image when it first runs it, with whichever snapshotter it is set to use.
-    ctr.arg("--address").arg(socket).args(["--namespace", "k8s.io", "images", "import", "--no-unpack"]).arg(archive);
-    host::run(&mut ctr).await
+pub async fn load(data_dir: &Path, socket: &Path, archive: &Path) -> Result<()> {
+    let mut ctr = ctr(socket)?;
+    ctr.args(["images", "import"]);
+    if socket == super::socket(data_dir) {
+        // Now, so that the layers are flushed with the rest. CRI would unpack them when it first runs the image.
+        ctr.args(["--snapshotter", config::read(data_dir)?["plugins"][CRI]["containerd"]["snapshotter"].text()]);
+        // The daemon's own transfer service unpacks for overlayfs alone. Before 1.7 there is neither it nor the flag.
+        ctr.args((super::version(&find_ctr()?)? >= [1, 7]).then_some("--local"));
+    } else {
+        ctr.arg("--no-unpack");
+    }
+    host::run(ctr.arg(archive.canonicalize().at(archive)?)).await
 }
 
-/// Gives the private containerd its sandbox image. Another runtime has its own.
+/// containerd's own client, for what CRI has no call for.
+pub(super) fn ctr(socket: &Path) -> Result<Command> {
+    let mut ctr = Command::new(find_ctr()?);
+    ctr.arg("--address").arg(socket).args(["--namespace", "k8s.io"]);
+    Ok(ctr)
+}
+
+/// Gives the private containerd its sandbox image.
 pub async fn provide_sandbox_image(kubelet: &Kubelet) -> Result<()> {
-    if !super::is_private(&kubelet.settings) || kubelet.runtime.image(SANDBOX_IMAGE).await?.is_some() {
+    let Settings { data_dir, cri_socket, .. } = &kubelet.settings;
+    if kubelet.runtime.image(SANDBOX_IMAGE).await?.is_some() {
         return Ok(());
     }
-    let file = kubelet.settings.data_dir.join("containerd/sandbox.tar");
+    let file = super::home(data_dir).join("sandbox.tar");
     tokio::fs::write(&file, sandbox_archive().at(&file)?).await.at(&file)?;
-    import_image(&kubelet.settings.cri_socket, &file).await?;
+    super::flushed(kubelet, SANDBOX_IMAGE, load(data_dir, cri_socket, &file)).await?;
     // CRI hears of the image a moment later, and until then would try to pull it.
     for _ in 0..TO_APPEAR.0 {
         if kubelet.runtime.image(SANDBOX_IMAGE).await?.is_some() {

@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 use serde_json::{Value, json};
+use troupe_model::network::{BRIDGE, pod_mtu};
 
 use crate::error::{At, Error, Result};
+use crate::host::mounts;
 use crate::{Settings, cni, host};
 
-pub const BRIDGE: &str = "troupe0";
 const PLUGIN_FOLDERS: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
 pub(super) const FOLDER: &str = "cni";
 /// Inside [`FOLDER`]: the same network, for pods that have no host port.
@@ -20,7 +21,7 @@ pub(super) const UNMAPPED: &str = "unmapped";
 /// Writes the CNI configuration, unless it is there already. containerd watches the folder.
 pub fn configure_network(settings: &Settings, ranges: &[IpNet]) -> Result<()> {
     let leases = super::state_dir(&settings.data_dir).join("leases");
-    let bridge = bridge_configuration(ranges, mtu_at(settings.address).unwrap_or(1500), &leases);
+    let bridge = bridge_configuration(ranges, pod_mtu(mtu_at(settings.address)), &leases);
     let portmap = json!({"type": "portmap", "capabilities": {"portMappings": true}});
     let folder = settings.data_dir.join(FOLDER);
     // The default network goes last, since containerd says that it is ready as soon as it has that one.
@@ -45,10 +46,12 @@ pub fn bridge_configuration(ranges: &[IpNet], mtu: u32, leases: &Path) -> Value 
 /// Makes a folder in `state` with the plugins for Troupe's own network: this program, and the standard `portmap`.
 pub(super) fn provide_plugins(state: &Path) -> Result<PathBuf> {
     let portmap = ("portmap", find_plugins(&["portmap"])?.join("portmap"));
-    // By way of the process, because an upgrade may move or replace the file while the node runs.
-    let program = fs::canonicalize("/proc/self").at("/proc/self")?.join("exe");
-    let folder = state.join("plugins");
+    let (folder, program) = (state.join("plugins"), state.join("troupe"));
     fs::create_dir_all(&folder).at(&folder)?;
+    // A mount, because containerd outlives this process, and an upgrade may move or replace the file meanwhile.
+    mounts::remove_tree(&program)?;
+    fs::File::create(&program).at(&program)?;
+    mounts::bind(&std::env::current_exe().at("this program")?, &program)?;
     for (name, target) in cni::Plugin::ALL.map(|plugin| (plugin.name(), program.clone())).into_iter().chain([portmap]) {
         let link = folder.join(name);
         host::unless_absent(fs::remove_file(&link)).and_then(|()| symlink(target, &link)).at(&link)?;

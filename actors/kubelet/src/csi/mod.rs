@@ -29,6 +29,8 @@ use crate::grpc;
 use crate::host::{self, Layout, mounts};
 
 const DRIVER_PATIENCE: Duration = Duration::from_secs(120);
+/// Beside each mount point. Drivers read it to find their volumes again after a restart.
+const DESCRIPTION: &str = "vol_data.json";
 
 pub struct Csi {
     file: PathBuf,
@@ -64,6 +66,8 @@ pub struct Order {
     staged: Arc<tokio::sync::Mutex<bool>>,
     stage: Option<Stage>,
     publish: Publish,
+    /// What [`DESCRIPTION`] holds.
+    description: serde_json::Value,
     /// The driver leaves it to the kubelet to give the files to the pod's `fsGroup`.
     pub needs_sharing: bool,
 }
@@ -82,6 +86,10 @@ impl Csi {
     /// The pods that have a volume.
     pub fn pods(&self) -> Vec<Uid> {
         self.volumes.lock().values().flat_map(|held| held.targets.values().cloned()).collect()
+    }
+
+    fn target_of(&self, volume: &str, pod: &str) -> Option<PathBuf> {
+        self.volumes.lock().get(volume)?.targets.iter().find(|(_, user)| *user == pod).map(|(target, _)| target.clone())
     }
 
     fn driver(&self, name: &str) -> Result<Arc<Driver>> {
@@ -135,8 +143,11 @@ impl Csi {
 const TARGET_FOLDERS: usize = 4;
 const STAGING_FOLDERS: usize = 4;
 
+/// Never deletes what is inside: files that are still there are the volume's.
 fn remove_mount_point(point: &Path, folders: usize) -> Result<()> {
-    mounts::remove_tree(point)?;
+    mounts::unmount_below(point)?;
+    host::unless_absent(if point.is_dir() { fs::remove_dir(point) } else { fs::remove_file(point) }).at(point)?;
+    host::unless_absent(fs::remove_file(point.with_file_name(DESCRIPTION))).at(point)?;
     // A folder that another volume is in stays.
     point.ancestors().skip(1).take(folders).for_each(|folder| drop(fs::remove_dir(folder)));
     Ok(())
@@ -154,13 +165,16 @@ impl Order {
     /// A driver takes a repeated call as done, so this is also how a volume is adopted after a restart.
     pub async fn carry_out(self) -> Result<()> {
         let (target, mut staged) = (self.target(), self.staged.lock().await);
+        let describe = |point: &Path| host::write_record(&point.with_file_name(DESCRIPTION), &self.description);
         if let Some(stage) = self.stage.filter(|_| !*staged) {
             fs::create_dir_all(&stage.staging).at(&stage.staging)?;
+            describe(stage.staging.as_ref())?;
             ask::<_, ()>(&self.driver.channel, STAGE, stage).await?;
             *staged = true;
         }
         // The mount point itself is the driver's to make.
         target.parent().into_iter().try_for_each(|folder| fs::create_dir_all(folder).at(folder))?;
+        describe(&target)?;
         ask(&self.driver.channel, PUBLISH, self.publish).await
     }
 }

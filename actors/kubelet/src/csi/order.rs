@@ -35,6 +35,7 @@ pub async fn of_inline(inputs: &mut Inputs<'_>, name: &str, source: &CSIVolumeSo
     order(inputs, name, &source, None, false).await
 }
 
+/// `name` is the PersistentVolume's.
 pub async fn of_persistent(
     inputs: &mut Inputs<'_>,
     name: &str,
@@ -64,7 +65,9 @@ async fn order(
     let stage_secrets = secrets(inputs, &source.node_stage_secret_ref).await?;
     let publish_secrets = secrets(inputs, &source.node_publish_secret_ref).await?;
 
-    let target = kubelet.layout.csi_target(inputs.wanted.uid(), name);
+    // A volume that is published stays where it is.
+    let published = kubelet.csi.target_of(&unique_name(&driver.name, handle), inputs.wanted.uid());
+    let target = published.unwrap_or_else(|| kubelet.layout.csi_target(inputs.wanted.uid(), name));
     let staging = volume.map(|_| kubelet.layout.csi_staging(&driver.name, &sha256(handle.as_bytes())));
     let staged = hold(inputs, source, staging.clone(), target.clone())?;
     let needs_attaching = volume.is_some() && traits["attachRequired"] != false;
@@ -93,7 +96,12 @@ async fn order(
         secrets: publish_secrets,
         attributes: attributes.into_iter().chain(about_pod).collect(),
     };
-    Ok(Order { driver, staged, stage, publish, needs_sharing })
+    let node = &kubelet.settings.node_name;
+    let description = json!({
+        "specVolID": name, "volumeHandle": handle, "driverName": driver.name, "nodeName": node,
+        "attachmentID": attachment_name(source, node), "volumeLifecycleMode": mode,
+    });
+    Ok(Order { driver, staged, stage, publish, description, needs_sharing })
 }
 
 /// Records that the pod has the volume, which the Node's status then shows.
@@ -114,12 +122,16 @@ fn hold(
     Ok(staged)
 }
 
+fn attachment_name(source: &CSIPersistentVolumeSource, node: &str) -> String {
+    format!("csi-{}", sha256(format!("{}{}{node}", source.volume_handle, source.driver).as_bytes()))
+}
+
 /// What the attacher says of the volume. It counts only once the Node's status keeps the volume from being detached.
 fn attachment(inputs: &Inputs, source: &CSIPersistentVolumeSource) -> Result<Texts> {
     let (node, driver, handle) = (&inputs.kubelet.settings.node_name, &source.driver, &source.volume_handle);
     let in_use =
         inputs.cluster.find::<Node>("", node).map(|it| it.field(&["status", "volumesInUse"])).unwrap_or_default();
-    let name = format!("csi-{}", sha256(format!("{handle}{driver}{node}").as_bytes()));
+    let name = attachment_name(source, node);
     let found = inputs.cluster.get(&VOLUME_ATTACHMENTS.key("", &name)).filter(|it| !it.meta.is_deleting());
     let status = found.map(|it| it.field(&["status"])).unwrap_or_default();
     if status["attached"].flag() && in_use.items().contains(&json!(unique_name(driver, handle))) {

@@ -1,5 +1,6 @@
 //! Devices such as GPUs: what plugins offer, and which pod holds which.
 
+mod headers;
 mod protocol;
 mod registry;
 
@@ -14,7 +15,10 @@ use serde::{Deserialize, Serialize};
 use tonic::transport::Channel;
 use troupe_model::pod::{Amounts, amounts};
 
-use self::protocol::{ALLOCATE, AllocateRequest, AllocateResponse, Allocation, Ids, PRE_START};
+use self::protocol::{
+    ALLOCATE, AllocateRequest, AllocateResponse, Allocation, Choice, Ids, Options, PRE_START, PREFER,
+    PreferenceRequest, PreferenceResponse,
+};
 pub use self::registry::{SOCKET, serve};
 use crate::error::{Error, Result};
 use crate::kubelet::Kubelet;
@@ -43,7 +47,14 @@ struct Pool {
 #[derive(Clone)]
 struct Plugin {
     channel: Channel,
-    wants_pre_start: bool,
+    options: Options,
+}
+
+impl Pool {
+    fn free(&self) -> Vec<String> {
+        let is_held = |id: &String| self.held.values().any(|ids| ids.contains(id));
+        self.offered.iter().filter(|(id, healthy)| **healthy && !is_held(id)).map(|(id, _)| id.clone()).collect()
+    }
 }
 
 impl Devices {
@@ -63,8 +74,27 @@ impl Devices {
         if released == 0 { Ok(()) } else { self.save(&pools) }
     }
 
+    /// Which of the free devices the plugin would give a pod that has none yet, such as GPUs that share a link.
+    async fn preferred(&self, resource: &str, pod: &str, count: usize) -> Option<Vec<String>> {
+        let (channel, available) = {
+            let pools = self.pools.lock();
+            let pool = pools.get(resource).filter(|pool| !pool.held.contains_key(pod))?;
+            (pool.plugin.as_ref().filter(|plugin| plugin.options.has_preferences)?.channel.clone(), pool.free())
+        };
+        let request = PreferenceRequest { containers: vec![Choice { available, count: count.try_into().ok()? }] };
+        let answer =
+            tokio::time::timeout(PLUGIN_PATIENCE, grpc::call::<_, PreferenceResponse>(channel, PREFER, request));
+        Some(answer.await.ok()?.ok()?.containers.pop()?.ids)
+    }
+
     /// The pod's `count` devices, chosen now if it has none yet. `None` if no plugin has ever offered the resource.
-    fn hold(&self, resource: &str, pod: &str, count: usize) -> Result<Option<(Plugin, Vec<String>)>> {
+    fn hold(
+        &self,
+        resource: &str,
+        pod: &str,
+        count: usize,
+        preferred: &[String],
+    ) -> Result<Option<(Plugin, Vec<String>)>> {
         let mut pools = self.pools.lock();
         let Some(pool) = pools.get_mut(resource) else { return Ok(None) };
         let plugin =
@@ -72,9 +102,9 @@ impl Devices {
         if let Some(ids) = pool.held.get(pod) {
             return Ok(Some((plugin, ids.clone())));
         }
-        let free =
-            pool.offered.iter().filter(|(id, healthy)| **healthy && !pool.held.values().any(|ids| ids.contains(id)));
-        let ids: Vec<_> = free.map(|(id, _)| id.clone()).take(count).collect();
+        let mut ids = pool.free();
+        ids.sort_by_key(|id| !preferred.contains(id));
+        ids.truncate(count);
         if ids.len() < count {
             let figures = format!("Requested: {count}, Available: {}", ids.len());
             return Err(Error::refused(format!("requested number of devices unavailable for {resource}. {figures}")));
@@ -94,8 +124,11 @@ pub async fn allocate(kubelet: &Kubelet, wanted: &Wanted<'_>, member: &Member<'_
     let mut all = Allocation::default();
     for resource in limits(&member.container).into_keys().filter(|name| name.contains('/')) {
         let (own, in_all) = share(wanted, member, &resource);
-        let held = if own.is_empty() { None } else { kubelet.devices.hold(&resource, wanted.uid(), in_all)? };
-        let Some((plugin, ids)) = held else { continue };
+        if own.is_empty() {
+            continue;
+        }
+        let preferred = kubelet.devices.preferred(&resource, wanted.uid(), in_all).await.unwrap_or_default();
+        let Some((plugin, ids)) = kubelet.devices.hold(&resource, wanted.uid(), in_all, &preferred)? else { continue };
         let asked =
             tokio::time::timeout(PLUGIN_PATIENCE, ask(plugin, Ids { ids: ids.get(own).unwrap_or_default().into() }));
         for more in asked.await.map_err(|_| Error::refused(format!("the plugin for {resource} does not answer")))?? {
@@ -130,7 +163,7 @@ fn share(wanted: &Wanted, member: &Member, resource: &str) -> (Range<usize>, usi
 async fn ask(plugin: Plugin, ids: Ids) -> Result<Vec<Allocation>> {
     let request = AllocateRequest { containers: vec![ids.clone()] };
     let answer: AllocateResponse = grpc::call(plugin.channel.clone(), ALLOCATE, request).await?;
-    if plugin.wants_pre_start {
+    if plugin.options.pre_start_required {
         grpc::call::<_, ()>(plugin.channel, PRE_START, ids).await?;
     }
     Ok(answer.containers)

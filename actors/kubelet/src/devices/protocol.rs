@@ -8,6 +8,8 @@ use crate::runtime::cri;
 
 pub const VERSION: &str = "v1beta1";
 pub const REGISTER: &str = "/v1beta1.Registration/Register";
+pub const OPTIONS: &str = "/v1beta1.DevicePlugin/GetDevicePluginOptions";
+pub const PREFER: &str = "/v1beta1.DevicePlugin/GetPreferredAllocation";
 pub const LIST_AND_WATCH: &str = "/v1beta1.DevicePlugin/ListAndWatch";
 pub const ALLOCATE: &str = "/v1beta1.DevicePlugin/Allocate";
 pub const PRE_START: &str = "/v1beta1.DevicePlugin/PreStartContainer";
@@ -25,10 +27,32 @@ pub struct Registration {
     pub options: Option<Options>,
 }
 
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, Copy, PartialEq, Message)]
 pub struct Options {
     #[prost(bool, tag = "1")]
     pub pre_start_required: bool,
+    #[prost(bool, tag = "2")]
+    pub has_preferences: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct PreferenceRequest {
+    #[prost(message, repeated, tag = "1")]
+    pub containers: Vec<Choice>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Choice {
+    #[prost(string, repeated, tag = "1")]
+    pub available: Vec<String>,
+    #[prost(int32, tag = "3")]
+    pub count: i32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct PreferenceResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub containers: Vec<Ids>,
 }
 
 #[derive(Clone, PartialEq, Message)]

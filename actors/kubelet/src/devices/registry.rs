@@ -17,14 +17,15 @@ use tonic::server::Grpc;
 use tonic_prost::ProstCodec;
 use troupe_model::names;
 
-use super::protocol::{DeviceList, LIST_AND_WATCH, REGISTER, Registration, VERSION};
-use super::{Plugin, Pool};
+use super::protocol::{DeviceList, LIST_AND_WATCH, OPTIONS, Registration, VERSION};
+use super::{PLUGIN_PATIENCE, Plugin, Pool, headers};
 use crate::error::{At, Result};
 use crate::kubelet::Kubelet;
 use crate::{grpc, host, runtime};
 
 pub const SOCKET: &str = "kubelet.sock";
 const MOST_PLUGINS: usize = 256;
+const BUFFER_BYTES: usize = 4096;
 
 struct Registry {
     kubelet: Arc<Kubelet>,
@@ -49,23 +50,27 @@ pub async fn serve(kubelet: Arc<Kubelet>) -> Result<()> {
     loop {
         let (stream, _) = listener.accept().await.at(&socket)?;
         while connections.try_join_next().is_some() {}
-        let registry = registry.clone();
-        let service = hyper::service::service_fn(move |request: http::Request<hyper::body::Incoming>| {
-            let registry = registry.clone();
-            let register = tower::service_fn(move |request: tonic::Request<Registration>| {
-                future::ready(registry.register(request.into_inner()).map(tonic::Response::new))
-            });
-            async move {
-                Ok::<_, Infallible>(match request.uri().path() {
-                    REGISTER => Grpc::new(ProstCodec::default()).unary(register, request).await,
-                    _ => Status::unimplemented("only Register is served").into_http(),
-                })
-            }
-        });
         if connections.len() < MOST_PLUGINS {
-            connections
-                .spawn(http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service));
+            connections.spawn(converse(registry.clone(), stream));
         }
+    }
+}
+
+async fn converse(registry: Arc<Registry>, stream: UnixStream) {
+    let service = hyper::service::service_fn(move |request: http::Request<hyper::body::Incoming>| {
+        let registry = registry.clone();
+        let register = tower::service_fn(move |request: tonic::Request<Registration>| {
+            future::ready(registry.register(request.into_inner()).map(tonic::Response::new))
+        });
+        async move { Ok::<_, Infallible>(Grpc::new(ProstCodec::default()).unary(register, request).await) }
+    });
+    let (from_plugin, to_plugin) = stream.into_split();
+    let (to_server, mended) = tokio_util::io::simplex::new(BUFFER_BYTES);
+    let connection = TokioIo::new(tokio::io::join(mended, to_plugin));
+    // Either ends when the plugin hangs up, which it does once it has its answer.
+    tokio::select! {
+        _ = headers::replace(from_plugin, to_server) => {}
+        _ = http2::Builder::new(TokioExecutor::new()).serve_connection(connection, service) => {}
     }
 }
 
@@ -87,14 +92,20 @@ impl Registry {
             return Err(Status::resource_exhausted(format!("a node takes at most {MOST_PLUGINS} device plugins")));
         }
         let channel = runtime::connect(&self.kubelet.layout.device_plugins().join(endpoint));
-        let plugin = Plugin { channel, wants_pre_start: options.is_some_and(|options| options.pre_start_required) };
+        let plugin = Plugin { channel, options: options.unwrap_or_default() };
         let watch = tokio::spawn(watch(self.kubelet.clone(), resource.clone(), plugin));
         watches.insert(resource, AbortOnDropHandle::new(watch));
         Ok(())
     }
 }
 
-async fn watch(kubelet: Arc<Kubelet>, resource: String, plugin: Plugin) {
+async fn watch(kubelet: Arc<Kubelet>, resource: String, mut plugin: Plugin) {
+    // Many say nothing of their options when they register.
+    if let Ok(Ok(options)) =
+        tokio::time::timeout(PLUGIN_PATIENCE, grpc::call(plugin.channel.clone(), OPTIONS, ())).await
+    {
+        plugin.options = options;
+    }
     let update = |change: &dyn Fn(&mut Pool)| {
         let mut pools = kubelet.devices.pools.lock();
         change(pools.entry(resource.clone()).or_default());

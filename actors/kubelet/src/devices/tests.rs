@@ -15,14 +15,14 @@ fn offered(folder: &tempfile::TempDir) -> Devices {
     let mut pools = devices.pools.lock();
     let pool = pools.entry(GPU.into()).or_default();
     pool.plugin =
-        Some(Plugin { channel: runtime::connect(&folder.path().join("plugin.sock")), wants_pre_start: false });
+        Some(Plugin { channel: runtime::connect(&folder.path().join("plugin.sock")), options: Options::default() });
     pool.offered = ["a", "b", "c"].map(|id| (id.into(), id != "b")).into();
     drop(pools);
     devices
 }
 
 fn hold(devices: &Devices, pod: &str, count: usize) -> Result<String, String> {
-    devices.hold(GPU, pod, count).map(|held| held.unwrap().1.concat()).map_err(|error| error.to_string())
+    devices.hold(GPU, pod, count, &[]).map(|held| held.unwrap().1.concat()).map_err(|error| error.to_string())
 }
 
 #[tokio::test]
@@ -35,6 +35,14 @@ async fn a_healthy_device_has_one_holder_across_restarts() {
     assert_eq!(hold(&devices, "one", 1).unwrap(), "a");
     devices.release("one").unwrap();
     assert_eq!(hold(&offered(&folder), "two", 2).unwrap(), "ac");
+}
+
+#[tokio::test]
+async fn a_plugins_preference_counts_among_the_devices_that_are_free() {
+    let folder = tempfile::tempdir().unwrap();
+    let (devices, preferred) = (offered(&folder), ["b", "c"].map(String::from));
+    let held = |pod| devices.hold(GPU, pod, 1, &preferred).unwrap().unwrap().1.concat();
+    assert_eq!(["one", "two"].map(held), ["c", "a"]);
 }
 
 #[test]

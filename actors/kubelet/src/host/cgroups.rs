@@ -2,7 +2,12 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use parking_lot::Mutex;
 use tokio::process::Command;
 use troupe_model::pod::QosClass;
 
@@ -11,6 +16,7 @@ use crate::CgroupDriver;
 use crate::error::{At, Result};
 
 const CPU_PERIOD: i64 = 100_000;
+const TO_DIE: Duration = Duration::from_millis(100);
 const CLASSES: [QosClass; 3] = [QosClass::BestEffort, QosClass::Burstable, QosClass::Guaranteed];
 const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
 
@@ -19,7 +25,8 @@ pub struct Cgroups {
     mount: PathBuf,
     /// cgroup v2.
     pub unified: bool,
-    driver: CgroupDriver,
+    /// A runtime of the user's own has the last word, once it answers.
+    driver: Arc<Mutex<CgroupDriver>>,
 }
 
 /// A cgroup, as the names on the way down to it.
@@ -82,16 +89,28 @@ impl Limits {
 
 impl Cgroups {
     pub fn at(mount: &Path, driver: CgroupDriver) -> Self {
-        Self { mount: mount.into(), unified: mount.join("cgroup.controllers").exists(), driver }
+        Self {
+            mount: mount.into(),
+            unified: mount.join("cgroup.controllers").exists(),
+            driver: Arc::new(driver.into()),
+        }
     }
 
     pub fn of_host(driver: CgroupDriver) -> Self {
         Self::at(Path::new("/sys/fs/cgroup"), driver)
     }
 
+    fn driver(&self) -> CgroupDriver {
+        *self.driver.lock()
+    }
+
+    pub fn set_driver(&self, driver: CgroupDriver) {
+        *self.driver.lock() = driver;
+    }
+
     /// The path below a hierarchy's root.
     pub fn path(&self, Group(names): &Group) -> String {
-        match self.driver {
+        match self.driver() {
             CgroupDriver::Cgroupfs => names.join("/"),
             CgroupDriver::Systemd => {
                 (1..=names.len()).map(|depth| Group::slice(&names[..depth])).collect::<Vec<_>>().join("/")
@@ -105,7 +124,7 @@ impl Cgroups {
 
     /// Makes the group if need be, and sets its limits.
     pub async fn limit(&self, group: Group, limits: Limits) -> Result<()> {
-        if self.driver == CgroupDriver::Systemd {
+        if self.driver() == CgroupDriver::Systemd {
             let or_none = |limit: Option<i64>| limit.map_or("infinity".into(), |limit| limit.to_string());
             let quota = limits.quota().map(|quota| format!("{}%", (quota - 1) / (CPU_PERIOD / 100) + 1));
             let properties = [
@@ -156,8 +175,15 @@ impl Cgroups {
         })
     }
 
+    /// For a pod that the runtime has stopped. A process that is still there is one that the runtime lost track of.
     pub async fn remove_pod(&self, uid: &str) -> Result<()> {
-        self.remove(CLASSES.map(|class| Group::of_pod(uid, class))).await
+        let groups = CLASSES.map(|class| Group::of_pod(uid, class));
+        if self.remove(groups.clone()).await.is_ok() {
+            return Ok(());
+        }
+        groups.iter().try_for_each(|group| kill_all(&self.folder("pids", group)))?;
+        tokio::time::sleep(TO_DIE).await;
+        self.remove(groups).await
     }
 
     /// Removes the groups of the classes. It fails while a pod is left in them.
@@ -166,7 +192,7 @@ impl Cgroups {
     }
 
     async fn remove(&self, groups: [Group; 3]) -> Result<()> {
-        if self.driver == CgroupDriver::Systemd {
+        if self.driver() == CgroupDriver::Systemd {
             for group in groups.iter().filter(|group| self.folder("memory", group).exists()) {
                 for verb in ["stop", "revert"] {
                     run(Command::new("systemctl").args([verb, &Group::slice(&group.0)])).await?;
@@ -190,7 +216,7 @@ impl Cgroups {
 
     /// Of the group that the runtime has made for a `container` of a `pod`.
     pub fn usage_in(&self, pod: &Group, container: &str) -> Usage {
-        match self.driver {
+        match self.driver() {
             CgroupDriver::Cgroupfs => self.usage_at(pod, container),
             CgroupDriver::Systemd => self.usage_at(pod, &format!("cri-containerd-{container}.scope")),
         }
@@ -212,6 +238,17 @@ impl Cgroups {
         let [inactive, rss] = names.map(|name| figure(&table, name).unwrap_or(0));
         Usage { cpu_nanos, memory, working_set: (memory - inactive).max(0), rss, pids: number("pids", "current") }
     }
+}
+
+fn kill_all(group: &Path) -> Result<()> {
+    for folder in entries(group)?.into_iter().chain([group.into()]) {
+        let listed = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+        // One in another PID namespace is listed as 0, and any may just have ended.
+        for process in listed.lines().filter_map(|id| id.parse().ok()).filter(|id| *id > 0) {
+            let _ = kill(Pid::from_raw(process), Signal::SIGKILL);
+        }
+    }
+    Ok(())
 }
 
 /// A container whose runtime died while removing it leaves its empty group behind.

@@ -50,7 +50,7 @@ impl Layout {
         self.plugins.join(format!("plugins/kubernetes.io/csi/{driver}/{digest}/globalmount"))
     }
 
-    /// Where a driver mounts a volume for a pod.
+    /// Where a driver mounts a volume for a pod. `volume` names the PersistentVolume, or an inline one in the pod.
     pub fn csi_target(&self, uid: &str, volume: &str) -> PathBuf {
         self.plugins.join(format!("pods/{uid}/volumes/kubernetes.io~csi/{volume}/mount"))
     }

@@ -26,11 +26,16 @@ const LONGEST_PROGRAM: Duration = Duration::from_secs(1800);
 
 /// Runs a program to its end. If it fails, the error is its last word.
 pub async fn run(command: &mut Command) -> Result<()> {
+    output(command).await.map(drop)
+}
+
+/// [`run`], for what the program prints.
+pub async fn output(command: &mut Command) -> Result<String> {
     let program = PathBuf::from(command.as_std().get_program());
     let output = tokio::time::timeout(LONGEST_PROGRAM, command.stdin(Stdio::null()).kill_on_drop(true).output());
     let output = output.await.at(&program)?.at(&program)?;
     if output.status.success() {
-        return Ok(());
+        return Ok(String::from_utf8_lossy(&output.stdout).into());
     }
     let complaint = String::from_utf8_lossy(&output.stderr);
     let last = complaint.lines().next_back().map_or_else(|| output.status.to_string(), str::to_owned);
@@ -56,13 +61,25 @@ pub fn name_of(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
-/// Makes `file` hold `content`, such that no reader sees a part of it.
+/// Makes `file` hold `content`, such that no reader sees a part of it, even after a power cut.
 pub fn replace_file(file: &Path, content: &[u8]) -> Result<()> {
     if fs::read(file).is_ok_and(|present| present == content) {
         return Ok(());
     }
     let draft = file.with_extension("new");
-    fs::write(&draft, content).and_then(|()| fs::rename(&draft, file)).at(file)
+    fs::write(&draft, content).and_then(|()| sync(&draft)).and_then(|()| fs::rename(&draft, file)).at(file)?;
+    file.parent().map_or(Ok(()), sync).at(file)
+}
+
+/// Waits until a file, or a folder's list of names, is on disk.
+pub fn sync(path: &Path) -> io::Result<()> {
+    fs::File::open(path)?.sync_all()
+}
+
+/// Whether this process has CAP_SYS_RESOURCE, with which it may lower OOM scores and use a disk's reserved blocks.
+pub fn may_exceed_limits() -> bool {
+    use rustix::thread::{CapabilitySet, capabilities};
+    capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_RESOURCE))
 }
 
 /// What an earlier run of the kubelet left with [`write_record`].

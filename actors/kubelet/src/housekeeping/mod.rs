@@ -17,9 +17,10 @@ use crate::error::{At, Result};
 use crate::host::{self, Layout, Limits};
 use crate::kubelet::Kubelet;
 use crate::server::logs;
-use crate::{node, pod};
+use crate::{containerd, node, pod};
 
 const ROUNDS_BETWEEN_COLLECTIONS: u64 = 6;
+const ROUNDS_BETWEEN_SHIM_CHECKS: u64 = 3;
 
 /// One chore's failure does not keep the others from being done.
 pub async fn run(kubelet: Arc<Kubelet>) -> Result<()> {
@@ -27,6 +28,7 @@ pub async fn run(kubelet: Arc<Kubelet>) -> Result<()> {
         (HashMap::<Pressure, Instant>::new(), images::Collector::new(&kubelet.settings.tuning), [None; 3]);
     let period = Duration::from_secs(kubelet.settings.tuning.housekeeping_seconds.get().into());
     let (mut rounds, mut last_eviction) = (tokio::time::interval(period), None);
+    let mut stray_shims = containerd::StrayShims::default();
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
     for round in 0u64.. {
         rounds.tick().await;
@@ -36,9 +38,12 @@ pub async fn run(kubelet: Arc<Kubelet>) -> Result<()> {
             seen.elapsed() < period.max(Duration::from_secs(kubelet.settings.tuning.eviction.hold_seconds))
         });
         kubelet.find(|it| it.pressures = Pressure::ALL.into_iter().filter(|it| last_low.contains_key(it)).collect());
-        report("setting the limits of the QoS classes", limit_classes(&kubelet, &mut class_limits).await);
         if kubelet.findings.lock().runtime.is_none() {
             continue;
+        }
+        report("setting the limits of the QoS classes", limit_classes(&kubelet, &mut class_limits).await);
+        if containerd::is_private(&kubelet.settings) && round % ROUNDS_BETWEEN_SHIM_CHECKS == 1 {
+            report("ending stray shims", stray_shims.end(&kubelet).await);
         }
         let short_of_disk = low.iter().any(|shortage| shortage.pressure == Pressure::Disk);
         if short_of_disk || round % ROUNDS_BETWEEN_COLLECTIONS == 1 {

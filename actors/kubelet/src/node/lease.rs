@@ -8,6 +8,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 use troupe_bus::Cache;
+use troupe_model::meta::Uid;
 use troupe_model::{Action, Key, Verb, time};
 
 use crate::error::{Error, Result};
@@ -21,8 +22,7 @@ pub async fn keep(kubelet: Arc<Kubelet>, cache: Cache) -> Result<()> {
     let name = &kubelet.settings.node_name;
     let key = Key::of::<Lease>("kube-node-lease", name);
     loop {
-        let node = cache.snapshot().await.find::<Node>("", name).map(|node| node.meta.uid.clone());
-        let uid = node.ok_or_else(|| Error::refused("the Node is not registered yet"))?;
+        let uid = registered(&cache, name).await;
         let lease = json!({
             "metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}]},
             "spec": {"holderIdentity": name, "leaseDurationSeconds": LASTS_SECONDS, "renewTime": time::microseconds(Timestamp::now())},
@@ -39,5 +39,16 @@ pub async fn keep(kubelet: Arc<Kubelet>, cache: Cache) -> Result<()> {
             .await
             .map_err(|_| Error::refused("the Lease's renewal got no answer"))??;
         tokio::time::sleep(RENEW_EVERY).await;
+    }
+}
+
+/// The UID of the Node `name`, once there is one.
+async fn registered(cache: &Cache, name: &str) -> Uid {
+    let mut cluster = cache.snapshot().await;
+    loop {
+        match cluster.find::<Node>("", name) {
+            Some(node) => return node.meta.uid.clone(),
+            None => cluster = cache.reaches(cluster.revision().next()).await,
+        }
     }
 }

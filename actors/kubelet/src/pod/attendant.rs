@@ -1,6 +1,5 @@
 //! What goes on beside a running container: its hooks, its probes, and its graceful stop.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,30 +11,26 @@ use troupe_bus::Backoff;
 use troupe_model::Notice;
 use troupe_model::meta::Uid;
 
-use super::check::{Check, Outcome};
+use super::check::{Check, Outcome, Target};
 use super::errand::Errand;
 use super::observed::{Note, Sickness};
 use crate::kubelet::Kubelet;
 
 /// However little of the grace period is left, a container has this long between TERM and KILL.
-const LEAST_GRACE: Duration = Duration::from_secs(2);
+pub const LEAST_GRACE: Duration = Duration::from_secs(2);
 const BETWEEN_STOPS: Duration = Duration::from_secs(2);
 /// Few programs answer at their first instant. So through a probe's first period no failure counts, and it is repeated
 /// this soon: a container is ready when it can be, and has all the time that its thresholds promise.
 const WARMING_UP: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(2) };
 const LONGEST_HOOK: Duration = Duration::from_secs(365 * 86_400);
 
-/// One run of a container, with all that its hooks and probes need to know.
+/// One run of a container, and whom to tell what becomes of it.
 pub struct Subject {
     pub kubelet: Arc<Kubelet>,
     pub pod: Uid,
     /// A blank notice about the container, if its pod is known.
     pub notice: Option<Notice>,
-    pub id: String,
-    pub address: String,
-    pub container: Container,
-    /// What `$(NAME)` means in a probe's command.
-    pub variables: HashMap<String, String>,
+    pub target: Target,
 }
 
 pub struct Attendant {
@@ -54,7 +49,7 @@ struct Shared {
 impl Attendant {
     /// For a container that has just started.
     pub fn greet(subject: Subject) -> Self {
-        let in_hook = subject.container.lifecycle.as_ref().is_some_and(|hooks| hooks.post_start.is_some());
+        let in_hook = subject.target.container.lifecycle.as_ref().is_some_and(|hooks| hooks.post_start.is_some());
         Self::start(subject, Timestamp::now(), Note { in_hook, ..Default::default() }, None)
     }
 
@@ -66,7 +61,7 @@ impl Attendant {
     }
 
     fn start(subject: Subject, since: Timestamp, mut note: Note, resources: Option<ResourceRequirements>) -> Self {
-        let container = &subject.container;
+        let container = &subject.target.container;
         note.resources = resources.or_else(|| container.resources.clone()).unwrap_or_default();
         advance(&mut note, container);
         let has_probes = [&container.startup_probe, &container.liveness_probe, &container.readiness_probe];
@@ -141,7 +136,7 @@ impl Shared {
         let mut note = self.note.lock();
         let before = note.clone();
         change(&mut note);
-        advance(&mut note, &self.subject.container);
+        advance(&mut note, &self.subject.target.container);
         if *note != before {
             self.subject.kubelet.pod_wakes.wake(self.subject.pod.clone());
         }
@@ -153,7 +148,7 @@ impl Shared {
     }
 
     async fn watch(self: Arc<Self>, since: Timestamp) {
-        let container = &self.subject.container;
+        let container = &self.subject.target.container;
         let in_hook = self.note.lock().in_hook;
         if let Some(hook) = container.lifecycle.as_ref().and_then(|hooks| hooks.post_start.as_ref()).filter(|_| in_hook)
         {
@@ -197,10 +192,10 @@ impl Shared {
         let (mut warm_at, mut early_failures) = (Instant::now() + (delay + period).saturating_sub(age), 0);
         let mut ticks = interval_at(Instant::now() + delay.saturating_sub(age), period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (check, mut tally) = (Check::of_probe(probe, &self.subject), Tally::default());
+        let (check, mut tally) = (Check::of_probe(probe, &self.subject.target), Tally::default());
         loop {
             let began = ticks.tick().await;
-            let passed = match check.run(&self.subject, seconds(probe.timeout_seconds, 1)).await {
+            let passed = match check.run(&self.subject.target, seconds(probe.timeout_seconds, 1)).await {
                 Outcome::Passed => {
                     warm_at = began;
                     true
@@ -227,24 +222,25 @@ impl Shared {
     }
 
     async fn hook(&self, kind: &str, hook: &LifecycleHandler, limit: Duration) -> bool {
-        let (Outcome::Failed(why) | Outcome::Unknown(why)) = Check::of_hook(hook).run(&self.subject, limit).await
+        let (Outcome::Failed(why) | Outcome::Unknown(why)) =
+            Check::of_hook(hook).run(&self.subject.target, limit).await
         else {
             return true;
         };
         // What a hook prints may hold secrets, so it goes to the node's log and not into an Event.
-        tracing::info!(container = self.subject.container.name, ?why, "the {kind} hook failed");
+        tracing::info!(container = self.subject.target.container.name, ?why, "the {kind} hook failed");
         self.tell(true, &format!("Failed{kind}Hook"), format!("{kind}Hook failed"));
         false
     }
 
     async fn stop(self: Arc<Self>, by: Timestamp, with_hook: bool) {
         let left = || Duration::try_from(by.duration_since(Timestamp::now())).unwrap_or_default();
-        let hook = self.subject.container.lifecycle.as_ref().and_then(|hooks| hooks.pre_stop.as_ref());
+        let hook = self.subject.target.container.lifecycle.as_ref().and_then(|hooks| hooks.pre_stop.as_ref());
         if let Some(hook) = hook.filter(|_| with_hook && !left().is_zero()) {
             self.hook("PreStop", hook, left().min(LONGEST_HOOK)).await;
         }
         while let Err(status) =
-            self.subject.kubelet.runtime.stop_container(&self.subject.id, left().max(LEAST_GRACE)).await
+            self.subject.kubelet.runtime.stop_container(&self.subject.target.id, left().max(LEAST_GRACE)).await
         {
             self.tell(true, "FailedKillPod", format!("error killing pod: {}", status.message()));
             sleep(BETWEEN_STOPS).await;

@@ -1,5 +1,6 @@
 //! One probe or hook, run once: a command, an HTTP request, a TCP connection, a gRPC health check or a sleep.
 
+use std::collections::HashMap;
 use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,15 +8,15 @@ use std::time::Duration;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, Request, Uri, header};
 use http_body_util::Empty;
-use k8s_openapi::api::core::v1::{HTTPGetAction, LifecycleHandler, Probe};
+use k8s_openapi::api::core::v1::{Container, HTTPGetAction, LifecycleHandler, Probe};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tonic::transport::Endpoint;
 use troupe_bus::tls::Trust;
 
-use super::attendant::Subject;
 use crate::config::expand;
+use crate::runtime::Runtime;
 use crate::{grpc, http_client};
 
 const LONGEST_OUTPUT: usize = 1024;
@@ -23,6 +24,16 @@ const MOST_REDIRECTS: usize = 10;
 const SERVING: i32 = 1;
 
 type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
+
+/// One run of a container, with all that its hooks and probes need to know.
+pub struct Target {
+    pub runtime: Arc<dyn Runtime>,
+    pub id: String,
+    pub address: String,
+    pub container: Container,
+    /// What `$(NAME)` means in a probe's command.
+    pub variables: HashMap<String, String>,
+}
 
 pub enum Check<'a> {
     Command(Vec<String>),
@@ -64,14 +75,14 @@ struct HealthResponse {
 }
 
 impl<'a> Check<'a> {
-    pub fn of_probe(probe: &'a Probe, subject: &'a Subject) -> Self {
+    pub fn of_probe(probe: &'a Probe, target: &'a Target) -> Self {
         match probe {
             Probe { exec: Some(exec), .. } => {
                 let words = exec.command.iter().flatten();
-                Self::Command(words.map(|word| expand(word, |name| subject.variables.get(name))).collect())
+                Self::Command(words.map(|word| expand(word, |name| target.variables.get(name))).collect())
             }
             Probe { http_get: Some(action), .. } => Self::Http { action, any_answer: false },
-            Probe { tcp_socket: Some(tcp), .. } => Self::Tcp { host: host(&tcp.host, subject), port: &tcp.port },
+            Probe { tcp_socket: Some(tcp), .. } => Self::Tcp { host: host(&tcp.host, target), port: &tcp.port },
             Probe { grpc: Some(grpc), .. } => {
                 Self::Grpc { port: grpc.port, service: grpc.service.as_deref().unwrap_or("") }
             }
@@ -90,16 +101,16 @@ impl<'a> Check<'a> {
         }
     }
 
-    pub async fn run(&self, subject: &Subject, limit: Duration) -> Outcome {
+    pub async fn run(&self, target: &Target, limit: Duration) -> Outcome {
         let attempt = async {
             match self {
-                Self::Http { action, any_answer } => match get(action, subject).await? {
+                Self::Http { action, any_answer } => match get(action, target).await? {
                     code if *any_answer || (200..400).contains(&code) => Ok(()),
                     code => Err(format!("HTTP probe failed with statuscode: {code}").into()),
                 },
-                Self::Tcp { host, port } => dial(host, resolve(port, subject)?).await.map(drop),
+                Self::Tcp { host, port } => dial(host, resolve(port, target)?).await.map(drop),
                 Self::Grpc { port, service } => {
-                    ask_health(&authority(&subject.address, (*port).try_into()?), service).await
+                    ask_health(&authority(&target.address, (*port).try_into()?), service).await
                 }
                 Self::Sleep(duration) => {
                     tokio::time::sleep(*duration).await;
@@ -109,7 +120,7 @@ impl<'a> Check<'a> {
             }
         };
         if let Self::Command(command) = self {
-            return execute(command, subject, limit).await;
+            return execute(command, target, limit).await;
         }
         match tokio::time::timeout(limit, attempt).await {
             Ok(Ok(())) => Outcome::Passed,
@@ -119,8 +130,8 @@ impl<'a> Check<'a> {
     }
 }
 
-async fn execute(command: &[String], subject: &Subject, limit: Duration) -> Outcome {
-    match subject.kubelet.runtime.execute(&subject.id, command.into(), limit).await {
+async fn execute(command: &[String], target: &Target, limit: Duration) -> Outcome {
+    match target.runtime.execute(&target.id, command.into(), limit).await {
         Ok(ended) if ended.exit_code == 0 => Outcome::Passed,
         Ok(ended) => {
             let output: Vec<u8> = ended.stdout.into_iter().chain(ended.stderr).take(LONGEST_OUTPUT).collect();
@@ -133,15 +144,15 @@ async fn execute(command: &[String], subject: &Subject, limit: Duration) -> Outc
     }
 }
 
-fn host<'a>(named: &'a Option<String>, subject: &'a Subject) -> &'a str {
-    named.as_deref().filter(|host| !host.is_empty()).unwrap_or(&subject.address)
+fn host<'a>(named: &'a Option<String>, target: &'a Target) -> &'a str {
+    named.as_deref().filter(|host| !host.is_empty()).unwrap_or(&target.address)
 }
 
-fn resolve(port: &IntOrString, subject: &Subject) -> Fallible<u16> {
+fn resolve(port: &IntOrString, target: &Target) -> Fallible<u16> {
     let number = match port {
         IntOrString::Int(number) => *number,
         IntOrString::String(name) => {
-            let named = subject.container.ports.iter().flatten().find(|port| port.name.as_ref() == Some(name));
+            let named = target.container.ports.iter().flatten().find(|port| port.name.as_ref() == Some(name));
             let number = named.map(|port| port.container_port).or_else(|| name.parse().ok());
             number.ok_or_else(|| format!("port {name:?} not found"))?
         }
@@ -159,8 +170,8 @@ async fn dial(host: &str, port: u16) -> Fallible<TcpStream> {
 }
 
 /// The status code at the end of the redirects that stay on the same host.
-async fn get(action: &HTTPGetAction, subject: &Subject) -> Fallible<u16> {
-    let (host, mut port) = (host(&action.host, subject), resolve(&action.port, subject)?);
+async fn get(action: &HTTPGetAction, target: &Target) -> Fallible<u16> {
+    let (host, mut port) = (host(&action.host, target), resolve(&action.port, target)?);
     let mut secure = action.scheme.as_deref() == Some("HTTPS");
     let mut path =
         format!("/{}", action.path.as_deref().unwrap_or_default().trim_start_matches('/').replace(' ', "%20"));

@@ -22,6 +22,7 @@ impl Pass<'_> {
             return false;
         }
         let launched = match self.image(member).await {
+            Ok(Some(_)) if !self.may_start() => return false,
             Ok(Some(image)) => self.create_and_start(member, &Placement { image, attempt, streak }, observed).await,
             Ok(None) => return false,
             Err(why) => Err(why),

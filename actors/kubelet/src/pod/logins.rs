@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
 use serde_json::Value;
 use troupe_model::Json;
 
@@ -25,16 +27,9 @@ pub fn matching(secrets: &[Entries], image: &str) -> Vec<cri::AuthConfig> {
         let registries = read(".dockerconfigjson").map(|mut file| file.remove("auths")).or_else(|| read(".dockercfg"));
         for (registry, login) in registries.iter().flat_map(Json::entries) {
             let (pattern, prefix) = split(registry);
+            let prefix = without_version(prefix);
             if host_matches(pattern, host) && path.starts_with(prefix) {
-                let field = |name: &str| login[name].text().to_owned();
-                let login = cri::AuthConfig {
-                    username: field("username"),
-                    password: field("password"),
-                    auth: field("auth"),
-                    identity_token: field("identitytoken"),
-                    ..Default::default()
-                };
-                found.push((Reverse((prefix.len(), !pattern.contains('*'))), login));
+                found.push((Reverse((prefix.len(), !pattern.contains('*'))), read_login(login)));
             }
         }
     }
@@ -42,15 +37,33 @@ pub fn matching(secrets: &[Entries], image: &str) -> Vec<cri::AuthConfig> {
     found.into_iter().map(|(_, login)| login).collect()
 }
 
-/// The host and the path, without the scheme and API version that `docker login` writes.
+/// `auth` is `USER:PASSWORD` in base64, and wins over the two fields. The runtime takes it only padded, and alone.
+fn read_login(login: &Value) -> cri::AuthConfig {
+    let auth: String = login["auth"].text().split_whitespace().collect();
+    let decoded = STANDARD_NO_PAD.decode(auth.trim_end_matches('=')).unwrap_or_default();
+    let decoded = String::from_utf8_lossy(&decoded);
+    let (username, password) = decoded.split_once(':').unwrap_or((login["username"].text(), login["password"].text()));
+    cri::AuthConfig {
+        username: username.into(),
+        password: password.into(),
+        identity_token: login["identitytoken"].text().into(),
+        ..Default::default()
+    }
+}
+
+/// The host and the path, without the scheme.
 fn split(address: &str) -> (&str, &str) {
     let address = address.split_once("://").map_or(address, |(_, rest)| rest);
     let (host, path) = address.split_once('/').unwrap_or((address, ""));
-    let is_version = matches!(path.trim_end_matches('/'), "v1" | "v2");
-    (
-        if matches!(host, "index.docker.io" | "registry-1.docker.io") { DOCKER_HUB } else { host },
-        if is_version { "" } else { path },
-    )
+    (if matches!(host, "index.docker.io" | "registry-1.docker.io") { DOCKER_HUB } else { host }, path)
+}
+
+/// A login's path, without the version of the registry's API that `docker login` may have put first.
+fn without_version(path: &str) -> &str {
+    match path.split_once('/').unwrap_or((path, "")) {
+        ("v1" | "v2", rest) => rest,
+        _ => path,
+    }
 }
 
 /// A `*` stands for part of one label of the host's name, and never for the port.
@@ -72,15 +85,32 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_login_is_read_in_every_form() {
+        for login in [
+            json!({"username": "me", "password": "a:bc"}),
+            json!({"auth": "bWU6YTpiYw=="}),
+            json!({"auth": "bWU6YTpiYw"}),
+            json!({"auth": "bWU6\r\nYTpiYw==\n"}),
+            json!({"auth": "bWU6YTpiYw==", "username": "stale"}),
+        ] {
+            let read = read_login(&login);
+            assert_eq!([read.username, read.password, read.auth], ["me", "a:bc", ""], "{login}");
+        }
+    }
+
+    #[test]
     fn a_login_goes_only_to_its_own_registry() {
         let auths = json!({"auths": {
             "https://index.docker.io/v1/": {"username": "hub"},
             "*.example.com": {"username": "any"},
             "eu.example.com/team": {"username": "team"},
             "eu.example.com:5000": {"username": "port"},
+            "https://us.example.org/v2/team": {"username": "versioned"},
         }});
         let secrets = [Entries::from([(".dockerconfigjson".into(), auths.to_string().into_bytes())])];
-        let cases: [(&str, &[&str]); 7] = [
+        let cases: [(&str, &[&str]); 9] = [
+            ("us.example.org/team/app", &["versioned"]),
+            ("us.example.org/other", &[]),
             ("nginx", &["hub"]),
             ("someone/app:1", &["hub"]),
             ("eu.example.com/team/app", &["team", "any"]),

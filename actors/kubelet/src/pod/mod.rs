@@ -13,6 +13,7 @@ mod plan;
 mod pulls;
 pub mod reporter;
 mod setbacks;
+mod shutdown;
 mod starts;
 pub mod statics;
 mod status;
@@ -32,6 +33,7 @@ use troupe_model::{Event, Object, Resource, Snapshot, Typed};
 
 pub use self::errand::Errand;
 pub use self::observed::{Run, bare_id, container_statuses};
+pub use self::shutdown::{Termination, shut_down};
 pub use self::starts::Starts;
 pub use self::status::Why;
 pub use self::wanted::{Member, Role, Wanted};

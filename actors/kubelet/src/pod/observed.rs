@@ -8,6 +8,9 @@ use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus, ResourceRequirement
 use super::wanted::Wanted;
 use crate::runtime::{Reply, Runtime, cri, found, label};
 
+/// The reason that containerd gives for the end of a container that never began.
+const START_ERROR: &str = "StartError";
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observed {
     /// The newest first.
@@ -136,6 +139,20 @@ impl Observed {
         self.runs.sort_by_key(|run| Reverse(run.attempt));
     }
 
+    /// Takes for debris the runs that the runtime could not start, unless that `is_known`. A start fails when its kubelet
+    /// goes away in the middle of it, which is no fault of the pod's. One that really fails will do so again.
+    pub fn forget_cut_starts(&mut self, is_known: impl Fn(&str) -> bool) {
+        let is_cut =
+            |run: &mut Run| run.end.as_ref().is_some_and(|end| end.reason == START_ERROR) && !is_known(&run.id);
+        self.debris.extend(self.runs.extract_if(.., is_cut).map(|run| run.id));
+    }
+
+    /// The ids of the sandboxes and containers that have a process.
+    pub fn alive(&self) -> impl Iterator<Item = &str> {
+        let sandboxes = self.sandboxes.iter().filter(|sandbox| sandbox.ready).map(|sandbox| sandbox.id.as_str());
+        sandboxes.chain(self.running().map(|run| run.id.as_str()))
+    }
+
     /// The sandbox in which containers can start.
     pub fn live_sandbox(&self) -> Option<&Sandbox> {
         self.sandboxes.first().filter(|sandbox| sandbox.ready && !sandbox.stopped)
@@ -204,6 +221,14 @@ impl End {
 pub fn container_statuses(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
     let lists = [&status.init_container_statuses, &status.container_statuses, &status.ephemeral_container_statuses];
     lists.into_iter().flatten().flatten()
+}
+
+/// Whether `status` tells of the container `id`, as a present run or as the one before.
+pub fn tells_of(status: &PodStatus, id: &str) -> bool {
+    container_statuses(status).any(|told| {
+        let last = told.last_state.as_ref().and_then(|state| state.terminated.as_ref()?.container_id.as_deref());
+        [told.container_id.as_deref(), last].into_iter().any(|named| bare_id(named) == id)
+    })
 }
 
 /// A container's id without the `containerd://` that a status puts before it.

@@ -14,6 +14,7 @@ use super::wanted::Member;
 use super::worker::Pass;
 use super::{image_name, logins};
 use crate::config::{self, Inputs};
+use crate::containerd;
 use crate::kubelet::Kubelet;
 use crate::runtime::cri;
 
@@ -143,7 +144,7 @@ async fn pull(
     let (began, mut message) = (Instant::now(), String::new());
     let anonymous = logins.is_empty().then_some(None);
     for login in logins.into_iter().map(Some).chain(anonymous) {
-        match kubelet.runtime.pull(&image, login).await {
+        match containerd::flushed(&kubelet, &image, async { Ok(kubelet.runtime.pull(&image, login).await?) }).await {
             Ok(()) => {
                 let (took, in_all) = (began.elapsed(), asked.elapsed());
                 tell(
@@ -153,7 +154,7 @@ async fn pull(
                 );
                 return Ok(());
             }
-            Err(status) => message = status.message().into(),
+            Err(error) => message = error.to_string(),
         }
     }
     tell(true, "Failed", format!("Failed to pull image {image:?}: {message}"));

@@ -7,16 +7,17 @@ use k8s_openapi::api::node::v1::RuntimeClass;
 use troupe_model::{Notice, time};
 
 use super::attendant::Subject;
+use super::check::Target;
 use super::observed::{Observed, Run};
 use super::plan::Step;
 use super::status::Why;
 use super::wanted::Member;
 use super::worker::Pass;
 use crate::config::{self, Inputs};
+use crate::containerd;
 use crate::error::{At, Error, Result};
 use crate::host::{self, Layout};
 use crate::server::logs;
-use crate::{CgroupDriver, containerd};
 
 // Not DNS labels, so never a container's name.
 const SANDBOX: &str = "the sandbox";
@@ -115,7 +116,7 @@ impl Pass<'_> {
 
     async fn start_sandbox(&mut self, attempt: u32) -> bool {
         self.obstacle = self.held_back(SANDBOX);
-        if self.obstacle.is_some() {
+        if self.obstacle.is_some() || !self.may_start() {
             return false;
         }
         if attempt > 0 {
@@ -143,12 +144,7 @@ impl Pass<'_> {
             None => String::new(),
         };
         let sandbox = config::sandbox(kubelet, self.wanted, attempt)?;
-        let own = containerd::Handler {
-            by_systemd: settings.tuning.cgroup_driver == CgroupDriver::Systemd,
-            maps_ports: !sandbox.port_mappings.is_empty(),
-        };
-        let is_own = containerd::is_private(settings) && matches!(handler.as_str(), "" | "runc");
-        let handler = if is_own { own.name() } else { handler };
+        let handler = containerd::handler(settings, handler, !sandbox.port_mappings.is_empty())?;
         let folder = kubelet.layout.pod(self.wanted.uid());
         tokio::fs::create_dir_all(&folder).await.at(&folder)?;
         self.limit_pod().await?;
@@ -205,15 +201,15 @@ impl Pass<'_> {
         let notice = Notice::normal(object, "", "");
         let literals = member.iter().flat_map(|member| member.container.env.iter().flatten());
         let variables: HashMap<_, _> = literals.filter_map(|it| Some((it.name.clone(), it.value.clone()?))).collect();
-        Subject {
-            kubelet: self.kubelet.clone(),
-            notice: member.map(|member| member.about(notice)),
-            pod: object.meta.uid.clone(),
+        let target = Target {
+            runtime: self.kubelet.runtime.clone(),
             id: id.into(),
             address: address.into(),
             container: member.map(|member| member.container.clone().into_owned()).unwrap_or_default(),
             variables,
-        }
+        };
+        let notice = member.map(|member| member.about(notice));
+        Subject { kubelet: self.kubelet.clone(), notice, pod: object.meta.uid.clone(), target }
     }
 
     fn fail(&mut self, what: &str, why: &Why) {

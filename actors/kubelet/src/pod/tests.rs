@@ -246,3 +246,63 @@ async fn a_static_pod_whose_file_is_put_back_while_it_stops_runs_again() {
     assert_eq!(rig.started(), ["web-node-1/main"; 2]);
     assert_eq!(rig.get("web-node-1")["status"]["phase"], "Running");
 }
+
+#[tokio::test]
+async fn a_relist_finds_an_exit_that_no_event_told_of_and_a_sandbox_that_has_no_worker() {
+    let mut rig = Rig::new();
+    rig.create("job", json!({"restartPolicy": "Never"})).await;
+    let outdated = async |rig: &Rig| crate::runtime::relist::outdated(&rig.kubelet).await.unwrap();
+    let uid = rig.get("job")["metadata"]["uid"].text().to_owned();
+    assert_eq!(outdated(&rig).await, [""; 0]);
+    rig.runtime.exit("job", 0);
+    assert_eq!(outdated(&rig).await, [uid.as_str()]);
+    rig.settle().await;
+    assert_eq!(outdated(&rig).await, [""; 0]);
+    rig.kubelet.workers.lock().clear();
+    assert_eq!(outdated(&rig).await, [uid.as_str()]);
+}
+
+#[tokio::test]
+async fn a_step_that_fails_still_tells_that_the_container_has_ended() {
+    let mut rig = Rig::new();
+    rig.create("job", json!({"restartPolicy": "Never"})).await;
+    rig.runtime.state.lock().fails_to_stop_sandboxes = true;
+    rig.runtime.exit("job", 0);
+    let uid = rig.get("job")["metadata"]["uid"].text().into();
+    take_turn(&rig.kubelet, &uid, &rig.cluster, None).await.unwrap_err();
+    rig.report(&Key::of::<Pod>("default", "job"));
+    assert_eq!(rig.get("job")["status"]["phase"], "Succeeded");
+}
+
+#[tokio::test]
+async fn a_start_that_a_restart_cut_off_is_made_again_and_fails_no_pod() {
+    let mut rig = Rig::new();
+    rig.cut_off = true;
+    rig.create("job", json!({"restartPolicy": "Never"})).await;
+    rig.runtime.exit("job", 128);
+    rig.runtime.state.lock().containers.values_mut().for_each(|(_, status)| status.reason = "StartError".into());
+    rig.restart().await;
+    rig.cut_off = false;
+    rig.settle().await;
+    assert_eq!(
+        (&rig.get("job")["status"]["phase"], &rig.container("job")["restartCount"]),
+        (&json!("Running"), &json!(0))
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_is_deleted_while_it_waits_to_start_never_does() {
+    let mut rig = Rig::new();
+    let mut slow_starts = Vec::new();
+    while let Ok(slot) = tokio::time::timeout(HANG, rig.kubelet.starts.clone().slot()).await {
+        slow_starts.push(slot);
+    }
+    rig.create("dropped", json!({})).await;
+    rig.create("kept", json!({})).await;
+    rig.remove("dropped");
+    rig.settle().await;
+    assert_eq!((rig.started().len(), rig.kubelet.workers.lock().len()), (0, 1));
+    slow_starts.pop();
+    rig.settle().await;
+    assert_eq!(rig.started(), ["kept/main"]);
+}

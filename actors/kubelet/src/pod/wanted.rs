@@ -8,6 +8,8 @@ use troupe_model::{Notice, Object, pod};
 
 use crate::host::Group;
 
+pub const DEFAULT_GRACE_SECONDS: i64 = 30;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     Init,
@@ -91,7 +93,11 @@ impl<'a> Wanted<'a> {
     }
 
     pub fn grace_seconds(&self) -> i64 {
-        self.pod.metadata.deletion_grace_period_seconds.or(self.spec.termination_grace_period_seconds).unwrap_or(30)
+        self.pod
+            .metadata
+            .deletion_grace_period_seconds
+            .or(self.spec.termination_grace_period_seconds)
+            .unwrap_or(DEFAULT_GRACE_SECONDS)
     }
 
     pub fn on_host_network(&self) -> bool {

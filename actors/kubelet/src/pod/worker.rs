@@ -14,10 +14,11 @@ use troupe_model::{Key, Notice, Object, Revision, Snapshot, pod};
 
 use super::admission::{self, Claim, Grant, Ruling};
 use super::attendant::Attendant;
-use super::observed::{Observed, container_statuses};
-use super::plan::plan;
+use super::observed::{Observed, container_statuses, tells_of};
+use super::plan::{Step, plan};
 use super::pulls::Pull;
 use super::setbacks::Setback;
+use super::starts::Ticket;
 use super::status::{Report, Why};
 use super::wanted::Wanted;
 use super::{is_bound_here, statics};
@@ -62,6 +63,7 @@ pub(super) struct Memory {
     pub gone: bool,
     addresses: Vec<String>,
     pub limits: Option<Limits>,
+    pub ticket: Option<Ticket>,
     pub sources: Sources,
     pub volumes: Volumes,
     /// When the pod began to wait for volumes that are on their way.
@@ -84,6 +86,8 @@ pub(super) struct Pass<'a> {
     pub waiting: HashMap<String, Why>,
     /// Why no container at all can start.
     pub obstacle: Option<Why>,
+    /// The pod waits for others to finish starting.
+    pub is_queued: bool,
     pub worker: &'a Worker,
     cause: Option<Revision>,
     pending_resize: Option<Why>,
@@ -129,14 +133,26 @@ pub async fn take_turn(
         Some(grant) => grant.applied_to(spec),
         None => Cow::Borrowed(spec),
     };
-    let (wanted, waiting) = (&Wanted::new(&object, pod, &spec), HashMap::new());
-    let worker = &*worker;
-    let (obstacle, again) = (None, None);
-    let mut pass = Pass { kubelet, wanted, cluster, memory, waiting, obstacle, worker, cause, pending_resize, again };
+    let mut pass = Pass {
+        kubelet,
+        wanted: &Wanted::new(&object, pod, &spec),
+        cluster,
+        memory,
+        waiting: HashMap::new(),
+        obstacle: None,
+        is_queued: false,
+        worker: &worker,
+        cause,
+        pending_resize,
+        again: None,
+    };
     if pass.pending_resize.as_ref().is_some_and(|why| why.reason == "Deferred") {
         pass.again_in(WHILE_RESIZE_WAITS);
     }
     let outcome = pass.drive(stored).await;
+    if !pass.is_queued {
+        pass.memory.ticket = None;
+    }
     if matches!(&outcome, Err(Error::Runtime(status)) if status.code() == tonic::Code::Aborted) {
         pass.warn("FailedSync", "error determining status: the container runtime does not answer for this pod");
     }
@@ -168,7 +184,7 @@ fn stored_status<'a>(object: &'a Arc<Object>, cluster: &'a Snapshot) -> Option<&
 
 impl Pass<'_> {
     async fn drive(&mut self, stored: Option<&PodStatus>) -> Result<()> {
-        let (mut mounted, mut _slot) = (false, None);
+        let mut mounted = false;
         for round in 0..MOST_ROUNDS {
             let previous = self.worker.shown.lock().status.clone();
             let previous = previous.unwrap_or_else(|| Arc::new(stored.cloned().unwrap_or_default()));
@@ -176,13 +192,13 @@ impl Pass<'_> {
             self.decide_whether_to_stop(&observed, &previous);
             let stopping = self.memory.stop_by.is_some();
             if round == 0 && !stopping {
-                if previous.container_statuses.is_none() {
+                // A new sandbox may take long, and until then the status must not claim the old one.
+                let lost_sandbox = observed.live_sandbox().is_none() && previous.pod_ip.is_some();
+                if previous.container_statuses.is_none() || lost_sandbox {
                     self.publish(&observed, &previous);
                 }
-                if observed.live_sandbox().is_none() {
-                    _slot = Some(self.kubelet.starts.slot().await);
-                }
-                mounted = self.mount_volumes(&observed).await;
+                let may_mount = observed.live_sandbox().is_some() || self.may_start();
+                mounted = may_mount && self.mount_volumes(&observed).await;
             }
             if !stopping && observed.live_sandbox().is_some() {
                 // A limit cannot go below what the containers still have. It is tried again once they are resized.
@@ -191,14 +207,11 @@ impl Pass<'_> {
 
             let steps = plan(self.wanted, &observed, self.memory.stop_by, Timestamp::now());
             self.waiting.clear();
-            let mut changed = false;
-            for step in steps {
-                changed |= self.take(step, &observed, mounted).await?;
-            }
-            if !changed || round + 1 == MOST_ROUNDS {
+            let changed = self.take_all(steps, &observed, mounted).await;
+            if !matches!(changed, Ok(true)) || round + 1 == MOST_ROUNDS {
                 self.publish(&observed, &previous);
             }
-            if !changed {
+            if !changed? {
                 let is_quiet = stopping && observed.running().next().is_none();
                 return if is_quiet { self.release(&observed).await } else { Ok(()) };
             }
@@ -207,8 +220,21 @@ impl Pass<'_> {
         Ok(())
     }
 
+    /// True if the runtime has changed. After a step that fails the others are still taken, but nothing is started.
+    async fn take_all(&mut self, steps: Vec<Step<'_>>, observed: &Observed, mounted: bool) -> Result<bool> {
+        let (mut changed, mut failure) = (false, None);
+        for step in steps {
+            match self.take(step, observed, mounted && failure.is_none()).await {
+                Ok(has_changed) => changed |= has_changed,
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        failure.map_or(Ok(changed), Err)
+    }
+
     async fn observe(&mut self, previous: &PodStatus) -> Result<Observed> {
         let mut observed = Observed::read(&*self.kubelet.runtime, self.wanted.uid()).await?;
+        observed.forget_cut_starts(|id| self.memory.attendants.contains_key(id) || tells_of(previous, id));
         observed.recall(self.wanted, previous, Timestamp::now());
         self.memory.stopped_sandboxes.retain(|id| observed.sandboxes.iter().any(|sandbox| sandbox.id == *id));
         for sandbox in &mut observed.sandboxes {

@@ -38,6 +38,15 @@ impl Containerd {
         ImageServiceClient::new(self.0.clone()).max_decoding_message_size(LARGEST_REPLY)
     }
 
+    pub(super) async fn runtime_config(&self) -> Reply<cri::RuntimeConfigResponse> {
+        within(TO_READ, self.pods().runtime_config(cri::RuntimeConfigRequest::default())).await
+    }
+
+    /// What the runtime says of itself, in a form of its own.
+    pub(super) async fn details(&self) -> Reply<HashMap<String, String>> {
+        Ok(within(TO_READ, self.pods().status(cri::StatusRequest { verbose: true })).await?.info)
+    }
+
     /// Whether the container or sandbox `id` has ended, and its labels. Asking for the status of the wrong kind would
     /// put an error in containerd's log.
     pub async fn look_up(&self, id: &str) -> Reply<Option<(bool, HashMap<String, String>)>> {

@@ -1,6 +1,7 @@
 //! Keeps in touch with containerd, and wakes a pod's worker the moment that one of its processes ends.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use containerd_client::events::TaskExit;
@@ -11,7 +12,7 @@ use prost::Message;
 use tonic::transport::Channel;
 use troupe_bus::Backoff;
 
-use super::{Containerd, Reply, Runtime, cri, label};
+use super::{Containerd, Reply, Runtime, cri, label, relist};
 use crate::containerd;
 use crate::error::{Error, Result};
 use crate::kubelet::Kubelet;
@@ -19,7 +20,7 @@ use crate::kubelet::Kubelet;
 const EXITS: &str = r#"topic=="/tasks/exit",namespace=="k8s.io""#;
 const EXITS_AT_ONCE: usize = 512;
 const SETTLING: Backoff = Backoff { first: Duration::from_millis(4), longest: Duration::from_millis(100) };
-const MOST_LOOKS: u32 = 600;
+const MOST_LOOKS: u32 = 50;
 /// A runtime that is starting answers within moments, and the node's readiness waits for it.
 const WHILE_STARTING: Duration = Duration::from_millis(10);
 const TO_START: Duration = Duration::from_secs(10);
@@ -27,15 +28,29 @@ const TO_START: Duration = Duration::from_secs(10);
 /// Runs for as long as the runtime does.
 pub async fn follow(kubelet: Arc<Kubelet>, channel: Channel) -> Result<()> {
     let version = answering(&*kubelet.runtime, TO_START).await?;
-    containerd::provide_sandbox_image(&kubelet).await?;
-    // The subscription gives no sign of life until its first event, so what it may have missed is looked for beside it.
-    let announce = async {
+    if containerd::is_private(&kubelet.settings) {
+        containerd::discard_unflushed(&kubelet).await?;
+        containerd::provide_sandbox_image(&kubelet).await?;
+    } else if let Some(driver) = Containerd(channel.clone()).cgroup_driver().await? {
+        kubelet.cgroups.set_driver(driver);
+    }
+    let has_events = AtomicBool::new(true);
+    let listen = async {
+        match relay_exits(&kubelet, channel).await {
+            Err(Error::Runtime(status)) if status.code() == tonic::Code::Unimplemented => {
+                has_events.store(false, Ordering::Relaxed);
+                Ok(())
+            }
+            ended => ended,
+        }
+    };
+    let look = async {
         crate::pod::enlist_leftovers(&kubelet).await?;
         kubelet.find(|it| it.runtime = Some(format!("{}://{}", version.runtime_name, version.runtime_version)));
         kubelet.wake_every_pod();
-        Ok::<_, Error>(())
+        Ok(relist::run(&kubelet, &has_events).await?)
     };
-    let ended = tokio::try_join!(relay_exits(&kubelet, channel), announce);
+    let ended = tokio::try_join!(listen, look);
     kubelet.find(|it| it.runtime = None);
     ended.map(drop)
 }
@@ -57,11 +72,11 @@ async fn relay_exits(kubelet: &Kubelet, channel: Channel) -> Result<()> {
     let relayed = events.into_inner().try_for_each_concurrent(EXITS_AT_ONCE, async |envelope| {
         let exit = envelope.event.and_then(|event| TaskExit::decode(&*event.value).ok());
         // The commands of probes and of `kubectl exec` end too, under ids of their own.
-        if let Some(exit) = exit.filter(|exit| exit.id == exit.container_id) {
-            match settled(&runtime, &exit.id).await {
-                Ok(pod) => pod.into_iter().for_each(|uid| kubelet.pod_wakes.wake(uid.into())),
-                Err(_) => kubelet.wake_every_pod(),
-            }
+        if let Some(exit) = exit.filter(|exit| exit.id == exit.container_id)
+            // What cannot be looked up now is left to the next relist.
+            && let Ok(Some(uid)) = settled(&runtime, &exit.id).await
+        {
+            kubelet.pod_wakes.wake(uid.into());
         }
         Ok(())
     });

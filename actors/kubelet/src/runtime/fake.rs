@@ -31,6 +31,7 @@ pub struct State {
     /// The pod whose containers give no status.
     pub hung: Option<String>,
     pub exit_at_once: bool,
+    pub fails_to_stop_sandboxes: bool,
     ids: u32,
 }
 
@@ -99,6 +100,9 @@ impl Runtime for Fake {
     }
 
     async fn stop_sandbox(&self, id: &str) -> Reply<()> {
+        if self.state.lock().fails_to_stop_sandboxes {
+            return Err(Status::unknown("failed to destroy network"));
+        }
         if let Some((config, state)) = self.state.lock().sandboxes.get_mut(id) {
             *state = PodSandboxState::SandboxNotready;
             // The kernel lets a cgroup be removed with its files in it, and a plain folder does not.
@@ -120,7 +124,11 @@ impl Runtime for Fake {
 
     async fn containers(&self, pod: Option<&str>) -> Reply<Vec<cri::Container>> {
         let all = self.state.lock().containers.clone().into_iter().filter(|(_, (_, it))| is_of(pod, &it.labels));
-        Ok(all.map(|(id, (pod_sandbox_id, _))| cri::Container { id, pod_sandbox_id, ..Default::default() }).collect())
+        let listed = |(id, (pod_sandbox_id, status)): (String, (String, cri::ContainerStatus))| {
+            let cri::ContainerStatus { state, labels, annotations, .. } = status;
+            cri::Container { id, pod_sandbox_id, state, labels, annotations, ..Default::default() }
+        };
+        Ok(all.map(listed).collect())
     }
 
     async fn container_status(&self, id: &str) -> Reply<cri::ContainerStatus> {

@@ -1,9 +1,11 @@
 //! The container runtime, behind a trait: containerd's CRI in production, a fake in tests.
 
+mod cgroup_driver;
 mod client;
 mod exits;
 #[cfg(test)]
 pub mod fake;
+pub mod relist;
 
 use std::time::Duration;
 
@@ -26,6 +28,8 @@ pub mod label {
     pub const IMAGE: &str = "troupe.image";
     /// How many runs in a row had ended early before this one. Kept here, back-off survives the kubelet.
     pub const STREAK: &str = "troupe.streak";
+    /// How the container is to be stopped, for when the host shuts down and no control plane is left to ask.
+    pub const TERMINATION: &str = "troupe.termination";
 }
 
 /// A way into a pod, which the runtime serves at a URL that works once.

@@ -52,39 +52,44 @@ pub async fn source(inputs: &mut Inputs<'_>, volume: &Volume, folder: &Path) -> 
             };
         }
     };
-    persistent(inputs, &volume.name, &claimed, read_only, folder).await
+    persistent(inputs, &claimed, read_only, folder).await
 }
 
-async fn persistent(
-    inputs: &mut Inputs<'_>,
-    name: &str,
-    volume: &Object,
-    read_only: bool,
-    folder: &Path,
-) -> Result<Source> {
+async fn persistent(inputs: &mut Inputs<'_>, volume: &Object, read_only: bool, folder: &Path) -> Result<Source> {
     let unsupported = || {
         Error::refused(format!("PersistentVolume {:?} is not of the type csi, hostPath, local or nfs", volume.key.name))
     };
     let spec = volume.decoded::<PersistentVolume>()?.spec.as_ref().ok_or_else(unsupported)?;
     let is_device = spec.volume_mode.as_deref() == Some("Block");
     let at = |path| Prepared { is_device, ..at(path, read_only) };
-    let own = if let Some(path) = folders::path(volume, &inputs.kubelet.settings.node_name) {
-        folders::make(&path).map(|()| path)?
+    let mut making = None;
+    let own = if let Some(path) = folders::path(volume, &inputs.kubelet.settings) {
+        making = folders::make(inputs.kubelet, volume, &path);
+        if making.is_none() {
+            folders::require(volume, &path)?;
+        }
+        path
     } else if let Some(source) = &spec.local {
         let kind = if is_device { "BlockDevice" } else { "Directory" };
         host_path(&HostPathVolumeSource { path: source.path.clone(), type_: Some(kind.into()) })?
     } else if let Some(source) = &spec.csi {
-        let order = csi::of_persistent(inputs, name, source, spec, read_only).await?;
+        let order = csi::of_persistent(inputs, &volume.key.name, source, spec, read_only).await?;
         return Ok(of_driver(inputs, order, is_device));
     } else if let Some(source) = &spec.nfs {
         return Ok(nfs(source, spec.mount_options.as_deref().unwrap_or_default(), at(folder.into())));
     } else {
         return Ok(Source::Present(at(host_path(spec.host_path.as_ref().ok_or_else(unsupported)?)?)));
     };
-    Ok(match share(inputs, &own).filter(|_| !read_only && !is_device) {
-        Some(work) => Source::After(work.boxed(), at(own)),
-        None => Source::Present(at(own)),
-    })
+    let sharing = share(inputs, &own).filter(|_| !read_only && !is_device);
+    let prepared = Prepared { must_exist: true, ..at(own) };
+    if making.is_none() && sharing.is_none() {
+        return Ok(Source::Present(prepared));
+    }
+    let work = async move {
+        OptionFuture::from(making).await.transpose()?;
+        OptionFuture::from(sharing).await.unwrap_or(Ok(()))
+    };
+    Ok(Source::After(work.boxed(), prepared))
 }
 
 fn at(path: PathBuf, read_only: bool) -> Prepared {

@@ -1,35 +1,79 @@
 //! The volumes of the built-in StorageClass: folders that the kubelet makes at their first use, and reclaims.
 
 use std::fs::{self, Permissions};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::PersistentVolume;
+use serde_json::json;
 use troupe_bus::Cache;
 use troupe_bus::shell::{self, ActorEnded, Reconciler, Turn};
-use troupe_model::storage::is_folder_on;
+use troupe_model::storage::{FOLDER_UNMADE, is_folder_on};
 use troupe_model::{Action, Event, Key, Notice, Object, Resource, Snapshot, Verb};
 
+use crate::Settings;
 use crate::error::{At, Error, Result};
 use crate::host::{self, mounts};
 use crate::kubelet::Kubelet;
 
+/// In the data folder: where a node keeps them, unless their class names another place.
+pub const FOLDER: &str = "volumes";
+
 /// The folder of `volume`, if it is one of this node's. It must be named after the volume, so that no slip in a
 /// PersistentVolume can have another folder removed.
-pub fn path(volume: &Object, node: &str) -> Option<PathBuf> {
-    let path = PathBuf::from(volume.field(&["spec", "hostPath", "path"]).as_str()?);
-    (is_folder_on(volume, node) && path.is_absolute() && host::name_of(&path) == volume.key.name).then_some(path)
+pub fn path(volume: &Object, settings: &Settings) -> Option<PathBuf> {
+    let stated = PathBuf::from(volume.field(&["spec", "hostPath", "path"]).as_str()?);
+    let is_ours =
+        is_folder_on(volume, &settings.node_name) && stated.is_absolute() && host::name_of(&stated) == volume.key.name;
+    // The stated path cannot be changed, so it stays behind when the data folder is moved.
+    let here = settings.data_dir.join(FOLDER).join(&volume.key.name);
+    is_ours.then(|| if here.is_dir() { here } else { stated })
+}
+
+fn is_unmade(volume: &Object) -> bool {
+    !volume.field(&["metadata", "annotations", FOLDER_UNMADE]).is_null()
+}
+
+/// The work of making the folder of a `volume` that has never had one, and of recording that it has.
+pub fn make(kubelet: &Kubelet, volume: &Object, path: &Path) -> Option<impl Future<Output = Result<()>> + use<>> {
+    is_unmade(volume).then_some(())?;
+    let made = Action::patch(volume, json!({"metadata": {"annotations": {FOLDER_UNMADE: null}}})).at_any_revision();
+    let (api, path, cause) = (kubelet.api.clone(), path.to_owned(), volume.revision);
+    Some(async move {
+        host::blocking(move || make_durably(&path).at(path)).await?;
+        api.send(made, Some(cause)).await?;
+        Ok(())
+    })
 }
 
 /// Any user that a pod runs as can write in it. The folder above keeps the host's users out.
-pub fn make(path: &Path) -> Result<()> {
-    if path.exists() {
+fn make_durably(path: &Path) -> io::Result<()> {
+    if !path.exists() {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        fs::set_permissions(path, Permissions::from_mode(0o777))?;
+    }
+    path.ancestors().try_for_each(host::sync)
+}
+
+/// An empty folder in its place would look to the pod like a new volume.
+pub fn require(volume: &Object, path: &Path) -> Result<()> {
+    if path.is_dir() {
         return Ok(());
     }
-    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
-    made.and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o777))).at(path)
+    let remedy = "put it back, or make it by hand to start again with an empty volume";
+    Err(Error::refused(format!(
+        "the directory {} of PersistentVolume {:?} is missing: {remedy}",
+        path.display(),
+        volume.key.name
+    )))
+}
+
+/// Fails if `volume` is one of this node's folders, and has been lost.
+pub fn check(volume: &Object, settings: &Settings) -> Result<()> {
+    path(volume, settings).filter(|_| !is_unmade(volume)).map_or(Ok(()), |path| require(volume, &path))
 }
 
 pub async fn reclaim(kubelet: Arc<Kubelet>, cache: Cache) -> Result<(), ActorEnded> {
@@ -60,7 +104,7 @@ impl Reconciler for Reclaimer {
     async fn reconcile(&self, turn: Turn<Key>) -> Result<Option<Duration>> {
         let Kubelet { api, settings, .. } = &*self.0;
         let Some(volume) = turn.cluster.get(&turn.key).filter(|volume| is_disposable(volume)) else { return Ok(None) };
-        let Some(folder) = path(volume, &settings.node_name) else { return Ok(None) };
+        let Some(folder) = path(volume, settings) else { return Ok(None) };
         // This fails if the cache is behind, and someone has since chosen to keep the data.
         api.send(Action::on(volume, Verb::Get), turn.cause).await?;
         host::blocking(move || mounts::remove_tree(&folder)).await.inspect_err(|error| {
@@ -75,7 +119,6 @@ impl Reconciler for Reclaimer {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
     use troupe_model::fixture;
     use troupe_model::storage::FOLDER_NODE;
 
@@ -84,12 +127,13 @@ mod tests {
     #[test]
     fn only_a_folder_of_this_node_that_bears_the_volumes_name_is_ours() {
         let cases = [("a", "/data/v", true), ("b", "/data/v", false), ("a", "/data", false), ("a", "v", false)];
+        let settings = Settings { node_name: "a".into(), ..crate::rig::settings(Path::new("/nowhere")) };
         for (node, folder, is_ours) in cases {
             let metadata = json!({"name": "v", "annotations": {FOLDER_NODE: node}});
             let spec = json!({"hostPath": {"path": folder}});
             let volume = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec});
             assert_eq!(
-                path(&fixture::put(&mut Snapshot::default(), volume), "a").is_some(),
+                path(&fixture::put(&mut Snapshot::default(), volume), &settings).is_some(),
                 is_ours,
                 "{node} {folder}"
             );

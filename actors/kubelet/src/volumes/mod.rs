@@ -44,6 +44,8 @@ pub struct Prepared {
     pub is_own: bool,
     /// It is a block device, and no folder.
     pub is_device: bool,
+    /// It is looked for again before each start, since the runtime makes an empty folder for one that is missing.
+    must_exist: bool,
     /// Of the files last written, for a volume that the kubelet fills.
     digest: Option<u64>,
 }
@@ -68,6 +70,7 @@ impl Volumes {
     /// A slow mount that has failed is begun again only if `retry` is set.
     pub async fn prepare(&mut self, inputs: &mut Inputs<'_>, retry: bool) -> Vec<(String, Error)> {
         let (wanted, mut failures) = (inputs.wanted, Vec::new());
+        self.ready.retain(|_, prepared| !prepared.must_exist || prepared.path.exists());
         for volume in wanted.spec.volumes.iter().flatten() {
             if !wanted.members.iter().any(|member| member.uses(&volume.name)) {
                 continue;
@@ -122,7 +125,7 @@ impl Volumes {
         folder: PathBuf,
     ) -> Result<()> {
         let prepared =
-            |digest| Prepared { path: folder.clone(), read_only: true, is_own: true, is_device: false, digest };
+            |digest| Prepared { path: folder.clone(), read_only: true, is_own: true, digest, ..Default::default() };
         // What an earlier run of the kubelet wrote will do until the sources can be read.
         if !self.ready.contains_key(&volume.name) && atomic::is_written(&folder) {
             self.ready.insert(volume.name.clone(), prepared(None));

@@ -8,18 +8,21 @@ use std::io;
 use std::net::SocketAddrV4;
 use std::sync::Arc;
 
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::net::{TcpStream, UdpSocket};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use self::message::{Decision, LARGEST_DATAGRAM_BYTES, Transport};
 use self::upstream::{Upstream, read_framed, write_framed};
 use self::zone::Zone;
+use crate::Settings;
 use crate::catalog::Directory;
-use crate::error::{Error, cannot};
+use crate::error::Error;
 use crate::program::IP;
-use crate::sockets::{self, CLIENT_PATIENCE};
-use crate::{Context, Settings};
+use crate::sockets::{self, CLIENT_PATIENCE, Port, Socket};
 
 pub const PORT: u16 = 53;
 const SERVER_PORT: u16 = 10_053;
@@ -33,13 +36,18 @@ pub fn server_address(settings: &Settings) -> SocketAddrV4 {
     SocketAddrV4::new(settings.cluster_dns, SERVER_PORT)
 }
 
-struct Server {
+pub struct Server {
     settings: Arc<Settings>,
     directory: Directory,
     upstream: Upstream,
 }
 
 impl Server {
+    pub fn new(settings: Arc<Settings>, directory: Directory) -> Self {
+        let upstream = Upstream { resolv_conf: "/etc/resolv.conf".into(), own_address: settings.cluster_dns.into() };
+        Self { settings, directory, upstream }
+    }
+
     fn decide(&self, query: &[u8], transport: Transport) -> Decision {
         let catalog = self.directory.latest();
         message::decide(query, transport, catalog.as_ref().map(|catalog| Zone { catalog, settings: &self.settings }))
@@ -56,13 +64,27 @@ impl Server {
         }
     }
 
+    pub fn serve(self: Arc<Self>, socket: Socket, retiring: CancellationToken) -> BoxFuture<'static, ()> {
+        match socket {
+            Socket::Udp(socket) => self.serve_datagrams(Arc::new(socket), retiring).boxed(),
+            Socket::Tcp(listener) => {
+                let told = retiring.clone();
+                let serve = move |stream, _| self.clone().serve_connection(stream, told.clone());
+                sockets::accept(listener, MOST_CONNECTIONS, retiring, serve).boxed()
+            }
+        }
+    }
+
     /// The cluster's own names are answered in turn, so a slow upstream cannot hold them up.
-    async fn serve_datagrams(self: Arc<Self>, socket: Arc<UdpSocket>) -> io::Error {
+    async fn serve_datagrams(self: Arc<Self>, socket: Arc<UdpSocket>, retiring: CancellationToken) {
         let (mut buffer, mut waiting) = (vec![0; LARGEST_DATAGRAM_BYTES.into()], JoinSet::new());
-        loop {
-            let (query, client) = match socket.recv_from(&mut buffer).await {
+        while let Some(received) = retiring.run_until_cancelled(socket.recv_from(&mut buffer)).await {
+            let (query, client) = match received {
                 Ok((length, client)) => (buffer.get(..length).unwrap_or_default().to_vec(), client),
-                Err(error) => return error,
+                Err(error) => {
+                    tracing::debug!(%error, "a query was not received");
+                    continue;
+                }
             };
             let decision = self.decide(&query, Transport::Udp);
             let is_local = matches!(decision, Decision::Ignore | Decision::Answer(_));
@@ -81,37 +103,27 @@ impl Server {
                 waiting.spawn(respond);
             }
         }
+        while waiting.join_next().await.is_some() {}
     }
 
-    async fn serve_connection(self: Arc<Self>, mut stream: TcpStream) -> io::Result<()> {
+    async fn serve_connection(self: Arc<Self>, mut stream: TcpStream, retiring: CancellationToken) -> io::Result<()> {
         loop {
             let query = timeout(CLIENT_PATIENCE, read_framed(&mut stream)).await??;
             let decision = self.decide(&query, Transport::Tcp);
             let Some(answer) = self.carry_out(decision, &query, Transport::Tcp).await else { return Ok(()) };
             timeout(CLIENT_PATIENCE, write_framed(&mut stream, &answer)).await??;
-        }
-    }
-
-    /// Takes the cluster's DNS address for this node, and returns the work of serving it.
-    async fn listen(self) -> Result<impl Future<Output = Error>, Error> {
-        let (address, server) = (server_address(&self.settings), Arc::new(self));
-        IP.apply(&format!("address replace {}/32 dev lo scope host label {ADDRESS_LABEL}\n", address.ip())).await?;
-        let failed = move || cannot(format!("serve DNS on {address}"));
-        let socket = UdpSocket::bind(address).await.map_err(failed())?;
-        let listener = TcpListener::bind(address).await.map_err(failed())?;
-        Ok(async move {
-            let serve = |stream, _| server.clone().serve_connection(stream);
-            tokio::select! {
-                error = server.clone().serve_datagrams(Arc::new(socket)) => failed()(error),
-                never = sockets::accept(listener, MOST_CONNECTIONS, serve) => match never {},
+            if retiring.is_cancelled() {
+                return Ok(());
             }
-        })
+        }
     }
 }
 
-pub(crate) async fn run(Context { settings, directory, .. }: Context) -> Result<(), Error> {
-    let upstream = Upstream { resolv_conf: "/etc/resolv.conf".into(), own_address: settings.cluster_dns.into() };
-    Err(Server { settings, directory, upstream }.listen().await?.await)
+/// Takes the cluster's DNS address for this node, and gives the ports to serve there.
+pub async fn take_address(settings: &Settings) -> Result<[Port; 2], Error> {
+    let address = server_address(settings);
+    IP.apply(&format!("address replace {}/32 dev lo scope host label {ADDRESS_LABEL}\n", address.ip())).await?;
+    Ok([Port::Udp(address), Port::Tcp(address)])
 }
 
 pub async fn remove() -> Result<(), Error> {

@@ -106,7 +106,10 @@ fn a_pod_is_answered_over_udp_and_tcp_also_about_names_outside() {
         let (settings, directory, catalog) = (settings("here", "192.0.2.2"), Directory::default(), world().catalog);
         Forwarder::new(settings.clone()).unwrap().sync(&catalog).await.unwrap();
         directory.publish(catalog);
-        tokio::spawn(Server { settings, directory, upstream }.listen().await.unwrap());
+        let wanted = take_address(&settings).await.unwrap().into();
+        let (server, mut ports) = (Arc::new(Server { settings, directory, upstream }), sockets::OpenPorts::default());
+        assert!(ports.set(wanted, |_, socket| server.clone().serve(socket, CancellationToken::new())).await.is_empty());
+        tokio::spawn(ports.drain());
         tokio::spawn(answer_everything(UdpSocket::bind("127.0.0.1:53").await.unwrap()));
     });
     let ask = |name: &str, transport| {

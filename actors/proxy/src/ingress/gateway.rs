@@ -24,6 +24,7 @@ use rand::seq::IndexedRandom;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::sync::CancellationToken;
 
 use super::routing::{Backend, Routing};
 use crate::catalog::{Directory, Name, protocol_of};
@@ -45,10 +46,11 @@ pub struct Gateway {
     pub certificates: RwLock<HashMap<Name, Arc<CertifiedKey>>>,
     directory: Directory,
     client: Client<HttpConnector, Incoming>,
+    retiring: CancellationToken,
 }
 
 impl Gateway {
-    pub fn new(directory: Directory) -> Self {
+    pub fn new(directory: Directory, retiring: CancellationToken) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         connector.set_connect_timeout(Some(CONNECT_PATIENCE));
@@ -57,7 +59,7 @@ impl Gateway {
             .pool_idle_timeout(KEEP_IDLE)
             .pool_max_idle_per_host(MOST_IDLE_PER_ENDPOINT)
             .build(connector);
-        Self { routing: RwLock::default(), certificates: RwLock::default(), directory, client }
+        Self { routing: RwLock::default(), certificates: RwLock::default(), directory, client, retiring }
     }
 
     /// Serves one client's connection to its end.
@@ -67,7 +69,12 @@ impl Gateway {
     {
         let tunnel = Tunnel::default();
         let respond = service_fn(|request| async {
-            Ok::<_, Infallible>(self.forward(request, client, scheme, &tunnel).await.unwrap_or_else(refusal))
+            let mut response = self.forward(request, client, scheme, &tunnel).await.unwrap_or_else(refusal);
+            // Unlike closing an idle connection, this cannot cross a request that is on its way.
+            if self.retiring.is_cancelled() {
+                response.headers_mut().entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(response)
         });
         let served = sockets::http_server().serve_connection(TokioIo::new(stream), respond).with_upgrades().await;
         if let Err(error) = served {

@@ -1,12 +1,16 @@
 //! Host and path rules as a table, and requests through real ports.
 
-use serde_json::json;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use futures::FutureExt;
+use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsConnector;
 use troupe_model::ingress::CONTROLLER;
 
 use super::*;
+use crate::sockets::{OpenPorts, Port, Socket};
 use crate::testing::{Machine, World, endpoint, service};
 
 fn class(name: &str, controller: &str, default: bool) -> Value {
@@ -85,6 +89,18 @@ async fn get(mut stream: impl AsyncRead + AsyncWrite + Unpin, path: &str, rest: 
     answer
 }
 
+/// Gives what went wrong.
+async fn route(server: &Server, ports: &mut OpenPorts, world: &World) -> String {
+    server.route(&world.cluster);
+    let wanted =
+        server.ports().into_iter().map(|port| Port::Tcp(std::net::SocketAddrV4::new(0.into(), port))).collect();
+    let serve = |port: Port, socket| {
+        let Socket::Tcp(listener) = socket else { unreachable!() };
+        server.clone().serve(listener, port.address().port()).boxed()
+    };
+    ports.set(wanted, serve).await.iter().map(Error::to_string).collect()
+}
+
 #[test]
 fn requests_websockets_and_tls_pass_only_while_an_ingress_asks() {
     const CLOSE: &str = "Connection: close, secret\r\nSecret: 1\r\nX-Forwarded-For: 10.0.0.1\r\n\r\n";
@@ -97,15 +113,15 @@ fn requests_websockets_and_tls_pass_only_while_an_ingress_asks() {
         world.put(service("web", json!({"clusterIP": "None"}), [endpoint("127.0.0.2", "here")]));
         world.put(service("dead", json!({"clusterIP": "10.96.0.5"}), [endpoint("127.0.0.3", "here")]));
         let pod = TcpListener::bind("127.0.0.2:8080").await.unwrap();
-        tokio::spawn(sockets::accept(pod, 8, |stream, _| mirror(stream)));
+        tokio::spawn(sockets::accept(pod, 8, CancellationToken::new(), |stream, _| mirror(stream)));
         let directory = Directory::default();
         directory.publish(world.catalog.clone());
-        let entrance = Entrance::new(directory).unwrap();
+        let (server, mut ports) = (Server::new(directory, CancellationToken::new()).unwrap(), OpenPorts::default());
 
         let squatter = TcpListener::bind("0.0.0.0:80").await.unwrap();
-        assert!(entrance.route(&world.cluster).await.unwrap_err().to_string().starts_with("cannot listen on port 80"));
+        assert!(route(&server, &mut ports, &world).await.starts_with("cannot listen on port 80"));
         drop(squatter);
-        entrance.route(&world.cluster).await.unwrap();
+        assert_eq!(route(&server, &mut ports, &world).await, "");
         let connect = async |port| TcpStream::connect(("127.0.0.1", port)).await.unwrap();
 
         let seen = get(connect(80).await, "/web/a?b=c", CLOSE).await;
@@ -122,19 +138,18 @@ fn requests_websockets_and_tls_pass_only_while_an_ingress_asks() {
         let read = |key: String| {
             let data =
                 json!({"tls.crt": BASE64_STANDARD.encode(made.cert.pem()), "tls.key": BASE64_STANDARD.encode(key)});
-            entrance.certified_key(&json!({"data": data}))
+            KeyPair::of(&json!({"data": data}))
         };
-        assert_eq!(read("junk".into()).unwrap_err(), "tls.key holds no PEM private key");
-        assert!(read(other.signing_key.serialize_pem()).is_err());
-        let key = Arc::new(read(made.signing_key.serialize_pem()).unwrap());
-        entrance.gateway.certificates.write().insert(("default".into(), "shop".into()), key);
+        assert_eq!(read("junk".into()).certified().unwrap_err(), "tls.key holds no PEM private key");
+        assert!(read(other.signing_key.serialize_pem()).certified().is_err());
+        server.certify(("default".into(), "shop".into()), Some(&read(made.signing_key.serialize_pem())));
         let trust = tls::Trust::bundle(made.cert.pem().as_bytes()).unwrap();
         let tls = TlsConnector::from(Arc::new(trust.client().unwrap().with_no_client_auth()));
         let secure = tls.connect("shop.test".try_into().unwrap(), connect(443).await).await.unwrap();
         assert!(get(secure, "/web", CLOSE).await.contains("x-forwarded-proto: https"));
 
         world.delete([shop]);
-        entrance.route(&world.cluster).await.unwrap();
+        assert_eq!(route(&server, &mut ports, &world).await, "");
         while TcpListener::bind("0.0.0.0:80").await.and(TcpListener::bind("0.0.0.0:443").await).is_err() {
             tokio::task::yield_now().await;
         }

@@ -11,6 +11,7 @@ use netlink_sys::protocols::NETLINK_ROUTE;
 use nix::libc::{RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV4_ROUTE};
 use serde::Deserialize;
 use troupe_bus::shell::{self, Reconciler, Turn};
+use troupe_model::network::{TUNNEL, pod_mtu};
 use troupe_model::{Event, Object, Resource, Snapshot};
 
 use crate::error::{Error, cannot};
@@ -18,13 +19,10 @@ use crate::netlink::Notices;
 use crate::program::{BRIDGE, IP};
 use crate::{Context, Settings};
 
-pub const TUNNEL: &str = "troupe-vxlan";
 /// With the value `always` on a Node, for networks that drop packets from addresses that they did not hand out.
 const TUNNEL_LABEL: &str = "troupe.io/tunnel";
-const TUNNEL_PORT: u16 = 4789;
+pub const TUNNEL_PORT: u16 = 4789;
 const TUNNEL_ID: u32 = 7477;
-const TUNNEL_OVERHEAD: u32 = 50;
-const USUAL_MTU: u32 = 1500;
 /// Tells our routes from all others.
 const ROUTE_PROTOCOL: &str = "116";
 /// High, so that another network plugin's route to the same pods wins.
@@ -37,6 +35,8 @@ const MONITORING: &str = "follow changes to routes";
 struct Link {
     ifname: String,
     mtu: u32,
+    /// Its MAC address.
+    address: String,
     addr_info: Vec<LinkAddress>,
 }
 
@@ -77,6 +77,11 @@ fn whereabouts(object: &Object) -> Option<Whereabouts> {
         address: of_type("InternalIP").or_else(|| of_type("ExternalIP"))?,
         always_tunnels: object.meta.labels.get(TUNNEL_LABEL) == Some("always"),
     })
+}
+
+/// The address at which a node is reached, once it has pods' addresses too.
+pub fn address_of(node: &Object) -> Option<Ipv4Addr> {
+    whereabouts(node).map(|found| found.address)
 }
 
 /// A node's end of the tunnel has its address in its MAC address, so nodes need tell each other nothing more.
@@ -130,13 +135,20 @@ fn plan(cluster: &Snapshot, settings: &Settings, links: &[Link], routes: &[Kerne
             scripts.bridge += &format!("fdb delete {} dev {TUNNEL} self\n", tunnel_mac(hop.node));
         }
     }
-    let missing = || wanted.iter().filter(|(range, hop)| present.get(range) != Some(hop));
+    // The node's address, or the link that has it, may have changed since the tunnel was made.
+    let (mac, mtu) = (tunnel_mac(own_address), pod_mtu(uplink.map(|(_, mtu)| mtu)));
+    let is_outdated =
+        needs_tunnel && links.iter().any(|it| it.ifname == TUNNEL && (it.address != mac || it.mtu != mtu));
+    if is_outdated {
+        scripts.ip += &format!("link set {TUNNEL} address {mac} mtu {mtu}\n");
+    }
+    // A new MAC address empties the link's table of neighbours.
+    let is_missing = |range, hop: &Hop| present.get(range) != Some(hop) || is_outdated && hop.tunnelled;
+    let missing = || wanted.iter().filter(|(range, hop)| is_missing(*range, hop));
     if has_tunnel && !needs_tunnel {
         scripts.ip += &format!("link delete {TUNNEL}\n");
     } else if missing().any(|(_, hop)| hop.tunnelled) {
         if !has_tunnel {
-            let mtu = uplink.map_or(USUAL_MTU, |(_, mtu)| mtu).saturating_sub(TUNNEL_OVERHEAD);
-            let mac = tunnel_mac(own_address);
             scripts.ip += &format!(
                 "link add {TUNNEL} address {mac} mtu {mtu} type vxlan id {TUNNEL_ID} dstport {TUNNEL_PORT} nolearning\n"
             );

@@ -18,6 +18,7 @@ use troupe_model::{Event, Resource, Snapshot};
 
 pub use self::frontend::usable;
 use self::monitor::Monitor;
+pub(crate) use self::nftables::{MASQUERADE, TABLE_NAME};
 use self::table::{Table, Update};
 use crate::catalog::{Catalog, Directory};
 use crate::error::{Error, cannot};

@@ -19,7 +19,7 @@ const DESTINATION: &str = "ip daddr . meta l4proto . th dport";
 /// The address becomes [`Frontend::NODE`].
 const NODE_DESTINATION: &str = "ip daddr & 0.0.0.0 . meta l4proto . th dport";
 /// The bit of a packet's mark that asks for masquerading. CNI plugins leave it alone by convention.
-const MASQUERADE: u32 = 0x4000;
+pub const MASQUERADE: u32 = 0x4000;
 
 /// A part of the table. Several frontends may need the same one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -92,7 +92,7 @@ pub fn skeleton(
                 oifname {tunnel} tcp flags syn tcp option maxseg size set rt mtu
             }}
         }}\n",
-        tunnel = crate::routes::TUNNEL,
+        tunnel = troupe_model::network::TUNNEL,
     )
 }
 

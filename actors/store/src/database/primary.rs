@@ -20,6 +20,7 @@ pub const SLOW: Duration = Duration::from_millis(500);
 const LONGEST_PROBE: Duration = Duration::from_secs(5);
 const BETWEEN_PROBES: Duration = Duration::from_millis(250);
 const TOO_MANY_CONNECTIONS: &str = "53300";
+const PROTOCOL_VIOLATION: &str = "08P01";
 
 /// A server that takes writes.
 #[derive(Clone, Debug, PartialEq)]
@@ -71,6 +72,10 @@ impl Primary {
         for (options, answer) in hosts.iter().zip(join_all((0..hosts.len()).map(|host| probe(&hosts, host))).await) {
             match answer {
                 Ok(primary) => found.push(primary),
+                Err(error) if super::code(&error) == PROTOCOL_VIOLATION => troubles.push(format!(
+                    "{}: {error}; a pooler needs pool_mode = session and ignore_startup_parameters = options,extra_float_digits",
+                    name(options)
+                )),
                 Err(error) => troubles.push(format!("{}: {error}", name(options))),
             }
         }
@@ -186,7 +191,9 @@ async fn identify(hosts: &[PgConnectOptions], host: usize, connection: &mut PgCo
              WHEN $1 THEN ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint
              ELSE 0 END",
     );
-    let (address, timeline): (_, Option<i64>) = query.bind(hosts.len() > 1).fetch_one(connection).await?;
+    // Not kept, so that it also works through a pooler, which can then be named as the trouble.
+    let (address, timeline): (_, Option<i64>) =
+        query.bind(hosts.len() > 1).persistent(false).fetch_one(connection).await?;
     Ok(Server { host, address, timeline: timeline.ok_or_else(|| failure("the server is a standby"))? })
 }
 

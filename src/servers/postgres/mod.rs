@@ -1,6 +1,8 @@
 //! The Postgres that Troupe runs when it is given none.
 
-use std::cmp::Reverse;
+mod upgrade;
+
+use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::net::Ipv4Addr;
@@ -13,6 +15,8 @@ use std::process::Command;
 use command_fds::CommandFdExt;
 use futures::{StreamExt, TryStreamExt, stream};
 use nix::unistd::User;
+use rustix::fs::{CWD, RenameFlags};
+use troupe_store::Disk;
 
 use super::{Server, Servers};
 use crate::error::{Error, Result};
@@ -24,8 +28,14 @@ const VERSIONS: &str = "/usr/lib/postgresql";
 /// A journalling file system commits waiting flushes together.
 const FLUSHES_AT_ONCE: usize = 16;
 
+/// In MiB. A small disk gets a small WAL, and pays with more checkpoints.
+const WAL_SIZE: (i64, i64) = (32, 512);
+pub const HOME: &str = "postgres";
+const DATA: &str = "data";
+const DRAFT: &str = "draft";
+
 /// Small, because every process caches the objects and Postgres is rarely read. Durability is left as it is.
-const TUNING: [&str; 14] = [
+const TUNING: [&str; 13] = [
     "listen_addresses=127.0.0.1",
     "unix_socket_directories=",
     "max_connections=60",
@@ -34,7 +44,6 @@ const TUNING: [&str; 14] = [
     "autovacuum_max_workers=2",
     "max_logical_replication_workers=0",
     "max_parallel_workers_per_gather=0",
-    "max_wal_size=512MB",
     "wal_buffers=2MB",
     // A burst outruns the recycled segments, and every commit would wait while each new one is filled with zeros.
     "wal_init_zero=off",
@@ -58,34 +67,48 @@ pub struct Postgres {
 impl Postgres {
     /// Checks that it can run, and starts nothing.
     pub fn prepare(folder: &DataFolder, port: u16) -> Result<Self> {
-        let home = folder.subfolder("postgres")?;
-        let programs = programs(folder::read(&home.join("data/PG_VERSION"))?)?;
+        let home = folder.subfolder(HOME)?;
+        let programs = programs(made_by(&home)?)?;
         host::check_port((Ipv4Addr::LOCALHOST, port).into(), "TROUPE_POSTGRES_PORT")?;
-        let account = host::is_root().then(|| account(&home.join("data"))).transpose()?;
+        let account = host::is_root().then(|| account(&home.join(DATA))).transpose()?;
         fs::set_permissions(&home, Permissions::from_mode(0o711)).map_err(Error::file("open up", &home))?;
         Ok(Self { programs, home, account, port, password: folder.password("postgres")? })
     }
 
     /// Makes the database if there is none, and gives its URL once it serves.
     pub async fn start(self, servers: &Servers) -> Result<String> {
-        if !self.home.join("data").exists() {
-            self.make_database(servers).await?;
+        if !self.home.join(DATA).exists() {
+            self.make_draft(servers).await?;
+            self.publish_draft().await?;
         }
-        let url = format!("postgres://troupe:{}@127.0.0.1:{}/postgres?sslmode=disable", self.password, self.port);
-        let command = Box::new(move || {
-            let (mut command, home) = self.command("postgres")?;
-            command.args(["-D", &format!("{home}/data"), "-p", &self.port.to_string()]);
-            command.args(TUNING.iter().flat_map(|setting| ["-c", setting]));
-            Ok(command)
-        });
-        let ready_line = Some("database system is ready to accept connections");
-        servers.keep(Server { name: "postgres".into(), ready_line, command }).await?;
-        Ok(url)
+        servers.keep(self.server(DATA)).await?;
+        Ok(format!("postgres://troupe:{}@127.0.0.1:{}/postgres?sslmode=disable", self.password, self.port))
     }
 
-    /// The database gets its name only when it is whole and on disk, so a crash at any point leaves none.
-    async fn make_database(&self, servers: &Servers) -> Result<()> {
-        let (draft, password) = (self.home.join("draft"), self.home.join("password"));
+    /// The server for the database in the folder `data`.
+    fn server(&self, data: &'static str) -> Server {
+        let postgres = self.clone();
+        let command = Box::new(move || {
+            let (mut command, home) = postgres.command("postgres")?;
+            command.args(["-D", &format!("{home}/{data}"), "-p", &postgres.port.to_string()]);
+            command.args(TUNING.iter().flat_map(|setting| ["-c", setting]));
+            let disk = Disk::at(&postgres.home).map_err(Error::file("measure", &postgres.home))?;
+            let taken = troupe_kubelet::disk_usage(&postgres.home.join(data).join("pg_wal"));
+            let wal = (disk.share(taken) >> 20).clamp(WAL_SIZE.0, WAL_SIZE.1);
+            command.args([
+                "-c",
+                &format!("max_wal_size={wal}MB"),
+                "-c",
+                &format!("min_wal_size={}MB", (wal / 4).min(80)),
+            ]);
+            Ok(command)
+        });
+        Server { name: "postgres".into(), ready_line: Some("database system is ready to accept connections"), command }
+    }
+
+    /// An empty database, in the folder [`DRAFT`].
+    async fn make_draft(&self, servers: &Servers) -> Result<()> {
+        let (draft, password) = (self.home.join(DRAFT), self.home.join("password"));
         folder::remove(&draft)?;
         fs::create_dir(&draft).map_err(Error::file("make", &draft))?;
         folder::write_private(&password, &self.password)?;
@@ -96,17 +119,27 @@ impl Postgres {
         let postgres = self.clone();
         let command = Box::new(move || {
             let (mut command, home) = postgres.command("initdb")?;
-            command.args([format!("--pgdata={home}/draft"), format!("--pwfile={home}/password")]);
+            command.args([format!("--pgdata={home}/{DRAFT}"), format!("--pwfile={home}/password")]);
             command.args(["--username=troupe", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync"]);
             // The first segment is written whole, and the start waits for it to be flushed.
             command.arg("--wal-segsize=4");
             Ok(command)
         });
         servers.run_to_end(Server { name: "initdb".into(), ready_line: None, command }).await?;
-        folder::remove(&password)?;
+        folder::remove(&password)
+    }
+
+    /// The database gets its name only when it is whole and on disk, so a crash at any point leaves it as it was.
+    /// One that had the name becomes the draft.
+    async fn publish_draft(&self) -> Result<()> {
+        let (draft, data) = (self.home.join(DRAFT), self.home.join(DATA));
         let publish = async {
             flush(folder::tree(&draft)?).await?;
-            fs::rename(&draft, self.home.join("data"))?;
+            if data.exists() {
+                rustix::fs::renameat_with(CWD, &draft, CWD, &data, RenameFlags::EXCHANGE)?;
+            } else {
+                fs::rename(&draft, &data)?;
+            }
             flush(self.home.ancestors().take(2).map(PathBuf::from).collect()).await
         };
         publish.await.map_err(Error::file("save", &draft))
@@ -119,25 +152,57 @@ impl Postgres {
     fn command(&self, program: &str) -> Result<(Command, String)> {
         let home = OwnedFd::from(File::open(&self.home).map_err(Error::file("open", &self.home))?);
         let path = format!("/proc/self/fd/{}", home.as_raw_fd());
-        let mut command = Command::new(self.programs.join(program));
+        let mut command = self.as_its_user(&self.programs.join(program));
         command.env_clear().envs([("PATH", "/usr/bin:/bin"), ("LC_ALL", "C"), ("TZ", "UTC")]).preserved_fds(vec![home]);
-        if let Some((user, group)) = self.account {
-            command.uid(user).gid(group);
-        }
         Ok((command, path))
+    }
+
+    /// Containers and their logs can fill the blocks that a file system keeps for root. With the capability to use them
+    /// too, Postgres gets the room that is freed next, and goes on answering.
+    fn as_its_user(&self, program: &Path) -> Command {
+        let setpriv = host::find_program("setpriv", "util-linux", &host::program_folders()).ok();
+        let mut command = Command::new(program);
+        match (self.account, setpriv.filter(|_| troupe_kubelet::may_exceed_limits())) {
+            (Some((user, group)), Some(setpriv)) => {
+                command = Command::new(setpriv);
+                command.args([format!("--reuid={user}"), format!("--regid={group}")]);
+                command
+                    .args(["--clear-groups", "--inh-caps=+sys_resource", "--ambient-caps=+sys_resource"])
+                    .arg(program)
+            }
+            (Some((user, group)), None) => command.uid(user).gid(group),
+            (None, _) => &mut command,
+        };
+        command
     }
 }
 
+/// The major version that made the database in `home`, if there is one.
+fn made_by(home: &Path) -> Result<Option<u32>> {
+    Ok(folder::read(&home.join(DATA).join("PG_VERSION"))?.and_then(|version| version.parse().ok()))
+}
+
+/// The major versions that the distribution's packages have installed, each with its programs' folder. The newest is last.
+fn packaged() -> Result<BTreeMap<u32, PathBuf>> {
+    let versions = folder::names_in(Path::new(VERSIONS))?.into_iter().filter_map(|name| name.to_str()?.parse().ok());
+    let folders = versions.map(|version: u32| (version, PathBuf::from(format!("{VERSIONS}/{version}/bin"))));
+    Ok(folders.filter(|(_, folder)| host::find_program("postgres", "", std::slice::from_ref(folder)).is_ok()).collect())
+}
+
 /// The folder of Postgres's programs: those of the version that `made` the database, or else the newest.
-fn programs(made: Option<String>) -> Result<PathBuf> {
-    let installed = folder::names_in(Path::new(VERSIONS))?;
-    let mut versions: Vec<u32> = installed.iter().filter_map(|name| name.to_str()?.parse().ok()).collect();
-    versions.retain(|version| made.as_ref().is_none_or(|made| *made == version.to_string()));
-    versions.sort_by_key(|version| Reverse(*version));
-    let packaged = versions.iter().map(|version| PathBuf::from(format!("{VERSIONS}/{version}/bin")));
-    let folders: Vec<_> = packaged.chain(host::program_folders()).collect();
-    let package = made.map_or("postgresql".into(), |version| format!("postgresql-{version}"));
-    let server = host::find_program("postgres", &package, &folders)?;
+fn programs(made: Option<u32>) -> Result<PathBuf> {
+    let mut packaged = packaged()?;
+    if let Some(folder) = made.map_or(packaged.values().next_back().cloned(), |version| packaged.remove(&version)) {
+        return Ok(folder);
+    }
+    let server = host::find_program("postgres", "postgresql", &host::program_folders());
+    if let Some(made) = made {
+        let says = server.as_ref().ok().and_then(|_| host::run("postgres", "postgresql", &["--version"], "").ok());
+        if !says.is_some_and(|line| line.contains(&format!(") {made}."))) {
+            return Err(Error::OldPostgres(made));
+        }
+    }
+    let server = server?;
     let mut folder = server.canonicalize().map_err(Error::file("find", &server))?;
     folder.pop();
     Ok(folder)

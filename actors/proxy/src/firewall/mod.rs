@@ -1,0 +1,178 @@
+//! Lets the cluster's own traffic through a host firewall that denies by default, such as Docker's, ufw or firewalld.
+//!
+//! A packet must be accepted by every table on its way, so Troupe's own cannot do this. Instead one of them marks the
+//! connections that the cluster needs, and each such firewall gets a single rule that accepts what is marked.
+
+mod chains;
+mod firewalld;
+mod iptables;
+mod marks;
+
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use netlink_sys::protocols::NETLINK_NETFILTER;
+use nix::libc::{NFNLGRP_NFTABLES, NFT_MSG_DELRULE};
+use tokio::sync::Mutex;
+use troupe_bus::shell::{self, Reconciler, Turn};
+use troupe_bus::{Backoff, Stage};
+use troupe_model::{Event, Json, Key, Resource, Snapshot};
+
+use self::chains::Chains;
+use crate::error::{Error, cannot};
+use crate::netlink::{Notices, attribute, netfilter_attributes};
+use crate::program::NFT;
+use crate::{Settings, routes, services};
+
+/// The bit of a connection's mark that says that the cluster needs it.
+const NEEDED: u32 = 0x1000;
+/// On the rules that Troupe puts in others' chains.
+const COMMENT: &str = "troupe";
+/// The older tables give no notice of a change.
+const LEGACY_CHECK: Duration = Duration::from_secs(5);
+/// Lets a firewall finish loading.
+const PAUSE_AFTER_CHANGE: Duration = Duration::from_millis(100);
+const MONITORING: &str = "follow changes to the firewall";
+
+/// The addresses of the other nodes, and of the API.
+type Peers = BTreeSet<Ipv4Addr>;
+
+pub fn start(stage: &Stage, settings: &Settings) {
+    stage.supervisor.spawn("proxy/firewall", (stage.cache.clone(), settings.clone()), |(cache, settings)| async move {
+        let notices = Notices::subscribe(NETLINK_NETFILTER, &[NFNLGRP_NFTABLES as u32]).map_err(cannot(MONITORING))?;
+        let wakes =
+            stream::iter([Task::Open, Task::LookAtLegacy]).chain(notices.arrivals().map(|()| Task::ReadNotices));
+        let firewall = Firewall { settings, notices, marked_for: Mutex::default() };
+        Err::<(), Error>(shell::run(&cache, Arc::new(firewall), wakes).await.into())
+    });
+}
+
+/// The firewalls that drop the cluster's traffic now.
+pub async fn closed() -> Result<Vec<String>, Error> {
+    let chains = Chains::read().await?;
+    let mut closed = Vec::from_iter(firewalld::is_closed(&chains).then(|| "firewalld".into()));
+    let is_open = |has_rule| has_rule && chains.has_table(marks::TABLE);
+    let filters = iptables::filters(&chains).await?.into_iter().filter(|it| it.denies && !is_open(it.has_rule));
+    closed.extend(filters.map(|filter| filter.to_string()));
+    let filters = chains.filters().await?.into_iter().filter(|it| it.denies && !is_open(!it.own_rules.is_empty()));
+    closed.extend(filters.map(|filter| filter.to_string()));
+    Ok(closed)
+}
+
+/// Takes every opening away.
+pub async fn reset() -> Result<(), Error> {
+    if NFT.locate().is_err() {
+        return Ok(());
+    }
+    let chains = Chains::read().await?;
+    for filter in iptables::filters(&chains).await?.into_iter().filter(|filter| filter.has_rule) {
+        filter.close().await?;
+    }
+    for filter in chains.filters().await? {
+        filter.close().await?;
+    }
+    NFT.apply(&marks::removal()).await?;
+    firewalld::close(&chains).await
+}
+
+/// `marked_for` are the peers that the table of marks was last written for.
+async fn open(settings: &Settings, peers: Peers, marked_for: &mut Option<Peers>) -> Result<(), Error> {
+    let chains = Chains::read().await?;
+    let (of_iptables, of_nftables) = (iptables::filters(&chains).await?, chains.filters().await?);
+    let is_needed = of_iptables.iter().any(|it| it.denies) || of_nftables.iter().any(|it| it.denies);
+    if is_needed && (marked_for.as_ref() != Some(&peers) || !chains.has_table(marks::TABLE)) {
+        NFT.apply(&marks::table(settings, &peers)).await?;
+        *marked_for = Some(peers.clone());
+    }
+    // One that fails must not keep the others shut.
+    let mut outcome = Ok(());
+    for filter in of_iptables.iter().filter(|it| it.denies && !it.has_rule) {
+        outcome = outcome.and(filter.open().await);
+    }
+    for filter in of_nftables.iter().filter(|it| it.denies && it.own_rules.is_empty()) {
+        outcome = outcome.and(filter.open().await);
+    }
+    outcome.and(firewalld::open(&chains, settings, &peers).await)
+}
+
+fn api_slice() -> Key {
+    Key::of::<EndpointSlice>("default", "kubernetes")
+}
+
+fn peers(cluster: &Snapshot, settings: &Settings) -> Peers {
+    let endpoints = cluster.get(&api_slice()).map(|slice| slice.field(&["endpoints"])).unwrap_or_default();
+    let apis =
+        endpoints.items().iter().flat_map(|it| it["addresses"].texts()).filter_map(|address| address.parse().ok());
+    let nodes = cluster.all::<Node>(None).filter_map(|node| routes::address_of(node));
+    nodes.chain(apis).filter(|address| settings.address != *address).collect()
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Task {
+    Open,
+    ReadNotices,
+    LookAtLegacy,
+}
+
+struct Firewall {
+    settings: Settings,
+    notices: Notices,
+    marked_for: Mutex<Option<Peers>>,
+}
+
+impl Firewall {
+    /// Whether a table, a chain or a rule has changed, other than for Services.
+    fn has_changed(&self) -> Result<bool, Error> {
+        let mut changed = false;
+        let whole = self.notices.drain(|notice| {
+            let table = attribute(netfilter_attributes(&notice), &[1]).and_then(|name| name.strip_suffix(&[0]));
+            changed |= i32::from(notice.message_type() & 0xff) <= NFT_MSG_DELRULE
+                && table != Some(services::TABLE_NAME.as_bytes());
+        });
+        Ok(!whole.map_err(cannot(MONITORING))? || changed)
+    }
+}
+
+impl Reconciler for Firewall {
+    type Key = Task;
+    type Error = Error;
+
+    const BACKOFF: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(30) };
+
+    fn watches(&self, resource: &Resource) -> bool {
+        resource.is::<Node>() || resource.is::<EndpointSlice>()
+    }
+
+    fn wakes(&self, event: &Event, _: &Snapshot) -> Vec<Task> {
+        let address = |side: &Option<Arc<_>>| side.as_deref().and_then(routes::address_of);
+        let has_moved = if event.key.is::<Node>() {
+            address(&event.before) != address(&event.after)
+        } else {
+            event.key == api_slice()
+        };
+        Vec::from_iter(has_moved.then_some(Task::Open))
+    }
+
+    async fn reconcile(&self, turn: Turn<Task>) -> Result<Option<Duration>, Error> {
+        let is_due = match turn.key {
+            Task::Open => true,
+            Task::LookAtLegacy => iptables::has_legacy_filter(),
+            Task::ReadNotices => {
+                tokio::time::sleep(PAUSE_AFTER_CHANGE).await;
+                self.has_changed()? || turn.failures > 0
+            }
+        };
+        if is_due {
+            open(&self.settings, peers(&turn.cluster, &self.settings), &mut *self.marked_for.lock().await).await?;
+        }
+        Ok((turn.key == Task::LookAtLegacy).then_some(LEGACY_CHECK))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,117 @@
+//! Reads the TLS Secrets of the Ingresses that Troupe serves. The cache has only their ciphertext, so the API is asked.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use troupe_bus::{Changes, Client, tls};
+use troupe_model::ingress::is_built_in;
+use troupe_model::{Action, Json, Key, Notice, Snapshot, Verb};
+
+use super::routing;
+use crate::catalog::Name;
+
+const READS_AT_ONCE: usize = 16;
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// As PEM. It has no `Debug`, because the key is secret.
+#[derive(Serialize, Deserialize)]
+pub struct KeyPair {
+    chain: Vec<u8>,
+    key: Vec<u8>,
+}
+
+impl KeyPair {
+    pub fn of(secret: &Value) -> Self {
+        let bytes = |name: &str| BASE64_STANDARD.decode(secret["data"][name].text()).unwrap_or_default();
+        Self { chain: bytes("tls.crt"), key: bytes("tls.key") }
+    }
+
+    /// The error says what is wrong with them.
+    pub fn certified(&self) -> Result<CertifiedKey, String> {
+        let chain = CertificateDer::pem_slice_iter(&self.chain).collect::<Result<Vec<_>, _>>();
+        let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or("tls.crt holds no PEM certificate")?;
+        let key = PrivateKeyDer::from_pem_slice(&self.key).or(Err("tls.key holds no PEM private key"))?;
+        CertifiedKey::from_der(chain, key, &tls::provider()).map_err(|error| error.to_string())
+    }
+}
+
+pub fn named(cluster: &Snapshot) -> BTreeSet<Name> {
+    let served = cluster.all::<Ingress>(None).filter(|ingress| is_built_in(ingress, cluster));
+    served.flat_map(|ingress| routing::secrets(ingress)).collect()
+}
+
+pub struct Certificates {
+    client: Client,
+    /// Whether each Secret that is named has been read since it last changed.
+    is_read: HashMap<Name, bool>,
+}
+
+impl Certificates {
+    pub fn new(client: Client) -> Self {
+        Self { client, is_read: HashMap::new() }
+    }
+
+    pub fn note(&mut self, Changes { events, cluster }: &Changes) {
+        if events.iter().any(|event| event.key.is::<Ingress>() || event.key.is::<IngressClass>()) {
+            let is_read = |secret: Name| (secret.clone(), self.is_read.get(&secret) == Some(&true));
+            self.is_read = named(cluster).into_iter().map(is_read).collect();
+        }
+        for event in events.iter().filter(|event| event.key.is::<Secret>()) {
+            self.is_read.entry((event.key.namespace.clone(), event.key.name.clone())).and_modify(|it| *it = false);
+        }
+    }
+
+    pub fn has_unread(&self) -> bool {
+        self.is_read.values().any(|is_read| !is_read)
+    }
+
+    /// What has changed, with `None` for a Secret that is gone. While the API is away, or a Secret is damaged, the last
+    /// good certificate stays in use.
+    pub async fn read(&mut self, cluster: &Snapshot) -> Vec<(Name, Option<KeyPair>)> {
+        let unread = self.is_read.iter().filter(|(_, is_read)| !**is_read).map(|(secret, _)| secret.clone());
+        let ask = |secret: Name| {
+            let answer = self.client.send(Action::new(Key::of::<Secret>(&secret.0, &secret.1), Verb::Get), None);
+            async { (secret, tokio::time::timeout(READ_TIMEOUT, answer).await) }
+        };
+        let answers: Vec<_> =
+            stream::iter(Vec::from_iter(unread.map(ask))).buffer_unordered(READS_AT_ONCE).collect().await;
+        let mut changed = Vec::new();
+        for (secret, answer) in answers {
+            match answer {
+                Ok(Ok(answer)) => {
+                    let pair = KeyPair::of(&answer.object);
+                    match pair.certified() {
+                        Ok(_) => changed.push((secret.clone(), Some(pair))),
+                        Err(why) => self.warn(cluster, &secret, &why),
+                    }
+                }
+                Ok(Err(status)) if status.is_not_found() => {
+                    self.warn(cluster, &secret, "it does not exist");
+                    changed.push((secret.clone(), None));
+                }
+                _ => continue,
+            }
+            self.is_read.insert(secret, true);
+        }
+        changed
+    }
+
+    fn warn(&self, cluster: &Snapshot, secret: &Name, why: &str) {
+        let message = format!("The Secret {:?} cannot be used for TLS: {why}", secret.1);
+        for ingress in cluster.all::<Ingress>(Some(&secret.0)) {
+            if routing::secrets(ingress).contains(secret) && is_built_in(ingress, cluster) {
+                self.client.notify(Notice::warning(ingress, "BadCertificate", &message), None);
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! `troupe reset`: says what it will destroy, asks, and removes the cluster from this host.
+
+use std::io::{IsTerminal, Write, stdin, stdout};
+use std::path::PathBuf;
+
+use troupe_kubelet::{VOLUMES_FOLDER, disk_usage};
+
+use super::down;
+use crate::error::{Error, Result};
+use crate::folder::{self, DataFolder};
+use crate::machines::{self, Machine};
+use crate::membership::Membership;
+use crate::servers::postgres;
+use crate::settings::Settings;
+use crate::systemd::{self, Units};
+use crate::{node, terminal};
+
+const MAX_VOLUMES_SHOWN: usize = 10;
+
+/// One thing that a reset destroys.
+struct Loss {
+    what: String,
+    /// Nothing can make it again, so a script has to say that it means it.
+    is_precious: bool,
+}
+
+pub async fn reset(settings: &Settings, yes: bool) -> Result<()> {
+    let Some(folder) = DataFolder::find(&settings.data_dir)? else {
+        terminal::answer(format_args!("There is nothing to remove in {}.", settings.data_dir.display()));
+        return Ok(());
+    };
+    node::require_root(&folder, "removing a node")?;
+    let losses = losses(&folder)?;
+    terminal::answer(terminal::plain(&format!("This destroys all that is in {}:", folder.path().display())));
+    losses.iter().for_each(|loss| terminal::answer(format_args!("  {}", terminal::plain(&loss.what))));
+    if !yes {
+        confirm(losses.iter().any(|loss| loss.is_precious))?;
+    }
+
+    let servers = down::stop_for_good(settings, &folder).await?;
+    let has_network = node::had_proxy(&folder) || !Machine::all(&folder)?.is_empty();
+    node::remove(settings, &folder).await?;
+    machines::dissolve(settings, &folder, &servers, &["reset", "--yes"]).await?;
+    if has_network {
+        troupe_proxy::firewall::reset().await.map_err(Error::system("close the firewall again"))?;
+    }
+    folder.remove(servers.stop().await?)?;
+    if systemd::is_available() {
+        Units::of(settings).remove()?;
+    }
+    terminal::answer(format_args!("Removed the cluster in {}.", settings.data_dir.display()));
+    Ok(())
+}
+
+fn confirm(has_precious: bool) -> Result<()> {
+    if !stdin().is_terminal() {
+        let remedy = ", since some of it cannot be made again: run `troupe reset --yes` to destroy it";
+        return if has_precious { Err(Error::NotConfirmed(remedy)) } else { Ok(()) };
+    }
+    // On the standard error, which is the terminal even when the list has gone to a file.
+    let (mut answer, _) = (String::new(), stdout().flush());
+    let asked = write!(std::io::stderr(), "Destroy it? [y/N] ").and_then(|()| stdin().read_line(&mut answer));
+    asked.map_err(Error::system("ask"))?;
+    if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") { Ok(()) } else { Err(Error::NotConfirmed("")) }
+}
+
+fn losses(folder: &DataFolder) -> Result<Vec<Loss>> {
+    let mut losses = Vec::new();
+    let mut add = |is_there: bool, is_precious: bool, what: &str| {
+        losses.extend(is_there.then(|| Loss { what: what.into(), is_precious }));
+    };
+    let (has_database, machines) = (folder.join(postgres::HOME).exists(), Machine::all(folder)?);
+    add(has_database, false, "the cluster's objects and their history");
+    add(Membership::refuse(folder).is_err(), false, "this node's membership of its cluster");
+    add(
+        node::runtime(folder)?.is_some() || !machines.is_empty(),
+        false,
+        "every pod on this host, with its logs and images",
+    );
+
+    let mut volumes: Vec<PathBuf> = Vec::new();
+    for place in machines.iter().map(Machine::data_dir).chain([folder.path().into()]).map(|it| it.join(VOLUMES_FOLDER))
+    {
+        volumes.extend(folder::names_in(&place)?.into_iter().map(|name| place.join(name)));
+    }
+    volumes.retain(|volume| !folder::names_in(volume).is_ok_and(|names| names.is_empty()));
+    for volume in volumes.iter().take(MAX_VOLUMES_SHOWN) {
+        let name = volume.file_name().unwrap_or_default().display();
+        add(true, true, &format!("the volume {name}, with {} of data", terminal::size(disk_usage(volume))));
+    }
+    let more = volumes.len().saturating_sub(MAX_VOLUMES_SHOWN);
+    add(more > 0, true, &format!("{more} more volumes"));
+
+    let has_key = folder.join(folder::SECRETS).join(folder::ROOT_KEY).exists();
+    let database_is_outside = !has_database && folder.join(folder::KUBECONFIG).exists();
+    add(has_key && database_is_outside, true, "the root key, without which the outside database cannot be opened");
+    add(has_key && folder.may_have_backups(), true, "the root key, without which no backup can be restored");
+    add(!folder::names_in(&folder.join("backups"))?.is_empty(), true, "the clusters that restores have replaced");
+    Ok(losses)
+}
