@@ -1,11 +1,14 @@
 # `make run` starts a cluster on this machine, and `make test` runs every test. Both install what is missing first.
 
-.PHONY: run test bench faults lint setup down reset
+.PHONY: run dist test bench faults lint setup down reset
 
 run:
 	@scripts/setup
 	cargo build --release --locked
 	@scripts/cluster up
+
+dist:
+	@scripts/dist
 
 down reset:
 	@scripts/cluster $@
