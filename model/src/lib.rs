@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock: time and names come in as values.
 
 pub mod command;
+pub mod cron;
 pub mod feed;
 pub mod field_error;
 pub mod fixture;

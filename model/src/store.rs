@@ -188,10 +188,8 @@ pub struct RenewLeases {
     pub holder: SmolStr,
     pub wanted: Vec<SmolStr>,
     /// The process also wants its even share of each of these.
-    #[serde(default)]
     pub pools: Vec<Pool>,
     /// Fences under which work has ended. Their leases get new epochs, so that none of its writes can still land.
-    #[serde(default)]
     pub spent: Vec<Fence>,
     pub for_milliseconds: u32,
 }

@@ -1,6 +1,5 @@
 //! The objects that every cluster has. What is missing is made at each start, and what is there is left as it is.
 
-mod account_secrets;
 mod endpoints;
 
 use std::convert::Infallible;
@@ -35,7 +34,6 @@ pub async fn start(api: &Arc<Api>) -> Result<(), Status> {
         tokio::time::sleep(Backoff::RECONNECT.after(failures)).await;
     }
     endpoints::start(api);
-    account_secrets::start(api);
     api.stage.supervisor.spawn("api/built-in-objects", api.clone(), keep);
     Ok(())
 }

@@ -34,7 +34,7 @@ pub async fn issue(attempt: &mut Attempt<'_>, body: &Value) -> Result<Answer, St
     Ok(Answer::plain(201, request))
 }
 
-pub fn claims(api: &Api, bound: Bound, audiences: Vec<String>, now: Timestamp, expires: Timestamp) -> Claims {
+fn claims(api: &Api, bound: Bound, audiences: Vec<String>, now: Timestamp, expires: Timestamp) -> Claims {
     Claims {
         iss: api.issuer(),
         sub: User::service_account(&bound.namespace, &bound.serviceaccount.name).name.into(),
@@ -47,7 +47,7 @@ pub fn claims(api: &Api, bound: Bound, audiences: Vec<String>, now: Timestamp, e
     }
 }
 
-pub fn reference(object: &Object) -> Reference {
+fn reference(object: &Object) -> Reference {
     Reference { name: object.key.name.to_string(), uid: object.meta.uid.to_string() }
 }
 

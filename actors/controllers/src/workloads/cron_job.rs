@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use troupe_model::{Action, Json, Key, Notice, Object, time};
 
 use super::job::ending;
-use super::schedule::Schedule;
+use super::schedule::ZonedSchedule;
 use crate::kit::{Controller, Outcome, Plan, Report, Watch, World, annotation, pods, wake};
 
 const SCHEDULED_AT: &str = "batch.kubernetes.io/cronjob-scheduled-timestamp";
@@ -59,7 +59,7 @@ fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
     if spec.suspend == Some(true) || object.meta.is_deleting() {
         return Ok(());
     }
-    match Schedule::parse(&spec.schedule, spec.time_zone.as_deref()) {
+    match ZonedSchedule::parse(&spec.schedule, spec.time_zone.as_deref()) {
         Err(error) => plan.notify(Notice::warning(object, error.reason(), error.to_string())),
         Ok(schedule) => {
             let since = last.unwrap_or(object.meta.created);

@@ -1,8 +1,7 @@
 //! CronJobs.
 
-mod schedule;
-
 use serde_json::{Value, json};
+use troupe_model::cron::Schedule;
 use troupe_model::names::Check;
 use troupe_model::{Json, Timestamp};
 
@@ -57,7 +56,7 @@ fn validate(_: &Write, cron_job: Field) {
     let (name, spec) = (cron_job.at("metadata.name"), cron_job.at("spec"));
     name.if_new()
         .invalid_if(name.size() > LONGEST_NAME, format_args!("must be no more than {LONGEST_NAME} characters"));
-    spec.required("schedule").is(schedule::check);
+    spec.required("schedule").is(schedule);
     spec.counts(&["startingDeadlineSeconds", "successfulJobsHistoryLimit", "failedJobsHistoryLimit"]);
     spec.optional("timeZone").if_new().is(time_zone);
     spec.required("concurrencyPolicy").one_of(&["Allow", "Forbid", "Replace"]);
@@ -65,6 +64,11 @@ fn validate(_: &Write, cron_job: Field) {
     job::validate_spec(template);
     template.optional("selector").invalid("`selector` will be auto-generated");
     template.filled("manualSelector").report(|path| path.unsupported(true, &["nil", "false"]));
+}
+
+fn schedule(text: &str) -> Check {
+    require(!text.contains("TZ"), "cannot use TZ or CRON_TZ in schedule, use timeZone field instead")?;
+    text.parse::<Schedule>().map(drop).map_err(|bad| bad.to_string())
 }
 
 fn time_zone(name: &str) -> Check {
