@@ -5,6 +5,7 @@
 use std::convert::Infallible;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -29,8 +30,9 @@ pub fn adjust(file: &Path) -> io::Result<()> {
         tracing::warn!("the disk is full, so the room that was held back goes to Postgres");
         fs::remove_file(file)?;
     } else if !is_held && disk.free > 2 * disk.reserve() + size {
+        let created = File::options().write(true).create_new(true).mode(0o600).open(file)?;
         // A file system that cannot hold room back, such as ZFS, keeps the empty file and is not asked again.
-        fallocate(File::create(file)?, FallocateFlags::empty(), 0, size.unsigned_abs())?;
+        fallocate(created, FallocateFlags::empty(), 0, size.unsigned_abs())?;
     }
     Ok(())
 }

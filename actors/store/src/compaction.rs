@@ -71,7 +71,9 @@ async fn keep_bounded(store: &Store, window: Duration, hinted: &Notify) -> Resul
         if let Some(disk) = disk {
             space.fit(disk, Sizes { log: ledger.bytes(), history });
         }
-        let compact = "SELECT troupe.compact($1 * interval '1 s', least($2, revision - $3), $4) FROM troupe.head";
+        // `compact` reads a later head, so "all that is here" must not be a count: that would cut a log that fits.
+        let compact =
+            "SELECT troupe.compact($1 * interval '1 s', least($2, revision - nullif($3, 0)), $4) FROM troupe.head";
         let steps = [
             sqlx::query_scalar("SELECT troupe.archive($1)"),
             (sqlx::query_scalar(compact).bind(window.as_secs_f64()).bind(MOST_KEPT))

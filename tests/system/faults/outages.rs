@@ -14,6 +14,7 @@ const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 struct Writer {
     api: Api,
     answered: Vec<String>,
+    disk_fills: bool,
 }
 
 impl Writer {
@@ -23,6 +24,8 @@ impl Writer {
         let reply = self.api.call("POST", MAPS, &map).unwrap();
         if reply.code == 201 {
             self.answered.push(name(&reply.body).into());
+        } else if self.disk_fills && reply.code == 507 {
+            assert_contains(reply.body["message"].as_str().unwrap(), "disk full");
         } else {
             assert_eq!((reply.code, &reply.body["details"]["retryAfterSeconds"]), (503, &json!(1)), "{reply:?}");
         }
@@ -43,7 +46,8 @@ impl Writer {
 fn a_full_disk_loses_nothing() {
     sealed(|host| {
         host.run("mkdir $TROUPE_DATA_DIR && mount -t tmpfs -o size=256m,mode=700 disk $TROUPE_DATA_DIR");
-        let mut writer = Writer { api: host.with("TROUPE_CHANGE_WINDOW", "1s").up(), answered: Vec::new() };
+        let mut writer =
+            Writer { api: host.with("TROUPE_CHANGE_WINDOW", "1s").up(), answered: Vec::new(), disk_fills: true };
         assert!(writer.write());
         let fill = "cat /dev/zero >>$TROUPE_DATA_DIR/filler";
         assert_contains(&host.refused(fill), "No space left");
@@ -72,7 +76,7 @@ fn without_postgres_or_nats_clients_are_told_to_retry() {
                       kubectl config view --raw -o jsonpath={..client-$part-data} | base64 -d
                   done >admin.pem",
         );
-        let mut writer = Writer { api: host.api(), answered: Vec::new() };
+        let mut writer = Writer { api: host.api(), answered: Vec::new(), disk_fills: false };
         for server in ["postgres", "nats-server"] {
             assert!(writer.write());
             let frozen = processes_named(server);
