@@ -37,8 +37,8 @@ fn start_jobs(host: &Host, round: &str, count: usize) -> impl Fn(usize) + Sync +
 fn jobs_that_end_before_during_and_after_a_restart_all_succeed_with_whole_logs() {
     sealed(|host| {
         host.up_with_node();
-        let ways: [(&str, fn(&Host)); 2] =
-            [("down", |host| drop(host.run("troupe down"))), ("kill", |host| host.kill("troupe"))];
+        type Way = (&'static str, fn(&Host));
+        let ways: [Way; 2] = [("down", |host| drop(host.run("troupe down"))), ("kill", |host| host.kill("troupe"))];
         for (round, stop) in ways {
             let end = start_jobs(&host, round, 9);
             std::thread::scope(|scope| {
