@@ -30,11 +30,11 @@ pub enum Error {
     #[error("Troupe is not running in {0}: start it with `troupe up`")]
     NotRunning(PathBuf),
     #[error("{0} belongs to a joined node: start it with `troupe join`, or remove it first with `troupe reset`")]
-    JoinedFolder(PathBuf),
+    JoinedDataDir(PathBuf),
     #[error(
         "{0} holds a cluster of its own: remove it first with `troupe reset`, or name another folder with --data-dir"
     )]
-    ClusterFolder(PathBuf),
+    ClusterDataDir(PathBuf),
     #[error("nothing was removed{0}")]
     NotConfirmed(&'static str),
     #[error(

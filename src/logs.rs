@@ -18,7 +18,7 @@ use crate::telemetry::{self, Spans};
 
 /// The target of events that the terminal has been shown in another form.
 pub const FILE_ONLY: &str = "troupe::exit";
-pub const LONGEST_FILE: u64 = 8 << 20;
+pub const MAX_FILE_BYTES: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -77,7 +77,7 @@ pub fn append_to(path: &Path) -> io::Result<File> {
 
 impl Write for LogFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.length >= LONGEST_FILE {
+        if self.length >= MAX_FILE_BYTES {
             crate::error::unless_missing(fs::rename(&self.path, self.path.with_added_extension("old")))?;
             (self.file, self.length) = (append_to(&self.path)?, 0);
         }
@@ -100,11 +100,11 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("a.log");
         for letter in b'a'..=b'e' {
-            LogFile::open(&path).unwrap().write_all(&vec![letter; LONGEST_FILE as usize / 2]).unwrap();
+            LogFile::open(&path).unwrap().write_all(&vec![letter; MAX_FILE_BYTES as usize / 2]).unwrap();
         }
         let older = fs::read(folder.path().join("a.log.old")).unwrap();
         assert_eq!((older.first(), older.last()), (Some(&b'c'), Some(&b'd')));
-        assert_eq!(fs::metadata(path).unwrap().len(), LONGEST_FILE / 2);
+        assert_eq!(fs::metadata(path).unwrap().len(), MAX_FILE_BYTES / 2);
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
     }
 }

@@ -16,7 +16,7 @@ use crate::folder::DataFolder;
 use crate::servers::postgres;
 
 const MAX_BYTES: i64 = 64 << 20;
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn file(folder: &DataFolder) -> PathBuf {
     folder.join(postgres::HOME).join("reserve")
@@ -42,6 +42,6 @@ pub async fn keep(file: PathBuf) -> io::Result<Infallible> {
         if let Err(error) = adjust(&file) {
             tracing::debug!(%error, "no room is held back on the disk");
         }
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }

@@ -32,7 +32,7 @@ pub fn check(settings: &Settings, token: Option<&str>) -> Result<Option<JoinToke
         && folder.join(folder::DATABASE_URL).exists()
         && Membership::load(&folder)?.is_none()
     {
-        return Err(Error::ClusterFolder(folder.path().into()));
+        return Err(Error::ClusterDataDir(folder.path().into()));
     }
     Ok(token.map(|text| JoinToken::parse(text).ok_or(JoinError::NotAToken)).transpose()?)
 }

@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Write, stdin, stdout};
 use std::path::PathBuf;
 
-use troupe_kubelet::{VOLUMES_FOLDER, disk_usage};
+use troupe_kubelet::{VOLUMES_DIR, disk_usage};
 
 use super::down;
 use crate::error::{Error, Result};
@@ -79,8 +79,7 @@ fn losses(folder: &DataFolder) -> Result<Vec<Loss>> {
     );
 
     let mut volumes: Vec<PathBuf> = Vec::new();
-    for place in machines.iter().map(Machine::data_dir).chain([folder.path().into()]).map(|it| it.join(VOLUMES_FOLDER))
-    {
+    for place in machines.iter().map(Machine::data_dir).chain([folder.path().into()]).map(|it| it.join(VOLUMES_DIR)) {
         volumes.extend(folder::names_in(&place)?.into_iter().map(|name| place.join(name)));
     }
     volumes.retain(|volume| !folder::names_in(volume).is_ok_and(|names| names.is_empty()));

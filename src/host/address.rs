@@ -7,7 +7,7 @@ use nix::net::if_::InterfaceFlags;
 use troupe_model::network::LINKS;
 
 /// An address must be gone at two looks in a row, so that the renewal of a lease is not taken for a move.
-const LOOK_EVERY: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,7 +37,7 @@ pub fn is_held(ip: IpAddr) -> bool {
 pub async fn moved(own: Address) -> IpAddr {
     let mut candidate = None;
     loop {
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
         // Listing every link costs more with each pod, and this much says that all is as it was.
         let is_settled = own.reach == Reach::DefaultRoute && std::net::UdpSocket::bind((own.ip, 0)).is_ok();
         match (if is_settled { None } else { successor(own, &held()) }, candidate) {

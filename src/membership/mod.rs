@@ -46,7 +46,7 @@ impl Membership {
     /// A cluster of the folder's own would take the node's pods for leftovers, and destroy them.
     pub fn refuse(folder: &DataFolder) -> Result<()> {
         let is_joined = folder.join(folder::SECRETS).join(FILE).exists();
-        if is_joined { Err(Error::JoinedFolder(folder.path().into())) } else { Ok(()) }
+        if is_joined { Err(Error::JoinedDataDir(folder.path().into())) } else { Ok(()) }
     }
 
     pub fn load(folder: &DataFolder) -> Result<Option<Self>> {

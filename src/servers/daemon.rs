@@ -15,11 +15,11 @@ use troupe_kubelet::containerd::sha256;
 use super::{RECORDS, TIME_TO_STOP, containerd, dataplane};
 use crate::error::{Error, Result};
 use crate::folder::{self, DataFolder};
-use crate::logs::{self, LONGEST_FILE};
+use crate::logs::{self, MAX_FILE_BYTES};
 use crate::process::Process;
 
 /// Only a parent is told when a process ends, and an adopted one has another.
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const WHILE_STARTING: Duration = Duration::from_millis(5);
 /// After this long Troupe goes on without it, and says so in the Node's status.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -98,8 +98,8 @@ impl Daemon {
     pub async fn watch(&self, folder: &DataFolder) -> Result<Infallible> {
         let (process, log) = (self.ensure(folder).await?, folder.log(self.name)?);
         while process.is_running() {
-            sleep(LOOK_EVERY).await;
-            if fs::metadata(&log).is_ok_and(|found| found.len() >= LONGEST_FILE) {
+            sleep(POLL_INTERVAL).await;
+            if fs::metadata(&log).is_ok_and(|found| found.len() >= MAX_FILE_BYTES) {
                 // It holds the file open, so that is emptied rather than replaced, even if there is no room for a copy.
                 let _ = fs::copy(&log, log.with_added_extension("old"));
                 fs::write(&log, "").map_err(Error::file("empty", &log))?;

@@ -11,8 +11,8 @@ use crate::error::{Error, Result};
 use crate::settings::Settings;
 use crate::{folder, host, terminal};
 
-const FOLDER: &str = "/etc/systemd/system";
-const PROGRAMS: &str = "/usr/local/libexec";
+const UNIT_DIR: &str = "/etc/systemd/system";
+const BINARY_DIR: &str = "/usr/local/libexec";
 /// Only a file that begins so is ever replaced or removed.
 const HEADING: &str = "# Written by `troupe`, and removed by `troupe reset`. Make changes with `systemctl edit`.\n";
 /// Sorts before the `override.conf` of `systemctl edit`, so that one wins.
@@ -75,20 +75,20 @@ impl Units {
     }
 
     fn file(&self, kind: Kind) -> PathBuf {
-        Path::new(FOLDER).join(self.name(kind))
+        Path::new(UNIT_DIR).join(self.name(kind))
     }
 
     fn drop_ins(&self, kind: Kind) -> PathBuf {
         self.file(kind).with_added_extension("d")
     }
 
-    fn program_folder(&self) -> PathBuf {
-        Path::new(PROGRAMS).join(format!("troupe{}", self.suffix))
+    fn binary_dir(&self) -> PathBuf {
+        Path::new(BINARY_DIR).join(format!("troupe{}", self.suffix))
     }
 
     /// Runs `troupe SUBCOMMAND` as the service of `kind`, now and at every boot. Returns once it is ready.
     pub fn start(&self, kind: Kind, subcommand: &str, mut variables: BTreeMap<String, String>) -> Result<()> {
-        let (program, service) = (self.provide_program()?.display().to_string(), self.name(kind));
+        let (program, service) = (self.provide_binary()?.display().to_string(), self.name(kind));
         let pods = self.name(Kind::Pods);
         // A unit that was copied from an earlier release has neither of these.
         let start = format!(
@@ -130,7 +130,7 @@ impl Units {
             // It stays if the user has put anything there.
             let _ = fs::remove_dir(self.drop_ins(kind));
         }
-        folder::remove(&self.program_folder())?;
+        folder::remove(&self.binary_dir())?;
         systemctl(&["daemon-reload"]).map(drop)
     }
 
@@ -160,8 +160,8 @@ impl Units {
     }
 
     /// One that is not installed is copied: a build folder may be cleaned, unmounted at boot, or another user's to change.
-    fn provide_program(&self) -> Result<PathBuf> {
-        let (own, folder) = (host::this_program()?, self.program_folder());
+    fn provide_binary(&self) -> Result<PathBuf> {
+        let (own, folder) = (host::this_program()?, self.binary_dir());
         if [Path::new("/usr/bin"), Path::new("/usr/local/bin"), &folder].iter().any(|place| own == place.join("troupe"))
         {
             return Ok(own);

@@ -39,7 +39,7 @@ pub use self::host::{disk_usage, may_exceed_limits, mounts};
 use self::kubelet::Kubelet;
 pub use self::reset::{reset, stop_pods};
 pub use self::settings::{Amount, CgroupDriver, Reserved, Settings, Thresholds, Tuning};
-pub use self::volumes::folders::{FOLDER as VOLUMES_FOLDER, check as check_volume};
+pub use self::volumes::folders::{VOLUMES_DIR, check as check_volume};
 
 /// Binds the kubelet's ports, and starts its actors. Neither the runtime nor the control plane needs to be up yet.
 pub fn start(stage: &Stage, mut settings: Settings) -> Result<(), Error> {

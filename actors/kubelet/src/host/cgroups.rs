@@ -16,7 +16,7 @@ use crate::CgroupDriver;
 use crate::error::{At, Result};
 
 const CPU_PERIOD: i64 = 100_000;
-const TO_DIE: Duration = Duration::from_millis(100);
+const KILL_DELAY: Duration = Duration::from_millis(100);
 const CLASSES: [QosClass; 3] = [QosClass::BestEffort, QosClass::Burstable, QosClass::Guaranteed];
 const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
 
@@ -182,7 +182,7 @@ impl Cgroups {
             return Ok(());
         }
         groups.iter().try_for_each(|group| kill_all(&self.folder("pids", group)))?;
-        tokio::time::sleep(TO_DIE).await;
+        tokio::time::sleep(KILL_DELAY).await;
         self.remove(groups).await
     }
 

@@ -137,7 +137,7 @@ fn marks(settings: &Settings) -> Value {
     ];
     let given = settings.tuning.node_labels.iter().map(|(name, value)| (&**name, &**value));
     let annotations = json!({
-        FOLDERS_PATH: settings.data_dir.join(crate::VOLUMES_FOLDER).to_string_lossy(),
+        FOLDERS_PATH: settings.data_dir.join(crate::VOLUMES_DIR).to_string_lossy(),
         "volumes.kubernetes.io/controller-managed-attach-detach": "true",
     });
     json!({"labels": Value::from_iter(standard.into_iter().chain(given)), "annotations": annotations})

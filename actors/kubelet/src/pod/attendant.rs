@@ -17,7 +17,7 @@ use super::observed::{Note, Sickness};
 use crate::kubelet::Kubelet;
 
 /// However little of the grace period is left, a container has this long between TERM and KILL.
-pub const LEAST_GRACE: Duration = Duration::from_secs(2);
+pub const MIN_GRACE_PERIOD: Duration = Duration::from_secs(2);
 const BETWEEN_STOPS: Duration = Duration::from_secs(2);
 /// Few programs answer at their first instant. So through a probe's first period no failure counts, and it is repeated
 /// this soon: a container is ready when it can be, and has all the time that its thresholds promise.
@@ -240,7 +240,7 @@ impl Shared {
             self.hook("PreStop", hook, left().min(LONGEST_HOOK)).await;
         }
         while let Err(status) =
-            self.subject.kubelet.runtime.stop_container(&self.subject.target.id, left().max(LEAST_GRACE)).await
+            self.subject.kubelet.runtime.stop_container(&self.subject.target.id, left().max(MIN_GRACE_PERIOD)).await
         {
             self.tell(true, "FailedKillPod", format!("error killing pod: {}", status.message()));
             sleep(BETWEEN_STOPS).await;

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::{Container, ContainerPort, LifecycleHandler};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::attendant::LEAST_GRACE;
+use super::attendant::MIN_GRACE_PERIOD;
 use super::check::{Check, Outcome, Target};
 use super::wanted::{DEFAULT_GRACE_SECONDS, Member, Role, Wanted};
 use crate::runtime::{Reply, Runtime, cri, label};
@@ -70,7 +70,7 @@ pub async fn shut_down(
         {
             tracing::warn!(container = target.id, "the preStop hook failed");
         }
-        runtime.stop_container(&target.id, left().max(LEAST_GRACE)).await
+        runtime.stop_container(&target.id, left().max(MIN_GRACE_PERIOD)).await
     };
     let noted = running.iter().map(|container| (container.id.clone(), Termination::noted_on(container)));
     let (mut sidecars, others): (Vec<_>, Vec<_>) = noted.partition(|(_, termination)| termination.sidecar.is_some());

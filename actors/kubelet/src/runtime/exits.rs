@@ -20,7 +20,7 @@ use crate::kubelet::Kubelet;
 const EXITS: &str = r#"topic=="/tasks/exit",namespace=="k8s.io""#;
 const EXITS_AT_ONCE: usize = 512;
 const SETTLING: Backoff = Backoff { first: Duration::from_millis(4), longest: Duration::from_millis(100) };
-const MOST_LOOKS: u32 = 50;
+const MAX_POLLS: u32 = 50;
 /// A runtime that is starting answers within moments, and the node's readiness waits for it.
 const WHILE_STARTING: Duration = Duration::from_millis(10);
 const TO_START: Duration = Duration::from_secs(10);
@@ -86,10 +86,10 @@ async fn relay_exits(kubelet: &Kubelet, channel: Channel) -> Result<()> {
 
 /// CRI learns of an exit from the same event as we do. This waits until it has, and gives the pod's UID.
 async fn settled(runtime: &Containerd, id: &str) -> Reply<Option<String>> {
-    for look in 1..=MOST_LOOKS {
-        tokio::time::sleep(SETTLING.after(look)).await;
+    for poll in 1..=MAX_POLLS {
+        tokio::time::sleep(SETTLING.after(poll)).await;
         let Some((ended, mut labels)) = runtime.look_up(id).await? else { break };
-        if ended || look == MOST_LOOKS {
+        if ended || poll == MAX_POLLS {
             return Ok(labels.remove(label::POD_UID).filter(|_| labels.contains_key(label::OURS)));
         }
     }

@@ -20,7 +20,7 @@ use crate::host::{self, mounts};
 use crate::kubelet::Kubelet;
 
 /// In the data folder: where a node keeps them, unless their class names another place.
-pub const FOLDER: &str = "volumes";
+pub const VOLUMES_DIR: &str = "volumes";
 
 /// The folder of `volume`, if it is one of this node's. It must be named after the volume, so that no slip in a
 /// PersistentVolume can have another folder removed.
@@ -29,7 +29,7 @@ pub fn path(volume: &Object, settings: &Settings) -> Option<PathBuf> {
     let is_ours =
         is_folder_on(volume, &settings.node_name) && stated.is_absolute() && host::name_of(&stated) == volume.key.name;
     // The stated path cannot be changed, so it stays behind when the data folder is moved.
-    let here = settings.data_dir.join(FOLDER).join(&volume.key.name);
+    let here = settings.data_dir.join(VOLUMES_DIR).join(&volume.key.name);
     is_ours.then(|| if here.is_dir() { here } else { stated })
 }
 
