@@ -17,8 +17,23 @@ pub fn runtime(folder: &DataFolder) -> Result<Option<PathBuf>> {
     Ok(folder::read(&folder.join(folder::CRI_SOCKET))?.filter(|path| !path.is_empty()).map(PathBuf::from))
 }
 
-pub fn had_proxy(folder: &DataFolder) -> bool {
+fn had_proxy(folder: &DataFolder) -> bool {
     folder.join(folder::PROXY).exists()
+}
+
+/// Whether a kubelet has run for this folder, on the host or in one of its machines.
+pub fn has_pods(folder: &DataFolder) -> Result<bool> {
+    Ok(runtime(folder)?.is_some() || !Machine::all(folder)?.is_empty())
+}
+
+/// Whether this folder has put links and rules on the host.
+pub fn has_network(folder: &DataFolder) -> Result<bool> {
+    Ok(had_proxy(folder) || !Machine::all(folder)?.is_empty())
+}
+
+/// The data directories of the nodes that this folder may have: its machines', and its own.
+pub fn data_dirs(folder: &DataFolder) -> Result<Vec<PathBuf>> {
+    Ok(Machine::all(folder)?.iter().map(Machine::data_dir).chain([folder.path().into()]).collect())
 }
 
 /// The folder in `/run` of the containerd at `socket`, if that is this folder's own.
@@ -27,7 +42,7 @@ fn run_dir<'a>(folder: &DataFolder, socket: &'a Path) -> Option<&'a Path> {
 }
 
 pub fn require_root(folder: &DataFolder, action: &'static str) -> Result<()> {
-    let is_node = runtime(folder)?.is_some() || had_proxy(folder) || !Machine::all(folder)?.is_empty();
+    let is_node = has_pods(folder)? || had_proxy(folder);
     if is_node && !host::is_root() { Err(Error::NeedsRoot(action, "")) } else { Ok(()) }
 }
 

@@ -1,7 +1,7 @@
 //! Going to the background: as a system service where that can be, and else as a copy of this process.
 //!
-//! The command then returns when the copy lets go of its output. The copy shows its progress and errors on the standard error that it inherits. On standard output it prints only
-//! that it is ready, so output that ends empty means that it failed.
+//! The command then returns when the copy lets go of its output. The copy shows its progress and errors on the standard
+//! error that it inherits. On standard output it prints only that it is ready, so output that ends empty means failure.
 
 use std::collections::BTreeMap;
 use std::fs::File;

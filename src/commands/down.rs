@@ -26,7 +26,7 @@ pub async fn down(settings: &Settings, all: bool) -> Result<()> {
         node::disconnect(&folder).await?;
         machines::dissolve(settings, &folder, &servers, &["down", "--all"]).await?;
         terminal::answer("Troupe is down, and so are its pods.");
-    } else if node::runtime(&folder)?.is_some() || !machines::Machine::all(&folder)?.is_empty() {
+    } else if node::has_pods(&folder)? {
         terminal::answer(
             "Troupe is down. Its pods run on, with Services, DNS and Ingress: `troupe down --all` stops those too.",
         );

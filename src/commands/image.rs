@@ -11,7 +11,6 @@ use troupe_kubelet::images::Images;
 use crate::arguments::ImageCommand;
 use crate::error::{Error, Result};
 use crate::folder::DataFolder;
-use crate::machines::Machine;
 use crate::settings::Settings;
 use crate::{node, terminal};
 
@@ -30,7 +29,7 @@ pub async fn carry_out(settings: &Settings, command: ImageCommand) -> Result<()>
 
 async fn nodes(folder: &DataFolder) -> Result<Vec<Images>> {
     let mut nodes = Vec::new();
-    for data_dir in Machine::all(folder)?.iter().map(Machine::data_dir).chain([folder.path().into()]) {
+    for data_dir in node::data_dirs(folder)? {
         if let Some(socket) = DataFolder::find(&data_dir)?.map_or(Ok(None), |folder| node::runtime(&folder))? {
             nodes.push(Images::open(&data_dir, &socket).await.map_err(Error::system("reach the node's images"))?);
         }

@@ -1,6 +1,6 @@
 //! `troupe reset`: says what it will destroy, asks, and removes the cluster from this host.
 
-use std::io::{IsTerminal, Write, stdin, stdout};
+use std::io::{IsTerminal, Write, stdin};
 use std::path::PathBuf;
 
 use troupe_kubelet::{VOLUMES_DIR, disk_usage};
@@ -8,12 +8,11 @@ use troupe_kubelet::{VOLUMES_DIR, disk_usage};
 use super::down;
 use crate::error::{Error, Result};
 use crate::folder::{self, DataFolder};
-use crate::machines::{self, Machine};
 use crate::membership::Membership;
 use crate::servers::postgres;
 use crate::settings::Settings;
 use crate::systemd::{self, Units};
-use crate::{node, terminal};
+use crate::{machines, node, terminal};
 
 const MAX_VOLUMES_SHOWN: usize = 10;
 
@@ -38,7 +37,7 @@ pub async fn reset(settings: &Settings, yes: bool) -> Result<()> {
     }
 
     let servers = down::stop_for_good(settings, &folder).await?;
-    let has_network = node::had_proxy(&folder) || !Machine::all(&folder)?.is_empty();
+    let has_network = node::has_network(&folder)?;
     node::remove(settings, &folder).await?;
     machines::dissolve(settings, &folder, &servers, &["reset", "--yes"]).await?;
     if has_network {
@@ -58,7 +57,7 @@ fn confirm(has_precious: bool) -> Result<()> {
         return if has_precious { Err(Error::NotConfirmed(remedy)) } else { Ok(()) };
     }
     // On the standard error, which is the terminal even when the list has gone to a file.
-    let (mut answer, _) = (String::new(), stdout().flush());
+    let mut answer = String::new();
     let asked = write!(std::io::stderr(), "Destroy it? [y/N] ").and_then(|()| stdin().read_line(&mut answer));
     asked.map_err(Error::system("ask"))?;
     if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") { Ok(()) } else { Err(Error::NotConfirmed("")) }
@@ -69,17 +68,13 @@ fn losses(folder: &DataFolder) -> Result<Vec<Loss>> {
     let mut add = |is_there: bool, is_precious: bool, what: &str| {
         losses.extend(is_there.then(|| Loss { what: what.into(), is_precious }));
     };
-    let (has_database, machines) = (folder.join(postgres::HOME).exists(), Machine::all(folder)?);
+    let has_database = folder.join(postgres::HOME).exists();
     add(has_database, false, "the cluster's objects and their history");
-    add(Membership::refuse(folder).is_err(), false, "this node's membership of its cluster");
-    add(
-        node::runtime(folder)?.is_some() || !machines.is_empty(),
-        false,
-        "every pod on this host, with its logs and images",
-    );
+    add(Membership::exists(folder), false, "this node's membership of its cluster");
+    add(node::has_pods(folder)?, false, "every pod on this host, with its logs and images");
 
     let mut volumes: Vec<PathBuf> = Vec::new();
-    for place in machines.iter().map(Machine::data_dir).chain([folder.path().into()]).map(|it| it.join(VOLUMES_DIR)) {
+    for place in node::data_dirs(folder)?.iter().map(|data_dir| data_dir.join(VOLUMES_DIR)) {
         volumes.extend(folder::names_in(&place)?.into_iter().map(|name| place.join(name)));
     }
     volumes.retain(|volume| !folder::names_in(volume).is_ok_and(|names| names.is_empty()));

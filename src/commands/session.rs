@@ -27,6 +27,9 @@ use crate::{host, logs, node, systemd, terminal};
 /// Handing leases on is a courtesy, and must not hold up a stop when the store is gone.
 const TIME_TO_LEAVE: Duration = Duration::from_secs(5);
 
+pub const NODE_NEEDS_ROOT: Error =
+    Error::NeedsRoot("a node", ", or use `troupe up --nodes 0` for a cluster without one");
+
 pub struct Session {
     pub settings: Settings,
     pub folder: DataFolder,
@@ -46,7 +49,7 @@ pub struct Session {
 impl Session {
     pub fn new(settings: &Settings, roles: BTreeSet<Role>) -> Result<Self> {
         if Role::NODE.iter().any(|role| roles.contains(role)) && !host::is_root() {
-            return Err(Error::NeedsRoot("a node", ", or use `troupe up --nodes 0` for a cluster without one"));
+            return Err(NODE_NEEDS_ROOT);
         }
         let mut again = Command::new(host::this_program()?);
         again.args(std::env::args_os().skip(1)).current_dir(std::env::current_dir().unwrap_or_else(|_| "/".into()));

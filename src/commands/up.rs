@@ -1,6 +1,6 @@
 //! `troupe up`: a whole cluster, with the servers that it needs.
 
-use super::session::Session;
+use super::session::{NODE_NEEDS_ROOT, Session};
 use super::{join, readiness};
 use crate::error::{Error, Result};
 use crate::folder::{self, DataFolder};
@@ -34,7 +34,7 @@ impl<Own> Source<Own> {
 /// Finds what can be refused before anything is started or installed.
 pub fn check(settings: &Settings, nodes: u8) -> Result<()> {
     if nodes > 0 && !host::is_root() {
-        return Err(Error::NeedsRoot("a node", ", or use `troupe up --nodes 0` for a cluster without one"));
+        return Err(NODE_NEEDS_ROOT);
     } else if nodes > 1 && settings.cri_socket.is_some() {
         return Err(Error::Settings("several nodes cannot share the runtime at cri_socket".into()));
     }

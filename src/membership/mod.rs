@@ -43,10 +43,13 @@ pub struct Membership {
 }
 
 impl Membership {
+    pub fn exists(folder: &DataFolder) -> bool {
+        folder.join(folder::SECRETS).join(FILE).exists()
+    }
+
     /// A cluster of the folder's own would take the node's pods for leftovers, and destroy them.
     pub fn refuse(folder: &DataFolder) -> Result<()> {
-        let is_joined = folder.join(folder::SECRETS).join(FILE).exists();
-        if is_joined { Err(Error::JoinedDataDir(folder.path().into())) } else { Ok(()) }
+        if Self::exists(folder) { Err(Error::JoinedDataDir(folder.path().into())) } else { Ok(()) }
     }
 
     pub fn load(folder: &DataFolder) -> Result<Option<Self>> {

@@ -41,6 +41,11 @@ pub fn is_daemon(name: &str) -> bool {
     name.split('.').next().is_some_and(|name| [containerd::NAME, dataplane::NAME].contains(&name))
 }
 
+/// Whether the record is of a daemon that was replaced and has ended, as it was meant to.
+pub fn has_retired(name: &str, process: Option<&Process>) -> bool {
+    name.contains('.') && process.is_none()
+}
+
 /// Changes when `program` is upgraded, or is to be run with other `settings`.
 pub fn fingerprint(program: &Path, settings: &str) -> Result<String> {
     let file = fs::metadata(program).map_err(Error::file("read", program))?;

@@ -143,7 +143,8 @@ async fn stop_recorded(folder: &DataFolder, chosen: impl Fn(&str) -> bool) -> Re
         }
         folder::remove(&folder.join(RECORDS).join(name))
     };
-    let is_due = |(name, process): &(String, Option<Process>)| chosen(name) || name.contains('.') && process.is_none();
+    let is_due =
+        |(name, process): &(String, Option<Process>)| chosen(name) || daemon::has_retired(name, process.as_ref());
     try_join_all(recorded(folder)?.into_iter().filter(is_due).map(stop)).await.map(drop)
 }
 

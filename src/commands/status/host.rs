@@ -8,9 +8,8 @@ use super::Findings;
 use crate::error::{Error, Result};
 use crate::folder::DataFolder;
 use crate::host::{self, address, limits};
-use crate::machines::Machine;
 use crate::process::Process;
-use crate::servers::{self, dataplane, postgres};
+use crate::servers::{self, daemon, dataplane, postgres};
 use crate::settings::Settings;
 use crate::terminal::{size, table};
 use crate::{node, systemd};
@@ -46,7 +45,7 @@ pub async fn examine(
             "Change the setting `listen`.",
         );
     }
-    if host::is_root() && (node::had_proxy(folder) || !Machine::all(folder)?.is_empty()) {
+    if host::is_root() && node::has_network(folder)? {
         examine_network(folder, findings).await;
     }
     Ok(())
@@ -54,8 +53,7 @@ pub async fn examine(
 
 fn examine_programs(folder: &DataFolder, holder: Option<&Process>, findings: &mut Findings) -> Result<()> {
     let mut programs = servers::recorded(folder)?;
-    // A daemon that has been replaced is meant to end.
-    programs.retain(|(name, process)| !name.contains('.') || process.is_some());
+    programs.retain(|(name, process)| !daemon::has_retired(name, process.as_ref()));
     for (name, _) in programs.iter().filter(|(_, process)| process.is_none()) {
         findings
             .trouble(format_args!("{name} is not running"), format_args!("{} says why.", folder.log(name)?.display()));
