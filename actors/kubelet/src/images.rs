@@ -30,8 +30,12 @@ impl Images {
 
     /// Loads an OCI archive, or one from `docker save`.
     pub async fn import(&self, archive: &Path) -> Result<()> {
-        containerd::load(&self.data_dir, &self.socket, archive).await?;
-        if self.socket == containerd::socket(&self.data_dir) { containerd::flush(&self.data_dir).await } else { Ok(()) }
+        let load = containerd::load(&self.data_dir, &self.socket, archive);
+        if self.socket == containerd::socket(&self.data_dir) {
+            containerd::flushed_import(&self.data_dir, &self.runtime, load).await
+        } else {
+            load.await
+        }
     }
 
     /// All but the sandbox's, which is Troupe's own.

@@ -41,9 +41,20 @@ fn what_a_power_cut_left_empty_is_thrown_away() {
         host.up_with_node();
         start(&host, &pod("wedged", IDLE, json!({}), json!({})));
         host.run(format!("troupe image import {}", program_image("troupe.test/torn:1", "sleep").display()));
+        let notes = host.data_dir.join("containerd/unflushed");
+        // An import that waits for its archive shows the note that a power cut would leave.
+        let mut import = host.spawn("import", "bash -c 'mkfifo slow; exec 3<>slow; troupe image import slow'");
+        until("the import has made its note", || notes.join("import").exists());
+        let mut note: Value = serde_json::from_slice(&fs::read(notes.join("import")).unwrap()).unwrap();
+        host.run(format!("cat {} >slow", program_image("troupe.test/imported:1", "true").display()));
+        assert!(import.wait().success());
+        assert_eq!(fs::read_dir(&notes).unwrap().count(), 0);
+
         host.run("troupe down && for file in /var/lib/cni/results/*; do : >$file; touch -d -1min $file; done");
-        let note = json!({"image": "troupe.test/torn:1", "boot": "an earlier one"});
-        fs::write(host.data_dir.join("containerd/unflushed/note"), note.to_string()).unwrap();
+        note["boot"] = "an earlier one".into();
+        fs::write(notes.join("import"), note.to_string()).unwrap();
+        let note = json!({"image": "troupe.test/torn:1", "sound": [], "boot": "an earlier one"});
+        fs::write(notes.join("pull"), note.to_string()).unwrap();
         host.run("troupe up --detach");
         delete(&host, "wedged");
         assert_eq!(host.run("troupe image list | cut -d ' ' -f 1"), format!("IMAGE\n{IMAGE}"));

@@ -13,28 +13,53 @@ use super::{home, is_private};
 use crate::error::{At, Result};
 use crate::host;
 use crate::kubelet::Kubelet;
+use crate::runtime::Runtime;
 
+/// An import holds a lock on this directory, so there is one at a time.
 const NOTES: &str = "unflushed";
+const IMPORT_NOTE: &str = "import";
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 #[derive(Default, Serialize, Deserialize)]
 struct Note {
-    image: String,
-    /// The id of the sound image that had this name before.
-    earlier: Option<String>,
+    /// What is being pulled. An archive may hold any images.
+    image: Option<String>,
+    /// The ids that were on disk before, of that image or of all.
+    sound: Vec<String>,
     boot: String,
 }
 
-fn notes(kubelet: &Kubelet) -> PathBuf {
-    home(&kubelet.settings.data_dir).join(NOTES)
+async fn ids(runtime: &dyn Runtime, image: Option<&str>) -> Result<Vec<String>> {
+    let images = match image {
+        Some(image) => runtime.image(image).await?.into_iter().collect(),
+        None => runtime.images().await?,
+    };
+    Ok(images.into_iter().map(|image| image.id).collect())
 }
 
-async fn id_of(kubelet: &Kubelet, image: &str) -> Result<Option<String>> {
-    Ok(kubelet.runtime.image(image).await?.map(|found| found.id))
+/// Returns the ids that it notes as sound.
+async fn write_note(runtime: &dyn Runtime, file: &Path, image: Option<&str>) -> Result<Vec<String>> {
+    let sound = ids(runtime, image).await?;
+    let boot = fs::read_to_string(BOOT_ID).at(BOOT_ID)?;
+    let note = Note { image: image.map(String::from), sound: sound.clone(), boot };
+    let file = file.to_owned();
+    host::blocking(move || host::write_record(&file, &note)).await.map(|()| sound)
+}
+
+/// For good, or a power cut could bring it back to condemn a sound image.
+async fn remove_note(file: PathBuf) -> Result<()> {
+    let remove = |file: &Path| fs::remove_file(file).and_then(|()| file.parent().map_or(Ok(()), host::sync));
+    host::blocking(move || host::unless_absent(remove(&file)).at(&file)).await
+}
+
+fn open_notes(data_dir: &Path) -> Result<(PathBuf, File)> {
+    let notes = home(data_dir).join(NOTES);
+    let directory = fs::create_dir_all(&notes).and_then(|()| File::open(&notes)).at(&notes)?;
+    Ok((notes, directory))
 }
 
 /// Writes out all that is waiting for the disk of the private containerd.
-pub async fn flush(data_dir: &Path) -> Result<()> {
+async fn flush(data_dir: &Path) -> Result<()> {
     let home = home(data_dir);
     host::blocking(move || nix::unistd::syncfs(File::open(&home).at(&home)?).at(&home)).await
 }
@@ -44,29 +69,56 @@ pub async fn flushed(kubelet: &Kubelet, image: &str, work: impl Future<Output = 
     if !is_private(&kubelet.settings) {
         return work.await;
     }
-    let earlier = id_of(kubelet, image).await?;
-    let note = Note { image: image.into(), earlier: earlier.clone(), boot: fs::read_to_string(BOOT_ID).at(BOOT_ID)? };
-    let (folder, name) = (notes(kubelet), jiff::Timestamp::now().as_nanosecond());
-    let file = folder.join(super::sha256(format!("{image} {name}").as_bytes()));
-    let written = file.clone();
-    host::blocking(move || fs::create_dir_all(&folder).at(&folder).and_then(|()| host::write_record(&written, &note)))
-        .await?;
+    let data_dir = &kubelet.settings.data_dir;
+    let (notes, directory) = open_notes(data_dir)?;
+    let file = notes.join(super::sha256(format!("{image} {}", jiff::Timestamp::now().as_nanosecond()).as_bytes()));
+    let sound = write_note(&*kubelet.runtime, &file, Some(image)).await?;
     let outcome = work.await;
     // Even a pull that fails may have unpacked layers, which the next one takes as they are.
-    if earlier.is_none() || outcome.is_err() || id_of(kubelet, image).await? != earlier {
-        flush(&kubelet.settings.data_dir).await?;
+    if sound.is_empty() || outcome.is_err() || ids(&*kubelet.runtime, Some(image)).await? != sound {
+        let no_import_runs = directory.try_lock().is_ok();
+        flush(data_dir).await?;
+        if no_import_runs {
+            // One that was interrupted has left its note, which would condemn this image too.
+            remove_note(notes.join(IMPORT_NOTE)).await?;
+        }
     }
-    host::unless_absent(fs::remove_file(&file)).at(&file).and(outcome)
+    remove_note(file).await.and(outcome)
+}
+
+/// Does `work`, which imports an archive into the private containerd, and flushes what that wrote.
+pub async fn flushed_import(
+    data_dir: &Path,
+    runtime: &dyn Runtime,
+    work: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let (notes, directory) = open_notes(data_dir)?;
+    let file = notes.join(IMPORT_NOTE);
+    let _lock = host::blocking(move || directory.lock().at(&notes).map(|()| directory)).await?;
+    // Whatever an interrupted import left must be on disk before it is noted as sound.
+    flush(data_dir).await?;
+    write_note(runtime, &file, None).await?;
+    let outcome = work.await;
+    flush(data_dir).await?;
+    remove_note(file).await.and(outcome)
 }
 
 /// Settles the notes of work that never finished. It must come before any pod starts.
 pub async fn discard_unflushed(kubelet: &Kubelet) -> Result<()> {
-    let (files, boot) = (host::entries(&notes(kubelet))?, fs::read_to_string(BOOT_ID).at(BOOT_ID)?);
+    if !is_private(&kubelet.settings) {
+        return Ok(());
+    }
+    let (notes, directory) = open_notes(&kubelet.settings.data_dir)?;
+    let mut files = host::entries(&notes)?;
+    if directory.try_lock().is_err() {
+        files.retain(|file| host::name_of(file) != IMPORT_NOTE);
+    }
     if files.is_empty() {
         return Ok(());
     }
+    let boot = fs::read_to_string(BOOT_ID).at(BOOT_ID)?;
     let notes = files.iter().filter_map(|file| host::read_record::<Note>(file).ok());
-    let crashed: Vec<_> = notes.filter(|note| note.boot != boot && !note.image.is_empty()).collect();
+    let crashed: Vec<_> = notes.filter(|note| note.boot != boot && !note.boot.is_empty()).collect();
     if !crashed.is_empty() {
         // The lease of a pull that was cut off keeps its layers for a day. Nothing else here takes a lease.
         let socket = &kubelet.settings.cri_socket;
@@ -74,12 +126,15 @@ pub async fn discard_unflushed(kubelet: &Kubelet) -> Result<()> {
             host::run(ctr(socket)?.args(["leases", "delete", "--sync", "--", lease])).await?;
         }
     }
-    for Note { image, earlier, .. } in crashed {
-        if let Some(id) = id_of(kubelet, &image).await?.filter(|id| Some(id) != earlier.as_ref()) {
-            tracing::warn!(image, "the host went down before this image was on disk, so it is fetched again");
-            kubelet.runtime.remove_image(&id).await?;
+    for Note { image, sound, .. } in crashed {
+        for id in ids(&*kubelet.runtime, image.as_deref()).await?.iter().filter(|id| !sound.contains(id)) {
+            tracing::warn!(image, id, "the host went down before this image was on disk, so it is removed");
+            kubelet.runtime.remove_image(id).await?;
         }
     }
     flush(&kubelet.settings.data_dir).await?;
-    files.iter().try_for_each(|file| host::unless_absent(fs::remove_file(file)).at(file))
+    for file in files {
+        remove_note(file).await?;
+    }
+    Ok(())
 }

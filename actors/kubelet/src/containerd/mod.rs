@@ -16,7 +16,7 @@ use std::process::Command;
 use std::time::Duration;
 
 pub use self::config::Additions;
-pub(crate) use self::flush::{discard_unflushed, flush, flushed};
+pub(crate) use self::flush::{discard_unflushed, flushed, flushed_import};
 pub(crate) use self::handlers::handler;
 pub(crate) use self::image::{load, provide_sandbox_image};
 pub(crate) use self::network::configure_network;
