@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::commands::open;
+use crate::commands::client;
 use crate::roles::Role;
 
 /// Kubernetes as actors on a message bus, with its state in Postgres
@@ -82,7 +82,7 @@ pub enum Command {
         yes: bool,
     },
     #[command(flatten)]
-    Open(open::Command),
+    Open(client::Command),
     /// Print a token with which another host can join
     Token {
         /// How long hosts can join with it

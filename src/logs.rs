@@ -8,13 +8,12 @@ use std::sync::Mutex;
 
 use serde::Deserialize;
 use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::{LevelFilter, filter_fn};
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::prelude::*;
 
 use crate::error::{Error, Result};
 use crate::settings::Settings;
-use crate::telemetry::{self, Spans};
+use crate::telemetry;
 
 /// The target of events that the terminal has been shown in another form.
 pub const FILE_ONLY: &str = "troupe::exit";
@@ -49,8 +48,7 @@ fn start(settings: &Settings, filter: &str, writer: BoxMakeWriter, colours: bool
     };
     let mut layers = vec![log.with_filter(filter).boxed()];
     if let Some(endpoint) = &settings.otlp_endpoint {
-        let wanted = filter_fn(Spans::wants).with_max_level_hint(LevelFilter::INFO);
-        layers.push(telemetry::export_to(endpoint)?.with_filter(wanted).boxed());
+        layers.push(telemetry::export_to(endpoint)?.boxed());
     }
     tracing_subscriber::registry().with(layers).init();
     Ok(())

@@ -27,6 +27,17 @@ impl Role {
     pub const CONTROL_PLANE: [Self; 4] = [Self::Store, Self::Api, Self::Controllers, Self::Scheduler];
     pub const NODE: [Self; 2] = [Self::Kubelet, Self::Proxy];
 
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Store => "store",
+            Self::Api => "api",
+            Self::Controllers => "controllers",
+            Self::Scheduler => "scheduler",
+            Self::Kubelet => "kubelet",
+            Self::Proxy => "proxy",
+        }
+    }
+
     /// Finds what would keep the role from starting, before anything has been started.
     pub fn check(self, settings: &Settings) -> Result<()> {
         match self {

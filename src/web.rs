@@ -5,8 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::StatusCode;
-use http::request::Builder;
+use http::{Request, Response};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
@@ -18,6 +17,7 @@ const TO_CONNECT: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(60);
 const LARGEST_ANSWER: usize = 256 << 20;
 
+#[derive(Debug)]
 pub struct Web(Client<HttpsConnector<HttpConnector>, Full<Bytes>>);
 
 impl Web {
@@ -30,11 +30,10 @@ impl Web {
         Self(Client::builder(TokioExecutor::new()).build(connector.wrap_connector(tcp)))
     }
 
-    /// The answer's code and body.
-    pub async fn exchange(&self, request: Builder, body: Bytes) -> Result<(StatusCode, Bytes), NoAnswer> {
+    pub async fn exchange(&self, request: Request<Bytes>) -> Result<Response<Bytes>, NoAnswer> {
         let exchange = async {
-            let (head, body) = self.0.request(request.body(body.into())?).await?.into_parts();
-            Ok((head.status, Limited::new(body, LARGEST_ANSWER).collect().await?.to_bytes()))
+            let (head, body) = self.0.request(request.map(Full::new)).await?.into_parts();
+            Ok(Response::from_parts(head, Limited::new(body, LARGEST_ANSWER).collect().await?.to_bytes()))
         };
         let late = |_| Err("it took too long".into());
         tokio::time::timeout(PATIENCE, exchange).await.unwrap_or_else(late).map_err(NoAnswer)
@@ -44,7 +43,7 @@ impl Web {
 /// Shows its deepest cause: hyper's own is only "client error".
 #[derive(Debug, thiserror::Error)]
 #[error("{}", self.cause())]
-pub struct NoAnswer(Box<dyn Error + Send + Sync>);
+pub struct NoAnswer(pub Box<dyn Error + Send + Sync>);
 
 impl NoAnswer {
     pub fn cause(&self) -> &(dyn Error + 'static) {

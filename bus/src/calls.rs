@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Backoff, BusError};
+use crate::{Backoff, BusError, trace};
 
 /// Before a request is repeated, so that an actor which is only slow is not given more work.
 const FIRST_PULSE: Duration = Duration::from_millis(100);
@@ -72,7 +72,8 @@ impl Calls {
         self.waiting.lock().insert(call.1, caller);
         let reply = Subject::from(format!("{}{}", self.inbox, call.1));
         let send = async |subject: Subject| {
-            let sent = self.nats.publish_with_reply(subject, reply.clone(), payload.clone());
+            let sent =
+                self.nats.publish_with_reply_and_headers(subject, reply.clone(), trace::headers(), payload.clone());
             sent.await.map_err(BusError::unavailable)
         };
         let unanswered = || BusError::NoAnswer(service.into());

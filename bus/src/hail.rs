@@ -22,7 +22,7 @@ use troupe_model::request::Request;
 use crate::serving::Work;
 use crate::{Backoff, Bus, BusError};
 
-/// In a subject, in place of an actor's name: whichever NATS picks. Earlier releases know no other way.
+/// In a subject, in place of an actor's name: whichever NATS picks. Copies of a request that may be repeated go there.
 pub(crate) const ANY_SERVER: &str = "any";
 const HAIL: &str = "hail";
 /// NATS picks an actor at random each time, so a few copies find one that is well.
@@ -53,10 +53,7 @@ impl Bus {
     pub(crate) async fn hail<R: Request>(&self) -> Result<SmolStr, BusError> {
         let hail = || async {
             let subject = self.subject::<R>(HAIL);
-            match self.call(R::SUBJECT, subject.clone(), Some((subject, REPEAT)), Bytes::new()).await {
-                Err(BusError::NoServer(_)) => Ok(SmolStr::new_static(ANY_SERVER)),
-                answer => answer,
-            }
+            self.call(R::SUBJECT, subject.clone(), Some((subject, REPEAT)), Bytes::new()).await
         };
         self.hails.latest(R::SUBJECT).get_or_init(hail).await.clone().inspect_err(|_| self.hails.forget(R::SUBJECT))
     }

@@ -3,6 +3,7 @@
 //! The bus knows keys, revisions and stored text, and no Kubernetes kind.
 
 pub mod accounts;
+mod arbiter;
 mod backoff;
 mod cache;
 mod calls;
@@ -24,7 +25,9 @@ mod stage;
 pub mod stream;
 mod supervisor;
 pub mod tls;
+mod trace;
 
+pub use arbiter::{ActorEnded, Arbiter};
 pub use backoff::Backoff;
 pub use cache::{Cache, Changes, Follower, Subscription, Topic};
 pub use client::Client;
@@ -34,4 +37,4 @@ pub use lease::Leases;
 pub use requests::{Bus, BusError};
 pub use share::Share;
 pub use stage::Stage;
-pub use supervisor::{Supervisor, run_actor};
+pub use supervisor::Supervisor;

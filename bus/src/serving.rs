@@ -8,13 +8,14 @@ use std::sync::Arc;
 use async_nats::{Message, Subject};
 use futures::future::BoxFuture;
 use futures::{FutureExt, Stream, StreamExt};
+use opentelemetry::context::FutureExt as _;
 use parking_lot::RwLock;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 use troupe_model::request::Request;
 
 use crate::calls::with_pulse;
-use crate::{Bus, BusError, envelope};
+use crate::{Bus, BusError, envelope, trace};
 
 /// A request that was taken, or its refusal.
 pub(crate) type Work<T> = Result<BoxFuture<'static, T>, BusError>;
@@ -84,6 +85,7 @@ impl Bus {
             match begin(&message) {
                 Some(Ok(work)) => {
                     let bus = self.clone();
+                    let work = work.with_context(trace::context(message.headers.as_ref()));
                     tokio::spawn(async move {
                         let done = with_pulse(&bus.nats, message.reply.as_ref(), work).await;
                         bus.reply(message.reply, Ok(done)).await;

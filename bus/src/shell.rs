@@ -16,8 +16,7 @@ use tracing::{Instrument, Span};
 use troupe_model::{Event, Resource, Revision, Snapshot};
 
 use crate::queue::{Ending, Job, WorkQueue};
-pub use crate::supervisor::ActorEnded;
-use crate::{Backoff, Cache, Changes, run_actor};
+use crate::{ActorEnded, Backoff, Cache, Changes, Stage};
 
 /// One failure is usually a race with another writer, and says nothing worth reading.
 const FAILURES_WORTH_A_WARNING: u32 = 3;
@@ -52,19 +51,23 @@ pub struct Turn<K> {
 
 /// Runs `reconciler` until this future is dropped. `wakes` brings keys from outside the cluster, such as a runtime's.
 pub async fn run<R: Reconciler>(
-    cache: &Cache,
+    stage: &Stage,
     reconciler: Arc<R>,
     wakes: impl Stream<Item = R::Key> + Send + 'static,
 ) -> ActorEnded {
     let watcher = reconciler.clone();
-    let follower = cache.follow(move |resource| watcher.watches(resource));
-    let (cache, pool, span) = (cache.clone(), Handle::current(), Span::current());
-    run_actor(move |context| {
-        let changes = stream::unfold(follower, async |mut follower| Some((follower.next().await, follower)));
-        context.add_stream(stream::select(changes.map(Wake::Cluster), wakes.map(Wake::Key)));
-        Shell { reconciler, cache, pool, span, queue: WorkQueue::new(R::BACKOFF), running: 0, alarm: None }
-    })
-    .await
+    let follower = stage.cache.follow(move |resource| watcher.watches(resource));
+    let cache = stage.cache.clone();
+    let pool = Handle::current();
+    let span = Span::current();
+    stage
+        .arbiter
+        .run(move |context| {
+            let changes = stream::unfold(follower, async |mut follower| Some((follower.next().await, follower)));
+            context.add_stream(stream::select(changes.map(Wake::Cluster), wakes.map(Wake::Key)));
+            Shell { reconciler, cache, pool, span, queue: WorkQueue::new(R::BACKOFF), running: 0, alarm: None }
+        })
+        .await
 }
 
 enum Wake<K> {

@@ -2,7 +2,7 @@
 
 use smol_str::SmolStr;
 
-use crate::{Bus, Cache, Leases, Supervisor, roll_call};
+use crate::{Arbiter, Bus, Cache, Leases, Supervisor, roll_call};
 
 #[derive(Clone)]
 pub struct Stage {
@@ -15,6 +15,8 @@ pub struct Stage {
     pub supervisor: Supervisor,
     /// Runs what other actors need until they have stopped: the cache, and a store's servers.
     pub foundation: Supervisor,
+    /// The thread of the role that this copy was made for.
+    pub arbiter: Arbiter,
 }
 
 impl Stage {
@@ -25,11 +27,16 @@ impl Stage {
         let (supervisor, foundation) = (Supervisor::default(), Supervisor::default());
         let cache = Cache::start(&bus, &foundation);
         let leases = Leases::start(process.clone(), &bus, &cache, &supervisor);
-        let stage = Self { process, bus, cache, leases, supervisor, foundation };
+        let stage = Self { process, bus, cache, leases, supervisor, foundation, arbiter: Arbiter::named("actors") };
         if !stage.bus.is_node() {
             stage.supervisor.spawn("roll-call", stage.clone(), roll_call::answer);
         }
         stage
+    }
+
+    /// A copy whose actors get a thread of their own, called `role`.
+    pub fn for_role(&self, role: &'static str) -> Self {
+        Self { arbiter: Arbiter::named(role), ..self.clone() }
     }
 
     /// Stops every actor, and hands this process's leases on at once.

@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Actor, ArbiterHandle, Context, System};
-use futures::channel::oneshot;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -102,49 +100,15 @@ impl Supervisor {
     }
 }
 
-/// The thread on which actix actors take their turns. They hand anything slow to tokio's pool.
-static ACTOR_THREAD: LazyLock<Option<ArbiterHandle>> = LazyLock::new(|| {
-    let (started, handle) = std::sync::mpsc::sync_channel(1);
-    let thread = std::thread::Builder::new().name("actors".into()).spawn(move || {
-        let system = System::new();
-        let _ = started.send(System::current().arbiter().clone());
-        system.run()
-    });
-    thread.ok().and_then(|_| handle.recv().ok())
-});
-
-#[derive(Debug, thiserror::Error)]
-#[error("the actor stopped or panicked")]
-pub struct ActorEnded;
-
-/// Runs an actix actor for as long as this future is polled, and resolves if it ends.
-///
-/// actix's own `Supervisor` does not survive a panic; this turns one into an error for ours.
-pub async fn run_actor<A: Actor<Context = Context<A>>>(
-    make: impl FnOnce(&mut Context<A>) -> A + Send + 'static,
-) -> ActorEnded {
-    let (mut alive, ended) = oneshot::channel::<()>();
-    let run = move || {
-        actix::spawn(async move {
-            let mut context = Context::new();
-            let actor = make(&mut context);
-            futures::future::select(context.into_future(actor), alive.cancellation()).await;
-        });
-    };
-    if ACTOR_THREAD.as_ref().is_some_and(|thread| thread.spawn_fn(run)) {
-        let _ = ended.await;
-    }
-    ActorEnded
-}
-
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::{AtomicU32, Ordering};
 
-    use actix::AsyncContext;
+    use actix::{Actor, AsyncContext, Context};
     use tokio::sync::mpsc;
 
     use super::*;
+    use crate::Arbiter;
 
     /// Panics in its first two lives, and then says which life it is in.
     struct Fragile(u32, mpsc::Sender<u32>);
@@ -163,7 +127,9 @@ mod tests {
     async fn a_panicked_actor_is_made_anew_and_a_stopped_one_is_dropped() {
         let (supervisor, (sender, mut lives)) = (Supervisor::default(), mpsc::channel(4));
         supervisor.spawn("fragile", (Arc::new(AtomicU32::new(0)), sender), |(count, sender)| async move {
-            Err::<(), _>(run_actor(move |_| Fragile(count.fetch_add(1, Ordering::Relaxed), sender)).await)
+            Err::<(), _>(
+                Arbiter::named("test").run(move |_| Fragile(count.fetch_add(1, Ordering::Relaxed), sender)).await,
+            )
         });
         assert_eq!(lives.recv().await, Some(2));
         assert_eq!(supervisor.health()["fragile"], Health { restarts: 2, failure: None });

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use k8s_openapi::api::coordination::v1::Lease;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
@@ -47,6 +48,11 @@ impl Resource {
 
     pub fn is<K: Typed>(&self) -> bool {
         self.plural == K::URL_PATH_SEGMENT && self.group == K::GROUP
+    }
+
+    /// Whether writing it is a heartbeat. When those are late, healthy nodes and leaders are taken for dead.
+    pub fn is_heartbeat(&self) -> bool {
+        self.is::<Lease>()
     }
 
     /// The key of one object. The namespace of a cluster-scoped object is `""`.

@@ -3,10 +3,10 @@
 //! Nothing here does I/O or reads a clock: time and names come in as values.
 
 pub mod command;
+pub mod condition;
 pub mod cron;
 pub mod feed;
 pub mod field_error;
-pub mod fixture;
 pub mod history;
 pub mod ingress;
 pub mod json;
@@ -29,11 +29,14 @@ pub mod status;
 pub mod storage;
 pub mod store;
 pub mod time;
+pub mod token;
 pub mod typed;
 pub mod usage;
+pub mod user;
 pub mod verdicts;
 
 pub use command::{Action, Verb};
+pub use condition::Condition;
 pub use field_error::{FieldError, FieldPath};
 pub use jiff::Timestamp;
 pub use json::Json;
@@ -45,3 +48,4 @@ pub use selector::Selector;
 pub use snapshot::{Event, Snapshot};
 pub use status::Status;
 pub use typed::Typed;
+pub use user::User;

@@ -10,6 +10,8 @@ pub type Uid = SmolStr;
 pub const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
 /// Held by an owner whose dependents must be let go of first.
 pub const ORPHAN_FINALIZER: &str = "orphan";
+/// Held by a CRD until its custom resources are gone.
+pub const CRD_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Meta {

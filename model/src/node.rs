@@ -10,6 +10,8 @@ use crate::object::Body;
 use crate::request::Request;
 use crate::{Key, Revision, Status, Timestamp};
 
+/// Where each kubelet renews the Lease that has its node's name.
+pub const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
 /// Where an [`Application`] is posted, as JSON.
 pub const JOIN_PATH: &str = "/troupe/v1/join";
 

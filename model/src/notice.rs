@@ -135,12 +135,12 @@ impl Correlator {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Snapshot, fixture};
+    use crate::{Resource, Revision};
 
     #[test]
     fn repeats_are_counted_and_a_flood_is_dropped() {
-        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}});
-        let pod = fixture::put(&mut Snapshot::default(), pod);
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web", "uid": "u"}});
+        let pod = Object::new(Resource::new("", "pods").key("default", "web"), Revision(1), Object::encode(&pod));
         let mut correlator = Correlator::new("kubelet".into(), None);
         let mut record = |message: &str, second: i64| {
             correlator.record(Notice::warning(&pod, "BackOff", message), Timestamp::from_second(second).unwrap())

@@ -18,6 +18,7 @@ use serde_json::value::RawValue;
 use smol_str::SmolStr;
 
 use crate::meta::{Meta, Owner, Uid};
+use crate::typed::decode;
 use crate::{Json, Key, Revision, Typed};
 
 /// An object's stored JSON text.
@@ -99,8 +100,10 @@ impl Object {
         let layout = self.layout()?;
         let decoded = self.typed.get_or_init(|| {
             let decoded = match &layout.managed_fields {
-                Some(skipped) => K::decode(&[&self.body[..skipped.start], "null", &self.body[skipped.end..]].concat()),
-                None => K::decode(&self.body),
+                Some(skipped) => {
+                    decode::<K>(&[&self.body[..skipped.start], "null", &self.body[skipped.end..]].concat())
+                }
+                None => decode::<K>(&self.body),
             };
             decoded.map(|typed| typed as Box<dyn Any + Send + Sync>).map_err(|error| error.to_string().into())
         });

@@ -3,12 +3,31 @@
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::Status;
 use crate::request::Request;
 
 /// The group of administrators. The api actor's own client certificate is in it.
 pub const MASTERS: &str = "system:masters";
+
+pub const CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client";
+pub const NODE_CLIENT_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
+pub const NODE_SERVING_SIGNER: &str = "kubernetes.io/kubelet-serving";
+
+/// Asks one of those three signers for the certificate of an approved CertificateSigningRequest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SignCsr {
+    pub spec: Value,
+}
+
+/// The certificate as PEM, or which of its signer's rules the request breaks.
+pub type Signed = Result<String, String>;
+
+impl Request for SignCsr {
+    const SUBJECT: &'static str = "troupe.api.sign-csr";
+    type Reply = Result<Signed, Status>;
+}
 
 /// Asks for the authority's certificate, as PEM.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::pod::{self, QosClass};
 use crate::quantity::Notation;
 use crate::selector::Requirement;
-use crate::{Json, Quantity, Resource, Typed};
+use crate::{Json, Quantity, Resource};
 
 /// Amounts by the names that `spec.hard` uses.
 pub type Usage = BTreeMap<String, Quantity>;
@@ -133,7 +133,7 @@ fn holds_resources(pod: &Value, now: Timestamp) -> bool {
 
 /// For the rules that are shared with the scheduler. Validation has refused any spec that cannot be decoded.
 fn typed(spec: &Value) -> PodSpec {
-    Pod::decode(&format!("{{\"spec\":{spec}}}")).ok().and_then(|pod| pod.spec).unwrap_or_default()
+    crate::typed::decode::<Pod>(&format!("{{\"spec\":{spec}}}")).ok().and_then(|pod| pod.spec).unwrap_or_default()
 }
 
 fn add_pod(usage: &mut Usage, spec: &PodSpec) {

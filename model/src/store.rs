@@ -100,9 +100,9 @@ pub struct Commit {
 }
 
 impl Commit {
-    /// Whether it writes only Leases. When those are late, healthy nodes are taken for dead.
+    /// Whether all that it writes [is a heartbeat](Resource::is_heartbeat).
     pub fn is_heartbeat(&self) -> bool {
-        self.writes.iter().all(|write| write.over.key.is::<k8s_openapi::api::coordination::v1::Lease>())
+        self.writes.iter().all(|write| write.over.key.resource.is_heartbeat())
     }
 }
 

@@ -1,67 +1,31 @@
 //! The kinds that actors read as Rust values.
 
-use k8s_openapi::api::{
-    admissionregistration, apps, autoscaling, batch, certificates, coordination, core, discovery, networking, node,
-    policy, rbac, scheduling, storage,
-};
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use serde::de::DeserializeOwned;
 
 use crate::Resource;
 
 /// A kind that a cached object can be decoded into.
-pub trait Typed: k8s_openapi::Resource + Send + Sync + Sized + 'static {
+pub trait Typed: k8s_openapi::Resource + DeserializeOwned + Send + Sync + 'static {
     const RESOURCE: Resource = Resource::fixed(Self::GROUP, Self::URL_PATH_SEGMENT);
-
-    /// Not generic, so that each large decoder is compiled once, here, and not in every actor.
-    fn decode(json: &str) -> serde_json::Result<Box<Self>>;
 }
 
-macro_rules! typed {
-    ($($kind:ty,)*) => {$(
-        impl Typed for $kind {
-            #[inline(never)]
-            fn decode(json: &str) -> serde_json::Result<Box<Self>> {
-                serde_json::from_str(json)
-            }
-        }
-    )*};
+impl<K: k8s_openapi::Resource + DeserializeOwned + Send + Sync + 'static> Typed for K {}
+
+/// Never inlined, so that crates share the copy that an earlier crate has compiled.
+#[inline(never)]
+pub(crate) fn decode<K: Typed>(json: &str) -> serde_json::Result<Box<K>> {
+    serde_json::from_str(json)
 }
 
-typed! {
-    admissionregistration::v1::MutatingWebhookConfiguration,
-    admissionregistration::v1::ValidatingWebhookConfiguration,
-    apps::v1::ControllerRevision,
-    apps::v1::DaemonSet,
-    apps::v1::Deployment,
-    apps::v1::ReplicaSet,
-    apps::v1::StatefulSet,
-    autoscaling::v2::HorizontalPodAutoscaler,
-    batch::v1::CronJob,
-    batch::v1::Job,
-    certificates::v1::CertificateSigningRequest,
-    coordination::v1::Lease,
-    core::v1::ConfigMap,
-    core::v1::Endpoints,
-    core::v1::Event,
-    core::v1::LimitRange,
-    core::v1::Namespace,
-    core::v1::Node,
-    core::v1::PersistentVolume,
-    core::v1::PersistentVolumeClaim,
-    core::v1::Pod,
-    core::v1::ReplicationController,
-    core::v1::ResourceQuota,
-    core::v1::Secret,
-    core::v1::Service,
-    core::v1::ServiceAccount,
-    discovery::v1::EndpointSlice,
-    networking::v1::Ingress,
-    networking::v1::IngressClass,
-    node::v1::RuntimeClass,
-    policy::v1::PodDisruptionBudget,
-    rbac::v1::ClusterRole,
-    rbac::v1::ClusterRoleBinding,
-    rbac::v1::Role,
-    rbac::v1::RoleBinding,
-    scheduling::v1::PriorityClass,
-    storage::v1::StorageClass,
-}
+/// The large decoders that several actors use. Naming them here has them compiled once, and not in each actor.
+#[doc(hidden)]
+pub static SHARED_DECODERS: [fn(&str) -> bool; 6] = [
+    |json| decode::<EndpointSlice>(json).is_ok(),
+    |json| decode::<Node>(json).is_ok(),
+    |json| decode::<PersistentVolume>(json).is_ok(),
+    |json| decode::<PersistentVolumeClaim>(json).is_ok(),
+    |json| decode::<Pod>(json).is_ok(),
+    |json| decode::<Service>(json).is_ok(),
+];

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 use tokio::fs::File;
 use tokio::io::{BufReader, BufWriter};
-use troupe_api::RootKeys;
 use troupe_model::Revision;
+use troupe_pki::root::RootKeys;
 use troupe_store::backup::{self, BackupError};
 
 use crate::error::{Error, Result};

@@ -1,12 +1,12 @@
 //! One module for each thing that the command line can ask for.
 
 mod backup;
+pub mod client;
 mod detach;
 mod down;
 mod image;
 mod join;
 mod nats_config;
-pub mod open;
 mod readiness;
 mod reset;
 mod rotate;
@@ -39,7 +39,7 @@ pub async fn carry_out(arguments: Arguments) -> Result<ExitCode> {
         Command::Shutdown => down::shutdown(&settings).await?,
         Command::Status { verbose } => return status::status(&settings, verbose).await,
         Command::Reset { yes } => reset::reset(&settings, yes).await?,
-        Command::Open(command) => open::carry_out(&settings, command).await?,
+        Command::Open(command) => client::carry_out(&settings, command).await?,
         Command::Token { lifetime } => join::token(&settings, lifetime).await?,
         Command::Join { token, detach: true, detached: false } => {
             return detach::join(&settings, &arguments.flags, token).await;

@@ -1,7 +1,7 @@
 //! `troupe rotate`: new keys for a cluster that goes on running.
 
-use troupe_api::RootKeys;
 use troupe_model::pki::RenewCertificates;
+use troupe_pki::root::RootKeys;
 
 use super::backup::with_database;
 use crate::error::{Error, Result};

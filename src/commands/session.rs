@@ -161,7 +161,7 @@ impl Session {
     pub async fn perform(&mut self, bus: Bus, database_url: Option<&str>) -> Result<&Stage> {
         let stage = self.stage.insert(Stage::start(bus, &host::name()?));
         for role in &self.roles {
-            role.start(stage, &self.settings, &self.folder, database_url).await?;
+            role.start(&stage.for_role(role.name()), &self.settings, &self.folder, database_url).await?;
         }
         self.health.started(stage);
         Ok(stage)

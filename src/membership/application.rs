@@ -37,14 +37,15 @@ impl JoinError {
 
 pub async fn send(server: SocketAddr, tls: ClientConfig, application: &Application) -> Result<Admission, JoinError> {
     let unreachable = |cause| JoinError::Unreachable { server, cause };
-    let request = http::Request::post(format!("https://{server}{JOIN_PATH}"));
-    let exchanged = Web::new(tls).exchange(request, json!(application).to_string().into()).await;
-    let (code, body) = exchanged.map_err(|failure| match failure.cause().downcast_ref() {
+    let request =
+        http::Request::post(format!("https://{server}{JOIN_PATH}")).body(json!(application).to_string().into());
+    let exchanged = Web::new(tls).exchange(request.map_err(|error| unreachable(error.to_string()))?).await;
+    let response = exchanged.map_err(|failure| match failure.cause().downcast_ref() {
         Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => JoinError::Impostor(server),
         _ => unreachable(failure.to_string()),
     })?;
-    let answer: Value = serde_json::from_slice(&body).map_err(|error| unreachable(error.to_string()))?;
-    match (code.as_u16(), answer["message"].text().to_owned()) {
+    let answer: Value = serde_json::from_slice(response.body()).map_err(|error| unreachable(error.to_string()))?;
+    match (response.status().as_u16(), answer["message"].text().to_owned()) {
         (200, _) => serde_json::from_value(answer).map_err(|error| unreachable(error.to_string())),
         (429 | 500.., message) => Err(unreachable(message)),
         (code, message) => Err(JoinError::Refused { code, message }),

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep};
-use troupe_kubelet::containerd::sha256;
+use troupe_kubelet::sha256;
 
 use super::{RECORDS, TIME_TO_STOP, containerd, dataplane};
 use crate::error::{Error, Result};

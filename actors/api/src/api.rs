@@ -1,32 +1,28 @@
 //! What all requests share.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 
 use base64::prelude::*;
 use troupe_bus::Stage;
 use troupe_model::pki::MASTERS;
 use troupe_model::{Snapshot, Status};
+use troupe_pipeline::Pipeline;
+use troupe_pki::ca::Profile;
+use troupe_pki::{KeyError, Keys};
 
-use crate::Settings;
-use crate::admission::Configurations;
-use crate::auth::graph::NodeGraph;
-use crate::keys::authority::Profile;
-use crate::keys::{KeyError, Keys};
 use crate::limits::Lanes;
 use crate::metrics::Metrics;
 use crate::outbound::Outbound;
-use crate::pipeline::Turnstiles;
-use crate::registry::Registry;
+use crate::settings::Settings;
+use crate::turnstiles::Turnstiles;
 
 pub struct Api {
     pub stage: Stage,
     pub settings: Settings,
     pub keys: Keys,
-    pub registry: Registry,
+    pub pipeline: Pipeline,
     pub lanes: Lanes,
     pub turnstiles: Turnstiles,
-    pub node_graph: NodeGraph,
-    pub webhooks: Configurations,
     pub outbound: Outbound,
     pub metrics: Metrics,
 }
@@ -34,11 +30,12 @@ pub struct Api {
 impl Api {
     pub fn new(stage: Stage, settings: Settings, keys: Keys) -> Result<Self, KeyError> {
         Ok(Self {
-            registry: Registry::new(),
+            pipeline: Pipeline::new(troupe_pipeline::Settings {
+                service_cidr: settings.service_range,
+                cluster_domain: settings.cluster_domain.clone(),
+            }),
             lanes: Lanes::new(&settings.limits),
             turnstiles: Turnstiles::default(),
-            node_graph: NodeGraph::default(),
-            webhooks: Configurations::default(),
             outbound: Outbound::new(&keys.authority, stage.cache.clone(), settings.advertise)?,
             metrics: Metrics::new(),
             stage,
@@ -54,16 +51,6 @@ impl Api {
             Err(_) => decide(&self.stage.cache.catch_up().await?),
             allowed => allowed,
         }
-    }
-
-    /// The issuer of service account tokens, and their default audience.
-    pub fn issuer(&self) -> String {
-        format!("https://kubernetes.default.svc.{}", self.settings.cluster_domain)
-    }
-
-    /// The ClusterIP of the `kubernetes` Service.
-    pub fn service_address(&self) -> Ipv4Addr {
-        Ipv4Addr::from_bits(self.settings.service_range.network().to_bits() + 1)
     }
 
     /// Where other hosts reach this api actor.

@@ -1,56 +1,35 @@
-//! The api actor: HTTPS, and the one pipeline that every write takes, whether a user or an actor asks for it.
+//! The api actor: HTTPS, and the I/O around the pipeline that every write takes, whether a user or an actor asks for it.
 //!
 //! It keeps nothing of its own. It reads from the process's cache and commits through the store, so any number of
 //! api actors can serve side by side.
 
-mod admission;
 mod api;
-mod auth;
+mod authn;
+mod body;
 mod bootstrap;
 mod commands;
+mod env;
 mod http;
-mod keys;
 mod limits;
 mod metrics;
 mod nodes;
 mod outbound;
-mod past;
-mod pipeline;
 mod read;
-mod registry;
-mod signer;
+mod settings;
+mod turnstiles;
+mod write;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ipnet::Ipv4Net;
 use troupe_bus::{BusError, Stage};
 use troupe_model::Status;
+use troupe_pki::{KeyError, Keys};
 
 use crate::api::Api;
-pub use crate::keys::KeyError;
-use crate::keys::Keys;
-pub use crate::keys::root::RootKeys;
 pub use crate::limits::Limits;
-
-#[derive(Clone)]
-pub struct Settings {
-    pub listen: SocketAddr,
-    /// The address at which other hosts reach this one.
-    pub advertise: IpAddr,
-    /// The address that the administrator's kubeconfig names.
-    pub admin_address: IpAddr,
-    pub host_name: String,
-    /// See [`RootKeys`]. Every api actor of a cluster needs the same.
-    pub root_keys: Vec<[u8; 32]>,
-    pub pod_range: Ipv4Net,
-    pub service_range: Ipv4Net,
-    pub cluster_domain: String,
-    /// Of a joined node's certificate.
-    pub node_credential_lifetime: Duration,
-    pub limits: Limits,
-}
+pub use crate::settings::Settings;
 
 pub struct Started {
     pub admin_kubeconfig: String,
@@ -82,8 +61,6 @@ pub async fn start(stage: &Stage, settings: Settings) -> Result<Started, Error> 
     bootstrap::start(&api).await.map_err(Error::Bootstrap)?;
     commands::start(&api);
     nodes::start(&api).await?;
-    registry::naming::start(stage);
-    signer::start(&api);
     http::start(&api, listener)?;
     Ok(Started { admin_kubeconfig: api.admin_kubeconfig()? })
 }

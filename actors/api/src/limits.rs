@@ -2,14 +2,10 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use serde::Deserialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use troupe_model::{Resource, Status};
-
-/// The largest request body, and the largest stored object.
-pub const LARGEST_BODY: usize = 3 << 20;
 
 /// The `[api]` table of the settings: how many requests may be in hand. One more gets 429.
 #[derive(Clone, Debug, Deserialize)]
@@ -46,7 +42,7 @@ impl Lane {
 
     /// The heartbeats' lane if a call on one object of `resource` is a heartbeat, and else this one.
     pub fn unless_heartbeat(self, resource: &Resource, subresource: &str) -> Self {
-        if resource.is::<Lease>() || (resource.is::<Node>() && subresource == "status") {
+        if resource.is_heartbeat() || (resource.is::<Node>() && subresource == "status") {
             Self::Heartbeat
         } else {
             self
@@ -120,6 +116,7 @@ impl Lanes {
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;
+    use k8s_openapi::api::coordination::v1::Lease;
     use parking_lot::Mutex;
     use troupe_model::Typed;
 

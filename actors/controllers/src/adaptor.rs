@@ -9,9 +9,9 @@ use futures::{future, stream};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
-use troupe_bus::shell::{self, ActorEnded, Reconciler, Turn};
-use troupe_bus::{Client, Share, Stage};
-use troupe_model::pki::ReadAuthority;
+use troupe_bus::shell::{self, Reconciler, Turn};
+use troupe_bus::{ActorEnded, Client, Share, Stage};
+use troupe_model::pki::{ReadAuthority, SignCsr, Signed};
 use troupe_model::usage::ReadUsage;
 use troupe_model::{Action, Event, Notice, Resource, Revision, Snapshot, Status};
 
@@ -47,7 +47,7 @@ pub async fn run(stage: &Stage, settings: &Settings, share: Share) -> Result<Inf
             stage: stage.clone(),
             heavy: Mutex::default(),
         };
-        Box::pin(shell::run(&stage.cache, Arc::new(actor), stream::empty()))
+        Box::pin(shell::run(stage, Arc::new(actor), stream::empty()))
     });
     Err(future::select_all(actors).await.0.into())
 }
@@ -129,6 +129,10 @@ impl Surroundings for Live<'_> {
     }
 
     async fn read_usage(&self, request: ReadUsage) -> Usage {
+        self.stage.bus.ask(request).await
+    }
+
+    async fn sign(&self, request: SignCsr) -> Result<Signed, Status> {
         self.stage.bus.ask(request).await
     }
 

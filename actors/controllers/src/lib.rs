@@ -5,6 +5,7 @@
 mod access;
 mod adaptor;
 mod cleanup;
+mod crds;
 mod group;
 mod kit;
 mod network;
@@ -31,6 +32,7 @@ pub static GROUPS: &[Group] = &[
     Group::whole(storage::CONTROLLERS),
     Group::by_namespace(access::CONTROLLERS),
     Group::whole(cleanup::CONTROLLERS),
+    Group::whole(crds::CONTROLLERS),
 ];
 
 #[derive(Clone, Debug)]

@@ -11,6 +11,7 @@ use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
+use troupe_model::pki::{SignCsr, Signed};
 use troupe_model::usage::ReadUsage;
 use troupe_model::{Action, Notice, Snapshot, Status, Verb};
 
@@ -31,6 +32,7 @@ pub trait Surroundings: Sync {
     /// Succeeds only once the cache shows what the action did.
     fn send(&self, action: Action) -> impl Future<Output = Result<Value, Status>> + Send;
     fn read_usage(&self, request: ReadUsage) -> impl Future<Output = Usage> + Send;
+    fn sign(&self, request: SignCsr) -> impl Future<Output = Result<Signed, Status>> + Send;
     fn tell(&self, notice: Notice);
     /// Runs `plan`, which for a huge object keeps its thread for long.
     fn compute<T>(&self, plan: impl FnOnce() -> T) -> T {
@@ -117,6 +119,7 @@ impl Term {
             match question {
                 Question::Command(action) => learned.answers.push(around.send(*action).await?),
                 Question::Usage(request) => learned.usage = Some(around.read_usage(request).await),
+                Question::Certificate(request) => learned.certificate = Some(around.sign(request).await?),
             }
             plan = self.plan(work, &around.snapshot().await, learned, around)?;
         }

@@ -1,29 +1,42 @@
 //! The kubelet: runs a node's pods through CRI.
 //!
-//! It is a handful of actors around one [`kubelet::Kubelet`]. `pod` has a worker for each pod, and the reporter that
-//! writes their statuses; `runtime` follows containerd; `node` keeps the Node and its Lease; `housekeeping` evicts
-//! and collects; `server` serves logs, streams and figures; `devices` and `csi` talk to plugins.
+//! Its modules are layers, and each imports only from those above it in this list. Each actor is given only the parts
+//! that it needs, in [`start`].
+//!
+//! 1. The host and the runtime: `host`, `runtime`, [`cni`], [`containerd`], `logs`.
+//! 2. What a pod asks for, and what it reads: `desired`, `static_pods`, `inputs`, `lifecycle`.
+//! 3. What a pod is given: `csi`, `devices`, `volumes`, [`images`], `prober`, `config`.
+//! 4. `pod`: a worker for each pod, the PLEG that wakes them, and the reporter that writes their statuses.
+//! 5. `node`, which keeps the Node and its Lease; `housekeeping`, which evicts and collects; and `server`.
 
+mod api;
 pub mod cni;
 mod config;
 pub mod containerd;
 mod csi;
+mod desired;
 mod devices;
 mod error;
+mod findings;
 mod grpc;
 mod host;
 mod housekeeping;
 mod http_client;
 pub mod images;
-mod kubelet;
+mod inputs;
+mod lifecycle;
+mod logs;
 mod node;
 mod pod;
+mod prober;
 mod reset;
 #[cfg(test)]
 mod rig;
 mod runtime;
 mod server;
 mod settings;
+mod static_pods;
+mod task;
 mod volumes;
 mod wakes;
 
@@ -34,10 +47,13 @@ use troupe_bus::{Client, Stage};
 
 use self::error::At;
 pub use self::error::Error;
-use self::host::{Cgroups, Machine};
-pub use self::host::{disk_usage, may_exceed_limits, mounts};
-use self::kubelet::Kubelet;
+use self::host::{Cgroups, Host, Layout, Machine};
+pub use self::host::{disk_usage, may_exceed_limits, mounts, sha256};
+use self::housekeeping::Housekeeper;
+use self::node::NodeAgent;
+use self::pod::WorkerContext;
 pub use self::reset::{reset, stop_pods};
+use self::server::Backend;
 pub use self::settings::{Amount, CgroupDriver, Reserved, Settings, Thresholds, Tuning};
 pub use self::volumes::folders::{VOLUMES_DIR, check as check_volume};
 
@@ -48,31 +64,73 @@ pub fn start(stage: &Stage, mut settings: Settings) -> Result<(), Error> {
     settings.data_dir = std::path::absolute(&settings.data_dir).at(&settings.data_dir)?;
     let home = settings.data_dir.join("kubelet");
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&home).at(&home)?;
-    let (machine, cgroups) = (Machine::read(&home)?, Cgroups::of_host(settings.tuning.cgroup_driver));
-    let (channel, api) =
-        (runtime::connect(&settings.cri_socket), Client::for_node(stage, "kubelet", &settings.node_name));
-    let kubelet =
-        Kubelet::new(settings, machine, cgroups, Arc::new(runtime::Containerd(channel.clone())), Arc::new(api))?;
+    let channel = runtime::connect(&settings.cri_socket);
+    let api = Client::for_node(stage, "kubelet", &settings.node_name);
+    let host = Host {
+        layout: Layout::new(&settings),
+        machine: Machine::read(&home)?,
+        cgroups: Cgroups::of_host(settings.tuning.cgroup_driver),
+        settings,
+    };
+    let context = WorkerContext::new(host, Arc::new(runtime::Containerd(channel.clone())), Arc::new(api))?;
     cni::discard_damaged_results()?;
     // Before any worker runs, or it would take a static pod's containers for those of a pod that is gone.
-    pod::statics::load(&kubelet)?;
+    pod::manifests::load(&context)?;
 
-    let (actors, with_cache) = (&stage.supervisor, (kubelet.clone(), stage.cache.clone()));
-    actors.spawn("kubelet/runtime", (kubelet.clone(), channel), |(kubelet, channel)| runtime::follow(kubelet, channel));
-    actors.spawn("kubelet/node", with_cache.clone(), |(kubelet, cache)| node::run(kubelet, cache));
-    actors.spawn("kubelet/lease", with_cache.clone(), |(kubelet, cache)| node::lease::keep(kubelet, cache));
-    actors.spawn("kubelet/pods", with_cache.clone(), |(kubelet, cache)| pod::run(kubelet, cache));
-    actors.spawn("kubelet/folders", with_cache.clone(), |(kubelet, cache)| volumes::folders::reclaim(kubelet, cache));
-    actors.spawn("kubelet/reporter", with_cache, |(kubelet, cache)| pod::reporter::run(kubelet, cache));
-    actors.spawn("kubelet/manifests", kubelet.clone(), pod::statics::watch);
-    actors.spawn("kubelet/housekeeping", kubelet.clone(), housekeeping::run);
-    actors.spawn("kubelet/devices", kubelet.clone(), devices::serve);
-    actors.spawn("kubelet/csi", kubelet.clone(), csi::watch);
-    actors.spawn("kubelet/health", ports.clone(), server::serve_health);
-    actors.spawn("kubelet/server", (kubelet, stage.bus.clone(), ports), |(kubelet, bus, ports)| {
-        server::serve(kubelet, bus, ports)
-    });
+    start_plugins(stage, &context);
+    start_node(stage, &context, ports);
+    let actors = &stage.supervisor;
+    let staged = (stage.clone(), context.clone());
+    actors
+        .spawn("kubelet/runtime", (context.clone(), channel), |(context, channel)| pod::pleg::follow(context, channel));
+    actors.spawn("kubelet/pods", staged.clone(), |(stage, context)| pod::run(stage, context));
+    actors.spawn("kubelet/reporter", staged, |(stage, context)| pod::reporter::run(stage, context));
+    actors.spawn("kubelet/manifests", context, pod::manifests::watch);
     Ok(())
+}
+
+/// The actors that provide volumes and devices.
+fn start_plugins(stage: &Stage, context: &WorkerContext) {
+    let WorkerContext { host, api, devices, csi, workers, node_wakes, .. } = context;
+    let actors = &stage.supervisor;
+    actors.spawn("kubelet/folders", (stage.clone(), host.clone(), api.clone()), |(stage, host, api)| {
+        volumes::folders::reclaim(stage, host, api)
+    });
+    let state = (devices.clone(), host.layout.device_plugins(), node_wakes.clone());
+    actors.spawn("kubelet/devices", state, |(devices, directory, wakes)| devices::serve(devices, directory, wakes));
+    actors.spawn("kubelet/csi", (host.clone(), csi.clone(), workers.clone()), |(host, csi, workers)| {
+        csi::watch(host, csi, move || workers.wake_all())
+    });
+}
+
+/// The actors that look after the node as a whole.
+fn start_node(stage: &Stage, context: &WorkerContext, ports: server::Ports) {
+    let WorkerContext { host, runtime, api, devices, csi, findings, workers, node_wakes, .. } = context;
+    let actors = &stage.supervisor;
+    let agent = NodeAgent {
+        host: host.clone(),
+        runtime: runtime.clone(),
+        api: api.clone(),
+        findings: findings.clone(),
+        csi: csi.clone(),
+        devices: devices.clone(),
+        node_wakes: node_wakes.clone(),
+    };
+    actors.spawn("kubelet/node", (stage.clone(), Arc::new(agent)), |(stage, agent)| node::run(stage, agent));
+    let state = (host.settings.node_name.clone(), api.clone(), stage.cache.clone());
+    actors.spawn("kubelet/lease", state, |(name, api, cache)| node::lease::keep(name, api, cache));
+    let keeper = Housekeeper {
+        host: host.clone(),
+        runtime: runtime.clone(),
+        findings: findings.clone(),
+        workers: workers.clone(),
+    };
+    actors.spawn("kubelet/housekeeping", Arc::new(keeper), housekeeping::run);
+    actors.spawn("kubelet/health", ports.clone(), server::serve_health);
+    let backend = Backend { host: host.clone(), runtime: runtime.clone(), api: api.clone(), workers: workers.clone() };
+    actors.spawn("kubelet/server", (Arc::new(backend), stage.bus.clone(), ports), |(backend, bus, ports)| {
+        server::serve(backend, bus, ports)
+    });
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ use crate::csi::Csi;
 use crate::error::Result;
 use crate::host::{self, Cgroups, Layout, mounts};
 use crate::runtime::{self, Containerd, Runtime, label};
-use crate::{Settings, cni, containerd, devices, pod};
+use crate::{Settings, cni, containerd, devices, prober};
 
 const SANDBOXES_AT_ONCE: usize = 16;
 const TO_ANSWER: Duration = Duration::from_secs(30);
@@ -34,7 +34,7 @@ pub async fn stop_pods(settings: &Settings) -> Result<()> {
     let runtime: Arc<dyn Runtime> = Arc::new(connect(settings).await?);
     let (host, longest) = (settings.address.to_string(), Duration::from_secs(settings.tuning.shutdown_grace_seconds));
     let sandboxes = runtime.sandboxes(None).await?;
-    let stopped = join_all(sandboxes.iter().map(|sandbox| pod::shut_down(&runtime, sandbox, &host, longest))).await;
+    let stopped = join_all(sandboxes.iter().map(|sandbox| prober::shut_down(&runtime, sandbox, &host, longest))).await;
     stopped.into_iter().collect::<Result<(), _>>()?;
     mounts::unmount_below(&Layout::new(settings).home.join("pods"))
 }
@@ -55,7 +55,7 @@ pub async fn reset(settings: &Settings) -> Result<()> {
     }
     // These stay if another kubelet on this host is using them.
     let _ = cgroups.remove_classes().await;
-    outcomes.push(Csi::load(&layout).and_then(|csi| csi.unmount_all()));
+    outcomes.push(Csi::load(&layout, Default::default()).and_then(|csi| csi.unmount_all()));
     let socket = layout.device_plugins().join(devices::SOCKET);
     if tokio::net::UnixStream::connect(&socket).await.is_err() {
         let _ = std::fs::remove_file(socket);

@@ -7,21 +7,23 @@ use k8s_openapi::api::core::v1::Pod;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use troupe_kinds::fixture;
 use troupe_model::command::Answer;
 use troupe_model::meta::Uid;
-use troupe_model::{Action, Json, Key, Notice, Revision, Snapshot, Status, Verb, fixture};
+use troupe_model::{Action, Json, Key, Notice, Revision, Snapshot, Status, Verb};
 
-use crate::host::{Cgroups, Machine};
-use crate::kubelet::{Api, Kubelet};
-use crate::pod::{self, reporter, statics};
+use crate::api::ControlPlane;
+use crate::host::{Cgroups, Host, Layout, Machine};
+use crate::pod::{self, WorkerContext, reporter};
 use crate::runtime::fake::Fake;
+use crate::static_pods;
 use crate::{CgroupDriver, Settings, Tuning};
 
 /// More than any pod here needs in order to come to rest.
 const ROUNDS: usize = 8;
 
 pub struct Rig {
-    pub kubelet: Arc<Kubelet>,
+    pub context: Arc<WorkerContext>,
     pub runtime: Arc<Fake>,
     pub cluster: Snapshot,
     /// While this is set, no status is written.
@@ -34,7 +36,7 @@ pub struct Rig {
 struct Notices(Mutex<Vec<Notice>>);
 
 #[tonic::async_trait]
-impl Api for Notices {
+impl ControlPlane for Notices {
     async fn send(&self, action: Action, _: Option<Revision>) -> Result<Answer, Status> {
         Err(Status::not_found(&action.target))
     }
@@ -73,13 +75,14 @@ pub fn merge(into: &mut Value, patch: &Value) {
     }
 }
 
-fn start(folder: &Path, runtime: &Arc<Fake>, notices: &Arc<Notices>) -> Arc<Kubelet> {
+fn start(folder: &Path, runtime: &Arc<Fake>, notices: &Arc<Notices>) -> Arc<WorkerContext> {
     let cgroups = Cgroups::at(&folder.join("cgroups"), CgroupDriver::Cgroupfs);
-    let kubelet =
-        Kubelet::new(settings(folder), Machine::default(), cgroups, runtime.clone(), notices.clone()).unwrap();
-    std::fs::create_dir_all(&kubelet.layout.home).unwrap();
-    kubelet.find(|it| it.runtime = Some("fake://1".into()));
-    kubelet
+    let settings = settings(folder);
+    let host = Host { layout: Layout::new(&settings), settings, machine: Machine::default(), cgroups };
+    let context = WorkerContext::new(host, runtime.clone(), notices.clone()).unwrap();
+    std::fs::create_dir_all(&context.host.layout.home).unwrap();
+    context.findings.update(|it| it.runtime = Some("fake://1".into()));
+    context
 }
 
 impl Rig {
@@ -89,15 +92,15 @@ impl Rig {
         let runtime = Arc::new(Fake::new(folder.path().join("cgroups")));
         let status = json!({"allocatable": {"cpu": "2", "memory": "1Gi", "pods": "20"}});
         let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node-1"}, "status": status});
-        let kubelet = start(folder.path(), &runtime, &notices);
-        Self { kubelet, runtime, cluster: fixture::cluster([node]), cut_off: false, folder, notices }
+        let context = start(folder.path(), &runtime, &notices);
+        Self { context, runtime, cluster: fixture::cluster([node]), cut_off: false, folder, notices }
     }
 
     /// Starts a new kubelet, which knows only what the runtime, the disk and the cluster have.
     pub async fn restart(&mut self) {
-        self.kubelet.workers.lock().clear();
-        self.kubelet = start(self.folder.path(), &self.runtime, &self.notices);
-        pod::enlist_leftovers(&self.kubelet).await.unwrap();
+        self.context.workers.lock().clear();
+        self.context = start(self.folder.path(), &self.runtime, &self.notices);
+        pod::enlist_leftovers(&self.context).await.unwrap();
     }
 
     pub async fn create(&mut self, name: &str, spec: Value) {
@@ -144,13 +147,13 @@ impl Rig {
     /// Gives every worker its turns, and writes what the reporter would.
     pub async fn settle(&mut self) {
         for _ in 0..ROUNDS {
-            let stored = self.cluster.all::<Pod>(None).filter(|pod| statics::mirrored_uid(pod).is_none());
+            let stored = self.cluster.all::<Pod>(None).filter(|pod| static_pods::mirrored_uid(pod).is_none());
             let mut pods = Vec::from_iter(stored.cloned());
-            pods.extend(self.kubelet.static_pods.lock().values().cloned());
-            let mut uids: Vec<Uid> = self.kubelet.workers.lock().keys().cloned().collect();
+            pods.extend(self.context.static_pods.lock().values().cloned());
+            let mut uids: Vec<Uid> = self.context.workers.lock().keys().cloned().collect();
             uids.extend(pods.iter().map(|pod| pod.meta.uid.clone()));
             for uid in uids {
-                pod::take_turn(&self.kubelet, &uid, &self.cluster, None).await.unwrap();
+                pod::take_turn(&self.context, &uid, &self.cluster, None).await.unwrap();
                 // Lets probes and stops run.
                 tokio::task::yield_now().await;
             }
@@ -160,7 +163,7 @@ impl Rig {
     }
 
     pub fn report(&mut self, key: &Key) {
-        let action = reporter::next_write(&self.kubelet, key, &self.cluster).unwrap().filter(|_| !self.cut_off);
+        let action = reporter::next_write(&self.context, key, &self.cluster).unwrap().filter(|_| !self.cut_off);
         match action.map(|action| action.verb) {
             None => {}
             Some(Verb::MergePatch(patch)) => self.patch(&key.name, &patch),

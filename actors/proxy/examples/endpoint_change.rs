@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use nix::sched::{CloneFlags, unshare};
 use serde_json::{Value, json};
-use troupe_model::{Snapshot, fixture};
+use troupe_kinds::fixture;
+use troupe_model::Snapshot;
 use troupe_proxy::{Catalog, Forwarder, Settings};
 
 const CHANGES: u32 = 101;

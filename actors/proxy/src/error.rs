@@ -2,7 +2,7 @@
 
 use std::io;
 
-use troupe_bus::shell::ActorEnded;
+use troupe_bus::ActorEnded;
 use troupe_model::Status;
 
 #[derive(Debug, thiserror::Error)]

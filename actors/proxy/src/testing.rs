@@ -11,7 +11,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
-use troupe_model::{Json, Snapshot, fixture};
+use troupe_kinds::fixture;
+use troupe_model::{Json, Snapshot};
 
 use crate::program::IP;
 use crate::{Catalog, Settings};

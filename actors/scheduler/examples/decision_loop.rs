@@ -8,7 +8,8 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use troupe_model::{Json, fixture};
+use troupe_kinds::fixture;
+use troupe_model::Json;
 use troupe_scheduler::{Profile, Scheduler};
 
 const NODES: usize = 5_000;

@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
-use troupe_bus::{Cache, Client, Stage, run_actor};
+use troupe_bus::{Cache, Client, Stage};
 use troupe_model::store::Fence;
 use troupe_model::{Revision, Status};
 
@@ -44,7 +44,7 @@ pub async fn run(
         stale: false,
         alarm: None,
     };
-    let running = run_actor(move |context| {
+    let running = stage.arbiter.run(move |context| {
         context.add_stream(stream::poll_fn(move |waker| asked.poll_recv(waker)));
         context.add_stream(stream::unfold(follower, async |mut follower| {
             follower.next().await;

@@ -17,4 +17,4 @@ mod schema;
 mod shape;
 mod table;
 
-pub use schema::Schema;
+pub use schema::{Malformed, Schema};

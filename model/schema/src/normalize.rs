@@ -255,7 +255,8 @@ mod tests {
     use crate::Schema;
 
     fn normalized(kind: &str, mut object: Value) -> Result<(Value, Vec<String>), String> {
-        let unknown = Schema::built_in("v1", kind).unwrap().normalize(&mut object).map_err(|status| status.message)?;
+        let unknown =
+            Schema::built_in("v1", kind).unwrap().normalize(&mut object).map_err(|error| error.to_string())?;
         Ok((object, unknown))
     }
 

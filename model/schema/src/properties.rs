@@ -6,7 +6,8 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::TestRng;
 use serde_json::{Value, json};
-use troupe_model::kinds::{BUILT_IN, Kind};
+use troupe_kinds::BUILT_IN;
+use troupe_model::kinds::Kind;
 use troupe_model::{Json, Timestamp};
 
 use crate::managed::{self, Manager, Resets};
@@ -74,8 +75,12 @@ fn make_up(shape: &Shape, random: &mut TestRng, depth: usize) -> Value {
     }
 }
 
+fn kinds() -> impl Iterator<Item = Kind> {
+    BUILT_IN.iter().map(|declared| declared.names.to_kind())
+}
+
 /// Two objects of one of the `kinds`, not yet normalized.
-fn objects_of(kinds: impl Iterator<Item = &'static Kind>) -> impl Strategy<Value = (Schema, Value, Value)> {
+fn objects_of(kinds: impl Iterator<Item = Kind>) -> impl Strategy<Value = (Schema, Value, Value)> {
     select(kinds.collect::<Vec<_>>()).prop_perturb(|kind, mut random| {
         let schema = Schema::built_in(&kind.api_version, &kind.name).unwrap();
         let [first, second] = [(); 2].map(|()| {
@@ -89,7 +94,7 @@ fn objects_of(kinds: impl Iterator<Item = &'static Kind>) -> impl Strategy<Value
 }
 
 fn objects() -> impl Strategy<Value = (Schema, Value, Value)> {
-    objects_of(BUILT_IN.iter())
+    objects_of(kinds())
 }
 
 fn normalized(schema: &Schema, mut object: Value) -> Value {
@@ -120,7 +125,7 @@ proptest! {
 
     #[test]
     fn actors_can_decode_what_is_normalized(
-        (schema, object, _) in objects_of(BUILT_IN.iter().filter(|kind| {
+        (schema, object, _) in objects_of(kinds().filter(|kind| {
             ["Pod", "Node", "StatefulSet", "CronJob", "CustomResourceDefinition"].contains(&kind.name.as_str())
         })),
     ) {
@@ -155,7 +160,7 @@ proptest! {
         let binary = body::to_protobuf(&object).unwrap();
         for (media_type, mut bytes) in [(protobuf::MEDIA_TYPE, binary), ("application/yaml", yaml)] {
             damage.iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = *byte);
-            let outcome = body::decode(media_type, &bytes).and_then(|mut decoded| schema.normalize(&mut decoded.value));
+            let outcome = body::decode(media_type, &bytes).and_then(|mut decoded| Ok(schema.normalize(&mut decoded.value)?));
             prop_assert!(outcome.err().is_none_or(|status| status.code == 400));
         }
     }

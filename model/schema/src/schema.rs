@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use troupe_model::{FieldError, Json, Status};
 
 use crate::custom::{self, Custom};
-use crate::normalize::{self, Unreadable};
+use crate::normalize;
 use crate::shape::Shape;
 use crate::table::{self, Message};
 
@@ -32,23 +32,17 @@ impl Schema {
     }
 
     /// Gives `object` the form that kube-apiserver stores and returns, and names the unknown fields that it removed.
-    pub fn normalize(&self, object: &mut Value) -> Result<Vec<String>, Status> {
+    pub fn normalize(&self, object: &mut Value) -> Result<Vec<String>, Malformed> {
         // An empty list asks to forget the owners, but would be dropped as empty. This asks the same, and is kept.
         let entries = object.get_mut("metadata").and_then(|metadata| metadata.get_mut("managedFields"));
         if let Some(entries) = entries.and_then(Value::as_array_mut).filter(|entries| entries.is_empty()) {
             entries.push(json!({}));
         }
         match &self.0 {
-            Source::BuiltIn(message, shape) => {
-                normalize::object(shape, object).map_err(|cause| refusal(message.short_name, message.version(), &cause))
-            }
-            Source::Custom(custom) => custom::prune(&custom.schema, object).map_err(|cause| {
-                refusal(
-                    object["kind"].text(),
-                    object["apiVersion"].text().rsplit('/').next().unwrap_or_default(),
-                    &cause,
-                )
-            }),
+            Source::BuiltIn(message, shape) => normalize::object(shape, object)
+                .map_err(|cause| Malformed::new(message.short_name, message.version(), cause)),
+            Source::Custom(custom) => custom::prune(&custom.schema, object)
+                .map_err(|cause| Malformed::new(object["kind"].text(), object["apiVersion"].text(), cause)),
         }
     }
 
@@ -75,8 +69,26 @@ impl Schema {
     }
 }
 
-fn refusal(kind: &str, version: &str, cause: &Unreadable) -> Status {
-    Status::bad_request(format_args!("{kind} in version {version:?} cannot be handled as a {kind}: {cause}"))
+/// An object that does not fit its schema.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{kind} in version {version:?} cannot be handled as a {kind}: {cause}")]
+pub struct Malformed {
+    kind: String,
+    version: String,
+    pub cause: String,
+}
+
+impl Malformed {
+    pub fn new(kind: &str, api_version: &str, cause: impl fmt::Display) -> Self {
+        let version = api_version.rsplit('/').next().unwrap_or_default();
+        Self { kind: kind.into(), version: version.into(), cause: cause.to_string() }
+    }
+}
+
+impl From<Malformed> for Status {
+    fn from(malformed: Malformed) -> Self {
+        Self::bad_request(malformed)
+    }
 }
 
 impl fmt::Debug for Schema {

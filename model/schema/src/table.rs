@@ -169,8 +169,6 @@ impl Message {
 
 #[cfg(test)]
 mod tests {
-    use troupe_model::kinds::BUILT_IN;
-
     use super::*;
 
     #[test]
@@ -182,14 +180,7 @@ mod tests {
     }
 
     #[test]
-    fn every_served_kind_is_there() {
-        for row in BUILT_IN.iter() {
-            assert!(kind(&row.api_version, &row.name).is_some(), "{}", row.name);
-            assert_eq!(kind(&row.api_version, &row.list_name).is_some(), row.verbs.contains(&"list"), "{}", row.name);
-            for (api_version, body) in row.subresources.iter().filter_map(|subresource| subresource.body()) {
-                assert!(kind(api_version, body).is_some(), "{body}");
-            }
-        }
+    fn a_kind_is_found_in_its_own_versions() {
         assert!(kind("apps/v1", "DeleteOptions").is_some());
         assert!(kind("v1", "Deployment").is_none());
     }

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::Typed;
+use crate::typed::decode;
 
 fn pod(spec: Value, status: Value) -> Pod {
-    *Pod::decode(&json!({"spec": spec, "status": status}).to_string()).unwrap()
+    *decode(&json!({"spec": spec, "status": status}).to_string()).unwrap()
 }
 
 fn spec(spec: Value) -> PodSpec {
@@ -14,7 +14,7 @@ fn spec(spec: Value) -> PodSpec {
 }
 
 fn node(node: Value) -> k8s_openapi::api::core::v1::Node {
-    *Typed::decode(&node.to_string()).unwrap()
+    *decode(&node.to_string()).unwrap()
 }
 
 fn asking(cpu: &str) -> Value {

@@ -8,8 +8,8 @@ use troupe_model::{Json, Status};
 
 use super::{Response, accept, respond, usage, whole};
 use crate::api::Api;
-use crate::registry::Served;
-use crate::registry::custom::priority;
+use troupe_pipeline::registry::Served;
+use troupe_pipeline::registry::custom::priority;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
@@ -50,7 +50,7 @@ pub async fn serve(api: &Api, segments: &[&str], accept: &str) -> Result<Respons
         Ok(cluster) => cluster,
         Err(_) => api.stage.cache.snapshot().await,
     };
-    let all = [api.registry.all(&cluster), usage::SERVED.to_vec()].concat();
+    let all = [api.pipeline.registry.all(&cluster), usage::SERVED.to_vec()].concat();
     let (core, named): (Vec<_>, Vec<_>) = groups(&all).into_iter().partition(|group| group.name.is_empty());
     let groups = if segments[0] == "api" { core } else { named };
     let aggregates =

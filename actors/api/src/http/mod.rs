@@ -1,8 +1,11 @@
 //! The HTTPS side: everything between a TCP connection and the pipeline or the cache.
 
 mod accept;
+mod certificate;
 mod discovery;
-mod gate;
+mod handler_chain;
+mod history;
+mod logins;
 mod openapi;
 mod query;
 mod reads;
@@ -14,19 +17,11 @@ mod tunnel;
 mod usage;
 mod writes;
 
-use bytes::Bytes;
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full};
-
 pub use self::server::start;
+use crate::body::{Body, whole};
 
-pub type Body = UnsyncBoxBody<Bytes, std::io::Error>;
 type Request = http::Request<hyper::body::Incoming>;
 type Response = http::Response<Body>;
-
-pub fn whole(bytes: impl Into<Bytes>) -> Body {
-    Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
-}
 
 /// A header as text. One that is missing or not text is `""`.
 fn header(headers: &http::HeaderMap, name: http::HeaderName) -> &str {

@@ -12,9 +12,9 @@ use super::discovery::groups;
 use super::query::Query;
 use super::{Request, Response, header, respond, whole};
 use crate::api::Api;
-use crate::keys::sealer::fingerprint;
 use crate::read::view::Encoding;
-use crate::registry::Served;
+use troupe_pipeline::registry::Served;
+use troupe_pki::sealer::fingerprint;
 
 const V2_PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf";
 
@@ -22,7 +22,7 @@ type Render = fn(&[openapi::Served]) -> Vec<u8>;
 
 pub async fn serve(api: &Api, segments: &[&str], request: &Request) -> Result<Response, Status> {
     let cluster = api.stage.cache.catch_up().await?;
-    let mut all = api.registry.all(&cluster);
+    let mut all = api.pipeline.registry.all(&cluster);
     let (content_type, render): (_, Render) = match segments {
         ["v3"] => return respond::value(200, Encoding::Json, &index(&all, &cluster)),
         ["v3", path @ ..] => {

@@ -8,15 +8,15 @@ use http::header::CONTENT_LENGTH;
 use troupe_model::kinds::Subresource;
 use troupe_model::{FieldPath, Revision, Status};
 
-use super::gate::Call;
+use super::handler_chain::Call;
 use super::query::require_valid;
 use super::{Response, respond, whole};
-use crate::pipeline::scale;
 use crate::read;
 use crate::read::filter::{Filter, Term};
 use crate::read::list::{Cursor, Moment, Page};
 use crate::read::view::{Encoding, View};
 use crate::read::watch::{Beginning, Watch};
+use troupe_pipeline::scale_of;
 
 const MATCH: FieldPath = FieldPath::new("resourceVersionMatch");
 /// A watch that names no timeout lasts between one and two times this, so that clients do not all return at once.
@@ -24,13 +24,12 @@ const WATCH_SECONDS: u64 = 1800;
 
 pub async fn get(call: &Call<'_>, headers: &HeaderMap) -> Result<Response, Status> {
     let (api, served, view) = (call.api, &call.served, call.view(headers)?);
-    let object =
-        read::find(&read::no_older_than(api, served, call.query.revision()?).await?, served, &call.target.key)?;
+    let object = served.find(&read::no_older_than(api, served, call.query.revision()?).await?, &call.target.key)?;
     if call.subresource == Some(Subresource::Scale) {
         return respond::value(
             200,
             view.encoding,
-            &view.reshape(served, scale::view(served, &served.load(api, &object).await?))?,
+            &view.reshape(served, scale_of(served, &served.load(&**api, &object).await?))?,
         );
     }
     let mut json = Vec::new();

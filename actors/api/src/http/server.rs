@@ -12,10 +12,10 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-use super::gate;
+use super::handler_chain;
 use crate::api::Api;
-use crate::auth::authenticate;
-use crate::keys::{KeyError, serving};
+use crate::authn;
+use troupe_pki::KeyError;
 
 const LONGEST_HANDSHAKE: Duration = Duration::from_secs(10);
 /// It also ends an HTTP/1.1 connection that has been idle this long.
@@ -23,7 +23,7 @@ const LONGEST_HEAD: Duration = Duration::from_secs(90);
 const STREAMS_PER_CONNECTION: u32 = 1000;
 
 pub fn start(api: &Arc<Api>, listener: TcpListener) -> Result<(), KeyError> {
-    let state = (api.clone(), Arc::new(listener), serving::keep(api)?);
+    let state = (api.clone(), Arc::new(listener), super::certificate::keep(api)?);
     super::usage::start(api);
     api.stage.supervisor.spawn("api/https", state, |(api, listener, tls)| accept(api, listener, tls));
     Ok(())
@@ -57,11 +57,12 @@ async fn serve(
     stream.set_nodelay(true)?;
     let stream = tokio::time::timeout(LONGEST_HANDSHAKE, tls.accept(stream)).await??;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    let certified = Arc::new(certificate.and_then(|certificate| authenticate::certificate(certificate)));
+    let certified = Arc::new(certificate.and_then(|certificate| authn::certificate(certificate)));
     let api = api.clone();
     let service = service_fn(move |request| {
         let (api, certified) = (api.clone(), certified.clone());
-        async move { Ok::<_, Infallible>(gate::handle(&api, certified.as_ref().as_ref(), request).await) }.boxed()
+        async move { Ok::<_, Infallible>(handler_chain::handle(&api, certified.as_ref().as_ref(), request).await) }
+            .boxed()
     });
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(LONGEST_HEAD);

@@ -44,7 +44,7 @@ pub async fn serve(api: &Api, request: &Request) -> Result<Response, Status> {
             Ok(respond::with(200, metrics::CONTENT_TYPE, whole(page.map_err(Status::internal)?)))
         }
         [".well-known", "openid-configuration"] => json(json!({
-            "issuer": api.issuer(), "jwks_uri": format!("https://{}/openid/v1/jwks", api.advertised()),
+            "issuer": api.pipeline.issuer(), "jwks_uri": format!("https://{}/openid/v1/jwks", api.advertised()),
             "response_types_supported": ["id_token"], "subject_types_supported": ["public"],
             "id_token_signing_alg_values_supported": ["ES256"],
         })),

@@ -15,10 +15,11 @@ use tokio::sync::OwnedSemaphorePermit;
 use troupe_model::kinds::Subresource;
 use troupe_model::{Json, Key, Snapshot, Status};
 
-use super::gate::Call;
+use super::handler_chain::Call;
 use super::{Request, Response, respond};
 use crate::outbound::{self, Client, explain, kubelet_address};
-use crate::pipeline::{self, Operation, Options};
+use crate::write;
+use troupe_pipeline::{Operation, Options};
 
 const LONGEST_ERROR: usize = 64 << 10;
 /// What the API calls the streams of `exec` and `attach`, and what the kubelet does.
@@ -103,7 +104,7 @@ fn through_proxy(location: &str, origin: &str, prefix: &str) -> Option<String> {
 async fn admit(call: &mut Call<'_>, mut options: Value) -> Result<(), Status> {
     options.set("apiVersion", "v1");
     let request = call.request(call.target.key.clone(), Operation::Connect(options), Options::default());
-    pipeline::run(call.api, &request, &mut call.warnings).await.map(drop)
+    write::run(call.api, &request, &mut call.warnings).await.map(drop)
 }
 
 /// The container that the query names, or the pod's only one.

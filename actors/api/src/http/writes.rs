@@ -14,11 +14,11 @@ use troupe_model::store::Origin;
 use troupe_model::{FieldPath, Json, Key, Status};
 use troupe_schema::{Schema, body};
 
-use super::gate::Call;
+use super::handler_chain::Call;
 use super::query::{Query, require_valid};
 use super::{Request, Response, header, reads, respond};
-use crate::limits::LARGEST_BODY;
-use crate::pipeline::{self, DeleteOptions, FieldValidation, Operation, Options, PatchKind, Preconditions};
+use crate::write;
+use troupe_pipeline::{DeleteOptions, FieldValidation, MAX_OBJECT_BYTES, Operation, Options, PatchKind, Preconditions};
 
 const LONGEST_UPLOAD: Duration = Duration::from_secs(30);
 const LONGEST_MANAGER: usize = 128;
@@ -60,7 +60,7 @@ pub async fn write(call: &mut Call<'_>, request: Request) -> Result<Response, St
             )
         });
         let api = call.api;
-        let delete = async |request| match pipeline::run(api, &request, &mut Vec::new()).await {
+        let delete = async |request| match write::run(api, &request, &mut Vec::new()).await {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),
         };
@@ -72,13 +72,13 @@ pub async fn write(call: &mut Call<'_>, request: Request) -> Result<Response, St
         options.dry_run |= !eviction["deleteOptions"]["dryRun"].items().is_empty();
     }
     let request = call.request(call.target.key.clone(), operation, options);
-    let reply = pipeline::run(call.api, &request, &mut call.warnings).await?;
+    let reply = write::run(call.api, &request, &mut call.warnings).await?;
     respond::value(reply.code, view.encoding, &view.reshape(&call.served, reply.body)?)
 }
 
 impl Call<'_> {
-    pub fn request(&self, key: Key, operation: Operation, options: Options) -> pipeline::Request {
-        pipeline::Request {
+    pub fn request(&self, key: Key, operation: Operation, options: Options) -> troupe_pipeline::Request {
+        troupe_pipeline::Request {
             user: self.user.clone(),
             origin: Origin { author: self.user.name.clone(), cause: None, fence: None },
             served: self.served.clone(),
@@ -92,10 +92,10 @@ impl Call<'_> {
 }
 
 async fn receive(body: Incoming) -> Result<Bytes, Status> {
-    match tokio::time::timeout(LONGEST_UPLOAD, Limited::new(body, LARGEST_BODY).collect()).await {
+    match tokio::time::timeout(LONGEST_UPLOAD, Limited::new(body, MAX_OBJECT_BYTES).collect()).await {
         Ok(Ok(collected)) => Ok(collected.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            Err(Status::too_large(format_args!("limit is {LARGEST_BODY}")))
+            Err(Status::too_large(format_args!("limit is {MAX_OBJECT_BYTES}")))
         }
         Ok(Err(error)) => Err(Status::bad_request(format_args!("the body cannot be read: {error}"))),
         Err(_) => Err(Status::new(408, "Timeout", format_args!("the body did not arrive within {LONGEST_UPLOAD:?}"))),

@@ -16,10 +16,10 @@ use troupe_model::{Action, Json, Key, Status, Timestamp};
 
 use super::{refuse_api_names, require_member};
 use crate::api::Api;
-use crate::auth::authenticate::{Certified, NODE_UID};
-use crate::auth::{NODE_PREFIX, NODES};
+use crate::authn::{Certified, NODE_UID};
 use crate::commands;
-use crate::keys::authority::{Profile, SigningRequest};
+use troupe_model::user::{NODE_PREFIX, NODES};
+use troupe_pki::ca::{Profile, SigningRequest};
 
 const PURPOSE: &str = "join";
 /// NATS cannot be told that a Node is gone, so its login is short. The certificate is what gets the next one.

@@ -17,8 +17,8 @@ use troupe_model::{Json, Snapshot, Status};
 
 use self::relay::Relay;
 use crate::api::Api;
-use crate::auth::NODE_PREFIX;
 use crate::commands::{self, MOST_WAITING};
+use troupe_model::user::NODE_PREFIX;
 
 /// Without Troupe's accounts nothing would confine a node, so none is served.
 pub async fn start(api: &Arc<Api>) -> Result<(), BusError> {
@@ -61,7 +61,7 @@ fn refuse_api_names(api: &Api, cluster: &Snapshot, name: &str, addresses: &[IpAd
     let replicas = cluster.find::<Endpoints>("default", "kubernetes").map(|found| found.field(&["subsets"]));
     let replicas = replicas.iter().flat_map(Json::items).flat_map(|subset| subset["addresses"].items());
     let reserved: Vec<IpAddr> = (replicas.filter_map(|address| address["ip"].text().parse().ok()))
-        .chain([api.settings.advertise, api.settings.listen.ip(), api.service_address().into()])
+        .chain([api.settings.advertise, api.settings.listen.ip(), api.pipeline.service_address().into()])
         .collect();
     let taken = if ["localhost", "kubernetes", &api.settings.host_name].contains(&name)
         || name.starts_with("kubernetes.default")

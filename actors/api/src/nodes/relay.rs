@@ -8,18 +8,18 @@ use std::convert::Infallible;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::PersistentVolume;
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
+use troupe_kinds::nodes::{Root, Visible};
+use troupe_model::Status;
 use troupe_model::node::{NodeId, ReadView, ViewPage};
-use troupe_model::{Event, Status};
+use troupe_pipeline::auth::Reachable;
 
 use super::require_member;
 use super::view::{self, Change, View};
 use crate::api::Api;
-use crate::auth::graph;
 
 /// With nothing to say, a page is sent all the same after this long.
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -74,7 +74,7 @@ impl Relay {
         loop {
             let cluster = cache.wait_for(asked.until).await?;
             require_member(&cluster, node)?;
-            let view = View::of(&node.name, &cluster, &self.api.node_graph);
+            let view = View::of(&node.name, &cluster, &self.api.pipeline.node_graph);
             let changes = view.changes_since(&from.view);
             if is_due || !changes.is_empty() {
                 let to = Position { ticket: None, view: view.into(), changes: changes.into(), sent: 0 };
@@ -118,23 +118,31 @@ impl Relay {
 
     /// Wakes the nodes that a change may concern. What they are then told is decided from state.
     async fn follow(self: Arc<Self>) -> Result<Infallible, Infallible> {
-        let mut follower = self.api.stage.cache.follow(|resource| view::is_shared(resource) || graph::covers(resource));
+        let mut follower = self.api.stage.cache.follow(|resource| view::visibility(resource) != Visible::None);
+        let mut seen = Reachable::default();
+        let mut next_sweep = Instant::now() + FORGOTTEN_AFTER;
         loop {
-            let events = timeout_at(Instant::now() + FORGOTTEN_AFTER, follower.next()).await.map(|found| found.events);
-            let (bound, others): (Vec<Event>, _) =
-                events.into_iter().flatten().partition(|event| graph::is_bound_to_nodes(&event.key.resource));
-            let named: Vec<_> =
-                bound.iter().flat_map(Event::sides).map(|object| object.field(&["spec", "nodeName"])).collect();
-            let concerns_all =
-                others.iter().any(|event| view::is_shared(&event.key.resource) || event.key.is::<PersistentVolume>());
+            if let Ok(changes) = timeout_at(next_sweep, follower.next()).await {
+                let latest = self.api.pipeline.node_graph.as_of(&changes.cluster);
+                let mut concerned = latest.changed_since(&seen);
+                concerned.extend(changes.events.iter().any(view::concerns_all).then_some(Root::EveryNode));
+                self.wake(&concerned);
+                seen = latest;
+            }
+            if next_sweep <= Instant::now() {
+                self.sessions.lock().retain(|_, session| session.asked_at.elapsed() < FORGOTTEN_AFTER);
+                next_sweep = Instant::now() + FORGOTTEN_AFTER;
+            }
+        }
+    }
 
-            let mut sessions = self.sessions.lock();
-            let wake = |session: &Session| session.wake.send_modify(|_| ());
-            named.iter().filter_map(|node| sessions.get(node.as_str()?)).for_each(wake);
-            if !others.is_empty() || bound.is_empty() {
-                sessions.retain(|_, session| session.asked_at.elapsed() < FORGOTTEN_AFTER);
-                let is_concerned = |session: &&Session| others.iter().any(|event| session.taken.view.needs(&event.key));
-                sessions.values().filter(|session| concerns_all || is_concerned(session)).for_each(wake);
+    fn wake(&self, concerned: &[Root]) {
+        let sessions = self.sessions.lock();
+        let wake = |session: &Session| session.wake.send_modify(|_| ());
+        for root in concerned {
+            match root {
+                Root::EveryNode => sessions.values().for_each(wake),
+                Root::Node(name) => sessions.get(name).into_iter().for_each(wake),
             }
         }
     }

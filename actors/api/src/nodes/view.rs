@@ -1,60 +1,59 @@
 //! A node's part of the cluster at one revision, and what it must be told to get from one such part to another.
 
-use std::collections::HashMap;
-
+use troupe_kinds::declaration_of;
+use troupe_kinds::nodes::Visible;
 use troupe_model::object::Body;
-use troupe_model::{Key, Resource, Revision, Snapshot};
-
-use crate::auth::graph::NodeGraph;
+use troupe_model::{Event, Key, Resource, Revision, Snapshot};
+use troupe_pipeline::auth::{NodeGraph, NodeNeeds};
 
 /// A key, and its object unless that has left the view.
 pub type Change = (Key, Revision, Option<Body>);
 
-/// Whether every node sees all of `resource`.
-pub fn is_shared(resource: &Resource) -> bool {
-    matches!(
-        (resource.group.as_str(), resource.plural.as_str()),
-        ("", "nodes" | "services")
-            | ("discovery.k8s.io", "endpointslices")
-            | ("networking.k8s.io", "ingresses" | "ingressclasses")
-            | ("node.k8s.io", "runtimeclasses")
-            | ("storage.k8s.io", "csidrivers")
-    )
+pub fn visibility(resource: &Resource) -> Visible {
+    declaration_of(resource).map_or(Visible::None, |declared| declared.nodes.view)
 }
 
+fn is_shared(resource: &Resource) -> bool {
+    visibility(resource) == Visible::All
+}
+
+/// Whether every node must hear of this change at once.
+pub fn concerns_all(event: &Event) -> bool {
+    let Some(access) = declaration_of(&event.key.resource).map(|declared| &declared.nodes) else { return false };
+    match (&event.before, &event.after) {
+        _ if access.view != Visible::All => false,
+        (Some(before), Some(after)) if !access.urgent.is_empty() => {
+            access.urgent.iter().any(|path| before.field(path) != after.field(path))
+        }
+        _ => true,
+    }
+}
+
+/// Making one, and comparing two, costs only as much as has changed.
 #[derive(Default)]
 pub struct View {
     cluster: Snapshot,
-    /// What this node needs beyond the shared resources, with its revision if it exists.
-    own: HashMap<Key, Option<Revision>>,
+    needs: NodeNeeds,
 }
 
 impl View {
     /// As of `cluster` or later.
     pub fn of(node: &str, cluster: &Snapshot, graph: &NodeGraph) -> Self {
-        let (cluster, needs) = graph.all_needs(cluster, node);
-        let revision = |key: &Key| cluster.get(key).map(|object| object.revision);
-        Self { own: needs.into_iter().map(|key| (key.clone(), revision(&key))).collect(), cluster }
+        let reachable = graph.as_of(cluster);
+        Self { needs: reachable.of(node), cluster: reachable.cluster }
     }
 
     pub fn revision(&self) -> Revision {
         self.cluster.revision()
     }
 
-    pub fn needs(&self, key: &Key) -> bool {
-        self.own.contains_key(key)
-    }
-
     pub fn changes_since(&self, older: &Self) -> Vec<Change> {
         let shared = self.cluster.changes_since(&older.cluster, is_shared).into_iter();
         let shared = shared.map(|event| (event.key, event.revision, event.after.map(|after| after.body().clone())));
-        let held = |view: &Self, key| view.own.get(key).copied().flatten();
-        let keys = self.own.keys().chain(older.own.keys().filter(|key| !self.needs(key)));
-        let own = keys.filter(|key| held(self, *key) != held(older, *key)).map(|key| {
-            match self.cluster.get(key).filter(|_| self.needs(key)) {
-                Some(object) => (key.clone(), object.revision, Some(object.body().clone())),
-                None => (key.clone(), self.revision(), None),
-            }
+        let own = self.needs.changed_since(&older.needs).into_iter().filter(|key| !is_shared(&key.resource));
+        let own = own.map(|key| match self.cluster.get(&key).filter(|_| self.needs.contains(&key)) {
+            Some(object) => (key, object.revision, Some(object.body().clone())),
+            None => (key, self.revision(), None),
         });
         shared.chain(own).collect()
     }
@@ -62,12 +61,23 @@ impl View {
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::api::core::v1::{Pod, Secret, Service};
+    use k8s_openapi::api::core::v1::{Node, Pod, Secret, Service};
     use proptest::prelude::*;
     use serde_json::json;
     use troupe_model::{Json, Object, Typed};
 
     use super::*;
+
+    #[test]
+    fn a_nodes_heartbeat_concerns_no_other_node_but_its_address_does() {
+        let mut cluster = Snapshot::default();
+        let mut write = |address: &str, beat: u8| {
+            let status = json!({"addresses": [{"address": address}], "conditions": [{"lastHeartbeatTime": beat}]});
+            let body = Object::encode(&json!({"metadata": {"uid": "u"}, "status": status}));
+            concerns_all(&cluster.apply(Key::of::<Node>("", "a"), cluster.revision().next(), Some(body)))
+        };
+        assert_eq!([write("192.0.2.1", 0), write("192.0.2.1", 1), write("192.0.2.2", 1)], [true, false, true]);
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig {

@@ -20,7 +20,7 @@ use troupe_bus::Cache;
 use troupe_model::Snapshot;
 
 use super::{Client, kubelet_address};
-use crate::http::whole;
+use crate::body::whole;
 
 const LONGEST_CONNECT: Duration = Duration::from_secs(10);
 
@@ -132,7 +132,7 @@ impl Write for Link {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use troupe_model::fixture;
+    use troupe_kinds::fixture;
 
     use super::*;
 

@@ -20,9 +20,9 @@ use troupe_model::pki::MASTERS;
 use troupe_model::{Json, Key, Snapshot, Status};
 
 use self::dialer::Dialer;
-use crate::http::Body;
-use crate::keys::KeyError;
-use crate::keys::authority::{Authority, Profile};
+use crate::body::Body;
+use troupe_pki::KeyError;
+use troupe_pki::ca::{Authority, Profile};
 
 const KUBELET_PORT: u16 = 10250;
 const MOST_WEBHOOK_CLIENTS: usize = 256;

@@ -1,4 +1,4 @@
-//! One call of a webhook. Admission and conversion differ only in the name of the review that they send.
+//! One call of a webhook.
 
 use std::time::Duration;
 
@@ -8,19 +8,19 @@ use http::{Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
 use k8s_openapi::api::core::v1::Service;
 use serde_json::{Value, json};
-use troupe_model::{Json, Key, Status};
+use troupe_model::{Json, Key, Snapshot, Status};
+use troupe_pipeline::WebhookCall;
 use uuid::Uuid;
 
-use super::{endpoint, explain};
-use crate::api::Api;
-use crate::http::whole;
-use crate::keys::KeyError;
+use super::{Outbound, endpoint, explain};
+use crate::body::whole;
+use troupe_pki::KeyError;
 
 /// A conversion answers for a whole list at once.
 const LARGEST_ANSWER: usize = 256 << 20;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum WebhookError {
     #[error("it accepts no version of the review that this server sends")]
     Version,
     #[error("its caBundle or host name cannot be used: {0}")]
@@ -37,58 +37,62 @@ pub enum Failure {
     Answer(String),
 }
 
-pub struct Call<'a> {
-    pub client_config: &'a Value,
-    /// Its group and kind.
-    pub review: (&'static str, &'static str),
-    /// The versions of it that the webhook accepts, best first.
-    pub versions: &'a Value,
-    pub seconds: u64,
-}
-
-impl Call<'_> {
+impl Outbound {
     /// Sends `request` in a review, and returns the review's `response`.
-    pub async fn send(&self, api: &Api, mut request: Value) -> Result<Value, Failure> {
+    pub async fn call_webhook(
+        &self,
+        cluster: &Snapshot,
+        call: &WebhookCall<'_>,
+        mut request: Value,
+    ) -> Result<Value, WebhookError> {
         let version =
-            self.versions.texts().find(|version| matches!(*version, "v1" | "v1beta1")).ok_or(Failure::Version)?;
-        let (uid, (group, kind)) = (Uuid::new_v4().to_string(), self.review);
+            call.versions.texts().find(|version| matches!(*version, "v1" | "v1beta1")).ok_or(WebhookError::Version)?;
+        let (uid, (group, kind)) = (Uuid::new_v4().to_string(), call.review);
         request.set("uid", uid.as_str());
         let review = json!({"apiVersion": format!("{group}/{version}"), "kind": kind, "request": request});
-        let answered =
-            tokio::time::timeout(Duration::from_secs(self.seconds), self.post(api, review.to_string())).await;
-        match answered.map_err(|_| Failure::Timeout(self.seconds))??.remove("response") {
-            Value::Null => Err(Failure::Answer("webhook response was absent".into())),
+        let answered = tokio::time::timeout(
+            Duration::from_secs(call.seconds),
+            self.post_review(cluster, call, review.to_string()),
+        )
+        .await;
+        match answered.map_err(|_| WebhookError::Timeout(call.seconds))??.remove("response") {
+            Value::Null => Err(WebhookError::Answer("webhook response was absent".into())),
             response if version == "v1" && response["uid"] != uid => {
-                Err(Failure::Answer(format!("expected response.uid={uid:?}, got {}", response["uid"])))
+                Err(WebhookError::Answer(format!("expected response.uid={uid:?}, got {}", response["uid"])))
             }
             response => Ok(response),
         }
     }
 
-    async fn post(&self, api: &Api, review: String) -> Result<Value, Failure> {
-        let failed = |error: &(dyn std::error::Error + 'static)| Failure::Call(explain(error));
-        let service = &self.client_config["service"];
-        let (url, name) = if let Some(url) = self.client_config["url"].as_str() {
+    async fn post_review(
+        &self,
+        cluster: &Snapshot,
+        call: &WebhookCall<'_>,
+        review: String,
+    ) -> Result<Value, WebhookError> {
+        let failed = |error: &(dyn std::error::Error + 'static)| WebhookError::Call(explain(error));
+        let service = &call.client_config["service"];
+        let (url, name) = if let Some(url) = call.client_config["url"].as_str() {
             (url.to_owned(), None)
         } else {
             let key = Key::of::<Service>(service["namespace"].text(), service["name"].text());
-            let address = endpoint(&api.stage.cache.snapshot().await, &key, &service["port"].to_string())?;
+            let address = endpoint(cluster, &key, &service["port"].to_string())?;
             (
                 format!("https://{address}{}", service["path"].text()),
                 Some(format!("{}.{}.svc", key.name, key.namespace)),
             )
         };
-        let url: Uri = format!("{url}?timeout={}s", self.seconds).parse().map_err(|error| failed(&error))?;
+        let url: Uri = format!("{url}?timeout={}s", call.seconds).parse().map_err(|error| failed(&error))?;
         let name = name.unwrap_or_else(|| url.host().unwrap_or_default().trim_matches(['[', ']']).into());
-        let bundle = BASE64_STANDARD.decode(self.client_config["caBundle"].text()).map_err(KeyError::unreadable)?;
+        let bundle = BASE64_STANDARD.decode(call.client_config["caBundle"].text()).map_err(KeyError::unreadable)?;
         let request = Request::post(url).header(CONTENT_TYPE, "application/json").header(ACCEPT, "application/json");
         let request = request.body(whole(review)).map_err(|error| failed(&error))?;
-        let response = api.outbound.trusting(bundle, name)?.request(request).await.map_err(|error| failed(&error))?;
+        let response = self.trusting(bundle, name)?.request(request).await.map_err(|error| failed(&error))?;
         if !response.status().is_success() {
-            return Err(Failure::Code(response.status()));
+            return Err(WebhookError::Code(response.status()));
         }
         let body =
             Limited::new(response.into_body(), LARGEST_ANSWER).collect().await.map_err(|error| failed(&*error))?;
-        serde_json::from_slice(&body.to_bytes()).map_err(|error| Failure::Answer(error.to_string()))
+        serde_json::from_slice(&body.to_bytes()).map_err(|error| WebhookError::Answer(error.to_string()))
     }
 }

@@ -5,7 +5,7 @@ use troupe_bus::Topic;
 use troupe_model::selector::{Operator, Requirement};
 use troupe_model::{Object, Selector, Status};
 
-use crate::registry::Served;
+use troupe_pipeline::registry::Served;
 
 /// One part of a field selector, as it was written: `status.phase!=Failed`.
 #[derive(Clone, Debug, PartialEq)]
@@ -131,12 +131,14 @@ impl Filter {
 fn source(served: &Served, field: &str) -> Result<Source, Status> {
     let declared =
         served.custom.as_ref().is_some_and(|custom| custom.selectable_fields.iter().any(|path| path == field));
-    match (field, served.rules.field_path(field)) {
+    match (field, served.declaration.field_path(field)) {
         ("metadata.name", _) => Ok(Source::Name),
-        ("metadata.namespace", _) if served.kind.namespaced || !served.rules.has_field_paths() => Ok(Source::Namespace),
+        ("metadata.namespace", _) if served.kind.namespaced || !served.declaration.has_field_paths() => {
+            Ok(Source::Namespace)
+        }
         (_, Some(found)) => Ok(Source::Body(found.path.iter().copied().map(String::from).collect(), found.absent)),
         _ if declared => Ok(Source::Body(field.split('.').map(String::from).collect(), "")),
-        _ if served.custom.is_some() || served.rules.has_field_paths() => {
+        _ if served.custom.is_some() || served.declaration.has_field_paths() => {
             Err(Status::bad_request(format_args!("field label not supported: {field}")))
         }
         _ => Err(Status::bad_request(format_args!(

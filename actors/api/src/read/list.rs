@@ -12,7 +12,7 @@ use troupe_model::{Json, Key, Object, Resource, Revision, Snapshot, Status};
 use super::filter::Filter;
 use super::{Past, no_older_than};
 use crate::api::Api;
-use crate::registry::Served;
+use troupe_pipeline::registry::Served;
 
 /// Which state of the cluster to list.
 pub enum Moment {
@@ -129,7 +129,7 @@ async fn roll_back(
 #[cfg(test)]
 mod tests {
     use k8s_openapi::api::core::v1::Secret;
-    use troupe_model::fixture;
+    use troupe_kinds::fixture;
 
     use super::*;
 

@@ -6,15 +6,14 @@ mod table;
 pub mod view;
 pub mod watch;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
 use troupe_model::store::{Change, ReadChanges, StoreError};
-use troupe_model::{Key, Object, Resource, Revision, Snapshot, Status};
+use troupe_model::{Object, Resource, Revision, Snapshot, Status};
 
 use crate::api::Api;
-use crate::registry::Served;
+use troupe_pipeline::registry::Served;
 
 /// How long a read waits for a revision that does not exist yet.
 const WAIT_FOR_FUTURE: Duration = Duration::from_secs(3);
@@ -48,11 +47,6 @@ fn add_component_status(cluster: &mut Snapshot, resource: &Resource) {
         "conditions": [{"type": "Healthy", "status": "True", "message": "ok"}],
     });
     cluster.apply(resource.key("", "store"), cluster.revision(), Some(Object::encode(&status)));
-}
-
-/// The object at `key`, which names the resource as the client did.
-pub fn find(cluster: &Snapshot, served: &Served, key: &Key) -> Result<Arc<Object>, Status> {
-    cluster.get(&served.stored_as.key(&key.namespace, &key.name)).cloned().ok_or_else(|| Status::not_found(key))
 }
 
 /// Reads a resource's changes from the log, page by page, up to a snapshot.

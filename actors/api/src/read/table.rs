@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use troupe_model::{Json, Status, Timestamp};
 
 use super::view::{RowObject, metadata_only};
-use crate::registry::Served;
+use troupe_pipeline::registry::Served;
 
 fn column(name: &str, kind: &str, format: &str, description: &str, priority: i32) -> Value {
     json!({"name": name, "type": kind, "format": format, "description": description, "priority": priority})
@@ -13,7 +13,7 @@ fn column(name: &str, kind: &str, format: &str, description: &str, priority: i32
 pub fn columns(served: &Served) -> Value {
     match &served.custom {
         Some(custom) => custom.columns.iter().map(|column| column.definition.clone()).collect(),
-        None => (served.rules.columns().iter())
+        None => (served.declaration.columns.iter())
             .map(|of| column(of.name, of.kind, of.format, of.description, of.priority))
             .collect(),
     }
@@ -29,9 +29,9 @@ pub fn row(
 ) -> Result<Value, Status> {
     let cells = match &served.custom {
         Some(custom) => custom.columns.iter().map(|column| column.cell(&object, now)).collect(),
-        None => served.rules.cells(&object, now),
+        None => served.declaration.cells(&object, now),
     };
-    let conditions = served.rules.row_conditions(&object);
+    let conditions = served.declaration.row_conditions(&object);
     if carried == RowObject::Whole {
         served.to_requested(&mut object)?;
     }
@@ -70,7 +70,7 @@ pub fn of_one(served: &Served, mut body: Value, api_version: &str, carried: RowO
             column("Age", "string", "", "Time since it was created.", 0),
         ]);
         let counts = ["spec", "status"].map(|side| body[side]["replicas"].integer().into());
-        let age = troupe_rules::age(body["metadata"]["creationTimestamp"].text().parse().unwrap_or(now), now);
+        let age = troupe_kinds::age(body["metadata"]["creationTimestamp"].text().parse().unwrap_or(now), now);
         let cells = [body["metadata"]["name"].clone()].into_iter().chain(counts).chain([age.into()]).collect();
         (columns, carrying(cells, body, api_version, carried))
     } else {

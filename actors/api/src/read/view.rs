@@ -13,7 +13,7 @@ use troupe_schema::body;
 
 use super::table;
 use crate::api::Api;
-use crate::registry::Served;
+use troupe_pipeline::registry::Served;
 
 /// A list is sent in pieces of about this size, so that it is never in memory twice.
 const PIECE_BYTES: usize = 128 << 10;

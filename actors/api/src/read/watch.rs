@@ -18,7 +18,7 @@ use super::filter::Filter;
 use super::list::in_order;
 use super::view::View;
 use crate::api::Api;
-use crate::registry::Served;
+use troupe_pipeline::registry::Served;
 
 const EVENTS_AT_ONCE: usize = 128;
 const BOOKMARK_EVERY: Duration = Duration::from_secs(5);

@@ -1,6 +1,7 @@
 //! Controllers for who may do what, and how much of it.
 
 mod aggregation;
+mod csr_signing;
 mod default_account;
 mod quota;
 mod root_authority;
@@ -14,4 +15,5 @@ pub const CONTROLLERS: &[Controller] = &[
     token_secrets::CONTROLLER,
     aggregation::CONTROLLER,
     quota::CONTROLLER,
+    csr_signing::CONTROLLER,
 ];

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, Namespace};
 use troupe_model::{Action, Json, Object, Typed, time};
 
-use super::SWEEP;
+use crate::kit::MAX_DELETIONS;
 use crate::kit::{Controller, Outcome, Plan, Watch, World, wake};
 
 /// A namespace is swept at most this often in one lifetime.
@@ -23,7 +23,7 @@ fn decide(namespace: &Object, world: &World, plan: &mut Plan) -> Outcome {
         if expires <= world.now {
             expires = time::after(last_happened(event, world.now), lifetime);
         }
-        if expires <= world.now && deleted < SWEEP {
+        if expires <= world.now && deleted < MAX_DELETIONS {
             plan.act(Action::delete(event));
             deleted += 1;
         } else {

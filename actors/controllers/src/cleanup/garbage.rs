@@ -4,7 +4,7 @@ use troupe_model::command::Propagation;
 use troupe_model::meta::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER, Owner};
 use troupe_model::{Action, Event, Key, Notice, Object, Snapshot, Verb, kinds};
 
-use super::SWEEP;
+use crate::kit::MAX_DELETIONS;
 use crate::kit::{Controller, Outcome, Plan, Watch, World, ownership};
 
 pub const CONTROLLER: Controller = Controller::of_objects("garbage-collector", &[Watch::on_everything(wakes)], decide);
@@ -23,7 +23,7 @@ enum Standing<'a> {
 }
 
 fn standing<'a>(dependent: &Object, owner: &Owner, cluster: &'a Snapshot) -> Standing<'a> {
-    let key = match kinds::resource_of(cluster, kinds::group_of(&owner.api_version), &owner.kind) {
+    let key = match troupe_kinds::resource_of(cluster, kinds::group_of(&owner.api_version), &owner.kind) {
         None => return Standing::Unknown,
         Some((_, true)) if dependent.key.namespace.is_empty() => return Standing::Impossible,
         Some((resource, namespaced)) => {
@@ -79,7 +79,7 @@ fn wakes(event: &Event, cluster: &Snapshot) -> Vec<Key> {
 fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
     let mut dependents = world.cluster.dependents(&object.meta.uid);
     if is_orphaning(object) {
-        for dependent in dependents.take(SWEEP) {
+        for dependent in dependents.take(MAX_DELETIONS) {
             plan.act(ownership::disown(dependent, &object.meta.uid));
         }
         if !plan.has_steps() {
@@ -139,7 +139,8 @@ fn collect(object: &Object, world: &World, plan: &mut Plan) {
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
-    use troupe_model::{Json, fixture};
+    use troupe_kinds::fixture;
+    use troupe_model::Json;
 
     use super::*;
     use crate::kit::check::*;

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Namespace, Pod};
-use troupe_model::kinds::{BUILT_IN, CUSTOM_RESOURCE_DEFINITIONS, Subresource};
+use troupe_model::kinds::{CRDS, Subresource};
 use troupe_model::{Action, Event, Json, Key, Object, Resource, Snapshot, Verb};
 
-use super::SWEEP;
-use crate::kit::{Condition, Controller, Outcome, Plan, Report, Watch, World};
+use crate::kit::MAX_DELETIONS;
+use crate::kit::{Controller, Outcome, Plan, Report, Watch, World};
+use troupe_model::Condition;
 
 const FINALIZER: &str = "kubernetes";
 
@@ -42,7 +43,7 @@ fn decide(namespace: &Object, world: &World, plan: &mut Plan) -> Outcome {
     // Pods go first, so that none runs on without the policies and settings that it was started under.
     let has_pods = content.iter().any(|object| object.key.is::<Pod>());
     let due = content.iter().filter(|object| !object.meta.is_deleting() && object.key.is::<Pod>() == has_pods);
-    for object in due.take(SWEEP) {
+    for object in due.take(MAX_DELETIONS) {
         plan.delete(object);
     }
     plan.status = status;
@@ -101,8 +102,7 @@ fn status(namespace: &Object, content: &[&Object], world: &World) -> Option<Acti
 
 /// Objects outlive their definition if its finalizer is removed by hand, and then nobody can delete them.
 fn is_served(resource: &Resource, cluster: &Snapshot) -> bool {
-    BUILT_IN.iter().any(|kind| kind.resource == *resource)
-        || cluster.get(&CUSTOM_RESOURCE_DEFINITIONS.key("", &resource.to_string())).is_some()
+    troupe_kinds::declaration_of(resource).is_some() || cluster.get(&CRDS.key("", &resource.to_string())).is_some()
 }
 
 /// `heading: pods. has 2 resource instances`, or `None` if there are no `names`.

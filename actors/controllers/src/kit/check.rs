@@ -9,7 +9,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
-use troupe_model::{Action, Json, Notice, Snapshot, Status, Verb, fixture, kinds, time};
+use troupe_kinds::fixture;
+use troupe_model::{Action, Json, Notice, Snapshot, Status, Verb, time};
 
 use super::{Controller, Index, Learned, Plan, Question, Refusal, World};
 use crate::Settings;
@@ -80,6 +81,7 @@ fn describe(plan: &Plan, reports: bool, refused: bool) -> Vec<String> {
     match &plan.question {
         Some(Question::Command(action)) => return vec![format!("ask {}", words(action))],
         Some(Question::Usage(request)) => return vec![format!("ask usage {}", request.namespace)],
+        Some(Question::Certificate(_)) => return vec!["ask certificate".into()],
         None => {}
     }
     let mut lines: Vec<String> = plan.notices.iter().map(|notice| format!("event {}", told(notice))).collect();
@@ -148,7 +150,7 @@ pub fn ago(seconds: i64) -> String {
 
 /// An object of a built-in kind, made ten minutes ago.
 pub fn object(kind: &str, name: &str, fields: Value) -> Value {
-    let row = kinds::BUILT_IN.iter().find(|row| row.name == kind).unwrap();
+    let row = troupe_kinds::BUILT_IN.iter().map(|it| it.names).find(|names| names.kind == kind).unwrap();
     let metadata = json!({"name": name, "generation": 1, "creationTimestamp": ago(600)});
     json!({"apiVersion": row.api_version, "kind": kind, "metadata": metadata}).with(fields)
 }

@@ -5,13 +5,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use smol_str::SmolStr;
+use troupe_model::node::NODE_LEASE_NAMESPACE;
 use troupe_model::selector::Operator;
 use troupe_model::storage::VOLUME_ATTACHMENTS;
 use troupe_model::{Event, Json, Key, Object, Resource, Selector, Snapshot, Typed, time};
 
 use super::{SeenPod, pods};
-
-pub const NODE_LEASES: &str = "kube-node-lease";
 
 /// Something that pods, or VolumeAttachments, can be found by.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -142,7 +141,7 @@ impl Index {
 fn is_heartbeat(event: &Event) -> bool {
     let Some(after) = &event.after else { return false };
     if event.key.is::<Lease>() {
-        return event.key.namespace == NODE_LEASES;
+        return event.key.namespace == NODE_LEASE_NAMESPACE;
     }
     let reported = |node: &Object| {
         let conditions = node.decoded::<Node>().ok()?.status.as_ref()?.conditions.as_ref()?;
@@ -175,7 +174,7 @@ fn facets(object: &Object) -> Vec<Facet> {
 mod tests {
     use proptest::prelude::*;
     use serde_json::json;
-    use troupe_model::fixture;
+    use troupe_kinds::fixture;
 
     use super::*;
     use crate::kit::check::{object, seeded};

@@ -7,10 +7,14 @@ use jiff::Timestamp;
 use serde_json::Value;
 use smol_str::SmolStr;
 use troupe_model::command::Propagation;
+use troupe_model::pki::{SignCsr, Signed};
 use troupe_model::usage::ReadUsage;
 use troupe_model::{Action, Notice, Object, Status, Verb};
 
 use super::{Memory, Usage, World};
+
+/// The most objects that one plan deletes. Their deletion wakes the key again for the rest.
+pub const MAX_DELETIONS: usize = 2000;
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -34,6 +38,7 @@ pub struct Plan {
 pub enum Question {
     Command(Box<Action>),
     Usage(ReadUsage),
+    Certificate(SignCsr),
 }
 
 impl Plan {
@@ -88,6 +93,13 @@ impl Plan {
         let usage = world.learned.usage.as_ref();
         self.question = usage.is_none().then(|| Question::Usage(ReadUsage { namespace: namespace.into() }));
         usage
+    }
+
+    /// The certificate for the `spec` of a CertificateSigningRequest. On `None`, return, as for [`Self::ask`].
+    pub fn certificate<'a>(&mut self, spec: Value, world: &World<'a>) -> Option<&'a Signed> {
+        let signed = world.learned.certificate.as_ref();
+        self.question = signed.is_none().then_some(Question::Certificate(SignCsr { spec }));
+        signed
     }
 
     /// Hands `memory` to the key's next turn, if the steps succeed. It does not survive the lease: see [`World::recall`].

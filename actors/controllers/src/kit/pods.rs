@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use troupe_model::{Action, Event, Json, Key, Object, Snapshot, pod, time};
 
 use super::ownership::{self, Selects};
-use super::{Condition, Outcome, Plan, Report, annotation, wake};
+use super::{Outcome, Plan, Report, annotation, wake};
+use troupe_model::Condition;
 
 /// How many pods one plan makes or removes at a time. What it did wakes the key again for the rest.
 pub const BURST: usize = 500;

@@ -3,31 +3,12 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use troupe_model::kinds::Subresource;
-use troupe_model::{Action, Json, Object, json::merge_difference, time};
+use troupe_model::{Action, Condition, Json, Object, condition, json::merge_difference, time};
 
 use super::Refusal;
 
 /// The condition of a workload whose pods the API refuses.
 pub const REPLICA_FAILURE: &str = "ReplicaFailure";
-
-#[derive(Clone, Debug)]
-pub struct Condition {
-    pub name: &'static str,
-    /// `True`, `False` or `Unknown`.
-    pub status: &'static str,
-    pub reason: String,
-    pub message: String,
-}
-
-impl Condition {
-    pub fn new(name: &'static str, holds: bool, reason: &str, message: impl Into<String>) -> Self {
-        Self { name, status: if holds { "True" } else { "False" }, reason: reason.into(), message: message.into() }
-    }
-
-    pub fn unknown(name: &'static str, reason: &str, message: impl Into<String>) -> Self {
-        Self { status: "Unknown", ..Self::new(name, false, reason, message) }
-    }
-}
 
 pub struct Report<'a> {
     object: &'a Object,
@@ -66,27 +47,12 @@ impl<'a> Report<'a> {
 
     /// The condition as it stands in this report, or `null`.
     pub fn condition(&self, name: &str) -> &Value {
-        self.after["conditions"].items().iter().find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
+        condition::find(&self.after, name)
     }
 
-    /// Sets a condition, and says whether that changed it. Its transition time moves only with its status.
+    /// Sets a condition, and says whether that changed it.
     pub fn set_condition(&mut self, wanted: Condition) -> bool {
-        let Condition { name, status, reason, message } = wanted;
-        let found = self.condition(name);
-        let moved = found["status"] != status;
-        if !moved && found["reason"].text() == reason && found["message"].text() == message {
-            return false;
-        }
-        if found.is_null() {
-            self.after.push("conditions", json!({"type": name}));
-        }
-        for (field, text) in [("status", status), ("reason", &reason), ("message", &message)] {
-            self.set_in_condition(name, field, text);
-        }
-        if moved {
-            self.stamp(name, "lastTransitionTime");
-        }
-        true
+        wanted.set_in(&mut self.after, self.now)
     }
 
     /// [`Self::set_condition`] for kinds whose conditions also say, in `field`, when they last changed at all.
@@ -105,7 +71,7 @@ impl<'a> Report<'a> {
     }
 
     pub fn set_in_condition(&mut self, name: &str, field: &str, value: impl Into<Value>) {
-        if let Some(found) = self.after.items_mut("conditions").iter_mut().find(|found| found["type"] == name) {
+        if let Some(found) = condition::find_mut(&mut self.after, name) {
             found.set(field, value);
         }
     }

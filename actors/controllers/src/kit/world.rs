@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::Value;
+use troupe_model::pki::Signed;
 use troupe_model::usage::PodUsage;
 use troupe_model::{Key, Object, Selector, Snapshot, Status, Typed, names};
 
@@ -26,6 +27,7 @@ pub struct Learned {
     /// For [`super::Plan::ask`].
     pub answers: Vec<Value>,
     pub usage: Option<Usage>,
+    pub certificate: Option<Signed>,
     pub refusal: Option<Refusal>,
     pub memory: Option<Memory>,
 }

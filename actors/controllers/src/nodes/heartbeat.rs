@@ -2,15 +2,17 @@
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
+use troupe_model::node::NODE_LEASE_NAMESPACE;
 use troupe_model::{Event, Key, Object, Snapshot, time};
 
-use crate::kit::{Condition, Controller, NODE_LEASES, Outcome, Plan, Report, Watch, World, wake};
+use crate::kit::{Controller, Outcome, Plan, Report, Watch, World, wake};
+use troupe_model::Condition;
 
 pub const CONTROLLER: Controller =
     Controller::of_objects("node-controller", &[Watch::on::<Node>(wake::itself), Watch::on::<Lease>(renewed)], decide);
 
 fn renewed(event: &Event, _: &Snapshot) -> Vec<Key> {
-    (event.key.namespace == NODE_LEASES).then(|| Key::of::<Node>("", &event.key.name)).into_iter().collect()
+    (event.key.namespace == NODE_LEASE_NAMESPACE).then(|| Key::of::<Node>("", &event.key.name)).into_iter().collect()
 }
 
 fn decide(node: &Object, world: &World, plan: &mut Plan) -> Outcome {

@@ -10,7 +10,8 @@ use troupe_model::{Event, Key, Object, Snapshot, time};
 
 use super::taints::{NOT_READY, UNREACHABLE, set_taints};
 use super::{condition, given_up_at, is_given_up, taints};
-use crate::kit::{Condition, Controller, Outcome, Plan, Report, Watch, World, wake};
+use crate::kit::{Controller, Outcome, Plan, Report, Watch, World, wake};
+use troupe_model::Condition;
 
 /// How many times in a grace period a silent node that is not yet lost is looked at again.
 const RECHECKS: i64 = 10;

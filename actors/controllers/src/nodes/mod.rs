@@ -60,11 +60,11 @@ fn bound_to(event: &Event) -> Option<Key> {
 mod fixtures {
     use serde_json::{Value, json};
 
-    use crate::kit::NODE_LEASES;
     use crate::kit::check::{Fixture, ago, node, object};
+    use troupe_model::node::NODE_LEASE_NAMESPACE;
 
     pub fn lease(node: &str) -> Value {
-        object("Lease", node, json!({"metadata": {"namespace": NODE_LEASES}}))
+        object("Lease", node, json!({"metadata": {"namespace": NODE_LEASE_NAMESPACE}}))
     }
 
     /// A node that got a `NoExecute` taint so many seconds ago.

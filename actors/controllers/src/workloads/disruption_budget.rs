@@ -10,7 +10,8 @@ use serde_json::Map;
 use troupe_model::{Event, Json, Key, Notice, Object, Snapshot, kinds, time};
 
 use crate::kit::ownership::{self, Selects};
-use crate::kit::{Condition, Controller, Outcome, Plan, Report, Scale, SeenPod, Watch, World, pods, scaled, wake};
+use crate::kit::{Controller, Outcome, Plan, Report, Scale, SeenPod, Watch, World, pods, scaled, wake};
+use troupe_model::Condition;
 
 const ALLOWED: &str = "DisruptionAllowed";
 /// A pod whose eviction was granted this long ago, and that is still not being deleted, never will be.
@@ -115,7 +116,7 @@ fn needs(spec: &PodDisruptionBudgetSpec, pods: &[SeenPod], cluster: &Snapshot) -
 
 fn controller<'a>(object: &Object, cluster: &'a Snapshot) -> Option<&'a Object> {
     let owner = object.meta.controller()?;
-    let (resource, _) = kinds::resource_of(cluster, kinds::group_of(&owner.api_version), &owner.kind)?;
+    let (resource, _) = troupe_kinds::resource_of(cluster, kinds::group_of(&owner.api_version), &owner.kind)?;
     cluster.get(&resource.key(&object.key.namespace, &owner.name)).map(|it| &**it).filter(|it| it.meta.uid == owner.uid)
 }
 

@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use super::leases::{Lease, Leases};
 use super::links::{Links, Mac};
 use super::{Attachment, VERSION};
-use crate::containerd::sha256;
 use crate::error::{At, Error, Result};
+use crate::host::sha256;
 use crate::host::unless_absent;
 
 #[derive(Deserialize)]

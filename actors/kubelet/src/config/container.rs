@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 
 use k8s_openapi::api::core::v1::{VolumeDevice, VolumeMount};
 
-use super::environment::{Variables, expand};
-use super::{Inputs, container_resources, dns, sandbox, security};
+use super::{dns, sandbox, security};
+use crate::desired::{Member, container_resources};
+use crate::devices::{self, Devices};
 use crate::error::{At, Error, Result};
 use crate::host::{self, Layout};
-use crate::pod::{Member, Run, Termination};
+use crate::inputs::{Inputs, Variables, expand};
+use crate::prober::Termination;
 use crate::runtime::{cri, label};
 use crate::volumes::{self, Volumes};
 
@@ -23,32 +25,34 @@ pub struct Placement {
     pub streak: u32,
 }
 
-/// `target` is the container that an ephemeral one is to look into.
+/// `target` is the id of the container that an ephemeral one is to look into.
 pub async fn container(
     inputs: &mut Inputs<'_>,
     member: &Member<'_>,
     placement: &Placement,
     volumes: &Volumes,
-    target: Option<&Run>,
+    devices: &Devices,
+    target: Option<&str>,
 ) -> Result<cri::ContainerConfig> {
-    let (kubelet, wanted, container) = (inputs.kubelet, inputs.wanted, &*member.container);
-    let (profiles, target) = (kubelet.layout.home.join("seccomp"), target.map(|run| run.id.as_str()));
+    let Inputs { host, wanted, .. } = *inputs;
+    let container = &*member.container;
+    let profiles = host.layout.home.join("seccomp");
     let security_context = Some(security::of_container(wanted.spec, container, &placement.image, target, &profiles)?);
     let own = inputs.environment(container).await?;
-    let devices = crate::devices::allocate(kubelet, wanted, member).await?;
+    let devices = devices::allocate(devices, wanted, member).await?;
     let variables: Variables = devices.envs.into_iter().chain(own).collect();
 
     let blocks = container.volume_devices.iter().flatten().map(|device| block_device(device, volumes));
     let blocks = blocks.collect::<Result<Vec<_>>>()?;
     let mut mounts = devices.mounts;
     for (position, mount) in container.volume_mounts.iter().flatten().enumerate() {
-        let spare = kubelet.layout.sub_paths(wanted.uid()).join(format!("{}.{position}", container.name));
+        let spare = host.layout.sub_paths(wanted.uid()).join(format!("{}.{position}", container.name));
         mounts.push(volume_mount(mount, volumes, &variables, spare).await?);
     }
     let log_path = Layout::log_name(&container.name, placement.attempt);
-    let log = kubelet.layout.logs(wanted.object).join(&log_path);
-    let hosts = kubelet.layout.pod(wanted.uid()).join("hosts");
-    let message = kubelet.layout.termination_message(wanted.uid(), &container.name, placement.attempt);
+    let log = host.layout.logs(wanted.object).join(&log_path);
+    let hosts = host.layout.pod(wanted.uid()).join("hosts");
+    let message = host.layout.termination_message(wanted.uid(), &container.name, placement.attempt);
     let message_path = container.termination_message_path.as_deref().unwrap_or("/dev/termination-log");
     for (inside, outside) in [(HOSTS, &hosts), (message_path, &message)] {
         if mounts.iter().all(|mount| Path::new(&mount.container_path) != Path::new(inside)) {
@@ -56,7 +60,7 @@ pub async fn container(
             mounts.push(cri::Mount { readonly: inside == HOSTS && read_only == Some(true), ..bind(outside, inside) });
         }
     }
-    let hosts_text = dns::hosts_file(&kubelet.settings, wanted, inputs.addresses);
+    let hosts_text = dns::hosts_file(&host.settings, wanted, inputs.addresses);
     let nested = nested_mounts(&mounts, volumes);
     host::blocking(move || {
         [&log, &message].iter().filter_map(|file| file.parent()).try_for_each(|it| fs::create_dir_all(it).at(it))?;
@@ -104,7 +108,7 @@ pub async fn container(
         stdin_once: container.stdin_once == Some(true),
         tty: container.tty == Some(true),
         linux: Some(cri::LinuxContainerConfig {
-            resources: Some(container_resources(kubelet, wanted.spec, container)),
+            resources: Some(container_resources(host, wanted.spec, container)),
             security_context,
         }),
         windows: None,

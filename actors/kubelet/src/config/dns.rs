@@ -7,7 +7,7 @@ use std::path::Path;
 use k8s_openapi::api::core::v1::PodSpec;
 
 use crate::Settings;
-use crate::pod::Wanted;
+use crate::desired::Wanted;
 use crate::runtime::cri;
 
 const MOST_SERVERS: usize = 3;

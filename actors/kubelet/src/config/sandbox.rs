@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 
 use super::{dns, security};
+use crate::desired::{Role, Wanted};
 use crate::error::{Error, Result};
-use crate::kubelet::Kubelet;
-use crate::pod::{Role, Wanted};
+use crate::host::Host;
 use crate::runtime::{cri, label};
 
 const LONGEST_HOST_NAME: usize = 64;
 
-pub fn sandbox(kubelet: &Kubelet, wanted: &Wanted, attempt: u32) -> Result<cri::PodSandboxConfig> {
-    let (settings, spec, metadata) = (&kubelet.settings, wanted.spec, &wanted.pod.metadata);
+pub fn sandbox(host: &Host, wanted: &Wanted, attempt: u32) -> Result<cri::PodSandboxConfig> {
+    let (settings, spec, metadata) = (&host.settings, wanted.spec, &wanted.pod.metadata);
     if spec.host_users == Some(false) {
         return Err(Error::refused("user namespaces (hostUsers: false) are not supported"));
     }
@@ -38,13 +38,13 @@ pub fn sandbox(kubelet: &Kubelet, wanted: &Wanted, attempt: u32) -> Result<cri::
     Ok(cri::PodSandboxConfig {
         metadata: Some(cri::PodSandboxMetadata { name, namespace, uid: wanted.uid().into(), attempt }),
         hostname,
-        log_directory: kubelet.layout.logs(wanted.object).to_string_lossy().into(),
+        log_directory: host.layout.logs(wanted.object).to_string_lossy().into(),
         dns_config: Some(dns::resolver(settings, wanted)),
         port_mappings: ports.collect(),
         labels: metadata.labels.clone().into_iter().flatten().chain(labels(wanted)).collect(),
         annotations: metadata.annotations.clone().into_iter().flatten().collect(),
         linux: Some(cri::LinuxPodSandboxConfig {
-            cgroup_parent: format!("/{}", kubelet.cgroups.path(&wanted.cgroup())),
+            cgroup_parent: format!("/{}", host.cgroups.path(&wanted.cgroup())),
             security_context: Some(security::of_sandbox(wanted)),
             sysctls: sysctls.map(|sysctl| (dotted(&sysctl.name), sysctl.value.clone())).collect(),
             ..Default::default()

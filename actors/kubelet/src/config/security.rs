@@ -6,8 +6,8 @@ use cri::NamespaceMode;
 use cri::security_profile::ProfileType;
 use k8s_openapi::api::core::v1::{Container, PodSpec, SELinuxOptions};
 
+use crate::desired::Wanted;
 use crate::error::{Error, Result};
-use crate::pod::Wanted;
 use crate::runtime::cri;
 
 const MASKED_PATHS: [&str; 12] = [

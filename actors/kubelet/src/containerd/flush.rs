@@ -3,6 +3,7 @@
 //! containerd records a layer as unpacked at once, and before 1.7.12 cannot be told to flush its files first. So a note
 //! is on disk from before an image arrives until it has been flushed, and after a crash the noted images are removed.
 
+use crate::Settings;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -12,7 +13,6 @@ use super::image::ctr;
 use super::{home, is_private};
 use crate::error::{At, Result};
 use crate::host;
-use crate::kubelet::Kubelet;
 use crate::runtime::Runtime;
 
 /// An import holds a lock on this directory, so there is one at a time.
@@ -65,17 +65,22 @@ async fn flush(data_dir: &Path) -> Result<()> {
 }
 
 /// Does `work`, which brings `image`, and flushes what that wrote. Another runtime's disk is its owner's concern.
-pub async fn flushed(kubelet: &Kubelet, image: &str, work: impl Future<Output = Result<()>>) -> Result<()> {
-    if !is_private(&kubelet.settings) {
+pub async fn flushed(
+    settings: &Settings,
+    runtime: &dyn Runtime,
+    image: &str,
+    work: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    if !is_private(settings) {
         return work.await;
     }
-    let data_dir = &kubelet.settings.data_dir;
+    let data_dir = &settings.data_dir;
     let (notes, directory) = open_notes(data_dir)?;
-    let file = notes.join(super::sha256(format!("{image} {}", jiff::Timestamp::now().as_nanosecond()).as_bytes()));
-    let sound = write_note(&*kubelet.runtime, &file, Some(image)).await?;
+    let file = notes.join(host::sha256(format!("{image} {}", jiff::Timestamp::now().as_nanosecond()).as_bytes()));
+    let sound = write_note(runtime, &file, Some(image)).await?;
     let outcome = work.await;
     // Even a pull that fails may have unpacked layers, which the next one takes as they are.
-    if sound.is_empty() || outcome.is_err() || ids(&*kubelet.runtime, Some(image)).await? != sound {
+    if sound.is_empty() || outcome.is_err() || ids(runtime, Some(image)).await? != sound {
         let no_import_runs = directory.try_lock().is_ok();
         flush(data_dir).await?;
         if no_import_runs {
@@ -104,11 +109,11 @@ pub async fn flushed_import(
 }
 
 /// Settles the notes of work that never finished. It must come before any pod starts.
-pub async fn discard_unflushed(kubelet: &Kubelet) -> Result<()> {
-    if !is_private(&kubelet.settings) {
+pub async fn discard_unflushed(settings: &Settings, runtime: &dyn Runtime) -> Result<()> {
+    if !is_private(settings) {
         return Ok(());
     }
-    let (notes, directory) = open_notes(&kubelet.settings.data_dir)?;
+    let (notes, directory) = open_notes(&settings.data_dir)?;
     let mut files = host::entries(&notes)?;
     if directory.try_lock().is_err() {
         files.retain(|file| host::name_of(file) != IMPORT_NOTE);
@@ -121,18 +126,18 @@ pub async fn discard_unflushed(kubelet: &Kubelet) -> Result<()> {
     let crashed: Vec<_> = notes.filter(|note| note.boot != boot && !note.boot.is_empty()).collect();
     if !crashed.is_empty() {
         // The lease of a pull that was cut off keeps its layers for a day. Nothing else here takes a lease.
-        let socket = &kubelet.settings.cri_socket;
+        let socket = &settings.cri_socket;
         for lease in host::output(ctr(socket)?.args(["leases", "list", "--quiet"])).await?.lines() {
             host::run(ctr(socket)?.args(["leases", "delete", "--sync", "--", lease])).await?;
         }
     }
     for Note { image, sound, .. } in crashed {
-        for id in ids(&*kubelet.runtime, image.as_deref()).await?.iter().filter(|id| !sound.contains(id)) {
+        for id in ids(runtime, image.as_deref()).await?.iter().filter(|id| !sound.contains(id)) {
             tracing::warn!(image, id, "the host went down before this image was on disk, so it is removed");
-            kubelet.runtime.remove_image(id).await?;
+            runtime.remove_image(id).await?;
         }
     }
-    flush(&kubelet.settings.data_dir).await?;
+    flush(&settings.data_dir).await?;
     for file in files {
         remove_note(file).await?;
     }

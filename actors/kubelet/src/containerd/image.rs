@@ -1,5 +1,6 @@
 //! Images that come from no registry: archives that users import, and Troupe's own sandbox.
 
+use crate::runtime::Runtime;
 use std::io;
 use std::path::Path;
 use std::time::Duration;
@@ -9,9 +10,8 @@ use tokio::process::Command;
 use troupe_model::Json;
 
 use super::config::{self, CRI};
-use super::{SANDBOX_IMAGE, find_ctr, sha256};
+use super::{SANDBOX_IMAGE, find_ctr};
 use crate::error::{At, Error, Result};
-use crate::kubelet::Kubelet;
 use crate::{Settings, host};
 
 const PAUSE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/pause"));
@@ -40,17 +40,17 @@ pub(super) fn ctr(socket: &Path) -> Result<Command> {
 }
 
 /// Gives the private containerd its sandbox image.
-pub async fn provide_sandbox_image(kubelet: &Kubelet) -> Result<()> {
-    let Settings { data_dir, cri_socket, .. } = &kubelet.settings;
-    if kubelet.runtime.image(SANDBOX_IMAGE).await?.is_some() {
+pub async fn provide_sandbox_image(settings: &Settings, runtime: &dyn Runtime) -> Result<()> {
+    let Settings { data_dir, cri_socket, .. } = settings;
+    if runtime.image(SANDBOX_IMAGE).await?.is_some() {
         return Ok(());
     }
     let file = super::home(data_dir).join("sandbox.tar");
     tokio::fs::write(&file, sandbox_archive().at(&file)?).await.at(&file)?;
-    super::flushed(kubelet, SANDBOX_IMAGE, load(data_dir, cri_socket, &file)).await?;
+    super::flushed(settings, runtime, SANDBOX_IMAGE, load(data_dir, cri_socket, &file)).await?;
     // CRI hears of the image a moment later, and until then would try to pull it.
     for _ in 0..TO_APPEAR.0 {
-        if kubelet.runtime.image(SANDBOX_IMAGE).await?.is_some() {
+        if runtime.image(SANDBOX_IMAGE).await?.is_some() {
             return Ok(());
         }
         tokio::time::sleep(TO_APPEAR.1).await;
@@ -63,7 +63,7 @@ fn sandbox_archive() -> io::Result<Vec<u8>> {
     let config = json!({
         "architecture": host::ARCHITECTURE, "os": "linux",
         "config": {"Entrypoint": ["/pause"], "User": "65535:65535"},
-        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer))]},
+        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", host::sha256(&layer))]},
     });
     let manifest = json!([{"Config": "config.json", "RepoTags": [SANDBOX_IMAGE], "Layers": ["layer.tar"]}]);
     let (config, manifest) = (config.to_string(), manifest.to_string());

@@ -89,11 +89,7 @@ pub fn socket(data_dir: &Path) -> PathBuf {
 /// For what must not survive a reboot. It is short whatever `data_dir` is: a socket's path has room for 107 bytes.
 pub fn state_dir(data_dir: &Path) -> PathBuf {
     let data_dir: PathBuf = std::path::absolute(data_dir).as_deref().unwrap_or(data_dir).components().collect();
-    Path::new(RUN_DIR).join(&sha256(data_dir.as_os_str().as_bytes())[..12])
-}
-
-pub fn sha256(bytes: &[u8]) -> String {
-    ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    Path::new(RUN_DIR).join(&host::sha256(data_dir.as_os_str().as_bytes())[..12])
 }
 
 /// Whether the runtime is the one that [`prepare`] configures.

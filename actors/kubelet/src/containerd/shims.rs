@@ -1,5 +1,7 @@
 //! Ends the shims that containerd leaves behind when the start of a sandbox times out or is given up.
 
+use crate::Settings;
+use crate::runtime::Runtime;
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
@@ -11,7 +13,6 @@ use nix::unistd::Pid;
 
 use crate::error::Result;
 use crate::host;
-use crate::kubelet::Kubelet;
 
 #[derive(Default)]
 pub struct StrayShims {
@@ -20,10 +21,10 @@ pub struct StrayShims {
 }
 
 impl StrayShims {
-    pub async fn end(&mut self, kubelet: &Kubelet) -> Result<()> {
-        let socket = kubelet.settings.cri_socket.clone();
+    pub async fn end(&mut self, settings: &Settings, runtime: &dyn Runtime) -> Result<()> {
+        let socket = settings.cri_socket.clone();
         let mut idle = host::blocking(move || childless(&socket)).await?;
-        let sandboxes = if idle.is_empty() { Vec::new() } else { kubelet.runtime.sandboxes(None).await? };
+        let sandboxes = if idle.is_empty() { Vec::new() } else { runtime.sandboxes(None).await? };
         idle.retain(|(_, id)| sandboxes.iter().all(|sandbox| sandbox.id != *id));
         for (process, sandbox) in idle.intersection(&self.suspects) {
             tracing::info!(process, sandbox, "ending a shim that has no sandbox");

@@ -51,7 +51,7 @@ fn write_entries(node: &Object, mut wanted: Vec<Value>, cluster: &Snapshot) -> O
 
 #[cfg(test)]
 mod tests {
-    use troupe_model::fixture;
+    use troupe_kinds::fixture;
 
     use super::*;
 

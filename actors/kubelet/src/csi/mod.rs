@@ -27,6 +27,7 @@ pub use self::registry::watch;
 use crate::error::{At, Error, Result};
 use crate::grpc;
 use crate::host::{self, Layout, mounts};
+use crate::wakes::Wakes;
 
 const DRIVER_PATIENCE: Duration = Duration::from_secs(120);
 /// Beside each mount point. Drivers read it to find their volumes again after a restart.
@@ -34,6 +35,8 @@ const DESCRIPTION: &str = "vol_data.json";
 
 pub struct Csi {
     file: PathBuf,
+    /// The Node shows the drivers, and the volumes in use.
+    node_wakes: Wakes<()>,
     /// By name. `None` until the folder of plugins has been read, so that a restart withdraws no driver.
     drivers: Mutex<Option<BTreeMap<String, Arc<Driver>>>>,
     /// By the name that the Node's status has for them.
@@ -73,9 +76,9 @@ pub struct Order {
 }
 
 impl Csi {
-    pub fn load(layout: &Layout) -> Result<Self> {
+    pub fn load(layout: &Layout, node_wakes: Wakes<()>) -> Result<Self> {
         let file = layout.home.join("csi.json");
-        Ok(Self { volumes: Mutex::new(host::read_record(&file)?), drivers: Mutex::default(), file })
+        Ok(Self { volumes: Mutex::new(host::read_record(&file)?), drivers: Mutex::default(), file, node_wakes })
     }
 
     /// The persistent volumes that must stay attached to this node.

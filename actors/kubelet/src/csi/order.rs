@@ -11,14 +11,13 @@ use troupe_model::storage::{CSI_DRIVERS, VOLUME_ATTACHMENTS, unique_name};
 use troupe_model::{Json, Key};
 
 use super::protocol::{Ability, Access, Choice, Mount, Publish, Stage, Texts, Usage};
-use super::{Driver, Held, Order};
-use crate::config::{Inputs, entries};
-use crate::containerd::sha256;
+use super::{Csi, Driver, Held, Order};
 use crate::error::{Error, Result};
-use crate::volumes::fs_group;
+use crate::host::sha256;
+use crate::inputs::{Inputs, entries};
 
 /// A volume that the pod's spec describes, and that lives and dies with the pod. It is neither attached nor staged.
-pub async fn of_inline(inputs: &mut Inputs<'_>, name: &str, source: &CSIVolumeSource) -> Result<Order> {
+pub async fn of_inline(csi: &Csi, inputs: &mut Inputs<'_>, name: &str, source: &CSIVolumeSource) -> Result<Order> {
     let secret = source
         .node_publish_secret_ref
         .as_ref()
@@ -32,29 +31,32 @@ pub async fn of_inline(inputs: &mut Inputs<'_>, name: &str, source: &CSIVolumeSo
         node_publish_secret_ref: secret,
         ..Default::default()
     };
-    order(inputs, name, &source, None, false).await
+    order(csi, inputs, name, &source, None, false).await
 }
 
 /// `name` is the PersistentVolume's.
 pub async fn of_persistent(
+    csi: &Csi,
     inputs: &mut Inputs<'_>,
     name: &str,
     source: &CSIPersistentVolumeSource,
     volume: &PersistentVolumeSpec,
     read_only: bool,
 ) -> Result<Order> {
-    order(inputs, name, source, Some(volume), read_only).await
+    order(csi, inputs, name, source, Some(volume), read_only).await
 }
 
 async fn order(
+    csi: &Csi,
     inputs: &mut Inputs<'_>,
     name: &str,
     source: &CSIPersistentVolumeSource,
     volume: Option<&PersistentVolumeSpec>,
     read_only: bool,
 ) -> Result<Order> {
-    let (kubelet, handle) = (inputs.kubelet, &source.volume_handle);
-    let driver = kubelet.csi.driver(&source.driver)?;
+    let host = inputs.host;
+    let handle = &source.volume_handle;
+    let driver = csi.driver(&source.driver)?;
     let traits =
         inputs.cluster.get(&CSI_DRIVERS.key("", &driver.name)).map(|it| it.field(&["spec"])).unwrap_or_default();
     let mode = if volume.is_some() { "Persistent" } else { "Ephemeral" };
@@ -66,14 +68,14 @@ async fn order(
     let publish_secrets = secrets(inputs, &source.node_publish_secret_ref).await?;
 
     // A volume that is published stays where it is.
-    let published = kubelet.csi.target_of(&unique_name(&driver.name, handle), inputs.wanted.uid());
-    let target = published.unwrap_or_else(|| kubelet.layout.csi_target(inputs.wanted.uid(), name));
-    let staging = volume.map(|_| kubelet.layout.csi_staging(&driver.name, &sha256(handle.as_bytes())));
-    let staged = hold(inputs, source, staging.clone(), target.clone())?;
+    let published = csi.target_of(&unique_name(&driver.name, handle), inputs.wanted.uid());
+    let target = published.unwrap_or_else(|| host.layout.csi_target(inputs.wanted.uid(), name));
+    let staging = volume.map(|_| host.layout.csi_staging(&driver.name, &sha256(handle.as_bytes())));
+    let staged = hold(csi, inputs, source, staging.clone(), target.clone())?;
     let needs_attaching = volume.is_some() && traits["attachRequired"] != false;
     let attachment = if needs_attaching { attachment(inputs, source)? } else { Texts::new() };
 
-    let (read_only, group) = (read_only || source.read_only == Some(true), fs_group(inputs));
+    let (read_only, group) = (read_only || source.read_only == Some(true), inputs.wanted.fs_group());
     let usage = usage(&driver, source, volume, group);
     let needs_sharing = !read_only && is_shared_by_kubelet(traits["fsGroupPolicy"].text(), &usage);
     let attributes = source.volume_attributes.clone().unwrap_or_default();
@@ -96,7 +98,7 @@ async fn order(
         secrets: publish_secrets,
         attributes: attributes.into_iter().chain(about_pod).collect(),
     };
-    let node = &kubelet.settings.node_name;
+    let node = &host.settings.node_name;
     let description = json!({
         "specVolID": name, "volumeHandle": handle, "driverName": driver.name, "nodeName": node,
         "attachmentID": attachment_name(source, node), "volumeLifecycleMode": mode,
@@ -106,19 +108,20 @@ async fn order(
 
 /// Records that the pod has the volume, which the Node's status then shows.
 fn hold(
+    csi: &Csi,
     inputs: &Inputs,
     source: &CSIPersistentVolumeSource,
     staging: Option<PathBuf>,
     target: PathBuf,
 ) -> Result<Arc<tokio::sync::Mutex<bool>>> {
     let (driver, handle) = (source.driver.clone(), source.volume_handle.clone());
-    let staged = inputs.kubelet.csi.change(|volumes| {
+    let staged = csi.change(|volumes| {
         let held = volumes.entry(unique_name(&driver, &handle));
         let held = held.or_insert(Held { driver, handle, staging, ..Default::default() });
         held.targets.insert(target, inputs.wanted.uid().into());
         held.staged.clone()
     })?;
-    inputs.kubelet.node_wakes.wake(());
+    csi.node_wakes.wake(());
     Ok(staged)
 }
 
@@ -128,7 +131,7 @@ fn attachment_name(source: &CSIPersistentVolumeSource, node: &str) -> String {
 
 /// What the attacher says of the volume. It counts only once the Node's status keeps the volume from being detached.
 fn attachment(inputs: &Inputs, source: &CSIPersistentVolumeSource) -> Result<Texts> {
-    let (node, driver, handle) = (&inputs.kubelet.settings.node_name, &source.driver, &source.volume_handle);
+    let (node, driver, handle) = (&inputs.host.settings.node_name, &source.driver, &source.volume_handle);
     let in_use =
         inputs.cluster.find::<Node>("", node).map(|it| it.field(&["status", "volumesInUse"])).unwrap_or_default();
     let name = attachment_name(source, node);

@@ -12,10 +12,9 @@ use troupe_bus::Backoff;
 use troupe_model::names;
 
 use super::protocol::{CAPABILITIES, GET_INFO, NODE_INFO, NOTIFY, NodeInfo, Outcome, PluginInfo};
-use super::{Driver, ask};
+use super::{Csi, Driver, ask};
 use crate::error::{At, Error, Result};
-use crate::host::FolderWatch;
-use crate::kubelet::Kubelet;
+use crate::host::{FolderWatch, Host};
 use crate::runtime;
 
 const TO_REGISTER: Duration = Duration::from_secs(15);
@@ -25,10 +24,11 @@ const WHILE_SILENT: Backoff = Backoff { first: Duration::from_millis(20), longes
 /// A socket's path, inode and time of birth: a plugin that starts again makes a new one under the same name.
 type Socket = (PathBuf, u64, i64);
 
-pub async fn watch(kubelet: Arc<Kubelet>) -> Result<()> {
+/// `on_change` is called when a driver has come or gone.
+pub async fn watch(host: Arc<Host>, csi: Arc<Csi>, on_change: impl Fn()) -> Result<()> {
     // Drivers' manifests mount these from the host, and expect them to be there.
-    kubelet.layout.plugin_folders().iter().try_for_each(|folder| std::fs::create_dir_all(folder).at(folder))?;
-    let mut folder = FolderWatch::new(kubelet.layout.plugin_registry())?;
+    host.layout.plugin_folders().iter().try_for_each(|folder| std::fs::create_dir_all(folder).at(folder))?;
+    let mut folder = FolderWatch::new(host.layout.plugin_registry())?;
     let (mut registered, mut failures) = (BTreeMap::<Socket, Arc<Driver>>::new(), 0);
     loop {
         let sockets: Vec<Socket> = folder.entries()?.into_iter().filter_map(identify).collect();
@@ -45,7 +45,10 @@ pub async fn watch(kubelet: Arc<Kubelet>) -> Result<()> {
                 }
             }
         }
-        offer(&kubelet, registered.values().map(|driver| (driver.name.clone(), driver.clone())).collect());
+        if offer(&csi, registered.values().map(|driver| (driver.name.clone(), driver.clone())).collect()) {
+            csi.node_wakes.wake(());
+            on_change();
+        }
         failures = if all_answered { 0 } else { failures + 1 };
         if folder.changes_within(if all_answered { WHILE_SILENT.longest } else { WHILE_SILENT.after(failures) }).await?
         {
@@ -59,13 +62,11 @@ fn identify(path: PathBuf) -> Option<Socket> {
     Some((path, found.ino(), found.mtime_nsec()))
 }
 
-fn offer(kubelet: &Kubelet, drivers: BTreeMap<String, Arc<Driver>>) {
+/// Says whether that changed anything.
+fn offer(csi: &Csi, drivers: BTreeMap<String, Arc<Driver>>) -> bool {
     let addresses = |drivers: &BTreeMap<String, Arc<Driver>>| Vec::from_iter(drivers.values().map(Arc::as_ptr));
-    let before = kubelet.csi.drivers.lock().replace(drivers.clone());
-    if before.as_ref().map(addresses) != Some(addresses(&drivers)) {
-        kubelet.node_wakes.wake(());
-        kubelet.wake_every_pod();
-    }
+    let before = csi.drivers.lock().replace(drivers.clone());
+    before.as_ref().map(addresses) != Some(addresses(&drivers))
 }
 
 /// The plugin is told the outcome, and shows it in its own log.

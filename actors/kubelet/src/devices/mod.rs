@@ -20,9 +20,8 @@ use self::protocol::{
     PreferenceRequest, PreferenceResponse,
 };
 pub use self::registry::{SOCKET, serve};
+use crate::desired::{Member, Role, Wanted};
 use crate::error::{Error, Result};
-use crate::kubelet::Kubelet;
-use crate::pod::{Member, Role, Wanted};
 use crate::{grpc, host};
 
 const PLUGIN_PATIENCE: Duration = Duration::from_secs(30);
@@ -120,15 +119,15 @@ impl Devices {
 }
 
 /// What the plugins want added to `member` for the devices that it asks for.
-pub async fn allocate(kubelet: &Kubelet, wanted: &Wanted<'_>, member: &Member<'_>) -> Result<Allocation> {
+pub async fn allocate(devices: &Devices, wanted: &Wanted<'_>, member: &Member<'_>) -> Result<Allocation> {
     let mut all = Allocation::default();
     for resource in limits(&member.container).into_keys().filter(|name| name.contains('/')) {
         let (own, in_all) = share(wanted, member, &resource);
         if own.is_empty() {
             continue;
         }
-        let preferred = kubelet.devices.preferred(&resource, wanted.uid(), in_all).await.unwrap_or_default();
-        let Some((plugin, ids)) = kubelet.devices.hold(&resource, wanted.uid(), in_all, &preferred)? else { continue };
+        let preferred = devices.preferred(&resource, wanted.uid(), in_all).await.unwrap_or_default();
+        let Some((plugin, ids)) = devices.hold(&resource, wanted.uid(), in_all, &preferred)? else { continue };
         let asked =
             tokio::time::timeout(PLUGIN_PATIENCE, ask(plugin, Ids { ids: ids.get(own).unwrap_or_default().into() }));
         for more in asked.await.map_err(|_| Error::refused(format!("the plugin for {resource} does not answer")))?? {

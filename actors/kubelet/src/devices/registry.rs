@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::fs;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures::future;
@@ -18,9 +19,9 @@ use tonic_prost::ProstCodec;
 use troupe_model::names;
 
 use super::protocol::{DeviceList, LIST_AND_WATCH, OPTIONS, Registration, VERSION};
-use super::{PLUGIN_PATIENCE, Plugin, Pool, headers};
+use super::{Devices, PLUGIN_PATIENCE, Plugin, Pool, headers};
 use crate::error::{At, Result};
-use crate::kubelet::Kubelet;
+use crate::wakes::Wakes;
 use crate::{grpc, host, runtime};
 
 pub const SOCKET: &str = "kubelet.sock";
@@ -28,13 +29,15 @@ const MOST_PLUGINS: usize = 256;
 const BUFFER_BYTES: usize = 4096;
 
 struct Registry {
-    kubelet: Arc<Kubelet>,
+    devices: Arc<Devices>,
+    directory: PathBuf,
+    node_wakes: Wakes<()>,
     /// By resource. A plugin that registers again replaces its own watch.
     watches: Mutex<HashMap<String, AbortOnDropHandle<()>>>,
 }
 
-pub async fn serve(kubelet: Arc<Kubelet>) -> Result<()> {
-    let folder = &kubelet.layout.device_plugins();
+pub async fn serve(devices: Arc<Devices>, directory: PathBuf, node_wakes: Wakes<()>) -> Result<()> {
+    let folder = &directory;
     let socket = folder.join(SOCKET);
     if UnixStream::connect(&socket).await.is_ok() {
         tracing::warn!(?socket, "another kubelet serves device plugins here; set kubelet.plugin_dir");
@@ -46,7 +49,8 @@ pub async fn serve(kubelet: Arc<Kubelet>) -> Result<()> {
         fs::remove_file(stale).at(stale)?;
     }
     let listener = UnixListener::bind(&socket).at(&socket)?;
-    let (registry, mut connections) = (Arc::new(Registry { kubelet, watches: Mutex::default() }), JoinSet::new());
+    let (registry, mut connections) =
+        (Arc::new(Registry { devices, directory, node_wakes, watches: Mutex::default() }), JoinSet::new());
     loop {
         let (stream, _) = listener.accept().await.at(&socket)?;
         while connections.try_join_next().is_some() {}
@@ -91,15 +95,15 @@ impl Registry {
         } else if watches.len() >= MOST_PLUGINS && !watches.contains_key(&resource) {
             return Err(Status::resource_exhausted(format!("a node takes at most {MOST_PLUGINS} device plugins")));
         }
-        let channel = runtime::connect(&self.kubelet.layout.device_plugins().join(endpoint));
+        let channel = runtime::connect(&self.directory.join(endpoint));
         let plugin = Plugin { channel, options: options.unwrap_or_default() };
-        let watch = tokio::spawn(watch(self.kubelet.clone(), resource.clone(), plugin));
+        let watch = tokio::spawn(watch(self.devices.clone(), self.node_wakes.clone(), resource.clone(), plugin));
         watches.insert(resource, AbortOnDropHandle::new(watch));
         Ok(())
     }
 }
 
-async fn watch(kubelet: Arc<Kubelet>, resource: String, mut plugin: Plugin) {
+async fn watch(devices: Arc<Devices>, node_wakes: Wakes<()>, resource: String, mut plugin: Plugin) {
     // Many say nothing of their options when they register.
     if let Ok(Ok(options)) =
         tokio::time::timeout(PLUGIN_PATIENCE, grpc::call(plugin.channel.clone(), OPTIONS, ())).await
@@ -107,10 +111,10 @@ async fn watch(kubelet: Arc<Kubelet>, resource: String, mut plugin: Plugin) {
         plugin.options = options;
     }
     let update = |change: &dyn Fn(&mut Pool)| {
-        let mut pools = kubelet.devices.pools.lock();
+        let mut pools = devices.pools.lock();
         change(pools.entry(resource.clone()).or_default());
-        kubelet.node_wakes.wake(());
-        kubelet.devices.save(&pools)
+        node_wakes.wake(());
+        devices.save(&pools)
     };
     let followed: Result<()> = async {
         let mut lists = grpc::follow::<_, DeviceList>(plugin.channel.clone(), LIST_AND_WATCH, ()).await?;

@@ -2,7 +2,8 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
-use troupe_model::{Snapshot, fixture};
+use troupe_kinds::fixture;
+use troupe_model::Snapshot;
 
 use super::*;
 use crate::{rig, runtime};

@@ -20,9 +20,22 @@ pub use self::cgroups::{Cgroups, Group, Limits, Usage};
 pub use self::folder_watch::FolderWatch;
 pub use self::layout::Layout;
 pub use self::machine::{ARCHITECTURE, Disk, Machine, Supply};
+use crate::Settings;
 use crate::error::{At, Error, Result};
 
 const LONGEST_PROGRAM: Duration = Duration::from_secs(1800);
+
+/// The node, as far as nothing about it changes while the kubelet runs.
+pub struct Host {
+    pub settings: Settings,
+    pub layout: Layout,
+    pub machine: Machine,
+    pub cgroups: Cgroups,
+}
+
+pub fn sha256(bytes: &[u8]) -> String {
+    ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
 
 /// Runs a program to its end. If it fails, the error is its last word.
 pub async fn run(command: &mut Command) -> Result<()> {

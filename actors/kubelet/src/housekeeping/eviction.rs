@@ -11,24 +11,18 @@ use troupe_model::pod::{self, EPHEMERAL_STORAGE, MEMORY, QosClass};
 use troupe_model::quantity::Notation;
 use troupe_model::{Object, Quantity};
 
+use super::Housekeeper;
 use super::Storage;
+use crate::desired::is_critical;
 use crate::error::Result;
+use crate::findings::Pressure;
 use crate::host::{Disk, Group, Supply};
-use crate::kubelet::Kubelet;
-use crate::pod::{Shown, Why, statics};
+use crate::lifecycle::Why;
+use crate::pod::Shown;
+use crate::static_pods;
 
-/// How the message of an eviction begins when it is not the pod's own fault.
-pub const NODE_WAS_LOW: &str = "The node was low on resource";
-const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 /// A pod that takes longer than this to leave is stuck, and the next one goes without it.
 const TO_LEAVE: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Pressure {
-    Memory,
-    Disk,
-    Pids,
-}
 
 pub struct Shortage {
     pub pressure: Pressure,
@@ -37,42 +31,14 @@ pub struct Shortage {
     available: i64,
 }
 
-impl Pressure {
-    pub const ALL: [Self; 3] = [Self::Memory, Self::Disk, Self::Pids];
-
-    pub fn condition(self) -> &'static str {
-        match self {
-            Self::Memory => "MemoryPressure",
-            Self::Disk => "DiskPressure",
-            Self::Pids => "PIDPressure",
-        }
-    }
-
-    /// The reason and the message of its condition.
-    pub fn wording(self, holds: bool) -> (&'static str, &'static str) {
-        match (self, holds) {
-            (Self::Memory, true) => ("KubeletHasInsufficientMemory", "kubelet has insufficient memory available"),
-            (Self::Memory, false) => ("KubeletHasSufficientMemory", "kubelet has sufficient memory available"),
-            (Self::Disk, true) => ("KubeletHasDiskPressure", "kubelet has disk pressure"),
-            (Self::Disk, false) => ("KubeletHasNoDiskPressure", "kubelet has no disk pressure"),
-            (Self::Pids, true) => ("KubeletHasInsufficientPID", "kubelet has insufficient PID available"),
-            (Self::Pids, false) => ("KubeletHasSufficientPID", "kubelet has sufficient PID available"),
-        }
-    }
-}
-
-pub fn is_critical(spec: &PodSpec) -> bool {
-    spec.priority >= Some(CRITICAL_PRIORITY)
-}
-
 /// What is below its threshold now, the most urgent first.
-pub fn running_low(kubelet: &Kubelet) -> Result<Vec<Shortage>> {
-    let (tuning, mut memory) = (&kubelet.settings.tuning, Supply::memory()?);
+pub fn running_low(keeper: &Housekeeper) -> Result<Vec<Shortage>> {
+    let (tuning, mut memory) = (&keeper.host.settings.tuning, Supply::memory()?);
     // Pods' files and images are on the same disk, unless one has been given its own.
-    let (disk, images) = (Disk::at(&kubelet.layout.home)?, Disk::at(&kubelet.layout.images())?);
+    let (disk, images) = (Disk::at(&keeper.host.layout.home)?, Disk::at(&keeper.host.layout.images())?);
     let reserved = tuning.system_reserved.memory.of(memory.total);
     if reserved > 0 {
-        let of_pods = kubelet.cgroups.usage(&Group::of_class(QosClass::Guaranteed)).working_set;
+        let of_pods = keeper.host.cgroups.usage(&Group::of_class(QosClass::Guaranteed)).working_set;
         memory.available = memory.available.min(memory.total - reserved - of_pods);
     }
     let watched = [
@@ -92,13 +58,13 @@ pub fn running_low(kubelet: &Kubelet) -> Result<Vec<Shortage>> {
 }
 
 /// The pods that hold something and may be evicted.
-pub fn evictable(kubelet: &Kubelet) -> Vec<(Arc<Object>, Shown)> {
-    let mut pods = kubelet.roster();
+pub fn evictable(keeper: &Housekeeper) -> Vec<(Arc<Object>, Shown)> {
+    let mut pods = keeper.workers.roster();
     pods.retain(|(object, shown)| {
         shown.claim.is_some()
             && !shown.stopping
             && shown.verdict.is_none()
-            && !statics::is_static(object)
+            && !static_pods::is_static(object)
             && !spec_of(object).is_some_and(is_critical)
     });
     pods
@@ -114,21 +80,22 @@ fn rank(used: i64, requested: i64, priority: i32) -> impl Ord {
 }
 
 /// Evicts one pod if the node is low, unless the one that went `last` has yet to give back what it held.
-pub async fn relieve(kubelet: &Kubelet, last: &mut Option<Instant>) -> Result<()> {
-    let Some(shortage) = running_low(kubelet)?.into_iter().next() else { return Ok(()) };
-    let is_leaving = kubelet.roster().iter().any(|(_, shown)| shown.verdict.is_some() && shown.claim.is_some());
+pub async fn relieve(keeper: &Housekeeper, last: &mut Option<Instant>) -> Result<()> {
+    let Some(shortage) = running_low(keeper)?.into_iter().next() else { return Ok(()) };
+    let is_leaving = keeper.workers.roster().iter().any(|(_, shown)| shown.verdict.is_some() && shown.claim.is_some());
     if is_leaving && last.is_some_and(|last| last.elapsed() < TO_LEAVE) {
         return Ok(());
     }
-    let layers = if shortage.pressure == Pressure::Disk { Storage::layers(kubelet).await } else { HashMap::new() };
+    let layers =
+        if shortage.pressure == Pressure::Disk { Storage::layers(&*keeper.runtime).await } else { HashMap::new() };
     let mut ranked = Vec::new();
-    for (object, _) in evictable(kubelet) {
+    for (object, _) in evictable(keeper) {
         let Some(spec) = spec_of(&object) else { continue };
-        let usage = || kubelet.cgroups.usage(&Group::of_pod(&object.meta.uid, pod::qos_class(spec)));
+        let usage = || keeper.host.cgroups.usage(&Group::of_pod(&object.meta.uid, pod::qos_class(spec)));
         let used = match shortage.pressure {
             Pressure::Memory => usage().working_set,
             Pressure::Pids => usage().pids,
-            Pressure::Disk => Storage::measure(kubelet, &object, spec, &layers).await?.total(),
+            Pressure::Disk => Storage::measure(&keeper.host.layout, &object, spec, &layers).await?.total(),
         };
         let requested = pod::requests(spec).get(shortage.resource).map_or(0, |request| request.units());
         ranked.push((rank(used, requested, spec.priority.unwrap_or(0)), object.clone()));
@@ -136,9 +103,11 @@ pub async fn relieve(kubelet: &Kubelet, last: &mut Option<Instant>) -> Result<()
     if let Some((_, victim)) = ranked.into_iter().min_by(|one, other| one.0.cmp(&other.0)) {
         let [threshold, available] =
             [shortage.threshold, shortage.available].map(|it| Quantity::from_units(it, Notation::Binary));
-        let message =
-            format!("{NODE_WAS_LOW}: {}. Threshold quantity: {threshold}, available: {available}. ", shortage.resource);
-        kubelet.condemn(&victim, Why::new("Evicted", message));
+        let message = format!(
+            "The node was low on resource: {}. Threshold quantity: {threshold}, available: {available}. ",
+            shortage.resource
+        );
+        keeper.workers.condemn(&victim, Why { is_disruption: true, ..Why::new("Evicted", message) });
         *last = Some(Instant::now());
     }
     Ok(())

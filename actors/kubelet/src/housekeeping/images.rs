@@ -7,10 +7,10 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::ContainerImage;
 use tokio::time::Instant;
 
+use super::Housekeeper;
 use crate::Tuning;
 use crate::error::Result;
 use crate::host::{self, Disk};
-use crate::kubelet::Kubelet;
 use crate::runtime::cri;
 
 const MOST_LISTED: usize = 50;
@@ -28,12 +28,12 @@ impl Collector {
     }
 
     /// `urgently` removes all that may be removed.
-    pub async fn collect(&mut self, kubelet: &Kubelet, urgently: bool) -> Result<()> {
-        let tuning = &kubelet.settings.tuning;
-        let (mut images, containers) = tokio::try_join!(kubelet.runtime.images(), kubelet.runtime.containers(None))?;
+    pub async fn collect(&mut self, keeper: &Housekeeper, urgently: bool) -> Result<()> {
+        let tuning = &keeper.host.settings.tuning;
+        let (mut images, containers) = tokio::try_join!(keeper.runtime.images(), keeper.runtime.containers(None))?;
         let used =
             containers.into_iter().flat_map(|it| [it.image_ref, it.image_id, it.image.unwrap_or_default().image]);
-        let disk = Disk::at(&kubelet.layout.images())?.bytes;
+        let disk = Disk::at(&keeper.host.layout.images())?.bytes;
         let above = |percent: u8| disk.used() - disk.total / 100 * i64::from(percent);
         let to_free = match above(tuning.image_gc_high_percent) > 0 && tuning.image_gc_high_percent < 100 {
             _ if urgently => i64::MAX,
@@ -41,7 +41,7 @@ impl Collector {
             false => 0,
         };
         for id in self.choose(&images, &used.collect(), to_free, Instant::now()) {
-            kubelet.runtime.remove_image(&id).await?;
+            keeper.runtime.remove_image(&id).await?;
             images.retain(|image| image.id != id);
         }
         images.sort_by_key(|image| (Reverse(image.size), image.id.clone()));
@@ -49,7 +49,7 @@ impl Collector {
             names: Some([image.repo_digests, image.repo_tags].concat()).filter(|names| !names.is_empty()),
             size_bytes: Some(host::signed(image.size)),
         });
-        kubelet.find(|it| it.images = listed.collect());
+        keeper.findings.update(|it| it.images = listed.collect());
         Ok(())
     }
 

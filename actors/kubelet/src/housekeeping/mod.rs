@@ -2,6 +2,7 @@
 
 mod eviction;
 mod images;
+mod qos;
 mod storage;
 
 use std::collections::HashMap;
@@ -11,49 +12,60 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::{Instant, MissedTickBehavior};
 
-pub use self::eviction::{NODE_WAS_LOW, Pressure, is_critical};
 pub use self::storage::Storage;
+use crate::containerd;
 use crate::error::{At, Result};
-use crate::host::{self, Layout, Limits};
-use crate::kubelet::Kubelet;
-use crate::server::logs;
-use crate::{containerd, node, pod};
+use crate::findings::{Pressure, SharedFindings};
+use crate::host::{self, Host, Layout};
+use crate::lifecycle::Run;
+use crate::logs;
+use crate::pod::Workers;
+use crate::runtime::Runtime;
 
 const ROUNDS_BETWEEN_COLLECTIONS: u64 = 6;
 const ROUNDS_BETWEEN_SHIM_CHECKS: u64 = 3;
 
+pub struct Housekeeper {
+    pub host: Arc<Host>,
+    pub runtime: Arc<dyn Runtime>,
+    pub findings: Arc<SharedFindings>,
+    pub workers: Arc<Workers>,
+}
+
 /// One chore's failure does not keep the others from being done.
-pub async fn run(kubelet: Arc<Kubelet>) -> Result<()> {
+pub async fn run(keeper: Arc<Housekeeper>) -> Result<()> {
     let (mut last_low, mut collector, mut class_limits) =
-        (HashMap::<Pressure, Instant>::new(), images::Collector::new(&kubelet.settings.tuning), [None; 3]);
-    let period = Duration::from_secs(kubelet.settings.tuning.housekeeping_seconds.get().into());
+        (HashMap::<Pressure, Instant>::new(), images::Collector::new(&keeper.host.settings.tuning), [None; 3]);
+    let period = Duration::from_secs(keeper.host.settings.tuning.housekeeping_seconds.get().into());
     let (mut rounds, mut last_eviction) = (tokio::time::interval(period), None);
     let mut stray_shims = containerd::StrayShims::default();
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
     for round in 0u64.. {
         rounds.tick().await;
-        let low = eviction::running_low(&kubelet)?;
+        let low = eviction::running_low(&keeper)?;
         last_low.extend(low.iter().map(|shortage| (shortage.pressure, Instant::now())));
         last_low.retain(|_, seen| {
-            seen.elapsed() < period.max(Duration::from_secs(kubelet.settings.tuning.eviction.hold_seconds))
+            seen.elapsed() < period.max(Duration::from_secs(keeper.host.settings.tuning.eviction.hold_seconds))
         });
-        kubelet.find(|it| it.pressures = Pressure::ALL.into_iter().filter(|it| last_low.contains_key(it)).collect());
-        if kubelet.findings.lock().runtime.is_none() {
+        keeper
+            .findings
+            .update(|it| it.pressures = Pressure::ALL.into_iter().filter(|it| last_low.contains_key(it)).collect());
+        if keeper.findings.read().runtime.is_none() {
             continue;
         }
-        report("setting the limits of the QoS classes", limit_classes(&kubelet, &mut class_limits).await);
-        if containerd::is_private(&kubelet.settings) && round % ROUNDS_BETWEEN_SHIM_CHECKS == 1 {
-            report("ending stray shims", stray_shims.end(&kubelet).await);
+        report("setting the limits of the QoS classes", qos::limit_classes(&keeper, &mut class_limits).await);
+        if containerd::is_private(&keeper.host.settings) && round % ROUNDS_BETWEEN_SHIM_CHECKS == 1 {
+            report("ending stray shims", stray_shims.end(&keeper.host.settings, &*keeper.runtime).await);
         }
         let short_of_disk = low.iter().any(|shortage| shortage.pressure == Pressure::Disk);
         if short_of_disk || round % ROUNDS_BETWEEN_COLLECTIONS == 1 {
-            report("collecting images", collector.collect(&kubelet, short_of_disk).await);
+            report("collecting images", collector.collect(&keeper, short_of_disk).await);
         }
-        report("evicting", eviction::relieve(&kubelet, &mut last_eviction).await);
-        report("enforcing storage limits", storage::enforce_limits(&kubelet).await);
-        for (object, shown) in kubelet.roster() {
+        report("evicting", eviction::relieve(&keeper, &mut last_eviction).await);
+        report("enforcing storage limits", storage::enforce_limits(&keeper).await);
+        for (object, shown) in keeper.workers.roster() {
             for run in shown.observed.running() {
-                report("rotating a log", rotate(&kubelet, &object, run).await);
+                report("rotating a log", rotate(&keeper, &object, run).await);
             }
         }
     }
@@ -66,28 +78,18 @@ fn report(chore: &str, outcome: Result<()>) {
     }
 }
 
-async fn limit_classes(kubelet: &Kubelet, applied: &mut [Option<Limits>; 3]) -> Result<()> {
-    for ((group, limits), applied) in node::class_limits(kubelet).into_iter().zip(applied) {
-        if *applied != Some(limits) {
-            kubelet.cgroups.limit(group, limits).await?;
-            *applied = Some(limits);
-        }
-    }
-    Ok(())
-}
-
-async fn rotate(kubelet: &Kubelet, pod: &troupe_model::Object, run: &pod::Run) -> Result<()> {
-    let tuning = &kubelet.settings.tuning;
-    let log = kubelet.layout.logs(pod).join(Layout::log_name(&run.name, run.attempt));
+async fn rotate(keeper: &Housekeeper, pod: &troupe_model::Object, run: &Run) -> Result<()> {
+    let tuning = &keeper.host.settings.tuning;
+    let log = keeper.host.layout.logs(pod).join(Layout::log_name(&run.name, run.attempt));
     // A log that is missing was set aside by a rotation that got no further.
     if let Ok(found) = std::fs::metadata(&log) {
-        if host::signed(found.len()) < tuning.log_max_size.of(kubelet.machine.disk) {
+        if host::signed(found.len()) < tuning.log_max_size.of(keeper.host.machine.disk) {
             return Ok(());
         }
         let aside = log.with_added_extension(Timestamp::now().strftime("%Y%m%d-%H%M%S").to_string());
         tokio::fs::rename(&log, aside).await.at(&log)?;
     }
-    kubelet.runtime.reopen_log(&run.id).await?;
+    keeper.runtime.reopen_log(&run.id).await?;
     for old in logs::rotated(&log)?.iter().rev().skip(usize::from(tuning.log_max_files).saturating_sub(1)) {
         tokio::fs::remove_file(old).await.at(old)?;
     }

@@ -7,12 +7,12 @@ use k8s_openapi::api::core::v1::PodSpec;
 use troupe_model::pod::{self, EPHEMERAL_STORAGE, amounts};
 use troupe_model::{Object, Quantity};
 
+use super::Housekeeper;
 use super::eviction::{evictable, spec_of};
 use crate::error::Result;
-use crate::host;
-use crate::kubelet::Kubelet;
-use crate::pod::Why;
-use crate::runtime::label;
+use crate::host::{self, Layout};
+use crate::lifecycle::Why;
+use crate::runtime::{Runtime, label};
 
 /// The runtime asks every container for its figures, and one that hangs must not stop what is measured without it.
 const RUNTIME_PATIENCE: Duration = Duration::from_secs(5);
@@ -21,17 +21,19 @@ const RUNTIME_PATIENCE: Duration = Duration::from_secs(5);
 type Layers = HashMap<(String, String), i64>;
 
 /// Only the pods that have a limit are measured.
-pub async fn enforce_limits(kubelet: &Kubelet) -> Result<()> {
+pub async fn enforce_limits(keeper: &Housekeeper) -> Result<()> {
     let mut layers = None;
-    for (object, _) in evictable(kubelet) {
+    for (object, _) in evictable(keeper) {
         let Some(spec) = spec_of(&object) else { continue };
         let has_limit = pod::limits(spec).contains_key(EPHEMERAL_STORAGE);
         if has_limit && layers.is_none() {
-            layers = Some(Storage::layers(kubelet).await);
+            layers = Some(Storage::layers(&*keeper.runtime).await);
         }
         if has_limit || scratch_volumes(spec).any(|(_, limit)| limit.is_some()) {
-            let storage = Storage::measure(kubelet, &object, spec, layers.as_ref().unwrap_or(&HashMap::new())).await?;
-            storage.excess(spec).into_iter().for_each(|why| kubelet.condemn(&object, Why::new("Evicted", why)));
+            let storage =
+                Storage::measure(&keeper.host.layout, &object, spec, layers.as_ref().unwrap_or(&HashMap::new()))
+                    .await?;
+            storage.excess(spec).into_iter().for_each(|why| keeper.workers.condemn(&object, Why::new("Evicted", why)));
         }
     }
     Ok(())
@@ -55,8 +57,8 @@ pub struct Storage {
 
 impl Storage {
     /// None at all, if the runtime does not say.
-    pub async fn layers(kubelet: &Kubelet) -> Layers {
-        let Ok(Ok(all)) = tokio::time::timeout(RUNTIME_PATIENCE, kubelet.runtime.stats()).await else {
+    pub async fn layers(runtime: &dyn Runtime) -> Layers {
+        let Ok(Ok(all)) = tokio::time::timeout(RUNTIME_PATIENCE, runtime.stats()).await else {
             tracing::warn!("the container runtime does not say how large the containers' file systems are");
             return Layers::new();
         };
@@ -68,8 +70,8 @@ impl Storage {
         layers.collect()
     }
 
-    pub async fn measure(kubelet: &Kubelet, pod: &Object, spec: &PodSpec, layers: &Layers) -> Result<Self> {
-        let (volumes_dir, logs_dir) = (kubelet.layout.volumes(&pod.meta.uid), kubelet.layout.logs(pod));
+    pub async fn measure(layout: &Layout, pod: &Object, spec: &PodSpec, layers: &Layers) -> Result<Self> {
+        let (volumes_dir, logs_dir) = (layout.volumes(&pod.meta.uid), layout.logs(pod));
         let layer = |name: &str| layers.get(&(pod.meta.uid.to_string(), name.into())).copied().unwrap_or(0);
         let mut storage = Self {
             volumes: scratch_volumes(spec).map(|(name, _)| (name.into(), 0)).collect(),

@@ -9,18 +9,19 @@ use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 use troupe_bus::Cache;
 use troupe_model::meta::Uid;
+use troupe_model::node::NODE_LEASE_NAMESPACE;
 use troupe_model::{Action, Key, Verb, time};
 
+use crate::api::ControlPlane;
 use crate::error::{Error, Result};
-use crate::kubelet::Kubelet;
 
 const RENEW_EVERY: Duration = Duration::from_secs(10);
 const LASTS_SECONDS: i64 = 40;
 
 /// A renewal that fails ends it, and the supervisor tries again sooner than the next would be due.
-pub async fn keep(kubelet: Arc<Kubelet>, cache: Cache) -> Result<()> {
-    let name = &kubelet.settings.node_name;
-    let key = Key::of::<Lease>("kube-node-lease", name);
+pub async fn keep(name: String, api: Arc<dyn ControlPlane>, cache: Cache) -> Result<()> {
+    let name = name.as_str();
+    let key = Key::of::<Lease>(NODE_LEASE_NAMESPACE, name);
     loop {
         let uid = registered(&cache, name).await;
         let lease = json!({
@@ -28,10 +29,8 @@ pub async fn keep(kubelet: Arc<Kubelet>, cache: Cache) -> Result<()> {
             "spec": {"holderIdentity": name, "leaseDurationSeconds": LASTS_SECONDS, "renewTime": time::microseconds(Timestamp::now())},
         });
         let renew = async {
-            match kubelet.api.send(Action::new(key.clone(), Verb::MergePatch(lease.clone())), None).await {
-                Err(status) if status.is_not_found() => {
-                    kubelet.api.send(Action::create(key.clone(), lease), None).await
-                }
+            match api.send(Action::new(key.clone(), Verb::MergePatch(lease.clone())), None).await {
+                Err(status) if status.is_not_found() => api.send(Action::create(key.clone(), lease), None).await,
                 answer => answer,
             }
         };

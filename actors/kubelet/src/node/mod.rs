@@ -8,19 +8,23 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use troupe_bus::shell::{self, ActorEnded, Reconciler, Turn};
-use troupe_bus::{Backoff, Cache};
-use troupe_model::pod::{self, CPU, MEMORY, QosClass};
+use troupe_bus::shell::{self, Reconciler, Turn};
+use troupe_bus::{ActorEnded, Backoff, Stage};
 use troupe_model::storage::{CSI_NODES, FOLDERS_PATH};
 use troupe_model::{Action, Event, Json, Key, Notice, Object, Resource, Snapshot};
 
 use self::status::Standing;
+use crate::api::ControlPlane;
+use crate::csi::Csi;
+use crate::devices::Devices;
 use crate::error::{Error, Result};
-use crate::host::{ARCHITECTURE, Group, Limits};
-use crate::kubelet::Kubelet;
+use crate::findings::SharedFindings;
+use crate::host::{ARCHITECTURE, Host};
+use crate::runtime::Runtime;
+use crate::wakes::Wakes;
 use crate::{Settings, containerd, csi};
 
 /// A runtime that is back within this time was only restarted, and the node's pods are none the worse.
@@ -29,14 +33,25 @@ const RUNTIME_PATIENCE: Duration = Duration::from_secs(30);
 /// CRI gives no event when its network becomes ready, so it is asked: at once at first, then less and less often.
 const ASK_AGAIN: (Duration, Duration) = (Duration::from_millis(5), Duration::from_secs(2));
 
-pub async fn run(kubelet: Arc<Kubelet>, cache: Cache) -> Result<(), ActorEnded> {
-    kubelet.node_wakes.wake(());
-    let wakes = kubelet.node_wakes.stream();
-    Err(shell::run(&cache, Arc::new(Registrar { kubelet, troubled_since: Default::default() }), wakes).await)
+/// What the Node's status is made from.
+pub struct NodeAgent {
+    pub host: Arc<Host>,
+    pub runtime: Arc<dyn Runtime>,
+    pub api: Arc<dyn ControlPlane>,
+    pub findings: Arc<SharedFindings>,
+    pub csi: Arc<Csi>,
+    pub devices: Arc<Devices>,
+    pub node_wakes: Wakes<()>,
+}
+
+pub async fn run(stage: Stage, agent: Arc<NodeAgent>) -> Result<(), ActorEnded> {
+    agent.node_wakes.wake(());
+    let wakes = agent.node_wakes.stream();
+    Err(shell::run(&stage, Arc::new(Registrar { agent, troubled_since: Default::default() }), wakes).await)
 }
 
 struct Registrar {
-    kubelet: Arc<Kubelet>,
+    agent: Arc<NodeAgent>,
     troubled_since: parking_lot::Mutex<Option<Instant>>,
 }
 
@@ -51,24 +66,24 @@ impl Reconciler for Registrar {
     }
 
     fn wakes(&self, event: &Event, _: &Snapshot) -> Vec<()> {
-        Vec::from_iter((event.key.name == self.kubelet.settings.node_name).then_some(()))
+        Vec::from_iter((event.key.name == self.agent.host.settings.node_name).then_some(()))
     }
 
     async fn reconcile(&self, turn: Turn<()>) -> Result<Option<Duration>> {
-        let (kubelet, settings) = (&self.kubelet, &self.kubelet.settings);
+        let (agent, settings) = (&self.agent, &self.agent.host.settings);
         let Some(object) = turn.cluster.find::<Node>("", &settings.node_name) else {
             let standing = Standing::Troubled("the node is starting".into());
-            let status = status::status(kubelet, &Default::default(), &standing, Timestamp::now());
+            let status = status::status(agent, &Default::default(), &standing, Timestamp::now());
             let node =
                 json!({"metadata": marks(settings), "spec": {"taints": settings.tuning.node_taints}, "status": status});
-            kubelet.api.send(Action::create(Key::of::<Node>("", &settings.node_name), node), None).await?;
+            agent.api.send(Action::create(Key::of::<Node>("", &settings.node_name), node), None).await?;
             return Ok(None);
         };
         let node: &Node = object.decoded()?;
         let (marks, metadata) = (marks(settings), object.field(&["metadata"]));
         if marks.entries().any(|(list, own)| own.entries().any(|(name, value)| metadata[list][name] != *value)) {
             let patch = Action::patch(object, json!({"metadata": marks}));
-            return Ok(kubelet.api.send(patch, turn.cause).await.map(|_| None)?);
+            return Ok(agent.api.send(patch, turn.cause).await.map(|_| None)?);
         }
         let trouble = self.trouble(node).await.err().map(|error| error.to_string());
         let troubled_for = {
@@ -78,19 +93,17 @@ impl Reconciler for Registrar {
         };
         let standing = match trouble.zip(troubled_for) {
             None => Standing::Ready,
-            Some((_, time)) if time < RUNTIME_PATIENCE && kubelet.findings.lock().runtime.is_none() => {
-                Standing::AsBefore
-            }
+            Some((_, time)) if time < RUNTIME_PATIENCE && agent.findings.read().runtime.is_none() => Standing::AsBefore,
             Some((_, time)) if time < ASK_AGAIN.1 => Standing::AsBefore,
             Some((why, _)) => Standing::Troubled(why),
         };
         let before = node.status.clone().unwrap_or_default();
-        let after = status::status(kubelet, &before, &standing, Timestamp::now());
+        let after = status::status(agent, &before, &standing, Timestamp::now());
         if let Some(action) = Action::set_status(object, &before, &after) {
-            kubelet.api.send(action, turn.cause).await?;
-            status::news(object, &before, &after).into_iter().for_each(|notice| kubelet.api.notify(notice, turn.cause));
-        } else if let Some(action) = csi::announce(&kubelet.csi, object, &turn.cluster) {
-            kubelet.api.send(action, turn.cause).await?;
+            agent.api.send(action, turn.cause).await?;
+            status::news(object, &before, &after).into_iter().for_each(|notice| agent.api.notify(notice, turn.cause));
+        } else if let Some(action) = csi::announce(&agent.csi, object, &turn.cluster) {
+            agent.api.send(action, turn.cause).await?;
         }
         Ok(Some(troubled_for.map_or(RUNTIME_PATIENCE, |time| (time / 16).clamp(ASK_AGAIN.0, ASK_AGAIN.1))))
     }
@@ -99,19 +112,19 @@ impl Reconciler for Registrar {
 impl Registrar {
     /// Why pods cannot run, if they cannot.
     async fn trouble(&self, node: &Node) -> Result<()> {
-        let kubelet = &self.kubelet;
+        let agent = &self.agent;
         let spec = node.spec.clone().unwrap_or_default();
         let ranges =
             spec.pod_cidrs.filter(|ranges| !ranges.is_empty()).unwrap_or_else(|| Vec::from_iter(spec.pod_cidr));
         let ranges: Vec<IpNet> = ranges.iter().filter_map(|range| range.parse().ok()).collect();
         if !ranges.is_empty() {
-            containerd::configure_network(&kubelet.settings, &ranges)?;
+            containerd::configure_network(&agent.host.settings, &ranges)?;
         }
-        if kubelet.findings.lock().runtime.is_none() {
+        if agent.findings.read().runtime.is_none() {
             return Err(Error::refused("container runtime is down"));
         }
         let needed = |name: &str| matches!(name, "RuntimeReady" | "NetworkReady");
-        match kubelet
+        match agent
             .runtime
             .conditions()
             .await?
@@ -137,34 +150,10 @@ fn marks(settings: &Settings) -> Value {
     ];
     let given = settings.tuning.node_labels.iter().map(|(name, value)| (&**name, &**value));
     let annotations = json!({
-        FOLDERS_PATH: settings.data_dir.join(crate::VOLUMES_DIR).to_string_lossy(),
+        FOLDERS_PATH: settings.data_dir.join(crate::volumes::folders::VOLUMES_DIR).to_string_lossy(),
         "volumes.kubernetes.io/controller-managed-attach-detach": "true",
     });
     json!({"labels": Value::from_iter(standard.into_iter().chain(given)), "annotations": annotations})
-}
-
-/// What the cgroups of the QoS classes should allow, given the pods that are here.
-pub fn class_limits(kubelet: &Kubelet) -> [(Group, Limits); 3] {
-    let tuning = &kubelet.settings.tuning;
-    let is_burstable = |object: &Object| {
-        object.decoded::<Pod>().is_ok_and(|it| it.spec.as_ref().map(pod::qos_class) == Some(QosClass::Burstable))
-    };
-    let claims = kubelet.roster().into_iter().filter(|(object, _)| is_burstable(object)).filter_map(|(_, it)| it.claim);
-    let burstable = claims.map(|claim| claim.resources.cpu_millis).sum::<i128>().try_into().unwrap_or(i64::MAX);
-    let (allocatable, memory) = (kubelet.machine.allocatable(tuning), kubelet.machine.memory);
-    // Eviction is meant to come before the kernel's own limit, so its threshold is added back.
-    let ceiling = allocatable.get(MEMORY).map(|it| it.units() + tuning.eviction.memory_available.of(memory));
-    let all = Limits {
-        requested_millis: allocatable.get(CPU).map_or(0, |cpu| cpu.millis()),
-        memory: ceiling.filter(|ceiling| *ceiling < memory),
-        ..Default::default()
-    };
-    [
-        (QosClass::Guaranteed, all),
-        (QosClass::Burstable, Limits { requested_millis: burstable, ..Default::default() }),
-        (QosClass::BestEffort, Limits::default()),
-    ]
-    .map(|(class, limits)| (Group::of_class(class), limits))
 }
 
 /// An Event about the Node.

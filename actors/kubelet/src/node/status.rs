@@ -8,12 +8,12 @@ use k8s_openapi::api::core::v1::{
     DaemonEndpoint, NodeAddress, NodeCondition, NodeDaemonEndpoints, NodeStatus, NodeSystemInfo,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::json;
 use troupe_model::pod::Amounts;
-use troupe_model::{Notice, Object, time};
+use troupe_model::{Condition, Json, Notice, Object, condition, time};
 
-use crate::housekeeping::Pressure;
-use crate::kubelet::Kubelet;
+use super::NodeAgent;
+use crate::findings::Pressure;
 
 /// The Lease shows that the node is alive, so an unchanged status is written only this often.
 const HEARTBEAT: Duration = Duration::from_secs(300);
@@ -25,20 +25,9 @@ pub enum Standing {
     AsBefore,
 }
 
-pub fn status(kubelet: &Kubelet, before: &NodeStatus, standing: &Standing, now: Timestamp) -> NodeStatus {
-    let (settings, findings) = (&kubelet.settings, kubelet.findings.lock().clone());
-    let mut conditions = before.conditions.clone().unwrap_or_default();
-    for pressure in Pressure::ALL {
-        let holds = findings.pressures.contains(&pressure);
-        let (reason, message) = pressure.wording(holds);
-        set(&mut conditions, pressure.condition(), holds, reason, message, now);
-    }
-    match standing {
-        Standing::Ready => set(&mut conditions, "Ready", true, "KubeletReady", "kubelet is posting ready status", now),
-        Standing::Troubled(why) => set(&mut conditions, "Ready", false, "KubeletNotReady", why, now),
-        Standing::AsBefore => {}
-    }
-    let devices = kubelet.devices.counts();
+pub fn status(agent: &NodeAgent, before: &NodeStatus, standing: &Standing, now: Timestamp) -> NodeStatus {
+    let (settings, findings) = (&agent.host.settings, agent.findings.read().clone());
+    let devices = agent.devices.counts();
     // An extended resource that an administrator patched into the capacity is all allocatable.
     let resources = |own: Amounts, of_plugin: fn(&(usize, usize)) -> usize| {
         let mut list: BTreeMap<_, _> = before.capacity.clone().unwrap_or_default();
@@ -50,9 +39,9 @@ pub fn status(kubelet: &Kubelet, before: &NodeStatus, standing: &Standing, now: 
     let address = |kind: &str, address: String| NodeAddress { type_: kind.into(), address };
     let runtime = findings.runtime.or_else(|| Some(before.node_info.clone()?.container_runtime_version));
     NodeStatus {
-        conditions: Some(conditions),
-        capacity: resources(kubelet.machine.capacity(&settings.tuning), |(all, _)| *all),
-        allocatable: resources(kubelet.machine.allocatable(&settings.tuning), |(_, healthy)| *healthy),
+        conditions: conditions(before, &findings.pressures, standing, now),
+        capacity: resources(agent.host.machine.capacity(&settings.tuning), |(all, _)| *all),
+        allocatable: resources(agent.host.machine.allocatable(&settings.tuning), |(_, healthy)| *healthy),
         addresses: Some(vec![
             address("InternalIP", settings.address.to_string()),
             address("Hostname", settings.node_name.clone()),
@@ -62,32 +51,42 @@ pub fn status(kubelet: &Kubelet, before: &NodeStatus, standing: &Standing, now: 
         }),
         node_info: Some(NodeSystemInfo {
             container_runtime_version: runtime.unwrap_or_default(),
-            ..kubelet.machine.system.clone()
+            ..agent.host.machine.system.clone()
         }),
         images: Some(findings.images).filter(|images| !images.is_empty()).or_else(|| before.images.clone()),
-        volumes_in_use: Some(kubelet.csi.in_use()).filter(|volumes| !volumes.is_empty()),
+        volumes_in_use: Some(agent.csi.in_use()).filter(|volumes| !volumes.is_empty()),
         ..before.clone()
     }
 }
 
-fn set(conditions: &mut Vec<NodeCondition>, name: &str, holds: bool, reason: &str, message: &str, now: Timestamp) {
-    let mut next = NodeCondition {
-        type_: name.into(),
-        status: if holds { "True" } else { "False" }.into(),
-        reason: Some(reason.into()),
-        message: Some(message.into()),
-        last_heartbeat_time: Some(Time(now)),
-        last_transition_time: Some(Time(now)),
+fn conditions(
+    before: &NodeStatus,
+    pressures: &[Pressure],
+    standing: &Standing,
+    now: Timestamp,
+) -> Option<Vec<NodeCondition>> {
+    let pressures = Pressure::ALL.map(|pressure| {
+        let holds = pressures.contains(&pressure);
+        let (reason, message) = pressure.wording(holds);
+        Condition::new(pressure.condition(), holds, reason, message)
+    });
+    let ready = match standing {
+        Standing::Ready => Some(Condition::new("Ready", true, "KubeletReady", "kubelet is posting ready status")),
+        Standing::Troubled(why) => Some(Condition::new("Ready", false, "KubeletNotReady", why)),
+        Standing::AsBefore => None,
     };
-    let Some(last) = conditions.iter_mut().find(|condition| condition.type_ == name) else {
-        return conditions.push(next);
-    };
-    if last.status == next.status {
-        next.last_transition_time.clone_from(&last.last_transition_time);
-        let due = time::after(now, -HEARTBEAT.as_secs().cast_signed());
-        next.last_heartbeat_time = last.last_heartbeat_time.clone().filter(|beat| beat.0 > due).or(Some(Time(now)));
+    let mut status = json!({"conditions": before.conditions});
+    let due = time::after(now, -HEARTBEAT.as_secs().cast_signed());
+    for wanted in pressures.into_iter().chain(ready) {
+        let last = condition::find(&status, wanted.name);
+        let is_recent = last["lastHeartbeatTime"].text().parse().is_ok_and(|beat: Timestamp| beat > due);
+        let needs_heartbeat = last["status"] != wanted.status || !is_recent;
+        wanted.set_in(&mut status, now);
+        if let Some(set) = condition::find_mut(&mut status, wanted.name).filter(|_| needs_heartbeat) {
+            set.set("lastHeartbeatTime", time::seconds(now));
+        }
     }
-    *last = next;
+    serde_json::from_value(status.remove("conditions")).ok()
 }
 
 /// An Event for each of the kubelet's conditions that has flipped.

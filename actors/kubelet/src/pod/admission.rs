@@ -8,13 +8,13 @@ use k8s_openapi::api::core::v1::{Node, PodSpec, PodStatus, ResourceRequirements,
 use troupe_model::pod::{self, HostPort, QosClass, Resources};
 use troupe_model::{Object, Snapshot};
 
-use super::observed::container_statuses;
-use super::statics;
-use super::status::Why;
+use super::WorkerContext;
 use super::worker::Worker;
 use crate::Tuning;
-use crate::housekeeping::Pressure;
-use crate::kubelet::Kubelet;
+use crate::findings::Pressure;
+use crate::lifecycle::Why;
+use crate::lifecycle::container_statuses;
+use crate::static_pods;
 
 /// Those that reach no further than the pod's own namespaces.
 const SAFE_SYSCTLS: [&str; 12] = [
@@ -97,7 +97,7 @@ impl Grant {
 
 /// A pod that an earlier run of the kubelet admitted stays admitted, at the size that it was given.
 pub fn admit(
-    kubelet: &Kubelet,
+    context: &WorkerContext,
     worker: &Worker,
     object: &Object,
     spec: &PodSpec,
@@ -105,9 +105,9 @@ pub fn admit(
     cluster: &Snapshot,
 ) -> Ruling {
     let mut grant = Grant::of(spec);
-    let is_static = statics::is_static(object);
+    let is_static = static_pods::is_static(object);
     // Holding the roster makes checking and claiming one step.
-    let workers = kubelet.workers.lock();
+    let workers = context.workers.lock();
     let others =
         || workers.values().filter(|other| !std::ptr::eq(&***other, worker)).map(|other| other.shown.lock().clone());
     // A static pod whose file has changed must not run twice.
@@ -117,11 +117,11 @@ pub fn admit(
     if let Some(status) = stored.filter(|status| status.start_time.is_some()) {
         let given = container_statuses(status).filter(|told| told.resources.is_some());
         grant.0.extend(given.map(|told| (told.name.clone(), told.resources.clone())));
-    } else if let Some(why) = unrunnable(spec, &kubelet.settings.tuning) {
+    } else if let Some(why) = unrunnable(spec, &context.host.settings.tuning) {
         return rejected(why);
-    } else if !is_static && !kubelet.layout.pod(&object.meta.uid).exists() {
-        let Some(node) = own_node(kubelet, cluster) else { return Ruling::Wait };
-        let pressures = kubelet.findings.lock().pressures.clone();
+    } else if !is_static && !context.host.layout.pod(&object.meta.uid).exists() {
+        let Some(node) = own_node(context, cluster) else { return Ruling::Wait };
+        let pressures = context.findings.read().pressures.clone();
         if let Some(why) = unwelcome(spec, node, &pressures) {
             return rejected(why);
         }
@@ -129,7 +129,7 @@ pub fn admit(
         for other in others() {
             let (Some(claim), Some(pod)) = (other.claim, other.object) else { continue };
             let is_gone =
-                !statics::is_static(&pod) && cluster.get(&pod.key).is_none_or(|it| it.meta.uid != pod.meta.uid);
+                !static_pods::is_static(&pod) && cluster.get(&pod.key).is_none_or(|it| it.meta.uid != pod.meta.uid);
             all.add(&claim);
             if !other.stopping && !is_gone {
                 staying.add(&claim);
@@ -146,7 +146,7 @@ pub fn admit(
 
 /// Grants the size that `spec` now asks for, or says why not.
 pub fn resize(
-    kubelet: &Kubelet,
+    context: &WorkerContext,
     worker: &Worker,
     grant: &mut Grant,
     spec: &PodSpec,
@@ -155,9 +155,9 @@ pub fn resize(
     if grant.covers(spec) {
         return None;
     }
-    let (claim, workers) = (Claim::of(spec), kubelet.workers.lock());
+    let (claim, workers) = (Claim::of(spec), context.workers.lock());
     if claim.resources != Claim::of(&grant.applied_to(spec)).resources {
-        let room = own_node(kubelet, cluster).map(Resources::allocatable).unwrap_or_default();
+        let room = own_node(context, cluster).map(Resources::allocatable).unwrap_or_default();
         let mut held = Claim::default();
         let others = workers.values().filter(|other| !std::ptr::eq(&***other, worker));
         others
@@ -172,8 +172,8 @@ pub fn resize(
     None
 }
 
-fn own_node<'a>(kubelet: &Kubelet, cluster: &'a Snapshot) -> Option<&'a Node> {
-    let node: &Node = cluster.find::<Node>("", &kubelet.settings.node_name)?.decoded().ok()?;
+fn own_node<'a>(context: &WorkerContext, cluster: &'a Snapshot) -> Option<&'a Node> {
+    let node: &Node = cluster.find::<Node>("", &context.host.settings.node_name)?.decoded().ok()?;
     node.status.as_ref()?.allocatable.as_ref().map(|_| node)
 }
 
@@ -211,7 +211,7 @@ fn unwelcome(spec: &PodSpec, node: &Node, pressures: &[Pressure]) -> Option<Why>
         Taint { key: "node.kubernetes.io/memory-pressure".into(), effect: "NoSchedule".into(), ..Default::default() };
     let bears_it = pod::qos_class(spec) != QosClass::BestEffort || pod::is_tolerated(spec, &short_of_memory);
     let pressure = pressures.iter().find(|pressure| **pressure != Pressure::Memory || !bears_it);
-    if let Some(pressure) = pressure.filter(|_| !crate::housekeeping::is_critical(spec)) {
+    if let Some(pressure) = pressure.filter(|_| !crate::desired::is_critical(spec)) {
         Some(Why::new("Evicted", format!("The node had condition: [{}]. ", pressure.condition())))
     } else if !pod::matches_node(spec, node) {
         Some(failed("NodeAffinity", "node(s) didn't match Pod's node affinity/selector"))

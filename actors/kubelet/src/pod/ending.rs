@@ -4,28 +4,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PodStatus;
-use troupe_model::{Notice, Object, pod, time};
+use troupe_model::{pod, time};
 
-use super::observed::Observed;
-use super::status::Why;
 use super::worker::Pass;
-use super::{plan, statics};
 use crate::error::Result;
 use crate::host::{self, mounts};
-use crate::kubelet::Kubelet;
-
-impl Kubelet {
-    /// Has `pod` end as Failed, unless it is condemned already.
-    pub fn condemn(&self, pod: &Object, why: Why) {
-        let Some(worker) = self.workers.lock().get(&pod.meta.uid).cloned() else { return };
-        let mut shown = worker.shown.lock();
-        if shown.verdict.is_none() {
-            self.api.notify(Notice::warning(pod, &why.reason, &why.message), None);
-            shown.verdict = Some(why);
-            self.pod_wakes.wake(pod.meta.uid.clone());
-        }
-    }
-}
+use crate::lifecycle::Observed;
+use crate::lifecycle::Why;
+use crate::lifecycle::plan;
+use crate::static_pods;
 
 impl Pass<'_> {
     pub fn decide_whether_to_stop(&mut self, observed: &Observed, previous: &PodStatus) {
@@ -39,13 +26,13 @@ impl Pass<'_> {
                 self.again_at(deadline);
             } else {
                 let why = Why::new("DeadlineExceeded", "Pod was active on the node longer than the specified deadline");
-                self.kubelet.condemn(wanted.object, why);
+                self.context.workers.condemn(wanted.object, why);
             }
         }
         let verdict = self.worker.shown.lock().verdict.clone();
         if is_over || verdict.is_some() || self.memory.gone || wanted.object.meta.is_deleting() {
             // A pod that vanishes was deleted by force, unless it is static. An eviction cannot wait either.
-            let forced = self.memory.gone && !statics::is_static(wanted.object)
+            let forced = self.memory.gone && !static_pods::is_static(wanted.object)
                 || verdict.is_some_and(|why| why.reason == "Evicted");
             let by = time::after(now, if forced { 0 } else { wanted.grace_seconds() });
             let by = *self.memory.stop_by.insert(self.memory.stop_by.map_or(by, |earlier| earlier.min(by)));
@@ -60,27 +47,27 @@ impl Pass<'_> {
 
     /// Gives back what a pod that has ended holds. Its containers and logs stay until it is deleted.
     pub async fn release(&mut self, observed: &Observed) -> Result<()> {
-        let (kubelet, object, uid) = (self.kubelet, self.wanted.object, self.wanted.uid());
+        let (context, object, uid) = (self.context, self.wanted.object, self.wanted.uid());
         // The containers are the only record of the exit codes until the control plane has stored them.
         let is_recorded = pod::is_finished(self.wanted.pod);
         let is_evicted = self.worker.shown.lock().verdict.as_ref().is_some_and(|why| why.reason == "Evicted");
         let clear = self.memory.gone || is_recorded && (object.meta.is_deleting() || is_evicted);
         if clear {
             for sandbox in &observed.sandboxes {
-                kubelet.runtime.remove_sandbox(&sandbox.id).await?;
+                context.runtime.remove_sandbox(&sandbox.id).await?;
             }
         }
-        kubelet.cgroups.remove_pod(uid).await?;
+        context.host.cgroups.remove_pod(uid).await?;
         // A `subPath` holds its volume open, so those go first.
-        let (sub_paths, volumes) = (kubelet.layout.sub_paths(uid), kubelet.layout.volumes(uid));
+        let (sub_paths, volumes) = (context.host.layout.sub_paths(uid), context.host.layout.volumes(uid));
         host::blocking(move || mounts::remove_tree(&sub_paths).and_then(|()| mounts::remove_tree(&volumes))).await?;
-        let unpublished = kubelet.csi.release(uid).await;
+        let unpublished = context.csi.release(uid).await;
         if unpublished.inspect_err(|error| self.warn("FailedUnmount", error.to_string()))? {
-            kubelet.node_wakes.wake(());
+            context.node_wakes.wake(());
         }
-        kubelet.devices.release(uid)?;
+        context.devices.release(uid)?;
         if clear {
-            let (layout, uid) = (kubelet.layout.clone(), uid.to_owned());
+            let (layout, uid) = (context.host.layout.clone(), uid.to_owned());
             host::blocking(move || layout.remove_pod(&uid)).await?;
         }
         (self.memory.sources, self.memory.volumes) = Default::default();
@@ -88,12 +75,12 @@ impl Pass<'_> {
         (shown.claim, shown.cleared) = (None, clear);
         drop(shown);
         if self.memory.gone {
-            kubelet.workers.lock().remove(uid);
-            if kubelet.static_pods.lock().values().any(|pod| pod.meta.uid == uid) {
+            context.workers.lock().remove(uid);
+            if context.static_pods.lock().values().any(|pod| pod.meta.uid == uid) {
                 self.again_in(Duration::ZERO);
             }
         } else if clear {
-            kubelet.report_wakes.wake(object.key.clone());
+            context.report_wakes.wake(object.key.clone());
         }
         Ok(())
     }

@@ -2,12 +2,12 @@
 
 use troupe_model::Notice;
 
-use super::attendant::Attendant;
-use super::observed::Observed;
-use super::status::Why;
-use super::wanted::Member;
 use super::worker::Pass;
-use crate::config::{self, Inputs, Placement};
+use crate::config::{self, Placement};
+use crate::desired::Member;
+use crate::lifecycle::Observed;
+use crate::lifecycle::Why;
+use crate::prober::Attendant;
 use crate::runtime::cri;
 
 const CONFIG_ERROR: &str = "CreateContainerConfigError";
@@ -50,29 +50,38 @@ impl Pass<'_> {
         placement: &Placement,
         observed: &Observed,
     ) -> Result<(), Why> {
-        let (kubelet, wanted, cluster, name) = (self.kubelet, self.wanted, self.cluster, member.name());
+        let (context, wanted, cluster, name) = (self.context, self.wanted, self.cluster, member.name());
         let sandbox = observed.live_sandbox().ok_or_else(|| Why::new("CreateContainerError", "the sandbox is gone"))?;
         let addresses = &self.addresses(observed);
         let guest = wanted.spec.ephemeral_containers.iter().flatten().find(|guest| guest.name == name);
         let target = guest.and_then(|guest| observed.latest(guest.target_container_name.as_deref()?));
-        let mut inputs = Inputs { kubelet, wanted, cluster, addresses, sources: &mut self.memory.sources };
-        let container = config::container(&mut inputs, member, placement, &self.memory.volumes, target).await;
+        let mut inputs = context.inputs(wanted, cluster, addresses, &mut self.memory.sources);
+        let container = config::container(
+            &mut inputs,
+            member,
+            placement,
+            &self.memory.volumes,
+            &context.devices,
+            target.map(|run| run.id.as_str()),
+        )
+        .await;
         let request = cri::CreateContainerRequest {
             pod_sandbox_id: sandbox.id.clone(),
             config: Some(container.map_err(|error| Why::new(CONFIG_ERROR, error))?),
             sandbox_config: Some(
-                config::sandbox(kubelet, wanted, sandbox.attempt).map_err(|error| Why::new(CONFIG_ERROR, error))?,
+                config::sandbox(&context.host, wanted, sandbox.attempt)
+                    .map_err(|error| Why::new(CONFIG_ERROR, error))?,
             ),
         };
         if self.memory.pulls.remove(name).is_none() {
             self.tell(member, "Pulled", format!("Container image {:?} already present on machine", member.image()));
         }
-        let created = kubelet.runtime.create_container(request).await;
+        let created = context.runtime.create_container(request).await;
         let id = created.map_err(|status| Why::new("CreateContainerError", status.message()))?;
         self.tell(member, "Created", format!("Created container: {name}"));
 
         let subject = self.subject(Some(member), &id, addresses.first().map_or("", String::as_str));
-        match kubelet.runtime.start_container(&id).await {
+        match context.runtime.start_container(&id).await {
             Ok(()) => self.tell(member, "Started", format!("Started container {name}")),
             // The runtime records a start that failed as a run that ended, and the restart policy takes over.
             Err(status) if self.has_exited(&id).await => {
@@ -89,7 +98,7 @@ impl Pass<'_> {
     }
 
     async fn has_exited(&self, id: &str) -> bool {
-        let status = self.kubelet.runtime.container_status(id).await;
+        let status = self.context.runtime.container_status(id).await;
         status.is_ok_and(|status| status.state() == cri::ContainerState::ContainerExited)
     }
 

@@ -7,16 +7,16 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use troupe_model::{Key, Notice};
 
-use super::errand::Errand;
-use super::plan::BACKOFF;
-use super::status::Why;
-use super::wanted::Member;
+use super::WorkerContext;
 use super::worker::Pass;
-use super::{image_name, logins};
-use crate::config::{self, Inputs};
 use crate::containerd;
-use crate::kubelet::Kubelet;
+use crate::desired::Member;
+use crate::images::{logins, name};
+use crate::inputs;
+use crate::lifecycle::Why;
+use crate::lifecycle::plan::BACKOFF;
 use crate::runtime::cri;
+use crate::task::Errand;
 
 /// A failure shows as `ErrImagePull` for this long, and as `ImagePullBackOff` for the rest of the wait.
 const FAILURE_SHOWN: Duration = Duration::from_secs(4);
@@ -57,8 +57,8 @@ impl Pass<'_> {
             self.memory.pulls.remove(name);
         }
         let misspelled = |why| Why::new("InvalidImageName", format!("couldn't parse image name {image:?}: {why}"));
-        image_name::check(image).map_err(misspelled)?;
-        let present = self.kubelet.runtime.image(image).await;
+        name::check(image).map_err(misspelled)?;
+        let present = self.context.runtime.image(image).await;
         let present = present.map_err(|status| Why::new("ImageInspectError", status.message()))?;
         match (member.container.image_pull_policy.as_deref().unwrap_or("IfNotPresent"), present) {
             (policy, Some(present)) if pulled || policy != "Always" => Ok(Some(present)),
@@ -73,8 +73,8 @@ impl Pass<'_> {
             _ => {
                 let logins = self.logins(image).await;
                 let notice = member.about(Notice::normal(self.wanted.object, "", ""));
-                let work = pull(self.kubelet.clone(), image.into(), logins, notice);
-                let errand = Errand::start(self.kubelet, self.wanted.uid().into(), work);
+                let work = pull(self.context.clone(), image.into(), logins, notice);
+                let errand = Errand::start(&self.context.workers.wakes, self.wanted.uid().into(), work);
                 let pull = Pull { image: image.into(), earlier_failures: failures, backing_off: false, errand };
                 self.memory.pulls.insert(name.into(), pull);
                 self.again_in(Duration::ZERO);
@@ -108,12 +108,12 @@ impl Pass<'_> {
     }
 
     async fn logins(&mut self, image: &str) -> Vec<cri::AuthConfig> {
-        let (kubelet, wanted, cluster) = (self.kubelet, self.wanted, self.cluster);
-        let mut inputs = Inputs { kubelet, wanted, cluster, addresses: &[], sources: &mut self.memory.sources };
+        let (context, wanted, cluster) = (self.context, self.wanted, self.cluster);
+        let mut inputs = context.inputs(wanted, cluster, &[], &mut self.memory.sources);
         let (mut files, mut missing) = (Vec::new(), Vec::new());
         for reference in wanted.spec.image_pull_secrets.iter().flatten() {
             match inputs.fetch(Key::of::<Secret>(wanted.namespace(), &reference.name), false).await {
-                Ok(secret) => files.extend(secret.iter().map(|secret| config::entries(secret))),
+                Ok(secret) => files.extend(secret.iter().map(|secret| inputs::entries(secret))),
                 Err(_) => missing.push(reference.name.as_str()),
             }
         }
@@ -130,21 +130,25 @@ impl Pass<'_> {
 
 /// Tries each login in turn, or none if there is none.
 async fn pull(
-    kubelet: Arc<Kubelet>,
+    context: Arc<WorkerContext>,
     image: String,
     logins: Vec<cri::AuthConfig>,
     notice: Notice,
 ) -> Result<(), Failure> {
     let tell = |warning: bool, reason: &str, message: String| {
-        kubelet.api.notify(Notice { warning, reason: reason.into(), message, ..notice.clone() }, None);
+        context.api.notify(Notice { warning, reason: reason.into(), message, ..notice.clone() }, None);
     };
     tell(false, "Pulling", format!("Pulling image {image:?}"));
     let asked = Instant::now();
-    let _turn = kubelet.pulls.acquire().await;
+    let _turn = context.pulls.acquire().await;
     let (began, mut message) = (Instant::now(), String::new());
     let anonymous = logins.is_empty().then_some(None);
     for login in logins.into_iter().map(Some).chain(anonymous) {
-        match containerd::flushed(&kubelet, &image, async { Ok(kubelet.runtime.pull(&image, login).await?) }).await {
+        match containerd::flushed(&context.host.settings, &*context.runtime, &image, async {
+            Ok(context.runtime.pull(&image, login).await?)
+        })
+        .await
+        {
             Ok(()) => {
                 let (took, in_all) = (began.elapsed(), asked.elapsed());
                 tell(

@@ -5,21 +5,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Node, Pod, PodStatus};
-use troupe_bus::shell::{self, ActorEnded, Reconciler, Turn};
-use troupe_bus::{Backoff, Cache};
+use troupe_bus::shell::{self, Reconciler, Turn};
+use troupe_bus::{ActorEnded, Backoff, Stage};
 use troupe_model::{Action, Event, Key, Object, Resource, Snapshot, Verb};
 
-use super::status::PASSING_CONDITIONS;
-use super::{is_bound_here, statics};
+use super::WorkerContext;
+use super::is_bound_here;
 use crate::error::{Error, Result};
-use crate::kubelet::Kubelet;
+use crate::lifecycle::PASSING_CONDITIONS;
+use crate::static_pods;
 
-pub async fn run(kubelet: Arc<Kubelet>, cache: Cache) -> Result<(), ActorEnded> {
-    kubelet.roster().into_iter().for_each(|(pod, _)| kubelet.report_wakes.wake(pod.key.clone()));
-    Err(shell::run(&cache, Arc::new(Reporter(kubelet.clone())), kubelet.report_wakes.stream()).await)
+pub async fn run(stage: Stage, context: Arc<WorkerContext>) -> Result<(), ActorEnded> {
+    context.workers.roster().into_iter().for_each(|(pod, _)| context.report_wakes.wake(pod.key.clone()));
+    Err(shell::run(&stage, Arc::new(Reporter(context.clone())), context.report_wakes.stream()).await)
 }
 
-struct Reporter(Arc<Kubelet>);
+struct Reporter(Arc<WorkerContext>);
 
 impl Reconciler for Reporter {
     type Key = Key;
@@ -46,15 +47,15 @@ impl Reconciler for Reporter {
 }
 
 /// Each write changes the pod, and so brings about the look for the next one.
-pub fn next_write(kubelet: &Kubelet, key: &Key, cluster: &Snapshot) -> Result<Option<Action>> {
-    let local = kubelet.static_pods.lock().get(key).cloned();
+pub fn next_write(context: &WorkerContext, key: &Key, cluster: &Snapshot) -> Result<Option<Action>> {
+    let local = context.static_pods.lock().get(key).cloned();
     let Some(stored) = cluster.get(key) else {
         let Some(local) = local else { return Ok(None) };
-        let node = cluster.find::<Node>("", &kubelet.settings.node_name);
+        let node = cluster.find::<Node>("", &context.host.settings.node_name);
         let node = node.ok_or_else(|| Error::refused("the Node is not registered yet"))?;
-        return Ok(Some(Action::create(key.clone(), statics::mirror(&local, node)?)));
+        return Ok(Some(Action::create(key.clone(), static_pods::mirror(&local, node)?)));
     };
-    if !is_bound_here(kubelet, stored) {
+    if !is_bound_here(context, stored) {
         return Ok(None);
     }
     let pod: &Pod = stored.decoded()?;
@@ -63,14 +64,14 @@ pub fn next_write(kubelet: &Kubelet, key: &Key, cluster: &Snapshot) -> Result<Op
         // With no grace period left, only finalizers keep it.
         (pod.metadata.deletion_grace_period_seconds != Some(0)).then(|| delete.at_any_revision())
     };
-    let uid = match statics::mirrored_uid(stored) {
+    let uid = match static_pods::mirrored_uid(stored) {
         Some(uid) if stored.meta.is_deleting() || local.is_none_or(|local| local.meta.uid != uid) => {
             return Ok(finish());
         }
         Some(uid) => uid,
         None => stored.meta.uid.clone(),
     };
-    let Some(shown) = kubelet.shown(&uid) else { return Ok(None) };
+    let Some(shown) = context.workers.shown(&uid) else { return Ok(None) };
     if shown.cleared && stored.meta.is_deleting() {
         return Ok(finish());
     }

@@ -8,8 +8,8 @@ use futures::FutureExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::errand::Errand;
 use super::worker::Pass;
+use crate::task::Errand;
 
 /// Enough to keep a core busy while some starts wait for the disk or the kernel.
 const PROMPT_FOR_EACH_CORE: usize = 3;
@@ -59,10 +59,10 @@ impl Pass<'_> {
     /// Whether the pod may start something in this turn. If not, it is woken when it may.
     pub fn may_start(&mut self) -> bool {
         let ticket = self.memory.ticket.get_or_insert_with(|| {
-            let mut slot = Box::pin(self.kubelet.starts.clone().slot());
+            let mut slot = Box::pin(self.context.starts.clone().slot());
             match slot.as_mut().now_or_never() {
                 Some(slot) => Ticket::Admitted { _slot: slot },
-                None => Ticket::Queued(Errand::start(self.kubelet, self.wanted.uid().into(), slot)),
+                None => Ticket::Queued(Errand::start(&self.context.workers.wakes, self.wanted.uid().into(), slot)),
             }
         });
         self.is_queued = matches!(ticket, Ticket::Queued(errand) if errand.outcome().is_none());

@@ -6,18 +6,17 @@ use jiff::Timestamp;
 use k8s_openapi::api::node::v1::RuntimeClass;
 use troupe_model::{Notice, time};
 
-use super::attendant::Subject;
-use super::check::Target;
-use super::observed::{Observed, Run};
-use super::plan::Step;
-use super::status::Why;
-use super::wanted::Member;
 use super::worker::Pass;
-use crate::config::{self, Inputs};
 use crate::containerd;
+use crate::desired::Member;
 use crate::error::{At, Error, Result};
 use crate::host::{self, Layout};
-use crate::server::logs;
+use crate::lifecycle::Why;
+use crate::lifecycle::plan::Step;
+use crate::lifecycle::{Observed, Run};
+use crate::logs;
+use crate::prober::{Subject, Target};
+use crate::{config, desired};
 
 // Not DNS labels, so never a container's name.
 const SANDBOX: &str = "the sandbox";
@@ -29,7 +28,7 @@ const SECONDS_TO_MOUNT: i64 = 30;
 impl Pass<'_> {
     /// True if the runtime has changed, and is worth another look. Nothing starts unless the volumes are `mounted`.
     pub async fn take(&mut self, step: Step<'_>, observed: &Observed, mounted: bool) -> Result<bool> {
-        let runtime = &self.kubelet.runtime;
+        let runtime = &self.context.runtime;
         match step {
             Step::StartSandbox { attempt } => return Ok(mounted && self.start_sandbox(attempt).await),
             Step::Start { member, attempt, streak } => {
@@ -79,9 +78,9 @@ impl Pass<'_> {
     /// Makes the volumes or brings them up to date. False while one of them is missing.
     pub async fn mount_volumes(&mut self, observed: &Observed) -> bool {
         let (addresses, held_back) = (&self.addresses(observed), self.held_back(VOLUMES).is_some());
-        let (kubelet, wanted, cluster) = (self.kubelet, self.wanted, self.cluster);
-        let mut inputs = Inputs { kubelet, wanted, cluster, addresses, sources: &mut self.memory.sources };
-        let failures = self.memory.volumes.prepare(&mut inputs, !held_back).await;
+        let (context, wanted, cluster) = (self.context, self.wanted, self.cluster);
+        let mut inputs = context.inputs(wanted, cluster, addresses, &mut self.memory.sources);
+        let failures = self.memory.volumes.prepare(&mut inputs, &context.csi, !held_back).await;
         if failures.is_empty() {
             self.overcome(VOLUMES);
             self.memory.waiting_since = None;
@@ -106,9 +105,9 @@ impl Pass<'_> {
     }
 
     pub async fn limit_pod(&mut self) -> Result<()> {
-        let limits = config::pod_limits(self.wanted.spec, &self.kubelet.settings.tuning);
+        let limits = desired::pod_limits(self.wanted.spec, &self.context.host.settings.tuning);
         if self.memory.limits != Some(limits) {
-            self.kubelet.cgroups.limit(self.wanted.cgroup(), limits).await?;
+            self.context.host.cgroups.limit(self.wanted.cgroup(), limits).await?;
             self.memory.limits = Some(limits);
         }
         Ok(())
@@ -134,7 +133,7 @@ impl Pass<'_> {
     }
 
     async fn run_sandbox(&mut self, attempt: u32) -> Result<()> {
-        let (kubelet, settings) = (self.kubelet, &self.kubelet.settings);
+        let (context, settings) = (self.context, &self.context.host.settings);
         let handler = match self.wanted.spec.runtime_class_name.as_deref().filter(|name| !name.is_empty()) {
             Some(name) => {
                 let class = self.cluster.find::<RuntimeClass>("", name);
@@ -143,20 +142,20 @@ impl Pass<'_> {
             }
             None => String::new(),
         };
-        let sandbox = config::sandbox(kubelet, self.wanted, attempt)?;
+        let sandbox = config::sandbox(&context.host, self.wanted, attempt)?;
         let handler = containerd::handler(settings, handler, !sandbox.port_mappings.is_empty())?;
-        let folder = kubelet.layout.pod(self.wanted.uid());
+        let folder = context.host.layout.pod(self.wanted.uid());
         tokio::fs::create_dir_all(&folder).await.at(&folder)?;
         self.limit_pod().await?;
-        Ok(kubelet.runtime.run_sandbox(sandbox, handler).await?)
+        Ok(context.runtime.run_sandbox(sandbox, handler).await?)
     }
 
     async fn resize(&mut self, member: &Member<'_>, run: &Run) -> bool {
         if self.held_back(RESIZE).is_some() {
             return false;
         }
-        let resources = config::container_resources(self.kubelet, self.wanted.spec, &member.container);
-        if let Err(status) = self.kubelet.runtime.resize_container(&run.id, resources).await {
+        let resources = desired::container_resources(&self.context.host, self.wanted.spec, &member.container);
+        if let Err(status) = self.context.runtime.resize_container(&run.id, resources).await {
             let message = format!("Container {} was not resized: {}", run.name, status.message());
             self.fail(RESIZE, &Why::new("ResizeError", message));
             return false;
@@ -169,7 +168,7 @@ impl Pass<'_> {
     }
 
     async fn remove(&self, run: &Run) -> Result<()> {
-        let layout = &self.kubelet.layout;
+        let layout = &self.context.host.layout;
         let log = layout.logs(self.wanted.object).join(Layout::log_name(&run.name, run.attempt));
         let message = layout.termination_message(self.wanted.uid(), &run.name, run.attempt);
         host::blocking(move || {
@@ -177,13 +176,13 @@ impl Pass<'_> {
             files.try_for_each(|file| host::unless_absent(std::fs::remove_file(&file)).at(&file))
         })
         .await?;
-        Ok(self.kubelet.runtime.remove_container(&run.id).await?)
+        Ok(self.context.runtime.remove_container(&run.id).await?)
     }
 
     /// Adds the container's termination message to a run that has ended.
     pub async fn read_last_words(&self, member: &Member<'_>, run: &mut Run) {
         let Some(end) = run.end.as_mut().filter(|_| run.sandbox.is_some()) else { return };
-        let layout = &self.kubelet.layout;
+        let layout = &self.context.host.layout;
         let mut words =
             logs::last_bytes(&layout.termination_message(self.wanted.uid(), &run.name, run.attempt), 4096).await;
         let falls_back = member.container.termination_message_policy.as_deref() == Some("FallbackToLogsOnError");
@@ -202,14 +201,20 @@ impl Pass<'_> {
         let literals = member.iter().flat_map(|member| member.container.env.iter().flatten());
         let variables: HashMap<_, _> = literals.filter_map(|it| Some((it.name.clone(), it.value.clone()?))).collect();
         let target = Target {
-            runtime: self.kubelet.runtime.clone(),
+            runtime: self.context.runtime.clone(),
             id: id.into(),
             address: address.into(),
             container: member.map(|member| member.container.clone().into_owned()).unwrap_or_default(),
             variables,
         };
         let notice = member.map(|member| member.about(notice));
-        Subject { kubelet: self.kubelet.clone(), notice, pod: object.meta.uid.clone(), target }
+        Subject {
+            api: self.context.api.clone(),
+            pod_wakes: self.context.workers.wakes.clone(),
+            notice,
+            pod: object.meta.uid.clone(),
+            target,
+        }
     }
 
     fn fail(&mut self, what: &str, why: &Why) {

@@ -24,7 +24,7 @@ fn probed(kind: &str, command: &str) -> Value {
 
 fn assert_nothing_left(rig: &Rig) {
     let state = rig.runtime.state.lock();
-    assert_eq!((state.sandboxes.len(), state.containers.len(), rig.kubelet.workers.lock().len()), (0, 0, 0));
+    assert_eq!((state.sandboxes.len(), state.containers.len(), rig.context.workers.lock().len()), (0, 0, 0));
     for folder in ["kubelet/pods", "kubelet/logs", "cgroups/cpu/kubepods/besteffort"] {
         assert_eq!(host::entries(&rig.folder.path().join(folder)).unwrap().len(), 0, "{folder}");
     }
@@ -110,14 +110,14 @@ async fn one_pod_that_hangs_holds_up_no_other() {
         rig.create(&format!("pod-{number}"), json!({})).await;
     }
     rig.runtime.state.lock().hung = Some("pod-0".into());
-    let (kubelet, cluster, began) = (rig.kubelet.clone(), rig.cluster.clone(), tokio::time::Instant::now());
-    let stuck = tokio::spawn(async move { take_turn(&kubelet, &"uid-pod-0".into(), &cluster, None).await });
+    let (context, cluster, began) = (rig.context.clone(), rig.cluster.clone(), tokio::time::Instant::now());
+    let stuck = tokio::spawn(async move { take_turn(&context, &"uid-pod-0".into(), &cluster, None).await });
     tokio::task::yield_now().await;
 
     rig.runtime.exit("pod-5", 137);
-    take_turn(&rig.kubelet, &"uid-pod-5".into(), &rig.cluster, None).await.unwrap();
+    take_turn(&rig.context, &"uid-pod-5".into(), &rig.cluster, None).await.unwrap();
     rig.report(&Key::of::<Pod>("default", "pod-5"));
-    assert_eq!((&rig.container("pod-5")["restartCount"], rig.kubelet.roster().len()), (&json!(1), 10));
+    assert_eq!((&rig.container("pod-5")["restartCount"], rig.context.workers.roster().len()), (&json!(1), 10));
     assert!(began.elapsed() < HANG && !stuck.is_finished());
 
     assert!(stuck.await.unwrap().is_err());
@@ -232,15 +232,15 @@ async fn a_static_pod_whose_file_is_put_back_while_it_stops_runs_again() {
     let file = rig.folder.path().join("manifests/web.json");
     let put = |rig: &Rig| {
         fs::write(&file, crate::rig::pod("web", json!({})).to_string()).unwrap();
-        statics::load(&rig.kubelet).unwrap();
+        manifests::load(&rig.context).unwrap();
     };
     fs::create_dir(file.parent().unwrap()).unwrap();
     put(&rig);
     rig.settle().await;
-    let uid = rig.kubelet.workers.lock().keys().next().unwrap().clone();
+    let uid = rig.context.workers.lock().keys().next().unwrap().clone();
     fs::remove_file(&file).unwrap();
-    statics::load(&rig.kubelet).unwrap();
-    take_turn(&rig.kubelet, &uid, &rig.cluster, None).await.unwrap();
+    manifests::load(&rig.context).unwrap();
+    take_turn(&rig.context, &uid, &rig.cluster, None).await.unwrap();
     put(&rig);
     rig.settle().await;
     assert_eq!(rig.started(), ["web-node-1/main"; 2]);
@@ -251,14 +251,14 @@ async fn a_static_pod_whose_file_is_put_back_while_it_stops_runs_again() {
 async fn a_relist_finds_an_exit_that_no_event_told_of_and_a_sandbox_that_has_no_worker() {
     let mut rig = Rig::new();
     rig.create("job", json!({"restartPolicy": "Never"})).await;
-    let outdated = async |rig: &Rig| crate::runtime::relist::outdated(&rig.kubelet).await.unwrap();
+    let outdated = async |rig: &Rig| pleg::relist::outdated(&rig.context).await.unwrap();
     let uid = rig.get("job")["metadata"]["uid"].text().to_owned();
     assert_eq!(outdated(&rig).await, [""; 0]);
     rig.runtime.exit("job", 0);
     assert_eq!(outdated(&rig).await, [uid.as_str()]);
     rig.settle().await;
     assert_eq!(outdated(&rig).await, [""; 0]);
-    rig.kubelet.workers.lock().clear();
+    rig.context.workers.lock().clear();
     assert_eq!(outdated(&rig).await, [uid.as_str()]);
 }
 
@@ -269,7 +269,7 @@ async fn a_step_that_fails_still_tells_that_the_container_has_ended() {
     rig.runtime.state.lock().fails_to_stop_sandboxes = true;
     rig.runtime.exit("job", 0);
     let uid = rig.get("job")["metadata"]["uid"].text().into();
-    take_turn(&rig.kubelet, &uid, &rig.cluster, None).await.unwrap_err();
+    take_turn(&rig.context, &uid, &rig.cluster, None).await.unwrap_err();
     rig.report(&Key::of::<Pod>("default", "job"));
     assert_eq!(rig.get("job")["status"]["phase"], "Succeeded");
 }
@@ -294,14 +294,14 @@ async fn a_start_that_a_restart_cut_off_is_made_again_and_fails_no_pod() {
 async fn a_pod_that_is_deleted_while_it_waits_to_start_never_does() {
     let mut rig = Rig::new();
     let mut slow_starts = Vec::new();
-    while let Ok(slot) = tokio::time::timeout(HANG, rig.kubelet.starts.clone().slot()).await {
+    while let Ok(slot) = tokio::time::timeout(HANG, rig.context.starts.clone().slot()).await {
         slow_starts.push(slot);
     }
     rig.create("dropped", json!({})).await;
     rig.create("kept", json!({})).await;
     rig.remove("dropped");
     rig.settle().await;
-    assert_eq!((rig.started().len(), rig.kubelet.workers.lock().len()), (0, 1));
+    assert_eq!((rig.started().len(), rig.context.workers.lock().len()), (0, 1));
     slow_starts.pop();
     rig.settle().await;
     assert_eq!(rig.started(), ["kept/main"]);

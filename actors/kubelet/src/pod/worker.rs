@@ -12,20 +12,21 @@ use serde_json::json;
 use troupe_model::meta::Uid;
 use troupe_model::{Key, Notice, Object, Revision, Snapshot, pod};
 
+use super::WorkerContext;
 use super::admission::{self, Claim, Grant, Ruling};
-use super::attendant::Attendant;
-use super::observed::{Observed, container_statuses, tells_of};
-use super::plan::{Step, plan};
+use super::backoff::Setback;
+use super::is_bound_here;
 use super::pulls::Pull;
-use super::setbacks::Setback;
 use super::starts::Ticket;
-use super::status::{Report, Why};
-use super::wanted::Wanted;
-use super::{is_bound_here, statics};
-use crate::config::Sources;
+use crate::desired::Wanted;
 use crate::error::{Error, Result};
 use crate::host::Limits;
-use crate::kubelet::Kubelet;
+use crate::inputs::Sources;
+use crate::lifecycle::plan::{Step, plan};
+use crate::lifecycle::{Observed, bare_id, container_statuses, tells_of};
+use crate::lifecycle::{Report, Why};
+use crate::prober::Attendant;
+use crate::static_pods;
 use crate::volumes::Volumes;
 
 /// A turn looks again after each thing that it changes, and yields after this many looks.
@@ -37,6 +38,19 @@ const WHILE_RESIZE_WAITS: Duration = Duration::from_secs(5);
 pub struct Worker {
     pub shown: Mutex<Shown>,
     memory: tokio::sync::Mutex<Memory>,
+    /// The objects that the pod names, as of a revision of it.
+    named: Mutex<(Revision, Vec<Key>)>,
+}
+
+impl Worker {
+    /// Whether `pod`, which is this worker's, refers to the object at `key`.
+    pub(super) fn names(&self, pod: &Object, key: &Key) -> bool {
+        let mut named = self.named.lock();
+        if named.0 != pod.revision {
+            *named = (pod.revision, troupe_kinds::named_by(&pod.key, &pod.field(&["spec"])));
+        }
+        named.1.contains(key)
+    }
 }
 
 /// What a worker shares with the kubelet's other actors. Reading it never waits for a turn.
@@ -78,7 +92,7 @@ pub(super) struct Memory {
 }
 
 pub(super) struct Pass<'a> {
-    pub kubelet: &'a Arc<Kubelet>,
+    pub context: &'a Arc<WorkerContext>,
     pub wanted: &'a Wanted<'a>,
     pub cluster: &'a Snapshot,
     pub memory: &'a mut Memory,
@@ -95,19 +109,19 @@ pub(super) struct Pass<'a> {
 }
 
 pub async fn take_turn(
-    kubelet: &Arc<Kubelet>,
+    context: &Arc<WorkerContext>,
     uid: &Uid,
     cluster: &Snapshot,
     cause: Option<Revision>,
 ) -> Result<Option<Duration>> {
-    let worker = kubelet.enlist(uid);
-    if kubelet.findings.lock().runtime.is_none() {
+    let worker = context.workers.enlist(uid);
+    if context.findings.read().runtime.is_none() {
         // Every worker is woken when the runtime is back.
         return Ok(None);
     }
     let memory = &mut *worker.memory.lock().await;
     let known = worker.shown.lock().object.clone();
-    let current = find(kubelet, uid, known.as_deref(), cluster).filter(|_| !memory.gone);
+    let current = find(context, uid, known.as_deref(), cluster).filter(|_| !memory.gone);
     let gone = current.is_none();
     memory.gone = gone;
     worker.shown.lock().object = current.clone().or(known.clone());
@@ -119,22 +133,22 @@ pub async fn take_turn(
     let mut pending_resize = None;
     let is_ending = gone || object.meta.is_deleting() || pod::is_finished(pod) || worker.shown.lock().verdict.is_some();
     if memory.grant.is_none() && !is_ending {
-        match admission::admit(kubelet, &worker, &object, spec, stored, cluster) {
+        match admission::admit(context, &worker, &object, spec, stored, cluster) {
             Ruling::Granted(grant) => memory.grant = Some(grant),
             Ruling::Wait => return Ok(Some(WHILE_OTHERS_LEAVE)),
-            Ruling::Refused(why) => kubelet.condemn(&object, why),
+            Ruling::Refused(why) => context.workers.condemn(&object, why),
         }
     }
     let spec: Cow<PodSpec> = match &mut memory.grant {
         Some(grant) if !is_ending && memory.stop_by.is_none() => {
-            pending_resize = admission::resize(kubelet, &worker, grant, spec, cluster);
+            pending_resize = admission::resize(context, &worker, grant, spec, cluster);
             grant.applied_to(spec)
         }
         Some(grant) => grant.applied_to(spec),
         None => Cow::Borrowed(spec),
     };
     let mut pass = Pass {
-        kubelet,
+        context,
         wanted: &Wanted::new(&object, pod, &spec),
         cluster,
         memory,
@@ -160,12 +174,12 @@ pub async fn take_turn(
     Ok(pass.again.map(|at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default()))
 }
 
-fn find(kubelet: &Kubelet, uid: &Uid, known: Option<&Object>, cluster: &Snapshot) -> Option<Arc<Object>> {
+fn find(context: &WorkerContext, uid: &Uid, known: Option<&Object>, cluster: &Snapshot) -> Option<Arc<Object>> {
     let is_it = |pod: &&Arc<Object>| pod.meta.uid == *uid;
-    let local = kubelet.static_pods.lock().values().find(is_it).cloned();
+    let local = context.static_pods.lock().values().find(is_it).cloned();
     local.or_else(|| match known {
         Some(known) => cluster.get(&known.key).filter(is_it).cloned(),
-        None => cluster.all::<Pod>(None).find(is_it).filter(|pod| is_bound_here(kubelet, pod)).cloned(),
+        None => cluster.all::<Pod>(None).find(is_it).filter(|pod| is_bound_here(context, pod)).cloned(),
     })
 }
 
@@ -177,8 +191,8 @@ fn nameless(uid: &Uid) -> Arc<Object> {
 
 /// What the control plane has been told, which for a static pod is in its mirror.
 fn stored_status<'a>(object: &'a Arc<Object>, cluster: &'a Snapshot) -> Option<&'a PodStatus> {
-    let is_mirror = |stored: &&Arc<Object>| statics::mirrored_uid(stored).as_ref() == Some(&object.meta.uid);
-    let stored = if statics::is_static(object) { cluster.get(&object.key).filter(is_mirror)? } else { object };
+    let is_mirror = |stored: &&Arc<Object>| static_pods::mirrored_uid(stored).as_ref() == Some(&object.meta.uid);
+    let stored = if static_pods::is_static(object) { cluster.get(&object.key).filter(is_mirror)? } else { object };
     stored.decoded::<Pod>().ok()?.status.as_ref()
 }
 
@@ -233,7 +247,7 @@ impl Pass<'_> {
     }
 
     async fn observe(&mut self, previous: &PodStatus) -> Result<Observed> {
-        let mut observed = Observed::read(&*self.kubelet.runtime, self.wanted.uid()).await?;
+        let mut observed = Observed::read(&*self.context.runtime, self.wanted.uid()).await?;
         observed.forget_cut_starts(|id| self.memory.attendants.contains_key(id) || tells_of(previous, id));
         observed.recall(self.wanted, previous, Timestamp::now());
         self.memory.stopped_sandboxes.retain(|id| observed.sandboxes.iter().any(|sandbox| sandbox.id == *id));
@@ -248,7 +262,7 @@ impl Pass<'_> {
         for run in &mut observed.runs {
             let member = self.wanted.member(&run.name);
             if run.is_running() && !self.memory.attendants.contains_key(&run.id) {
-                let told = container_statuses(previous).find(|it| super::bare_id(it.container_id.as_deref()) == run.id);
+                let told = container_statuses(previous).find(|it| bare_id(it.container_id.as_deref()) == run.id);
                 let attendant = Attendant::adopt(self.subject(member, &run.id, &address), run.started, told);
                 self.memory.attendants.insert(run.id.clone(), attendant);
             }
@@ -278,16 +292,16 @@ impl Pass<'_> {
             pending_resize: self.pending_resize.as_ref(),
             stopping: self.memory.stop_by.is_some(),
             last_addresses: &self.memory.addresses,
-            host: self.kubelet.settings.address,
+            host: self.context.host.settings.address,
             now: Timestamp::now(),
         };
         shown.status = Some(Arc::new(report.status()));
-        self.kubelet.report_wakes.wake(self.wanted.object.key.clone());
+        self.context.report_wakes.wake(self.wanted.object.key.clone());
     }
 
     pub fn addresses(&self, observed: &Observed) -> Vec<String> {
         match self.wanted.on_host_network() {
-            true => vec![self.kubelet.settings.address.to_string()],
+            true => vec![self.context.host.settings.address.to_string()],
             false => observed.live_sandbox().map(|sandbox| sandbox.addresses.clone()).unwrap_or_default(),
         }
     }
@@ -302,7 +316,7 @@ impl Pass<'_> {
 
     pub fn notify(&self, notice: Notice) {
         if !self.memory.gone {
-            self.kubelet.api.notify(notice, self.cause);
+            self.context.api.notify(notice, self.cause);
         }
     }
 

@@ -2,17 +2,17 @@
 
 mod cgroup_driver;
 mod client;
-mod exits;
 #[cfg(test)]
 pub mod fake;
-pub mod relist;
 
 use std::time::Duration;
 
 pub use k8s_cri::v1 as cri;
 
 pub use self::client::{Containerd, connect};
-pub use self::exits::{answering, follow};
+
+/// A runtime that is starting answers within moments, and the node's readiness waits for it.
+const WHILE_STARTING: Duration = Duration::from_millis(10);
 
 pub type Reply<T> = Result<T, tonic::Status>;
 
@@ -71,6 +71,17 @@ pub trait Runtime: Send + Sync {
     async fn images(&self) -> Reply<Vec<cri::Image>>;
     async fn pull(&self, name: &str, login: Option<cri::AuthConfig>) -> Reply<()>;
     async fn remove_image(&self, id: &str) -> Reply<()>;
+}
+
+/// Gives a runtime that is starting up to `patience` to do so.
+pub async fn answering(runtime: &dyn Runtime, patience: Duration) -> Reply<cri::VersionResponse> {
+    let began = tokio::time::Instant::now();
+    loop {
+        match runtime.version().await {
+            Err(_) if began.elapsed() < patience => tokio::time::sleep(WHILE_STARTING + began.elapsed() / 32).await,
+            answer => return answer,
+        }
+    }
 }
 
 /// `None` for what the runtime does not have, which is not the same as a failure to ask.

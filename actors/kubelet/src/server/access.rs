@@ -10,7 +10,7 @@ use troupe_model::pki::MASTERS;
 use troupe_model::{Action, Json, Resource, Status};
 use x509_parser::parse_x509_certificate;
 
-use crate::kubelet::Kubelet;
+use super::Backend;
 
 const TOKEN_REVIEWS: Resource = Resource::fixed("authentication.k8s.io", "tokenreviews");
 const ACCESS_REVIEWS: Resource = Resource::fixed("authorization.k8s.io", "subjectaccessreviews");
@@ -28,7 +28,7 @@ pub fn certified(chain: Option<&[CertificateDer]>) -> Option<Value> {
 }
 
 pub async fn authorize(
-    kubelet: &Kubelet,
+    backend: &Backend,
     certified: Option<&Value>,
     head: &http::request::Parts,
 ) -> Result<(), Status> {
@@ -37,14 +37,13 @@ pub async fn authorize(
     }
     let user = match certified {
         Some(user) => user.clone(),
-        None => bearer(kubelet, head).await?,
+        None => bearer(backend, head).await?,
     };
     let (verb, subresources) = rights_for(&head.method, head.uri.path());
     for subresource in subresources {
-        let wanted =
-            json!({"verb": verb, "resource": "nodes", "subresource": subresource, "name": kubelet.settings.node_name});
+        let wanted = json!({"verb": verb, "resource": "nodes", "subresource": subresource, "name": backend.host.settings.node_name});
         let question = json!({"user": user["username"], "groups": user["groups"], "resourceAttributes": wanted});
-        if review(kubelet, ACCESS_REVIEWS, question).await?["allowed"].flag() {
+        if review(backend, ACCESS_REVIEWS, question).await?["allowed"].flag() {
             return Ok(());
         }
     }
@@ -53,11 +52,11 @@ pub async fn authorize(
     Err(Status::new(403, "Forbidden", why))
 }
 
-async fn bearer(kubelet: &Kubelet, head: &http::request::Parts) -> Result<Value, Status> {
+async fn bearer(backend: &Backend, head: &http::request::Parts) -> Result<Value, Status> {
     let given = head.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let (_, token) =
         given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(Status::unauthorized)?;
-    let mut verdict = review(kubelet, TOKEN_REVIEWS, json!({"token": token.trim()})).await?;
+    let mut verdict = review(backend, TOKEN_REVIEWS, json!({"token": token.trim()})).await?;
     if verdict["authenticated"].flag() { Ok(verdict.remove("user")) } else { Err(Status::unauthorized()) }
 }
 
@@ -75,10 +74,10 @@ fn rights_for(method: &Method, path: &str) -> (&'static str, &'static [&'static 
     }
 }
 
-async fn review(kubelet: &Kubelet, kind: Resource, spec: Value) -> Result<Value, Status> {
+async fn review(backend: &Backend, kind: Resource, spec: Value) -> Result<Value, Status> {
     let asked = async {
         let _turn = REVIEWS.acquire().await;
-        kubelet.api.send(Action::create(kind.key("", ""), json!({"spec": spec})), None).await
+        backend.api.send(Action::create(kind.key("", ""), json!({"spec": spec})), None).await
     };
     let late = |_| Status::unavailable("the control plane does not answer");
     Ok(tokio::time::timeout(PATIENCE, asked).await.map_err(late)??.object.remove("status"))

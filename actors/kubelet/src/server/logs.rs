@@ -1,53 +1,22 @@
-//! Reads the logs that the runtime writes, in which each line is `TIME STREAM TAG TEXT` and the tag `P` marks a part.
+//! Serves a container's log.
 
-use std::io::{self, SeekFrom};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
-
-use bytes::Bytes;
 use futures::stream;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ContainerStatus;
-use tokio::fs::File;
-use tokio::io::{AsyncReadExt, AsyncSeekExt};
+use std::sync::Arc;
 use troupe_model::{Object, Status, time};
 
+use super::Backend;
 use super::{Answer, Query, with_type};
-use crate::error::Result;
-use crate::host::{self, Layout};
-use crate::kubelet::Kubelet;
-use crate::pod::{Shown, bare_id, container_statuses};
-
-const CHUNK: u64 = 64 << 10;
-/// The runtime splits lines at 16 KiB. Anything this long is not its work, and is skipped.
-const LONGEST_RECORD: usize = 1 << 20;
-const WHILE_FOLLOWING: Duration = Duration::from_millis(50);
-
-#[derive(Default)]
-struct Options {
-    tail: Option<u64>,
-    since: Option<Timestamp>,
-    timestamps: bool,
-    limit: Option<usize>,
-}
-
-struct Reader {
-    path: PathBuf,
-    file: File,
-    options: Options,
-    /// The start of a record whose end is not written yet.
-    unfinished: Vec<u8>,
-    mid_line: bool,
-    /// While following: whether more may yet be written.
-    is_live: Option<Box<dyn Fn() -> bool + Send + Sync>>,
-}
+use crate::host::Layout;
+use crate::lifecycle::{bare_id, container_statuses};
+use crate::logs::{Options, Reader};
+use crate::pod::Shown;
 
 pub(super) async fn serve(
-    kubelet: &Arc<Kubelet>,
+    backend: &Arc<Backend>,
     pod: &Object,
     shown: &Shown,
     container: &str,
@@ -64,11 +33,12 @@ pub(super) async fn serve(
     let id = choose(status, &pod.key.name, container, query.flag("previous"))?.to_owned();
     let lost = || Status::bad_request(format!("unable to retrieve container logs for containerd://{id}"));
     let run = shown.observed.runs_of(container).find(|run| run.id == id).ok_or_else(lost)?;
-    let path = kubelet.layout.logs(pod).join(Layout::log_name(container, run.attempt));
+    let path = backend.host.layout.logs(pod).join(Layout::log_name(container, run.attempt));
     let mut reader = Reader::open(path, options).await.map_err(|_| lost())?;
     if query.flag("follow") {
-        let (kubelet, uid) = (kubelet.clone(), pod.meta.uid.clone());
-        let is_live = move || kubelet.shown(&uid).is_some_and(|shown| shown.observed.running().any(|run| run.id == id));
+        let (backend, uid) = (backend.clone(), pod.meta.uid.clone());
+        let is_live =
+            move || backend.workers.shown(&uid).is_some_and(|shown| shown.observed.running().any(|run| run.id == id));
         reader.is_live = Some(Box::new(is_live));
     }
     let chunks =
@@ -93,183 +63,4 @@ fn choose<'a>(status: Option<&'a ContainerStatus>, pod: &str, name: &str, previo
         }),
     };
     id.map(|id| bare_id(Some(id)))
-}
-
-impl Reader {
-    async fn open(path: PathBuf, options: Options) -> io::Result<Self> {
-        let mut file = File::open(&path).await?;
-        if let Some(lines) = options.tail {
-            let start = start_of_last(&mut file, lines).await?;
-            file.seek(SeekFrom::Start(start)).await?;
-        }
-        Ok(Self { path, file, options, unfinished: Vec::new(), mid_line: false, is_live: None })
-    }
-
-    async fn next(&mut self) -> io::Result<Option<Bytes>> {
-        while self.options.limit != Some(0) {
-            // Both are asked before the read, so that nothing written in between is lost.
-            let is_live = self.is_live.as_ref().is_some_and(|is_live| is_live());
-            let successor = if self.is_live.is_some() { self.successor().await } else { None };
-            if (&mut self.file).take(CHUNK).read_to_end(&mut self.unfinished).await? > 0 {
-                let text = self.decode();
-                if !text.is_empty() {
-                    return Ok(Some(text.into()));
-                }
-            } else if let Some(file) = successor {
-                self.file = file;
-            } else if is_live {
-                tokio::time::sleep(WHILE_FOLLOWING).await;
-            } else {
-                break;
-            }
-        }
-        Ok(None)
-    }
-
-    /// The file that has taken this one's name, if the log has been rotated.
-    async fn successor(&self) -> Option<File> {
-        let (named, open) = (tokio::fs::metadata(&self.path).await.ok()?, self.file.metadata().await.ok()?);
-        if named.ino() == open.ino() { None } else { File::open(&self.path).await.ok() }
-    }
-
-    fn decode(&mut self) -> Vec<u8> {
-        let (mut text, records) = (Vec::new(), std::mem::take(&mut self.unfinished));
-        for record in records.split_inclusive(|byte| *byte == b'\n') {
-            if !record.ends_with(b"\n") {
-                self.unfinished.extend(if record.len() < LONGEST_RECORD { record } else { &[] });
-            } else if let Some((at, content)) = parse(record).filter(|(at, _)| Some(*at) >= self.options.since) {
-                if self.options.timestamps && !self.mid_line {
-                    text.extend(format!("{at:.9} ").bytes());
-                }
-                text.extend(content);
-                self.mid_line = !content.ends_with(b"\n");
-            }
-        }
-        if let Some(left) = &mut self.options.limit {
-            text.truncate(*left);
-            *left -= text.len();
-        }
-        text
-    }
-}
-
-fn parse(record: &[u8]) -> Option<(Timestamp, &[u8])> {
-    let mut fields = record.splitn(4, |byte| *byte == b' ');
-    let at = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
-    let (is_part, content) = (fields.nth(1)?.starts_with(b"P"), fields.next()?);
-    Some((at, if is_part { content.strip_suffix(b"\n")? } else { content }))
-}
-
-/// Where the last `lines` whole records begin.
-async fn start_of_last(file: &mut File, lines: u64) -> io::Result<u64> {
-    let (mut end, mut breaks) = (file.metadata().await?.len(), 0);
-    while end > 0 {
-        let (start, mut block) = (end.saturating_sub(CHUNK), Vec::new());
-        file.seek(SeekFrom::Start(start)).await?;
-        (&mut *file).take(end - start).read_to_end(&mut block).await?;
-        for (offset, _) in block.iter().enumerate().rev().filter(|(_, byte)| **byte == b'\n') {
-            if breaks == lines {
-                return Ok(start + offset as u64 + 1);
-            }
-            breaks += 1;
-        }
-        end = start;
-    }
-    Ok(0)
-}
-
-/// The end of a file, or nothing if it cannot be read.
-pub async fn last_bytes(path: &Path, most: u64) -> String {
-    let read = async {
-        let (mut file, mut bytes) = (File::open(path).await?, Vec::new());
-        file.seek(SeekFrom::Start(file.metadata().await?.len().saturating_sub(most))).await?;
-        file.take(most).read_to_end(&mut bytes).await.map(|_| bytes)
-    };
-    String::from_utf8_lossy(&read.await.unwrap_or_default()).into()
-}
-
-/// As much of the end of a log as a termination message holds.
-pub async fn last_lines(path: PathBuf) -> String {
-    const MOST: (u64, usize) = (80, 2048);
-    let Ok(mut reader) = Reader::open(path, Options { tail: Some(MOST.0), ..Default::default() }).await else {
-        return String::new();
-    };
-    let mut text = Vec::new();
-    while let Ok(Some(chunk)) = reader.next().await {
-        text.extend(chunk);
-        text.drain(..text.len().saturating_sub(MOST.1));
-    }
-    String::from_utf8_lossy(&text).into()
-}
-
-/// The files that `log` has been rotated into, the oldest first.
-pub fn rotated(log: &Path) -> Result<Vec<PathBuf>> {
-    let (mut files, prefix) = (host::entries(log.parent().unwrap_or(log))?, format!("{}.", host::name_of(log)));
-    files.retain(|file| host::name_of(file).starts_with(&prefix));
-    files.sort();
-    Ok(files)
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    const LOG: &str = "2024-01-01T00:00:01Z stdout F one\n2024-01-01T01:00:02.5+01:00 stderr P tw\nnot a record\n\
-                       2024-01-01T00:00:03Z stderr F o\n2024-01-01T00:00:04Z stdout F \n2024-01-01T00:00:05Z stdout F unfini";
-
-    async fn reader(log: &[u8], options: Options) -> (tempfile::TempDir, Reader) {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("0.log");
-        std::fs::write(&path, log).unwrap();
-        (folder, Reader::open(path, options).await.unwrap())
-    }
-
-    async fn read(log: &[u8], options: Options) -> Vec<u8> {
-        let ((_folder, mut reader), mut text) = (reader(log, options).await, Vec::new());
-        while let Some(chunk) = reader.next().await.unwrap() {
-            text.extend(chunk);
-        }
-        text
-    }
-
-    #[tokio::test]
-    async fn each_option_selects_its_part() {
-        let stamped = "2024-01-01T00:00:02.500000000Z two\n2024-01-01T00:00:04.000000000Z \n";
-        let cases = [
-            (Options::default(), "one\ntwo\n\n"),
-            (Options { tail: Some(2), ..Default::default() }, "o\n\n"),
-            (Options { tail: Some(0), ..Default::default() }, ""),
-            (Options { tail: Some(99), limit: Some(5), ..Default::default() }, "one\nt"),
-            (Options { since: "2024-01-01T00:00:02Z".parse().ok(), timestamps: true, ..Default::default() }, stamped),
-        ];
-        for (options, expected) in cases {
-            assert_eq!(String::from_utf8(read(LOG.as_bytes(), options).await).unwrap(), expected);
-        }
-    }
-
-    #[tokio::test]
-    async fn a_follower_finishes_a_rotated_file_before_it_moves_on() {
-        let (_folder, mut reader) = reader(b"2024-01-01T00:00:01Z stdout F old\n", Options::default()).await;
-        reader.is_live = Some(Box::new(|| false));
-        std::fs::rename(&reader.path, reader.path.with_added_extension("1")).unwrap();
-        std::fs::write(&reader.path, "2024-01-01T00:00:02Z stdout F new\n").unwrap();
-        for expected in [Some("old\n"), Some("new\n"), None] {
-            assert_eq!(reader.next().await.unwrap(), expected.map(Bytes::from));
-        }
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { cases: 32, ..crate::seeded() })]
-
-        #[test]
-        fn a_tail_is_the_last_lines_wherever_the_blocks_fall(lengths in prop::collection::vec(0..16_000usize, 0..24), tail in 0..30usize) {
-            let lines: Vec<_> = lengths.iter().map(|length| format!("{}\n", "x ".repeat(length / 2))).collect();
-            let log: String = lines.iter().map(|line| format!("2024-01-01T00:00:01Z stdout F {line}")).collect();
-            let reading = read(log.as_bytes(), Options { tail: Some(tail as u64), ..Default::default() });
-            let text = tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(reading);
-            prop_assert!(text == lines[lines.len().saturating_sub(tail)..].concat().into_bytes());
-        }
-    }
 }

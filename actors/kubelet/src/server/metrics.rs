@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use troupe_model::Json;
 
-use crate::kubelet::Kubelet;
+use super::Backend;
 
 /// Samples by metric. Labels hold only Kubernetes names, which need no escaping.
 #[derive(Default)]
@@ -27,10 +27,10 @@ impl Page {
     }
 }
 
-pub fn of_kubelet(kubelet: &Kubelet) -> String {
-    let (mut page, roster) = (Page::default(), kubelet.roster());
+pub fn of_kubelet(backend: &Backend) -> String {
+    let (mut page, roster) = (Page::default(), backend.workers.roster());
     let observed = || roster.iter().map(|(_, shown)| &shown.observed);
-    page.add("kubelet_node_name".into(), &format!("node={:?}", kubelet.settings.node_name), 1);
+    page.add("kubelet_node_name".into(), &format!("node={:?}", backend.host.settings.node_name), 1);
     page.add("kubelet_active_pods".into(), "", roster.iter().filter(|(_, shown)| shown.claim.is_some()).count());
     page.add("kubelet_running_pods".into(), "", observed().filter_map(|it| it.live_sandbox()).count());
     for (state, running) in [("running", true), ("exited", false)] {

@@ -29,9 +29,11 @@ use troupe_bus::Bus;
 use troupe_model::{Json, Object, Status};
 
 use crate::Settings;
+use crate::api::ControlPlane;
 use crate::error::{At, Error, Result};
-use crate::kubelet::Kubelet;
-use crate::pod::Shown;
+use crate::host::Host;
+use crate::pod::{Shown, Workers};
+use crate::runtime::Runtime;
 
 const MOST_CONNECTIONS: usize = 2048;
 const TO_SHAKE_HANDS: Duration = Duration::from_secs(10);
@@ -47,8 +49,16 @@ pub struct Ports {
     health: Arc<std::net::TcpListener>,
 }
 
+/// What requests are answered from.
+pub struct Backend {
+    pub host: Arc<Host>,
+    pub runtime: Arc<dyn Runtime>,
+    pub api: Arc<dyn ControlPlane>,
+    pub workers: Arc<Workers>,
+}
+
 struct Server {
-    kubelet: Arc<Kubelet>,
+    backend: Arc<Backend>,
     rates: stats::Rates,
     streams: streams::Streams,
 }
@@ -79,9 +89,9 @@ pub async fn serve_health(ports: Ports) -> Result<()> {
     accept(&ports.health, |stream| converse(stream, health)).await
 }
 
-pub async fn serve(kubelet: Arc<Kubelet>, bus: Bus, ports: Ports) -> Result<()> {
-    let identity = tls::Identity::obtain(&bus, &kubelet.settings).await?;
-    let server = Arc::new(Server { kubelet, rates: Default::default(), streams: Default::default() });
+pub async fn serve(backend: Arc<Backend>, bus: Bus, ports: Ports) -> Result<()> {
+    let identity = tls::Identity::obtain(&bus, &backend.host.settings).await?;
+    let server = Arc::new(Server { backend, rates: Default::default(), streams: Default::default() });
     let connections = accept(&ports.secure, |stream| {
         let (handshake, server) = (identity.acceptor().accept(stream), server.clone());
         async move {
@@ -90,7 +100,7 @@ pub async fn serve(kubelet: Arc<Kubelet>, bus: Bus, ports: Ports) -> Result<()> 
             let answer = move |request: Request| {
                 let (server, user, (head, body)) = (server.clone(), user.clone(), request.into_parts());
                 async move {
-                    access::authorize(&server.kubelet, user.as_ref(), &head).await?;
+                    access::authorize(&server.backend, user.as_ref(), &head).await?;
                     server.route(Request::from_parts(head, body)).await
                 }
             };
@@ -99,7 +109,7 @@ pub async fn serve(kubelet: Arc<Kubelet>, bus: Bus, ports: Ports) -> Result<()> 
     });
     tokio::select! {
         ended = connections => ended,
-        never = identity.renew(&bus, &server.kubelet.settings) => match never {},
+        never = identity.renew(&bus, &server.backend.host.settings) => match never {},
     }
 }
 
@@ -137,27 +147,27 @@ where
 
 impl Server {
     async fn route(&self, request: Request) -> Answer {
-        let (uri, kubelet) = (request.uri().clone(), &self.kubelet);
+        let (uri, backend) = (request.uri().clone(), &self.backend);
         let query = Query(form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect());
         let path: Vec<_> = uri.path().split('/').filter(|part| !part.is_empty()).collect();
         match path[..] {
             [verb @ ("exec" | "attach"), namespace, pod, container] => {
                 let shown = self.find(namespace, pod)?.1;
-                self.streams.command(kubelet, request, &query, &shown, container, verb == "attach").await
+                self.streams.command(backend, request, &query, &shown, container, verb == "attach").await
             }
             ["portForward", namespace, pod] => {
-                self.streams.port_forward(kubelet, request, &query, &self.find(namespace, pod)?.1).await
+                self.streams.port_forward(backend, request, &query, &self.find(namespace, pod)?.1).await
             }
-            ["relay", address] => self.streams.dial(kubelet, request, address).await,
+            ["relay", address] => self.streams.dial(backend, request, address).await,
             _ if request.method() != Method::GET => Err(Status::method_not_allowed("only GET is served at this path")),
             ["containerLogs", namespace, pod, container] => {
                 let (pod, shown) = self.find(namespace, pod)?;
-                logs::serve(kubelet, &pod, &shown, container, &query).await
+                logs::serve(backend, &pod, &shown, container, &query).await
             }
             ["healthz"] => Ok(text("ok")),
             ["pods"] => Ok(document(&self.pods())),
             ["stats", "summary"] => Ok(document(&self.summary(!query.flag("only_cpu_and_memory")).await?)),
-            ["metrics"] => Ok(text(metrics::of_kubelet(kubelet))),
+            ["metrics"] => Ok(text(metrics::of_kubelet(backend))),
             ["metrics", "resource"] => Ok(text(metrics::of_resources(&self.summary(false).await?))),
             _ => Err(Status::no_such_path()),
         }
@@ -165,18 +175,22 @@ impl Server {
 
     /// For a moment there may be two pods of one name. The one that is not stopping is the one that is meant.
     fn find(&self, namespace: &str, name: &str) -> Result<(Arc<Object>, Shown), Status> {
-        let named =
-            self.kubelet.roster().into_iter().filter(|(pod, _)| pod.key.namespace == namespace && pod.key.name == name);
+        let named = self
+            .backend
+            .workers
+            .roster()
+            .into_iter()
+            .filter(|(pod, _)| pod.key.namespace == namespace && pod.key.name == name);
         let found = named.max_by_key(|(pod, shown)| (pod.meta.created, !shown.stopping));
         found.ok_or_else(|| Status::new(404, "NotFound", format!("pod {name:?} does not exist")))
     }
 
     async fn summary(&self, with_storage: bool) -> Result<Value, Status> {
-        stats::summary(&self.kubelet, &self.rates, with_storage).await.map_err(Status::internal)
+        stats::summary(&self.backend, &self.rates, with_storage).await.map_err(Status::internal)
     }
 
     fn pods(&self) -> Value {
-        let pods = self.kubelet.roster().into_iter().filter_map(|(object, shown)| {
+        let pods = self.backend.workers.roster().into_iter().filter_map(|(object, shown)| {
             let mut pod = object.to_value().ok()?;
             pod.set("status", json!(shown.status.as_deref()));
             Some(pod)

@@ -12,10 +12,10 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use troupe_model::{Json, Object, pod, time};
 
+use super::Backend;
 use crate::error::Result;
 use crate::host::{self, Disk, Group, Supply, Usage};
 use crate::housekeeping::Storage;
-use crate::kubelet::Kubelet;
 use crate::pod::Shown;
 
 /// A rate is taken over the usual window if there is a reading that old, and never over less than the shortest.
@@ -39,15 +39,15 @@ struct Reading {
 struct Span(Arc<Reading>, Arc<Reading>);
 
 impl Reading {
-    async fn take(kubelet: &Arc<Kubelet>) -> Result<Arc<Self>> {
-        let kubelet = kubelet.clone();
+    async fn take(backend: &Arc<Backend>) -> Result<Arc<Self>> {
+        let backend = backend.clone();
         host::blocking(move || {
-            let (at, time, cgroups) = (Instant::now(), Timestamp::now(), &kubelet.cgroups);
+            let (at, time, cgroups) = (Instant::now(), Timestamp::now(), &backend.host.cgroups);
             // The root group of cgroup v2 does not count memory, so the machine's own figure serves for both versions.
             let used = Supply::memory()?.used();
             let node = Usage { memory: used, working_set: used, ..cgroups.usage(&Group::default()) };
             let mut usage = HashMap::from([(NODE.to_owned(), node)]);
-            for (object, shown) in running(&kubelet) {
+            for (object, shown) in running(&backend) {
                 let Some(spec) = &object.decoded::<Pod>()?.spec else { continue };
                 let group = Group::of_pod(&object.meta.uid, pod::qos_class(spec));
                 usage.insert(object.meta.uid.to_string(), cgroups.usage(&group));
@@ -60,18 +60,18 @@ impl Reading {
 }
 
 impl Rates {
-    async fn measure(&self, kubelet: &Arc<Kubelet>) -> Result<Span> {
+    async fn measure(&self, backend: &Arc<Backend>) -> Result<Span> {
         let mut kept = self.0.lock().await;
         kept.retain(|reading| reading.at.elapsed() < LONGEST_WINDOW);
         while kept.get(1).is_some_and(|next| next.at.elapsed() >= USUAL_WINDOW) {
             kept.pop_front();
         }
         if kept.is_empty() {
-            kept.push_back(Reading::take(kubelet).await?);
+            kept.push_back(Reading::take(backend).await?);
         }
         let before = kept[0].clone();
         tokio::time::sleep_until(before.at + SHORTEST_WINDOW).await;
-        let after = Reading::take(kubelet).await?;
+        let after = Reading::take(backend).await?;
         if kept.back().is_none_or(|last| last.at.elapsed() >= USUAL_WINDOW / 2) {
             kept.push_back(after.clone());
         }
@@ -117,20 +117,20 @@ impl Span {
     }
 }
 
-fn running(kubelet: &Kubelet) -> impl Iterator<Item = (Arc<Object>, Shown)> + use<> {
-    kubelet.roster().into_iter().filter(|(_, shown)| shown.observed.live_sandbox().is_some())
+fn running(backend: &Backend) -> impl Iterator<Item = (Arc<Object>, Shown)> + use<> {
+    backend.workers.roster().into_iter().filter(|(_, shown)| shown.observed.live_sandbox().is_some())
 }
 
 /// The document of `/stats/summary`. `with_storage` adds what each pod has on disk, which is slower to measure.
-pub async fn summary(kubelet: &Arc<Kubelet>, rates: &Rates, with_storage: bool) -> Result<Value> {
-    let span = rates.measure(kubelet).await?;
+pub async fn summary(backend: &Arc<Backend>, rates: &Rates, with_storage: bool) -> Result<Value> {
+    let span = rates.measure(backend).await?;
     let time = time::seconds(span.1.time);
-    let layers = if with_storage { Some(Storage::layers(kubelet).await) } else { None };
+    let layers = if with_storage { Some(Storage::layers(&*backend.runtime).await) } else { None };
     let mut pods = Vec::new();
-    for (pod, shown) in running(kubelet) {
+    for (pod, shown) in running(backend) {
         let mut figures = span.of_pod(&pod, &shown);
         if let Some((layers, spec)) = layers.as_ref().zip(pod.decoded::<Pod>()?.spec.as_ref()) {
-            let used = Storage::measure(kubelet, &pod, spec, layers).await?.total();
+            let used = Storage::measure(&backend.host.layout, &pod, spec, layers).await?.total();
             figures.set("ephemeral-storage", json!({"time": time, "usedBytes": used}));
         }
         pods.push(figures);
@@ -143,10 +143,10 @@ pub async fn summary(kubelet: &Arc<Kubelet>, rates: &Rates, with_storage: bool) 
         })
     };
     let mut node = span.figures(NODE, None);
-    node.slot("memory").set("availableBytes", kubelet.machine.memory - span.usage(NODE).working_set);
-    node.set("nodeName", kubelet.settings.node_name.as_str());
-    node.set("runtime", json!({"imageFs": disk(Disk::at(&kubelet.layout.images())?)}));
-    node.set("fs", disk(Disk::at(&kubelet.layout.home)?));
+    node.slot("memory").set("availableBytes", backend.host.machine.memory - span.usage(NODE).working_set);
+    node.set("nodeName", backend.host.settings.node_name.as_str());
+    node.set("runtime", json!({"imageFs": disk(Disk::at(&backend.host.layout.images())?)}));
+    node.set("fs", disk(Disk::at(&backend.host.layout.home)?));
     node.set("rlimit", json!({"time": time, "maxpid": pids.total, "curproc": pids.used()}));
     Ok(json!({"node": node, "pods": pods, "windowMillis": (span.1.at - span.0.at).as_millis() as u64}))
 }

@@ -16,10 +16,10 @@ use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use troupe_model::Status;
 
+use super::Backend;
 use super::relay::{Fallible, Pipe, Relay};
 use super::{Answer, Query, Request, Response, text};
 use crate::http_client;
-use crate::kubelet::Kubelet;
 use crate::pod::Shown;
 use crate::runtime::{Door, cri};
 
@@ -43,7 +43,7 @@ impl Default for Streams {
 impl Streams {
     pub async fn command(
         &self,
-        kubelet: &Kubelet,
+        backend: &Backend,
         request: Request,
         query: &Query,
         pod: &Shown,
@@ -71,10 +71,10 @@ impl Streams {
         ];
         let streams = streams.into_iter().filter_map(|(wanted, stream)| wanted.then_some(stream)).collect();
         let relay = if offers(&request, CHANNELS_V5) { Relay::Channels(streams) } else { Relay::Untouched };
-        self.connect(kubelet, request, door, relay).await
+        self.connect(backend, request, door, relay).await
     }
 
-    pub async fn port_forward(&self, kubelet: &Kubelet, request: Request, query: &Query, pod: &Shown) -> Answer {
+    pub async fn port_forward(&self, backend: &Backend, request: Request, query: &Query, pod: &Shown) -> Answer {
         let sandbox = pod.observed.live_sandbox().ok_or_else(|| Status::internal("the pod has no running sandbox"))?;
         let parse = |port: &str| {
             port.parse::<u16>().map(i32::from).map_err(|_| Status::bad_request(format!("{port:?} is not a port")))
@@ -82,15 +82,16 @@ impl Streams {
         let port = query.all("port").flat_map(|ports| ports.split(',')).map(parse).collect::<Result<_, _>>()?;
         let door = Door::PortForward(cri::PortForwardRequest { pod_sandbox_id: sandbox.id.clone(), port });
         let relay = if offers(&request, TUNNEL) { Relay::Tunnel } else { Relay::Untouched };
-        self.connect(kubelet, request, door, relay).await
+        self.connect(backend, request, door, relay).await
     }
 
     /// Connects to `address`, which must be that of a pod on this node.
-    pub async fn dial(&self, kubelet: &Kubelet, request: Request, address: &str) -> Answer {
+    pub async fn dial(&self, backend: &Backend, request: Request, address: &str) -> Answer {
         let address: SocketAddr =
             address.parse().map_err(|_| Status::bad_request(format!("{address:?} is not IP:PORT")))?;
         let (permit, ip) = (self.admit(&request)?, address.ip().to_string());
-        if !kubelet
+        if !backend
+            .workers
             .roster()
             .iter()
             .any(|(_, pod)| pod.observed.live_sandbox().is_some_and(|it| it.addresses.contains(&ip)))
@@ -111,14 +112,14 @@ impl Streams {
         self.0.clone().try_acquire_owned().map_err(busy)
     }
 
-    async fn connect(&self, kubelet: &Kubelet, request: Request, door: Door, relay: Relay) -> Answer {
+    async fn connect(&self, backend: &Backend, request: Request, door: Door, relay: Relay) -> Answer {
         let permit = self.admit(&request)?;
         let (method, headers, accepted) = match &relay {
             Relay::Untouched => (request.method().clone(), request.headers().clone(), None),
             Relay::Channels(_) => (Method::POST, ask_for_spdy(CHANNELS_V4), Some(accept(&request, CHANNELS_V5)?)),
             Relay::Tunnel => (Method::POST, ask_for_spdy(PORT_FORWARD), Some(accept(&request, TUNNEL)?)),
         };
-        let url = kubelet.runtime.open(door).await.map_err(|status| Status::internal(status.message()))?;
+        let url = backend.runtime.open(door).await.map_err(|status| Status::internal(status.message()))?;
         let (theirs, runtime) = enter(&url, method, headers).await.map_err(Status::bad_request)?;
         Ok(switch(request, permit, relay, runtime, accepted.unwrap_or(theirs)))
     }

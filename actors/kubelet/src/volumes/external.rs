@@ -16,10 +16,10 @@ use troupe_model::{Json, Key, Object};
 
 use super::sharing::share;
 use super::{Prepared, folders};
-use crate::config::Inputs;
-use crate::csi;
+use crate::csi::{self, Csi};
 use crate::error::{At, Error, Result};
 use crate::host::{self, mounts};
+use crate::inputs::Inputs;
 
 pub enum Source {
     /// An `emptyDir`, which is also what a volume with no source is.
@@ -30,12 +30,12 @@ pub enum Source {
 }
 
 /// `folder` is where an export is mounted.
-pub async fn source(inputs: &mut Inputs<'_>, volume: &Volume, folder: &Path) -> Result<Source> {
+pub async fn source(inputs: &mut Inputs<'_>, csi: &Csi, volume: &Volume, folder: &Path) -> Result<Source> {
     let (claimed, read_only) = match volume {
         Volume { host_path: Some(source), .. } => return Ok(Source::Present(at(host_path(source)?, false))),
         Volume { nfs: Some(source), .. } => return Ok(nfs(source, &[], at(folder.into(), false))),
         Volume { csi: Some(source), .. } => {
-            let order = csi::of_inline(inputs, &volume.name, source).await?;
+            let order = csi::of_inline(csi, inputs, &volume.name, source).await?;
             return Ok(of_driver(inputs, order, false));
         }
         Volume { persistent_volume_claim: Some(it), .. } => {
@@ -52,10 +52,16 @@ pub async fn source(inputs: &mut Inputs<'_>, volume: &Volume, folder: &Path) -> 
             };
         }
     };
-    persistent(inputs, &claimed, read_only, folder).await
+    persistent(inputs, csi, &claimed, read_only, folder).await
 }
 
-async fn persistent(inputs: &mut Inputs<'_>, volume: &Object, read_only: bool, folder: &Path) -> Result<Source> {
+async fn persistent(
+    inputs: &mut Inputs<'_>,
+    csi: &Csi,
+    volume: &Object,
+    read_only: bool,
+    folder: &Path,
+) -> Result<Source> {
     let unsupported = || {
         Error::refused(format!("PersistentVolume {:?} is not of the type csi, hostPath, local or nfs", volume.key.name))
     };
@@ -63,8 +69,8 @@ async fn persistent(inputs: &mut Inputs<'_>, volume: &Object, read_only: bool, f
     let is_device = spec.volume_mode.as_deref() == Some("Block");
     let at = |path| Prepared { is_device, ..at(path, read_only) };
     let mut making = None;
-    let own = if let Some(path) = folders::path(volume, &inputs.kubelet.settings) {
-        making = folders::make(inputs.kubelet, volume, &path);
+    let own = if let Some(path) = folders::path(volume, &inputs.host.settings) {
+        making = folders::make(inputs.api, volume, &path);
         if making.is_none() {
             folders::require(volume, &path)?;
         }
@@ -73,7 +79,7 @@ async fn persistent(inputs: &mut Inputs<'_>, volume: &Object, read_only: bool, f
         let kind = if is_device { "BlockDevice" } else { "Directory" };
         host_path(&HostPathVolumeSource { path: source.path.clone(), type_: Some(kind.into()) })?
     } else if let Some(source) = &spec.csi {
-        let order = csi::of_persistent(inputs, &volume.key.name, source, spec, read_only).await?;
+        let order = csi::of_persistent(csi, inputs, &volume.key.name, source, spec, read_only).await?;
         return Ok(of_driver(inputs, order, is_device));
     } else if let Some(source) = &spec.nfs {
         return Ok(nfs(source, spec.mount_options.as_deref().unwrap_or_default(), at(folder.into())));

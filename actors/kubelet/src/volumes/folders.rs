@@ -9,15 +9,15 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::PersistentVolume;
 use serde_json::json;
-use troupe_bus::Cache;
-use troupe_bus::shell::{self, ActorEnded, Reconciler, Turn};
+use troupe_bus::shell::{self, Reconciler, Turn};
+use troupe_bus::{ActorEnded, Stage};
 use troupe_model::storage::{FOLDER_UNMADE, is_folder_on};
 use troupe_model::{Action, Event, Key, Notice, Object, Resource, Snapshot, Verb};
 
 use crate::Settings;
+use crate::api::ControlPlane;
 use crate::error::{At, Error, Result};
-use crate::host::{self, mounts};
-use crate::kubelet::Kubelet;
+use crate::host::{self, Host, mounts};
 
 /// In the data folder: where a node keeps them, unless their class names another place.
 pub const VOLUMES_DIR: &str = "volumes";
@@ -38,10 +38,14 @@ fn is_unmade(volume: &Object) -> bool {
 }
 
 /// The work of making the folder of a `volume` that has never had one, and of recording that it has.
-pub fn make(kubelet: &Kubelet, volume: &Object, path: &Path) -> Option<impl Future<Output = Result<()>> + use<>> {
+pub fn make(
+    api: &Arc<dyn ControlPlane>,
+    volume: &Object,
+    path: &Path,
+) -> Option<impl Future<Output = Result<()>> + use<>> {
     is_unmade(volume).then_some(())?;
     let made = Action::patch(volume, json!({"metadata": {"annotations": {FOLDER_UNMADE: null}}})).at_any_revision();
-    let (api, path, cause) = (kubelet.api.clone(), path.to_owned(), volume.revision);
+    let (api, path, cause) = (api.clone(), path.to_owned(), volume.revision);
     Some(async move {
         host::blocking(move || make_durably(&path).at(path)).await?;
         api.send(made, Some(cause)).await?;
@@ -76,8 +80,8 @@ pub fn check(volume: &Object, settings: &Settings) -> Result<()> {
     path(volume, settings).filter(|_| !is_unmade(volume)).map_or(Ok(()), |path| require(volume, &path))
 }
 
-pub async fn reclaim(kubelet: Arc<Kubelet>, cache: Cache) -> Result<(), ActorEnded> {
-    Err(shell::run(&cache, Arc::new(Reclaimer(kubelet)), futures::stream::pending()).await)
+pub async fn reclaim(stage: Stage, host: Arc<Host>, api: Arc<dyn ControlPlane>) -> Result<(), ActorEnded> {
+    Err(shell::run(&stage, Arc::new(Reclaimer { host, api }), futures::stream::pending()).await)
 }
 
 fn is_disposable(volume: &Object) -> bool {
@@ -85,7 +89,10 @@ fn is_disposable(volume: &Object) -> bool {
         && volume.field(&["spec", "persistentVolumeReclaimPolicy"]) == "Delete"
 }
 
-struct Reclaimer(Arc<Kubelet>);
+struct Reclaimer {
+    host: Arc<Host>,
+    api: Arc<dyn ControlPlane>,
+}
 
 impl Reconciler for Reclaimer {
     type Key = Key;
@@ -102,9 +109,9 @@ impl Reconciler for Reclaimer {
     }
 
     async fn reconcile(&self, turn: Turn<Key>) -> Result<Option<Duration>> {
-        let Kubelet { api, settings, .. } = &*self.0;
+        let Self { host, api } = self;
         let Some(volume) = turn.cluster.get(&turn.key).filter(|volume| is_disposable(volume)) else { return Ok(None) };
-        let Some(folder) = path(volume, settings) else { return Ok(None) };
+        let Some(folder) = path(volume, &host.settings) else { return Ok(None) };
         // This fails if the cache is behind, and someone has since chosen to keep the data.
         api.send(Action::on(volume, Verb::Get), turn.cause).await?;
         host::blocking(move || mounts::remove_tree(&folder)).await.inspect_err(|error| {
@@ -119,7 +126,7 @@ impl Reconciler for Reclaimer {
 
 #[cfg(test)]
 mod tests {
-    use troupe_model::fixture;
+    use troupe_kinds::fixture;
     use troupe_model::storage::FOLDER_NODE;
 
     use super::*;

@@ -18,10 +18,12 @@ use troupe_model::Quantity;
 
 use self::external::Source;
 pub use self::sub_path::bind_sub_path;
-use crate::config::{Inputs, pod_limits};
+use crate::csi::Csi;
+use crate::desired::pod_limits;
 use crate::error::{At, Error, Result};
 use crate::host::{self, mounts};
-use crate::pod::Errand;
+use crate::inputs::Inputs;
+use crate::task::Errand;
 
 #[derive(Default)]
 pub struct Volumes {
@@ -68,18 +70,18 @@ impl Volumes {
     /// Makes the volumes that containers use, and rewrites those whose sources have changed. Gives those that failed.
     ///
     /// A slow mount that has failed is begun again only if `retry` is set.
-    pub async fn prepare(&mut self, inputs: &mut Inputs<'_>, retry: bool) -> Vec<(String, Error)> {
+    pub async fn prepare(&mut self, inputs: &mut Inputs<'_>, csi: &Csi, retry: bool) -> Vec<(String, Error)> {
         let (wanted, mut failures) = (inputs.wanted, Vec::new());
         self.ready.retain(|_, prepared| !prepared.must_exist || prepared.path.exists());
         for volume in wanted.spec.volumes.iter().flatten() {
             if !wanted.members.iter().any(|member| member.uses(&volume.name)) {
                 continue;
             }
-            let folder = inputs.kubelet.layout.volumes(wanted.uid()).join(&volume.name);
+            let folder = inputs.host.layout.volumes(wanted.uid()).join(&volume.name);
             let outcome = match projection::of(volume) {
                 Some(projected) => self.project(inputs, volume, &projected, folder).await,
                 None if self.ready.contains_key(&volume.name) => Ok(()),
-                None => self.obtain(inputs, volume, folder, retry).await.map(|prepared| {
+                None => self.obtain(inputs, csi, volume, folder, retry).await.map(|prepared| {
                     self.attempts.remove(&volume.name);
                     self.ready.insert(volume.name.clone(), prepared);
                 }),
@@ -92,6 +94,7 @@ impl Volumes {
     async fn obtain(
         &mut self,
         inputs: &mut Inputs<'_>,
+        csi: &Csi,
         volume: &Volume,
         folder: PathBuf,
         retry: bool,
@@ -105,12 +108,12 @@ impl Volumes {
             Some((Some(Err(why)), _)) => return Err(Error::refused(why)),
             Some((None, earlier)) => return Err(unfinished(earlier.clone())),
         };
-        match external::source(inputs, volume, &folder).await? {
+        match external::source(inputs, csi, volume, &folder).await? {
             Source::Scratch => empty_dir(inputs, volume.empty_dir.clone().unwrap_or_default(), folder).await,
             Source::Present(prepared) => Ok(prepared),
             Source::After(work, prepared) => {
                 let work = async move { work.await.map(|()| prepared).map_err(|error| error.to_string()) };
-                let errand = Errand::start(inputs.kubelet, inputs.wanted.uid().into(), work);
+                let errand = Errand::start(inputs.pod_wakes, inputs.wanted.uid().into(), work);
                 self.attempts.insert(volume.name.clone(), Attempt { errand, earlier: earlier.clone() });
                 Err(unfinished(earlier))
             }
@@ -133,7 +136,8 @@ impl Volumes {
         let files = projection::files(inputs, projected).await?;
         let digest = Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(&files));
         if self.ready.get(&volume.name).is_none_or(|written| written.digest != digest) {
-            let (target, group, may_be_secret) = (folder.clone(), fs_group(inputs), volume.config_map.is_none());
+            let (target, group, may_be_secret) =
+                (folder.clone(), inputs.wanted.fs_group(), volume.config_map.is_none());
             host::blocking(move || {
                 fs::create_dir_all(&target).at(&target)?;
                 if may_be_secret {
@@ -154,10 +158,10 @@ async fn empty_dir(inputs: &Inputs<'_>, source: EmptyDirVolumeSource, folder: Pa
         "" => None,
         "Memory" => {
             let own = source.size_limit.as_ref().map(|limit| Quantity::of(limit).units()).filter(|bytes| *bytes > 0);
-            let of_pod = pod_limits(inputs.wanted.spec, &inputs.kubelet.settings.tuning).memory;
+            let of_pod = pod_limits(inputs.wanted.spec, &inputs.host.settings.tuning).memory;
             Some((
                 "tmpfs",
-                format!("size={}", own.into_iter().chain(of_pod).fold(inputs.kubelet.machine.memory, i64::min)),
+                format!("size={}", own.into_iter().chain(of_pod).fold(inputs.host.machine.memory, i64::min)),
             ))
         }
         "HugePages" => Some(("hugetlbfs", String::new())),
@@ -166,7 +170,7 @@ async fn empty_dir(inputs: &Inputs<'_>, source: EmptyDirVolumeSource, folder: Pa
             None => return Err(Error::refused(format!("unknown storage medium {other:?}"))),
         },
     };
-    let (path, group) = (folder.clone(), fs_group(inputs));
+    let (path, group) = (folder.clone(), inputs.wanted.fs_group());
     host::blocking(move || {
         // The pod may have changed the mode of a folder that it has been using.
         let was_there = folder.exists() && (medium.is_none() || mounts::is_mounted(&folder)?);
@@ -180,10 +184,6 @@ async fn empty_dir(inputs: &Inputs<'_>, source: EmptyDirVolumeSource, folder: Pa
     })
     .await?;
     Ok(Prepared { path, is_own: true, ..Default::default() })
-}
-
-pub fn fs_group(inputs: &Inputs) -> Option<u32> {
-    inputs.wanted.spec.security_context.as_ref()?.fs_group?.try_into().ok()
 }
 
 /// `path` without its `.` parts, if it stays below where it starts.

@@ -7,8 +7,8 @@ use k8s_openapi::api::core::v1::{
 use troupe_model::Key;
 
 use super::atomic::{File, Files};
-use crate::config::{Inputs, entries};
 use crate::error::{Error, Result};
+use crate::inputs::{Inputs, entries};
 
 const DEFAULT_MODE: i32 = 0o644;
 const DEFAULT_TOKEN_SECONDS: i64 = 3600;
@@ -53,7 +53,7 @@ pub async fn files(inputs: &mut Inputs<'_>, volume: &ProjectedVolumeSource) -> R
             VolumeProjection { service_account_token: Some(it), .. } => {
                 let seconds = it.expiration_seconds.unwrap_or(DEFAULT_TOKEN_SECONDS);
                 let token = inputs.token(it.audience.as_deref().unwrap_or_default(), seconds).await?;
-                found.push((it.path.clone(), token.into(), super::fs_group(inputs).map(|_| 0o600)));
+                found.push((it.path.clone(), token.into(), inputs.wanted.fs_group().map(|_| 0o600)));
             }
             _ if *source == VolumeProjection::default() => {}
             _ => return Err(Error::refused("it has a kind of source that this node does not support")),

@@ -6,15 +6,14 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 
-use super::fs_group;
-use crate::config::Inputs;
 use crate::error::{At, Result};
 use crate::host::{self, mounts};
+use crate::inputs::Inputs;
 
 /// The work of giving `root` to the pod's group, if it has one.
 pub fn share(inputs: &Inputs, root: &Path) -> Option<impl Future<Output = Result<()>> + Send + use<>> {
     let policy = inputs.wanted.spec.security_context.as_ref()?.fs_group_change_policy.as_deref();
-    let (root, group, always) = (root.to_owned(), fs_group(inputs)?, policy != Some("OnRootMismatch"));
+    let (root, group, always) = (root.to_owned(), inputs.wanted.fs_group()?, policy != Some("OnRootMismatch"));
     Some(host::blocking(move || share_with(&root, group, always).at(&root)))
 }
 

@@ -1,7 +1,9 @@
 //! Queries and answers on the wire. No I/O.
 
-use simple_dns::rdata::{CNAME, OPT, PTR, RData, SOA, SRV};
-use simple_dns::{CLASS, Name, OPCODE, Packet, PacketFlag, QTYPE, Question, RCODE, ResourceRecord, TYPE};
+use hickory_resolver::proto::op::{Edns, Message, OpCode, Query, ResponseCode};
+use hickory_resolver::proto::rr::rdata::{CNAME, PTR, SOA, SRV};
+use hickory_resolver::proto::rr::{DNSClass, Name, RData, Record as ResourceRecord, RecordType};
+use hickory_resolver::proto::serialize::binary::{BinEncodable, BinEncoder};
 
 use super::zone::{Lookup, Record, Zone};
 
@@ -22,15 +24,20 @@ pub enum Decision {
     /// It is no query, and answering could start a loop between servers.
     Ignore,
     Answer(Reply),
-    /// Upstream gets the query as it came. The reply is for when none answers.
-    Forward(Reply),
-    /// The reply ends in an alias for a name outside, which this query asks upstream about.
-    Complete(Reply, Vec<u8>),
+    /// The reply needs upstream's answer about a name outside: the one that was asked for, or an alias's target.
+    Forward(Reply, Query),
 }
 
 pub struct Reply {
-    packet: Packet<'static>,
-    most_bytes: usize,
+    message: Message,
+    max_bytes: u16,
+}
+
+/// What upstream says.
+pub struct Forwarded {
+    pub code: ResponseCode,
+    pub answers: Vec<ResourceRecord>,
+    pub authorities: Vec<ResourceRecord>,
 }
 
 pub fn decide(query: &[u8], transport: Transport, zone: Option<Zone>) -> Decision {
@@ -38,141 +45,113 @@ pub fn decide(query: &[u8], transport: Transport, zone: Option<Zone>) -> Decisio
     if flags & 0x80 != 0 {
         return Decision::Ignore;
     }
-    let id = u16::from_be_bytes([high, low]);
-    // The parser does not know every type of record, and upstream may.
-    let Ok(query) = Packet::parse(query) else {
-        return Decision::Forward(Reply::new(&Packet::new_query(id), transport).with(RCODE::FormatError));
+    let Ok(query) = Message::from_vec(query) else {
+        let message = Message::error_msg(u16::from_be_bytes([high, low]), OpCode::Query, ResponseCode::FormErr);
+        return Decision::Answer(Reply { message, max_bytes: PLAIN_DATAGRAM_BYTES });
     };
     let reply = Reply::new(&query, transport);
-    match (&query.questions[..], zone) {
-        _ if query.opcode() != OPCODE::StandardQuery => Decision::Answer(reply.with(RCODE::NotImplemented)),
-        ([question], Some(zone)) => resolve(question, reply, &zone),
-        ([_], None) => Decision::Answer(reply.with(RCODE::ServerFailure)),
-        _ => Decision::Answer(reply.with(RCODE::FormatError)),
-    }
-}
-
-fn name(text: &str) -> Name<'static> {
-    Name::new_unchecked(text).into_owned()
-}
-
-fn record(owner: Name<'static>, data: RData<'static>) -> ResourceRecord<'static> {
-    ResourceRecord::new(owner, CLASS::IN, TIME_TO_LIVE, data)
-}
-
-fn data(record: &Record) -> RData<'static> {
-    match record {
-        Record::Address(address) => RData::A((*address).into()),
-        Record::Alias(target) => RData::CNAME(CNAME(name(target))),
-        Record::Pointer(target) => RData::PTR(PTR(name(target))),
-        Record::Service { target, port } => {
-            RData::SRV(SRV { priority: 0, weight: 100, port: *port, target: name(target) })
+    match (&query.queries[..], zone) {
+        _ if query.metadata.op_code != OpCode::Query => Decision::Answer(reply.with(ResponseCode::NotImp)),
+        ([question], _) if ![DNSClass::IN, DNSClass::ANY].contains(&question.query_class()) => {
+            Decision::Answer(reply.with(ResponseCode::NotImp))
         }
+        ([question], Some(zone)) => resolve(question, reply, &zone),
+        ([_], None) => Decision::Answer(reply.with(ResponseCode::ServFail)),
+        _ => Decision::Answer(reply.with(ResponseCode::FormErr)),
     }
 }
 
-fn resolve(question: &Question, mut reply: Reply, zone: &Zone) -> Decision {
-    let mut owner = question.qname.clone().into_owned();
+/// `None` for a text that is too long to be a name.
+fn name(text: &str) -> Option<Name> {
+    Name::from_labels(text.split_terminator('.').map(str::as_bytes)).ok()
+}
+
+fn record(owner: Name, data: RData) -> ResourceRecord {
+    ResourceRecord::from_rdata(owner, TIME_TO_LIVE, data)
+}
+
+fn data(record: &Record) -> Option<RData> {
+    Some(match record {
+        Record::Address(address) => RData::A((*address).into()),
+        Record::Alias(target) => RData::CNAME(CNAME(name(target)?)),
+        Record::Pointer(target) => RData::PTR(PTR(name(target)?)),
+        Record::Service { target, port } => RData::SRV(SRV::new(0, 100, *port, name(target)?)),
+    })
+}
+
+fn resolve(question: &Query, mut reply: Reply, zone: &Zone) -> Decision {
+    let wanted = question.query_type();
+    let mut owner = question.name().clone();
     for _ in 0..MOST_ALIASES {
-        let mut records = match zone.look_up(&owner.to_string().to_ascii_lowercase()) {
-            Lookup::Found(records) => records,
-            Lookup::NoSuchName => return Decision::Answer(reply.with(RCODE::NameError).denied_by(zone)),
-            Lookup::Elsewhere if reply.packet.answers.is_empty() => {
-                return Decision::Forward(reply.with(RCODE::ServerFailure));
-            }
-            Lookup::Elsewhere => {
-                let mut query = Packet::new_query(reply.packet.id());
-                query.set_flags(PacketFlag::RECURSION_DESIRED);
-                query.questions.push(Question::new(owner, question.qtype, question.qclass, false));
-                *query.opt_mut() = Some(options());
-                return Decision::Complete(reply, query.build_bytes_vec().unwrap_or_default());
-            }
+        let mut found: Vec<_> = match zone.look_up(owner.to_lowercase().to_ascii().trim_end_matches('.')) {
+            Lookup::Found(records) => records.iter().filter_map(data).collect(),
+            Lookup::NoSuchName => return Decision::Answer(reply.with(ResponseCode::NXDomain).denied_by(zone)),
+            Lookup::Elsewhere => return Decision::Forward(reply, Query::query(owner, wanted)),
         };
-        reply.packet.set_flags(PacketFlag::AUTHORITATIVE_ANSWER);
-        if let [alias @ Record::Alias(target)] = &records[..]
-            && question.qtype != QTYPE::TYPE(TYPE::CNAME)
+        reply.message.metadata.authoritative = true;
+        if let [alias @ RData::CNAME(CNAME(target))] = &found[..]
+            && wanted != RecordType::CNAME
         {
-            reply.packet.answers.push(record(std::mem::replace(&mut owner, name(target)), data(alias)));
+            reply.message.answers.push(record(std::mem::replace(&mut owner, target.clone()), alias.clone()));
             continue;
         }
-        records.retain(|it| question.qtype == QTYPE::ANY || question.qtype == data(it).type_code().into());
+        found.retain(|data| wanted == RecordType::ANY || wanted == data.record_type());
         // Most clients take the first address, so each query starts somewhere else.
-        let Some(start) = usize::from(reply.packet.id()).checked_rem(records.len()) else {
+        let Some(start) = usize::from(reply.message.metadata.id).checked_rem(found.len()) else {
             return Decision::Answer(reply.denied_by(zone));
         };
-        records.rotate_left(start);
-        reply.packet.answers.extend(records.iter().map(|it| record(owner.clone(), data(it))));
+        found.rotate_left(start);
+        reply.message.answers.extend(found.into_iter().map(|data| record(owner.clone(), data)));
         return Decision::Answer(reply);
     }
-    reply.packet.answers.clear();
-    Decision::Answer(reply.with(RCODE::ServerFailure))
-}
-
-fn options() -> OPT<'static> {
-    OPT { opt_codes: Vec::new(), udp_packet_size: LARGEST_DATAGRAM_BYTES, version: 0 }
+    reply.message.answers.clear();
+    Decision::Answer(reply.with(ResponseCode::ServFail))
 }
 
 impl Reply {
-    fn new(query: &Packet, transport: Transport) -> Self {
-        let mut packet = Packet::new_reply(query.id());
-        packet.set_flags(PacketFlag::RECURSION_AVAILABLE);
-        if query.has_flags(PacketFlag::RECURSION_DESIRED) {
-            packet.set_flags(PacketFlag::RECURSION_DESIRED);
+    fn new(query: &Message, transport: Transport) -> Self {
+        let mut message = Message::response(query.metadata.id, query.metadata.op_code);
+        message.metadata.recursion_available = true;
+        message.metadata.recursion_desired = query.metadata.recursion_desired;
+        message.queries.extend(query.queries.first().cloned());
+        if query.edns.is_some() {
+            message.edns.insert(Edns::new()).set_max_payload(LARGEST_DATAGRAM_BYTES);
         }
-        packet.questions.extend(query.questions.first().cloned().map(Question::into_owned));
-        *packet.opt_mut() = query.opt().map(|_| options());
-        let offered = query.opt().map_or(0, |options| options.udp_packet_size);
-        let most_bytes = match transport {
-            Transport::Udp => offered.clamp(PLAIN_DATAGRAM_BYTES, LARGEST_DATAGRAM_BYTES),
+        let max_bytes = match transport {
+            Transport::Udp => query.max_payload().clamp(PLAIN_DATAGRAM_BYTES, LARGEST_DATAGRAM_BYTES),
             Transport::Tcp => u16::MAX,
         };
-        Self { packet, most_bytes: most_bytes.into() }
+        Self { message, max_bytes }
     }
 
-    pub fn with(mut self, code: RCODE) -> Self {
-        *self.packet.rcode_mut() = code;
+    fn with(mut self, code: ResponseCode) -> Self {
+        self.message.metadata.response_code = code;
         self
     }
 
     /// Says that there is nothing to find, and for how long that may be remembered.
     fn denied_by(mut self, zone: &Zone) -> Self {
-        let domain = zone.domain();
-        let authority = SOA {
-            mname: name(&format!("ns.dns.{domain}")),
-            rname: name(&format!("hostmaster.{domain}")),
-            serial: 1,
-            refresh: 7200,
-            retry: 1800,
-            expire: 86_400,
-            minimum: TIME_TO_LIVE,
-        };
-        self.packet.set_flags(PacketFlag::AUTHORITATIVE_ANSWER);
-        self.packet.name_servers.push(record(name(domain), RData::SOA(authority)));
+        let within = |prefix: &str| name(&format!("{prefix}{}", zone.domain())).unwrap_or_else(Name::root);
+        let authority = SOA::new(within("ns.dns."), within("hostmaster."), 1, 7200, 1800, 86_400, TIME_TO_LIVE);
+        self.message.metadata.authoritative = true;
+        self.message.authorities.push(record(within(""), RData::SOA(authority)));
         self
     }
 
-    /// Adds what upstream said about the last alias.
-    pub fn completed_by(mut self, upstream: Option<&[u8]>) -> Self {
-        let Some(answer) = upstream.and_then(|bytes| Packet::parse(bytes).ok()) else {
-            return self.with(RCODE::ServerFailure);
-        };
-        if answer.has_flags(PacketFlag::TRUNCATION) {
-            self.packet.set_flags(PacketFlag::TRUNCATION);
-        }
-        let code = answer.rcode();
-        self.packet.answers.extend(answer.answers.into_iter().map(ResourceRecord::into_owned));
+    /// Adds what upstream said, if any server answered.
+    pub fn completed_by(mut self, upstream: Option<Forwarded>) -> Self {
+        let Some(Forwarded { code, answers, authorities }) = upstream else { return self.with(ResponseCode::ServFail) };
+        self.message.answers.extend(answers);
+        self.message.authorities.extend(authorities);
         self.with(code)
     }
 
     /// As many answers as fit. If some do not, the client is told to ask again by TCP.
-    pub fn encode(mut self) -> Option<Vec<u8>> {
-        loop {
-            let bytes = self.packet.build_bytes_vec_compressed().ok()?;
-            if bytes.len() <= self.most_bytes || self.packet.answers.is_empty() {
-                return Some(bytes);
-            }
-            self.packet.answers.truncate(self.packet.answers.len() * self.most_bytes / bytes.len());
-            self.packet.set_flags(PacketFlag::TRUNCATION);
-        }
+    pub fn encode(self) -> Option<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(PLAIN_DATAGRAM_BYTES.into());
+        let mut encoder = BinEncoder::new(&mut bytes);
+        encoder.set_max_size(self.max_bytes);
+        self.message.emit(&mut encoder).ok()?;
+        Some(bytes)
     }
 }

@@ -10,13 +10,14 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use self::message::{Decision, LARGEST_DATAGRAM_BYTES, Transport};
-use self::upstream::{Upstream, read_framed, write_framed};
+use self::upstream::Upstream;
 use self::zone::Zone;
 use crate::Settings;
 use crate::catalog::Directory;
@@ -28,7 +29,6 @@ pub const PORT: u16 = 53;
 const SERVER_PORT: u16 = 10_053;
 /// Marks the loopback device's extra address as ours.
 const ADDRESS_LABEL: &str = "lo:troupe";
-const MOST_QUERIES_UPSTREAM: usize = 512;
 const MOST_CONNECTIONS: usize = 256;
 
 /// Where the server listens. The rules send [`PORT`] there.
@@ -44,7 +44,7 @@ pub struct Server {
 
 impl Server {
     pub fn new(settings: Arc<Settings>, directory: Directory) -> Self {
-        let upstream = Upstream { resolv_conf: "/etc/resolv.conf".into(), own_address: settings.cluster_dns.into() };
+        let upstream = Upstream::new("/etc/resolv.conf".into(), settings.cluster_dns.into());
         Self { settings, directory, upstream }
     }
 
@@ -53,14 +53,11 @@ impl Server {
         message::decide(query, transport, catalog.as_ref().map(|catalog| Zone { catalog, settings: &self.settings }))
     }
 
-    async fn carry_out(&self, decision: Decision, query: &[u8], transport: Transport) -> Option<Vec<u8>> {
+    async fn carry_out(&self, decision: Decision) -> Option<Vec<u8>> {
         match decision {
             Decision::Ignore => None,
             Decision::Answer(reply) => reply.encode(),
-            Decision::Forward(fallback) => self.upstream.ask(query, transport).await.or_else(|| fallback.encode()),
-            Decision::Complete(reply, rest) => {
-                reply.completed_by(self.upstream.ask(&rest, transport).await.as_deref()).encode()
-            }
+            Decision::Forward(reply, query) => reply.completed_by(self.upstream.ask(query).await).encode(),
         }
     }
 
@@ -80,17 +77,17 @@ impl Server {
         let (mut buffer, mut waiting) = (vec![0; LARGEST_DATAGRAM_BYTES.into()], JoinSet::new());
         while let Some(received) = retiring.run_until_cancelled(socket.recv_from(&mut buffer)).await {
             let (query, client) = match received {
-                Ok((length, client)) => (buffer.get(..length).unwrap_or_default().to_vec(), client),
+                Ok((length, client)) => (buffer.get(..length).unwrap_or_default(), client),
                 Err(error) => {
                     tracing::debug!(%error, "a query was not received");
                     continue;
                 }
             };
-            let decision = self.decide(&query, Transport::Udp);
+            let decision = self.decide(query, Transport::Udp);
             let is_local = matches!(decision, Decision::Ignore | Decision::Answer(_));
             let (server, socket) = (self.clone(), socket.clone());
             let respond = async move {
-                if let Some(answer) = server.carry_out(decision, &query, Transport::Udp).await
+                if let Some(answer) = server.carry_out(decision).await
                     && let Err(error) = socket.send_to(&answer, client).await
                 {
                     tracing::debug!(%client, %error, "an answer was not sent");
@@ -99,7 +96,7 @@ impl Server {
             while waiting.try_join_next().is_some() {}
             if is_local {
                 respond.await;
-            } else if waiting.len() < MOST_QUERIES_UPSTREAM {
+            } else if waiting.len() < upstream::MAX_QUERIES {
                 waiting.spawn(respond);
             }
         }
@@ -110,13 +107,25 @@ impl Server {
         loop {
             let query = timeout(CLIENT_PATIENCE, read_framed(&mut stream)).await??;
             let decision = self.decide(&query, Transport::Tcp);
-            let Some(answer) = self.carry_out(decision, &query, Transport::Tcp).await else { return Ok(()) };
+            let Some(answer) = self.carry_out(decision).await else { return Ok(()) };
             timeout(CLIENT_PATIENCE, write_framed(&mut stream, &answer)).await??;
             if retiring.is_cancelled() {
                 return Ok(());
             }
         }
     }
+}
+
+/// Over TCP a message follows its length.
+async fn read_framed(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut message = vec![0; stream.read_u16().await?.into()];
+    stream.read_exact(&mut message).await?;
+    Ok(message)
+}
+
+async fn write_framed(stream: &mut TcpStream, message: &[u8]) -> io::Result<()> {
+    let length = u16::try_from(message.len()).map_err(io::Error::other)?;
+    stream.write_all(&[&length.to_be_bytes(), message].concat()).await
 }
 
 /// Takes the cluster's DNS address for this node, and gives the ports to serve there.

@@ -2,12 +2,11 @@
 
 use std::net::Ipv4Addr;
 
+use hickory_resolver::proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
+use hickory_resolver::proto::rr::{Name, RData, Record, RecordType};
 use proptest::prelude::*;
 use serde_json::json;
-use simple_dns::rdata::RData;
-use simple_dns::{CLASS, Name, Packet, PacketFlag, Question, ResourceRecord, TYPE};
 
-use super::upstream::exchange;
 use super::*;
 use crate::Forwarder;
 use crate::testing::{Machine, World, endpoint, service, settings};
@@ -33,23 +32,32 @@ fn world() -> World {
 }
 
 /// A `$` in `name` stands for the default namespace's domain.
-fn query(name: &str, kind: TYPE) -> Vec<u8> {
-    let (mut query, name) = (Packet::new_query(0), name.replace('$', "default.svc.cluster.local"));
-    query.questions.push(Question::new(Name::new_unchecked(&name), kind.into(), CLASS::IN.into(), false));
-    query.build_bytes_vec().unwrap()
+fn query(name: &str, kind: RecordType) -> Vec<u8> {
+    let name = Name::from_ascii(name.replace('$', "default.svc.cluster.local")).unwrap();
+    Message::new(0, MessageType::Query, OpCode::Query).add_query(Query::query(name, kind)).to_vec().unwrap()
 }
 
 fn summary(answer: &[u8]) -> String {
-    let answer = Packet::parse(answer).unwrap();
-    let records = answer.answers.iter().map(|record| match &record.rdata {
-        RData::A(address) => Ipv4Addr::from(address.address).to_string(),
-        RData::CNAME(alias) => alias.0.to_string(),
-        RData::PTR(pointer) => pointer.0.to_string(),
-        RData::SRV(service) => format!("{}:{}", service.target, service.port),
-        other => format!("{other:?}"),
+    let answer = Message::from_vec(answer).unwrap();
+    let records = answer.answers.iter().map(|record| match &record.data {
+        RData::SRV(service) => format!("{}:{}", service.target.to_ascii().trim_end_matches('.'), service.port),
+        other => other.to_string().trim_end_matches('.').into(),
     });
-    let words: Vec<_> = [format!("{:?}", answer.rcode())].into_iter().chain(records).collect();
+    let words: Vec<_> = [format!("{:?}", answer.metadata.response_code)].into_iter().chain(records).collect();
     words.join(" ").replace("default.svc.cluster.local", "$")
+}
+
+async fn exchange(query: Vec<u8>, transport: Transport) -> io::Result<Vec<u8>> {
+    const SERVER: &str = "10.96.0.10:53";
+    if transport == Transport::Tcp {
+        let mut stream = TcpStream::connect(SERVER).await?;
+        write_framed(&mut stream, &query).await?;
+        return read_framed(&mut stream).await;
+    }
+    let socket = UdpSocket::bind("0.0.0.0:0").await?;
+    socket.send_to(&query, SERVER).await?;
+    let mut answer = Vec::with_capacity(LARGEST_DATAGRAM_BYTES.into());
+    socket.recv_buf(&mut answer).await.map(|_| answer)
 }
 
 fn decide(world: &World, query: &[u8], transport: Transport) -> Decision {
@@ -59,29 +67,29 @@ fn decide(world: &World, query: &[u8], transport: Transport) -> Decision {
 #[test]
 fn names_have_the_records_that_the_specification_gives_them() {
     let cases = [
-        ("web.$", TYPE::A, "NoError 10.96.0.5"),
-        ("WEB.default.svc.Cluster.Local", TYPE::A, "NoError 10.96.0.5"),
-        ("web.$", TYPE::AAAA, "NoError"),
-        ("_web._tcp.web.$", TYPE::SRV, "NoError web.$:80"),
-        ("_web._udp.web.$", TYPE::SRV, "NameError"),
-        ("db.$", TYPE::A, "NoError 10.244.0.2 10.244.0.3"),
-        ("db-0.db.$", TYPE::A, "NoError 10.244.0.2"),
-        ("10-244-0-3.db.$", TYPE::A, "NoError 10.244.0.3"),
-        ("db-2.db.$", TYPE::A, "NameError"),
-        ("db.$", TYPE::SRV, "NoError 10-244-0-3.db.$:8080 db-0.db.$:8080"),
-        ("empty.$", TYPE::A, "NameError"),
-        ("alias.$", TYPE::A, "NoError web.$ 10.96.0.5"),
-        ("alias.$", TYPE::CNAME, "NoError web.$"),
-        ("circle.$", TYPE::A, "ServerFailure"),
-        ("10-244-7-7.any.pod.cluster.local", TYPE::A, "NoError 10.244.7.7"),
-        ("5.0.96.10.in-addr.arpa", TYPE::PTR, "NoError web.$"),
-        ("2.0.244.10.in-addr.arpa", TYPE::PTR, "NoError db-0.db.$"),
-        ("9.0.244.10.in-addr.arpa", TYPE::PTR, "NameError"),
-        ("$", TYPE::A, "NoError"),
-        ("web.svc.cluster.local", TYPE::A, "NameError"),
-        ("example.test.$", TYPE::A, "NameError"),
-        ("1.2.0.192.in-addr.arpa", TYPE::PTR, "upstream"),
-        ("mycluster.local", TYPE::A, "upstream"),
+        ("web.$", RecordType::A, "NoError 10.96.0.5"),
+        ("WEB.default.svc.Cluster.Local", RecordType::A, "NoError 10.96.0.5"),
+        ("web.$", RecordType::AAAA, "NoError"),
+        ("_web._tcp.web.$", RecordType::SRV, "NoError web.$:80"),
+        ("_web._udp.web.$", RecordType::SRV, "NXDomain"),
+        ("db.$", RecordType::A, "NoError 10.244.0.2 10.244.0.3"),
+        ("db-0.db.$", RecordType::A, "NoError 10.244.0.2"),
+        ("10-244-0-3.db.$", RecordType::A, "NoError 10.244.0.3"),
+        ("db-2.db.$", RecordType::A, "NXDomain"),
+        ("db.$", RecordType::SRV, "NoError 10-244-0-3.db.$:8080 db-0.db.$:8080"),
+        ("empty.$", RecordType::A, "NXDomain"),
+        ("alias.$", RecordType::A, "NoError web.$ 10.96.0.5"),
+        ("alias.$", RecordType::CNAME, "NoError web.$"),
+        ("circle.$", RecordType::A, "ServFail"),
+        ("10-244-7-7.any.pod.cluster.local", RecordType::A, "NoError 10.244.7.7"),
+        ("5.0.96.10.in-addr.arpa", RecordType::PTR, "NoError web.$"),
+        ("2.0.244.10.in-addr.arpa", RecordType::PTR, "NoError db-0.db.$"),
+        ("9.0.244.10.in-addr.arpa", RecordType::PTR, "NXDomain"),
+        ("$", RecordType::A, "NoError"),
+        ("web.svc.cluster.local", RecordType::A, "NXDomain"),
+        ("example.test.$", RecordType::A, "NXDomain"),
+        ("1.2.0.192.in-addr.arpa", RecordType::PTR, "upstream"),
+        ("mycluster.local", RecordType::A, "upstream"),
     ];
     let world = world();
     for (name, kind, wanted) in cases {
@@ -101,7 +109,7 @@ fn a_pod_is_answered_over_udp_and_tcp_also_about_names_outside() {
     let resolv_conf = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&resolv_conf, "nameserver 10.96.0.10\nnameserver 127.0.0.2\n# local\nnameserver 127.0.0.1\n")
         .unwrap();
-    let upstream = Upstream { resolv_conf: resolv_conf.path().into(), own_address: [10, 96, 0, 10].into() };
+    let upstream = Upstream::new(resolv_conf.path().into(), [10, 96, 0, 10].into());
     node.run(async {
         let (settings, directory, catalog) = (settings("here", "192.0.2.2"), Directory::default(), world().catalog);
         Forwarder::new(settings.clone()).unwrap().sync(&catalog).await.unwrap();
@@ -113,29 +121,38 @@ fn a_pod_is_answered_over_udp_and_tcp_also_about_names_outside() {
         tokio::spawn(answer_everything(UdpSocket::bind("127.0.0.1:53").await.unwrap()));
     });
     let ask = |name: &str, transport| {
-        let query = query(name, TYPE::A);
-        pod.run(async move { exchange(&query, ([10, 96, 0, 10], 53).into(), transport).await }).unwrap()
+        let query = query(name, RecordType::A);
+        pod.run(exchange(query, transport)).unwrap()
     };
     assert_eq!(summary(&ask("web.$", Transport::Udp)), "NoError 10.96.0.5");
     assert_eq!(summary(&ask("example.test", Transport::Udp)), "NoError 203.0.113.7");
     assert_eq!(summary(&ask("away.$", Transport::Udp)), "NoError example.test 203.0.113.7");
-    assert_eq!(summary(&ask("example.test", Transport::Tcp)), "ServerFailure");
+    assert_eq!(summary(&ask("example.test", Transport::Tcp)), "NoError 203.0.113.7");
+    assert_eq!(summary(&ask("other.test", Transport::Tcp)), "NoError 203.0.113.8");
+    assert_eq!(summary(&ask("missing.test", Transport::Udp)), "NXDomain");
+    std::fs::write(&resolv_conf, "nameserver 127.0.0.2\n").unwrap();
+    assert_eq!(summary(&ask("example.test", Transport::Udp)), "ServFail");
 
     let (cut, whole) = (ask("many.$", Transport::Udp), ask("many.$", Transport::Tcp));
-    assert!(cut.len() <= 512 && Packet::parse(&cut).unwrap().has_flags(PacketFlag::TRUNCATION));
-    assert_eq!(Packet::parse(&whole).unwrap().answers.len(), 200);
+    assert!(cut.len() <= 512 && Message::from_vec(&cut).unwrap().metadata.truncation);
+    assert_eq!(Message::from_vec(&whole).unwrap().answers.len(), 200);
 
     node.run(crate::reset()).unwrap();
     assert!(node.run(UdpSocket::bind("10.96.0.10:0")).is_err());
 }
 
+/// Denies `missing.test`. To each other query it gives the next address, so that a cached answer can be told.
 async fn answer_everything(socket: UdpSocket) {
     let mut buffer = [0; 512];
-    while let Ok((length, client)) = socket.recv_from(&mut buffer).await {
-        let mut reply = Packet::parse(&buffer[..length]).unwrap().into_reply();
-        let address = RData::A(Ipv4Addr::new(203, 0, 113, 7).into());
-        reply.answers.push(ResourceRecord::new(reply.questions[0].qname.clone(), CLASS::IN, 60, address));
-        socket.send_to(&reply.build_bytes_vec().unwrap(), client).await.unwrap();
+    for last in 7.. {
+        let (length, client) = socket.recv_from(&mut buffer).await.unwrap();
+        let mut reply = Message::from_vec(&buffer[..length]).unwrap().into_response();
+        let name = reply.queries[0].name().clone();
+        match name.to_ascii().as_str() {
+            "missing.test." => reply.metadata.response_code = ResponseCode::NXDomain,
+            _ => reply.answers.push(Record::from_rdata(name, 60, RData::A(Ipv4Addr::new(203, 0, 113, last).into()))),
+        }
+        socket.send_to(&reply.to_vec().unwrap(), client).await.unwrap();
     }
 }
 
@@ -143,7 +160,7 @@ async fn answer_everything(socket: UdpSocket) {
 fn a_damaged_query_gets_a_readable_answer_or_none() {
     let config =
         ProptestConfig { cases: 8192, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() };
-    let (world, whole) = (world(), query("alias.$", TYPE::A));
+    let (world, whole) = (world(), query("alias.$", RecordType::A));
     proptest!(config, |(
         edits in prop::collection::vec((0..whole.len(), prop_oneof![0..3u8, Just(0xc0), any::<u8>()]), 0..4),
         tail in prop::collection::vec(prop_oneof![0..3u8, Just(41), any::<u8>()], 0..30),
@@ -152,9 +169,9 @@ fn a_damaged_query_gets_a_readable_answer_or_none() {
         let mut query = [&whole[..], &tail].concat();
         edits.into_iter().for_each(|(position, byte)| query[position] = byte);
         query.truncate(length);
-        if let Decision::Answer(reply) | Decision::Forward(reply) = decide(&world, &query, Transport::Udp) {
+        if let Decision::Answer(reply) | Decision::Forward(reply, _) = decide(&world, &query, Transport::Udp) {
             let answer = reply.encode().unwrap();
-            prop_assert_eq!(Packet::parse(&answer).unwrap().id().to_be_bytes(), [query[0], query[1]]);
+            prop_assert_eq!(Message::from_vec(&answer).unwrap().metadata.id.to_be_bytes(), [query[0], query[1]]);
         }
     });
 }

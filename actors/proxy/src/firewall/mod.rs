@@ -43,12 +43,12 @@ const MONITORING: &str = "follow changes to the firewall";
 type Peers = BTreeSet<Ipv4Addr>;
 
 pub fn start(stage: &Stage, settings: &Settings) {
-    stage.supervisor.spawn("proxy/firewall", (stage.cache.clone(), settings.clone()), |(cache, settings)| async move {
+    stage.supervisor.spawn("proxy/firewall", (stage.clone(), settings.clone()), |(stage, settings)| async move {
         let notices = Notices::subscribe(NETLINK_NETFILTER, &[NFNLGRP_NFTABLES as u32]).map_err(cannot(MONITORING))?;
         let wakes =
             stream::iter([Task::Open, Task::LookAtLegacy]).chain(notices.arrivals().map(|()| Task::ReadNotices));
         let firewall = Firewall { settings, notices, marked_for: Mutex::default() };
-        Err::<(), Error>(shell::run(&cache, Arc::new(firewall), wakes).await.into())
+        Err::<(), Error>(shell::run(&stage, Arc::new(firewall), wakes).await.into())
     });
 }
 

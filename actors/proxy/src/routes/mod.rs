@@ -206,7 +206,7 @@ pub(crate) async fn run(Context { stage, settings, .. }: Context) -> Result<(), 
     let groups = [RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV4_IFADDR];
     let notices = Notices::subscribe(NETLINK_ROUTE, &groups).map_err(cannot(MONITORING))?;
     let wakes = notices.arrivals();
-    Err(shell::run(&stage.cache, Arc::new(Routes { settings, notices }), wakes).await.into())
+    Err(shell::run(&stage, Arc::new(Routes { settings, notices }), wakes).await.into())
 }
 
 pub async fn remove() -> Result<(), Error> {

@@ -131,7 +131,7 @@ pub(crate) async fn run(Context { stage, settings, directory }: Context) -> Resu
     let forwarder = Forwarder::new(settings)?;
     let wakes = stream::select(directory.changes(), forwarder.monitor.alerts());
     let services = Services { directory, forwarder: Mutex::new(forwarder) };
-    Err(shell::run(&stage.cache, Arc::new(services), wakes).await.into())
+    Err(shell::run(&stage, Arc::new(services), wakes).await.into())
 }
 
 pub(crate) async fn remove() -> Result<(), Error> {

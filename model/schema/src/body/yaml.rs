@@ -42,13 +42,10 @@ fn refusal(cause: impl Display) -> Status {
     Status::bad_request(format_args!("error converting YAML to JSON: yaml: {cause}"))
 }
 
+/// A byte order mark says that it is UTF-16.
 fn to_text(bytes: &[u8]) -> Option<Cow<'_, str>> {
-    let (unit, rest): (fn([u8; 2]) -> u16, _) = match bytes {
-        [0xFF, 0xFE, rest @ ..] => (u16::from_le_bytes, rest),
-        [0xFE, 0xFF, rest @ ..] => (u16::from_be_bytes, rest),
-        _ => return str::from_utf8(bytes).ok().map(Cow::Borrowed),
-    };
-    char::decode_utf16(rest.as_chunks().0.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!is_malformed).then_some(text)
 }
 
 struct Reader<'a> {

@@ -33,7 +33,10 @@ fn objects_are_pruned_and_defaulted() {
     schema.apply_defaults(&mut object);
     let spec = json!({"size": 3, "empty": null, "free": {"x": [2], "known": {}}, "inner": {"metadata": {}}});
     assert_eq!(object, json!({"kind": "Goose", "metadata": {"name": "a"}, "spec": spec}));
-    assert_eq!(schema.normalize(&mut json!({"metadata": {"name": 1}})).unwrap_err().code, 400);
+    assert_eq!(
+        troupe_model::Status::from(schema.normalize(&mut json!({"metadata": {"name": 1}})).unwrap_err()).code,
+        400
+    );
 }
 
 #[test]

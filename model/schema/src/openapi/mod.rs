@@ -51,14 +51,17 @@ pub fn v2(all: &[Served<'_>]) -> Value {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::LazyLock;
+
+    use troupe_kinds::BUILT_IN;
     use troupe_model::Json;
-    use troupe_model::kinds::BUILT_IN;
 
     use super::*;
     use crate::protobuf::wire;
 
     fn built_in(api_version: &str) -> Vec<Served<'static>> {
-        let kinds = BUILT_IN.iter().filter(|kind| kind.api_version.starts_with(api_version));
+        static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| BUILT_IN.iter().map(|it| it.names.to_kind()).collect());
+        let kinds = KINDS.iter().filter(|kind| kind.api_version.starts_with(api_version));
         kinds.map(|kind| Served { kind, custom: None }).collect()
     }
 

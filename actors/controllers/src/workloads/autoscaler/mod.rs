@@ -12,7 +12,8 @@ use troupe_model::{Action, Event, Json, Key, Notice, Object, Snapshot, time};
 
 use self::demand::{Demand, Obstacle};
 use self::pace::History;
-use crate::kit::{Condition, Controller, Outcome, Plan, Report, Scale, Usage, Watch, World, wake};
+use crate::kit::{Controller, Outcome, Plan, Report, Scale, Usage, Watch, World, wake};
+use troupe_model::Condition;
 
 /// Usage has no events, so it is looked at this often.
 const PERIOD_SECONDS: i64 = 15;
@@ -63,7 +64,7 @@ fn target<'a>(
 ) -> Result<(&'a Object, Scale), String> {
     let named = &spec.scale_target_ref;
     let (group, kind) = (kinds::group_of(named.api_version.as_deref().unwrap_or_default()), &named.kind);
-    let (resource, _) = kinds::resource_of(cluster, group, kind)
+    let (resource, _) = troupe_kinds::resource_of(cluster, group, kind)
         .ok_or_else(|| format!("no matches for kind {kind:?} in group {group:?}"))?;
     let target = cluster.get(&resource.key(&autoscaler.key.namespace, &named.name));
     let target = target.ok_or_else(|| format!("{resource} {:?} not found", named.name))?;

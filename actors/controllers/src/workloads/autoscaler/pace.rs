@@ -5,7 +5,7 @@ use k8s_openapi::api::autoscaling::v2::{HPAScalingRules, HorizontalPodAutoscaler
 use troupe_model::meta::Uid;
 use troupe_model::time;
 
-use crate::kit::Condition;
+use troupe_model::Condition;
 
 const SCALE_DOWN_WINDOW_SECONDS: i32 = 300;
 /// The longest window or period that the API allows.

@@ -5,7 +5,8 @@ use troupe_model::kinds::Subresource;
 use troupe_model::{Action, Json, time};
 
 use super::rollout::{REVISION, REVISION_HISTORY, Rollout, Set};
-use crate::kit::{Condition, Plan, REPLICA_FAILURE, Report, World, annotation};
+use crate::kit::{Plan, REPLICA_FAILURE, Report, World, annotation};
+use troupe_model::Condition;
 
 pub const CREATE_ERROR: &str = "ReplicaSetCreateError";
 const PROGRESSING: &str = "Progressing";

@@ -17,7 +17,8 @@ use troupe_model::{Action, Json, Notice, Object, time};
 use self::attempt::{Attempt, TRACKING_FINALIZER};
 use self::staffing::Staffing;
 use self::tally::{SUCCESS_CRITERIA_MET, Tally};
-use crate::kit::{Condition, Controller, Outcome, Plan, Report, Watch, World, ownership, pods, wake};
+use crate::kit::{Controller, Outcome, Plan, Report, Watch, World, ownership, pods, wake};
+use troupe_model::Condition;
 
 const SUSPENDED: &str = "Suspended";
 

@@ -9,7 +9,8 @@ use troupe_model::time;
 
 use super::attempt::{Attempt, End, is_indexed};
 use super::indexes::Indexes;
-use crate::kit::{Condition, Plan};
+use crate::kit::Plan;
+use troupe_model::Condition;
 
 pub const FAILURE_TARGET: &str = "FailureTarget";
 pub const SUCCESS_CRITERIA_MET: &str = "SuccessCriteriaMet";

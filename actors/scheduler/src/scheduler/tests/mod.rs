@@ -11,8 +11,9 @@ mod waiting;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use troupe_kinds::fixture;
 use troupe_model::verdicts::Verdicts;
-use troupe_model::{Action, Json, Status, Verb, fixture};
+use troupe_model::{Action, Json, Status, Verb};
 
 use super::*;
 use crate::topology::{HOSTNAME, ZONE};

@@ -1,0 +1,185 @@
+//! One user's question about one object: which object is meant, what the user may see, and the reads that answer it.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Namespace;
+use serde_json::Value;
+use troupe_bus::Bus;
+use troupe_model::history::{Entry, EntryPage, ReadEntries, Subject, Verb, Wanted};
+use troupe_model::{Json, Key, Resource, Revision, Snapshot, Status, Timestamp, User, time};
+use troupe_pipeline::Pipeline;
+use troupe_pipeline::auth::Access;
+use troupe_pipeline::registry::Served;
+
+/// With the store's size of a page, this bounds what one read holds in memory.
+const MOST_PAGES: usize = 8;
+
+/// An entry, decoded.
+#[derive(Clone, Debug)]
+pub struct Seen {
+    pub revision: Revision,
+    pub key: Key,
+    pub verb: Verb,
+    pub author: String,
+    pub at: Timestamp,
+    pub cause: Option<Revision>,
+    /// `null` for a creation, and if that version is no longer kept.
+    pub before: Value,
+    /// For a deletion, the last state.
+    pub after: Value,
+}
+
+impl From<Entry> for Seen {
+    fn from(Entry { revision, key, verb, author, at, cause, body, previous }: Entry) -> Self {
+        let decode = |text: &str| serde_json::from_str(text).unwrap_or_default();
+        let (before, after) = (previous.as_deref().map_or(Value::Null, decode), decode(&body));
+        Self { revision, key, verb, author: author.into(), at, cause, before, after }
+    }
+}
+
+impl Seen {
+    pub fn uid(&self) -> &str {
+        self.after["metadata"]["uid"].text()
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject {
+            api_version: self.after["apiVersion"].text().into(),
+            kind: self.after["kind"].text().into(),
+            namespace: self.key.namespace.to_string(),
+            name: self.key.name.to_string(),
+            uid: self.uid().into(),
+        }
+    }
+
+    /// Whether this is where someone asked for the object's deletion.
+    pub fn begins_deletion(&self) -> bool {
+        let marked = |object: &Value| !object["metadata"]["deletionTimestamp"].is_null();
+        match self.verb {
+            Verb::Created => false,
+            Verb::Updated => marked(&self.after) && !marked(&self.before),
+            Verb::Deleted => !marked(&self.after),
+        }
+    }
+}
+
+/// Where answers come from.
+#[derive(Clone, Copy)]
+pub struct Sources<'a> {
+    pub bus: &'a Bus,
+    pub pipeline: &'a Pipeline,
+}
+
+/// An object, as a user names it.
+pub struct Question<'a> {
+    /// See [`resolve`].
+    pub kind: &'a str,
+    pub namespace: &'a str,
+    pub name: &'a str,
+}
+
+pub struct Inquiry<'a> {
+    pub(crate) sources: Sources<'a>,
+    user: &'a User,
+    pub cluster: Snapshot,
+    /// Where the object is, or was, stored.
+    pub key: Key,
+}
+
+/// The resource that a word such as `deploy`, `Deployment` or `deployments.apps` names.
+pub fn resolve(pipeline: &Pipeline, cluster: &Snapshot, word: &str) -> Option<Arc<Served>> {
+    let word = word.to_lowercase();
+    let (name, group) = word.split_once('.').map_or((word.as_str(), None), |(name, group)| (name, Some(group)));
+    pipeline.registry.all(cluster).into_iter().find(|served| {
+        let kind = &served.kind;
+        let in_group =
+            |group| kind.resource.group == group || format!("{}.{}", kind.version, kind.resource.group) == group;
+        let mut names = [&kind.resource.plural, &kind.singular, &kind.name].into_iter().chain(&kind.short_names);
+        kind.is_stored() && group.is_none_or(in_group) && names.any(|known| known.eq_ignore_ascii_case(name))
+    })
+}
+
+pub fn unknown_kind(word: &str) -> Status {
+    Status::new(404, "NotFound", format_args!("the server doesn't have a resource type {word:?}"))
+}
+
+impl<'a> Inquiry<'a> {
+    pub async fn open(
+        sources: Sources<'a>,
+        cluster: Snapshot,
+        user: &'a User,
+        question: Question<'_>,
+    ) -> Result<Self, Status> {
+        let Question { kind: word, namespace, name } = question;
+        let served = resolve(sources.pipeline, &cluster, word);
+        // The past of a custom resource outlives its definition, and is then found by its full name.
+        let (plural, group) = word.split_once('.').unwrap_or((word, ""));
+        let key = match &served {
+            Some(served) => served.stored_as.key(if served.kind.namespaced { namespace } else { "" }, name),
+            None => Resource::new(group, plural).key(namespace, name),
+        };
+        sources.pipeline.authorizer(&cluster).require(user, Access::to("get", &key, ""))?;
+        let mut inquiry = Self { sources, user, cluster, key };
+        if served.is_none() && group.is_empty() {
+            return Err(unknown_kind(word));
+        } else if served.is_none() && inquiry.own(None, None, 1).await?.0.is_empty() {
+            // Nothing says any more whether it had a namespace. Each change is checked before it is shown.
+            inquiry.key.namespace = "".into();
+        }
+        Ok(inquiry)
+    }
+
+    pub fn may(&self, verb: &str, key: &Key) -> bool {
+        self.sources.pipeline.authorizer(&self.cluster).allows(self.user, Access::to(verb, key, ""))
+    }
+
+    /// Rights in a namespace do not reach back to an earlier namespace of the same name.
+    pub(crate) fn may_see(&self, seen: &Seen) -> bool {
+        let namespace = self.cluster.find::<Namespace>("", &seen.key.namespace);
+        if namespace.is_some_and(|namespace| seen.at < namespace.meta.created) {
+            self.may("get", &Key { namespace: "".into(), ..seen.key.clone() })
+        } else {
+            self.may("get", &seen.key)
+        }
+    }
+
+    /// Up to `limit` entries, newest first, whether or not the user may see them, and since when all are kept.
+    pub(crate) async fn read(
+        &self,
+        wanted: Wanted,
+        mut before: Option<Revision>,
+        limit: usize,
+    ) -> Result<(Vec<Seen>, Option<Timestamp>), Status> {
+        let (mut found, mut since) = (Vec::new(), None);
+        for _ in 0..MOST_PAGES {
+            let asked = ReadEntries { wanted: wanted.clone(), before, limit: (limit - found.len()) as u32 };
+            let EntryPage { entries, more, kept_since } = self.sources.bus.ask(asked).await?;
+            (before, since) = (entries.last().map(|entry| entry.revision), kept_since);
+            found.extend(entries.into_iter().map(Seen::from));
+            if !more || found.len() >= limit {
+                break;
+            }
+        }
+        Ok((found, since))
+    }
+
+    /// The changes of the object itself that the user may see, newest first.
+    pub(crate) async fn own(
+        &self,
+        until: Option<Timestamp>,
+        before: Option<Revision>,
+        limit: usize,
+    ) -> Result<(Vec<Seen>, Option<Timestamp>), Status> {
+        let (mut own, since) = self.read(Wanted::Of(self.key.clone(), until), before, limit).await?;
+        own.retain(|seen| self.may_see(seen));
+        Ok((own, since))
+    }
+
+    pub fn never_heard_of(&self, kept_since: Option<Timestamp>) -> Status {
+        let mut status = Status::not_found(&self.key);
+        if let Some(since) = kept_since {
+            status.message += &format!(", nor in the history, which goes back to {}", time::seconds(since));
+        }
+        status
+    }
+}

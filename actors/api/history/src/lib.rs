@@ -1,0 +1,14 @@
+//! An object's history, and why it is as it is: the answers to `troupe history` and `troupe why`.
+//!
+//! It reads the store's entries over the bus, and shows each only to a user who may get the object that it is about.
+
+pub mod changes;
+mod diff;
+mod findings;
+mod inquiry;
+mod story;
+mod summary;
+mod why;
+
+pub use inquiry::{Inquiry, Question, Sources, resolve, unknown_kind};
+pub use why::explain;

@@ -1,0 +1,109 @@
+//! A request's outcome on one snapshot.
+//!
+//! The store checks what a commit assumed. If that no longer holds, the caller decides again on a later snapshot, so a
+//! write that succeeds never reads Postgres.
+
+use troupe_kinds::Handler;
+use troupe_model::kinds::Subresource;
+use troupe_model::store::{Commit, Guard, Write};
+use troupe_model::{Json, Revision, Snapshot, Status};
+
+use crate::admission::{self, Verb};
+use crate::attempt::{Answer, Attempt, commit_id};
+use crate::env::Env;
+use crate::pipeline::Pipeline;
+use crate::request::{Operation, Reply, Request};
+use crate::verbs::{binding, delete, eviction, review, scale, token, write};
+
+pub enum Decision {
+    Write(Commit, PlannedWrite),
+    /// Nothing is to be written: it was a question, a dry run, or no change.
+    Reply(Reply),
+    Refuse(Status),
+    /// A refusal that a controller is about to lift, such as for want of a new namespace's service account.
+    Postpone(Status),
+}
+
+/// What follows once a commit has been carried out.
+pub struct PlannedWrite {
+    answer: Answer,
+    writes: i64,
+    /// The commit only marks the object, so that watchers see it begin to terminate. This then deletes it.
+    deletion: Option<Commit>,
+}
+
+impl PlannedWrite {
+    /// The second commit, if there is one, given the revision of the first.
+    ///
+    /// If it meets a conflict, the write that came between has completed the deletion.
+    pub fn follow_up(&mut self, committed: Revision) -> Option<Commit> {
+        let mut deletion = self.deletion.take()?;
+        deletion.writes.iter_mut().for_each(|write| write.over.revision = Some(committed));
+        Some(deletion)
+    }
+
+    pub fn reply(self, committed: Revision, followed_up: Option<Revision>) -> Reply {
+        let Answer { code, mut body, shows_the_write } = self.answer;
+        if shows_the_write {
+            body.slot("metadata").set("resourceVersion", followed_up.unwrap_or(committed).to_string());
+        }
+        Reply { code, body, revision: followed_up.unwrap_or(Revision(committed.0 + self.writes - 1)) }
+    }
+}
+
+impl Pipeline {
+    /// Decides on a request that has been authorized. Its `warnings` are for the client, whatever the decision.
+    ///
+    /// `is_fresh` says that `cluster` shows every write that was answered before the request came. If it may not, only
+    /// a [`Decision::Write`] can be relied on, and no webhook is called.
+    pub async fn decide(
+        &self,
+        request: &Request,
+        cluster: &Snapshot,
+        is_fresh: bool,
+        env: &dyn Env,
+        warnings: &mut Vec<String>,
+    ) -> Decision {
+        let mut attempt = Attempt::new(self, env, request, cluster.clone(), is_fresh);
+        let handled = handle(&mut attempt).await;
+        warnings.append(&mut attempt.warnings);
+        let answer = match handled {
+            Ok(answer) => answer,
+            Err(status) if attempt.refusal_may_pass => return Decision::Postpone(status),
+            Err(status) => return Decision::Refuse(status),
+        };
+        let deletion = attempt.then_deletes.then(|| Commit {
+            id: commit_id(env),
+            origin: request.origin.clone(),
+            writes: vec![Write { over: Guard { key: attempt.stored_key(), revision: None }, body: None }],
+            guards: Vec::new(),
+            claims: Vec::new(),
+            releases: Vec::new(),
+        });
+        match attempt.into_commit().filter(|_| !request.options.dry_run) {
+            Some(commit) => {
+                let planned = PlannedWrite { answer, writes: commit.writes.len() as i64, deletion };
+                Decision::Write(commit, planned)
+            }
+            None => Decision::Reply(Reply { code: answer.code, body: answer.body, revision: cluster.revision() }),
+        }
+    }
+}
+
+async fn handle(attempt: &mut Attempt<'_>) -> Result<Answer, Status> {
+    let request = attempt.request;
+    match (&request.operation, request.subresource, request.served.declaration.handler) {
+        (Operation::Delete(options), ..) => delete::delete(attempt, options).await,
+        (Operation::Create(body), Some(Subresource::Binding), _)
+        | (Operation::Create(body), None, Handler::Binding) => binding::bind(attempt, body).await,
+        (Operation::Create(body), Some(Subresource::Eviction), _) => eviction::evict(attempt, body).await,
+        (Operation::Create(body), Some(Subresource::Token), _) => token::issue(attempt, body).await,
+        (Operation::Create(body), None, Handler::Review(question)) => review::answer(attempt, question, body).await,
+        (Operation::Connect(options), ..) => {
+            admission::admit(attempt, Verb::Connect, None, &mut options.clone()).await?;
+            Ok(Answer::plain(200, serde_json::Value::Null))
+        }
+        (_, Some(Subresource::Scale), _) => scale::change(attempt).await,
+        _ => write::write(attempt).await,
+    }
+}

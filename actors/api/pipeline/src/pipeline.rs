@@ -1,0 +1,49 @@
+//! What decisions share: the cluster's settings, and what has been worked out from earlier snapshots.
+
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+use troupe_model::Snapshot;
+
+use crate::auth::{Authorizer, NodeGraph};
+use crate::registry::Registry;
+use crate::webhook::Configurations;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub service_cidr: Ipv4Net,
+    pub cluster_domain: String,
+}
+
+/// It follows one cluster's snapshots. All that it keeps is derived from them, to save work.
+pub struct Pipeline {
+    pub settings: Settings,
+    pub registry: Registry,
+    pub node_graph: NodeGraph,
+    pub(crate) webhooks: Configurations,
+}
+
+impl Pipeline {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            registry: Registry::default(),
+            node_graph: NodeGraph::default(),
+            webhooks: Configurations::default(),
+        }
+    }
+
+    pub fn authorizer<'a>(&'a self, cluster: &'a Snapshot) -> Authorizer<'a> {
+        Authorizer { cluster, graph: &self.node_graph }
+    }
+
+    /// The issuer of service account tokens, and their default audience.
+    pub fn issuer(&self) -> String {
+        format!("https://kubernetes.default.svc.{}", self.settings.cluster_domain)
+    }
+
+    /// The ClusterIP of the `kubernetes` Service.
+    pub fn service_address(&self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.settings.service_cidr.network().to_bits() + 1)
+    }
+}

@@ -1,0 +1,91 @@
+//! The kinds that are questions: who is this, and what may they do? They are answered, and never stored.
+
+use serde_json::{Value, json};
+use troupe_kinds::Review;
+use troupe_model::{Json, Resource, Status, User, time};
+
+use crate::admission::{self, Verb};
+use crate::attempt::{Answer, Attempt};
+use crate::auth::{Access, BadToken, rbac, token_user};
+
+pub async fn answer(attempt: &mut Attempt<'_>, question: Review, body: &Value) -> Result<Answer, Status> {
+    let (request, served) = (attempt.request, &attempt.request.served);
+    let mut review = attempt.receive(body.clone())?;
+    served.declaration.default(&mut review);
+    let write = troupe_kinds::Write {
+        old: None,
+        subresource: None,
+        user: &request.user,
+        requested_version: &served.kind.api_version,
+        now: attempt.now,
+    };
+    attempt.require_valid(&served.declaration.validate(&write, &review, served.kind.namespaced))?;
+    admission::admit(attempt, Verb::Create, None, &mut review).await?;
+
+    let spec = &review["spec"];
+    let status = match question {
+        Review::Token => token(attempt, spec)?,
+        Review::OwnAccess => access(attempt, &request.user, spec),
+        Review::OwnRules => rules(attempt, spec["namespace"].text())?,
+        Review::OwnIdentity => {
+            review.set("metadata", json!({"creationTimestamp": time::seconds(attempt.now)}));
+            json!({"userInfo": *request.user})
+        }
+        Review::Access => {
+            let user = User {
+                name: spec["user"].text().into(),
+                groups: spec["groups"].texts().map(Into::into).collect(),
+                ..User::default()
+            };
+            access(attempt, &user, spec)
+        }
+    };
+    review.set("status", status);
+    served.schema.normalize(&mut review)?;
+    Ok(Answer::plain(201, review))
+}
+
+fn token(attempt: &Attempt, spec: &Value) -> Result<Value, Status> {
+    let token = spec["token"]
+        .as_str()
+        .ok_or_else(|| Status::bad_request("token is required for TokenReview in authentication"))?;
+    let mut audiences: Vec<String> = spec["audiences"].texts().map(String::from).collect();
+    if audiences.is_empty() {
+        audiences.push(attempt.pipeline.issuer());
+    }
+    let checked = attempt.env.read_token(token).ok_or(BadToken::NotOurs).and_then(|claims| {
+        let user = token_user(&claims, &audiences, &attempt.cluster, attempt.now)?;
+        audiences.retain(|audience| claims.aud.contains(audience));
+        Ok(user)
+    });
+    Ok(match checked {
+        Ok(user) => json!({"authenticated": true, "user": user, "audiences": audiences}),
+        Err(error) => json!({"error": error.to_string()}),
+    })
+}
+
+fn access(attempt: &Attempt, user: &User, spec: &Value) -> Value {
+    let (asked, path) = (&spec["resourceAttributes"], &spec["nonResourceAttributes"]);
+    let key = Resource::new(asked["group"].text(), asked["resource"].text())
+        .key(asked["namespace"].text(), asked["name"].text());
+    let access = match asked {
+        Value::Null => Access::Path { verb: path["verb"].text(), path: path["path"].text() },
+        _ => Access::to(asked["verb"].text(), &key, asked["subresource"].text()),
+    };
+    let authorizer = attempt.authorizer();
+    let grant = authorizer.grant(user, access);
+    let reason = match grant {
+        Some(grant) => grant.map(|grant| grant.to_string()),
+        None => rbac::missing_role(&attempt.cluster, user, access),
+    };
+    json!({"allowed": grant.is_some(), "reason": reason})
+}
+
+fn rules(attempt: &Attempt, namespace: &str) -> Result<Value, Status> {
+    if namespace.is_empty() {
+        return Err(Status::bad_request("no namespace on request"));
+    }
+    let rules = rbac::grants(&attempt.cluster, &attempt.request.user, namespace).flat_map(|grant| grant.rules);
+    let (paths, resources): (Vec<_>, Vec<_>) = rules.partition(|rule| rule.non_resource_urls.is_some());
+    Ok(json!({"resourceRules": resources, "nonResourceRules": paths, "incomplete": false}))
+}

@@ -1,0 +1,195 @@
+//! The cluster's certificate authority.
+
+use std::net::IpAddr;
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, PublicKeyData, SanType, SerialNumber, SigningKey, SubjectPublicKeyInfo,
+};
+use time::{Duration, OffsetDateTime};
+use troupe_bus::tls;
+use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509CertificationRequest};
+
+use crate::KeyError;
+
+pub const YEAR: Duration = Duration::days(365);
+/// Certificates begin a little in the past, for hosts whose clocks are behind.
+const CLOCK_SKEW: Duration = Duration::minutes(5);
+
+pub struct Authority {
+    pem: String,
+    issuer: Issuer<'static, KeyPair>,
+}
+
+/// What a certificate will say.
+pub struct Profile(pub CertificateParams);
+
+/// A certificate and its private key, as PEM.
+pub struct Identity {
+    pub certificate: String,
+    pub key: String,
+}
+
+/// A signing request whose signature has been checked.
+pub struct SigningRequest {
+    /// The subject as it was encoded.
+    subject: Vec<u8>,
+    pub common_name: String,
+    pub organizations: Vec<String>,
+    pub alternative_names: Vec<SanType>,
+    pub public_key: SubjectPublicKeyInfo,
+}
+
+impl Profile {
+    pub fn new(name: &str, lasting: Duration) -> Self {
+        let (mut params, now) = (CertificateParams::default(), OffsetDateTime::now_utc());
+        params.distinguished_name = DistinguishedName::new();
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.serial_number = Some(SerialNumber::from_slice(&(rand::random::<u128>() >> 1).to_be_bytes()));
+        (params.not_before, params.not_after) = (now - CLOCK_SKEW, now + lasting);
+        (params.is_ca, params.key_usages) = (IsCa::ExplicitNoCa, vec![KeyUsagePurpose::DigitalSignature]);
+        params.use_authority_key_identifier_extension = true;
+        Self(params)
+    }
+
+    pub fn client(user: &str, group: &str) -> Self {
+        let Self(mut params) = Self::new(user, YEAR);
+        params.distinguished_name.push(DnType::OrganizationName, group);
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        Self(params)
+    }
+
+    /// For a key that never leaves memory, and is used for as long as the process runs.
+    pub fn for_this_process(mut self) -> Self {
+        self.0.not_after += YEAR * 9;
+        self
+    }
+
+    pub fn server(name: &str, hosts: &[&str], addresses: &[IpAddr]) -> Self {
+        let Self(mut params) = Self::new(name, YEAR);
+        let hosts = hosts.iter().filter_map(|host| (*host).try_into().ok()).map(SanType::DnsName);
+        params.subject_alt_names = hosts.chain(addresses.iter().copied().map(SanType::IpAddress)).collect();
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        Self(params)
+    }
+}
+
+impl SigningRequest {
+    pub fn from_pem(pem: &[u8]) -> Result<Self, KeyError> {
+        let (_, block) = x509_parser::pem::parse_x509_pem(pem).map_err(KeyError::unreadable)?;
+        let (_, request) = X509CertificationRequest::from_der(&block.contents).map_err(KeyError::unreadable)?;
+        request.verify_signature().map_err(KeyError::unreadable)?;
+        let names = request.requested_extensions().into_iter().flatten().flat_map(|extension| match extension {
+            ParsedExtension::SubjectAlternativeName(names) => &names.general_names[..],
+            _ => &[],
+        });
+        let info = &request.certification_request_info;
+        let (common_name, organizations) = names_in(&info.subject);
+        Ok(Self {
+            subject: info.subject.as_raw().to_vec(),
+            common_name,
+            organizations,
+            alternative_names: names.filter_map(alternative_name).collect(),
+            public_key: SubjectPublicKeyInfo::from_der(info.subject_pki.raw)?,
+        })
+    }
+}
+
+/// The common name and the organizations of a subject, which are a user and its groups.
+pub fn names_in(subject: &x509_parser::x509::X509Name) -> (String, Vec<String>) {
+    let common_name = subject.iter_common_name().filter_map(|name| name.as_str().ok()).last().unwrap_or_default();
+    let organizations = subject.iter_organization().filter_map(|name| name.as_str().ok());
+    (common_name.into(), organizations.map(String::from).collect())
+}
+
+fn alternative_name(name: &GeneralName) -> Option<SanType> {
+    match *name {
+        GeneralName::DNSName(host) => host.try_into().ok().map(SanType::DnsName),
+        GeneralName::RFC822Name(mail) => mail.try_into().ok().map(SanType::Rfc822Name),
+        GeneralName::URI(uri) => uri.try_into().ok().map(SanType::URI),
+        GeneralName::IPAddress(bytes) => {
+            let address =
+                <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from));
+            address.ok().map(SanType::IpAddress)
+        }
+        _ => None,
+    }
+}
+
+impl Authority {
+    /// A new authority: its certificate and then its key, as PEM.
+    pub fn generate() -> Result<String, KeyError> {
+        let (Profile(mut params), key) = (Profile::new("troupe", YEAR * 10), tls::new_key()?);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+        Ok(params.self_signed(&key)?.pem() + &key.serialize_pem())
+    }
+
+    pub fn from_pem(both: &str) -> Result<Self, KeyError> {
+        let (pem, key) = both.split_at(both.rfind("-----BEGIN").ok_or(KeyError::Damaged)?);
+        Ok(Self { pem: pem.into(), issuer: Issuer::from_ca_cert_pem(pem, KeyPair::from_pem(key)?)? })
+    }
+
+    pub fn pem(&self) -> &str {
+        &self.pem
+    }
+
+    /// A certificate for a key that is made here.
+    pub fn issue(&self, profile: Profile) -> Result<Identity, KeyError> {
+        let key = tls::new_key()?;
+        Ok(Identity { certificate: self.certify(profile, &key)?, key: key.serialize_pem() })
+    }
+
+    /// A certificate for someone else's key, as PEM.
+    pub fn certify(&self, Profile(params): Profile, key: &impl PublicKeyData) -> Result<String, KeyError> {
+        Ok(params.signed_by(key, &self.issuer)?.pem())
+    }
+
+    /// A certificate with the key and the very subject of `request`, as PEM.
+    ///
+    /// rcgen keeps one value for each attribute, and a user may be in several groups. So the subject that it wrote is
+    /// swapped for the requested one, and the result is signed again.
+    pub fn grant(&self, Profile(params): Profile, request: &SigningRequest) -> Result<String, KeyError> {
+        const SUBJECT: usize = 5;
+        let parts_of = |sequence: &[u8]| {
+            yasna::parse_der(sequence, |reader| reader.collect_sequence_of(|part| part.read_der()))
+                .map_err(KeyError::unreadable)
+        };
+        let sequence_of = |parts: &[Vec<u8>]| {
+            yasna::construct_der(|writer| {
+                writer.write_sequence(|into| parts.iter().for_each(|part| into.next().write_der(part)))
+            })
+        };
+        let draft = parts_of(params.signed_by(&request.public_key, &self.issuer)?.der())?;
+        let [content, algorithm, _] = <[Vec<u8>; 3]>::try_from(draft).map_err(|_| KeyError::Damaged)?;
+        let mut fields = parts_of(&content)?;
+        fields.get_mut(SUBJECT).ok_or(KeyError::Damaged)?.clone_from(&request.subject);
+        let content = sequence_of(&fields);
+        let signature = self.issuer.key().sign(&content)?;
+        let signature = yasna::construct_der(|writer| writer.write_bitvec_bytes(&signature, signature.len() * 8));
+        let block = pem::Pem::new("CERTIFICATE", sequence_of(&[content, algorithm, signature]));
+        Ok(pem::encode_config(&block, pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_granted_certificate_is_trusted_and_keeps_every_group() {
+        let authority = Authority::from_pem(&Authority::generate().unwrap()).unwrap();
+        let Profile(mut asked) = Profile::client("ann", "red");
+        asked.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, 10]), "blue");
+        (asked.serial_number, asked.is_ca, asked.use_authority_key_identifier_extension) = (None, IsCa::NoCa, false);
+        let request = asked.serialize_request(&tls::new_key().unwrap()).unwrap().pem().unwrap();
+
+        let request = SigningRequest::from_pem(request.as_bytes()).unwrap();
+        let granted = authority.grant(Profile::client("", ""), &request).unwrap();
+
+        let [granted, root] = [&granted, authority.pem()].map(|text| pem::parse(text).unwrap().into_contents());
+        let [parsed, root] = [&granted, &root].map(|der| x509_parser::parse_x509_certificate(der).unwrap().1);
+        parsed.verify_signature(Some(root.public_key())).unwrap();
+        assert_eq!(names_in(parsed.subject()), ("ann".into(), vec!["red".into(), "blue".into()]));
+    }
+}

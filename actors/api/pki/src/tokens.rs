@@ -1,0 +1,74 @@
+//! Service account tokens: JWTs signed with ES256, bound to the objects that they were issued for.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use base64::prelude::*;
+use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
+use parking_lot::RwLock;
+use rcgen::KeyPair;
+use serde_json::{Value, json};
+use troupe_model::token::Claims;
+
+use crate::KeyError;
+use crate::sealer::fingerprint;
+
+/// Checking a signature costs more than the rest of a request, so this many checked tokens are remembered.
+const REMEMBERED: usize = 4096;
+
+pub struct Tokens {
+    signing: EncodingKey,
+    /// An uncompressed curve point: one byte, then x and y.
+    public: Vec<u8>,
+    checked: RwLock<HashMap<String, Arc<Claims>>>,
+}
+
+impl Tokens {
+    pub fn new(pkcs8: &[u8]) -> Result<Self, KeyError> {
+        let public = KeyPair::try_from(pkcs8)?.public_key_raw().to_vec();
+        Ok(Self { signing: EncodingKey::from_ec_der(pkcs8), public, checked: RwLock::default() })
+    }
+
+    pub fn sign(&self, claims: &Claims) -> Result<String, KeyError> {
+        let header = Header { kid: Some(fingerprint(&self.public)), typ: None, ..Header::new(Algorithm::ES256) };
+        jsonwebtoken::encode(&header, claims, &self.signing).map_err(KeyError::unreadable)
+    }
+
+    /// The claims of a token that this cluster signed. Whether they still hold is for the caller to say.
+    pub fn read(&self, token: &str) -> Option<Arc<Claims>> {
+        if let Some(claims) = self.checked.read().get(token) {
+            return Some(claims.clone());
+        }
+        let mut signature_only = Validation::new(Algorithm::ES256);
+        (signature_only.validate_exp, signature_only.validate_aud) = (false, false);
+        let decoded = jsonwebtoken::decode(token, &DecodingKey::from_ec_der(&self.public), &signature_only).ok()?;
+        let mut checked = self.checked.write();
+        if checked.len() >= REMEMBERED {
+            checked.clear();
+        }
+        Some(checked.entry(token.into()).or_insert(Arc::new(decoded.claims)).clone())
+    }
+
+    /// The JSON Web Key Set with which others check these tokens.
+    pub fn key_set(&self) -> Value {
+        let mut coordinates = self.public[1..].chunks(32).map(|half| BASE64_URL_SAFE_NO_PAD.encode(half));
+        json!({"keys": [{
+            "use": "sig", "kty": "EC", "kid": fingerprint(&self.public), "crv": "P-256", "alg": "ES256",
+            "x": coordinates.next(), "y": coordinates.next(),
+        }]})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_signer_of_a_token_reads_it() {
+        let claims = Claims { aud: vec!["api".into()], exp: 100, ..Claims::default() };
+        let [ours, theirs] =
+            [(); 2].map(|()| Tokens::new(&troupe_bus::tls::new_key().unwrap().serialize_der()).unwrap());
+        let signed = ours.sign(&claims).unwrap();
+        assert_eq!((ours.read(&signed).as_deref(), theirs.read(&signed)), (Some(&claims), None));
+    }
+}

@@ -1,0 +1,236 @@
+//! The handler chain, which every request passes first: who is it from, may they, is it served, and is there room for it?
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::HeaderMap;
+use http::header::{ACCEPT, AUTHORIZATION};
+use http_body_util::{BodyExt, Limited};
+use tracing::Instrument;
+use tracing::field::Empty;
+use troupe_model::kinds::Subresource;
+use troupe_model::node::JOIN_PATH;
+use troupe_model::{Key, Snapshot, Status, Timestamp, User, names};
+
+use super::query::Query;
+use super::route::Target;
+use super::{Request, Response, accept, header, history, reads, respond, system, tunnel, usage, writes};
+use crate::api::Api;
+use crate::authn::{Certified, impersonate};
+use crate::limits::Lane;
+use crate::read::filter::{self, Term};
+use crate::read::view::{Encoding, View};
+use crate::{metrics, nodes};
+use troupe_pipeline::auth::{Access, token_user};
+use troupe_pipeline::registry::Served;
+
+const LARGEST_APPLICATION: usize = 16 << 10;
+const LONGEST_APPLICATION: Duration = Duration::from_secs(10);
+
+/// An authorized request for a resource that is served.
+pub struct Call<'a> {
+    pub api: &'a Arc<Api>,
+    pub user: Arc<User>,
+    pub served: Arc<Served>,
+    pub verb: &'static str,
+    pub target: Target,
+    pub subresource: Option<Subresource>,
+    pub query: Query,
+    /// The field selector.
+    pub terms: Vec<Term>,
+    pub warnings: Vec<String>,
+}
+
+impl Call<'_> {
+    pub fn view(&self, headers: &HeaderMap) -> Result<View, Status> {
+        accept::view(
+            header(headers, ACCEPT),
+            self.query.text("includeObject"),
+            matches!(self.verb, "list" | "deletecollection"),
+        )
+    }
+}
+
+pub async fn handle(api: &Arc<Api>, certified: Option<&Certified>, request: Request) -> Response {
+    let (began, mut measured) = (Instant::now(), metrics::Call::default());
+    let (method, asked) = (request.method().as_str(), request.uri().path());
+    let span = tracing::info_span!("request", method, path = asked, user = Empty, revision = Empty, code = Empty);
+    let answer = async {
+        match Target::parse(request.uri().path()) {
+            Some(target) => resource(api, certified, request, target, &mut measured).await,
+            None if request.uri().path() == JOIN_PATH => join(api, certified, request).await,
+            None if request.uri().path().starts_with(history::PREFIX) => inquire(api, certified, &request).await,
+            None => path(api, certified, &request).await,
+        }
+    };
+    let response = answer.instrument(span.clone()).await.unwrap_or_else(|status| respond::refusal(&status));
+    span.record("code", response.status().as_u16());
+    tracing::debug!(parent: &span, "answered");
+    api.metrics.record(measured, response.status().as_u16(), began.elapsed());
+    response
+}
+
+/// The one path that needs no user: an application brings its own proof.
+async fn join(api: &Api, certified: Option<&Certified>, request: Request) -> Result<Response, Status> {
+    if request.method() != http::Method::POST {
+        return Err(not_allowed());
+    }
+    let body =
+        tokio::time::timeout(LONGEST_APPLICATION, Limited::new(request.into_body(), LARGEST_APPLICATION).collect());
+    let body = body.await.map_err(Status::bad_request)?.map_err(Status::bad_request)?.to_bytes();
+    let admission = nodes::join::admit(api, certified, serde_json::from_slice(&body).map_err(Status::bad_request)?);
+    respond::value(200, Encoding::Json, &serde_json::json!(admission.await?))
+}
+
+/// Troupe's own paths, which authorize by the objects that they show.
+async fn inquire(api: &Api, certified: Option<&Certified>, request: &Request) -> Result<Response, Status> {
+    let user = api.decide(|cluster| identify(api, cluster, certified, request.headers())).await?;
+    let (encoding, answer) = history::serve(api, &user, request.method(), request.uri()).await?;
+    respond::value(200, encoding, &answer)
+}
+
+async fn path(api: &Arc<Api>, certified: Option<&Certified>, request: &Request) -> Result<Response, Status> {
+    let verb = request.method().as_str().to_lowercase();
+    let access = Access::Path { verb: &verb, path: request.uri().path() };
+    api.decide(|cluster| {
+        api.pipeline.authorizer(cluster).require(&*identify(api, cluster, certified, request.headers())?, access)
+    })
+    .await?;
+    if !matches!(&*verb, "get" | "head") {
+        return Err(not_allowed());
+    }
+    system::serve(api, request).await
+}
+
+async fn resource(
+    api: &Arc<Api>,
+    certified: Option<&Certified>,
+    request: Request,
+    target: Target,
+    measured: &mut metrics::Call,
+) -> Result<Response, Status> {
+    let query = Query::parse(request.uri());
+    let verb = target.verb(request.method(), query.flag("watch") == Some(true));
+    let selects = matches!(verb, "list" | "watch" | "deletecollection");
+    let terms = filter::terms(if selects { query.text("fieldSelector") } else { "" });
+    let user = {
+        // A list that is pinned to one name needs only the right to that name.
+        let pinned = |field| {
+            terms.as_ref().ok().and_then(|terms| filter::pinned(terms, field)).filter(|_| verb != "deletecollection")
+        };
+        let name = pinned("metadata.name").filter(|_| target.key.name.is_empty()).unwrap_or(&target.key.name);
+        let key = Key { name: name.into(), ..target.key.clone() };
+        let access =
+            Access::Resource { verb, key: &key, subresource: &target.subresource, on_node: pinned("spec.nodeName") };
+        api.decide(|cluster| {
+            let user = identify(api, cluster, certified, request.headers())?;
+            api.pipeline.authorizer(cluster).require(&user, access).map(|()| user)
+        })
+        .await?
+    };
+    let served = match usage::find(&target) {
+        Some(served) => served,
+        None => {
+            api.decide(|cluster| api.pipeline.registry.find(cluster, &target.key.resource, Some(&target.version)))
+                .await?
+        }
+    };
+    let subresource = check_shape(&served, &target, verb)?;
+    let resource = &served.kind.resource;
+    *measured = metrics::Call {
+        verb,
+        group: resource.group.to_string(),
+        resource: resource.plural.to_string(),
+        subresource: subresource.map_or("", Subresource::name),
+    };
+
+    let tunnels = matches!(
+        subresource,
+        Some(
+            Subresource::Log | Subresource::Exec | Subresource::Attach | Subresource::PortForward | Subresource::Proxy
+        )
+    );
+    let lane = match verb {
+        _ if tunnels || verb == "watch" => Lane::Stream,
+        "list" => Lane::Read,
+        "deletecollection" => Lane::Write,
+        "get" => Lane::Read.unless_heartbeat(resource, &target.subresource),
+        _ => Lane::Write.unless_heartbeat(resource, &target.subresource),
+    };
+    let place = Arc::new(api.lanes.enter(lane)?);
+    let warnings = served.deprecation().into_iter().collect();
+    let mut call = Call { api, user, served, verb, target, subresource, query, terms: terms?, warnings };
+    let answered = match verb {
+        _ if tunnels => tunnel::open(&mut call, request, place.clone()).await,
+        _ if usage::find(&call.target).is_some() => usage::read(&call, request.headers()).await,
+        "get" => reads::get(&call, request.headers()).await,
+        "list" => reads::list(&call, request.headers()).await,
+        "watch" => reads::watch(&call, request.headers()).await,
+        _ => writes::write(&mut call, request).await,
+    };
+    let mut response = answered.unwrap_or_else(|status| respond::refusal(&status));
+    respond::warn(&mut response, &call.warnings);
+    if lane != Lane::Stream {
+        return Ok(response);
+    }
+    // A stream keeps its place for as long as its body lives.
+    Ok(response.map(|body| body.map_frame(move |frame| (frame, &place).0).boxed_unsync()))
+}
+
+/// Who the request acts as.
+fn identify(
+    api: &Api,
+    cluster: &Snapshot,
+    certified: Option<&Certified>,
+    headers: &HeaderMap,
+) -> Result<Arc<User>, Status> {
+    let now = Timestamp::now();
+    let bearer =
+        header(headers, AUTHORIZATION).split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let user = match (certified, bearer.map(|(_, token)| token.trim())) {
+        (Some(certified), _) if certified.until > now => {
+            certified.node().map_or(Ok(()), |node| nodes::require_member(cluster, &node))?;
+            certified.user.clone()
+        }
+        (None, None | Some("")) => Arc::new(User::anonymous()),
+        (_, token) => {
+            let claims = token.and_then(|token| api.keys.tokens.read(token)).ok_or_else(Status::unauthorized)?;
+            Arc::new(token_user(&claims, &[api.pipeline.issuer()], cluster, now).map_err(|_| Status::unauthorized())?)
+        }
+    };
+    let user = impersonate::borrowed(api.pipeline.authorizer(cluster), &user, headers)?.map_or(user, Arc::new);
+    tracing::Span::current().record("user", user.name.as_str());
+    Ok(user)
+}
+
+fn not_allowed() -> Status {
+    Status::method_not_allowed("the server does not allow this method on the requested resource")
+}
+
+/// Whether the resource has such a path and takes such a verb. Gives the subresource.
+fn check_shape(served: &Served, target: &Target, verb: &str) -> Result<Option<Subresource>, Status> {
+    let (key, kind) = (&target.key, &served.kind);
+    let subresource = served.subresource(&target.subresource);
+    let misplaced =
+        if kind.namespaced { key.namespace.is_empty() && !key.name.is_empty() } else { !key.namespace.is_empty() };
+    let dangling = target.rest.len() > 1 && subresource != Some(Subresource::Proxy);
+    if misplaced
+        || dangling
+        || (target.watch && subresource.is_some())
+        || (!target.subresource.is_empty() && (subresource.is_none() || key.name.is_empty()))
+    {
+        return Err(Status::no_such_path());
+    }
+    for part in [&key.namespace, &key.name] {
+        names::path_segment(part)
+            .map_err(|why| Status::bad_request(format_args!("the name {part:?} is invalid: {why}")))?;
+    }
+    let fits = match verb {
+        _ if subresource.is_some() => true,
+        "create" | "deletecollection" => key.name.is_empty() && kind.namespaced != key.namespace.is_empty(),
+        "update" | "patch" => !key.name.is_empty(),
+        _ => true,
+    };
+    let known = subresource.map_or(kind.verbs, Subresource::verbs).contains(&verb);
+    if fits && known { Ok(subresource) } else { Err(not_allowed()) }
+}

@@ -1,0 +1,124 @@
+//! Accepts the names of a CustomResourceDefinition, and establishes it, unless another of its group has them.
+//!
+//! A key is a whole API group, so that two CRDs cannot both be given a name.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+use troupe_model::kinds::CRDS;
+use troupe_model::{Condition, Json, Key};
+
+use crate::kit::{Controller, Outcome, Plan, Report, Watch, World};
+
+/// The fields of `names` that must be unique, each with the space that it shares and the reason given for a clash.
+const UNIQUE: [(&str, Space, &str); 5] = [
+    ("plural", Space::Resources, "PluralConflict"),
+    ("singular", Space::Resources, "SingularConflict"),
+    ("shortNames", Space::Resources, "ShortNamesConflict"),
+    ("kind", Space::Kinds, "KindConflict"),
+    ("listKind", Space::Kinds, "ListKindConflict"),
+];
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Space {
+    Resources,
+    Kinds,
+}
+
+pub const CONTROLLER: Controller = Controller::of_keys(
+    "crd-naming-controller",
+    &[Watch::on_any(|resource| *resource == CRDS, |event, _| vec![CRDS.key("", group_of(&event.key))])],
+    decide,
+);
+
+fn group_of(crd: &Key) -> &str {
+    crd.name.split_once('.').map_or("", |(_, group)| group)
+}
+
+fn words(field: &Value) -> impl Iterator<Item = &str> {
+    field.as_str().into_iter().chain(field.texts())
+}
+
+/// Which CRD of a group holds each name.
+#[derive(Default)]
+struct Holders<'a>(HashMap<(Space, String), &'a Key>);
+
+impl<'a> Holders<'a> {
+    fn grant(&mut self, crd: &'a Key, accepted: &Value) {
+        for (field, space, _) in UNIQUE {
+            self.0.extend(words(&accepted[field]).map(|word| ((space, word.to_owned()), crd)));
+        }
+    }
+
+    fn is_anothers(&self, space: Space, word: &str, crd: &Key) -> bool {
+        self.0.get(&(space, word.to_owned())).is_some_and(|holder| *holder != crd)
+    }
+}
+
+/// A name that is given up stays taken until that has been written, which wakes the group again.
+fn decide(group: &Key, world: &World, plan: &mut Plan) -> Outcome {
+    let crds = world.cluster.list(&CRDS, None).filter(|crd| group_of(&crd.key) == group.name);
+    let crds: Vec<_> = crds.map(|crd| (crd, Report::of(crd, world.now))).collect();
+    let mut holders = Holders::default();
+    crds.iter().for_each(|(crd, report)| holders.grant(&crd.key, report.get("acceptedNames")));
+
+    for (crd, mut report) in crds {
+        let wanted = crd.field(&["spec", "names"]);
+        let mut accepted = report.get("acceptedNames").clone();
+        accepted.set("categories", wanted["categories"].clone());
+        let mut clash = None;
+        for (field, space, reason) in UNIQUE {
+            match words(&wanted[field]).find(|word| holders.is_anothers(space, word, &crd.key)) {
+                Some(word) => {
+                    clash = Some(Condition::new("NamesAccepted", false, reason, format!("{word:?} is already in use")))
+                }
+                None => accepted.set(field, wanted[field].clone()),
+            }
+        }
+        holders.grant(&crd.key, &accepted);
+        report.set("acceptedNames", accepted);
+        let established = match clash.is_none() || report.condition("Established")["status"] == "True" {
+            true => Condition::new("Established", true, "InitialNamesAccepted", "the initial names have been accepted"),
+            false => Condition::new("Established", false, "NotAccepted", "not all names are accepted"),
+        };
+        report.set_condition(clash.unwrap_or(Condition::new(
+            "NamesAccepted",
+            true,
+            "NoConflicts",
+            "no conflicts found",
+        )));
+        report.set_condition(established);
+        plan.act_if(report.action());
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::kit::check::*;
+
+    #[test]
+    #[rustfmt::skip]
+    fn a_name_is_given_out_once_in_a_group() {
+        let crd = |name, kind: &str| object("CustomResourceDefinition", name, json!({"spec": {"names": {"kind": kind, "shortNames": ["g"]}}}));
+        let condition = |name, reason, message| json!({"type": name, "status": "True", "reason": reason, "message": message});
+        let settled = crd("goats.farm.test", "Goat").status(json!({
+            "acceptedNames": {"kind": "Goat", "shortNames": ["g"]},
+            "conditions": [
+                condition("NamesAccepted", "NoConflicts", "no conflicts found"),
+                condition("Established", "InitialNamesAccepted", "the initial names have been accepted"),
+            ],
+        }));
+        const ACCEPTED: &str = "status NamesAccepted.reason=NoConflicts Established.status=True";
+        const REFUSED: &str = "status NamesAccepted.reason=ShortNamesConflict Established.status=False";
+        check(&CONTROLLER, [
+            ("settled", vec![settled.clone()], &[]),
+            ("taken", vec![settled.clone(), crd("geese.farm.test", "Goose")], &[REFUSED]),
+            ("in another group", vec![settled, crd("geese.zoo.test", "Goose")], &[ACCEPTED]),
+            ("both are new", vec![crd("geese.farm.test", "Goose"), crd("goats.farm.test", "Goat")], &[ACCEPTED, REFUSED]),
+        ]);
+    }
+}

@@ -1,0 +1,67 @@
+//! What the pods' workers work with.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use troupe_model::{Key, Object, Snapshot};
+
+use super::starts::Starts;
+use super::workers::Workers;
+use crate::api::ControlPlane;
+use crate::csi::Csi;
+use crate::desired::Wanted;
+use crate::devices::Devices;
+use crate::error::Result;
+use crate::findings::SharedFindings;
+use crate::host::Host;
+use crate::inputs::{Inputs, Sources};
+use crate::runtime::Runtime;
+use crate::wakes::Wakes;
+
+pub struct WorkerContext {
+    pub host: Arc<Host>,
+    pub runtime: Arc<dyn Runtime>,
+    pub api: Arc<dyn ControlPlane>,
+    pub devices: Arc<Devices>,
+    pub csi: Arc<Csi>,
+    pub findings: Arc<SharedFindings>,
+    pub workers: Arc<Workers>,
+    pub node_wakes: Wakes<()>,
+    /// The pods in the manifests folder.
+    pub static_pods: Mutex<BTreeMap<Key, Arc<Object>>>,
+    pub(super) pulls: Semaphore,
+    pub(super) starts: Starts,
+    pub(super) report_wakes: Wakes<Key>,
+}
+
+impl WorkerContext {
+    pub fn new(host: Host, runtime: Arc<dyn Runtime>, api: Arc<dyn ControlPlane>) -> Result<Arc<Self>> {
+        let node_wakes = Wakes::default();
+        Ok(Arc::new(Self {
+            devices: Devices::load(host.layout.home.join("devices.json"))?.into(),
+            csi: Csi::load(&host.layout, node_wakes.clone())?.into(),
+            findings: SharedFindings::new(node_wakes.clone()).into(),
+            workers: Workers::new(api.clone()).into(),
+            pulls: Semaphore::new(host.settings.tuning.parallel_pulls.max(1).into()),
+            starts: Starts::new(host.machine.cores),
+            static_pods: Mutex::default(),
+            report_wakes: Wakes::default(),
+            host: host.into(),
+            runtime,
+            api,
+            node_wakes,
+        }))
+    }
+
+    pub(super) fn inputs<'a>(
+        &'a self,
+        wanted: &'a Wanted<'a>,
+        cluster: &'a Snapshot,
+        addresses: &'a [String],
+        sources: &'a mut Sources,
+    ) -> Inputs<'a> {
+        Inputs { host: &self.host, api: &self.api, pod_wakes: &self.workers.wakes, wanted, cluster, addresses, sources }
+    }
+}

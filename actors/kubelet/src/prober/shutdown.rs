@@ -1,0 +1,84 @@
+//! Stops a pod gracefully with no kubelet and no control plane, by what was noted on its containers when they were made.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::{Container, ContainerPort, LifecycleHandler};
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::MIN_GRACE_PERIOD;
+use super::check::{Check, Outcome, Target};
+use crate::desired::{DEFAULT_GRACE_SECONDS, Member, Role, Wanted};
+use crate::runtime::{Reply, Runtime, cri, label};
+
+/// The value of [`label::TERMINATION`].
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Termination {
+    grace_seconds: Option<i64>,
+    /// Its place in the pod, if it is a sidecar.
+    sidecar: Option<usize>,
+    pre_stop: Option<LifecycleHandler>,
+    /// The hook may name one.
+    ports: Option<Vec<ContainerPort>>,
+}
+
+impl Termination {
+    pub fn of(wanted: &Wanted, member: &Member) -> Self {
+        let pre_stop = member.container.lifecycle.as_ref().and_then(|hooks| hooks.pre_stop.clone());
+        Self {
+            grace_seconds: Some(wanted.grace_seconds()),
+            sidecar: wanted.with_role(&[Role::Sidecar]).position(|sidecar| sidecar.name() == member.name()),
+            ports: member.container.ports.clone().filter(|_| pre_stop.is_some()),
+            pre_stop,
+        }
+    }
+
+    fn noted_on(container: &cri::Container) -> Self {
+        container
+            .annotations
+            .get(label::TERMINATION)
+            .and_then(|noted| serde_json::from_str(noted).ok())
+            .unwrap_or_default()
+    }
+}
+
+/// The containers stop together, then the sidecars one by one from the last, then the sandbox. `longest` cuts the pod's
+/// own grace period short. A pod on the host's network is reached at `host`.
+pub async fn shut_down(
+    runtime: &Arc<dyn Runtime>,
+    sandbox: &cri::PodSandbox,
+    host: &str,
+    longest: Duration,
+) -> Reply<()> {
+    let began = Instant::now();
+    let mut running = runtime.containers(sandbox.labels.get(label::POD_UID).map(String::as_str)).await?;
+    running.retain(|it| it.pod_sandbox_id == sandbox.id && it.state() == cri::ContainerState::ContainerRunning);
+    let network = runtime.sandbox_status(&sandbox.id).await?.network.unwrap_or_default();
+    let address = if network.ip.is_empty() { host } else { &network.ip };
+
+    let stop = async |(id, termination): (String, Termination)| {
+        let grace = Duration::from_secs(termination.grace_seconds.unwrap_or(DEFAULT_GRACE_SECONDS).unsigned_abs());
+        let left = || grace.min(longest).saturating_sub(began.elapsed());
+        let container = Container { ports: termination.ports, ..Default::default() };
+        let target = Target { runtime: runtime.clone(), id, address: address.into(), container, variables: [].into() };
+        if let Some(hook) = termination.pre_stop.filter(|_| !left().is_zero())
+            && Check::of_hook(&hook).run(&target, left()).await != Outcome::Passed
+        {
+            tracing::warn!(container = target.id, "the preStop hook failed");
+        }
+        runtime.stop_container(&target.id, left().max(MIN_GRACE_PERIOD)).await
+    };
+    let noted = running.iter().map(|container| (container.id.clone(), Termination::noted_on(container)));
+    let (mut sidecars, others): (Vec<_>, Vec<_>) = noted.partition(|(_, termination)| termination.sidecar.is_some());
+    sidecars.sort_by_key(|(_, termination)| Reverse(termination.sidecar));
+    let mut outcomes = join_all(others.into_iter().map(&stop)).await;
+    for sidecar in sidecars {
+        outcomes.push(stop(sidecar).await);
+    }
+    outcomes.push(runtime.stop_sandbox(&sandbox.id).await);
+    outcomes.into_iter().collect()
+}

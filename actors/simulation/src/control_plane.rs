@@ -1,0 +1,244 @@
+//! One life of the process that runs the controllers and the scheduler. Nothing in it moves until it is told to.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::channel::oneshot;
+use futures::executor::LocalPool;
+use futures::task::LocalSpawnExt;
+use ipnet::Ipv4Net;
+use parking_lot::{Mutex, MutexGuard};
+use rand::{RngExt, SeedableRng};
+use serde_json::Value;
+use troupe_bus::Backoff;
+use troupe_bus::queue::{Ending, Job, WorkQueue};
+use troupe_controllers::{GROUPS, Settings, Surroundings, Term, Work};
+use troupe_model::command::Answer;
+use troupe_model::pki::{SignCsr, Signed};
+use troupe_model::usage::{PodUsage, ReadUsage};
+use troupe_model::{Action, Notice, Revision, Snapshot, Status, Timestamp};
+use troupe_scheduler::{Order, Profile, Scheduler, Ticket};
+
+use crate::{Clock, Random};
+
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(60) };
+const POD_CIDR: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16);
+const SCHEDULER: &str = "default-scheduler";
+
+/// A request on its way to the API. One without an action asks for the latest revision.
+pub struct Call {
+    pub author: &'static str,
+    pub action: Option<Action>,
+    pub answer: oneshot::Sender<Result<Answer, Status>>,
+}
+
+/// What the process's tasks share.
+pub struct Shared {
+    now: Timestamp,
+    random: Random,
+    pub cache: Snapshot,
+    pub calls: Vec<Call>,
+    pub notices: Vec<Notice>,
+    awaiting_the_cache: Vec<(Revision, oneshot::Sender<()>)>,
+    ended_turns: Vec<(Work, Result<Option<Timestamp>, Status>)>,
+    ended_orders: Vec<(Ticket, bool)>,
+}
+
+#[derive(Clone)]
+struct Link {
+    author: &'static str,
+    shared: Arc<Mutex<Shared>>,
+}
+
+impl Link {
+    fn shared(&self) -> MutexGuard<'_, Shared> {
+        self.shared.lock()
+    }
+
+    async fn call(&self, action: Option<Action>) -> Result<Value, Status> {
+        let (answer, answered) = oneshot::channel();
+        self.shared().calls.push(Call { author: self.author, action, answer });
+        let Answer { revision, object } = answered.await.map_err(Status::unavailable)??;
+        if self.shared().cache.revision() < revision {
+            let (reach, reached) = oneshot::channel();
+            self.shared().awaiting_the_cache.push((revision, reach));
+            reached.await.map_err(Status::unavailable)?;
+        }
+        Ok(object)
+    }
+
+    async fn carry_out(&self, order: Order) {
+        let mut succeeded = true;
+        for step in order.steps {
+            if let Err(status) = self.send(step.action).await {
+                let _ = self.catch_up().await;
+                succeeded = step.removes && status.is_not_found();
+            }
+            if !succeeded {
+                break;
+            }
+        }
+        self.shared().ended_orders.push((order.ticket, succeeded));
+    }
+}
+
+impl Surroundings for Link {
+    fn now(&self) -> Timestamp {
+        self.shared().now
+    }
+
+    fn entropy(&self) -> u64 {
+        self.shared().random.random()
+    }
+
+    async fn snapshot(&self) -> Snapshot {
+        self.shared().cache.clone()
+    }
+
+    async fn catch_up(&self) -> Result<Snapshot, Status> {
+        self.call(None).await?;
+        Ok(self.snapshot().await)
+    }
+
+    async fn send(&self, action: Action) -> Result<Value, Status> {
+        self.call(Some(action)).await
+    }
+
+    async fn read_usage(&self, _: ReadUsage) -> Result<Vec<PodUsage>, Status> {
+        Err(Status::unavailable("nothing is measured here"))
+    }
+
+    async fn sign(&self, _: SignCsr) -> Result<Signed, Status> {
+        Ok(Err("a simulation has no CA".into()))
+    }
+
+    fn tell(&self, notice: Notice) {
+        self.shared().notices.push(notice);
+    }
+}
+
+pub struct ControlPlane {
+    tasks: LocalPool,
+    link: Link,
+    term: Arc<Term>,
+    queue: WorkQueue<Work>,
+    /// Keys whose turn has come, and has yet to begin.
+    pub ready: Vec<Job<Work>>,
+    /// The last snapshot whose changes have woken their keys.
+    followed: Snapshot,
+    scheduler: Scheduler,
+    scheduler_saw: Revision,
+}
+
+impl ControlPlane {
+    /// A new holder of the leases starts with a cache that shows all that earlier ones did.
+    pub fn start(cache: Snapshot, seed: u64, clock: Clock) -> Self {
+        let settings = Settings {
+            pod_range: POD_CIDR,
+            event_lifetime: Duration::from_secs(3600),
+            node_grace: Duration::from_secs(50),
+        };
+        let shared = Shared {
+            now: clock.date(),
+            random: Random::seed_from_u64(seed),
+            cache,
+            calls: Vec::new(),
+            notices: Vec::new(),
+            awaiting_the_cache: Vec::new(),
+            ended_turns: Vec::new(),
+            ended_orders: Vec::new(),
+        };
+        Self {
+            tasks: LocalPool::new(),
+            link: Link { author: SCHEDULER, shared: Arc::new(Mutex::new(shared)) },
+            term: Arc::new(Term::new(settings, "PEM".into())),
+            queue: WorkQueue::new(BACKOFF),
+            ready: Vec::new(),
+            followed: Snapshot::default(),
+            scheduler: Scheduler::new(SCHEDULER, Profile::default()),
+            scheduler_saw: Revision::default(),
+        }
+    }
+
+    pub fn shared(&self) -> MutexGuard<'_, Shared> {
+        self.link.shared()
+    }
+
+    /// Runs each task until it waits for something, and takes the keys whose time has come.
+    pub fn run(&mut self, clock: Clock) {
+        self.shared().now = clock.date();
+        self.tasks.run_until_stalled();
+        let ended = std::mem::take(&mut self.shared().ended_turns);
+        for (work, outcome) in ended {
+            let wait = |due: Timestamp| due.duration_since(clock.date()).try_into().unwrap_or_default();
+            let ending = outcome.map_or(Ending::Failed, |wake_at| Ending::Done { again_after: wake_at.map(wait) });
+            self.queue.finish(work, ending, clock.instant().into());
+        }
+        self.ready.extend(std::iter::from_fn(|| self.queue.start(clock.instant().into())));
+    }
+
+    pub fn next_alarm(&self) -> Option<Instant> {
+        self.queue.next_due().map(Into::into).into_iter().chain(self.scheduler.next_alarm()).min()
+    }
+
+    pub fn advance_cache(&mut self, cache: Snapshot) {
+        let mut shared = self.shared();
+        for (_, reach) in shared.awaiting_the_cache.extract_if(.., |(revision, _)| *revision <= cache.revision()) {
+            let _ = reach.send(());
+        }
+        shared.cache = cache;
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.followed.revision() < self.shared().cache.revision()
+    }
+
+    /// Wakes the keys that the cache's changes concern. With `again`, the same changes come once more next time.
+    pub fn follow(&mut self, again: bool) {
+        let cluster = self.shared().cache.clone();
+        for group in GROUPS {
+            for event in cluster.changes_since(&self.followed, |resource| group.watches(resource)) {
+                group.wakes(&event, &cluster).into_iter().for_each(|work| self.queue.mark(work, Some(event.revision)));
+            }
+        }
+        if !again {
+            self.followed = cluster;
+        }
+    }
+
+    pub fn begin_turn(&mut self, place: usize) {
+        let Job { key: work, failures, .. } = self.ready.swap_remove(place);
+        let (term, link) = (self.term.clone(), Link { author: work.author(), ..self.link.clone() });
+        let turn = async move {
+            let outcome = term.take_turn(&work, failures > 0, &link).await;
+            link.shared().ended_turns.push((work, outcome.map(|finished| finished.wake_at)));
+        };
+        self.spawn(turn);
+    }
+
+    fn spawn(&self, task: impl Future<Output = ()> + 'static) {
+        // It fails only once the pool is gone.
+        let _ = self.tasks.spawner().spawn_local(task);
+    }
+
+    pub fn can_schedule(&mut self, clock: Clock) -> bool {
+        let has_news = self.scheduler_saw < self.shared().cache.revision();
+        let has_answers = !self.shared().ended_orders.is_empty();
+        let is_due = self.scheduler.next_alarm().is_some_and(|alarm| alarm <= clock.instant());
+        has_news || has_answers || is_due || self.scheduler.has_work()
+    }
+
+    /// One round of the scheduler.
+    pub fn schedule(&mut self, clock: Clock) {
+        let cluster = self.shared().cache.clone();
+        let ended = std::mem::take(&mut self.shared().ended_orders);
+        self.scheduler_saw = cluster.revision();
+        self.scheduler.observe(cluster);
+        ended.into_iter().for_each(|(ticket, succeeded)| self.scheduler.settle(ticket, succeeded, clock.instant()));
+        for order in self.scheduler.decide(4, clock.instant(), clock.date()) {
+            let link = self.link.clone();
+            self.spawn(async move { link.carry_out(order).await });
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The pipeline's world in a simulation: seeded chance, no keys, and no webhook that can be reached.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::{self, BoxFuture};
+use parking_lot::Mutex;
+use rand::RngExt;
+use serde_json::Value;
+use troupe_model::Timestamp;
+use troupe_model::token::Claims;
+use troupe_pipeline::{Env, Failure, WebhookCall};
+
+use crate::Random;
+
+pub struct SimulatedEnv {
+    pub now: Timestamp,
+    pub random: Mutex<Random>,
+}
+
+impl Env for SimulatedEnv {
+    fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    fn entropy(&self) -> u128 {
+        self.random.lock().random()
+    }
+
+    /// Nothing leaves memory, so nothing needs hiding.
+    fn seal(&self, value: Vec<u8>, _: &str) -> Result<String, Failure> {
+        Ok(String::from_utf8(value)?)
+    }
+
+    fn unseal(&self, sealed: &str, _: &str) -> Result<Vec<u8>, Failure> {
+        Ok(sealed.into())
+    }
+
+    fn sign_token(&self, claims: &Claims) -> Result<String, Failure> {
+        Ok(serde_json::to_string(claims)?)
+    }
+
+    fn read_token(&self, token: &str) -> Option<Arc<Claims>> {
+        serde_json::from_str(token).ok()
+    }
+
+    fn call_webhook<'a>(&'a self, _: WebhookCall<'a>, _: Value) -> BoxFuture<'a, Result<Value, Failure>> {
+        future::ready(Err("a simulation calls no webhook".into())).boxed()
+    }
+}

@@ -1,0 +1,59 @@
+//! What a pod's node needs in order to run it.
+
+use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Secret, ServiceAccount};
+use serde_json::Value;
+use troupe_model::kinds::Subresource;
+use troupe_model::{Json, Key, Object, Resource, Typed};
+
+use crate::nodes::{CHANGE, Edge, Grant, NodeAccess, READ, Scope, Vertex};
+
+pub const ACCESS: NodeAccess = NodeAccess::NEEDED.leading_to(edges).granting(&[
+    Grant::new(READ, Scope::Selected),
+    Grant::any(&["create", "delete"]),
+    Grant::any(&["create"]).on(Subresource::Eviction),
+    Grant::any(CHANGE).on(Subresource::Status),
+    Grant::new(&["get"], Scope::Needed).on(Subresource::Status),
+]);
+
+fn edges(pod: &Object) -> Vec<Edge> {
+    let spec = pod.field(&["spec"]);
+    let Some(node) = spec["nodeName"].as_str() else { return Vec::new() };
+    let needed = named_by(&pod.key, &spec).into_iter().chain([pod.key.clone()]);
+    needed.map(|key| Edge::new(Vertex::node(node), key)).collect()
+}
+
+/// The objects that the spec of the pod at `pod` names.
+pub fn named_by(pod: &Key, spec: &Value) -> Vec<Key> {
+    let mut keys = Vec::new();
+    let mut add =
+        |resource: Resource, name: &Value| keys.extend(name.as_str().map(|name| resource.key(&pod.namespace, name)));
+    add(ServiceAccount::RESOURCE, &spec["serviceAccountName"]);
+    spec["imagePullSecrets"].items().iter().for_each(|secret| add(Secret::RESOURCE, &secret["name"]));
+    for container in ["initContainers", "containers", "ephemeralContainers"].iter().flat_map(|list| spec[list].items())
+    {
+        for source in container["env"].items().iter().map(|variable| &variable["valueFrom"]) {
+            add(Secret::RESOURCE, &source["secretKeyRef"]["name"]);
+            add(ConfigMap::RESOURCE, &source["configMapKeyRef"]["name"]);
+        }
+        for source in container["envFrom"].items() {
+            add(Secret::RESOURCE, &source["secretRef"]["name"]);
+            add(ConfigMap::RESOURCE, &source["configMapRef"]["name"]);
+        }
+    }
+    for volume in spec["volumes"].items() {
+        for source in volume["projected"]["sources"].items().iter().chain([volume]) {
+            add(Secret::RESOURCE, &source["secret"]["name"]);
+            add(ConfigMap::RESOURCE, &source["configMap"]["name"]);
+        }
+        for (_, source) in volume.entries() {
+            for name in [&source["secretName"], &source["secretRef"]["name"], &source["nodePublishSecretRef"]["name"]] {
+                add(Secret::RESOURCE, name);
+            }
+        }
+        add(PersistentVolumeClaim::RESOURCE, &volume["persistentVolumeClaim"]["claimName"]);
+        if volume["ephemeral"].is_object() {
+            add(PersistentVolumeClaim::RESOURCE, &format!("{}-{}", pod.name, volume["name"].text()).into());
+        }
+    }
+    keys
+}

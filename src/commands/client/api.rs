@@ -1,0 +1,69 @@
+//! Calls to the API's paths under `/troupe/v1`.
+
+use std::time::Duration;
+
+use http::{Method, Request, Uri};
+use serde::de::DeserializeOwned;
+
+use super::arguments::{Access, Target};
+use super::kubeconfig;
+use crate::error::{Error, Result};
+use crate::settings::Settings;
+use crate::web::NoAnswer;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub type Query = Vec<(&'static str, String)>;
+
+pub struct ApiClient {
+    kube: kube::Client,
+    server: Uri,
+    /// What the user is doing, for errors: `read the history`.
+    action: &'static str,
+}
+
+impl ApiClient {
+    pub async fn new(settings: &Settings, access: &Access, action: &'static str) -> Result<Self> {
+        let mut config = kubeconfig::load(settings, access).await?;
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        config.read_timeout = Some(READ_TIMEOUT);
+        // A person is waiting, and would rather hear that the cluster is ailing.
+        config.default_retry = false;
+        let server = config.cluster_url.clone();
+        let kube = kube::Client::try_from(config).map_err(Error::system("use the kubeconfig"))?;
+        Ok(Self { kube, server, action })
+    }
+
+    /// The parameters that name an object.
+    pub fn naming(&self, target: &Target) -> Result<Query> {
+        let parts = match (target.object.split_once('/'), target.name.as_deref()) {
+            (Some(parts), None) => Some(parts),
+            (None, Some(name)) => Some((target.object.as_str(), name)),
+            _ => None,
+        };
+        let (kind, name) = parts.ok_or_else(|| self.failed("name the object as KIND/NAME, such as deployment/web"))?;
+        let namespace = target.namespace.as_deref().unwrap_or(self.kube.default_namespace());
+        Ok(vec![("kind", kind.into()), ("namespace", namespace.into()), ("name", name.into())])
+    }
+
+    pub async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, query: &Query) -> Result<T> {
+        let body = self.text(method, path, query).await?;
+        serde_json::from_str(&body).map_err(|error| self.failed(format!("the answer cannot be read: {error}")))
+    }
+
+    pub async fn text(&self, method: Method, path: &str, query: &Query) -> Result<String> {
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
+        let request = Request::builder().method(method).uri(format!("/troupe/v1/{path}?{query}"));
+        let request = request.body(Vec::new()).map_err(|error| self.failed(error))?;
+        self.kube.request_text(request).await.map_err(|error| match error {
+            kube::Error::Api(status) => self.failed(status.message),
+            kube::Error::Service(cause) => self.failed(format!("no answer from {}: {}", self.server, NoAnswer(cause))),
+            other => self.failed(other),
+        })
+    }
+
+    pub fn failed(&self, cause: impl ToString) -> Error {
+        Error::system(self.action)(cause)
+    }
+}

@@ -1,0 +1,68 @@
+//! `troupe sql`: the API hands out the read-only login, and the query goes straight to Postgres with it.
+
+use std::io::{read_to_string, stdin};
+
+use http::Method;
+use serde_json::Value;
+use troupe_model::Json;
+use troupe_store::console::{Cells, Query};
+
+use super::api::ApiClient;
+use super::arguments::{Rows, Sql};
+use crate::error::{Error, Result};
+use crate::settings::Settings;
+use crate::terminal::{answer, columns};
+
+pub async fn sql(settings: &Settings, asked: Sql) -> Result<()> {
+    let client = ApiClient::new(settings, &asked.access, "get the SQL login").await?;
+    let login: Value = client.call(Method::POST, "sql/login", &vec![("rotate", asked.rotate.to_string())]).await?;
+    let text = match asked.query {
+        None => {
+            answer(login["url"].text());
+            return Ok(());
+        }
+        Some(dash) if dash == "-" => read_to_string(stdin()).map_err(Error::system("read the query"))?,
+        Some(text) => text,
+    };
+    let run = async {
+        let query = Query::prepare(login["url"].text(), &text).await?;
+        match asked.output {
+            Rows::Table => {
+                let mut rows = vec![query.columns.iter().map(|name| name.to_uppercase()).collect()];
+                query.each_row(|cells| rows.push(cells.into_iter().map(Option::unwrap_or_default).collect())).await?;
+                answer(columns(rows).trim_end());
+            }
+            Rows::Csv => {
+                answer(csv(query.columns.iter().cloned().map(Some).collect()));
+                query.each_row(|cells| answer(csv(cells))).await?;
+            }
+            Rows::Json => {
+                let mut objects = Vec::new();
+                query.each_object(|object| objects.push(format!("\n  {object}"))).await?;
+                answer(format_args!("[{}\n]", objects.join(",")));
+            }
+        }
+        Ok::<_, troupe_store::console::QueryError>(())
+    };
+    run.await.map_err(Error::system("run the query"))
+}
+
+/// As Postgres's COPY writes it: NULL is nothing, and an empty string is `""`.
+fn csv(cells: Cells) -> String {
+    let field = |text: String| match text.is_empty() || text.contains([',', '"', '\n', '\r']) {
+        true => format!("\"{}\"", text.replace('"', "\"\"")),
+        false => text,
+    };
+    cells.into_iter().map(|cell| cell.map(field).unwrap_or_default()).collect::<Vec<_>>().join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn csv_tells_null_from_empty_and_quotes_what_it_must() {
+        let cells = [Some("a"), None, Some(""), Some("b,\"c\"\n")].map(|cell| cell.map(String::from));
+        assert_eq!(csv(cells.into()), "a,,\"\",\"b,\"\"c\"\"\n\"");
+    }
+}

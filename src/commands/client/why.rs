@@ -1,0 +1,166 @@
+//! `troupe why`: the findings, each node's verdict, and a tree of objects, each with its own timeline.
+
+use std::collections::HashMap;
+
+use http::Method;
+use jiff::{SignedDuration, Timestamp};
+use troupe_model::history::{Explanation, Step, Subject, familiar};
+
+use super::api::ApiClient;
+use super::arguments::{Output, Why};
+use super::paint::{ADDED, AUTHOR, BOLD, Brush, DIM, PLAIN, REMOVED};
+use crate::error::Result;
+use crate::settings::Settings;
+use crate::terminal::answer;
+
+pub async fn why(settings: &Settings, Why { target, output, access }: Why) -> Result<()> {
+    let client = ApiClient::new(settings, &access, "explain it").await?;
+    let explanation: Explanation = client.call(Method::GET, "why", &client.naming(&target)?).await?;
+    answer(match output {
+        Output::Json => serde_json::to_string_pretty(&explanation).map_err(|error| client.failed(error))?,
+        Output::Text => render(&explanation, Brush::new(target.color)),
+    });
+    Ok(())
+}
+
+fn render(Explanation { findings, nodes, steps, abridged, .. }: &Explanation, brush: Brush) -> String {
+    let styles = std::iter::once(BOLD).chain(std::iter::repeat(PLAIN));
+    let findings = findings.iter().zip(styles).map(|(finding, style)| brush.paint(style, finding));
+
+    let width = nodes.iter().map(|node| node.node.len()).max().unwrap_or(0);
+    let verdicts = nodes.iter().map(|node| match node.objections.join("; ") {
+        none if none.is_empty() => (&node.node, brush.paint(ADDED, "fits")),
+        objections => (&node.node, brush.paint(REMOVED, objections)),
+    });
+    let verdicts =
+        verdicts.map(|(node, verdict)| format!("  {}  {verdict}", brush.paint(PLAIN, format!("{node:width$}"))));
+
+    let mut timeline = timeline(steps, brush);
+    timeline
+        .extend(abridged.then(|| brush.paint(DIM, "Some changes are left out. `troupe history` has each object's.")));
+    let paragraphs = [findings.collect(), verdicts.collect(), timeline].map(|lines: Vec<String>| lines.join("\n"));
+    paragraphs.into_iter().filter(|paragraph| !paragraph.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+/// An object's steps, and the objects that it drew into the story.
+#[derive(Default)]
+struct Branch<'a> {
+    steps: Vec<&'a Step>,
+    children: Vec<usize>,
+}
+
+/// The first branch is the trunk: it has no steps, and its children are the objects that nothing here led to.
+fn grow(steps: &[Step]) -> Vec<Branch<'_>> {
+    let mut branches = vec![Branch::default()];
+    let (mut of_object, mut of_step) = (HashMap::<(&str, &str), usize>::new(), HashMap::new());
+    for step in steps {
+        let Subject { uid, name, .. } = &step.object;
+        let place = *of_object.entry((uid, name)).or_insert_with(|| {
+            let (parent, place) = (step.cause.and_then(|cause| of_step.get(&cause).copied()), branches.len());
+            branches[parent.unwrap_or(0)].children.push(place);
+            branches.push(Branch::default());
+            place
+        });
+        branches[place].steps.push(step);
+        of_step.insert(step.revision, place);
+    }
+    branches
+}
+
+/// A step, the lines of the tree in front of it, and whether it is the first of its object.
+type Line<'a> = (&'a Step, String, bool);
+
+fn draw<'a>(branches: &[Branch<'a>], place: usize, (fork, below): (String, String), lines: &mut Vec<Line<'a>>) {
+    let Branch { steps, children } = &branches[place];
+    let stem = format!("{below}{}", if children.is_empty() { "   " } else { "│  " });
+    lines.extend(steps.first().map(|step| (*step, fork, true)));
+    lines.extend(steps.iter().skip(1).map(|step| (*step, stem.clone(), false)));
+    for child in children {
+        let (fork, rest) = if Some(child) == children.last() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+        draw(branches, *child, (format!("{below}{fork}"), format!("{below}{rest}")), lines);
+    }
+}
+
+fn timeline(steps: &[Step], brush: Brush) -> Vec<String> {
+    let Some(start) = steps.first().map(|step| step.time) else { return Vec::new() };
+    let (branches, mut lines) = (grow(steps), Vec::new());
+    for root in &branches[0].children {
+        draw(&branches, *root, Default::default(), &mut lines);
+    }
+    let width = steps.iter().map(|step| familiar(&step.author).chars().count()).max().unwrap_or(0).max("WHO".len());
+    let heading = format!("{:>8} {:>9}  {:width$}  WHAT (from {})", "TIME", "AFTER", "WHO", clock(start));
+    let lines = lines.into_iter().map(|(step, tree, is_first)| {
+        let delay = step.milliseconds_after_cause.map(|delay| SignedDuration::from_micros((delay * 1000.0) as i64));
+        format!(
+            "{:>8} {}  {}  {}{}{}",
+            lapse(step.time.duration_since(start)),
+            brush.paint(DIM, format!("{:>9}", delay.map(|delay| format!("+{}", lapse(delay))).unwrap_or_default())),
+            brush.paint(AUTHOR, format!("{:width$}", familiar(&step.author))),
+            brush.paint(DIM, tree),
+            if is_first { brush.paint(BOLD, &step.object) + ": " } else { String::new() },
+            brush.paint(PLAIN, &step.summary),
+        )
+    });
+    std::iter::once(brush.paint(DIM, heading)).chain(lines).collect()
+}
+
+fn clock(moment: Timestamp) -> String {
+    format!("{moment:.3}")
+}
+
+/// `412 ms`, `12.3 s`, `5m 07s`, `3h 20m`, `2d 04h`.
+fn lapse(length: SignedDuration) -> String {
+    match length.as_secs() {
+        ..10 => format!("{} ms", length.as_millis()),
+        10..120 => format!("{:.1} s", length.as_secs_f64()),
+        seconds @ 120..3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
+        seconds @ 3600..86400 => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d {:02}h", seconds / 86400, seconds / 3600 % 24),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use troupe_model::Revision;
+    use troupe_model::history::{NodeFinding, Verb};
+
+    use super::*;
+
+    #[test]
+    fn each_object_hangs_under_the_one_that_led_to_it() {
+        let step = |(at, cause, author, name, summary): (i64, Option<i64>, &str, &str, &str)| Step {
+            revision: Revision(at),
+            time: Timestamp::from_millisecond(at).unwrap(),
+            author: author.into(),
+            verb: Verb::Updated,
+            object: Subject { kind: "Thing".into(), name: name.into(), ..Subject::default() },
+            summary: summary.into(),
+            cause: cause.map(Revision),
+            milliseconds_after_cause: cause.map(|cause| (at - cause) as f64),
+        };
+        let steps = [
+            (0, None, "alice", "a", "created"),
+            (3, Some(0), "system:troupe:maker", "b", "created"),
+            (4, Some(0), "system:troupe:maker", "c", "created"),
+            (12_000, Some(3), "system:node:n", "b", "ready\u{1b}[2J"),
+            (200_000, Some(12_000), "system:troupe:maker", "d", "created"),
+        ];
+        let explanation = Explanation {
+            findings: vec!["Thing b is well.".into()],
+            nodes: vec![NodeFinding { node: "n".into(), objections: vec!["is full".into(), "is far".into()] }],
+            steps: steps.map(step).into(),
+            ..Explanation::default()
+        };
+        let expected = "Thing b is well.
+
+  n  is full; is far
+
+    TIME     AFTER  WHO           WHAT (from 1970-01-01T00:00:00.000Z)
+    0 ms            alice         Thing a: created
+    3 ms     +3 ms  maker         ├─ Thing b: created
+  12.0 s   +12.0 s  kubelet on n  │  │  ready [2J
+  3m 20s   +3m 08s  maker         │  └─ Thing d: created
+    4 ms     +4 ms  maker         └─ Thing c: created";
+        assert_eq!(render(&explanation, Brush::new(clap::ColorChoice::Never)), expected);
+    }
+}
