@@ -1,4 +1,4 @@
-//! A subscriber to the feed that keeps a folder in step with the cluster: one JSON file for each object.
+//! A subscriber to the feed that keeps a directory in step with the cluster: one JSON file for each object.
 //!
 //! It may be killed at any point, and NATS may restart or lose its stream. See `docs/feed.md`.
 //!
@@ -23,14 +23,17 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const STREAM: &str = "FEED_V1";
 const CONSUMER: &str = "mirror";
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn main() -> Result<()> {
-    let [url, credentials, authority, folder] =
+    let [url, credentials, ca, directory] =
         ["NATS_URL", "NATS_CREDS", "NATS_CA", "MIRROR"].map(|name| env::var(name).map_err(|_| format!("set {name}")));
-    let (url, credentials, authority, mirror) = (url?, credentials?, authority?, Mirror(folder?.into()));
+    let url = url?;
+    let credentials = credentials?;
+    let ca = ca?;
+    let mirror = Mirror(directory?.into());
     loop {
-        let options = nats::Options::with_credentials(&credentials).add_root_certificate(&authority).tls_required(true);
+        let options = nats::Options::with_credentials(&credentials).add_root_certificate(&ca).tls_required(true);
         if let Err(error) = options.connect(&url).map_err(Into::into).and_then(|nats| follow(&nats, &mirror)) {
             eprintln!("{error}; trying again");
             thread::sleep(Duration::from_millis(500));
@@ -51,9 +54,8 @@ fn follow(nats: &Connection, mirror: &Mirror) -> Result<()> {
     nats::jetstream::new(nats.clone()).add_consumer(STREAM, consumer)?;
     let mut reached = mirror.revision().or_else(|_| mirror.list(nats))?;
     loop {
-        let next = json!({"batch": 1, "expires": PATIENCE.as_nanos() / 2}).to_string();
-        let message =
-            nats.request_timeout(&format!("$JS.API.CONSUMER.MSG.NEXT.{STREAM}.{CONSUMER}"), next, PATIENCE)?;
+        let next = json!({"batch": 1, "expires": TIMEOUT.as_nanos() / 2}).to_string();
+        let message = nats.request_timeout(&format!("$JS.API.CONSUMER.MSG.NEXT.{STREAM}.{CONSUMER}"), next, TIMEOUT)?;
         if message.data.is_empty() {
             continue;
         }
@@ -75,7 +77,7 @@ fn revision(holder: &Value) -> Result<u64> {
     Ok(holder["revision"].as_str().ok_or_else(|| format!("no revision in {holder}"))?.parse()?)
 }
 
-/// A folder with `objects/RESOURCE/[NAMESPACE/]NAME`, and the `revision` up to which events have been applied to them.
+/// A directory with `objects/RESOURCE/[NAMESPACE/]NAME`, and the `revision` up to which events have been applied to them.
 struct Mirror(PathBuf);
 
 impl Mirror {
@@ -103,7 +105,7 @@ impl Mirror {
             fs::remove_dir_all(self.0.join("objects"))?;
         }
         let ask = |after: &Value| -> Result<(u64, Value)> {
-            let answer = nats.request_timeout("k8s.list.v1", json!({"continue": after}).to_string(), PATIENCE)?;
+            let answer = nats.request_timeout("k8s.list.v1", json!({"continue": after}).to_string(), TIMEOUT)?;
             let page = serde_json::from_slice(&answer.data)?;
             Ok((revision(&page)?, page))
         };

@@ -28,14 +28,14 @@ pub struct Arguments {
     #[command(flatten)]
     pub flags: Flags,
     #[command(subcommand)]
-    pub command: Command,
+    pub command: Subcommands,
 }
 
 /// The settings that have a flag.
 #[derive(Debug, Default, Args)]
 #[command(next_help_heading = "Settings")]
 pub struct Flags {
-    /// The folder that holds everything [default: /var/lib/troupe for root, else ~/.local/share/troupe]
+    /// The directory that holds everything [default: /var/lib/troupe for root, else ~/.local/share/troupe]
     #[arg(long, global = true, value_name = "DIR")]
     pub data_dir: Option<String>,
     /// A containerd hosts.toml tree that names registry mirrors
@@ -47,7 +47,7 @@ pub struct Flags {
 }
 
 #[derive(Debug, Subcommand)]
-pub enum Command {
+pub enum Subcommands {
     /// Run a whole cluster on this host
     Up {
         /// Go to the background once the cluster is ready for pods: as a system service, where there is systemd
@@ -82,7 +82,7 @@ pub enum Command {
         yes: bool,
     },
     #[command(flatten)]
-    Open(client::Command),
+    Open(client::ClientCommand),
     /// Print a token with which another host can join
     Token {
         /// How long hosts can join with it
@@ -113,7 +113,7 @@ pub enum Command {
     },
     /// Write the configuration for NATS servers of your own, with TLS and Troupe's accounts
     NatsConfig {
-        /// Gets a folder for each server
+        /// Gets a directory for each server
         #[arg(value_name = "DIR")]
         into: PathBuf,
         /// The name or address of each server. Several make a cluster

@@ -3,23 +3,24 @@
 use troupe_bus::Bus;
 use troupe_bus::accounts::{Account, Accounts};
 
+use crate::directory::{self, DataDirectory};
 use crate::error::{Error, Result};
-use crate::folder::{self, DataFolder};
 use crate::settings::Settings;
 
-/// Connects to the NATS in the settings, or else to the one that `troupe up` used in this folder.
-pub async fn connect(settings: &Settings, folder: &DataFolder) -> Result<Bus> {
-    let url = folder.setting_or_file(&settings.nats_url, folder::NATS_URL)?;
+/// Connects to the NATS in the settings, or else to the one that `troupe up` used in this directory.
+pub async fn connect(settings: &Settings, directory: &DataDirectory) -> Result<Bus> {
+    let url = directory.setting_or_file(&settings.nats_url, directory::NATS_URL)?;
     let url = url.ok_or(Error::NoServer { server: "NATS", variable: "TROUPE_NATS_URL" })?;
-    let has_key = settings.bus_key_file.is_some() || folder.join(folder::SECRETS).join(folder::BUS_KEY).exists();
+    let has_key =
+        settings.bus_key_file.is_some() || directory.join(directory::SECRETS).join(directory::BUS_KEY).exists();
     if !has_key || url.contains('@') {
         return Ok(Bus::connect(&url).await?);
     }
-    Ok(accounts(settings, folder, url)?.connect(Account::Control).await?)
+    Ok(accounts(settings, directory, url)?.connect(Account::Control).await?)
 }
 
-pub fn accounts(settings: &Settings, folder: &DataFolder, url: String) -> Result<Accounts> {
-    let key = folder.keys(folder::BUS_KEY, settings.bus_key_file.as_deref())?[0];
+pub fn accounts(settings: &Settings, directory: &DataDirectory, url: String) -> Result<Accounts> {
+    let key = directory.keys(directory::BUS_KEY, settings.bus_key_file.as_deref())?[0];
     let here = std::net::SocketAddr::new(settings.address(), 0).to_string();
     let public_url = url.replace("//127.0.0.1:", &format!("//{}", here.trim_end_matches('0')));
     Ok(Accounts::new(&key, url, public_url))

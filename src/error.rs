@@ -15,24 +15,24 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("bad settings: {0}")]
     Settings(String),
-    #[error("{program} is not installed: run `apt-get install {package}`, or put it on PATH")]
-    MissingProgram { program: String, package: String },
+    #[error("{binary} is not installed: run `apt-get install {package}`, or put it on PATH")]
+    MissingBinary { binary: String, package: String },
     #[error("cannot listen on {address}: {source}; free that port, or choose another with {variable}")]
     Port { address: SocketAddr, variable: &'static str, source: io::Error },
     #[error("{0} needs root: run it with sudo{1}")]
     NeedsRoot(&'static str, &'static str),
     #[error("cannot {action} {path}: {source}{}", remedy(source))]
     File { action: &'static str, path: PathBuf, source: io::Error },
-    #[error("{0} holds files and is not a Troupe data folder: name an empty or new one with --data-dir")]
-    ForeignFolder(PathBuf),
-    #[error("Troupe is already running in {0}: stop it with `troupe down`, or name another folder with --data-dir")]
+    #[error("{0} holds files and is not a Troupe data directory: name an empty or new one with --data-dir")]
+    ForeignDirectory(PathBuf),
+    #[error("Troupe is already running in {0}: stop it with `troupe down`, or name another directory with --data-dir")]
     AlreadyRunning(PathBuf),
     #[error("Troupe is not running in {0}: start it with `troupe up`")]
     NotRunning(PathBuf),
     #[error("{0} belongs to a joined node: start it with `troupe join`, or remove it first with `troupe reset`")]
     JoinedDataDir(PathBuf),
     #[error(
-        "{0} holds a cluster of its own: remove it first with `troupe reset`, or name another folder with --data-dir"
+        "{0} holds a cluster of its own: remove it first with `troupe reset`, or name another directory with --data-dir"
     )]
     ClusterDataDir(PathBuf),
     #[error("nothing was removed{0}")]
@@ -47,7 +47,7 @@ pub enum Error {
     Service(String),
     #[error("{0} is a mount point, so no data was deleted: unmount it, and run `troupe reset` again")]
     Mounted(PathBuf),
-    #[error("the address of {server} is unknown: set {variable}, or run `troupe up` in this data folder")]
+    #[error("the address of {server} is unknown: set {variable}, or run `troupe up` in this data directory")]
     NoServer { server: &'static str, variable: &'static str },
     #[error("{0} is not a key: it must hold 32 bytes in base64, as from `openssl rand -base64 32`")]
     BadKey(PathBuf),
@@ -85,7 +85,7 @@ impl Error {
 
 fn remedy(error: &io::Error) -> &'static str {
     match error.kind() {
-        io::ErrorKind::PermissionDenied => "; run this with sudo, or name a folder of your own with --data-dir",
+        io::ErrorKind::PermissionDenied => "; run this with sudo, or name a directory of your own with --data-dir",
         _ => "",
     }
 }

@@ -13,23 +13,23 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
-use troupe_bus::{Cache, Stage};
+use troupe_bus::{Cache, Runtime};
 
 use crate::error::{Error, Result};
 
-const MOST_CONNECTIONS: usize = 256;
-const LONGEST_CONNECTION: Duration = Duration::from_secs(5);
-const STORE_PATIENCE: Duration = Duration::from_secs(2);
+const MAX_CONNECTIONS: usize = 256;
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
+const STORE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Accepting fails while the process is out of files, and would fail again at once.
 const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
 /// Has the process's cache once every role has started.
 #[derive(Clone, Default)]
-pub struct Health(Arc<OnceLock<Cache>>);
+pub struct HealthEndpoint(Arc<OnceLock<Cache>>);
 
-impl Health {
-    pub fn started(&self, stage: &Stage) {
-        self.0.get_or_init(|| stage.cache.clone());
+impl HealthEndpoint {
+    pub fn started(&self, actor_runtime: &Runtime) {
+        self.0.get_or_init(|| actor_runtime.cache.clone());
     }
 
     /// Answers at `address`, if there is one. It ends only if it cannot listen there.
@@ -38,7 +38,7 @@ impl Health {
             let taken = |source| Error::Port { address, variable: "TROUPE_HEALTH_LISTEN", source };
             let listener = TcpListener::bind(address).await.map_err(taken)?;
             let connections = futures::stream::repeat(()).then(|()| accept(&listener));
-            connections.for_each_concurrent(MOST_CONNECTIONS, |stream| self.converse(stream)).await;
+            connections.for_each_concurrent(MAX_CONNECTIONS, |stream| self.converse(stream)).await;
         }
         std::future::pending().await
     }
@@ -51,7 +51,7 @@ impl Health {
         let mut http = http1::Builder::new();
         // A prober that hangs up or says nothing is no concern of ours.
         let _ =
-            timeout(LONGEST_CONNECTION, http.keep_alive(false).serve_connection(TokioIo::new(stream), service)).await;
+            timeout(CONNECTION_TIMEOUT, http.keep_alive(false).serve_connection(TokioIo::new(stream), service)).await;
     }
 
     /// Liveness does not ask the store: no restart of this process mends an outage of NATS or Postgres.
@@ -59,7 +59,7 @@ impl Health {
         match (path, self.0.get()) {
             ("/livez", _) => (StatusCode::OK, "ok"),
             ("/readyz", None) => (StatusCode::SERVICE_UNAVAILABLE, "still starting"),
-            ("/readyz", Some(cache)) => match timeout(STORE_PATIENCE, cache.catch_up()).await {
+            ("/readyz", Some(cache)) => match timeout(STORE_TIMEOUT, cache.catch_up()).await {
                 Ok(Ok(_)) => (StatusCode::OK, "ok"),
                 _ => (StatusCode::SERVICE_UNAVAILABLE, "cannot catch up with the store"),
             },

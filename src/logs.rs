@@ -77,7 +77,8 @@ impl Write for LogFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.length >= MAX_FILE_BYTES {
             crate::error::unless_missing(fs::rename(&self.path, self.path.with_added_extension("old")))?;
-            (self.file, self.length) = (append_to(&self.path)?, 0);
+            self.file = append_to(&self.path)?;
+            self.length = 0;
         }
         let written = self.file.write(bytes)?;
         self.length += written as u64;
@@ -95,14 +96,14 @@ mod tests {
 
     #[test]
     fn a_log_never_takes_more_than_two_files() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("a.log");
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("a.log");
         for letter in b'a'..=b'e' {
             LogFile::open(&path).unwrap().write_all(&vec![letter; MAX_FILE_BYTES as usize / 2]).unwrap();
         }
-        let older = fs::read(folder.path().join("a.log.old")).unwrap();
+        let older = fs::read(directory.path().join("a.log.old")).unwrap();
         assert_eq!((older.first(), older.last()), (Some(&b'c'), Some(&b'd')));
         assert_eq!(fs::metadata(path).unwrap().len(), MAX_FILE_BYTES / 2);
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+        assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 2);
     }
 }

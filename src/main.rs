@@ -1,10 +1,10 @@
-//! The `troupe` program: reads the command line and the settings, starts the servers, and puts the actors on stage.
+//! The `troupe` binary: reads the command line and the settings, starts the servers, and starts the actors.
 
 mod arguments;
 mod bus;
 mod commands;
+mod directory;
 mod error;
-mod folder;
 mod health;
 mod host;
 mod logs;
@@ -27,7 +27,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use tokio::runtime::Builder;
 
-use crate::arguments::{Arguments, Command};
+use crate::arguments::{Arguments, Subcommands};
 use crate::error::Error;
 
 /// A node mostly waits for its runtime, and the allocator keeps about 2 MiB for each thread that has been busy.
@@ -37,11 +37,12 @@ const NODE_THREADS: usize = 2;
 const TASKS_BETWEEN_POLLS: u32 = 8;
 
 fn main() -> ExitCode {
-    if let Some(plugin) = troupe_kubelet::cni::Plugin::called() {
+    if let Some(plugin) = troupe_kubelet::cni::CniPlugin::called() {
         return plugin.run();
     }
-    let (arguments, mut threads) = (Arguments::parse(), Builder::new_multi_thread());
-    if matches!(arguments.command, Command::Join { .. } | Command::Dataplane { .. }) {
+    let arguments = Arguments::parse();
+    let mut threads = Builder::new_multi_thread();
+    if matches!(arguments.command, Subcommands::Join { .. } | Subcommands::Dataplane { .. }) {
         threads.worker_threads(NODE_THREADS);
     }
     match threads.enable_all().event_interval(TASKS_BETWEEN_POLLS).on_thread_park(memory::release_now_and_then).build()

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::error::{Error, Result};
 
@@ -27,7 +27,9 @@ impl Process {
         let stat = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
         // The name comes before these fields, and may hold spaces and brackets.
         let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-        let (state, threads, tick) = (*fields.first()?, *fields.get(17)?, fields.get(19)?);
+        let state = *fields.first()?;
+        let threads = *fields.get(17)?;
+        let tick = fields.get(19)?;
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let ended = matches!((state, threads), ("Z", "1") | ("X", _));
         (!ended).then(|| Self { id, began: format!("{}/{tick}", boot.trim()) })
@@ -43,17 +45,17 @@ impl Process {
         Self::find(self.id).as_ref() == Some(self)
     }
 
-    /// Asks the process to end, and kills it when `patience` runs out.
-    pub async fn stop(&self, name: &str, patience: Duration) -> Result<()> {
+    /// Asks the process to end, and kills it when `timeout` runs out.
+    pub async fn stop(&self, name: &str, timeout: Duration) -> Result<()> {
         // Every server takes SIGINT as "stop cleanly, now". After SIGTERM, Postgres would wait for its clients.
-        for (signal, patience) in [(Signal::SIGINT, patience), (Signal::SIGKILL, TIME_TO_DIE)] {
+        for (signal, timeout) in [(Signal::SIGINT, timeout), (Signal::SIGKILL, TIME_TO_DIE)] {
             self.send(signal)?;
             let ended = async {
                 while self.is_running() {
                     sleep(LOOK_EVERY).await;
                 }
             };
-            if timeout(patience, ended).await.is_ok() {
+            if tokio::time::timeout(timeout, ended).await.is_ok() {
                 return Ok(());
             }
         }

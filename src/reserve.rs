@@ -12,20 +12,21 @@ use std::time::Duration;
 use rustix::fs::{FallocateFlags, fallocate};
 use troupe_store::Disk;
 
-use crate::folder::DataFolder;
+use crate::directory::DataDirectory;
 use crate::servers::postgres;
 
 const MAX_BYTES: i64 = 64 << 20;
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-pub fn file(folder: &DataFolder) -> PathBuf {
-    folder.join(postgres::HOME).join("reserve")
+pub fn file(directory: &DataDirectory) -> PathBuf {
+    directory.join(postgres::HOME).join("reserve")
 }
 
 /// Gives the room up if it is needed, and takes it again once there is plenty.
 pub fn adjust(file: &Path) -> io::Result<()> {
     let disk = Disk::at(file.parent().unwrap_or(file))?;
-    let (size, is_held) = ((disk.reserve() / 2).min(MAX_BYTES), file.exists());
+    let size = (disk.reserve() / 2).min(MAX_BYTES);
+    let is_held = file.exists();
     if is_held && disk.free < size / 2 {
         tracing::warn!("the disk is full, so the room that was held back goes to Postgres");
         fs::remove_file(file)?;

@@ -4,10 +4,10 @@ use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use troupe_bus::Stage;
+use troupe_bus::Runtime;
 
+use crate::directory::{self, DataDirectory};
 use crate::error::{Error, Result};
-use crate::folder::{self, DataFolder};
 use crate::servers::{dataplane, postgres};
 use crate::settings::Settings;
 use crate::{host, terminal};
@@ -46,66 +46,66 @@ impl Role {
             Self::Kubelet => {
                 host::check_port((settings.address(), settings.kubelet.port).into(), "TROUPE_KUBELET__PORT")
             }
-            Self::Proxy => host::find_program("nft", "nftables", &host::program_folders()).map(drop),
+            Self::Proxy => host::find_binary("nft", "nftables", &host::binary_directories()).map(drop),
         }
     }
 
     /// `database_url` is needed by the store alone.
     pub async fn start(
         self,
-        stage: &Stage,
+        actor_runtime: &Runtime,
         settings: &Settings,
-        folder: &DataFolder,
+        directory: &DataDirectory,
         database_url: Option<&str>,
     ) -> Result<()> {
-        let Settings { pod_range, change_window, event_lifetime, node_grace, .. } = *settings;
+        let Settings { pod_cidr, change_window, event_lifetime, node_grace, .. } = *settings;
         match self {
             Self::Store => {
                 let unknown = Error::NoServer { server: "Postgres", variable: "TROUPE_DATABASE_URL" };
                 let database_url = database_url.ok_or(unknown)?.into();
-                let disk =
-                    Some(folder.join(postgres::HOME)).filter(|home| settings.database_url.is_none() && home.exists());
+                let disk = Some(directory.join(postgres::HOME))
+                    .filter(|home| settings.database_url.is_none() && home.exists());
                 let store = troupe_store::Settings { database_url, change_window, limits: settings.store, disk };
-                let started = async { troupe_store::start(stage, store).await.map_err(Error::role("store")) };
+                let started = async { troupe_store::start(actor_runtime, store).await.map_err(Error::role("store")) };
                 terminal::step("The store is open", started).await?;
             }
-            Self::Api => terminal::step("The API is serving", start_api(stage, settings, folder)).await?,
+            Self::Api => terminal::step("The API is serving", start_api(actor_runtime, settings, directory)).await?,
             Self::Controllers => {
                 troupe_controllers::start(
-                    stage,
-                    troupe_controllers::Settings { pod_range, event_lifetime, node_grace },
+                    actor_runtime,
+                    troupe_controllers::Settings { pod_cidr, event_lifetime, node_grace },
                 );
             }
-            Self::Scheduler => troupe_scheduler::start(stage, settings.scheduler.clone()),
+            Self::Scheduler => troupe_scheduler::start(actor_runtime, settings.scheduler.clone()),
             Self::Kubelet => {
-                troupe_kubelet::start(stage, kubelet_settings(settings, cri_socket(settings))?)
+                troupe_kubelet::start(actor_runtime, kubelet_settings(settings, cri_socket(settings))?)
                     .map_err(Error::role("kubelet"))?;
             }
             Self::Proxy => {
                 let socket = dataplane::prepare(settings)?.socket;
-                troupe_proxy::start(stage, proxy_settings(settings)?, socket).map_err(Error::role("proxy"))?;
+                troupe_proxy::start(actor_runtime, proxy_settings(settings)?, socket).map_err(Error::role("proxy"))?;
             }
         }
         Ok(())
     }
 }
 
-async fn start_api(stage: &Stage, settings: &Settings, folder: &DataFolder) -> Result<()> {
+async fn start_api(actor_runtime: &Runtime, settings: &Settings, directory: &DataDirectory) -> Result<()> {
     let api = troupe_api::Settings {
         listen: settings.listen,
         advertise: settings.address(),
         // Unless the user has chosen one, the loopback's: it is the only address that a host is sure to keep.
         admin_address: settings.listening_address().or(settings.advertise).unwrap_or(Ipv4Addr::LOCALHOST.into()),
         host_name: host::name()?,
-        root_keys: folder.keys(folder::ROOT_KEY, settings.root_key_file.as_deref())?,
-        pod_range: settings.pod_range,
-        service_range: settings.service_range,
+        root_keys: directory.keys(directory::ROOT_KEY, settings.root_key_file.as_deref())?,
+        pod_cidr: settings.pod_cidr,
+        service_cidr: settings.service_cidr,
         cluster_domain: settings.cluster_domain.clone(),
         node_credential_lifetime: settings.node_credential_lifetime,
         limits: settings.api.clone(),
     };
-    let started = troupe_api::start(stage, api).await.map_err(Error::role("api"))?;
-    folder::write_private(&folder.join(folder::KUBECONFIG), &started.admin_kubeconfig)
+    let started = troupe_api::start(actor_runtime, api).await.map_err(Error::role("api"))?;
+    directory::write_private(&directory.join(directory::KUBECONFIG), &started.admin_kubeconfig)
 }
 
 /// Where the kubelet is to find its runtime.
@@ -118,8 +118,8 @@ pub fn proxy_settings(settings: &Settings) -> Result<troupe_proxy::Settings> {
         node_name: settings.node_name()?,
         address: settings.address(),
         kubelet_port: settings.kubelet.port,
-        pod_range: settings.pod_range,
-        service_range: settings.service_range,
+        pod_cidr: settings.pod_cidr,
+        service_cidr: settings.service_cidr,
         cluster_dns: settings.cluster_dns(),
         cluster_domain: settings.cluster_domain.clone(),
     })

@@ -14,7 +14,7 @@ use crate::error::{Error, Result, unless_missing};
 use crate::{host, logs, terminal};
 
 const DEFAULT_FILE: &str = "/etc/troupe.toml";
-/// Variables that share the prefix: where the settings file is, where scripts find this program, and a join token.
+/// Variables that share the prefix: where the settings file is, where scripts find this binary, and a join token.
 const NOT_SETTINGS: [&str; 3] = ["config", "bin", "token"];
 
 /// It has no `Debug`, because the URLs hold passwords.
@@ -46,10 +46,13 @@ pub struct Settings {
     pub advertise: Option<IpAddr>,
     /// Where `/livez` and `/readyz` are served, in plain HTTP.
     pub health_listen: Option<SocketAddr>,
-    pub pod_range: Ipv4Net,
-    pub service_range: Ipv4Net,
+    #[serde(rename = "pod_range")]
+    pub pod_cidr: Ipv4Net,
+    #[serde(rename = "service_range")]
+    pub service_cidr: Ipv4Net,
     /// The addresses of the nodes of `up --nodes N`.
-    pub machine_range: Ipv4Net,
+    #[serde(rename = "machine_range")]
+    pub machine_cidr: Ipv4Net,
     pub cluster_domain: String,
     #[serde(with = "duration")]
     pub node_credential_lifetime: Duration,
@@ -59,14 +62,14 @@ pub struct Settings {
     pub event_lifetime: Duration,
     #[serde(with = "duration")]
     pub node_grace: Duration,
-    pub store: troupe_store::Limits,
+    pub store: troupe_store::StoreLimits,
     pub api: troupe_api::Limits,
     pub scheduler: troupe_scheduler::Settings,
 
     pub node_name: Option<String>,
     pub registry_config: Option<PathBuf>,
     pub cni_config: Option<PathBuf>,
-    /// A folder of drop-ins for the private containerd.
+    /// A directory of drop-ins for the private containerd.
     pub containerd_config: PathBuf,
     pub cri_socket: Option<PathBuf>,
     pub kubelet: troupe_kubelet::Tuning,
@@ -90,15 +93,15 @@ impl Default for Settings {
             listen: (Ipv4Addr::UNSPECIFIED, 6443).into(),
             advertise: None,
             health_listen: None,
-            pod_range: Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16),
-            service_range: Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16),
-            machine_range: Ipv4Net::new_assert(Ipv4Addr::new(10, 243, 0, 0), 24),
+            pod_cidr: Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16),
+            service_cidr: Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 16),
+            machine_cidr: Ipv4Net::new_assert(Ipv4Addr::new(10, 243, 0, 0), 24),
             cluster_domain: "cluster.local".into(),
             node_credential_lifetime: Duration::from_secs(365 * 24 * 60 * 60),
             change_window: Duration::from_secs(5 * 60),
             event_lifetime: Duration::from_secs(60 * 60),
             node_grace: Duration::from_secs(50),
-            store: troupe_store::Limits::default(),
+            store: troupe_store::StoreLimits::default(),
             api: troupe_api::Limits::default(),
             scheduler: troupe_scheduler::Settings::default(),
             node_name: None,
@@ -112,7 +115,7 @@ impl Default for Settings {
 }
 
 fn default_data_dir() -> PathBuf {
-    let own = std::env::var_os("XDG_DATA_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    let own = std::env::var_os("XDG_DATA_HOME").filter(|directory| !directory.is_empty()).map(PathBuf::from);
     let own = own.or_else(|| Some(std::env::home_dir()?.join(".local/share")));
     own.filter(|_| !host::is_root()).unwrap_or_else(|| "/var/lib".into()).join("troupe")
 }
@@ -169,7 +172,7 @@ impl Settings {
     }
 
     fn check(&self) -> Result<(), String> {
-        let Self { pod_range: pods, service_range: services, .. } = self;
+        let Self { pod_cidr: pods, service_cidr: services, .. } = self;
         if pods.contains(services) || services.contains(pods) {
             return Err(format!("pod_range {pods} and service_range {services} overlap"));
         }
@@ -180,7 +183,7 @@ impl Settings {
                 "service_range must be a network of /28 or larger",
             ),
             (![self.listen.port(), self.postgres_port, self.nats_port].contains(&0), "a port cannot be 0"),
-            (self.machine_range.prefix_len() <= 24, "machine_range must be a network of /24 or larger"),
+            (self.machine_cidr.prefix_len() <= 24, "machine_range must be a network of /24 or larger"),
             (self.node_credential_lifetime.as_secs() >= 4, "node_credential_lifetime must be at least 4s"),
             (!self.change_window.is_zero(), "change_window cannot be 0"),
             (!self.event_lifetime.is_zero(), "event_lifetime cannot be 0"),
@@ -189,7 +192,7 @@ impl Settings {
         rules.iter().find(|(kept, _)| !kept).map_or(Ok(()), |(_, rule)| Err(rule.to_string()))
     }
 
-    /// Servers and the runtime do not share this process's working folder.
+    /// Servers and the runtime do not share this process's working directory.
     fn with_absolute_paths(mut self) -> Result<Self> {
         let optional = [
             &mut self.file,
@@ -219,15 +222,16 @@ impl Settings {
         Some(self.listen.ip()).filter(|address| !address.is_unspecified())
     }
 
-    /// Whether the data folder is the one that `troupe` uses with no flag and no variable.
+    /// Whether the data directory is the one that `troupe` uses with no flag and no variable.
     pub fn has_usual_data_dir(&self) -> bool {
-        let (path, text) = (Path::new(DEFAULT_FILE), std::fs::read_to_string(DEFAULT_FILE).unwrap_or_default());
+        let path = Path::new(DEFAULT_FILE);
+        let text = std::fs::read_to_string(DEFAULT_FILE).unwrap_or_default();
         Self::merge(&Flags::default(), Map::new(), path, &text).is_ok_and(|(usual, _)| usual.data_dir == self.data_dir)
     }
 
     /// The tenth address of the Services' range, as in most clusters.
     pub fn cluster_dns(&self) -> Ipv4Addr {
-        Ipv4Addr::from_bits(self.service_range.network().to_bits().saturating_add(10))
+        Ipv4Addr::from_bits(self.service_cidr.network().to_bits().saturating_add(10))
     }
 
     pub fn node_name(&self) -> Result<String> {

@@ -13,9 +13,9 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use rustls::ClientConfig;
 
-const TO_CONNECT: Duration = Duration::from_secs(5);
-const PATIENCE: Duration = Duration::from_secs(60);
-const LARGEST_ANSWER: usize = 256 << 20;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_ANSWER_BYTES: usize = 256 << 20;
 
 #[derive(Debug)]
 pub struct Web(Client<HttpsConnector<HttpConnector>, Full<Bytes>>);
@@ -25,7 +25,7 @@ impl Web {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(TO_CONNECT));
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
         let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1();
         Self(Client::builder(TokioExecutor::new()).build(connector.wrap_connector(tcp)))
     }
@@ -33,10 +33,10 @@ impl Web {
     pub async fn exchange(&self, request: Request<Bytes>) -> Result<Response<Bytes>, NoAnswer> {
         let exchange = async {
             let (head, body) = self.0.request(request.map(Full::new)).await?.into_parts();
-            Ok(Response::from_parts(head, Limited::new(body, LARGEST_ANSWER).collect().await?.to_bytes()))
+            Ok(Response::from_parts(head, Limited::new(body, MAX_ANSWER_BYTES).collect().await?.to_bytes()))
         };
         let late = |_| Err("it took too long".into());
-        tokio::time::timeout(PATIENCE, exchange).await.unwrap_or_else(late).map_err(NoAnswer)
+        tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(late).map_err(NoAnswer)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Compiles the sandbox's one program with the compiler that builds Troupe.
+//! Compiles the sandbox's one binary with the compiler that builds Troupe.
 
 use std::env::var;
 use std::error::Error;

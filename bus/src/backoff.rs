@@ -5,16 +5,16 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Backoff {
     pub first: Duration,
-    pub longest: Duration,
+    pub max: Duration,
 }
 
 impl Backoff {
     /// For a server that is starting or restarting, and should be noticed soon after it is back.
-    pub const RECONNECT: Self = Self { first: Duration::from_millis(5), longest: Duration::from_secs(1) };
+    pub const RECONNECT: Self = Self { first: Duration::from_millis(5), max: Duration::from_secs(1) };
 
     /// How long to wait after `failures` failures in a row.
     pub fn after(self, failures: u32) -> Duration {
-        self.first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(self.longest)
+        self.first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(self.max)
     }
 }
 

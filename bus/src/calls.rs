@@ -22,31 +22,33 @@ use crate::{Backoff, BusError, trace};
 /// Before a request is repeated, so that an actor which is only slow is not given more work.
 const FIRST_PULSE: Duration = Duration::from_millis(100);
 const PULSE_EVERY: Duration = Duration::from_secs(2);
-const LONGEST_SILENCE: Duration = Duration::from_secs(5);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than the slowest admission webhook may take.
-const LONGEST_CALL: Duration = Duration::from_secs(35);
+const CALL_TIMEOUT: Duration = Duration::from_secs(35);
 /// Pulses go to a subject below the reply's, where a client that knows nothing of them does not listen.
 const PULSE: &str = ".pulse";
-const MOST_UNREAD: usize = 8;
+const MAX_UNREAD: usize = 8;
 
 /// Where copies of a request go while nobody has taken it, and how soon.
 pub(crate) type Repeats = Option<(Subject, Backoff)>;
-type Waiting = Arc<Mutex<HashMap<u64, mpsc::Sender<Message>>>>;
+type Callers = Arc<Mutex<HashMap<u64, mpsc::Sender<Message>>>>;
 
 /// One subscription for the answers to all of a connection's requests.
 pub(crate) struct Calls {
     nats: Client,
     inbox: String,
     next: AtomicU64,
-    waiting: Waiting,
+    waiting: Callers,
     _sorter: AbortOnDropHandle<()>,
 }
 
 impl Calls {
     pub(crate) async fn open(nats: &Client) -> Result<Self, BusError> {
-        let (inbox, waiting) = (nats.new_inbox() + ".", Waiting::default());
+        let inbox = nats.new_inbox() + ".";
+        let waiting = Callers::default();
         let mut answers = nats.subscribe(format!("{inbox}>")).await.map_err(BusError::unavailable)?;
-        let (prefix, callers) = (inbox.clone(), waiting.clone());
+        let prefix = inbox.clone();
+        let callers = waiting.clone();
         let sorter = tokio::spawn(async move {
             while let Some(answer) = answers.next().await {
                 let number = answer.subject.trim_end_matches(PULSE).trim_start_matches(&prefix).parse().ok();
@@ -67,8 +69,8 @@ impl Calls {
         repeats: Repeats,
         payload: Bytes,
     ) -> Result<Bytes, BusError> {
-        let (caller, mut heard) = mpsc::channel(MOST_UNREAD);
-        let call = Call(&self.waiting, self.next.fetch_add(1, Ordering::Relaxed));
+        let (caller, mut heard) = mpsc::channel(MAX_UNREAD);
+        let call = CallGuard(&self.waiting, self.next.fetch_add(1, Ordering::Relaxed));
         self.waiting.lock().insert(call.1, caller);
         let reply = Subject::from(format!("{}{}", self.inbox, call.1));
         let send = async |subject: Subject| {
@@ -79,14 +81,17 @@ impl Calls {
         let unanswered = || BusError::NoAnswer(service.into());
         let exchange = async {
             send(subject).await?;
-            let (mut copies, mut taken, mut give_up) = (1, false, Instant::now() + LONGEST_SILENCE);
+            let mut copies = 1;
+            let mut taken = false;
+            let mut give_up = Instant::now() + SILENCE_TIMEOUT;
             loop {
                 let copy =
                     repeats.as_ref().filter(|_| !taken).map(|(to, wait)| (to, Instant::now() + wait.after(copies)));
                 let copy = copy.filter(|(_, due)| *due < give_up);
                 match timeout_at(copy.map_or(give_up, |(_, due)| due), heard.recv()).await {
                     Ok(Some(pulse)) if pulse.subject.ends_with(PULSE) => {
-                        (taken, give_up) = (true, Instant::now() + LONGEST_SILENCE);
+                        taken = true;
+                        give_up = Instant::now() + SILENCE_TIMEOUT;
                     }
                     Ok(Some(answer)) if answer.status == Some(StatusCode::NO_RESPONDERS) => {
                         return Err(BusError::NoServer(service.into()));
@@ -100,14 +105,14 @@ impl Calls {
                 }
             }
         };
-        timeout(LONGEST_CALL, exchange).await.map_err(|_| unanswered())?
+        timeout(CALL_TIMEOUT, exchange).await.map_err(|_| unanswered())?
     }
 }
 
 /// Takes a call off the list, however it ends.
-struct Call<'a>(&'a Waiting, u64);
+struct CallGuard<'a>(&'a Callers, u64);
 
-impl Drop for Call<'_> {
+impl Drop for CallGuard<'_> {
     fn drop(&mut self) {
         self.0.lock().remove(&self.1);
     }
@@ -115,7 +120,8 @@ impl Drop for Call<'_> {
 
 /// Does `work`, and meanwhile shows whoever waits at `reply` that it is being done.
 pub(crate) async fn with_pulse<T>(nats: &Client, reply: Option<&Subject>, work: impl Future<Output = T>) -> T {
-    let (mut work, mut wait) = (pin!(work), FIRST_PULSE);
+    let mut work = pin!(work);
+    let mut wait = FIRST_PULSE;
     loop {
         match (timeout(std::mem::replace(&mut wait, PULSE_EVERY), &mut work).await, reply) {
             (Ok(done), _) => return done,

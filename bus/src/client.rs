@@ -7,44 +7,44 @@ use jiff::Timestamp;
 use smol_str::SmolStr;
 use tokio::sync::mpsc;
 use troupe_model::command::{Answer, Command};
-use troupe_model::notice::Correlator;
+use troupe_model::event::Correlator;
 use troupe_model::store::{Fence, Origin};
-use troupe_model::{Action, Notice, Revision, Status};
+use troupe_model::{Action, Event, Revision, Status};
 
-use crate::{Backoff, Bus, Cache, Stage};
+use crate::{Backoff, Bus, Cache, Runtime};
 
-const MOST_WAITING_NOTICES: usize = 8192;
-const NOTICES_AT_ONCE: usize = 64;
-const NOTICE_ATTEMPTS: u32 = 6;
-const NOTICE_BACKOFF: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(10) };
+const MAX_WAITING_EVENTS: usize = 8192;
+const EVENTS_AT_ONCE: usize = 64;
+const EVENT_ATTEMPTS: u32 = 6;
+const EVENT_BACKOFF: Backoff = Backoff { first: Duration::from_millis(500), max: Duration::from_secs(10) };
 
-type Posted = (Notice, Timestamp, Option<Revision>);
+type Posted = (Event, Timestamp, Option<Revision>);
 
 #[derive(Clone)]
 pub struct Client {
     bus: Bus,
     cache: Cache,
     origin: Origin,
-    notices: mpsc::Sender<Posted>,
+    events: mpsc::Sender<Posted>,
 }
 
 impl Client {
     /// For a control-plane actor such as `deployment-controller`, whose changes are by `system:troupe:NAME`.
-    pub fn new(stage: &Stage, name: &str, fence: Option<Fence>) -> Self {
+    pub fn new(runtime: &Runtime, name: &str, fence: Option<Fence>) -> Self {
         let origin = Origin { author: format!("system:troupe:{name}").into(), cause: None, fence };
-        Self::start(stage, origin, Correlator::new(name.into(), None))
+        Self::start(runtime, origin, Correlator::new(name.into(), None))
     }
 
     /// For an actor on a node, such as `kubelet`, whose changes are by `system:node:NODE`.
-    pub fn for_node(stage: &Stage, name: &str, node: &str) -> Self {
+    pub fn for_node(runtime: &Runtime, name: &str, node: &str) -> Self {
         let origin = Origin { author: format!("system:node:{node}").into(), cause: None, fence: None };
-        Self::start(stage, origin, Correlator::new(name.into(), Some(node.into())))
+        Self::start(runtime, origin, Correlator::new(name.into(), Some(node.into())))
     }
 
-    fn start(stage: &Stage, origin: Origin, correlator: Correlator) -> Self {
-        let (notices, posted) = mpsc::channel(MOST_WAITING_NOTICES);
-        tokio::spawn(record(stage.bus.clone(), origin.author.clone(), correlator, posted));
-        Self { bus: stage.bus.clone(), cache: stage.cache.clone(), origin, notices }
+    fn start(runtime: &Runtime, origin: Origin, correlator: Correlator) -> Self {
+        let (events, posted) = mpsc::channel(MAX_WAITING_EVENTS);
+        tokio::spawn(record(runtime.bus.clone(), origin.author.clone(), correlator, posted));
+        Self { bus: runtime.bus.clone(), cache: runtime.cache.clone(), origin, events }
     }
 
     /// The same actor, for work under `fence`.
@@ -62,8 +62,8 @@ impl Client {
     }
 
     /// Records an Event, in the background. Events are a courtesy: in a flood or a long outage they are dropped.
-    pub fn notify(&self, notice: Notice, cause: Option<Revision>) {
-        if self.notices.try_send((notice, Timestamp::now(), cause)).is_err() {
+    pub fn notify(&self, event: Event, cause: Option<Revision>) {
+        if self.events.try_send((event, Timestamp::now(), cause)).is_err() {
             tracing::debug!("an Event was dropped: too many are waiting");
         }
     }
@@ -71,17 +71,17 @@ impl Client {
 
 /// Runs until the last copy of the client is dropped.
 async fn record(bus: Bus, author: SmolStr, mut correlator: Correlator, mut posted: mpsc::Receiver<Posted>) {
-    let commands = stream::poll_fn(|context| posted.poll_recv(context)).filter_map(|(notice, at, cause)| {
+    let commands = stream::poll_fn(|context| posted.poll_recv(context)).filter_map(|(event, at, cause)| {
         let origin = Origin { author: author.clone(), cause, fence: None };
-        future::ready(correlator.record(notice, at).map(|action| Command { origin, action }))
+        future::ready(correlator.record(event, at).map(|action| Command { origin, action }))
     });
-    commands.for_each_concurrent(NOTICES_AT_ONCE, |command| deliver(&bus, command)).await;
+    commands.for_each_concurrent(EVENTS_AT_ONCE, |command| deliver(&bus, command)).await;
 }
 
 async fn deliver(bus: &Bus, command: Command) {
-    for attempt in 1..=NOTICE_ATTEMPTS {
+    for attempt in 1..=EVENT_ATTEMPTS {
         match bus.ask(command.clone()).await {
-            Err(Status { code: 429 | 503, .. }) => tokio::time::sleep(NOTICE_BACKOFF.after(attempt)).await,
+            Err(Status { code: 429 | 503, .. }) => tokio::time::sleep(EVENT_BACKOFF.after(attempt)).await,
             Err(error) => return tracing::debug!(%error, "an Event was refused"),
             Ok(_) => return,
         }

@@ -9,9 +9,9 @@ use tokio::sync::watch;
 use troupe_model::node::NodeId;
 
 use crate::accounts::Accounts;
-use crate::requests::Standing;
+use crate::requests::AccountRole;
 use crate::tls::Trust;
-use crate::{Backoff, Bus, BusError, gateway};
+use crate::{Backoff, Bus, BusError, node_rpc};
 
 /// How often a server is pinged, and how long it has to accept a connection. Three pings without an answer end one.
 const WITH_ONE_SERVER: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(5));
@@ -23,7 +23,8 @@ const WITH_SEVERAL: (Duration, Duration) = (Duration::from_secs(1), Duration::fr
 pub struct Login {
     pub url: String,
     /// The certificate that vouches for the server, as PEM.
-    pub authority: String,
+    #[serde(rename = "authority")]
+    pub ca: String,
     pub jwt: String,
     /// The private key of the user that the JWT names.
     pub seed: String,
@@ -50,7 +51,8 @@ impl Login {
     fn answer(&self, challenge: &[u8]) -> Result<Auth, AuthError> {
         let signature = KeyPair::from_seed(&self.seed).and_then(|key| key.sign(challenge)).map_err(AuthError::new)?;
         let mut auth = Auth::new();
-        (auth.jwt, auth.signature) = (Some(self.jwt.clone()), Some(signature));
+        auth.jwt = Some(self.jwt.clone());
+        auth.signature = Some(signature);
         Ok(auth)
     }
 }
@@ -58,34 +60,35 @@ impl Login {
 impl Bus {
     /// Connects to a server that has none of Troupe's accounts. `url` may list several, and carry a user and password.
     pub async fn connect(url: &str) -> Result<Self, BusError> {
-        let (servers, mut options) = (servers(url)?, ConnectOptions::new());
+        let servers = servers(url)?;
+        let mut options = ConnectOptions::new();
         if let Some((user, password)) = servers.iter().find_map(|server| server.username().zip(server.password())) {
             let [user, password] =
                 [user, password].map(|text| percent_encoding::percent_decode_str(text).decode_utf8_lossy());
             options = options.user_and_password(user.into(), password.into());
         }
-        Self::open(servers, options, Standing::Guest).await
+        Self::open(servers, options, AccountRole::Guest).await
     }
 
     /// Connects with a login that someone else issued.
     pub async fn connect_as(login: Login) -> Result<Self, BusError> {
         let (servers, options) = presenting(watch::channel(login).1)?;
-        Self::open(servers, options, Standing::Guest).await
+        Self::open(servers, options, AccountRole::Guest).await
     }
 
     pub(crate) async fn log_in(login: Login, accounts: Accounts) -> Result<Self, BusError> {
         let (servers, options) = presenting(watch::channel(login).1)?;
-        Self::open(servers, options, Standing::Owner(accounts)).await
+        Self::open(servers, options, AccountRole::Owner(accounts)).await
     }
 
     /// Connects as a joined node, always with the latest of `logins`. The server need not be up yet.
     pub async fn connect_node(node: &NodeId, logins: watch::Receiver<Login>) -> Result<Self, BusError> {
         let (servers, options) = presenting(logins)?;
-        let options = options.custom_inbox_prefix(gateway::inbox(node)).retry_on_initial_connect();
-        Self::open(servers, options, Standing::Node(gateway::outbox(node))).await
+        let options = options.custom_inbox_prefix(node_rpc::inbox(node)).retry_on_initial_connect();
+        Self::open(servers, options, AccountRole::Node(node_rpc::outbox(node))).await
     }
 
-    async fn open(servers: Vec<ServerAddr>, options: ConnectOptions, standing: Standing) -> Result<Self, BusError> {
+    async fn open(servers: Vec<ServerAddr>, options: ConnectOptions, standing: AccountRole) -> Result<Self, BusError> {
         let (changed, losses) = watch::channel(0);
         let (ping_interval, to_connect) = if servers.len() > 1 { WITH_SEVERAL } else { WITH_ONE_SERVER };
         let options = options
@@ -94,9 +97,9 @@ impl Bus {
             .subscription_capacity(16_384)
             .ping_interval(ping_interval)
             .reconnect_delay_callback(|attempts| Backoff::RECONNECT.after(attempts.try_into().unwrap_or(u32::MAX)))
-            .event_callback(move |event| {
-                if matches!(event, Event::Connected | Event::Disconnected) {
-                    changed.send_modify(|losses| *losses += u64::from(event == Event::Disconnected));
+            .event_callback(move |delta| {
+                if matches!(delta, Event::Connected | Event::Disconnected) {
+                    changed.send_modify(|losses| *losses += u64::from(delta == Event::Disconnected));
                 }
                 std::future::ready(())
             });
@@ -107,9 +110,10 @@ impl Bus {
             }
             connected => connected,
         };
-        let (nats, servers) = (nats.map_err(BusError::unavailable)?, servers.len());
-        let (local, calls, hails) = Default::default();
-        Ok(Self { nats, local, calls, hails, servers, losses, standing: standing.into() })
+        let nats = nats.map_err(BusError::unavailable)?;
+        let servers = servers.len();
+        let (local, calls, discoveries) = Default::default();
+        Ok(Self { nats, local, calls, discoveries, servers, losses, standing: standing.into() })
     }
 }
 
@@ -118,8 +122,8 @@ fn servers(url: &str) -> Result<Vec<ServerAddr>, BusError> {
 }
 
 fn presenting(logins: watch::Receiver<Login>) -> Result<(Vec<ServerAddr>, ConnectOptions), BusError> {
-    let Login { url, authority, .. } = logins.borrow().clone();
-    let tls = Trust::bundle(authority.as_bytes()).and_then(Trust::client).map_err(BusError::credentials)?;
+    let Login { url, ca, .. } = logins.borrow().clone();
+    let tls = Trust::bundle(ca.as_bytes()).and_then(Trust::client).map_err(BusError::credentials)?;
     let options = ConnectOptions::with_auth_callback(move |nonce| std::future::ready(logins.borrow().answer(&nonce)));
     // A server offers every address that it listens on, and its certificate need not name them all.
     let options = options.require_tls(true).tls_client_config(tls.with_no_client_auth()).ignore_discovered_servers();

@@ -15,13 +15,13 @@ struct Envelope<T> {
     body: T,
 }
 
-pub fn seal<T: Serialize>(body: &T) -> Result<Bytes, BusError> {
+pub fn encode<T: Serialize>(body: &T) -> Result<Bytes, BusError> {
     // With field names, so that processes of two releases can talk during an upgrade.
     let bytes = rmp_serde::to_vec_named(&Envelope { format: FORMAT, body });
     bytes.map(Bytes::from).map_err(|error| BusError::Garbled(error.to_string()))
 }
 
-pub fn open<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, BusError> {
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, BusError> {
     let error = match rmp_serde::from_slice::<Envelope<T>>(bytes) {
         Ok(Envelope { format: FORMAT, body }) => return Ok(body),
         other => other.err(),
@@ -42,13 +42,13 @@ mod tests {
     #[test]
     fn a_body_comes_back_as_it_went() {
         let action = Action::create(Key::default(), json!({"a": [1, -2, 0.5, null, "\u{0}é"], "b": {}}));
-        assert_eq!(open::<Action>(&seal(&action).unwrap()).unwrap(), action);
+        assert_eq!(decode::<Action>(&encode(&action).unwrap()).unwrap(), action);
     }
 
     #[test]
     fn another_format_and_noise_are_refused() {
         let newer = rmp_serde::to_vec_named(&Envelope { format: 2, body: "text" }).unwrap();
-        assert!(open::<u8>(&newer).unwrap_err().to_string().contains("format 2"));
-        assert!(open::<u8>(b"\xc1noise").is_err());
+        assert!(decode::<u8>(&newer).unwrap_err().to_string().contains("format 2"));
+        assert!(decode::<u8>(b"\xc1noise").is_err());
     }
 }

@@ -19,9 +19,9 @@ use crate::accounts::Permit;
 use crate::{Bus, BusError, Login};
 
 /// The oldest events make way beyond either limit. The server indexes subjects in memory, hence the count.
-const MOST_BYTES: i64 = 512 << 20;
-const MOST_EVENTS: i64 = 200_000;
-const MOST_CONSUMERS: i32 = 64;
+const MAX_BYTES: i64 = 512 << 20;
+const MAX_EVENTS: i64 = 200_000;
+const MAX_CONSUMERS: i32 = 64;
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const INBOXES: &str = "_INBOX.";
 
@@ -32,7 +32,7 @@ pub struct AdmitSubscriber {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Admission {
+pub struct FeedLoginResponse {
     pub login: Login,
     /// Every change after this revision reaches the stream after this time.
     pub revision: Revision,
@@ -51,7 +51,7 @@ pub struct ListSubscribers;
 
 impl Request for AdmitSubscriber {
     const SUBJECT: &'static str = "troupe.feed.admit";
-    type Reply = Result<Admission, Status>;
+    type Reply = Result<FeedLoginResponse, Status>;
 }
 
 impl Request for RevokeSubscriber {
@@ -81,30 +81,31 @@ pub fn permit(name: &str, expires: Option<Timestamp>) -> Permit {
 }
 
 /// Appends to the stream, as long as nobody else does and nothing is lost from its end.
-pub struct Publisher {
+pub struct FeedPublisher {
     context: Context,
     last_sequence: u64,
 }
 
-impl Publisher {
+impl FeedPublisher {
     /// Makes the stream if it is missing, and says which revision it ends with, if any.
     pub async fn open(feed: &Bus) -> Result<(Self, Option<Revision>), BusError> {
         let context = jetstream::new(feed.nats.clone());
         let config = stream::Config {
             name: STREAM.into(),
             subjects: vec![EVENTS.into()],
-            max_bytes: MOST_BYTES,
-            max_messages: MOST_EVENTS,
-            max_consumers: MOST_CONSUMERS,
+            max_bytes: MAX_BYTES,
+            max_messages: MAX_EVENTS,
+            max_consumers: MAX_CONSUMERS,
             num_replicas: crate::stream::replicas(feed),
             ..stream::Config::default()
         };
         let stream = context.get_or_create_stream(config).await.map_err(BusError::unavailable)?;
-        let (state, mut revision) = (&stream.cached_info().state, None);
+        let state = &stream.cached_info().state;
+        let mut revision = None;
         // A client can have the server's answers sent to any subject, so the last message may be none of ours.
         for sequence in (state.first_sequence.max(1)..=state.last_sequence).rev() {
             let last = stream.get_raw_message(sequence).await.map_err(BusError::unavailable)?;
-            if let Some((found, _)) = read(&last.payload).and_then(|event| event.position()) {
+            if let Some((found, _)) = read(&last.payload).and_then(|delta| delta.position()) {
                 revision = Some(found);
                 break;
             }
@@ -113,10 +114,10 @@ impl Publisher {
     }
 
     /// Publishes each event under its subject. After an error, open the stream again.
-    pub async fn publish(&mut self, events: Vec<(String, CloudEvent)>) -> Result<(), BusError> {
-        let mut receipts = Vec::with_capacity(events.len());
-        for (subject, event) in events {
-            let payload = serde_json::to_vec(&event).map_err(|error| BusError::Garbled(error.to_string()))?;
+    pub async fn publish(&mut self, deltas: Vec<(String, CloudEvent)>) -> Result<(), BusError> {
+        let mut receipts = Vec::with_capacity(deltas.len());
+        for (subject, delta) in deltas {
+            let payload = serde_json::to_vec(&delta).map_err(|error| BusError::Garbled(error.to_string()))?;
             // Once one is lost, the server refuses all that were sent behind it.
             let message = (PublishMessage::build().payload(payload.into()).header("Content-Type", CONTENT_TYPE))
                 .expected_last_sequence(self.last_sequence);
@@ -178,7 +179,7 @@ pub async fn listen(
         let message = tokio::time::timeout(HEARTBEAT * 2, messages.next()).await;
         let message = message.ok().flatten().ok_or_else(|| BusError::NoAnswer(STREAM.into()))?;
         match (message.status, message.reply) {
-            (None, _) => wanted = read(&message.payload).is_none_or(|event| hear(Some(event))),
+            (None, _) => wanted = read(&message.payload).is_none_or(|delta| hear(Some(delta))),
             // The server asks whether we are keeping up.
             (Some(_), Some(reply)) => feed.nats.publish(reply, "".into()).await.map_err(BusError::unavailable)?,
             (Some(_), None) => {}

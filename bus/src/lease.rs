@@ -15,7 +15,7 @@ use smol_str::SmolStr;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use troupe_model::request::Request;
-use troupe_model::store::{Fence, Grant, Pool, RenewLeases, StoreError};
+use troupe_model::store::{Fence, LeaseGrant, LeasePool, RenewLeases, StoreError};
 
 use crate::{Bus, Cache, Share, Supervisor};
 
@@ -24,25 +24,25 @@ const RENEW_EVERY: Duration = Duration::from_secs(1);
 const LASTS_MILLISECONDS: u32 = 3500;
 
 #[derive(Clone)]
-pub struct Leases(Arc<Shared>);
+pub struct Leases(Arc<LeaseState>);
 
-struct Shared {
+struct LeaseState {
     holder: SmolStr,
     bus: Bus,
     cache: Cache,
-    wanted: Mutex<BTreeSet<Wanted>>,
+    wanted: Mutex<BTreeSet<LeaseRequest>>,
     wanted_changed: Notify,
     /// What the store was last told.
-    asked: Mutex<BTreeSet<Wanted>>,
-    granted: watch::Sender<Vec<Grant>>,
+    asked: Mutex<BTreeSet<LeaseRequest>>,
+    granted: watch::Sender<Vec<LeaseGrant>>,
     /// See [`RenewLeases::spent`].
     spent: Mutex<Vec<Fence>>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Wanted {
+enum LeaseRequest {
     Lease(SmolStr),
-    Share(Pool),
+    Share(LeasePool),
 }
 
 /// Tells the others not to wait for their next renewal: this holder has come, gone or given something up.
@@ -56,7 +56,7 @@ impl Request for Moved {
 
 impl Leases {
     pub(crate) fn start(holder: SmolStr, bus: &Bus, cache: &Cache, supervisor: &Supervisor) -> Self {
-        let leases = Self(Arc::new(Shared {
+        let leases = Self(Arc::new(LeaseState {
             holder,
             bus: bus.clone(),
             cache: cache.clone(),
@@ -77,25 +77,27 @@ impl Leases {
     /// The work starts with a cache that shows all that earlier holders did. This returns only if the work does.
     /// Within one process, one caller at a time may ask for a name.
     pub async fn hold<F: Future>(&self, name: &str, work: impl Fn(Fence) -> F) -> F::Output {
-        self.serve_terms(Wanted::Lease(name.into()), |lease| lease == name, |held| work(held[0].fence.clone())).await
+        self.serve_terms(LeaseRequest::Lease(name.into()), |lease| lease == name, |held| work(held[0].fence.clone()))
+            .await
     }
 
     /// [`Self::hold`] for this process's even share of `pool`. The work starts again whenever the share changes.
-    pub async fn share<F: Future>(&self, pool: Pool, work: impl Fn(Share) -> F) -> F::Output {
+    pub async fn share<F: Future>(&self, pool: LeasePool, work: impl Fn(Share) -> F) -> F::Output {
         let is_shard = |lease: &str| lease.rsplit_once('/').is_some_and(|(name, _)| name == pool.name);
-        self.serve_terms(Wanted::Share(pool.clone()), is_shard, |held| work(Share::of(&pool, held))).await
+        self.serve_terms(LeaseRequest::Share(pool.clone()), is_shard, |held| work(Share::of(&pool, held))).await
     }
 
     /// Runs `work` for as long as the grants that `concern` it are some, and the same.
     async fn serve_terms<F: Future>(
         &self,
-        wanted: Wanted,
+        wanted: LeaseRequest,
         concern: impl Fn(&str) -> bool,
-        work: impl Fn(&[Grant]) -> F,
+        work: impl Fn(&[LeaseGrant]) -> F,
     ) -> F::Output {
         let _wish = Wish::new(&self.0, wanted);
         let mut granted = self.0.granted.subscribe();
-        let among = |all: &[Grant]| Vec::from_iter(all.iter().filter(|grant| concern(&grant.fence.lease)).cloned());
+        let among =
+            |all: &[LeaseGrant]| Vec::from_iter(all.iter().filter(|grant| concern(&grant.fence.lease)).cloned());
         loop {
             let held = among(&granted.borrow_and_update());
             let term = async {
@@ -104,7 +106,7 @@ impl Leases {
                     return std::future::pending().await;
                 };
                 while self.0.cache.wait_for(since).await.is_err() {}
-                let _term = Term(&self.0, &held);
+                let _term = LeaseTerm(&self.0, &held);
                 work(&held).await
             };
             let changed = async { granted.wait_for(|all| among(all) != held).await.map(drop) };
@@ -141,15 +143,16 @@ impl Leases {
     }
 
     async fn renew(&self) -> Result<(), StoreError> {
-        let Shared { holder, bus, wanted, asked, granted, spent, .. } = &*self.0;
+        let LeaseState { holder, bus, wanted, asked, granted, spent, .. } = &*self.0;
         let wanted = wanted.lock().clone();
         if wanted.is_empty() && asked.lock().is_empty() {
             return Ok(());
         }
-        let (mut leases, mut pools) = (Vec::new(), Vec::new());
+        let mut leases = Vec::new();
+        let mut pools = Vec::new();
         wanted.iter().cloned().for_each(|wish| match wish {
-            Wanted::Lease(name) => leases.push(name),
-            Wanted::Share(pool) => pools.push(pool),
+            LeaseRequest::Lease(name) => leases.push(name),
+            LeaseRequest::Share(pool) => pools.push(pool),
         });
         let ended = spent.lock().clone();
         let request = RenewLeases {
@@ -176,9 +179,9 @@ impl Leases {
 }
 
 /// One run of some work. However it ends, the next will have other fences.
-struct Term<'a>(&'a Shared, &'a [Grant]);
+struct LeaseTerm<'a>(&'a LeaseState, &'a [LeaseGrant]);
 
-impl Drop for Term<'_> {
+impl Drop for LeaseTerm<'_> {
     fn drop(&mut self) {
         self.0.spent.lock().extend(self.1.iter().map(|grant| grant.fence.clone()));
         self.0.wanted_changed.notify_one();
@@ -186,10 +189,10 @@ impl Drop for Term<'_> {
 }
 
 /// Keeps something among what is wanted for as long as it lives.
-struct Wish<'a>(&'a Shared, Wanted);
+struct Wish<'a>(&'a LeaseState, LeaseRequest);
 
 impl<'a> Wish<'a> {
-    fn new(shared: &'a Shared, wanted: Wanted) -> Self {
+    fn new(shared: &'a LeaseState, wanted: LeaseRequest) -> Self {
         shared.wanted.lock().insert(wanted.clone());
         shared.wanted_changed.notify_one();
         Self(shared, wanted)

@@ -16,14 +16,14 @@ type Timer = (Instant, u64);
 
 pub struct WorkQueue<K> {
     backoff: Backoff,
-    entries: HashMap<K, Entry>,
+    entries: HashMap<K, QueueEntry>,
     ready: VecDeque<K>,
     timers: BTreeMap<Timer, K>,
     timers_set: u64,
 }
 
 #[derive(Default)]
-struct Entry {
+struct QueueEntry {
     /// Among the ready keys, or to join them when its run ends.
     dirty: bool,
     running: bool,
@@ -70,7 +70,8 @@ impl<K: Clone + Eq + Hash> WorkQueue<K> {
         }
         let key = self.ready.pop_front()?;
         let entry = self.entries.get_mut(&key)?;
-        (entry.dirty, entry.running) = (false, true);
+        entry.dirty = false;
+        entry.running = true;
         Some(Job { key, cause: entry.cause, failures: entry.failures })
     }
 
@@ -113,12 +114,13 @@ mod tests {
     const DONE: Ending = Ending::Done { again_after: None };
 
     fn queue() -> WorkQueue<u8> {
-        WorkQueue::new(Backoff { first: SECOND, longest: SECOND * 60 })
+        WorkQueue::new(Backoff { first: SECOND, max: SECOND * 60 })
     }
 
     #[test]
     fn marks_merge_and_keep_the_latest_cause() {
-        let (mut queue, now) = (queue(), Instant::now());
+        let mut queue = queue();
+        let now = Instant::now();
         queue.mark(1, Some(Revision(7)));
         queue.mark(1, Some(Revision(5)));
         assert_eq!(queue.start(now), Some(Job { key: 1, cause: Some(Revision(7)), failures: 0 }));
@@ -127,7 +129,8 @@ mod tests {
 
     #[test]
     fn failures_back_off_until_something_changes_or_a_run_succeeds() {
-        let (mut queue, mut now) = (queue(), Instant::now());
+        let mut queue = queue();
+        let mut now = Instant::now();
         queue.mark(1, None);
         for (failures, wait) in [(0, 1), (1, 2), (2, 4)] {
             assert_eq!(queue.start(now).unwrap().failures, failures);
@@ -148,8 +151,10 @@ mod tests {
 
         #[test]
         fn no_mark_is_lost_and_no_key_runs_twice_at_once(steps in prop::collection::vec((0..4u8, 0..5u8), 0..200)) {
-            let (mut queue, mut now) = (queue(), Instant::now());
-            let (mut owed, mut running) = (HashSet::new(), HashSet::new());
+            let mut queue = queue();
+            let mut now = Instant::now();
+            let mut owed = HashSet::new();
+            let mut running = HashSet::new();
             let drain = (0..12).flat_map(|_| (0..5).flat_map(|key| [(1, key), (2, key)]));
             for (step, key) in steps.into_iter().chain(drain) {
                 now += SECOND * 10;

@@ -16,12 +16,12 @@ use troupe_model::store::StoreError;
 
 use crate::accounts::Accounts;
 use crate::calls::{Calls, Repeats};
-use crate::hail::{ANY_SERVER, Hails};
+use crate::discovery::{ANY_SERVER, Discoveries};
 use crate::serving::LocalServers;
 use crate::{Backoff, envelope};
 
 /// For a request that may be repeated, in case its actor has just fallen silent.
-const REPEAT: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(2) };
+const REPEAT: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(2) };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum BusError {
@@ -73,16 +73,16 @@ pub struct Bus {
     pub(crate) nats: async_nats::Client,
     pub(crate) local: Arc<LocalServers>,
     pub(crate) calls: Arc<OnceCell<Calls>>,
-    pub(crate) hails: Arc<Hails>,
+    pub(crate) discoveries: Arc<Discoveries>,
     /// How many servers the URL names.
     pub(crate) servers: usize,
     /// How often the connection has been lost. It is also marked as changed when one is made.
     pub(crate) losses: watch::Receiver<u64>,
-    pub(crate) standing: Arc<Standing>,
+    pub(crate) standing: Arc<AccountRole>,
 }
 
 /// What this process is to the NATS server.
-pub(crate) enum Standing {
+pub(crate) enum AccountRole {
     Guest,
     Owner(Accounts),
     /// With the prefix of every subject that it may publish to.
@@ -93,13 +93,13 @@ impl Bus {
     /// NATS's accounts, if the server has Troupe's and this process has their key.
     pub fn accounts(&self) -> Option<&Accounts> {
         match &*self.standing {
-            Standing::Owner(accounts) => Some(accounts),
-            Standing::Guest | Standing::Node(_) => None,
+            AccountRole::Owner(accounts) => Some(accounts),
+            AccountRole::Guest | AccountRole::Node(_) => None,
         }
     }
 
     pub(crate) fn is_node(&self) -> bool {
-        matches!(*self.standing, Standing::Node(_))
+        matches!(*self.standing, AccountRole::Node(_))
     }
 
     /// Sends `request` to one of the actors that serve it. An error does not say that it was not carried out.
@@ -107,18 +107,18 @@ impl Bus {
         if let Some(server) = self.local.get() {
             return Ok(server(request)?.await);
         }
-        let payload = envelope::seal(&request)?;
-        match self.send::<R>(&self.hail::<R>().await?, payload.clone()).await {
-            // It has left since it was hailed, so nobody has got the request.
+        let payload = envelope::encode(&request)?;
+        match self.send::<R>(&self.discover::<R>().await?, payload.clone()).await {
+            // It has left since it was discovered, so nobody has got the request.
             Err(BusError::NoServer(_)) => {
-                self.hails.forget(R::SUBJECT);
-                self.send::<R>(&self.hail::<R>().await?, payload).await
+                self.discoveries.forget(R::SUBJECT);
+                self.send::<R>(&self.discover::<R>().await?, payload).await
             }
             answer => answer,
         }
     }
 
-    /// Sends a sealed `R` to the actor named `server`.
+    /// Sends an encoded `R` to the actor named `server`.
     pub(crate) async fn send<R: Request>(&self, server: &str, payload: Bytes) -> Result<R::Reply, BusError> {
         let repeats = R::REPEATABLE.then(|| (self.subject::<R>(ANY_SERVER), REPEAT));
         self.call(R::SUBJECT, self.subject::<R>(server), repeats, payload).await
@@ -126,13 +126,13 @@ impl Bus {
 
     pub(crate) fn subject<R: Request>(&self, server: &str) -> Subject {
         match &*self.standing {
-            Standing::Node(outbox) => format!("{outbox}.{server}.{}", R::SUBJECT).into(),
-            Standing::Guest | Standing::Owner(_) if server == ANY_SERVER => Subject::from_static(R::SUBJECT),
-            Standing::Guest | Standing::Owner(_) => format!("{}.{server}", R::SUBJECT).into(),
+            AccountRole::Node(outbox) => format!("{outbox}.{server}.{}", R::SUBJECT).into(),
+            AccountRole::Guest | AccountRole::Owner(_) if server == ANY_SERVER => Subject::from_static(R::SUBJECT),
+            AccountRole::Guest | AccountRole::Owner(_) => format!("{}.{server}", R::SUBJECT).into(),
         }
     }
 
-    /// [`Calls::call`] on this connection, with the answer opened.
+    /// [`Calls::call`] on this connection, with the answer decoded.
     pub(crate) async fn call<T: DeserializeOwned>(
         &self,
         service: &str,
@@ -141,7 +141,7 @@ impl Bus {
         payload: Bytes,
     ) -> Result<T, BusError> {
         let calls = self.calls.get_or_try_init(|| Calls::open(&self.nats)).await?;
-        envelope::open(&self.while_connected(calls.call(service, subject, repeats, payload)).await??)?
+        envelope::decode(&self.while_connected(calls.call(service, subject, repeats, payload)).await??)?
     }
 
     /// [`Self::request`] for a reply that is itself a `Result`, with the two kinds of failure as one.
@@ -172,7 +172,8 @@ impl Bus {
 
     /// Resolves when the connection is next lost, counted from this call.
     pub(crate) fn next_loss(&self) -> impl Future<Output = ()> + use<> {
-        let (mut losses, so_far) = (self.losses.clone(), *self.losses.borrow());
+        let mut losses = self.losses.clone();
+        let so_far = *self.losses.borrow();
         async move {
             if losses.wait_for(|losses| *losses != so_far).map(|waited| waited.is_err()).await {
                 // The client is closed, and will lose no more.

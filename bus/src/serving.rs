@@ -18,28 +18,28 @@ use crate::calls::with_pulse;
 use crate::{Bus, BusError, envelope, trace};
 
 /// A request that was taken, or its refusal.
-pub(crate) type Work<T> = Result<BoxFuture<'static, T>, BusError>;
-pub(crate) type Server<R> = Arc<dyn Fn(R) -> Work<<R as Request>::Reply> + Send + Sync>;
+pub(crate) type Accepted<T> = Result<BoxFuture<'static, T>, BusError>;
+pub(crate) type LocalServer<R> = Arc<dyn Fn(R) -> Accepted<<R as Request>::Reply> + Send + Sync>;
 
 /// The servers in this process, by the type of their requests.
 #[derive(Default)]
 pub(crate) struct LocalServers(RwLock<HashMap<TypeId, Box<dyn Any + Send + Sync>>>);
 
 impl LocalServers {
-    pub(crate) fn get<R: Request>(&self) -> Option<Server<R>> {
+    pub(crate) fn get<R: Request>(&self) -> Option<LocalServer<R>> {
         self.0.read().get(&TypeId::of::<R>())?.downcast_ref().cloned()
     }
 
-    pub(crate) fn register<R: Request>(&self, server: Server<R>) -> Registration<'_> {
+    pub(crate) fn register<R: Request>(&self, server: LocalServer<R>) -> LocalRegistration<'_> {
         self.0.write().insert(TypeId::of::<R>(), Box::new(server));
-        Registration(self, TypeId::of::<R>())
+        LocalRegistration(self, TypeId::of::<R>())
     }
 }
 
 /// Takes a local server off the list when it is dropped.
-pub(crate) struct Registration<'a>(&'a LocalServers, TypeId);
+pub(crate) struct LocalRegistration<'a>(&'a LocalServers, TypeId);
 
-impl Drop for Registration<'_> {
+impl Drop for LocalRegistration<'_> {
     fn drop(&mut self) {
         self.0.0.write().remove(&self.1);
     }
@@ -50,7 +50,7 @@ pub(crate) fn limited<R, F: Future + Send + 'static>(
     subject: &'static str,
     limit: usize,
     handler: impl Fn(R) -> F,
-) -> impl Fn(R) -> Work<F::Output> {
+) -> impl Fn(R) -> Accepted<F::Output> {
     let permits = Arc::new(Semaphore::new(limit));
     move |request| {
         let permit = permits.clone().try_acquire_owned().map_err(|_| BusError::Overloaded(subject.into()))?;
@@ -69,9 +69,9 @@ impl Bus {
         R: Request,
         F: Future<Output = R::Reply> + Send + 'static,
     {
-        let server: Server<R> = Arc::new(limited(R::SUBJECT, limit, handler));
+        let server: LocalServer<R> = Arc::new(limited(R::SUBJECT, limit, handler));
         let _registration = self.local.register(server.clone());
-        let begin = |message: &Message| Some(envelope::open(&message.payload).and_then(|request| server(request)));
+        let begin = |message: &Message| Some(envelope::decode(&message.payload).and_then(|request| server(request)));
         self.answer_at(|name| self.subject::<R>(name).into_string(), |_| true, begin).await
     }
 
@@ -79,7 +79,7 @@ impl Bus {
     pub(crate) async fn answer<T: Serialize + Send + 'static>(
         &self,
         mut messages: impl Stream<Item = Message> + Unpin,
-        begin: impl Fn(&Message) -> Option<Work<T>>,
+        begin: impl Fn(&Message) -> Option<Accepted<T>>,
     ) -> Result<Infallible, BusError> {
         while let Some(message) = messages.next().await {
             match begin(&message) {
@@ -100,7 +100,7 @@ impl Bus {
 
     pub(crate) async fn reply<T: Serialize>(&self, to: Option<Subject>, reply: Result<T, BusError>) {
         let Some(to) = to else { return };
-        let payload = envelope::seal(&reply);
+        let payload = envelope::encode(&reply);
         let sent = async { self.nats.publish(to, payload?).await.map_err(BusError::unavailable) };
         if let Err(error) = sent.await {
             tracing::warn!(%error, "a reply was not sent");

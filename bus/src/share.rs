@@ -1,11 +1,11 @@
 //! One process's part of work that all live replicas divide among themselves, shard by shard.
 
-use troupe_model::store::{Fence, Grant, Pool};
+use troupe_model::store::{Fence, LeaseGrant, LeasePool};
 
 pub struct Share(Vec<Option<Fence>>);
 
 impl Share {
-    pub(crate) fn of(pool: &Pool, grants: &[Grant]) -> Self {
+    pub(crate) fn of(pool: &LeasePool, grants: &[LeaseGrant]) -> Self {
         let fence = |shard| {
             let lease = format!("{}/{shard}", pool.name);
             grants.iter().map(|grant| &grant.fence).find(|fence| fence.lease == lease).cloned()
@@ -29,8 +29,9 @@ mod tests {
 
     #[test]
     fn a_key_stays_in_its_shard() {
-        let grant = |lease: &str| Grant { fence: Fence { lease: lease.into(), epoch: 1 }, since: Revision(0) };
-        let share = Share::of(&Pool { name: "work".into(), shards: 16 }, &["work/5", "work/12", "other/8"].map(grant));
+        let grant = |lease: &str| LeaseGrant { fence: Fence { lease: lease.into(), epoch: 1 }, since: Revision(0) };
+        let share =
+            Share::of(&LeasePool { name: "work".into(), shards: 16 }, &["work/5", "work/12", "other/8"].map(grant));
         let leases = ["", "a", "foobar"].map(|key| share.fence(key).map(|fence| fence.lease.as_str()));
         assert_eq!(leases, [Some("work/5"), Some("work/12"), None]);
     }

@@ -15,29 +15,29 @@ use troupe_model::store::{CHANGES_STREAM, CHANGES_SUBJECT, Change};
 use crate::{Bus, BusError, envelope};
 
 /// Readers that fall further behind read from the store, so the stream can be small.
-const MOST_BYTES: i64 = 8 << 20;
-const LONGEST_KEPT: Duration = Duration::from_secs(600);
+const MAX_BYTES: i64 = 8 << 20;
+const MAX_KEPT: Duration = Duration::from_secs(600);
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A consumer lives on one server, and nothing says when that has gone.
-const LONGEST_SILENCE: Duration = Duration::from_secs(3);
-const MOST_REPLICAS: usize = 3;
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_REPLICAS: usize = 3;
 
 /// How many copies a stream is made with, so that it outlives any one server of a cluster.
 pub(crate) fn replicas(bus: &Bus) -> usize {
-    if bus.nats.server_info().cluster.is_some() { bus.servers.min(MOST_REPLICAS) } else { 1 }
+    if bus.nats.server_info().cluster.is_some() { bus.servers.min(MAX_REPLICAS) } else { 1 }
 }
 
 async fn open(bus: &Bus) -> Result<(Context, stream::Stream), BusError> {
     let mut context = jetstream::new(bus.nats.clone());
-    context.set_timeout(LONGEST_SILENCE);
+    context.set_timeout(SILENCE_TIMEOUT);
     // Its files would hold up Postgres's flushes. A stranger's server may allow no memory, and replicas need files.
     let in_memory = bus.accounts().is_some() && replicas(bus) == 1;
     let config = stream::Config {
         storage: if in_memory { StorageType::Memory } else { StorageType::File },
         name: CHANGES_STREAM.into(),
         subjects: vec![CHANGES_SUBJECT.into()],
-        max_bytes: MOST_BYTES,
-        max_age: LONGEST_KEPT,
+        max_bytes: MAX_BYTES,
+        max_age: MAX_KEPT,
         num_replicas: replicas(bus),
         ..stream::Config::default()
     };
@@ -46,17 +46,17 @@ async fn open(bus: &Bus) -> Result<(Context, stream::Stream), BusError> {
 }
 
 /// Appends to the stream, as long as nobody else does and nothing is lost from its end.
-pub struct Publisher {
+pub struct ChangePublisher {
     context: Context,
     last_sequence: u64,
 }
 
-impl Publisher {
+impl ChangePublisher {
     /// Makes the stream if it is missing, and says which revision it ends with, if any.
     pub async fn open(bus: &Bus) -> Result<(Self, Option<Revision>), BusError> {
         let (context, stream) = open(bus).await?;
         let last = match stream.get_last_raw_message_by_subject(CHANGES_SUBJECT).await {
-            Ok(message) => envelope::open::<Vec<Change>>(&message.payload).ok().and_then(|mut changes| changes.pop()),
+            Ok(message) => envelope::decode::<Vec<Change>>(&message.payload).ok().and_then(|mut changes| changes.pop()),
             Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => None,
             Err(error) => return Err(BusError::unavailable(error)),
         };
@@ -67,7 +67,7 @@ impl Publisher {
     /// Publishes consecutive changes as one message. After an error, open the stream again.
     pub async fn publish(&mut self, changes: &[Change]) -> Result<(), BusError> {
         let message =
-            PublishMessage::build().payload(envelope::seal(&changes)?).expected_last_sequence(self.last_sequence);
+            PublishMessage::build().payload(envelope::encode(&changes)?).expected_last_sequence(self.last_sequence);
         let sent = self.context.send_publish(CHANGES_SUBJECT, message).await.map_err(BusError::unavailable)?;
         self.last_sequence = sent.await.map_err(BusError::unavailable)?.sequence;
         Ok(())
@@ -92,9 +92,9 @@ pub(crate) async fn listen(bus: &Bus, mut hear: impl FnMut(Vec<Change>)) -> Resu
     };
     stream.create_consumer(consumer).await.map_err(BusError::unavailable)?;
     hear(Vec::new());
-    while let Ok(Some(message)) = tokio::time::timeout(LONGEST_SILENCE, messages.next()).await {
+    while let Ok(Some(message)) = tokio::time::timeout(SILENCE_TIMEOUT, messages.next()).await {
         if message.status.is_none() {
-            hear(envelope::open(&message.payload)?);
+            hear(envelope::decode(&message.payload)?);
         }
     }
     Err(BusError::NoAnswer(CHANGES_STREAM.into()))

@@ -43,9 +43,12 @@ impl Supervisor {
         T: Send + 'static,
         E: Display + Send + 'static,
     {
-        let (name, health) = (name.into(), self.health.clone());
+        let name = name.into();
+        let health = self.health.clone();
         let keep_running = async move {
-            let (mut restarts, mut failures, mut logged) = (0, 0, String::new());
+            let mut restarts = 0;
+            let mut failures = 0;
+            let mut logged = String::new();
             loop {
                 health.lock().insert(name.clone(), Health { restarts, failure: None });
                 let began = Instant::now();
@@ -56,9 +59,11 @@ impl Supervisor {
                     Err(panic) => panic.to_string(),
                 };
                 if began.elapsed() > HEALTHY_AFTER {
-                    (failures, logged) = (0, String::new());
+                    failures = 0;
+                    logged = String::new();
                 }
-                (restarts, failures) = (restarts + 1, failures + 1);
+                restarts += 1;
+                failures += 1;
                 if failure != logged && (failures > QUIET_FAILURES || began.elapsed() > HEALTHY_AFTER) {
                     tracing::warn!(actor = name, error = failure, "restarting");
                     logged.clone_from(&failure);
@@ -125,7 +130,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_panicked_actor_is_made_anew_and_a_stopped_one_is_dropped() {
-        let (supervisor, (sender, mut lives)) = (Supervisor::default(), mpsc::channel(4));
+        let supervisor = Supervisor::default();
+        let (sender, mut lives) = mpsc::channel(4);
         supervisor.spawn("fragile", (Arc::new(AtomicU32::new(0)), sender), |(count, sender)| async move {
             Err::<(), _>(
                 Arbiter::named("test").run(move |_| Fragile(count.fetch_add(1, Ordering::Relaxed), sender)).await,

@@ -49,10 +49,10 @@ fn roots(bundle: &[u8]) -> Arc<RootCertStore> {
     roots.into()
 }
 
-/// A server whose certificate is from `authority`, as its clients' may be. All three are PEM.
-pub fn server(certificate: &str, key: &str, authority: &str) -> Result<ServerConfig, Error> {
-    let (chain, key) = identity([certificate, authority].concat().as_bytes(), key.as_bytes())?;
-    let clients = WebPkiClientVerifier::builder_with_provider(roots(authority.as_bytes()), provider());
+/// A server whose certificate is from `ca`, as its clients' may be. All three are PEM.
+pub fn server(certificate: &str, key: &str, ca: &str) -> Result<ServerConfig, Error> {
+    let (chain, key) = identity([certificate, ca].concat().as_bytes(), key.as_bytes())?;
+    let clients = WebPkiClientVerifier::builder_with_provider(roots(ca.as_bytes()), provider());
     let clients = clients.allow_unauthenticated().build().map_err(general)?;
     let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     builder.with_client_cert_verifier(clients).with_single_cert(chain, key)
@@ -69,9 +69,9 @@ pub enum Trust {
     /// For probes and proxies to pods, whose certificates nobody vouches for. Never send credentials this way.
     Anyone,
     /// Certificates that `roots` vouch for, and those that are `listed` themselves. Many webhooks serve with the very
-    /// certificate that is their `caBundle`, which rustls would refuse for being an authority.
+    /// certificate that is their `caBundle`, which rustls would refuse for being a CA.
     Bundle { roots: Arc<WebPkiServerVerifier>, listed: Vec<CertificateDer<'static>> },
-    /// Certificates from the authority with this [`pin`], which the server sends after its own.
+    /// Certificates from the CA with this [`pin`], which the server sends after its own.
     Pinned(String),
 }
 
@@ -111,8 +111,8 @@ impl ServerCertVerifier for Trust {
             }
             Self::Pinned(wanted) => {
                 let mut roots = RootCertStore::empty();
-                let authority = intermediates.iter().find(|sent| pin(sent) == *wanted);
-                roots.add(authority.ok_or(CertificateError::UnknownIssuer)?.clone())?;
+                let ca = intermediates.iter().find(|sent| pin(sent) == *wanted);
+                roots.add(ca.ok_or(CertificateError::UnknownIssuer)?.clone())?;
                 let roots = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build();
                 return roots.map_err(general)?.verify_server_cert(certificate, &[], name, ocsp, now);
             }

@@ -52,7 +52,7 @@ struct Values {
 }
 
 /// The least and the greatest value of a field, and the names of its values from the least on.
-struct Bounds(usize, usize, &'static [&'static str]);
+struct FieldRange(usize, usize, &'static [&'static str]);
 
 impl FromStr for Schedule {
     type Err = BadSchedule;
@@ -72,11 +72,11 @@ impl FromStr for Schedule {
             return Err(BadSchedule(format!("expected exactly 5 fields, found {found}: [{}]", fields.join(" "))));
         };
         Ok(Self::Calendar(Calendar {
-            minutes: Bounds(0, 59, &[]).list(minutes)?,
-            hours: Bounds(0, 23, &[]).list(hours)?,
-            days: Bounds(1, 31, &[]).list(days)?,
-            months: Bounds(1, 12, MONTHS).list(months)?,
-            weekdays: Bounds(0, 6, WEEKDAYS).list(weekdays)?,
+            minutes: FieldRange(0, 59, &[]).list(minutes)?,
+            hours: FieldRange(0, 23, &[]).list(hours)?,
+            days: FieldRange(1, 31, &[]).list(days)?,
+            months: FieldRange(1, 12, MONTHS).list(months)?,
+            weekdays: FieldRange(0, 6, WEEKDAYS).list(weekdays)?,
         }))
     }
 }
@@ -94,8 +94,8 @@ impl Calendar {
 
     /// Where neither field for days is a wildcard, it is enough that one of them fits.
     fn has_day(&self, day: Date) -> bool {
-        let (by_date, by_weekday) =
-            (self.days.has(day.day()), self.weekdays.has(day.weekday().to_sunday_zero_offset()));
+        let by_date = self.days.has(day.day());
+        let by_weekday = self.weekdays.has(day.weekday().to_sunday_zero_offset());
         let needs_both = self.days.wildcard || self.weekdays.wildcard;
         self.months.has(day.month()) && if needs_both { by_date && by_weekday } else { by_date || by_weekday }
     }
@@ -111,7 +111,7 @@ impl Values {
     }
 }
 
-impl Bounds {
+impl FieldRange {
     fn list(&self, text: &str) -> Result<Values, BadSchedule> {
         text.split(',').filter(|item| !item.is_empty()).try_fold(Values::default(), |all, item| {
             let more = self.item(item)?;
@@ -241,7 +241,8 @@ mod tests {
             text in r"[0-5]?[0-9](/[1-9])?,? (\*|1?[0-9])(/[1-9])? (\*|\?|[1-9]) \* (\*|[0-6])(/[1-3])?",
             seconds in 0..40_000_000_i64,
         ) {
-            let (calendar, start) = (calendar(&text), date(2025, 1, 1).at(0, 0, 0, 0));
+            let calendar = calendar(&text);
+            let start = date(2025, 1, 1).at(0, 0, 0, 0);
             let from = start + seconds.seconds();
             let found = calendar.first_from(from).unwrap();
             let mut days = from.date().series(1.day()).filter(|day| calendar.has_day(*day));

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::history::{Entry, Verb};
+use crate::history::{ChangeVerb, Entry};
 use crate::{Revision, time};
 
 pub const STREAM: &str = "FEED_V1";
@@ -19,7 +19,7 @@ pub const CONTENT_TYPE: &str = "application/cloudevents+json";
 const TYPE_PREFIX: &str = "troupe.k8s.v1.";
 
 /// Some kinds allow names of any length, and NATS drops a client whose subject is too long.
-const LONGEST_TOKEN: usize = 512;
+const MAX_TOKEN_LENGTH: usize = 512;
 
 /// A subject, or with parts left out, a filter for many.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,14 +28,14 @@ pub struct Address<'a> {
     pub kind: Option<&'a str>,
     pub namespace: Option<&'a str>,
     pub name: Option<&'a str>,
-    pub verb: Option<Verb>,
+    pub verb: Option<ChangeVerb>,
 }
 
 impl Address<'_> {
     pub fn subject(self) -> String {
-        let (group, kind) =
-            (self.group.map(|it| if it.is_empty() { "core" } else { it }), self.kind.map(str::to_lowercase));
-        let parts = [group, kind.as_deref(), self.namespace, self.name, self.verb.map(Verb::name)];
+        let group = self.group.map(|it| if it.is_empty() { "core" } else { it });
+        let kind = self.kind.map(str::to_lowercase);
+        let parts = [group, kind.as_deref(), self.namespace, self.name, self.verb.map(ChangeVerb::name)];
         format!("k8s.v1.{}", parts.map(|part| part.map_or("*".into(), token)).join("."))
     }
 }
@@ -46,7 +46,7 @@ fn token(text: &str) -> String {
     let mut token = String::from(if text.is_empty() { "_" } else { "" });
     for byte in text.bytes() {
         match byte {
-            _ if token.len() >= LONGEST_TOKEN => break,
+            _ if token.len() >= MAX_TOKEN_LENGTH => break,
             b'.' => token.push('_'),
             b'-' | b':' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => token.push(byte.into()),
             // Writing to a String cannot fail.
@@ -114,7 +114,7 @@ mod tests {
 
     fn subject(group: &str, kind: &str, namespace: &str, name: &str) -> String {
         let [group, kind, namespace, name] = [group, kind, namespace, name].map(Some);
-        Address { group, kind, namespace, name, verb: Some(Verb::Created) }.subject()
+        Address { group, kind, namespace, name, verb: Some(ChangeVerb::Created) }.subject()
     }
 
     #[test]

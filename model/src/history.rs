@@ -17,13 +17,13 @@ use crate::{Key, Revision};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verb {
+pub enum ChangeVerb {
     Created,
     Updated,
     Deleted,
 }
 
-impl Verb {
+impl ChangeVerb {
     pub const ALL: [Self; 3] = [Self::Created, Self::Updated, Self::Deleted];
 
     pub fn name(self) -> &'static str {
@@ -40,7 +40,7 @@ impl Verb {
 pub struct Entry {
     pub revision: Revision,
     pub key: Key,
-    pub verb: Verb,
+    pub verb: ChangeVerb,
     pub author: SmolStr,
     pub at: Timestamp,
     pub cause: Option<Revision>,
@@ -53,14 +53,14 @@ pub struct Entry {
 /// Asks for entries, newest first. The answer covers every write that was answered before the question.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadEntries {
-    pub wanted: Wanted,
+    pub wanted: EntryFilter,
     /// Only those before this revision.
     pub before: Option<Revision>,
     pub limit: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Wanted {
+pub enum EntryFilter {
     /// One object's changes, up to a moment.
     Of(Key, Option<Timestamp>),
     /// The changes of the objects that are named like this key's name and then a dot, as an object's Events are.
@@ -149,7 +149,7 @@ pub struct Edit {
     pub time: Timestamp,
     pub author: String,
     pub cause: Option<Revision>,
-    pub verb: Verb,
+    pub verb: ChangeVerb,
     /// `None` if the version before it is no longer kept.
     pub diff: Option<Vec<Difference>>,
 }
@@ -172,7 +172,7 @@ pub struct Explanation {
     /// For a pod that waits for a node.
     pub nodes: Vec<NodeFinding>,
     /// In the order in which they happened.
-    pub steps: Vec<Step>,
+    pub steps: Vec<CausalStep>,
     /// Whether there were more changes than one answer holds.
     pub abridged: bool,
 }
@@ -186,11 +186,11 @@ pub struct NodeFinding {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Step {
+pub struct CausalStep {
     pub revision: Revision,
     pub time: Timestamp,
     pub author: String,
-    pub verb: Verb,
+    pub verb: ChangeVerb,
     pub object: Subject,
     pub summary: String,
     /// The nearest step that led to this one. Changes between them, such as a count in a status, are left out.

@@ -7,7 +7,7 @@ const NAME_PATTERN: &str = "([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]";
 /// Letters for generated suffixes: no vowels, and no digits that pass for them, so that no word is spelled.
 const SUFFIX_LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 /// A generated name is no longer than a DNS label.
-const LONGEST_GENERATED_PREFIX: usize = 58;
+const MAX_GENERATED_PREFIX_LENGTH: usize = 58;
 
 /// An RFC 1123 label: the name of a namespace or a container.
 pub fn dns_label(name: &str) -> Check {
@@ -96,7 +96,7 @@ pub fn label_value(value: &str) -> Check {
 
 /// `prefix` and five letters drawn from `entropy`, as `generateName` makes them.
 pub fn generate(prefix: &str, entropy: u64) -> String {
-    prefix[..prefix.floor_char_boundary(LONGEST_GENERATED_PREFIX)].to_owned() + &suffix(entropy, 5)
+    prefix[..prefix.floor_char_boundary(MAX_GENERATED_PREFIX_LENGTH)].to_owned() + &suffix(entropy, 5)
 }
 
 /// `length` harmless letters drawn from `entropy`.

@@ -12,7 +12,7 @@ use crate::{Key, Revision, Status, Timestamp};
 
 /// Where each kubelet renews the Lease that has its node's name.
 pub const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
-/// Where an [`Application`] is posted, as JSON.
+/// Where a [`JoinRequest`] is posted, as JSON.
 pub const JOIN_PATH: &str = "/troupe/v1/join";
 
 /// One life of a Node. Credentials name the UID, so they end when the Node is deleted.
@@ -37,7 +37,7 @@ impl Request for MintJoinToken {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JoinToken {
     pub server: std::net::SocketAddr,
-    /// The hash of the authority's certificate, by which the host knows the server.
+    /// The hash of the CA's certificate, by which the host knows the server.
     pub pin: String,
     /// By which the server knows the host.
     pub secret: String,
@@ -59,7 +59,7 @@ impl JoinToken {
 /// Asks for credentials: with a token's secret to join, or with the node's certificate to renew.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Application {
+pub struct JoinRequest {
     pub name: String,
     pub secret: Option<String>,
     /// A PEM signing request, of which only the public key counts.
@@ -68,20 +68,24 @@ pub struct Application {
     pub bus_key: String,
 }
 
-/// The answer to an [`Application`]. Certificates are PEM.
+/// The answer to a [`JoinRequest`]. Certificates are PEM.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Admission {
+pub struct JoinResponse {
     pub node: NodeId,
-    pub authority: String,
+    #[serde(rename = "authority")]
+    pub ca: String,
     pub certificate: String,
     pub bus_url: String,
-    pub bus_authority: String,
+    #[serde(rename = "busAuthority")]
+    pub bus_ca: String,
     pub bus_jwt: String,
     /// When the first of the two credentials runs out.
     pub expires: Timestamp,
-    pub pod_range: String,
-    pub service_range: String,
+    #[serde(rename = "podRange")]
+    pub pod_cidr: String,
+    #[serde(rename = "serviceRange")]
+    pub service_cidr: String,
     pub cluster_domain: String,
 }
 

@@ -39,11 +39,11 @@ pub struct Object {
     pub meta: Meta,
     body: Body,
     /// An object that cannot be read is kept, so that it fails by name and is never taken for deleted.
-    layout: Result<Layout, Box<str>>,
+    layout: Result<TextLayout, Box<str>>,
     typed: OnceLock<Result<Box<dyn Any + Send + Sync>, Box<str>>>,
 }
 
-struct Layout {
+struct TextLayout {
     /// The value of `metadata`, braces included.
     metadata: Range<usize>,
     managed_fields: Option<Range<usize>>,
@@ -123,7 +123,8 @@ impl Object {
     pub fn field(&self, path: &[&str]) -> Value {
         let mut found = Value::Null;
         // The walk ends in an error by design: it stops reading as soon as it has the value.
-        let _ = Walk { path, found: &mut found }.deserialize(&mut serde_json::Deserializer::from_str(&self.body));
+        let _ =
+            FieldFinder { path, found: &mut found }.deserialize(&mut serde_json::Deserializer::from_str(&self.body));
         found
     }
 
@@ -172,7 +173,7 @@ impl Object {
         Ok([before, &self.body[metadata.start + 1..end]])
     }
 
-    fn layout(&self) -> Result<&Layout, Undecodable> {
+    fn layout(&self) -> Result<&TextLayout, Undecodable> {
         self.layout.as_ref().map_err(|reason| self.undecodable(reason))
     }
 
@@ -215,7 +216,7 @@ fn write_members<'a>(text: &mut Vec<u8>, members: impl Iterator<Item = (&'a str,
     }
 }
 
-fn read_metadata(body: &str) -> Result<(Meta, Layout), String> {
+fn read_metadata(body: &str) -> Result<(Meta, TextLayout), String> {
     let start = body.find(METADATA).ok_or("it has no metadata")? + METADATA.len();
     if !body[start..].starts_with('{') {
         return Err("its metadata is not an object".into());
@@ -235,16 +236,16 @@ fn read_metadata(body: &str) -> Result<(Meta, Layout), String> {
         owners: stored.owner_references.unwrap_or_default(),
         finalizers: stored.finalizers.unwrap_or_default(),
     };
-    Ok((meta, Layout { metadata: start..start + values.byte_offset(), managed_fields }))
+    Ok((meta, TextLayout { metadata: start..start + values.byte_offset(), managed_fields }))
 }
 
 /// Skips through JSON text to the value at `path`.
-struct Walk<'a> {
+struct FieldFinder<'a> {
     path: &'a [&'a str],
     found: &'a mut Value,
 }
 
-impl<'de> DeserializeSeed<'de> for Walk<'_> {
+impl<'de> DeserializeSeed<'de> for FieldFinder<'_> {
     type Value = ();
 
     fn deserialize<D: serde::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -256,7 +257,7 @@ impl<'de> DeserializeSeed<'de> for Walk<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Walk<'_> {
+impl<'de> Visitor<'de> for FieldFinder<'_> {
     type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -266,7 +267,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
         while let Some(name) = members.next_key::<SmolStr>()? {
             if name == self.path[0] {
-                return members.next_value_seed(Walk { path: &self.path[1..], found: self.found });
+                return members.next_value_seed(FieldFinder { path: &self.path[1..], found: self.found });
             }
             members.next_value::<IgnoredAny>()?;
         }

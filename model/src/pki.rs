@@ -1,4 +1,4 @@
-//! Certificates that actors ask of the api actor, which alone has the cluster's authority.
+//! Certificates that actors ask of the api actor, which alone has the cluster's CA.
 
 use std::net::IpAddr;
 
@@ -29,11 +29,11 @@ impl Request for SignCsr {
     type Reply = Result<Signed, Status>;
 }
 
-/// Asks for the authority's certificate, as PEM.
+/// Asks for the CA's certificate, as PEM.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct ReadAuthority;
+pub struct ReadCa;
 
-impl Request for ReadAuthority {
+impl Request for ReadCa {
     const SUBJECT: &'static str = "troupe.api.authority";
     type Reply = Result<String, Status>;
 }

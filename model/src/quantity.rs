@@ -11,7 +11,7 @@ const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 /// From 10⁻⁹ up, in steps of a thousand.
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 /// The largest amount, 10²⁹. Larger ones are cut to it.
-const MOST_NANOS: i128 = 10i128.pow(38);
+const MAX_NANOS: i128 = 10i128.pow(38);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("quantities must match the regular expression '^([+-]?[0-9.]+)([eEinumkKMGTP]*[-+]?[0-9]*)$'")]
@@ -101,9 +101,12 @@ fn read_suffix(suffix: &str) -> Option<(Notation, u32, i64)> {
 
 /// `digits` × 1024^`kibis` × 10^`exponent`, rounded up. The digits may be more than any integer holds.
 fn evaluate(digits: impl DoubleEndedIterator<Item = u8>, kibis: u32, exponent: i64) -> i128 {
-    let (factor, mut carry) = (1024i128.pow(kibis), 0);
+    let factor = 1024i128.pow(kibis);
+    let mut carry = 0;
     let mut digits = digits.rev().map(|digit| i128::from(digit - b'0')).fuse().peekable();
-    let (mut total, mut inexact, mut place) = (0i128, false, exponent);
+    let mut total = 0i128;
+    let mut inexact = false;
+    let mut place = exponent;
     // Long multiplication, from the last digit to the first.
     while digits.peek().is_some() || carry > 0 {
         carry += digits.next().unwrap_or_default() * factor;
@@ -112,9 +115,10 @@ fn evaluate(digits: impl DoubleEndedIterator<Item = u8>, kibis: u32, exponent: i
             (_, Err(_)) => inexact = true,
             (digit, Ok(place)) => total = total.saturating_add(10i128.saturating_pow(place).saturating_mul(digit)),
         }
-        (carry, place) = (carry / 10, place + 1);
+        carry /= 10;
+        place += 1;
     }
-    total.saturating_add(inexact.into()).min(MOST_NANOS)
+    total.saturating_add(inexact.into()).min(MAX_NANOS)
 }
 
 impl FromStr for Quantity {
@@ -143,7 +147,8 @@ impl fmt::Display for Quantity {
         let reduce = |mut amount: i128, base: i128, most_steps: usize| {
             let mut steps = 0;
             while amount % base == 0 && steps < most_steps {
-                (amount, steps) = (amount / base, steps + 1);
+                amount /= base;
+                steps += 1;
             }
             (amount, steps)
         };
@@ -191,7 +196,7 @@ impl Add for Quantity {
 
     fn add(self, other: Self) -> Self {
         let notation = if self.is_zero() { other.notation } else { self.notation };
-        Self { nanos: self.nanos.saturating_add(other.nanos).clamp(-MOST_NANOS, MOST_NANOS), notation }
+        Self { nanos: self.nanos.saturating_add(other.nanos).clamp(-MAX_NANOS, MAX_NANOS), notation }
     }
 }
 

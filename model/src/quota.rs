@@ -12,7 +12,7 @@ use crate::selector::Requirement;
 use crate::{Json, Quantity, Resource};
 
 /// Amounts by the names that `spec.hard` uses.
-pub type Usage = BTreeMap<String, Quantity>;
+pub type QuotaUsage = BTreeMap<String, Quantity>;
 
 /// Core resources that can be counted under their bare name, as well as under `count/NAME`.
 const COUNTED_BY_NAME: [&str; 6] =
@@ -50,15 +50,15 @@ pub fn reads_objects(resource: &Resource) -> bool {
 }
 
 /// Everything that `object` uses.
-pub fn usage(resource: &Resource, object: &Value, now: Timestamp) -> Usage {
-    let mut usage = Usage::from([(format!("count/{resource}"), count(1))]);
+pub fn usage(resource: &Resource, object: &Value, now: Timestamp) -> QuotaUsage {
+    let mut usage = QuotaUsage::from([(format!("count/{resource}"), count(1))]);
     if COUNTED_BY_NAME.contains(&core_plural(resource)) {
         usage.insert(resource.plural.to_string(), count(1));
     }
     match core_plural(resource) {
         "pods" if holds_resources(object, now) => add_pod(&mut usage, &typed(&object["spec"])),
         "services" => add_service(&mut usage, &object["spec"]),
-        "persistentvolumeclaims" => add_claim(&mut usage, object),
+        "persistentvolumeclaims" => add_pvc(&mut usage, object),
         _ => {}
     }
     usage
@@ -101,7 +101,7 @@ pub fn missing_requests(quota: &Value, pod: &Value) -> BTreeMap<String, Vec<Stri
 }
 
 /// The amounts in a JSON map such as `status.used`. Stored objects hold only valid ones.
-pub fn amounts(map: &Value) -> Usage {
+pub fn amounts(map: &Value) -> QuotaUsage {
     map.entries().map(|(name, amount)| (name.to_owned(), amount.text().parse().unwrap_or_default())).collect()
 }
 
@@ -136,7 +136,7 @@ fn typed(spec: &Value) -> PodSpec {
     crate::typed::decode::<Pod>(&format!("{{\"spec\":{spec}}}")).ok().and_then(|pod| pod.spec).unwrap_or_default()
 }
 
-fn add_pod(usage: &mut Usage, spec: &PodSpec) {
+fn add_pod(usage: &mut QuotaUsage, spec: &PodSpec) {
     usage.insert("pods".into(), count(1));
     for (name, amount) in pod::requests(spec) {
         if !is_extended(&name) {
@@ -148,7 +148,7 @@ fn add_pod(usage: &mut Usage, spec: &PodSpec) {
     usage.extend(limits.map(|(name, amount)| (format!("limits.{name}"), amount)));
 }
 
-fn add_service(usage: &mut Usage, spec: &Value) {
+fn add_service(usage: &mut QuotaUsage, spec: &Value) {
     let balanced = spec["type"] == "LoadBalancer";
     let allocated = spec["type"] == "NodePort" || (balanced && spec["allocateLoadBalancerNodePorts"] != false);
     let node_ports = spec["ports"].items().iter().filter(|port| allocated || port["nodePort"].integer() != 0);
@@ -156,11 +156,11 @@ fn add_service(usage: &mut Usage, spec: &Value) {
     usage.insert("services.loadbalancers".into(), count(balanced.into()));
 }
 
-fn add_claim(usage: &mut Usage, claim: &Value) {
-    let sizes = [&claim["spec"]["resources"]["requests"], &claim["status"]["allocatedResources"]];
+fn add_pvc(usage: &mut QuotaUsage, pvc: &Value) {
+    let sizes = [&pvc["spec"]["resources"]["requests"], &pvc["status"]["allocatedResources"]];
     let size = sizes.into_iter().filter_map(|sizes| amounts(sizes).remove("storage")).max().unwrap_or_default();
     usage.insert("requests.storage".into(), size);
-    if let Some(class) = named(&claim["spec"]["storageClassName"]) {
+    if let Some(class) = named(&pvc["spec"]["storageClassName"]) {
         usage.insert(format!("{class}{BY_STORAGE_CLASS}persistentvolumeclaims"), count(1));
         usage.insert(format!("{class}{BY_STORAGE_CLASS}requests.storage"), size);
     }

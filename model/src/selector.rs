@@ -105,7 +105,8 @@ impl Requirement {
 
 impl fmt::Display for Requirement {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (key, values) = (&self.key, self.values.join(","));
+        let key = &self.key;
+        let values = self.values.join(",");
         match self.operator {
             Operator::Equals => write!(formatter, "{key}={values}"),
             Operator::NotEquals => write!(formatter, "{key}!={values}"),

@@ -18,18 +18,18 @@ use crate::{Key, Object, Resource, Revision, Typed};
 const REMEMBERED_DELETIONS: usize = 1024;
 
 /// Namespace and name.
-type Name = (SmolStr, SmolStr);
+type NamespacedName = (SmolStr, SmolStr);
 
 /// A change to one key. At least one side is present; if their UIDs differ, the object was deleted and made anew.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Event {
+pub struct Delta {
     pub key: Key,
     pub revision: Revision,
     pub before: Option<Arc<Object>>,
     pub after: Option<Arc<Object>>,
 }
 
-impl Event {
+impl Delta {
     /// The object before and after, whichever exist.
     pub fn sides(&self) -> impl Iterator<Item = &Arc<Object>> {
         self.before.iter().chain(&self.after)
@@ -37,8 +37,8 @@ impl Event {
 }
 
 #[derive(Clone, Default)]
-struct Table {
-    objects: OrdMap<Name, Arc<Object>>,
+struct ResourceTable {
+    objects: OrdMap<NamespacedName, Arc<Object>>,
     changed: Revision,
     deletions: Vector<(Uid, Revision)>,
 }
@@ -47,7 +47,7 @@ struct Table {
 pub struct Snapshot {
     revision: Revision,
     loaded: Revision,
-    tables: OrdMap<Resource, Table>,
+    tables: OrdMap<Resource, ResourceTable>,
     dependents: OrdMap<Uid, OrdSet<Key>>,
 }
 
@@ -81,7 +81,7 @@ impl Snapshot {
     pub fn list_after<'a>(&'a self, key: &Key, confined: bool) -> impl Iterator<Item = &'a Arc<Object>> + use<'a> {
         let namespace = key.namespace.clone();
         let rest = (Bound::Excluded((namespace.clone(), key.name.clone())), Bound::Unbounded);
-        let objects = self.tables.get(&key.resource).map(|table| table.objects.range::<_, Name>(rest));
+        let objects = self.tables.get(&key.resource).map(|table| table.objects.range::<_, NamespacedName>(rest));
         objects
             .into_iter()
             .flatten()
@@ -109,13 +109,13 @@ impl Snapshot {
     }
 
     /// What differs from `older` in the `wanted` resources. Several changes to one key come as one event.
-    pub fn changes_since(&self, older: &Self, wanted: impl Fn(&Resource) -> bool) -> Vec<Event> {
-        let empty = Table::default();
+    pub fn changes_since(&self, older: &Self, wanted: impl Fn(&Resource) -> bool) -> Vec<Delta> {
+        let empty = ResourceTable::default();
         let vanished = older.resources().filter(|resource| !self.tables.contains_key(*resource));
-        let mut events = Vec::new();
+        let mut deltas = Vec::new();
         for resource in self.resources().chain(vanished).filter(|resource| wanted(resource)) {
             let [then, now] = [older, self].map(|snapshot| snapshot.tables.get(resource).unwrap_or(&empty));
-            events.extend(then.objects.diff(&now.objects).map(|item| {
+            deltas.extend(then.objects.diff(&now.objects).map(|item| {
                 let (before, after, latest) = match item {
                     DiffItem::Add(_, after) => (None, Some(after), after),
                     DiffItem::Update { old: (_, before), new: (_, after) } => (Some(before), Some(after), after),
@@ -126,14 +126,14 @@ impl Snapshot {
                     Some(after) => after.revision,
                     None => deletion().map_or(self.revision, |(_, revision)| *revision),
                 };
-                Event { key: latest.key.clone(), revision, before: before.cloned(), after: after.cloned() }
+                Delta { key: latest.key.clone(), revision, before: before.cloned(), after: after.cloned() }
             }));
         }
-        events
+        deltas
     }
 
     /// Writes `body` at `key`, or deletes the key, and moves to `revision` if that is later.
-    pub fn apply(&mut self, key: Key, revision: Revision, body: Option<Body>) -> Event {
+    pub fn apply(&mut self, key: Key, revision: Revision, body: Option<Body>) -> Delta {
         self.revision = self.revision.max(revision);
         let table = self.tables.entry(key.resource.clone()).or_default();
         table.changed = table.changed.max(revision);
@@ -148,9 +148,9 @@ impl Snapshot {
                 }
             }),
         };
-        let event = Event { key, revision, before, after };
-        self.index_owners(&event);
-        event
+        let delta = Delta { key, revision, before, after };
+        self.index_owners(&delta);
+        delta
     }
 
     /// Moves to `revision`, up to which nothing else that this snapshot holds has changed.
@@ -160,25 +160,26 @@ impl Snapshot {
 
     /// Ends a load from the store, which shows no deletions: any resource may have changed as late as `revision`.
     pub fn loaded_at(&mut self, revision: Revision) {
-        (self.revision, self.loaded) = (revision, revision);
+        self.revision = revision;
+        self.loaded = revision;
     }
 
-    fn index_owners(&mut self, event: &Event) {
+    fn index_owners(&mut self, delta: &Delta) {
         let [before, after] =
-            [&event.before, &event.after].map(|side| side.as_ref().map_or(&[][..], |o| &o.meta.owners));
+            [&delta.before, &delta.after].map(|side| side.as_ref().map_or(&[][..], |o| &o.meta.owners));
         if before == after {
             return;
         }
         for owner in before {
             if let Some(dependents) = self.dependents.get_mut(&owner.uid) {
-                dependents.remove(&event.key);
+                dependents.remove(&delta.key);
                 if dependents.is_empty() {
                     self.dependents.remove(&owner.uid);
                 }
             }
         }
         for owner in after {
-            self.dependents.entry(owner.uid.clone()).or_default().insert(event.key.clone());
+            self.dependents.entry(owner.uid.clone()).or_default().insert(delta.key.clone());
         }
     }
 }
@@ -217,19 +218,22 @@ mod tests {
         fn differences_and_owners_agree_with_a_plain_map(
             rounds in prop::collection::vec(prop::collection::vec((0..300u16, prop::option::of(0..4u8)), 0..120), 1..8),
         ) {
-            let (mut cluster, mut plain) = (Snapshot::default(), BTreeMap::new());
+            let mut cluster = Snapshot::default();
+            let mut plain = BTreeMap::new();
             for writes in rounds {
-                let (older, mut touched) = (cluster.clone(), BTreeMap::new());
+                let older = cluster.clone();
+                let mut touched = BTreeMap::new();
                 for (name, owner) in writes {
-                    let (key, revision) = (Key::of::<ConfigMap>("n", &name.to_string()), cluster.revision().next());
+                    let key = Key::of::<ConfigMap>("n", &name.to_string());
+                    let revision = cluster.revision().next();
                     if plain.insert(key.clone(), owner).flatten().is_some() || owner.is_some() {
                         cluster.apply(key.clone(), revision, owner.map(|owner| body(&key.name, owner)));
                         touched.insert(key, revision);
                     }
                 }
                 touched.retain(|key, _| older.get(key).is_some() || cluster.get(key).is_some());
-                let events = cluster.changes_since(&older, |_| true);
-                prop_assert_eq!(events.into_iter().map(|e| (e.key, e.revision)).collect::<BTreeMap<_, _>>(), touched);
+                let deltas = cluster.changes_since(&older, |_| true);
+                prop_assert_eq!(deltas.into_iter().map(|e| (e.key, e.revision)).collect::<BTreeMap<_, _>>(), touched);
                 for owner in 0..4 {
                     let owned: Vec<_> = plain.iter().filter(|(_, by)| **by == Some(owner)).map(|(key, _)| key).collect();
                     prop_assert_eq!(cluster.dependents(&owner.to_string()).map(|o| &o.key).collect::<Vec<_>>(), owned);

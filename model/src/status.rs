@@ -106,7 +106,9 @@ impl Status {
         });
         Self::new(422, "Invalid", format_args!("{kind}{dot}{group} {name:?} is invalid: {listed}")).detailed(
             |details| {
-                (details.group, details.kind, details.name) = (group.into(), kind.into(), name.into());
+                details.group = group.into();
+                details.kind = kind.into();
+                details.name = name.into();
                 details.causes = causes.collect();
             },
         )
@@ -160,7 +162,8 @@ impl Status {
     fn about(self, key: &Key) -> Self {
         self.detailed(|details| {
             details.name = key.name.to_string();
-            (details.group, details.kind) = (key.resource.group.to_string(), key.resource.plural.to_string());
+            details.group = key.resource.group.to_string();
+            details.kind = key.resource.plural.to_string();
         })
     }
 

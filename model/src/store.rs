@@ -64,7 +64,7 @@ requests! {
     ReadObjects: "troupe.store.objects" => ObjectPage,
     ReadChanges: "troupe.store.changes" => ChangePage,
     ReadCompactionLag: "troupe.store.compaction-lag" => f64,
-    RenewLeases: "troupe.store.leases" => Vec<Grant>,
+    RenewLeases: "troupe.store.leases" => Vec<LeaseGrant>,
 }
 
 /// Proof of holding a lease. The store refuses a commit whose lease has since gone to someone else.
@@ -95,7 +95,8 @@ pub struct Commit {
     /// Other keys that must be as the writer saw them.
     pub guards: Vec<Guard>,
     /// Cluster-wide unique values, such as a ClusterIP, that must be free and become taken.
-    pub claims: Vec<String>,
+    #[serde(rename = "claims")]
+    pub reservations: Vec<String>,
     pub releases: Vec<String>,
 }
 
@@ -125,7 +126,7 @@ pub struct Write {
 pub enum Outcome {
     /// Durable. The revision is that of the first write.
     Committed(Revision),
-    /// A key was not as assumed, or a claim is taken. A snapshot at `head` shows which.
+    /// A key was not as assumed, or a reservation is taken. A snapshot at `head` shows which.
     Conflict { head: Revision },
     /// The sender's lease has gone to someone else.
     Fenced,
@@ -188,7 +189,7 @@ pub struct RenewLeases {
     pub holder: SmolStr,
     pub wanted: Vec<SmolStr>,
     /// The process also wants its even share of each of these.
-    pub pools: Vec<Pool>,
+    pub pools: Vec<LeasePool>,
     /// Fences under which work has ended. Their leases get new epochs, so that none of its writes can still land.
     pub spent: Vec<Fence>,
     pub for_milliseconds: u32,
@@ -196,13 +197,13 @@ pub struct RenewLeases {
 
 /// The leases `NAME/0`, `NAME/1` and so on, which the live processes that want them divide among themselves.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Pool {
+pub struct LeasePool {
     pub name: SmolStr,
     pub shards: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Grant {
+pub struct LeaseGrant {
     pub fence: Fence,
     /// No earlier holder wrote anything after this revision.
     pub since: Revision,

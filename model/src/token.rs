@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Claims {
+pub struct TokenClaims {
     pub iss: String,
     pub sub: String,
     pub aud: Vec<String>,

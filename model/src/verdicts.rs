@@ -23,7 +23,7 @@ impl Request for ReadVerdicts {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Verdicts {
-    /// What holds the pod back whichever the node: a gate, a missing claim, or being another scheduler's.
+    /// What holds the pod back whichever the node: a gate, a missing PVC, or being another scheduler's.
     pub obstacles: Vec<String>,
     /// In order of name.
     pub nodes: Vec<NodeVerdict>,
@@ -39,7 +39,7 @@ pub struct NodeVerdict {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Objection {
-    /// The plugin that objects, such as `resources` or `taints`.
+    /// The plugin that objects, such as `NodeResourcesFit`.
     pub rule: SmolStr,
     /// Reads well after the node's name: `has 500m cpu free of 2, and the pod asks for 1`.
     pub detail: String,

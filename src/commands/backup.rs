@@ -9,8 +9,8 @@ use troupe_model::Revision;
 use troupe_pki::root::RootKeys;
 use troupe_store::backup::{self, BackupError};
 
+use crate::directory::{self, DataDirectory};
 use crate::error::{Error, Result};
-use crate::folder::{self, DataFolder};
 use crate::membership::Membership;
 use crate::servers::Servers;
 use crate::servers::postgres::{self, Postgres};
@@ -21,10 +21,10 @@ pub async fn backup(settings: &Settings, file: &Path) -> Result<()> {
     let saved = async |url: &str| save(url, file).await.map_err(Error::system("make a backup"));
     let revision = match &settings.database_url {
         Some(url) => saved(url).await?,
-        None => with_database(settings, &DataFolder::in_use(&settings.data_dir)?, saved).await?,
+        None => with_database(settings, &DataDirectory::in_use(&settings.data_dir)?, saved).await?,
     };
-    if let Ok(Some(folder)) = DataFolder::find(&settings.data_dir) {
-        folder.note_backup()?;
+    if let Ok(Some(directory)) = DataDirectory::find(&settings.data_dir) {
+        directory.note_backup()?;
     }
     terminal::answer(format_args!("Saved the cluster at revision {revision} in {}.", file.display()));
     let key = root_key_file(settings);
@@ -35,18 +35,18 @@ pub async fn backup(settings: &Settings, file: &Path) -> Result<()> {
 
 pub async fn restore(settings: &Settings, file: &Path) -> Result<()> {
     let backup = BufReader::new(File::open(file).await.map_err(Error::file("read", file))?);
-    let folder = DataFolder::find_or_make(&settings.data_dir)?;
-    Membership::refuse(&folder)?;
-    if folder.holder()?.is_some() {
-        return Err(Error::AlreadyRunning(folder.path().into()));
+    let directory = DataDirectory::find_or_make(&settings.data_dir)?;
+    Membership::refuse(&directory)?;
+    if directory.holder()?.is_some() {
+        return Err(Error::AlreadyRunning(directory.path().into()));
     } else if !root_key_file(settings).exists() && settings.root_key_file.is_none() {
         let remedy = format!("copy it to {}, or name it with TROUPE_ROOT_KEY_FILE", root_key_file(settings).display());
         return Err(Error::system("restore")(format!("the backup's root key is needed: {remedy}")));
     }
-    let keys = folder.keys(folder::ROOT_KEY, settings.root_key_file.as_deref())?;
+    let keys = directory.keys(directory::ROOT_KEY, settings.root_key_file.as_deref())?;
     let keys = RootKeys::new(&keys).map_err(Error::system("restore"))?;
     let replaced =
-        folder.subfolder("backups")?.join(format!("replaced-{}.sql", jiff::Timestamp::now().as_millisecond()));
+        directory.subdirectory("backups")?.join(format!("replaced-{}.sql", jiff::Timestamp::now().as_millisecond()));
     let restore = async |url: &str| {
         let had_cluster = match save(url, &replaced).await {
             Err(BackupError::Empty) => false,
@@ -65,30 +65,34 @@ pub async fn restore(settings: &Settings, file: &Path) -> Result<()> {
         Ok::<_, BackupError>(revision)
     };
     let revision =
-        with_database(settings, &folder, async |url| restore(url).await.map_err(Error::system("restore"))).await?;
-    folder.note_backup()?;
+        with_database(settings, &directory, async |url| restore(url).await.map_err(Error::system("restore"))).await?;
+    directory.note_backup()?;
     terminal::answer(format_args!("Restored {}. The cluster goes on from revision {revision}.", file.display()));
     Ok(())
 }
 
 fn root_key_file(settings: &Settings) -> PathBuf {
-    settings.root_key_file.clone().unwrap_or_else(|| settings.data_dir.join(folder::SECRETS).join(folder::ROOT_KEY))
+    settings
+        .root_key_file
+        .clone()
+        .unwrap_or_else(|| settings.data_dir.join(directory::SECRETS).join(directory::ROOT_KEY))
 }
 
-/// Does `work` on the cluster's database. If that is the folder's own and Troupe is down, it runs just for this.
+/// Does `work` on the cluster's database. If that is the directory's own and Troupe is down, it runs just for this.
 pub async fn with_database<T>(
     settings: &Settings,
-    folder: &DataFolder,
+    directory: &DataDirectory,
     work: impl AsyncFnOnce(&str) -> Result<T>,
 ) -> Result<T> {
     let is_own = settings.database_url.is_none()
-        && (folder.join(postgres::HOME).exists() || !folder.join(folder::DATABASE_URL).exists());
-    if !is_own || folder.holder()?.is_some() {
-        let url = folder.setting_or_file(&settings.database_url, folder::DATABASE_URL)?;
+        && (directory.join(postgres::HOME).exists() || !directory.join(directory::DATABASE_URL).exists());
+    if !is_own || directory.holder()?.is_some() {
+        let url = directory.setting_or_file(&settings.database_url, directory::DATABASE_URL)?;
         return work(&url.ok_or(Error::NoServer { server: "Postgres", variable: "TROUPE_DATABASE_URL" })?).await;
     }
-    let servers = Servers::take_over(folder).await?;
-    let done = async { work(&Postgres::prepare(folder, settings.postgres_port)?.start(&servers).await?).await }.await;
+    let servers = Servers::take_over(directory).await?;
+    let done =
+        async { work(&Postgres::prepare(directory, settings.postgres_port)?.start(&servers).await?).await }.await;
     servers.stop().await?;
     done
 }

@@ -15,11 +15,11 @@ use tokio::process::Command;
 use super::session::listen_for_stop;
 use super::{join, up};
 use crate::arguments::Flags;
+use crate::directory::DataDirectory;
 use crate::error::{Error, Result};
-use crate::folder::DataFolder;
 use crate::membership::Membership;
 use crate::settings::Settings;
-use crate::systemd::{self, Kind, Units};
+use crate::systemd::{self, UnitKind, Units};
 use crate::{host, terminal};
 
 const ACTION: &str = "go to the background";
@@ -31,7 +31,7 @@ pub async fn up(settings: &Settings, flags: &Flags, nodes: u8) -> Result<ExitCod
     }
     start_service(
         settings,
-        Kind::Cluster,
+        UnitKind::Cluster,
         &format!("up --detached --nodes {nodes}"),
         Units::variables(settings, flags, None)?,
     )?;
@@ -44,23 +44,32 @@ pub async fn join(settings: &Settings, flags: &Flags, token: Option<String>) -> 
     if !systemd::is_available() {
         return start_again().await;
     }
-    start_service(settings, Kind::Node, "join --detached", Units::variables(settings, flags, token)?)?;
-    Membership::load(&DataFolder::in_use(&settings.data_dir)?)?.iter().map(join::ready_line).for_each(terminal::answer);
+    start_service(settings, UnitKind::Node, "join --detached", Units::variables(settings, flags, token)?)?;
+    Membership::load(&DataDirectory::in_use(&settings.data_dir)?)?
+        .iter()
+        .map(join::ready_line)
+        .for_each(terminal::answer);
     Ok(ExitCode::SUCCESS)
 }
 
-fn start_service(settings: &Settings, kind: Kind, subcommand: &str, variables: BTreeMap<String, String>) -> Result<()> {
-    let (folder, units) = (DataFolder::find_or_make(&settings.data_dir)?, Units::of(settings));
-    if folder.holder()?.is_some() {
-        return Err(Error::AlreadyRunning(folder.path().into()));
+fn start_service(
+    settings: &Settings,
+    kind: UnitKind,
+    subcommand: &str,
+    variables: BTreeMap<String, String>,
+) -> Result<()> {
+    let directory = DataDirectory::find_or_make(&settings.data_dir)?;
+    let units = Units::of(settings);
+    if directory.holder()?.is_some() {
+        return Err(Error::AlreadyRunning(directory.path().into()));
     }
-    terminal::note(format_args!("Starting Troupe in {}, as {}", folder.path().display(), units.name(kind)));
+    terminal::note(format_args!("Starting Troupe in {}, as {}", directory.path().display(), units.name(kind)));
     units.start(kind, subcommand, variables)
 }
 
 async fn start_again() -> Result<ExitCode> {
     let asked_to_stop = listen_for_stop()?;
-    let mut command = Command::new(host::this_program()?);
+    let mut command = Command::new(host::this_binary()?);
     command.args(std::env::args_os().skip(1)).arg("--detached").stdin(Stdio::null()).stdout(Stdio::piped());
     let mut copy = command.spawn().map_err(Error::system(ACTION))?;
     let mut output = copy.stdout.take().ok_or_else(|| Error::system(ACTION)("there is no pipe"))?;
@@ -81,7 +90,7 @@ async fn start_again() -> Result<ExitCode> {
     }
 }
 
-/// Out of the terminal's reach, and out of the working folder, which could otherwise not be unmounted.
+/// Out of the terminal's reach, and out of the working directory, which could otherwise not be unmounted.
 pub fn leave_session() -> Result<()> {
     // A service leads a session already, and so does a process that has started over.
     if getsid(None) != Ok(Pid::this()) {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use crate::directory::DataDirectory;
 use crate::error::Result;
-use crate::folder::DataFolder;
 use crate::servers::Servers;
 use crate::settings::Settings;
 use crate::systemd::{self, Units};
@@ -13,20 +13,20 @@ use crate::{machines, node, terminal};
 const TIME_TO_STOP: Duration = Duration::from_secs(40);
 
 pub async fn down(settings: &Settings, all: bool) -> Result<()> {
-    let Some(folder) = DataFolder::find(&settings.data_dir)? else {
+    let Some(directory) = DataDirectory::find(&settings.data_dir)? else {
         terminal::answer("Troupe is down.");
         return Ok(());
     };
     if all {
-        node::require_root(&folder, "stopping pods")?;
+        node::require_root(&directory, "stopping pods")?;
     }
-    let servers = stop_for_good(settings, &folder).await?;
+    let servers = stop_for_good(settings, &directory).await?;
     if all {
-        node::stop(settings, &folder).await?;
-        node::disconnect(&folder).await?;
-        machines::dissolve(settings, &folder, &servers, &["down", "--all"]).await?;
+        node::stop(settings, &directory).await?;
+        node::disconnect(&directory).await?;
+        machines::dissolve(settings, &directory, &servers, &["down", "--all"]).await?;
         terminal::answer("Troupe is down, and so are its pods.");
-    } else if node::has_pods(&folder)? {
+    } else if node::has_pods(&directory)? {
         terminal::answer(
             "Troupe is down. Its pods run on, with Services, DNS and Ingress: `troupe down --all` stops those too.",
         );
@@ -38,16 +38,16 @@ pub async fn down(settings: &Settings, all: bool) -> Result<()> {
 
 /// Leaves the service enabled, so that the next boot brings everything back.
 pub async fn shutdown(settings: &Settings) -> Result<()> {
-    let Some(folder) = DataFolder::find(&settings.data_dir)? else { return Ok(()) };
-    let servers = stop(&folder).await?;
-    node::stop(settings, &folder).await?;
-    machines::dissolve(settings, &folder, &servers, &["shutdown"]).await
+    let Some(directory) = DataDirectory::find(&settings.data_dir)? else { return Ok(()) };
+    let servers = stop(&directory).await?;
+    node::stop(settings, &directory).await?;
+    machines::dissolve(settings, &directory, &servers, &["shutdown"]).await
 }
 
 /// Stops Troupe in such a way that systemd does not start it again, now or at the next boot.
-pub async fn stop_for_good(settings: &Settings, folder: &DataFolder) -> Result<Servers> {
+pub async fn stop_for_good(settings: &Settings, directory: &DataDirectory) -> Result<Servers> {
     if systemd::is_available() {
-        folder
+        directory
             .holder()?
             .as_ref()
             .and_then(systemd::service_of)
@@ -55,12 +55,12 @@ pub async fn stop_for_good(settings: &Settings, folder: &DataFolder) -> Result<S
             .try_for_each(|service| systemd::disable(service))?;
         Units::of(settings).disable()?;
     }
-    stop(folder).await
+    stop(directory).await
 }
 
-async fn stop(folder: &DataFolder) -> Result<Servers> {
-    if let Some(troupe) = folder.holder()? {
+async fn stop(directory: &DataDirectory) -> Result<Servers> {
+    if let Some(troupe) = directory.holder()? {
         troupe.stop("troupe", TIME_TO_STOP).await?;
     }
-    Servers::take_over(folder).await
+    Servers::take_over(directory).await
 }

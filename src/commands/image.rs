@@ -9,8 +9,8 @@ use tempfile::NamedTempFile;
 use troupe_kubelet::images::Images;
 
 use crate::arguments::ImageCommand;
+use crate::directory::DataDirectory;
 use crate::error::{Error, Result};
-use crate::folder::DataFolder;
 use crate::settings::Settings;
 use crate::{node, terminal};
 
@@ -18,32 +18,32 @@ use crate::{node, terminal};
 const ID_DIGITS: usize = 13;
 
 pub async fn carry_out(settings: &Settings, command: ImageCommand) -> Result<()> {
-    let folder = DataFolder::in_use(&settings.data_dir)?;
-    let nodes = nodes(&folder).await?;
+    let directory = DataDirectory::in_use(&settings.data_dir)?;
+    let nodes = nodes(&directory).await?;
     match command {
-        ImageCommand::Import { archives } => import(&folder, &nodes, &archives).await,
+        ImageCommand::Import { archives } => import(&directory, &nodes, &archives).await,
         ImageCommand::List => list(&nodes).await,
         ImageCommand::Remove { images } => remove(&nodes, &images).await,
     }
 }
 
-async fn nodes(folder: &DataFolder) -> Result<Vec<Images>> {
+async fn nodes(directory: &DataDirectory) -> Result<Vec<Images>> {
     let mut nodes = Vec::new();
-    for data_dir in node::data_dirs(folder)? {
-        if let Some(socket) = DataFolder::find(&data_dir)?.map_or(Ok(None), |folder| node::runtime(&folder))? {
+    for data_dir in node::data_dirs(directory)? {
+        if let Some(socket) = DataDirectory::find(&data_dir)?.map_or(Ok(None), |directory| node::runtime(&directory))? {
             nodes.push(Images::open(&data_dir, &socket).await.map_err(Error::system("reach the node's images"))?);
         }
     }
-    match (nodes.is_empty(), folder.holder()?) {
+    match (nodes.is_empty(), directory.holder()?) {
         (false, _) => Ok(nodes),
-        (true, None) => Err(Error::NotRunning(folder.path().into())),
+        (true, None) => Err(Error::NotRunning(directory.path().into())),
         (true, Some(_)) => Err(Error::system("reach the node's images")("this cluster has no node on this host")),
     }
 }
 
-async fn import(folder: &DataFolder, nodes: &[Images], archives: &[PathBuf]) -> Result<()> {
+async fn import(directory: &DataDirectory, nodes: &[Images], archives: &[PathBuf]) -> Result<()> {
     for archive in archives {
-        let input = (archive == Path::new("-")).then(|| spool_input(folder)).transpose()?;
+        let input = (archive == Path::new("-")).then(|| spool_input(directory)).transpose()?;
         let file = input.as_ref().map_or(archive.as_path(), NamedTempFile::path);
         File::open(file).map_err(Error::file("read", file))?;
         try_join_all(nodes.iter().map(|node| node.import(file))).await.map_err(Error::system("import an image"))?;
@@ -55,13 +55,13 @@ async fn import(folder: &DataFolder, nodes: &[Images], archives: &[PathBuf]) -> 
     Ok(())
 }
 
-/// Each node reads it in turn. It goes on the data folder's disk, since `/tmp` may be in memory.
-fn spool_input(folder: &DataFolder) -> Result<NamedTempFile> {
+/// Each node reads it in turn. It goes on the data directory's disk, since `/tmp` may be in memory.
+fn spool_input(directory: &DataDirectory) -> Result<NamedTempFile> {
     let spool = || {
-        let mut file = NamedTempFile::new_in(folder.path())?;
+        let mut file = NamedTempFile::new_in(directory.path())?;
         std::io::copy(&mut std::io::stdin(), &mut file).map(|_| file)
     };
-    spool().map_err(Error::file("copy the input to", folder.path()))
+    spool().map_err(Error::file("copy the input to", directory.path()))
 }
 
 async fn list(nodes: &[Images]) -> Result<()> {

@@ -8,15 +8,15 @@ use troupe_kubelet::containerd;
 use troupe_model::node::{JoinToken, MintJoinToken};
 
 use super::session::Session;
+use crate::directory::{self, DataDirectory};
 use crate::error::{Error, Result};
-use crate::folder::{self, DataFolder};
 use crate::membership::{JoinError, Membership};
 use crate::roles::Role;
 use crate::settings::Settings;
 use crate::{bus, machines, node, terminal};
 
 pub async fn token(settings: &Settings, lifetime: Duration) -> Result<()> {
-    let bus = bus::connect(settings, &DataFolder::in_use(&settings.data_dir)?).await?;
+    let bus = bus::connect(settings, &DataDirectory::in_use(&settings.data_dir)?).await?;
     terminal::answer(mint(&bus, lifetime).await?);
     Ok(())
 }
@@ -28,17 +28,17 @@ pub async fn mint(bus: &Bus, lifetime: Duration) -> Result<JoinToken> {
 /// Finds what can be refused before anything is started or installed, and reads the token.
 pub fn check(settings: &Settings, token: Option<&str>) -> Result<Option<JoinToken>> {
     // As another cluster's node it would take its own pods for leftovers, and destroy them.
-    if let Some(folder) = DataFolder::find(&settings.data_dir)?
-        && folder.join(folder::DATABASE_URL).exists()
-        && Membership::load(&folder)?.is_none()
+    if let Some(directory) = DataDirectory::find(&settings.data_dir)?
+        && directory.join(directory::DATABASE_URL).exists()
+        && Membership::load(&directory)?.is_none()
     {
-        return Err(Error::ClusterDataDir(folder.path().into()));
+        return Err(Error::ClusterDataDir(directory.path().into()));
     }
     Ok(token.map(|text| JoinToken::parse(text).ok_or(JoinError::NotAToken)).transpose()?)
 }
 
-pub fn ready_line(Membership { admission, server, .. }: &Membership) -> String {
-    format!("{} {} {server}", admission.node.name, machines::JOINED)
+pub fn ready_line(Membership { join_response, server, .. }: &Membership) -> String {
+    format!("{} {} {server}", join_response.node.name, machines::JOINED)
 }
 
 pub async fn join(settings: &Settings, token: Option<&str>, detached: bool) -> Result<()> {
@@ -47,40 +47,40 @@ pub async fn join(settings: &Settings, token: Option<&str>, detached: bool) -> R
     if detached {
         session.detach()?;
     }
-    let folder = session.folder.clone();
+    let directory = session.directory.clone();
     let ended = session.run(async |session| serve(session, token).await).await;
     if let Err(Error::Join(JoinError::Revoked(_))) = ended {
         // The cluster starts this node's pods elsewhere, so they must not run on here.
-        let _lock = folder.lock()?;
-        node::remove(settings, &folder).await?;
+        let _lock = directory.lock()?;
+        node::remove(settings, &directory).await?;
     }
     ended
 }
 
 async fn serve(session: &mut Session, token: Option<JoinToken>) -> Result<()> {
-    let folder = session.folder.clone();
+    let directory = session.directory.clone();
     session.servers().await?;
     // Before the name is taken, in case this host cannot be a node.
     let runtime = session.prepare().await?;
-    let membership = Membership::obtain(&folder, &session.settings.node_name()?, token).await?;
-    let admission = membership.admission.clone();
-    session.settings.node_name = Some(admission.node.name.to_string());
-    session.settings.pod_range = admission.pod_range.parse().map_err(Error::system("read the pods' range"))?;
-    session.settings.service_range =
-        admission.service_range.parse().map_err(Error::system("read the Services' range"))?;
-    session.settings.cluster_domain = admission.cluster_domain;
+    let membership = Membership::obtain(&directory, &session.settings.node_name()?, token).await?;
+    let join_response = membership.join_response.clone();
+    session.settings.node_name = Some(join_response.node.name.to_string());
+    session.settings.pod_cidr = join_response.pod_cidr.parse().map_err(Error::system("read the pods' range"))?;
+    session.settings.service_cidr =
+        join_response.service_cidr.parse().map_err(Error::system("read the Services' range"))?;
+    session.settings.cluster_domain = join_response.cluster_domain;
 
     let (logins, latest) = watch::channel(membership.login());
-    let bus = Bus::connect_node(&admission.node, latest).await?;
+    let bus = Bus::connect_node(&join_response.node, latest).await?;
     session.keep_daemons(runtime)?.await?;
     let has_own_runtime = session.settings.cri_socket.is_none();
-    let stage = session.perform(bus, None).await?.clone();
-    if has_own_runtime && let Err(error) = containerd::await_start(&containerd::socket(folder.path())).await {
+    let actor_runtime = session.perform(bus, None).await?.clone();
+    if has_own_runtime && let Err(error) = containerd::await_start(&containerd::socket(directory.path())).await {
         tracing::warn!(%error, "containerd does not answer yet");
     }
     session.announce(ready_line(&membership))?;
     tokio::select! {
-        Err(error) = membership.keep(&folder, &stage.cache, logins) => Err(error),
-        () = stage.cache.revoked() => Err(JoinError::Revoked(admission.node.name.into()).into()),
+        Err(error) = membership.keep(&directory, &actor_runtime.cache, logins) => Err(error),
+        () = actor_runtime.cache.revoked() => Err(JoinError::Revoked(join_response.node.name.into()).into()),
     }
 }

@@ -2,24 +2,24 @@
 
 use std::path::Path;
 
+use crate::directory::{self, DataDirectory};
 use crate::error::{Error, Result};
-use crate::folder::{self, DataFolder};
 use crate::settings::Settings;
 use crate::{bus, terminal};
 
 const CLIENT_PORT: u16 = 4222;
 const ROUTE_PORT: u16 = 6222;
 
-/// Writes a folder for each of `hosts`. Paths in it are relative, so that it can be copied anywhere.
+/// Writes a directory for each of `hosts`. Paths in it are relative, so that it can be copied anywhere.
 pub fn write(settings: &Settings, into: &Path, hosts: &[String]) -> Result<()> {
     for host in hosts {
         troupe_model::names::dns_subdomain(host)
             .map_err(|_| Error::Settings(format!("{host:?} is not a host name in lower case, or an IPv4 address")))?;
     }
-    let folder = DataFolder::find_or_make(&settings.data_dir)?;
+    let directory = DataDirectory::find_or_make(&settings.data_dir)?;
     let list = |scheme, port| hosts.iter().map(|host| format!("{scheme}://{host}:{port}")).collect::<Vec<_>>();
     let url = list("tls", CLIENT_PORT).join(",");
-    let accounts = bus::accounts(settings, &folder, url.clone())?;
+    let accounts = bus::accounts(settings, &directory, url.clone())?;
     let shared = accounts.server_settings(Path::new("server.pem"), Path::new("accounts"))?;
     let routes = match hosts {
         [_] => String::new(),
@@ -36,14 +36,15 @@ ping_interval: \"2s\"\n",
     };
     for host in hosts {
         let home = into.join(host);
-        folder::make_private_folder(&home)?;
-        folder::write_private(&home.join("server.pem"), &accounts.server_identity(hosts.to_vec())?)?;
-        folder::write_private(&home.join("authority.pem"), &accounts.authority()?)?;
+        directory::make_private_directory(&home)?;
+        directory::write_private(&home.join("server.pem"), &accounts.server_identity(hosts.to_vec())?)?;
+        directory::write_private(&home.join("authority.pem"), &accounts.ca()?)?;
         let own = format!("server_name: \"{host}\"\nport: {CLIENT_PORT}\njetstream {{ store_dir: data }}\n");
-        folder::write_private(&home.join("nats.conf"), &[own.as_str(), &shared, &routes].concat())?;
+        directory::write_private(&home.join("nats.conf"), &[own.as_str(), &shared, &routes].concat())?;
     }
-    let key = settings.bus_key_file.clone().unwrap_or_else(|| folder.join(folder::SECRETS).join(folder::BUS_KEY));
-    terminal::note(format_args!("In each host's folder of {}, run `nats-server -c nats.conf`.", into.display()));
+    let key =
+        settings.bus_key_file.clone().unwrap_or_else(|| directory.join(directory::SECRETS).join(directory::BUS_KEY));
+    terminal::note(format_args!("In each host's directory of {}, run `nats-server -c nats.conf`.", into.display()));
     terminal::note("Give every control-plane process these settings, and a copy of that key:");
     terminal::answer(format_args!("TROUPE_NATS_URL={url}\nTROUPE_BUS_KEY_FILE={}", terminal::quoted(&key)));
     Ok(())

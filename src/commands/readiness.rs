@@ -4,20 +4,20 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Node, ServiceAccount};
 use tokio::time::{Instant, timeout_at};
-use troupe_bus::Stage;
+use troupe_bus::Runtime;
 use troupe_model::Snapshot;
 
+use crate::directory::DataDirectory;
 use crate::error::{Error, Result};
-use crate::folder::DataFolder;
 
-const LONGEST_START: Duration = Duration::from_secs(90);
+const START_TIMEOUT: Duration = Duration::from_secs(90);
 /// The taints that go by themselves. A user's own, a cordon and a full disk would never let the wait end.
 const START_UP_TAINTS: [&str; 3] =
     ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable", "node.kubernetes.io/network-unavailable"];
 
-pub async fn wait(stage: &Stage, nodes: &[String], folder: &DataFolder) -> Result<()> {
-    let deadline = Instant::now() + LONGEST_START;
-    let mut follower = stage.cache.follow(|resource| resource.is::<Node>() || resource.is::<ServiceAccount>());
+pub async fn wait(actor_runtime: &Runtime, nodes: &[String], directory: &DataDirectory) -> Result<()> {
+    let deadline = Instant::now() + START_TIMEOUT;
+    let mut follower = actor_runtime.cache.follow(|resource| resource.is::<Node>() || resource.is::<ServiceAccount>());
     let mut lacking = "the store does not answer".to_owned();
     while let Ok(changes) = timeout_at(deadline, follower.next()).await {
         match lacks(&changes.cluster, nodes) {
@@ -25,9 +25,9 @@ pub async fn wait(stage: &Stage, nodes: &[String], folder: &DataFolder) -> Resul
             None => return Ok(()),
         }
     }
-    let actors = stage.foundation.health().into_iter().chain(stage.supervisor.health());
+    let actors = actor_runtime.foundation.health().into_iter().chain(actor_runtime.supervisor.health());
     let failures: String = actors.filter_map(|(name, health)| Some(format!("; {name}: {}", health.failure?))).collect();
-    Err(Error::NotReady(format!("{lacking}{failures} (see {})", folder.join("logs").display())))
+    Err(Error::NotReady(format!("{lacking}{failures} (see {})", directory.join("logs").display())))
 }
 
 /// The first thing that is not ready.

@@ -11,13 +11,13 @@ use std::time::Duration;
 use futures::future::{OptionFuture, select_all, try_join_all};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use troupe_bus::{Bus, Stage, Supervisor};
+use troupe_bus::{Bus, Runtime, Supervisor};
 
 use super::detach;
+use crate::directory::{self, DataDirectory};
 use crate::error::{Error, Result};
-use crate::folder::{self, DataFolder};
-use crate::health::Health;
-use crate::host::address::{self, Address};
+use crate::health::HealthEndpoint;
+use crate::host::address::{self, HostAddress};
 use crate::roles::{self, Role};
 use crate::servers::daemon::Daemon;
 use crate::servers::{Servers, containerd, dataplane};
@@ -25,24 +25,24 @@ use crate::settings::Settings;
 use crate::{host, logs, node, systemd, terminal};
 
 /// Handing leases on is a courtesy, and must not hold up a stop when the store is gone.
-const TIME_TO_LEAVE: Duration = Duration::from_secs(5);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub const NODE_NEEDS_ROOT: Error =
     Error::NeedsRoot("a node", ", or use `troupe up --nodes 0` for a cluster without one");
 
 pub struct Session {
     pub settings: Settings,
-    pub folder: DataFolder,
+    pub directory: DataDirectory,
     /// Looks after the host: the daemons, and the disk's reserve.
     pub keepers: Supervisor,
     roles: BTreeSet<Role>,
     servers: Option<Servers>,
-    stage: Option<Stage>,
-    health: Health,
+    actor_runtime: Option<Runtime>,
+    health: HealthEndpoint,
     is_detached: bool,
     /// The host's address, once the roles depend on it and the user has not chosen it.
-    address: watch::Sender<Option<Address>>,
-    /// How to run this command again. Its file may be replaced, and it may leave its working folder.
+    address: watch::Sender<Option<HostAddress>>,
+    /// How to run this command again. Its file may be replaced, and it may leave its working directory.
     again: Command,
 }
 
@@ -51,17 +51,17 @@ impl Session {
         if Role::NODE.iter().any(|role| roles.contains(role)) && !host::is_root() {
             return Err(NODE_NEEDS_ROOT);
         }
-        let mut again = Command::new(host::this_program()?);
+        let mut again = Command::new(host::this_binary()?);
         again.args(std::env::args_os().skip(1)).current_dir(std::env::current_dir().unwrap_or_else(|_| "/".into()));
         host::limits::raise();
         Ok(Self {
             settings: settings.clone(),
-            folder: DataFolder::find_or_make(&settings.data_dir)?,
+            directory: DataDirectory::find_or_make(&settings.data_dir)?,
             keepers: Supervisor::default(),
             roles,
             servers: None,
-            stage: None,
-            health: Health::default(),
+            actor_runtime: None,
+            health: HealthEndpoint::default(),
             is_detached: false,
             address: watch::Sender::new(None),
             again,
@@ -72,7 +72,7 @@ impl Session {
     pub fn detach(&mut self) -> Result<()> {
         self.is_detached = true;
         detach::leave_session()?;
-        logs::to_file(&self.settings, &self.folder.log("troupe")?)
+        logs::to_file(&self.settings, &self.directory.log("troupe")?)
     }
 
     /// Runs `start`, and then waits. Whether it fails or a signal comes, all that it started is stopped, but the daemons.
@@ -100,18 +100,21 @@ impl Session {
             Some(address) = moved => Ok(Some(address)),
         };
         self.keepers.stop().await;
-        OptionFuture::from(self.stage.as_ref().map(|stage| tokio::time::timeout(TIME_TO_LEAVE, stage.stop()))).await;
+        OptionFuture::from(
+            self.actor_runtime.as_ref().map(|actor_runtime| tokio::time::timeout(LEAVE_TIMEOUT, actor_runtime.stop())),
+        )
+        .await;
         let stopped = OptionFuture::from(self.servers.map(Servers::stop)).await.transpose().map(drop);
         let Some(address) = outcome.and_then(|moved| stopped.map(|()| moved))? else { return Ok(()) };
         tracing::info!(%address, "the host has a new address, so Troupe starts again");
         Err(Error::file("run", &PathBuf::from(self.again.get_program()))(self.again.exec()))
     }
 
-    /// The folder's servers. The first call locks the folder.
+    /// The directory's servers. The first call locks the directory.
     pub async fn servers(&mut self) -> Result<&Servers> {
         let servers = match self.servers.take() {
             Some(servers) => servers,
-            None => Servers::take_over(&self.folder).await?,
+            None => Servers::take_over(&self.directory).await?,
         };
         Ok(self.servers.insert(servers))
     }
@@ -131,7 +134,7 @@ impl Session {
         if !plays(&[Role::Kubelet]) {
             return Ok(None);
         }
-        node::choose_runtime(&self.settings, &self.folder).await?;
+        node::choose_runtime(&self.settings, &self.directory).await?;
         let is_private = self.settings.cri_socket.is_none();
         is_private.then(|| containerd::prepare(&self.settings, roles::cri_socket(&self.settings))).transpose()
     }
@@ -140,15 +143,16 @@ impl Session {
     pub fn keep_daemons(&self, runtime: Option<Daemon>) -> Result<impl Future<Output = Result<()>> + use<>> {
         let mut daemons = Vec::from_iter(runtime);
         if self.roles.contains(&Role::Proxy) {
-            self.folder.subfolder(folder::PROXY)?;
+            self.directory.subdirectory(directory::PROXY)?;
             daemons.push(dataplane::prepare(&self.settings)?);
         }
         let keep = |daemon: Daemon| {
-            let (folder, keepers) = (self.folder.clone(), self.keepers.clone());
+            let directory = self.directory.clone();
+            let keepers = self.keepers.clone();
             async move {
-                daemon.ensure(&folder).await?;
-                keepers.spawn(daemon.name, (Arc::new(daemon), folder), |(daemon, folder)| async move {
-                    daemon.watch(&folder).await
+                daemon.ensure(&directory).await?;
+                keepers.spawn(daemon.name, (Arc::new(daemon), directory), |(daemon, directory)| async move {
+                    daemon.watch(&directory).await
                 });
                 Ok::<_, Error>(())
             }
@@ -157,14 +161,14 @@ impl Session {
         Ok(async { all.await.map(drop) })
     }
 
-    /// Puts every role on stage.
-    pub async fn perform(&mut self, bus: Bus, database_url: Option<&str>) -> Result<&Stage> {
-        let stage = self.stage.insert(Stage::start(bus, &host::name()?));
+    /// Starts every role.
+    pub async fn perform(&mut self, bus: Bus, database_url: Option<&str>) -> Result<&Runtime> {
+        let actor_runtime = self.actor_runtime.insert(Runtime::start(bus, &host::name()?));
         for role in &self.roles {
-            role.start(&stage.for_role(role.name()), &self.settings, &self.folder, database_url).await?;
+            role.start(&actor_runtime.for_role(role.name()), &self.settings, &self.directory, database_url).await?;
         }
-        self.health.started(stage);
-        Ok(stage)
+        self.health.started(actor_runtime);
+        Ok(actor_runtime)
     }
 
     /// Tells whoever started this process that it serves.

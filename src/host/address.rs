@@ -20,12 +20,12 @@ enum Reach {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Address {
+pub struct HostAddress {
     pub ip: IpAddr,
     reach: Reach,
 }
 
-pub fn best() -> Address {
+pub fn best() -> HostAddress {
     best_of(&held())
 }
 
@@ -34,7 +34,7 @@ pub fn is_held(ip: IpAddr) -> bool {
 }
 
 /// Waits until the host should be known by another address than `own`, and gives that.
-pub async fn moved(own: Address) -> IpAddr {
+pub async fn moved(own: HostAddress) -> IpAddr {
     let mut candidate = None;
     loop {
         tokio::time::sleep(POLL_INTERVAL).await;
@@ -48,28 +48,30 @@ pub async fn moved(own: Address) -> IpAddr {
 }
 
 /// An address that is still there is left only if it was a stopgap: a VPN that takes the default route moves nothing.
-fn successor(own: Address, held: &[Address]) -> Option<IpAddr> {
-    let (best, is_held) = (best_of(held), held.iter().any(|address| address.ip == own.ip));
+fn successor(own: HostAddress, held: &[HostAddress]) -> Option<IpAddr> {
+    let best = best_of(held);
+    let is_held = held.iter().any(|address| address.ip == own.ip);
     (best.ip != own.ip && (!is_held || best.reach < own.reach)).then_some(best.ip)
 }
 
-fn best_of(held: &[Address]) -> Address {
-    let loopback = Address { ip: Ipv4Addr::LOCALHOST.into(), reach: Reach::Loopback };
+fn best_of(held: &[HostAddress]) -> HostAddress {
+    let loopback = HostAddress { ip: Ipv4Addr::LOCALHOST.into(), reach: Reach::Loopback };
     held.iter().copied().min_by_key(|address| address.reach).unwrap_or(loopback)
 }
 
-fn held() -> Vec<Address> {
+fn held() -> Vec<HostAddress> {
     let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
     let default = default_link(&routes);
     let address = |entry: nix::ifaddrs::InterfaceAddress| {
-        let (ip, link) = (entry.address?.as_sockaddr_in()?.ip(), entry.interface_name.as_str());
+        let ip = entry.address?.as_sockaddr_in()?.ip();
+        let link = entry.interface_name.as_str();
         let reach = match link {
             _ if entry.flags.contains(InterfaceFlags::IFF_LOOPBACK) || ip.is_link_local() => return None,
             link if Some(link) == default => Reach::DefaultRoute,
             link if LINKS.contains(&link) => Reach::OwnLink,
             _ => Reach::OtherLink,
         };
-        Some(Address { ip: ip.into(), reach })
+        Some(HostAddress { ip: ip.into(), reach })
     };
     nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(address).collect()
 }
@@ -100,7 +102,7 @@ mod tests {
 
     #[test]
     fn an_address_is_left_when_it_is_gone_or_was_a_stopgap() {
-        let at = |last: u8, reach| Address { ip: [192, 0, 2, last].into(), reach };
+        let at = |last: u8, reach| HostAddress { ip: [192, 0, 2, last].into(), reach };
         for (case, own, held, next) in [
             ("a new lease", at(1, DefaultRoute), vec![at(9, OwnLink), at(2, DefaultRoute)], Some(2)),
             ("a VPN", at(1, DefaultRoute), vec![at(1, OtherLink), at(2, DefaultRoute)], None),

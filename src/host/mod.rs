@@ -13,7 +13,7 @@ use nix::unistd::{AccessFlags, Uid, access, gethostname};
 use crate::error::{Error, Result};
 
 /// Where packages put servers, though a user's `PATH` often lacks them.
-const SYSTEM_FOLDERS: [&str; 3] = ["/usr/local/sbin", "/usr/sbin", "/sbin"];
+const SYSTEM_DIRECTORIES: [&str; 3] = ["/usr/local/sbin", "/usr/sbin", "/sbin"];
 
 pub fn is_root() -> bool {
     Uid::effective().is_root()
@@ -24,28 +24,28 @@ pub fn name() -> Result<String> {
     Ok(gethostname().map_err(Error::system("read the host's name"))?.to_string_lossy().trim().to_lowercase())
 }
 
-pub fn program_folders() -> Vec<PathBuf> {
+pub fn binary_directories() -> Vec<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     std::env::split_paths(&path)
-        .filter(|folder| folder.is_absolute())
-        .chain(SYSTEM_FOLDERS.map(PathBuf::from))
+        .filter(|directory| directory.is_absolute())
+        .chain(SYSTEM_DIRECTORIES.map(PathBuf::from))
         .collect()
 }
 
-/// Finds `program` in the first of `folders` that has it, or names the Debian `package` that does.
-pub fn find_program(program: &str, package: &str, folders: &[PathBuf]) -> Result<PathBuf> {
-    let mut candidates = folders.iter().map(|folder| folder.join(program));
+/// Finds `binary` in the first of `directories` that has it, or names the Debian `package` that does.
+pub fn find_binary(binary: &str, package: &str, directories: &[PathBuf]) -> Result<PathBuf> {
+    let mut candidates = directories.iter().map(|directory| directory.join(binary));
     let found = candidates.find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok());
-    found.ok_or_else(|| Error::MissingProgram { program: program.into(), package: package.into() })
+    found.ok_or_else(|| Error::MissingBinary { binary: binary.into(), package: package.into() })
 }
 
-pub fn this_program() -> Result<PathBuf> {
-    std::env::current_exe().map_err(Error::system("find this program"))
+pub fn this_binary() -> Result<PathBuf> {
+    std::env::current_exe().map_err(Error::system("find this binary"))
 }
 
 /// Runs one of the host's tools on a short `script`, and gives what it prints.
-pub fn run(program: &str, package: &str, arguments: &[&str], script: &str) -> Result<String> {
-    let path = find_program(program, package, &program_folders())?;
+pub fn run(binary: &str, package: &str, arguments: &[&str], script: &str) -> Result<String> {
+    let path = find_binary(binary, package, &binary_directories())?;
     let run = || {
         let mut command = Command::new(&path);
         let mut child =

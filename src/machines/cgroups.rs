@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use nix::mount::{MsFlags, mount};
 
-use super::Machine;
+use super::LocalMachine;
+use crate::directory;
 use crate::error::{Error, Result, unless_missing};
-use crate::folder;
 
 const ROOT: &str = "/sys/fs/cgroup";
 /// The file that lists the machine's root in each hierarchy.
@@ -57,11 +57,11 @@ fn hand_down(group: &Path) -> io::Result<()> {
 }
 
 /// Makes the machine's roots, and moves this process there: a cgroup namespace is rooted where its maker is.
-pub fn make(machine: &Machine) -> Result<Vec<Hierarchy>> {
+pub fn make(machine: &LocalMachine) -> Result<Vec<Hierarchy>> {
     let name = format!("troupe-{}-{}", machine.name(), std::process::id());
     let hierarchies = hierarchies().map_err(Error::system("read this process's cgroups"))?;
     let record: String = hierarchies.iter().map(|found| format!("{}\n", found.parent.join(&name).display())).collect();
-    folder::write_private(&machine.home.join(RECORD), &record)?;
+    directory::write_private(&machine.home.join(RECORD), &record)?;
     for Hierarchy { controllers, parent, .. } in &hierarchies {
         let group = parent.join(&name);
         let make = || {
@@ -106,20 +106,20 @@ pub fn mount_all(hierarchies: &[Hierarchy]) -> io::Result<()> {
     Ok(())
 }
 
-fn recorded(machine: &Machine) -> Result<Vec<PathBuf>> {
-    let record = folder::read(&machine.home.join(RECORD))?.unwrap_or_default();
+fn recorded(machine: &LocalMachine) -> Result<Vec<PathBuf>> {
+    let record = directory::read(&machine.home.join(RECORD))?.unwrap_or_default();
     Ok(record.lines().map(PathBuf::from).collect())
 }
 
 /// Moves this process to the cgroups of a machine that is running.
-pub fn rejoin(machine: &Machine) -> Result<()> {
+pub fn rejoin(machine: &LocalMachine) -> Result<()> {
     let groups = recorded(machine)?.into_iter().map(|root| if is_version_2() { root.join(LEAF) } else { root });
     groups.into_iter().try_for_each(|group| move_to(&group).map_err(Error::file("join", &group)))
 }
 
-pub async fn remove(machine: &Machine) -> Result<()> {
+pub async fn remove(machine: &LocalMachine) -> Result<()> {
     for root in recorded(machine)? {
-        let remove = || folder::tree(&root)?.iter().rev().filter(|path| path.is_dir()).try_for_each(fs::remove_dir);
+        let remove = || directory::tree(&root)?.iter().rev().filter(|path| path.is_dir()).try_for_each(fs::remove_dir);
         let mut attempts = 1..ATTEMPTS;
         while let Err(error) = unless_missing(remove()) {
             attempts.next().ok_or_else(|| Error::file("remove", &root)(error))?;

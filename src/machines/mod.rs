@@ -15,33 +15,33 @@ use futures::future::try_join_all;
 use troupe_model::node::JoinToken;
 
 pub use self::network::{connect, route};
+use crate::directory::{self, DataDirectory};
 use crate::error::{Error, Result};
-use crate::folder::{self, DataFolder};
-use crate::servers::{Server, Servers};
+use crate::servers::{ChildServer, Servers};
 use crate::settings::Settings;
 use crate::{host, systemd};
 
 /// What `troupe join` says once it serves.
 pub const JOINED: &str = "is a node of the cluster at";
 pub const TOKEN_LIFETIME: Duration = Duration::from_secs(90);
-const FOLDER: &str = "machines";
+const DIRECTORY: &str = "machines";
 
 #[derive(Clone, Debug)]
-pub struct Machine {
+pub struct LocalMachine {
     number: u8,
-    /// Holds what is known of its namespaces, and its data folder.
+    /// Holds what is known of its namespaces, and its data directory.
     home: PathBuf,
 }
 
-impl Machine {
-    pub fn new(folder: &DataFolder, number: u8) -> Self {
-        Self { number, home: folder.join(FOLDER).join(number.to_string()) }
+impl LocalMachine {
+    pub fn new(directory: &DataDirectory, number: u8) -> Self {
+        Self { number, home: directory.join(DIRECTORY).join(number.to_string()) }
     }
 
-    /// Every machine that has been made in `folder`.
-    pub fn all(folder: &DataFolder) -> Result<Vec<Self>> {
-        let names = folder::names_in(&folder.join(FOLDER))?;
-        Ok(names.iter().filter_map(|name| Some(Self::new(folder, name.to_str()?.parse().ok()?))).collect())
+    /// Every machine that has been made in `directory`.
+    pub fn all(directory: &DataDirectory) -> Result<Vec<Self>> {
+        let names = directory::names_in(&directory.join(DIRECTORY))?;
+        Ok(names.iter().filter_map(|name| Some(Self::new(directory, name.to_str()?.parse().ok()?))).collect())
     }
 
     pub fn name(&self) -> String {
@@ -52,15 +52,15 @@ impl Machine {
         self.home.join("data")
     }
 
-    /// Becomes this program again, with `arguments`, inside the machine.
+    /// Becomes this binary again, with `arguments`, inside the machine.
     pub fn run(&self, settings: &Settings, arguments: &[OsString]) -> Result<Infallible> {
-        let program = host::this_program()?;
+        let binary = host::this_binary()?;
         namespaces::enter(self)?;
-        let mut command = Command::new(&program);
+        let mut command = Command::new(&binary);
         command.args(arguments).env_remove("TROUPE_DATABASE_URL").env_remove("TROUPE_NATS_URL");
         command.env("TROUPE_DATA_DIR", self.data_dir()).env("TROUPE_NODE_NAME", self.name());
         command.env("TROUPE_ADVERTISE", network::address(settings, self.number).to_string());
-        Err(Error::file("run", &program)(command.exec()))
+        Err(Error::file("run", &binary)(command.exec()))
     }
 
     /// A process that will [`Self::run`] one subcommand.
@@ -69,8 +69,9 @@ impl Machine {
         settings: &Settings,
         subcommand: &'static [&'static str],
         token: Option<&JoinToken>,
-    ) -> Result<Server> {
-        let (program, number) = (host::this_program()?, self.number.to_string());
+    ) -> Result<ChildServer> {
+        let binary = host::this_binary()?;
+        let number = self.number.to_string();
         // Variables, because anyone can read a command line.
         let variables: [(_, Option<OsString>); 6] = [
             ("TROUPE_DATA_DIR", Some(settings.data_dir.clone().into())),
@@ -81,35 +82,35 @@ impl Machine {
             ("TROUPE_TOKEN", token.map(|token| token.to_string().into())),
         ];
         let command = Box::new(move || {
-            let mut command = Command::new(&program);
+            let mut command = Command::new(&binary);
             command.args(["machine", &number]).args(subcommand).env_remove(systemd::NOTIFY_SOCKET);
             command.envs(variables.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))));
             Ok(command)
         });
-        Ok(Server { name: self.name(), ready_line: Some(JOINED), command })
+        Ok(ChildServer { name: self.name(), ready_line: Some(JOINED), command })
     }
 }
 
 /// Keeps a node running in each of `machines`.
-pub async fn start(settings: &Settings, servers: &Servers, machines: &[Machine], token: &JoinToken) -> Result<()> {
-    let start = async |machine: &Machine| servers.keep(machine.process(settings, &["join"], Some(token))?).await;
+pub async fn start(settings: &Settings, servers: &Servers, machines: &[LocalMachine], token: &JoinToken) -> Result<()> {
+    let start = async |machine: &LocalMachine| servers.keep(machine.process(settings, &["join"], Some(token))?).await;
     try_join_all(machines.iter().map(start)).await.map(drop)
 }
 
-/// Runs `last` in every machine of `folder`, which must end all that runs there, and then takes the machines away.
+/// Runs `last` in every machine of `directory`, which must end all that runs there, and then takes the machines away.
 pub async fn dissolve(
     settings: &Settings,
-    folder: &DataFolder,
+    directory: &DataDirectory,
     servers: &Servers,
     last: &'static [&'static str],
 ) -> Result<()> {
-    let machines = Machine::all(folder)?;
+    let machines = LocalMachine::all(directory)?;
     if machines.is_empty() {
         return Ok(());
     }
     // After a reboot they have to be made again, for their runtimes to be asked what is left.
     connect(settings, &machines)?;
-    let remove = async |machine: &Machine| {
+    let remove = async |machine: &LocalMachine| {
         servers.run_to_end(machine.process(settings, last, None)?).await?;
         namespaces::dissolve(machine).await
     };

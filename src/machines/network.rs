@@ -8,10 +8,10 @@ use k8s_openapi::api::core::v1::Node;
 use troupe_model::network::MACHINES_BRIDGE as BRIDGE;
 use troupe_model::{Json, Snapshot};
 
-use super::Machine;
+use super::LocalMachine;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
-use crate::{folder, host};
+use crate::{directory, host};
 
 const FORWARDING: &str = "/proc/sys/net/ipv4/ip_forward";
 /// Both lines, because only an old `nft` lacks `destroy`.
@@ -19,15 +19,15 @@ const NO_TABLE: &str = "add table ip troupe-nodes\ndelete table ip troupe-nodes\
 
 /// The host has the first address, as if it were machine 0.
 pub fn address(settings: &Settings, number: u8) -> Ipv4Addr {
-    Ipv4Addr::from_bits(settings.machine_range.network().to_bits() + 1 + u32::from(number))
+    Ipv4Addr::from_bits(settings.machine_cidr.network().to_bits() + 1 + u32::from(number))
 }
 
 /// The name of a machine's network namespace, and of its cable on the host.
-fn label(machine: &Machine) -> String {
+fn label(machine: &LocalMachine) -> String {
     format!("troupe-node-{}", machine.number)
 }
 
-pub fn namespace(machine: &Machine) -> PathBuf {
+pub fn namespace(machine: &LocalMachine) -> PathBuf {
     Path::new("/run/netns").join(label(machine))
 }
 
@@ -40,9 +40,10 @@ fn has_link(name: &str) -> bool {
 }
 
 /// Makes whatever is missing of it.
-pub fn connect(settings: &Settings, machines: &[Machine]) -> Result<()> {
-    let (range, gateway) = (settings.machine_range, address(settings, 0));
-    let length = range.prefix_len();
+pub fn connect(settings: &Settings, machines: &[LocalMachine]) -> Result<()> {
+    let cidr = settings.machine_cidr;
+    let gateway = address(settings, 0);
+    let length = cidr.prefix_len();
     let mut script = String::new();
     if !has_link(BRIDGE) {
         // Without an address of its own, a bridge takes one of its ports', and changes it as they come and go.
@@ -50,7 +51,7 @@ pub fn connect(settings: &Settings, machines: &[Machine]) -> Result<()> {
     }
     script += &format!("address replace {gateway}/{length} dev {BRIDGE}\n");
     for machine in machines {
-        folder::make_private_folder(&machine.home)?;
+        directory::make_private_directory(&machine.home)?;
         let label = label(machine);
         if !namespace(machine).exists() {
             script += &format!("netns add {label}\n");
@@ -69,12 +70,12 @@ pub fn connect(settings: &Settings, machines: &[Machine]) -> Result<()> {
         ip(&["-netns", &label(machine)], &script)?;
     }
     std::fs::write(FORWARDING, "1").map_err(Error::file("write", Path::new(FORWARDING)))?;
-    let pods = settings.pod_range;
+    let pods = settings.pod_cidr;
     let masquerade = format!(
         "{NO_TABLE}table ip troupe-nodes {{
            chain outbound {{
              type nat hook postrouting priority srcnat;
-             ip saddr {range} ip daddr != {{ {range}, {pods} }} oifname != \"{BRIDGE}\" masquerade
+             ip saddr {cidr} ip daddr != {{ {cidr}, {pods} }} oifname != \"{BRIDGE}\" masquerade
            }}
          }}\n"
     );
@@ -82,18 +83,19 @@ pub fn connect(settings: &Settings, machines: &[Machine]) -> Result<()> {
 }
 
 /// Lets this host reach the machines' pods, and Services by way of the first machine.
-pub fn route(settings: &Settings, machines: &[Machine], cluster: &Snapshot) -> Result<()> {
+pub fn route(settings: &Settings, machines: &[LocalMachine], cluster: &Snapshot) -> Result<()> {
     let pods = machines.iter().filter_map(|machine| {
-        let range = cluster.find::<Node>("", &machine.name())?.field(&["spec", "podCIDR"]);
-        Some((range.text().parse::<Ipv4Net>().ok()?, machine))
+        let cidr = cluster.find::<Node>("", &machine.name())?.field(&["spec", "podCIDR"]);
+        Some((cidr.text().parse::<Ipv4Net>().ok()?, machine))
     });
-    let routes = pods.chain(machines.first().map(|first| (settings.service_range, first)));
-    let line =
-        |(range, machine): (_, &Machine)| format!("route replace {range} via {}\n", address(settings, machine.number));
+    let routes = pods.chain(machines.first().map(|first| (settings.service_cidr, first)));
+    let line = |(cidr, machine): (_, &LocalMachine)| {
+        format!("route replace {cidr} via {}\n", address(settings, machine.number))
+    };
     ip(&[], &routes.map(line).collect::<String>())
 }
 
-pub fn disconnect(machines: &[Machine]) -> Result<()> {
+pub fn disconnect(machines: &[LocalMachine]) -> Result<()> {
     let cables = machines.iter().map(label).map(|label| format!("link delete {label}\nnetns delete {label}\n"));
     ip(&[], &format!("{}link delete {BRIDGE}\n", cables.collect::<String>()))?;
     host::run("nft", "nftables", &["-f", "-"], NO_TABLE).map(drop)

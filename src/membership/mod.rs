@@ -1,6 +1,6 @@
 //! A joined host's credentials: getting them with a token, keeping them on disk, and renewing them in time.
 
-mod application;
+mod join_request;
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -15,17 +15,17 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 use troupe_bus::tls::{self, Trust};
 use troupe_bus::{Backoff, Cache, Login};
-use troupe_model::node::{Admission, Application, JoinToken};
+use troupe_model::node::{JoinRequest, JoinResponse, JoinToken};
 use troupe_model::{Json, Snapshot};
 
-pub use self::application::JoinError;
+pub use self::join_request::JoinError;
+use crate::directory::{self, DataDirectory};
 use crate::error::{Error, Result};
-use crate::folder::{self, DataFolder};
 
 const FILE: &str = "membership.json";
 /// Far more often than needed, since a timer does not count the time that a host is asleep.
 const RENEW_AT_LEAST_EVERY: Duration = Duration::from_secs(3600);
-const RETRY: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(30) };
+const RETRY: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(30) };
 
 /// It has no `Debug`, because it holds private keys.
 #[derive(Serialize, Deserialize)]
@@ -37,29 +37,30 @@ pub struct Membership {
     #[serde(default)]
     replicas: BTreeSet<SocketAddr>,
     pin: String,
-    pub admission: Admission,
+    #[serde(rename = "admission")]
+    pub join_response: JoinResponse,
     key: String,
     bus_seed: String,
 }
 
 impl Membership {
-    pub fn exists(folder: &DataFolder) -> bool {
-        folder.join(folder::SECRETS).join(FILE).exists()
+    pub fn exists(directory: &DataDirectory) -> bool {
+        directory.join(directory::SECRETS).join(FILE).exists()
     }
 
-    /// A cluster of the folder's own would take the node's pods for leftovers, and destroy them.
-    pub fn refuse(folder: &DataFolder) -> Result<()> {
-        if Self::exists(folder) { Err(Error::JoinedDataDir(folder.path().into())) } else { Ok(()) }
+    /// A cluster of the directory's own would take the node's pods for leftovers, and destroy them.
+    pub fn refuse(directory: &DataDirectory) -> Result<()> {
+        if Self::exists(directory) { Err(Error::JoinedDataDir(directory.path().into())) } else { Ok(()) }
     }
 
-    pub fn load(folder: &DataFolder) -> Result<Option<Self>> {
-        let path = folder.join(folder::SECRETS).join(FILE);
-        folder::read(&path)?.map(|text| serde_json::from_str(&text).map_err(Error::file("read", &path))).transpose()
+    pub fn load(directory: &DataDirectory) -> Result<Option<Self>> {
+        let path = directory.join(directory::SECRETS).join(FILE);
+        directory::read(&path)?.map(|text| serde_json::from_str(&text).map_err(Error::file("read", &path))).transpose()
     }
 
-    /// The membership in `folder` if it is still good, and otherwise a new one for `token`.
-    pub async fn obtain(folder: &DataFolder, name: &str, token: Option<JoinToken>) -> Result<Self> {
-        let (kept, token) = match (Self::load(folder)?, token) {
+    /// The membership in `directory` if it is still good, and otherwise a new one for `token`.
+    pub async fn obtain(directory: &DataDirectory, name: &str, token: Option<JoinToken>) -> Result<Self> {
+        let (kept, token) = match (Self::load(directory)?, token) {
             (None, None) => return Err(JoinError::NoToken.into()),
             (Some(kept), None) => return Ok(kept),
             (Some(kept), Some(token)) if kept.pin != token.pin => return Err(JoinError::Member(kept.server).into()),
@@ -68,42 +69,45 @@ impl Membership {
         if let Some(kept) = &kept
             && let Ok(renewed) = kept.renew().await
         {
-            return renewed.save(folder);
+            return renewed.save(directory);
         }
         match (Self::apply(token.server, &token.pin, name, Proof::Token(token.secret)).await, kept) {
             // Static pods must start even while the control plane is away.
             (Err(JoinError::Unreachable { .. }), Some(kept)) => Ok(kept),
-            (joined, _) => joined?.save(folder),
+            (joined, _) => joined?.save(directory),
         }
     }
 
     pub fn login(&self) -> Login {
-        let Admission { bus_url: url, bus_authority: authority, bus_jwt: jwt, .. } = self.admission.clone();
-        Login { url, authority, jwt, seed: self.bus_seed.clone() }
+        let JoinResponse { bus_url: url, bus_ca: ca, bus_jwt: jwt, .. } = self.join_response.clone();
+        Login { url, ca, jwt, seed: self.bus_seed.clone() }
     }
 
     /// Renews the credentials for as long as the server will, and hands each new login on.
     pub async fn keep(
         mut self,
-        folder: &DataFolder,
+        directory: &DataDirectory,
         cache: &Cache,
         logins: watch::Sender<Login>,
     ) -> Result<Infallible> {
-        let (mut failures, mut slices) = (0, cache.follow(|resource| resource.is::<EndpointSlice>()));
+        let mut failures = 0;
+        let mut slices = cache.follow(|resource| resource.is::<EndpointSlice>());
         loop {
-            let left = Duration::try_from(self.admission.expires.duration_since(Timestamp::now())).unwrap_or_default();
+            let left =
+                Duration::try_from(self.join_response.expires.duration_since(Timestamp::now())).unwrap_or_default();
             let wait = if failures == 0 { (left / 2).min(RENEW_AT_LEAST_EVERY) } else { RETRY.after(failures) };
             let due = Instant::now() + wait.max(RETRY.first);
             while let Ok(changes) = timeout_at(due, slices.next()).await {
-                self.remember(folder, api_actors(&changes.cluster));
+                self.remember(directory, api_actors(&changes.cluster));
             }
-            match self.renew().await.map_err(Error::from).and_then(|renewed| renewed.save(folder)) {
+            match self.renew().await.map_err(Error::from).and_then(|renewed| renewed.save(directory)) {
                 Ok(renewed) => {
                     logins.send_replace(renewed.login());
-                    (self, failures) = (renewed, 0);
+                    self = renewed;
+                    failures = 0;
                 }
                 Err(Error::Join(JoinError::Refused { code: 401, .. })) => {
-                    return Err(JoinError::Revoked(self.admission.node.name.into()).into());
+                    return Err(JoinError::Revoked(self.join_response.node.name.into()).into());
                 }
                 Err(error) => {
                     failures += 1;
@@ -114,10 +118,10 @@ impl Membership {
     }
 
     /// Keeps the addresses on disk too, for a host that starts when its usual api actor is gone.
-    fn remember(&mut self, folder: &DataFolder, replicas: BTreeSet<SocketAddr>) {
+    fn remember(&mut self, directory: &DataDirectory, replicas: BTreeSet<SocketAddr>) {
         if !replicas.is_empty() && replicas != self.replicas {
             self.replicas = replicas;
-            if let Err(error) = self.write(folder) {
+            if let Err(error) = self.write(directory) {
                 tracing::warn!(%error, "the API's addresses were not saved");
             }
         }
@@ -125,7 +129,7 @@ impl Membership {
 
     /// Asks one api actor after another, until one of this cluster's answers.
     async fn renew(&self) -> Result<Self, JoinError> {
-        let ask = |server| Self::apply(server, &self.pin, &self.admission.node.name, Proof::Certificate(self));
+        let ask = |server| Self::apply(server, &self.pin, &self.join_response.node.name, Proof::Certificate(self));
         let mut answer = ask(self.server).await;
         for other in self.replicas.iter().filter(|other| **other != self.server) {
             if let Err(JoinError::Unreachable { .. } | JoinError::Impostor(_)) = answer {
@@ -144,32 +148,40 @@ impl Membership {
         let (client, secret) = match proof {
             Proof::Token(secret) => (client.with_no_client_auth(), Some(secret)),
             Proof::Certificate(held) => {
-                let identity = tls::identity(held.admission.certificate.as_bytes(), held.key.as_bytes());
+                let identity = tls::identity(held.join_response.certificate.as_bytes(), held.key.as_bytes());
                 let client = identity.and_then(|(chain, key)| client.with_client_auth_cert(chain, key));
                 (client.map_err(JoinError::keys)?, None)
             }
         };
-        let application =
-            Application { name: name.into(), secret, request: request.map_err(JoinError::keys)?, bus_key };
-        let admission = application::send(server, client, &application).await?;
-        Ok(Self { server, replicas: BTreeSet::new(), pin: pin.into(), admission, key: key.serialize_pem(), bus_seed })
+        let join_request =
+            JoinRequest { name: name.into(), secret, request: request.map_err(JoinError::keys)?, bus_key };
+        let join_response = join_request::send(server, client, &join_request).await?;
+        Ok(Self {
+            server,
+            replicas: BTreeSet::new(),
+            pin: pin.into(),
+            join_response,
+            key: key.serialize_pem(),
+            bus_seed,
+        })
     }
 
-    fn save(self, folder: &DataFolder) -> Result<Self> {
-        self.write(folder).map(|()| self)
+    fn save(self, directory: &DataDirectory) -> Result<Self> {
+        self.write(directory).map(|()| self)
     }
 
-    fn write(&self, folder: &DataFolder) -> Result<()> {
-        let path = folder.subfolder(folder::SECRETS)?.join(FILE);
+    fn write(&self, directory: &DataDirectory) -> Result<()> {
+        let path = directory.subdirectory(directory::SECRETS)?.join(FILE);
         let text = serde_json::to_string_pretty(self).map_err(Error::file("write", &path))?;
-        folder::write_durably(&path, &text)
+        directory::write_durably(&path, &text)
     }
 }
 
 /// The addresses behind the `kubernetes` Service.
 fn api_actors(cluster: &Snapshot) -> BTreeSet<SocketAddr> {
     let Some(slice) = cluster.find::<EndpointSlice>("default", "kubernetes") else { return BTreeSet::new() };
-    let (endpoints, port) = (slice.field(&["endpoints"]), slice.field(&["ports"])[0]["port"].integer());
+    let endpoints = slice.field(&["endpoints"]);
+    let port = slice.field(&["ports"])[0]["port"].integer();
     let addresses = endpoints.items().iter().flat_map(|endpoint| endpoint["addresses"].texts());
     addresses.filter_map(|ip| Some(SocketAddr::new(ip.parse().ok()?, port.try_into().ok()?))).collect()
 }

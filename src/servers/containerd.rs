@@ -24,9 +24,9 @@ pub fn prepare(settings: &Settings, socket: PathBuf) -> Result<Daemon> {
     let mut proxies =
         Vec::from_iter(std::env::vars_os().filter(|(name, _)| systemd::is_proxy_variable(&name.to_string_lossy())));
     proxies.sort();
-    let fingerprint = fingerprint(&launch.program, &format!("{}{proxies:?}", launch.configuration))?;
+    let fingerprint = fingerprint(&launch.binary, &format!("{}{proxies:?}", launch.configuration))?;
     let command = Box::new(move || {
-        let mut command = Command::new(&launch.program);
+        let mut command = Command::new(&launch.binary);
         command.args(&launch.arguments).env_remove(systemd::NOTIFY_SOCKET);
         // It needs PATH and the proxy variables. Ours may hold passwords, and every shim would inherit them.
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"TROUPE_")) {

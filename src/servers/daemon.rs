@@ -13,8 +13,8 @@ use tokio::time::{Instant, sleep};
 use troupe_kubelet::sha256;
 
 use super::{RECORDS, TIME_TO_STOP, containerd, dataplane};
+use crate::directory::{self, DataDirectory};
 use crate::error::{Error, Result};
-use crate::folder::{self, DataFolder};
 use crate::logs::{self, MAX_FILE_BYTES};
 use crate::process::Process;
 
@@ -46,17 +46,17 @@ pub fn has_retired(name: &str, process: Option<&Process>) -> bool {
     name.contains('.') && process.is_none()
 }
 
-/// Changes when `program` is upgraded, or is to be run with other `settings`.
-pub fn fingerprint(program: &Path, settings: &str) -> Result<String> {
-    let file = fs::metadata(program).map_err(Error::file("read", program))?;
+/// Changes when `binary` is upgraded, or is to be run with other `settings`.
+pub fn fingerprint(binary: &Path, settings: &str) -> Result<String> {
+    let file = fs::metadata(binary).map_err(Error::file("read", binary))?;
     Ok(sha256(format!("{} {}.{} {settings}", file.len(), file.mtime(), file.mtime_nsec()).as_bytes())[..16].into())
 }
 
 impl Daemon {
     /// Adopts, replaces or starts it, and returns once it is up.
-    pub async fn ensure(&self, folder: &DataFolder) -> Result<Process> {
-        let path = folder.subfolder(RECORDS)?.join(self.name);
-        let record = folder::read(&path)?.unwrap_or_default();
+    pub async fn ensure(&self, directory: &DataDirectory) -> Result<Process> {
+        let path = directory.subdirectory(RECORDS)?.join(self.name);
+        let record = directory::read(&path)?.unwrap_or_default();
         let process = match Process::recall(&record) {
             Some(process) if record.lines().nth(1) == Some(&self.fingerprint) && self.socket.exists() => Some(process),
             outdated => {
@@ -68,7 +68,7 @@ impl Daemon {
                     Some(process) => process.stop(self.name, TIME_TO_STOP).await?,
                     None => {}
                 }
-                self.spawn(folder, &path)?
+                self.spawn(directory, &path)?
             }
         };
         let began = Instant::now();
@@ -78,30 +78,32 @@ impl Daemon {
             }
             sleep(WHILE_STARTING + began.elapsed() / 32).await;
         }
-        let log = folder.log(self.name)?;
+        let log = directory.log(self.name)?;
         let said = fs::read_to_string(&log).unwrap_or_default();
         let cause = said.lines().rfind(|line| !line.is_empty()).unwrap_or("it ended at once").into();
         Err(Error::ServerFailed { server: self.name.into(), cause, log })
     }
 
     /// `None` if it has ended already.
-    fn spawn(&self, folder: &DataFolder, record: &Path) -> Result<Option<Process>> {
-        let (mut command, log) = ((self.command)(), folder.log(self.name)?);
-        let program = PathBuf::from(command.get_program());
+    fn spawn(&self, directory: &DataDirectory, record: &Path) -> Result<Option<Process>> {
+        let mut command = (self.command)();
+        let log = directory.log(self.name)?;
+        let binary = PathBuf::from(command.get_program());
         // Straight to its file: a pipe would have no reader while Troupe is away.
         let output = || logs::append_to(&log).map_err(Error::file("write", &log));
         command.process_group(0).current_dir("/").stdin(Stdio::null()).stdout(output()?).stderr(output()?);
-        let mut child = tokio::process::Command::from(command).spawn().map_err(Error::file("run", &program))?;
+        let mut child = tokio::process::Command::from(command).spawn().map_err(Error::file("run", &binary))?;
         let Some(process) = child.id().and_then(Process::find) else { return Ok(None) };
         // Without its record nothing could stop it later.
-        folder::write_private(record, &format!("{process}\n{}\n", self.fingerprint))
+        directory::write_private(record, &format!("{process}\n{}\n", self.fingerprint))
             .inspect_err(|_| drop(child.start_kill()))?;
         Ok(Some(process))
     }
 
     /// Keeps its log short for as long as it runs, and fails when it has ended.
-    pub async fn watch(&self, folder: &DataFolder) -> Result<Infallible> {
-        let (process, log) = (self.ensure(folder).await?, folder.log(self.name)?);
+    pub async fn watch(&self, directory: &DataDirectory) -> Result<Infallible> {
+        let process = self.ensure(directory).await?;
+        let log = directory.log(self.name)?;
         while process.is_running() {
             sleep(POLL_INTERVAL).await;
             if fs::metadata(&log).is_ok_and(|found| found.len() >= MAX_FILE_BYTES) {

@@ -1,4 +1,4 @@
-//! The process that answers a node's DNS and Ingress: this same program, as `troupe dataplane`.
+//! The process that answers a node's DNS and Ingress: this same binary, as `troupe dataplane`.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -6,7 +6,7 @@ use std::process::Command;
 use super::daemon::{Daemon, fingerprint};
 use crate::error::{Error, Result};
 use crate::settings::Settings;
-use crate::{folder, host, roles};
+use crate::{directory, host, roles};
 
 pub const NAME: &str = "dataplane";
 
@@ -17,15 +17,16 @@ pub fn home(data_dir: &Path) -> PathBuf {
 
 /// Starts nothing.
 pub fn prepare(settings: &Settings) -> Result<Daemon> {
-    let (program, log) = (host::this_program()?, settings.log.clone());
+    let binary = host::this_binary()?;
+    let log = settings.log.clone();
     let proxy = serde_json::to_string(&roles::proxy_settings(settings)?).map_err(Error::role("proxy"))?;
-    let fingerprint = fingerprint(&program, &format!("{proxy}{log}"))?;
+    let fingerprint = fingerprint(&binary, &format!("{proxy}{log}"))?;
     // A socket for each build, so that a proxy never tells anything to one that would misread it.
     let socket = home(&settings.data_dir).join(format!("{fingerprint}.sock"));
-    folder::make_private_folder(&home(&settings.data_dir))?;
+    directory::make_private_directory(&home(&settings.data_dir))?;
     let listen = socket.clone();
     let command = Box::new(move || {
-        let mut command = Command::new(&program);
+        let mut command = Command::new(&binary);
         command.arg(NAME).arg(&listen).arg(&proxy).env_clear();
         command
             .envs([("TROUPE_CONFIG", "/dev/null"), ("TROUPE_LOG", &log)])

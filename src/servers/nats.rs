@@ -7,9 +7,9 @@ use std::process::Command;
 use nix::sys::signal::Signal;
 use troupe_bus::accounts::Accounts;
 
-use super::{Server, Servers};
+use super::{ChildServer, Servers};
+use crate::directory::{self, DataDirectory};
 use crate::error::Result;
-use crate::folder::{self, DataFolder};
 use crate::settings::Settings;
 use crate::{bus, host};
 
@@ -17,43 +17,47 @@ const NAME: &str = "nats-server";
 const IDENTITY: &str = "nats.pem";
 
 pub struct Nats {
-    program: PathBuf,
+    binary: PathBuf,
     /// Beside the API, since joined nodes need both.
     listen: SocketAddr,
     url: String,
     hosts: Vec<String>,
     accounts: Accounts,
-    folder: DataFolder,
+    directory: DataDirectory,
 }
 
 impl Nats {
     /// Checks that it can run, and starts nothing.
-    pub fn prepare(settings: &Settings, folder: &DataFolder) -> Result<Self> {
-        let program = host::find_program("nats-server", "nats-server", &host::program_folders())?;
+    pub fn prepare(settings: &Settings, directory: &DataDirectory) -> Result<Self> {
+        let binary = host::find_binary("nats-server", "nats-server", &host::binary_directories())?;
         let listen = SocketAddr::new(settings.listen.ip(), settings.nats_port);
         host::check_port(listen, "TROUPE_NATS_PORT")?;
         let local = if listen.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, listen.port()).into() } else { listen };
         let url = format!("tls://{local}");
-        let accounts = bus::accounts(settings, folder, url.clone())?;
-        Ok(Self { program, listen, url, hosts: hosts(settings), accounts, folder: folder.clone() })
+        let accounts = bus::accounts(settings, directory, url.clone())?;
+        Ok(Self { binary, listen, url, hosts: hosts(settings), accounts, directory: directory.clone() })
     }
 
     /// Gives its URL once it serves.
     pub async fn start(self, servers: &Servers) -> Result<String> {
         let url = self.url.clone();
         let command = Box::new(move || self.command());
-        servers.keep(Server { name: NAME.into(), ready_line: Some("Server is ready"), command }).await?;
+        servers.keep(ChildServer { name: NAME.into(), ready_line: Some("Server is ready"), command }).await?;
         Ok(url)
     }
 
     fn command(&self) -> Result<Command> {
-        let secrets = self.folder.subfolder(folder::SECRETS)?;
+        let secrets = self.directory.subdirectory(directory::SECRETS)?;
         let [settings, identity, known] = ["nats.conf", IDENTITY, "nats-accounts"].map(|name| secrets.join(name));
-        folder::write_private(&identity, &self.accounts.server_identity(self.hosts.clone())?)?;
+        directory::write_private(&identity, &self.accounts.server_identity(self.hosts.clone())?)?;
         let text = format!("listen: \"{}\"\n{}", self.listen, self.accounts.server_settings(&identity, &known)?);
-        folder::write_private(&settings, &text)?;
-        let mut command = Command::new(&self.program);
-        command.arg("--config").arg(settings).args(["--jetstream", "--store_dir"]).arg(self.folder.subfolder("nats")?);
+        directory::write_private(&settings, &text)?;
+        let mut command = Command::new(&self.binary);
+        command
+            .arg("--config")
+            .arg(settings)
+            .args(["--jetstream", "--store_dir"])
+            .arg(self.directory.subdirectory("nats")?);
         command.env_clear().envs([("GOGC", "50"), ("GOMEMLIMIT", "128MiB")]);
         Ok(command)
     }
@@ -64,11 +68,14 @@ fn hosts(settings: &Settings) -> Vec<String> {
     addresses.iter().map(ToString::to_string).chain(["localhost".into()]).collect()
 }
 
-/// Has the folder's own server take a new certificate, and keep its clients. False if none is running.
-pub fn renew_certificate(settings: &Settings, folder: &DataFolder, accounts: &Accounts) -> Result<bool> {
-    let Some((_, Some(server))) = super::recorded(folder)?.into_iter().find(|(name, _)| name == NAME) else {
+/// Has the directory's own server take a new certificate, and keep its clients. False if none is running.
+pub fn renew_certificate(settings: &Settings, directory: &DataDirectory, accounts: &Accounts) -> Result<bool> {
+    let Some((_, Some(server))) = super::recorded(directory)?.into_iter().find(|(name, _)| name == NAME) else {
         return Ok(false);
     };
-    folder::write_private(&folder.join(folder::SECRETS).join(IDENTITY), &accounts.server_identity(hosts(settings))?)?;
+    directory::write_private(
+        &directory.join(directory::SECRETS).join(IDENTITY),
+        &accounts.server_identity(hosts(settings))?,
+    )?;
     server.send(Signal::SIGHUP).map(|()| true)
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use sd_notify::NotifyState;
 
-pub use self::units::{Kind, Units, is_proxy_variable};
+pub use self::units::{UnitKind, Units, is_proxy_variable};
 use crate::error::{Error, Result};
 use crate::process::Process;
 use crate::{host, terminal};

@@ -1,4 +1,4 @@
-//! The units of one data folder: those in `deploy/systemd`, with a drop-in for how `--detach` was called.
+//! The units of one data directory: those in `deploy/systemd`, with a drop-in for how `--detach` was called.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,7 +9,7 @@ use super::{disable, property, systemctl};
 use crate::arguments::Flags;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
-use crate::{folder, host, terminal};
+use crate::{directory, host, terminal};
 
 const UNIT_DIR: &str = "/etc/systemd/system";
 const BINARY_DIR: &str = "/usr/local/libexec";
@@ -19,7 +19,7 @@ const HEADING: &str = "# Written by `troupe`, and removed by `troupe reset`. Mak
 const DROP_IN: &str = "10-troupe.conf";
 const ENVIRONMENT: &str = "troupe.env";
 const TOKEN: &str = "TROUPE_TOKEN";
-/// A service does not share the caller's working folder.
+/// A service does not share the caller's working directory.
 const PATH_VARIABLES: [&str; 7] = [
     "TROUPE_ROOT_KEY_FILE",
     "TROUPE_BUS_KEY_FILE",
@@ -31,14 +31,14 @@ const PATH_VARIABLES: [&str; 7] = [
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum UnitKind {
     Cluster,
     Node,
     /// Does nothing but stop the pods when the host shuts down, whether or not Troupe runs then.
     Pods,
 }
 
-impl Kind {
+impl UnitKind {
     const ALL: [Self; 3] = [Self::Cluster, Self::Node, Self::Pods];
 
     fn stem_and_text(self) -> (&'static str, &'static str) {
@@ -51,7 +51,7 @@ impl Kind {
 }
 
 pub struct Units {
-    /// Empty for the host's usual data folder.
+    /// Empty for the host's usual data directory.
     suffix: String,
     data_dir: PathBuf,
 }
@@ -70,15 +70,15 @@ impl Units {
         }
     }
 
-    pub fn name(&self, kind: Kind) -> String {
+    pub fn name(&self, kind: UnitKind) -> String {
         format!("{}{}.service", kind.stem_and_text().0, self.suffix)
     }
 
-    fn file(&self, kind: Kind) -> PathBuf {
+    fn file(&self, kind: UnitKind) -> PathBuf {
         Path::new(UNIT_DIR).join(self.name(kind))
     }
 
-    fn drop_ins(&self, kind: Kind) -> PathBuf {
+    fn drop_ins(&self, kind: UnitKind) -> PathBuf {
         self.file(kind).with_added_extension("d")
     }
 
@@ -87,15 +87,16 @@ impl Units {
     }
 
     /// Runs `troupe SUBCOMMAND` as the service of `kind`, now and at every boot. Returns once it is ready.
-    pub fn start(&self, kind: Kind, subcommand: &str, mut variables: BTreeMap<String, String>) -> Result<()> {
-        let (program, service) = (self.provide_binary()?.display().to_string(), self.name(kind));
-        let pods = self.name(Kind::Pods);
+    pub fn start(&self, kind: UnitKind, subcommand: &str, mut variables: BTreeMap<String, String>) -> Result<()> {
+        let binary = self.provide_binary()?.display().to_string();
+        let service = self.name(kind);
+        let pods = self.name(UnitKind::Pods);
         // A unit that was copied from an earlier release has neither of these.
         let start = format!(
-            "Requires={pods}\nAfter={pods}\n[Service]\nType=notify\nExecStart=\nExecStart={program} {subcommand}"
+            "Requires={pods}\nAfter={pods}\n[Service]\nType=notify\nExecStart=\nExecStart={binary} {subcommand}"
         );
         self.install(kind, &start)?;
-        self.install(Kind::Pods, &format!("[Service]\nExecStop=\nExecStop={program} shutdown"))?;
+        self.install(UnitKind::Pods, &format!("[Service]\nExecStop=\nExecStop={binary} shutdown"))?;
         self.write_environment(&variables)?;
         systemctl(&["daemon-reload"])?;
         self.disable()?;
@@ -116,38 +117,38 @@ impl Units {
     }
 
     pub fn disable(&self) -> Result<()> {
-        [Kind::Cluster, Kind::Node].into_iter().try_for_each(|kind| disable(&self.name(kind)))
+        [UnitKind::Cluster, UnitKind::Node].into_iter().try_for_each(|kind| disable(&self.name(kind)))
     }
 
     /// Removes all that [`Self::start`] wrote. A package's units stay, disabled.
     pub fn remove(&self) -> Result<()> {
-        for kind in Kind::ALL {
+        for kind in UnitKind::ALL {
             disable(&self.name(kind))?;
             if self.is_ours(kind) {
-                folder::remove(&self.file(kind))?;
+                directory::remove(&self.file(kind))?;
             }
-            [DROP_IN, ENVIRONMENT].iter().try_for_each(|name| folder::remove(&self.drop_ins(kind).join(name)))?;
+            [DROP_IN, ENVIRONMENT].iter().try_for_each(|name| directory::remove(&self.drop_ins(kind).join(name)))?;
             // It stays if the user has put anything there.
             let _ = fs::remove_dir(self.drop_ins(kind));
         }
-        folder::remove(&self.binary_dir())?;
+        directory::remove(&self.binary_dir())?;
         systemctl(&["daemon-reload"]).map(drop)
     }
 
-    fn is_ours(&self, kind: Kind) -> bool {
+    fn is_ours(&self, kind: UnitKind) -> bool {
         fs::read_to_string(self.file(kind)).is_ok_and(|text| text.starts_with(HEADING))
     }
 
     /// `rest` goes on from the drop-in's `[Unit]` section, and ends in its `[Service]` section.
-    fn install(&self, kind: Kind, rest: &str) -> Result<()> {
+    fn install(&self, kind: UnitKind, rest: &str) -> Result<()> {
         if self.is_ours(kind) || property(&self.name(kind), "LoadState")? == "not-found" {
-            let rename = |text: String, other: Kind| {
+            let rename = |text: String, other: UnitKind| {
                 text.replace(&format!("{}.service", other.stem_and_text().0), &self.name(other))
             };
-            write_public(&self.file(kind), &Kind::ALL.into_iter().fold(kind.stem_and_text().1.into(), rename))?;
+            write_public(&self.file(kind), &UnitKind::ALL.into_iter().fold(kind.stem_and_text().1.into(), rename))?;
         }
         let data_dir = quoted(&terminal::plain(&self.data_dir.to_string_lossy())).replace('%', "%%");
-        let environment = self.drop_ins(Kind::Pods).join(ENVIRONMENT);
+        let environment = self.drop_ins(UnitKind::Pods).join(ENVIRONMENT);
         let text = format!("[Unit]\nRequiresMountsFor={data_dir}\n{rest}\nEnvironmentFile={}\n", environment.display());
         fs::create_dir_all(self.drop_ins(kind)).map_err(Error::file("make", &self.drop_ins(kind)))?;
         write_public(&self.drop_ins(kind).join(DROP_IN), &text)
@@ -156,28 +157,31 @@ impl Units {
     /// In a file that only root can read, since a URL may hold a password.
     fn write_environment(&self, variables: &BTreeMap<String, String>) -> Result<()> {
         let text: String = variables.iter().map(|(name, value)| format!("{name}={}\n", quoted(value))).collect();
-        folder::write_durably(&self.drop_ins(Kind::Pods).join(ENVIRONMENT), &text)
+        directory::write_durably(&self.drop_ins(UnitKind::Pods).join(ENVIRONMENT), &text)
     }
 
-    /// One that is not installed is copied: a build folder may be cleaned, unmounted at boot, or another user's to change.
+    /// One that is not installed is copied: a build directory may be cleaned, unmounted at boot, or another user's to change.
     fn provide_binary(&self) -> Result<PathBuf> {
-        let (own, folder) = (host::this_program()?, self.binary_dir());
-        if [Path::new("/usr/bin"), Path::new("/usr/local/bin"), &folder].iter().any(|place| own == place.join("troupe"))
+        let own = host::this_binary()?;
+        let directory = self.binary_dir();
+        if [Path::new("/usr/bin"), Path::new("/usr/local/bin"), &directory]
+            .iter()
+            .any(|place| own == place.join("troupe"))
         {
             return Ok(own);
         }
         let copy = || {
-            fs::create_dir_all(&folder)?;
-            let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
+            fs::create_dir_all(&directory)?;
+            let mut draft = tempfile::NamedTempFile::new_in(&directory)?;
             let mut source = fs::File::open(&own)?;
             std::io::copy(&mut source, &mut draft)?;
             draft.as_file().set_permissions(fs::Permissions::from_mode(0o755))?;
             // By this the same build is known again, and its dataplane is kept.
             draft.as_file().set_modified(source.metadata()?.modified()?)?;
             draft.as_file().sync_all()?;
-            Ok::<_, std::io::Error>(draft.persist(folder.join("troupe")).map(drop)?)
+            Ok::<_, std::io::Error>(draft.persist(directory.join("troupe")).map(drop)?)
         };
-        copy().map(|()| folder.join("troupe")).map_err(Error::file("copy this program to", &folder))
+        copy().map(|()| directory.join("troupe")).map_err(Error::file("copy this binary to", &directory))
     }
 
     /// All that the caller has set by a flag or a variable, and what Troupe's libraries and servers read.
@@ -206,7 +210,7 @@ impl Units {
 }
 
 fn write_public(path: &Path, text: &str) -> Result<()> {
-    folder::write_durably(path, &format!("{HEADING}{text}"))?;
+    directory::write_durably(path, &format!("{HEADING}{text}"))?;
     fs::set_permissions(path, fs::Permissions::from_mode(0o644)).map_err(Error::file("open up", path))
 }
 

@@ -10,9 +10,9 @@ const AS_NOBODY: &str = "setpriv --reuid nobody --regid nogroup --clear-groups";
 
 #[track_caller]
 fn assert_nothing_runs() {
-    for program in ["troupe", "postgres", "nats-server", "containerd"] {
+    for binary in ["troupe", "postgres", "nats-server", "containerd"] {
         // An orphan that has ended keeps its name until it is reaped.
-        until(&format!("{program} is gone"), || processes_named(program).is_empty());
+        until(&format!("{binary} is gone"), || processes_named(binary).is_empty());
     }
 }
 
@@ -73,11 +73,11 @@ fn reset_leaves_the_machine_as_it_was() {
 }
 
 #[test]
-fn a_folder_that_is_not_ours_is_neither_used_nor_deleted() {
+fn a_directory_that_is_not_ours_is_neither_used_nor_deleted() {
     sealed(|host| {
         host.run("mkdir -p $TROUPE_DATA_DIR/postgres && echo mine >$TROUPE_DATA_DIR/kubeconfig");
         for command in ["reset", "up --nodes 0", "down", "run scheduler"] {
-            assert_one_line(&host.refused(format!("troupe {command}")), &["is not a Troupe data folder"]);
+            assert_one_line(&host.refused(format!("troupe {command}")), &["is not a Troupe data directory"]);
         }
         assert_eq!(host.run("cd $TROUPE_DATA_DIR && ls && cat kubeconfig"), "kubeconfig\npostgres\nmine");
     });
@@ -105,8 +105,8 @@ fn status_shows_servers_actors_leases_and_lag() {
         let row = |first: &str| -> Vec<&str> {
             status.lines().find(|line| line.starts_with(first)).expect(first).split_whitespace().collect()
         };
-        for program in ["troupe", "postgres", "nats-server"] {
-            assert_eq!(row(program), [program, &host.pid(program).to_string()]);
+        for binary in ["troupe", "postgres", "nats-server"] {
+            assert_eq!(row(binary), [binary, &host.pid(binary).to_string()]);
         }
         let process = row("host-");
         assert!(process[1].parse::<i64>().unwrap() > 0 && process[2].parse::<u64>().is_ok(), "{status}");
@@ -170,7 +170,7 @@ fn in_the_foreground_a_signal_does_what_down_does() {
 }
 
 #[test]
-fn a_second_up_on_one_folder_is_refused() {
+fn a_second_up_on_one_directory_is_refused() {
     sealed(|host| {
         let mut api = host.up();
         assert_one_line(&host.refused("troupe up --detach --nodes 0"), &["already running", "troupe down"]);
@@ -195,7 +195,7 @@ fn down_stops_what_a_killed_troupe_left_and_nothing_else() {
 }
 
 #[test]
-fn a_crash_during_initdb_does_not_wedge_the_folder() {
+fn a_crash_during_initdb_does_not_wedge_the_directory() {
     sealed(|host| {
         // An initdb that gets half way, and then hangs.
         host.run(
@@ -230,14 +230,14 @@ fn a_busy_port_is_named_with_the_setting_that_moves_it() {
 }
 
 #[test]
-fn a_missing_program_is_named_with_its_package() {
+fn a_missing_binary_is_named_with_its_package() {
     sealed(|host| {
-        let programs = [("postgres", "postgresql"), ("nats-server", "nats-server"), ("containerd", "containerd")];
-        for (program, package) in programs.into_iter().chain([("runc", "runc"), ("nft", "nftables")]) {
-            let copies = format!("$(type -pa {program} || true) /usr/lib/postgresql/*/bin/{program}");
+        let binaries = [("postgres", "postgresql"), ("nats-server", "nats-server"), ("containerd", "containerd")];
+        for (binary, package) in binaries.into_iter().chain([("runc", "runc"), ("nft", "nftables")]) {
+            let copies = format!("$(type -pa {binary} || true) /usr/lib/postgresql/*/bin/{binary}");
             let hide = format!("for copy in {copies}; do test ! -f $copy || mount --bind /dev/null $copy; done");
             let errors = host.refused(format!("unshare --mount bash -c '{hide}; troupe up --detach'"));
-            assert_one_line(&errors, &[program, &format!("apt-get install {package}")]);
+            assert_one_line(&errors, &[binary, &format!("apt-get install {package}")]);
         }
     });
 }
@@ -271,10 +271,10 @@ fn only_a_node_needs_root() {
 }
 
 #[test]
-fn the_data_folder_may_lie_where_postgres_cannot_go_and_have_any_name() {
+fn the_data_directory_may_lie_where_postgres_cannot_go_and_have_any_name() {
     sealed(|host| {
         host.run("mkdir -m 700 private");
-        let odd = Host::new("private/it's a \"folder\" $é");
+        let odd = Host::new("private/it's a \"directory\" $é");
         odd.up_with_node();
         odd.serve_web();
         odd.run("troupe reset");

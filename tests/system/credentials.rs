@@ -22,7 +22,7 @@ fn no_server_admits_a_stranger() {
         let own = host.accounts().login(Account::Control, &Permit::default()).unwrap();
         let another_cluster = Accounts::new(&[0; 32], own.url.clone(), own.url.clone());
         let foreign = another_cluster.login(Account::Control, &Permit::default()).unwrap();
-        let strangers = [Login { jwt: String::new(), ..own.clone() }, Login { authority: own.authority, ..foreign }];
+        let strangers = [Login { jwt: String::new(), ..own.clone() }, Login { ca: own.ca, ..foreign }];
         for stranger in strangers {
             assert_contains(&block_on(Bus::connect_as(stranger)).err().unwrap().to_string(), "authorization violation");
         }
@@ -33,7 +33,7 @@ fn no_server_admits_a_stranger() {
 }
 
 #[test]
-fn keys_and_passwords_are_private_even_in_a_folder_that_is_not() {
+fn keys_and_passwords_are_private_even_in_a_directory_that_is_not() {
     sealed(|host| {
         host.run("mkdir -m 755 $TROUPE_DATA_DIR && umask 0 && troupe up --detach --nodes 0");
         let as_nobody = "setpriv --reuid nobody --regid nogroup --clear-groups";
@@ -56,7 +56,8 @@ fn keys_and_passwords_are_private_even_in_a_folder_that_is_not() {
 fn a_secret_reaches_the_files_of_postgres_and_nats_only_sealed() {
     sealed(|host| {
         host.up_with_stream_in_files();
-        let (secret, plain) = ("correct-horse-battery-staple", "nothing-to-hide-in-here");
+        let secret = "correct-horse-battery-staple";
+        let plain = "nothing-to-hide-in-here";
         // `apply` copies the whole object into an annotation, which must be sealed too.
         host.apply(
             &json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": {"k": secret}}),

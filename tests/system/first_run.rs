@@ -30,8 +30,10 @@ fn with_every_role_in_a_process_of_its_own() {
 fn story(host: &Host) {
     assert_eq!(host.run(format!("kubectl create deployment web --image {IMAGE}")), "deployment.apps/web created");
     host.run("kubectl rollout status deployment/web --timeout 2m");
-    let (pods, replica_sets) = (host.get("pods"), host.get("replicasets"));
-    let (pod, replica_set) = (&pods["items"][0], &replica_sets["items"][0]);
+    let pods = host.get("pods");
+    let replica_sets = host.get("replicasets");
+    let pod = &pods["items"][0];
+    let replica_set = &replica_sets["items"][0];
     assert_eq!(pod["metadata"]["ownerReferences"][0]["uid"], replica_set["metadata"]["uid"]);
     assert_eq!(replica_set["metadata"]["ownerReferences"][0]["name"], "web");
     assert_eq!((&pod["spec"]["nodeName"], &pod["status"]["phase"]), (&"host".into(), &"Running".into()));

@@ -82,9 +82,12 @@ fn a_flood_of_writes_gets_429_and_crowds_out_no_renewal() {
             );
         }
 
-        let (stopped, refusals) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
+        let stopped = Arc::new(AtomicBool::new(false));
+        let refusals = Arc::new(AtomicUsize::new(0));
         let flood = |_| {
-            let (mut api, stopped, refusals) = (api.another(), stopped.clone(), refusals.clone());
+            let mut api = api.another();
+            let stopped = stopped.clone();
+            let refusals = refusals.clone();
             let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"generateName": "flood-"}});
             thread::spawn(move || {
                 let mut codes = BTreeSet::new();

@@ -14,7 +14,8 @@ const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 #[test]
 fn a_slow_commit_is_not_overtaken() {
     sealed(|host| {
-        let (mut slow, mut reader) = (host.up(), host.api());
+        let mut slow = host.up();
+        let mut reader = host.api();
         // With a second store, the order is up to Postgres alone.
         let second = Host::new("second")
             .with("TROUPE_DATABASE_URL", host.read("database-url"))

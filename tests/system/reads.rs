@@ -63,9 +63,11 @@ fn pages_keep_byte_order_and_their_revision_in_an_english_database() {
 #[test]
 fn a_nul_in_a_value_is_kept_and_breaks_no_view() {
     sealed(|host| {
-        let (mut api, maps) = (host.up(), "/api/v1/namespaces/default/configmaps");
+        let maps = "/api/v1/namespaces/default/configmaps";
+        let mut api = host.up();
         let mut watch = api.watch(maps, "fieldSelector=metadata.name%3Dodd").unwrap();
-        let (mut map, data) = (config_map("odd"), json!({"nul": "a\0b", "lookalike": r"a\u0000b"}));
+        let mut map = config_map("odd");
+        let data = json!({"nul": "a\0b", "lookalike": r"a\u0000b"});
         map["data"] = data.clone();
         assert_eq!(api.post(maps, &map)["data"], data);
         assert_eq!(watch.next().unwrap().1["data"], data);

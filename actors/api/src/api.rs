@@ -3,11 +3,11 @@
 use std::net::SocketAddr;
 
 use base64::prelude::*;
-use troupe_bus::Stage;
+use troupe_bus::Runtime;
 use troupe_model::pki::MASTERS;
 use troupe_model::{Snapshot, Status};
 use troupe_pipeline::Pipeline;
-use troupe_pki::ca::Profile;
+use troupe_pki::ca::CertificateProfile;
 use troupe_pki::{KeyError, Keys};
 
 use crate::limits::Lanes;
@@ -17,7 +17,7 @@ use crate::settings::Settings;
 use crate::turnstiles::Turnstiles;
 
 pub struct Api {
-    pub stage: Stage,
+    pub runtime: Runtime,
     pub settings: Settings,
     pub keys: Keys,
     pub pipeline: Pipeline,
@@ -28,17 +28,17 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(stage: Stage, settings: Settings, keys: Keys) -> Result<Self, KeyError> {
+    pub fn new(runtime: Runtime, settings: Settings, keys: Keys) -> Result<Self, KeyError> {
         Ok(Self {
             pipeline: Pipeline::new(troupe_pipeline::Settings {
-                service_cidr: settings.service_range,
+                service_cidr: settings.service_cidr,
                 cluster_domain: settings.cluster_domain.clone(),
             }),
             lanes: Lanes::new(&settings.limits),
             turnstiles: Turnstiles::default(),
-            outbound: Outbound::new(&keys.authority, stage.cache.clone(), settings.advertise)?,
+            outbound: Outbound::new(&keys.ca, runtime.cache.clone(), settings.advertise)?,
             metrics: Metrics::new(),
-            stage,
+            runtime,
             settings,
             keys,
         })
@@ -47,8 +47,8 @@ impl Api {
     /// Decides on the cache as it is, and if that refuses, once more on a cache that has caught up: nothing is refused
     /// for want of an object whose write has been answered.
     pub async fn decide<T>(&self, decide: impl Fn(&Snapshot) -> Result<T, Status>) -> Result<T, Status> {
-        match decide(&self.stage.cache.snapshot().await) {
-            Err(_) => decide(&self.stage.cache.catch_up().await?),
+        match decide(&self.runtime.cache.snapshot().await) {
+            Err(_) => decide(&self.runtime.cache.catch_up().await?),
             allowed => allowed,
         }
     }
@@ -59,10 +59,9 @@ impl Api {
     }
 
     pub fn admin_kubeconfig(&self) -> Result<String, KeyError> {
-        let authority = &self.keys.authority;
-        let admin = authority.issue(Profile::client("troupe-admin", MASTERS))?;
-        let [authority, certificate, key] =
-            [authority.pem(), &admin.certificate, &admin.key].map(|pem| BASE64_STANDARD.encode(pem));
+        let ca = &self.keys.ca;
+        let admin = ca.issue(CertificateProfile::client("troupe-admin", MASTERS))?;
+        let [ca, certificate, key] = [ca.pem(), &admin.certificate, &admin.key].map(|pem| BASE64_STANDARD.encode(pem));
         let server = SocketAddr::new(self.settings.admin_address, self.settings.listen.port());
         Ok(format!(
             "apiVersion: v1
@@ -75,7 +74,7 @@ clusters:
 - name: troupe
   cluster:
     server: https://{server}
-    certificate-authority-data: {authority}
+    certificate-authority-data: {ca}
 users:
 - name: troupe-admin
   user:

@@ -6,32 +6,31 @@ use tracing::Instrument;
 use tracing::field::Empty;
 use troupe_model::command::{Answer, Command};
 use troupe_model::kinds::Subresource;
-use troupe_model::pki::{ReadAuthority, SignCsr, SignNodeCertificate};
+use troupe_model::pki::{ReadCa, SignCsr, SignNodeCertificate};
 use troupe_model::user::NODE_PREFIX;
 use troupe_model::{Action, Status};
 use troupe_pipeline::{Translated, role_verb};
-use troupe_pki::ca::{Profile, SigningRequest};
+use troupe_pki::ca::{CertificateProfile, SigningRequest};
 
 use crate::api::Api;
 use crate::limits::Lane;
 use crate::write;
 
 /// Commands wait here for their lane. Senders bound what they have in flight, so this is not reached in good health.
-pub const MOST_WAITING: usize = 32_768;
+pub const MAX_WAITING: usize = 32_768;
 
 pub fn start(api: &Arc<Api>) {
-    let troupe_bus::Stage { supervisor, bus, .. } = &api.stage;
-    supervisor.serve(bus, MOST_WAITING, api.clone(), |api, command| async move { carry_out(&api, command).await });
-    supervisor
-        .serve(bus, MOST_WAITING, api.clone(), |api, ReadAuthority| async move { Ok(api.keys.authority.pem().into()) });
+    let troupe_bus::Runtime { supervisor, bus, .. } = &api.runtime;
+    supervisor.serve(bus, MAX_WAITING, api.clone(), |api, command| async move { carry_out(&api, command).await });
+    supervisor.serve(bus, MAX_WAITING, api.clone(), |api, ReadCa| async move { Ok(api.keys.ca.pem().into()) });
     supervisor.serve(
         bus,
-        MOST_WAITING,
+        MAX_WAITING,
         api.clone(),
         |api, request| async move { sign_node_certificate(&api, &request) },
     );
-    supervisor.serve(bus, MOST_WAITING, api.clone(), |api, SignCsr { spec }| async move {
-        Ok(troupe_pki::signer::sign(&api.keys.authority, &spec))
+    supervisor.serve(bus, MAX_WAITING, api.clone(), |api, SignCsr { spec }| async move {
+        Ok(troupe_pki::signer::sign(&api.keys.ca, &spec))
     });
 }
 
@@ -59,7 +58,7 @@ async fn obey(api: &Api, command: Command) -> Result<Answer, Status> {
     let served = api.decide(|cluster| api.pipeline.authorize_command(cluster, &command)).await?;
     match served.translate(command) {
         Translated::Read(action) => {
-            let cluster = api.stage.cache.catch_up().await?;
+            let cluster = api.runtime.cache.catch_up().await?;
             Ok(Answer { revision: cluster.revision(), object: served.read(api, &cluster, &action).await? })
         }
         Translated::Write(request) => {
@@ -71,6 +70,6 @@ async fn obey(api: &Api, command: Command) -> Result<Answer, Status> {
 
 pub fn sign_node_certificate(api: &Api, asked: &SignNodeCertificate) -> Result<String, Status> {
     let request = SigningRequest::from_pem(asked.request.as_bytes()).map_err(Status::bad_request)?;
-    let profile = Profile::server(&format!("{NODE_PREFIX}{}", asked.node), &[&asked.node], &asked.addresses);
-    api.keys.authority.certify(profile, &request.public_key).map_err(Status::internal)
+    let profile = CertificateProfile::server(&format!("{NODE_PREFIX}{}", asked.node), &[&asked.node], &asked.addresses);
+    api.keys.ca.certify(profile, &request.public_key).map_err(Status::internal)
 }

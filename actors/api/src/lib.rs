@@ -23,7 +23,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ipnet::Ipv4Net;
-use troupe_bus::{BusError, Stage};
+use troupe_bus::{BusError, Runtime};
 use troupe_model::Status;
 use troupe_pki::{KeyError, Keys};
 
@@ -39,8 +39,8 @@ pub struct Started {
 pub enum Error {
     #[error("cannot listen on {address}: {source}")]
     Listen { address: SocketAddr, source: std::io::Error },
-    #[error("the service range {0} is too small; use one of at least 16 addresses")]
-    ServiceRange(Ipv4Net),
+    #[error("the service CIDR {0} is too small; use one of at least 16 addresses")]
+    ServiceCidr(Ipv4Net),
     #[error(transparent)]
     Keys(#[from] KeyError),
     #[error(transparent)]
@@ -49,15 +49,15 @@ pub enum Error {
     Bootstrap(Status),
 }
 
-/// Waits for a store, loads or makes the cluster's keys and built-in objects, and serves until the stage stops.
-pub async fn start(stage: &Stage, settings: Settings) -> Result<Started, Error> {
-    if settings.service_range.prefix_len() > 28 {
-        return Err(Error::ServiceRange(settings.service_range));
+/// Waits for a store, loads or makes the cluster's keys and built-in objects, and serves until the runtime stops.
+pub async fn start(runtime: &Runtime, settings: Settings) -> Result<Started, Error> {
+    if settings.service_cidr.prefix_len() > 28 {
+        return Err(Error::ServiceCidr(settings.service_cidr));
     }
     let address = settings.listen;
     let listener = tokio::net::TcpListener::bind(address).await.map_err(|source| Error::Listen { address, source })?;
-    let keys = Keys::load(&stage.bus, &settings.root_keys).await?;
-    let api = Arc::new(Api::new(stage.clone(), settings, keys)?);
+    let keys = Keys::load(&runtime.bus, &settings.root_keys).await?;
+    let api = Arc::new(Api::new(runtime.clone(), settings, keys)?);
     bootstrap::start(&api).await.map_err(Error::Bootstrap)?;
     commands::start(&api);
     nodes::start(&api).await?;

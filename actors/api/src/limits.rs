@@ -134,9 +134,11 @@ mod tests {
 
     #[tokio::test]
     async fn a_heartbeat_overtakes_the_commands_that_wait_and_they_all_follow() {
-        let (lanes, order) = (Arc::new(Lanes::new(&Limits::default())), Arc::new(Mutex::new(Vec::new())));
+        let lanes = Arc::new(Lanes::new(&Limits::default()));
+        let order = Arc::new(Mutex::new(Vec::new()));
         let tasks = [Lane::Command; 100].into_iter().chain([Lane::Heartbeat]).map(|lane| {
-            let (lanes, order) = (lanes.clone(), order.clone());
+            let lanes = lanes.clone();
+            let order = order.clone();
             tokio::spawn(async move { lanes.queue(lane).await.map(|_| order.lock().push(lane)) })
         });
         futures::future::join_all(tasks).await;

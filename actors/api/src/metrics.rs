@@ -16,7 +16,7 @@ pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; cha
 
 /// Only served resources are named, so a client cannot invent series.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, EncodeLabelSet)]
-pub struct Call {
+pub struct RequestLabels {
     pub verb: &'static str,
     pub group: String,
     pub resource: String,
@@ -27,14 +27,14 @@ pub struct Call {
 struct Answered {
     code: u16,
     #[prometheus(flatten)]
-    call: Call,
+    call: RequestLabels,
 }
 
 type Gauges = Family<[(&'static str, String); 1], Gauge>;
 
 pub struct Metrics {
     requests: Family<Answered, Counter>,
-    durations: Family<Call, Histogram>,
+    durations: Family<RequestLabels, Histogram>,
 }
 
 impl Metrics {
@@ -43,7 +43,7 @@ impl Metrics {
         Self { requests: Family::default(), durations }
     }
 
-    pub fn record(&self, call: Call, code: u16, took: Duration) {
+    pub fn record(&self, call: RequestLabels, code: u16, took: Duration) {
         self.durations.get_or_create(&call).observe(took.as_secs_f64());
         self.requests.get_or_create(&Answered { code, call }).inc();
     }
@@ -54,7 +54,9 @@ impl Metrics {
         lanes: &Lanes,
         compaction_lag: Option<f64>,
     ) -> Result<String, std::fmt::Error> {
-        let (objects, in_flight, revision) = (Gauges::default(), Gauges::default(), Gauge::<i64>::default());
+        let objects = Gauges::default();
+        let in_flight = Gauges::default();
+        let revision = Gauge::<i64>::default();
         for resource in cluster.resources() {
             objects.get_or_create(&[("resource", resource.to_string())]).set(cluster.count(resource) as i64);
         }

@@ -17,8 +17,8 @@ pub struct Settings {
     pub host_name: String,
     /// See [`troupe_pki::root::RootKeys`]. Every api actor of a cluster needs the same.
     pub root_keys: Vec<[u8; 32]>,
-    pub pod_range: Ipv4Net,
-    pub service_range: Ipv4Net,
+    pub pod_cidr: Ipv4Net,
+    pub service_cidr: Ipv4Net,
     pub cluster_domain: String,
     /// Of a joined node's certificate.
     pub node_credential_lifetime: Duration,

@@ -12,7 +12,7 @@ use crate::api::Api;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(34);
 /// For a refusal that a controller is about to lift. The waits add up to about two seconds.
-const POSTPONEMENT: Backoff = Backoff { first: Duration::from_millis(4), longest: Duration::from_millis(250) };
+const POSTPONEMENT: Backoff = Backoff { first: Duration::from_millis(4), max: Duration::from_millis(250) };
 const MAX_POSTPONEMENTS: u32 = 13;
 
 /// Carries out a request that has been authorized. Its `warnings` are for the client, whatever the result.
@@ -43,8 +43,8 @@ impl Writer<'_> {
         let Self { api, request, .. } = self;
         let earlier_warnings = warnings.len();
         let mut state = match request.options.dry_run {
-            true => State::Fresh(api.stage.cache.catch_up().await?),
-            false => State::Hopeful(api.stage.cache.snapshot().await),
+            true => State::Fresh(api.runtime.cache.catch_up().await?),
+            false => State::Hopeful(api.runtime.cache.snapshot().await),
         };
         loop {
             let (cluster, is_fresh) = match state {
@@ -54,7 +54,7 @@ impl Writer<'_> {
             };
             warnings.truncate(earlier_warnings);
             state = match api.pipeline.decide(request, &cluster, is_fresh, api, warnings).await {
-                Decision::Write(commit, planned) => self.commit(commit, planned).await?,
+                Decision::Write(commit, planned) => self.commit(commit, *planned).await?,
                 decision if !is_fresh => self.confirm(decision).await?,
                 Decision::Reply(reply) => State::Done(reply),
                 Decision::Postpone(_) if self.postponements < MAX_POSTPONEMENTS => self.postpone().await,
@@ -65,7 +65,7 @@ impl Writer<'_> {
 
     /// Nothing is refused, and nothing is found to need no change, on a snapshot that may be old.
     async fn confirm(&self, decision: Decision) -> Result<State, Status> {
-        let latest = self.api.stage.cache.catch_up().await?;
+        let latest = self.api.runtime.cache.catch_up().await?;
         Ok(match decision {
             Decision::Reply(reply) if reply.revision == latest.revision() => State::Done(reply),
             _ => State::Fresh(latest),
@@ -75,11 +75,11 @@ impl Writer<'_> {
     async fn postpone(&mut self) -> State {
         self.postponements += 1;
         tokio::time::sleep(POSTPONEMENT.after(self.postponements)).await;
-        State::Fresh(self.api.stage.cache.snapshot().await)
+        State::Fresh(self.api.runtime.cache.snapshot().await)
     }
 
     async fn commit(&mut self, commit: Commit, mut planned: PlannedWrite) -> Result<State, Status> {
-        let troupe_bus::Stage { bus, cache, .. } = &self.api.stage;
+        let troupe_bus::Runtime { bus, cache, .. } = &self.api.runtime;
         let contested = commit.writes.last().map(|write| write.over.key.clone());
         let is_heartbeat = commit.is_heartbeat();
         let committed = match bus.ask(commit).await? {

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use troupe_model::{Event, Key, Resource, Snapshot};
+use troupe_model::{Delta, Key, Resource, Snapshot};
 
-use crate::kit::Controller;
+use crate::framework::Controller;
 
 pub struct Group {
     pub(crate) controllers: &'static [Controller],
@@ -31,11 +31,11 @@ impl Group {
         self.controllers.iter().any(|controller| controller.watches(resource))
     }
 
-    pub fn wakes(&self, event: &Event, cluster: &Snapshot) -> Vec<Work> {
+    pub fn wakes(&self, delta: &Delta, cluster: &Snapshot) -> Vec<Work> {
         let woken = self
             .controllers
             .iter()
-            .flat_map(|controller| controller.wakes(event, cluster).map(move |key| Work { controller, key }));
+            .flat_map(|controller| controller.wakes(delta, cluster).map(move |key| Work { controller, key }));
         woken.collect()
     }
 }

@@ -1,26 +1,26 @@
-//! The controllers. Each is a pure function from a snapshot to a plan, and [`Term::take_turn`] carries all plans out.
+//! The controllers. Each is a pure function from a snapshot to a plan, and [`Manager::reconcile`] carries all plans out.
 //!
-//! `kit` is what a controller is made of. Each other folder is one actor, and lists its controllers in its `mod.rs`.
+//! `framework` is what a controller is made of. Each other directory is one actor, and lists its controllers in its `mod.rs`.
 
 mod access;
 mod adaptor;
 mod cleanup;
 mod crds;
+mod framework;
 mod group;
-mod kit;
 mod network;
 mod nodes;
+mod reconcile;
 mod storage;
-mod turn;
 mod workloads;
 
 use std::time::Duration;
 
-use troupe_bus::Stage;
-use troupe_model::store::Pool;
+use troupe_bus::Runtime;
+use troupe_model::store::LeasePool;
 
 pub use crate::group::{Group, Work};
-pub use crate::turn::{Finished, Surroundings, Term};
+pub use crate::reconcile::{Env, Finished, Manager};
 
 /// Replicas of two releases have to agree on this.
 const SHARDS: u32 = 16;
@@ -38,7 +38,7 @@ pub static GROUPS: &[Group] = &[
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// Each node gets a part of this for its pods.
-    pub pod_range: ipnet::Ipv4Net,
+    pub pod_cidr: ipnet::Ipv4Net,
     /// How long an Event is kept after it last happened.
     pub event_lifetime: Duration,
     /// How long a node may be silent.
@@ -52,9 +52,9 @@ impl Settings {
 }
 
 /// Runs the controllers for this process's share of the namespaces.
-pub fn start(stage: &Stage, settings: Settings) {
-    stage.supervisor.spawn("controllers", (stage.clone(), settings), |(stage, settings)| async move {
-        let pool = Pool { name: "controllers".into(), shards: SHARDS };
-        stage.leases.share(pool, |share| adaptor::run(&stage, &settings, share)).await
+pub fn start(runtime: &Runtime, settings: Settings) {
+    runtime.supervisor.spawn("controllers", (runtime.clone(), settings), |(runtime, settings)| async move {
+        let pool = LeasePool { name: "controllers".into(), shards: SHARDS };
+        runtime.leases.share(pool, |share| adaptor::run(&runtime, &settings, share)).await
     });
 }

@@ -2,22 +2,22 @@
 
 use troupe_bus::Client;
 use troupe_model::command::Answer;
-use troupe_model::{Action, Notice, Revision, Status};
+use troupe_model::{Action, Event, Revision, Status};
 
 /// The control plane, as far as the kubelet writes to it.
 #[tonic::async_trait]
-pub trait ControlPlane: Send + Sync {
+pub trait ApiWriter: Send + Sync {
     async fn send(&self, action: Action, cause: Option<Revision>) -> Result<Answer, Status>;
-    fn notify(&self, notice: Notice, cause: Option<Revision>);
+    fn notify(&self, event: Event, cause: Option<Revision>);
 }
 
 #[tonic::async_trait]
-impl ControlPlane for Client {
+impl ApiWriter for Client {
     async fn send(&self, action: Action, cause: Option<Revision>) -> Result<Answer, Status> {
         Client::send(self, action, cause).await
     }
 
-    fn notify(&self, notice: Notice, cause: Option<Revision>) {
-        Client::notify(self, notice, cause);
+    fn notify(&self, event: Event, cause: Option<Revision>) {
+        Client::notify(self, event, cause);
     }
 }

@@ -7,7 +7,7 @@ use crate::wakes::Wakes;
 
 /// What is known of the host and belongs in the Node's status.
 #[derive(Clone, Default, PartialEq)]
-pub struct Findings {
+pub struct NodeFindings {
     /// Such as `containerd://1.7.0`, while the runtime can run pods.
     pub runtime: Option<String>,
     pub pressures: Vec<Pressure>,
@@ -15,7 +15,7 @@ pub struct Findings {
 }
 
 pub struct SharedFindings {
-    current: Mutex<Findings>,
+    current: Mutex<NodeFindings>,
     node_wakes: Wakes<()>,
 }
 
@@ -24,12 +24,12 @@ impl SharedFindings {
         Self { current: Mutex::default(), node_wakes }
     }
 
-    pub fn read(&self) -> impl std::ops::Deref<Target = Findings> {
+    pub fn read(&self) -> impl std::ops::Deref<Target = NodeFindings> {
         self.current.lock()
     }
 
     /// Changes the findings, and has the Node's status follow.
-    pub fn update(&self, change: impl FnOnce(&mut Findings)) {
+    pub fn update(&self, change: impl FnOnce(&mut NodeFindings)) {
         let mut findings = self.current.lock();
         let before = findings.clone();
         change(&mut findings);

@@ -43,7 +43,7 @@ mod wakes;
 use std::os::unix::fs::DirBuilderExt;
 use std::sync::Arc;
 
-use troupe_bus::{Client, Stage};
+use troupe_bus::{Client, Runtime};
 
 use self::error::At;
 pub use self::error::Error;
@@ -53,19 +53,19 @@ use self::housekeeping::Housekeeper;
 use self::node::NodeAgent;
 use self::pod::WorkerContext;
 pub use self::reset::{reset, stop_pods};
-use self::server::Backend;
+use self::server::ServerContext;
 pub use self::settings::{Amount, CgroupDriver, Reserved, Settings, Thresholds, Tuning};
-pub use self::volumes::folders::{VOLUMES_DIR, check as check_volume};
+pub use self::volumes::directories::{VOLUMES_DIR, check as check_volume};
 
 /// Binds the kubelet's ports, and starts its actors. Neither the runtime nor the control plane needs to be up yet.
-pub fn start(stage: &Stage, mut settings: Settings) -> Result<(), Error> {
-    let ports = server::Ports::bind(&settings)?;
-    // The runtime is given paths below it, and has another working folder.
+pub fn start(actor_runtime: &Runtime, mut settings: Settings) -> Result<(), Error> {
+    let ports = server::Listeners::bind(&settings)?;
+    // The runtime is given paths below it, and has another working directory.
     settings.data_dir = std::path::absolute(&settings.data_dir).at(&settings.data_dir)?;
     let home = settings.data_dir.join("kubelet");
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&home).at(&home)?;
     let channel = runtime::connect(&settings.cri_socket);
-    let api = Client::for_node(stage, "kubelet", &settings.node_name);
+    let api = Client::for_node(actor_runtime, "kubelet", &settings.node_name);
     let host = Host {
         layout: Layout::new(&settings),
         machine: Machine::read(&home)?,
@@ -77,25 +77,28 @@ pub fn start(stage: &Stage, mut settings: Settings) -> Result<(), Error> {
     // Before any worker runs, or it would take a static pod's containers for those of a pod that is gone.
     pod::manifests::load(&context)?;
 
-    start_plugins(stage, &context);
-    start_node(stage, &context, ports);
-    let actors = &stage.supervisor;
-    let staged = (stage.clone(), context.clone());
+    start_plugins(actor_runtime, &context);
+    start_node(actor_runtime, &context, ports);
+    let actors = &actor_runtime.supervisor;
+    let with_runtime = (actor_runtime.clone(), context.clone());
     actors
         .spawn("kubelet/runtime", (context.clone(), channel), |(context, channel)| pod::pleg::follow(context, channel));
-    actors.spawn("kubelet/pods", staged.clone(), |(stage, context)| pod::run(stage, context));
-    actors.spawn("kubelet/reporter", staged, |(stage, context)| pod::reporter::run(stage, context));
+    actors.spawn("kubelet/pods", with_runtime.clone(), |(actor_runtime, context)| pod::run(actor_runtime, context));
+    actors
+        .spawn("kubelet/reporter", with_runtime, |(actor_runtime, context)| pod::reporter::run(actor_runtime, context));
     actors.spawn("kubelet/manifests", context, pod::manifests::watch);
     Ok(())
 }
 
 /// The actors that provide volumes and devices.
-fn start_plugins(stage: &Stage, context: &WorkerContext) {
+fn start_plugins(actor_runtime: &Runtime, context: &WorkerContext) {
     let WorkerContext { host, api, devices, csi, workers, node_wakes, .. } = context;
-    let actors = &stage.supervisor;
-    actors.spawn("kubelet/folders", (stage.clone(), host.clone(), api.clone()), |(stage, host, api)| {
-        volumes::folders::reclaim(stage, host, api)
-    });
+    let actors = &actor_runtime.supervisor;
+    actors.spawn(
+        "kubelet/directories",
+        (actor_runtime.clone(), host.clone(), api.clone()),
+        |(actor_runtime, host, api)| volumes::directories::reclaim(actor_runtime, host, api),
+    );
     let state = (devices.clone(), host.layout.device_plugins(), node_wakes.clone());
     actors.spawn("kubelet/devices", state, |(devices, directory, wakes)| devices::serve(devices, directory, wakes));
     actors.spawn("kubelet/csi", (host.clone(), csi.clone(), workers.clone()), |(host, csi, workers)| {
@@ -104,9 +107,9 @@ fn start_plugins(stage: &Stage, context: &WorkerContext) {
 }
 
 /// The actors that look after the node as a whole.
-fn start_node(stage: &Stage, context: &WorkerContext, ports: server::Ports) {
+fn start_node(actor_runtime: &Runtime, context: &WorkerContext, ports: server::Listeners) {
     let WorkerContext { host, runtime, api, devices, csi, findings, workers, node_wakes, .. } = context;
-    let actors = &stage.supervisor;
+    let actors = &actor_runtime.supervisor;
     let agent = NodeAgent {
         host: host.clone(),
         runtime: runtime.clone(),
@@ -116,8 +119,10 @@ fn start_node(stage: &Stage, context: &WorkerContext, ports: server::Ports) {
         devices: devices.clone(),
         node_wakes: node_wakes.clone(),
     };
-    actors.spawn("kubelet/node", (stage.clone(), Arc::new(agent)), |(stage, agent)| node::run(stage, agent));
-    let state = (host.settings.node_name.clone(), api.clone(), stage.cache.clone());
+    actors.spawn("kubelet/node", (actor_runtime.clone(), Arc::new(agent)), |(actor_runtime, agent)| {
+        node::run(actor_runtime, agent)
+    });
+    let state = (host.settings.node_name.clone(), api.clone(), actor_runtime.cache.clone());
     actors.spawn("kubelet/lease", state, |(name, api, cache)| node::lease::keep(name, api, cache));
     let keeper = Housekeeper {
         host: host.clone(),
@@ -127,8 +132,9 @@ fn start_node(stage: &Stage, context: &WorkerContext, ports: server::Ports) {
     };
     actors.spawn("kubelet/housekeeping", Arc::new(keeper), housekeeping::run);
     actors.spawn("kubelet/health", ports.clone(), server::serve_health);
-    let backend = Backend { host: host.clone(), runtime: runtime.clone(), api: api.clone(), workers: workers.clone() };
-    actors.spawn("kubelet/server", (Arc::new(backend), stage.bus.clone(), ports), |(backend, bus, ports)| {
+    let backend =
+        ServerContext { host: host.clone(), runtime: runtime.clone(), api: api.clone(), workers: workers.clone() };
+    actors.spawn("kubelet/server", (Arc::new(backend), actor_runtime.bus.clone(), ports), |(backend, bus, ports)| {
         server::serve(backend, bus, ports)
     });
 }

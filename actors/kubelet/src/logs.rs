@@ -15,21 +15,21 @@ use crate::host;
 
 const CHUNK: u64 = 64 << 10;
 /// The runtime splits lines at 16 KiB. Anything this long is not its work, and is skipped.
-const LONGEST_RECORD: usize = 1 << 20;
+const MAX_RECORD_BYTES: usize = 1 << 20;
 const WHILE_FOLLOWING: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
-pub struct Options {
+pub struct LogOptions {
     pub tail: Option<u64>,
     pub since: Option<Timestamp>,
     pub timestamps: bool,
     pub limit: Option<usize>,
 }
 
-pub struct Reader {
+pub struct LogReader {
     path: PathBuf,
     file: File,
-    options: Options,
+    options: LogOptions,
     /// The start of a record whose end is not written yet.
     unfinished: Vec<u8>,
     mid_line: bool,
@@ -37,8 +37,8 @@ pub struct Reader {
     pub is_live: Option<Box<dyn Fn() -> bool + Send + Sync>>,
 }
 
-impl Reader {
-    pub async fn open(path: PathBuf, options: Options) -> io::Result<Self> {
+impl LogReader {
+    pub async fn open(path: PathBuf, options: LogOptions) -> io::Result<Self> {
         let mut file = File::open(&path).await?;
         if let Some(lines) = options.tail {
             let start = start_of_last(&mut file, lines).await?;
@@ -70,15 +70,17 @@ impl Reader {
 
     /// The file that has taken this one's name, if the log has been rotated.
     async fn successor(&self) -> Option<File> {
-        let (named, open) = (tokio::fs::metadata(&self.path).await.ok()?, self.file.metadata().await.ok()?);
+        let named = tokio::fs::metadata(&self.path).await.ok()?;
+        let open = self.file.metadata().await.ok()?;
         if named.ino() == open.ino() { None } else { File::open(&self.path).await.ok() }
     }
 
     fn decode(&mut self) -> Vec<u8> {
-        let (mut text, records) = (Vec::new(), std::mem::take(&mut self.unfinished));
+        let mut text = Vec::new();
+        let records = std::mem::take(&mut self.unfinished);
         for record in records.split_inclusive(|byte| *byte == b'\n') {
             if !record.ends_with(b"\n") {
-                self.unfinished.extend(if record.len() < LONGEST_RECORD { record } else { &[] });
+                self.unfinished.extend(if record.len() < MAX_RECORD_BYTES { record } else { &[] });
             } else if let Some((at, content)) = parse(record).filter(|(at, _)| Some(*at) >= self.options.since) {
                 if self.options.timestamps && !self.mid_line {
                     text.extend(format!("{at:.9} ").bytes());
@@ -98,15 +100,18 @@ impl Reader {
 fn parse(record: &[u8]) -> Option<(Timestamp, &[u8])> {
     let mut fields = record.splitn(4, |byte| *byte == b' ');
     let at = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
-    let (is_part, content) = (fields.nth(1)?.starts_with(b"P"), fields.next()?);
+    let is_part = fields.nth(1)?.starts_with(b"P");
+    let content = fields.next()?;
     Some((at, if is_part { content.strip_suffix(b"\n")? } else { content }))
 }
 
 /// Where the last `lines` whole records begin.
 async fn start_of_last(file: &mut File, lines: u64) -> io::Result<u64> {
-    let (mut end, mut breaks) = (file.metadata().await?.len(), 0);
+    let mut end = file.metadata().await?.len();
+    let mut breaks = 0;
     while end > 0 {
-        let (start, mut block) = (end.saturating_sub(CHUNK), Vec::new());
+        let start = end.saturating_sub(CHUNK);
+        let mut block = Vec::new();
         file.seek(SeekFrom::Start(start)).await?;
         (&mut *file).take(end - start).read_to_end(&mut block).await?;
         for (offset, _) in block.iter().enumerate().rev().filter(|(_, byte)| **byte == b'\n') {
@@ -123,7 +128,8 @@ async fn start_of_last(file: &mut File, lines: u64) -> io::Result<u64> {
 /// The end of a file, or nothing if it cannot be read.
 pub async fn last_bytes(path: &Path, most: u64) -> String {
     let read = async {
-        let (mut file, mut bytes) = (File::open(path).await?, Vec::new());
+        let mut file = File::open(path).await?;
+        let mut bytes = Vec::new();
         file.seek(SeekFrom::Start(file.metadata().await?.len().saturating_sub(most))).await?;
         file.take(most).read_to_end(&mut bytes).await.map(|_| bytes)
     };
@@ -132,21 +138,22 @@ pub async fn last_bytes(path: &Path, most: u64) -> String {
 
 /// As much of the end of a log as a termination message holds.
 pub async fn last_lines(path: PathBuf) -> String {
-    const MOST: (u64, usize) = (80, 2048);
-    let Ok(mut reader) = Reader::open(path, Options { tail: Some(MOST.0), ..Default::default() }).await else {
+    const MAX: (u64, usize) = (80, 2048);
+    let Ok(mut reader) = LogReader::open(path, LogOptions { tail: Some(MAX.0), ..Default::default() }).await else {
         return String::new();
     };
     let mut text = Vec::new();
     while let Ok(Some(chunk)) = reader.next().await {
         text.extend(chunk);
-        text.drain(..text.len().saturating_sub(MOST.1));
+        text.drain(..text.len().saturating_sub(MAX.1));
     }
     String::from_utf8_lossy(&text).into()
 }
 
 /// The files that `log` has been rotated into, the oldest first.
 pub fn rotated(log: &Path) -> Result<Vec<PathBuf>> {
-    let (mut files, prefix) = (host::entries(log.parent().unwrap_or(log))?, format!("{}.", host::name_of(log)));
+    let mut files = host::entries(log.parent().unwrap_or(log))?;
+    let prefix = format!("{}.", host::name_of(log));
     files.retain(|file| host::name_of(file).starts_with(&prefix));
     files.sort();
     Ok(files)
@@ -161,15 +168,16 @@ mod tests {
     const LOG: &str = "2024-01-01T00:00:01Z stdout F one\n2024-01-01T01:00:02.5+01:00 stderr P tw\nnot a record\n\
                        2024-01-01T00:00:03Z stderr F o\n2024-01-01T00:00:04Z stdout F \n2024-01-01T00:00:05Z stdout F unfini";
 
-    async fn reader(log: &[u8], options: Options) -> (tempfile::TempDir, Reader) {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("0.log");
+    async fn reader(log: &[u8], options: LogOptions) -> (tempfile::TempDir, LogReader) {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("0.log");
         std::fs::write(&path, log).unwrap();
-        (folder, Reader::open(path, options).await.unwrap())
+        (directory, LogReader::open(path, options).await.unwrap())
     }
 
-    async fn read(log: &[u8], options: Options) -> Vec<u8> {
-        let ((_folder, mut reader), mut text) = (reader(log, options).await, Vec::new());
+    async fn read(log: &[u8], options: LogOptions) -> Vec<u8> {
+        let (_directory, mut reader) = reader(log, options).await;
+        let mut text = Vec::new();
         while let Some(chunk) = reader.next().await.unwrap() {
             text.extend(chunk);
         }
@@ -180,11 +188,14 @@ mod tests {
     async fn each_option_selects_its_part() {
         let stamped = "2024-01-01T00:00:02.500000000Z two\n2024-01-01T00:00:04.000000000Z \n";
         let cases = [
-            (Options::default(), "one\ntwo\n\n"),
-            (Options { tail: Some(2), ..Default::default() }, "o\n\n"),
-            (Options { tail: Some(0), ..Default::default() }, ""),
-            (Options { tail: Some(99), limit: Some(5), ..Default::default() }, "one\nt"),
-            (Options { since: "2024-01-01T00:00:02Z".parse().ok(), timestamps: true, ..Default::default() }, stamped),
+            (LogOptions::default(), "one\ntwo\n\n"),
+            (LogOptions { tail: Some(2), ..Default::default() }, "o\n\n"),
+            (LogOptions { tail: Some(0), ..Default::default() }, ""),
+            (LogOptions { tail: Some(99), limit: Some(5), ..Default::default() }, "one\nt"),
+            (
+                LogOptions { since: "2024-01-01T00:00:02Z".parse().ok(), timestamps: true, ..Default::default() },
+                stamped,
+            ),
         ];
         for (options, expected) in cases {
             assert_eq!(String::from_utf8(read(LOG.as_bytes(), options).await).unwrap(), expected);
@@ -193,7 +204,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_follower_finishes_a_rotated_file_before_it_moves_on() {
-        let (_folder, mut reader) = reader(b"2024-01-01T00:00:01Z stdout F old\n", Options::default()).await;
+        let (_directory, mut reader) = reader(b"2024-01-01T00:00:01Z stdout F old\n", LogOptions::default()).await;
         reader.is_live = Some(Box::new(|| false));
         std::fs::rename(&reader.path, reader.path.with_added_extension("1")).unwrap();
         std::fs::write(&reader.path, "2024-01-01T00:00:02Z stdout F new\n").unwrap();
@@ -209,7 +220,7 @@ mod tests {
         fn a_tail_is_the_last_lines_wherever_the_blocks_fall(lengths in prop::collection::vec(0..16_000usize, 0..24), tail in 0..30usize) {
             let lines: Vec<_> = lengths.iter().map(|length| format!("{}\n", "x ".repeat(length / 2))).collect();
             let log: String = lines.iter().map(|line| format!("2024-01-01T00:00:01Z stdout F {line}")).collect();
-            let reading = read(log.as_bytes(), Options { tail: Some(tail as u64), ..Default::default() });
+            let reading = read(log.as_bytes(), LogOptions { tail: Some(tail as u64), ..Default::default() });
             let text = tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(reading);
             prop_assert!(text == lines[lines.len().saturating_sub(tail)..].concat().into_bytes());
         }

@@ -16,25 +16,26 @@ use troupe_model::network::BRIDGE;
 use crate::csi::Csi;
 use crate::error::Result;
 use crate::host::{self, Cgroups, Layout, mounts};
-use crate::runtime::{self, Containerd, Runtime, label};
+use crate::runtime::{self, ContainerRuntime, Containerd, label};
 use crate::{Settings, cni, containerd, devices, prober};
 
 const SANDBOXES_AT_ONCE: usize = 16;
-const TO_ANSWER: Duration = Duration::from_secs(30);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
 async fn connect(settings: &Settings) -> Result<Containerd> {
     cni::discard_damaged_results()?;
     let runtime = Containerd(runtime::connect(&settings.cri_socket));
-    runtime::answering(&runtime, TO_ANSWER).await?;
+    runtime::answering(&runtime, ANSWER_TIMEOUT).await?;
     Ok(runtime)
 }
 
 /// Stops every pod gracefully. The next kubelet finds them as it would after a reboot.
 pub async fn stop_pods(settings: &Settings) -> Result<()> {
-    let runtime: Arc<dyn Runtime> = Arc::new(connect(settings).await?);
-    let (host, longest) = (settings.address.to_string(), Duration::from_secs(settings.tuning.shutdown_grace_seconds));
+    let runtime: Arc<dyn ContainerRuntime> = Arc::new(connect(settings).await?);
+    let host = settings.address.to_string();
+    let max = Duration::from_secs(settings.tuning.shutdown_grace_seconds);
     let sandboxes = runtime.sandboxes(None).await?;
-    let stopped = join_all(sandboxes.iter().map(|sandbox| prober::shut_down(&runtime, sandbox, &host, longest))).await;
+    let stopped = join_all(sandboxes.iter().map(|sandbox| prober::shut_down(&runtime, sandbox, &host, max))).await;
     stopped.into_iter().collect::<Result<(), _>>()?;
     mounts::unmount_below(&Layout::new(settings).home.join("pods"))
 }
@@ -43,7 +44,8 @@ pub async fn stop_pods(settings: &Settings) -> Result<()> {
 pub async fn reset(settings: &Settings) -> Result<()> {
     let runtime = connect(settings).await?;
     let told = if containerd::is_private(settings) { None } else { runtime.cgroup_driver().await? };
-    let (layout, cgroups) = (Layout::new(settings), Cgroups::of_host(told.unwrap_or(settings.tuning.cgroup_driver)));
+    let layout = Layout::new(settings);
+    let cgroups = Cgroups::of_host(told.unwrap_or(settings.tuning.cgroup_driver));
     let sandboxes = runtime.sandboxes(None).await?;
     let mut pods: BTreeSet<Uid> =
         sandboxes.iter().filter_map(|it| it.labels.get(label::POD_UID)).map(Uid::from).collect();
@@ -60,7 +62,7 @@ pub async fn reset(settings: &Settings) -> Result<()> {
     if tokio::net::UnixStream::connect(&socket).await.is_err() {
         let _ = std::fs::remove_file(socket);
         // What a plugin has left in them is not ours to remove.
-        layout.plugin_folders().into_iter().for_each(|folder| drop(std::fs::remove_dir(folder)));
+        layout.plugin_directories().into_iter().for_each(|directory| drop(std::fs::remove_dir(directory)));
     }
     if Path::new("/sys/class/net").join(BRIDGE).exists() {
         outcomes.push(host::run(Command::new("ip").args(["link", "delete", BRIDGE])).await);
@@ -68,7 +70,7 @@ pub async fn reset(settings: &Settings) -> Result<()> {
     outcomes.into_iter().collect()
 }
 
-async fn remove(runtime: &dyn Runtime, sandbox: &str) -> Result<()> {
+async fn remove(runtime: &dyn ContainerRuntime, sandbox: &str) -> Result<()> {
     runtime.stop_sandbox(sandbox).await?;
     Ok(runtime.remove_sandbox(sandbox).await?)
 }

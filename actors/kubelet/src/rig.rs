@@ -10,9 +10,9 @@ use tempfile::TempDir;
 use troupe_kinds::fixture;
 use troupe_model::command::Answer;
 use troupe_model::meta::Uid;
-use troupe_model::{Action, Json, Key, Notice, Revision, Snapshot, Status, Verb};
+use troupe_model::{Action, Event, Json, Key, Revision, Snapshot, Status, Verb};
 
-use crate::api::ControlPlane;
+use crate::api::ApiWriter;
 use crate::host::{Cgroups, Host, Layout, Machine};
 use crate::pod::{self, WorkerContext, reporter};
 use crate::runtime::fake::Fake;
@@ -28,21 +28,21 @@ pub struct Rig {
     pub cluster: Snapshot,
     /// While this is set, no status is written.
     pub cut_off: bool,
-    pub folder: TempDir,
-    notices: Arc<Notices>,
+    pub directory: TempDir,
+    events: Arc<Events>,
 }
 
 #[derive(Default)]
-struct Notices(Mutex<Vec<Notice>>);
+struct Events(Mutex<Vec<Event>>);
 
 #[tonic::async_trait]
-impl ControlPlane for Notices {
+impl ApiWriter for Events {
     async fn send(&self, action: Action, _: Option<Revision>) -> Result<Answer, Status> {
         Err(Status::not_found(&action.target))
     }
 
-    fn notify(&self, notice: Notice, _: Option<Revision>) {
-        self.0.lock().push(notice);
+    fn notify(&self, event: Event, _: Option<Revision>) {
+        self.0.lock().push(event);
     }
 }
 
@@ -75,11 +75,11 @@ pub fn merge(into: &mut Value, patch: &Value) {
     }
 }
 
-fn start(folder: &Path, runtime: &Arc<Fake>, notices: &Arc<Notices>) -> Arc<WorkerContext> {
-    let cgroups = Cgroups::at(&folder.join("cgroups"), CgroupDriver::Cgroupfs);
-    let settings = settings(folder);
+fn start(directory: &Path, runtime: &Arc<Fake>, events: &Arc<Events>) -> Arc<WorkerContext> {
+    let cgroups = Cgroups::at(&directory.join("cgroups"), CgroupDriver::Cgroupfs);
+    let settings = settings(directory);
     let host = Host { layout: Layout::new(&settings), settings, machine: Machine::default(), cgroups };
-    let context = WorkerContext::new(host, runtime.clone(), notices.clone()).unwrap();
+    let context = WorkerContext::new(host, runtime.clone(), events.clone()).unwrap();
     std::fs::create_dir_all(&context.host.layout.home).unwrap();
     context.findings.update(|it| it.runtime = Some("fake://1".into()));
     context
@@ -88,18 +88,19 @@ fn start(folder: &Path, runtime: &Arc<Fake>, notices: &Arc<Notices>) -> Arc<Work
 impl Rig {
     /// The node has two cores.
     pub fn new() -> Self {
-        let (folder, notices) = (tempfile::tempdir().unwrap(), Arc::default());
-        let runtime = Arc::new(Fake::new(folder.path().join("cgroups")));
+        let directory = tempfile::tempdir().unwrap();
+        let events = Arc::default();
+        let runtime = Arc::new(Fake::new(directory.path().join("cgroups")));
         let status = json!({"allocatable": {"cpu": "2", "memory": "1Gi", "pods": "20"}});
         let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node-1"}, "status": status});
-        let context = start(folder.path(), &runtime, &notices);
-        Self { context, runtime, cluster: fixture::cluster([node]), cut_off: false, folder, notices }
+        let context = start(directory.path(), &runtime, &events);
+        Self { context, runtime, cluster: fixture::cluster([node]), cut_off: false, directory, events }
     }
 
     /// Starts a new kubelet, which knows only what the runtime, the disk and the cluster have.
     pub async fn restart(&mut self) {
         self.context.workers.lock().clear();
-        self.context = start(self.folder.path(), &self.runtime, &self.notices);
+        self.context = start(self.directory.path(), &self.runtime, &self.events);
         pod::enlist_leftovers(&self.context).await.unwrap();
     }
 
@@ -135,7 +136,7 @@ impl Rig {
 
     /// Each warning so far, as `POD REASON`.
     pub fn warnings(&self) -> Vec<String> {
-        self.notices
+        self.events
             .0
             .lock()
             .iter()
@@ -144,7 +145,7 @@ impl Rig {
             .collect()
     }
 
-    /// Gives every worker its turns, and writes what the reporter would.
+    /// Gives every worker its reconciles, and writes what the reporter would.
     pub async fn settle(&mut self) {
         for _ in 0..ROUNDS {
             let stored = self.cluster.all::<Pod>(None).filter(|pod| static_pods::mirrored_uid(pod).is_none());
@@ -153,7 +154,7 @@ impl Rig {
             let mut uids: Vec<Uid> = self.context.workers.lock().keys().cloned().collect();
             uids.extend(pods.iter().map(|pod| pod.meta.uid.clone()));
             for uid in uids {
-                pod::take_turn(&self.context, &uid, &self.cluster, None).await.unwrap();
+                pod::sync_pod(&self.context, &uid, &self.cluster, None).await.unwrap();
                 // Lets probes and stops run.
                 tokio::task::yield_now().await;
             }

@@ -1,4 +1,4 @@
-//! Static pods: manifests in a folder, which run with or without a control plane, and their mirrors in the API.
+//! Static pods: manifests in a directory, which run with or without a control plane, and their mirrors in the API.
 
 use std::fs;
 use std::path::Path;
@@ -17,7 +17,7 @@ const MIRROR: &str = "kubernetes.io/config.mirror";
 const SOURCE: &str = "kubernetes.io/config.source";
 /// The name of the file that the pod is from.
 pub const FILE: &str = "troupe.io/manifest";
-const LARGEST_MANIFEST: u64 = 3 << 20;
+const MAX_MANIFEST_BYTES: u64 = 3 << 20;
 
 /// Only a pod from a file has no revision.
 pub fn is_static(pod: &Object) -> bool {
@@ -42,7 +42,7 @@ pub fn mirror(pod: &Object, node: &Object) -> Result<Value> {
 }
 
 pub fn read(file: &Path, node: &str) -> Result<Arc<Object>> {
-    if fs::metadata(file).map_err(Error::refused)?.len() > LARGEST_MANIFEST {
+    if fs::metadata(file).map_err(Error::refused)?.len() > MAX_MANIFEST_BYTES {
         return Err(Error::refused("it is larger than 3 MiB"));
     }
     parse(&fs::read(file).map_err(Error::refused)?, host::name_of(file), node)
@@ -55,7 +55,8 @@ fn parse(text: &[u8], file: &str, node: &str) -> Result<Arc<Object>> {
     }
     // Taken before any default is filled in, so that a new default in a later Troupe restarts nothing.
     let uid = sha256(format!("{node} {given}").as_bytes())[..32].to_owned();
-    let (mut metadata, mut spec) = (given.remove("metadata"), given.remove("spec"));
+    let mut metadata = given.remove("metadata");
+    let mut spec = given.remove("spec");
     let name = format!("{}-{node}", metadata["name"].text());
     let namespace = metadata["namespace"].as_str().unwrap_or("default").to_owned();
     metadata.slot("annotations").set(HASH, uid.as_str());
@@ -66,7 +67,8 @@ fn parse(text: &[u8], file: &str, node: &str) -> Result<Arc<Object>> {
     for list in ["initContainers", "containers"] {
         spec.items_mut(list).iter_mut().for_each(fill_in);
     }
-    let (labels, annotations) = (metadata.remove("labels"), metadata.remove("annotations"));
+    let labels = metadata.remove("labels");
+    let annotations = metadata.remove("annotations");
     let metadata =
         json!({"name": name, "namespace": namespace, "uid": uid, "labels": labels, "annotations": annotations});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});

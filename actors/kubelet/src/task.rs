@@ -9,12 +9,12 @@ use troupe_model::meta::Uid;
 use crate::wakes::Wakes;
 
 /// Dropping it ends the work.
-pub struct Errand<T> {
+pub struct Task<T> {
     outcome: Arc<OnceLock<T>>,
     _task: AbortOnDropHandle<()>,
 }
 
-impl<T: Send + Sync + 'static> Errand<T> {
+impl<T: Send + Sync + 'static> Task<T> {
     /// The pod's worker is woken when `work` is done.
     pub fn start(wakes: &Wakes<Uid>, pod: Uid, work: impl Future<Output = T> + Send + 'static) -> Self {
         let outcome = Arc::new(OnceLock::new());

@@ -35,13 +35,15 @@ fn slice(number: u32, endpoints: u32) -> Value {
 
 /// The median time from a slice's write into the cache until the kernel has its fourth endpoint.
 async fn measure(services: u32, settings: Arc<Settings>) -> Result<Duration, Box<dyn Error>> {
-    let (mut cluster, mut catalog) = (Snapshot::default(), Catalog::default());
+    let mut cluster = Snapshot::default();
+    let mut catalog = Catalog::default();
     let mut forwarder = Forwarder::new(settings.clone())?;
     let mut write = async |objects: Vec<Value>| {
-        let (began, older) = (Instant::now(), cluster.clone());
+        let began = Instant::now();
+        let older = cluster.clone();
         objects.into_iter().for_each(|object| drop(fixture::put(&mut cluster, object)));
-        for event in cluster.changes_since(&older, |_| true) {
-            catalog.apply(&event, &settings.node_name);
+        for delta in cluster.changes_since(&older, |_| true) {
+            catalog.apply(&delta, &settings.node_name);
         }
         forwarder.sync(&catalog).await.map(|()| began.elapsed())
     };
@@ -64,12 +66,13 @@ async fn main() -> Result<(), Box<dyn Error>> {
         node_name: "node-0".into(),
         address: "192.0.2.2".parse()?,
         kubelet_port: 10250,
-        pod_range: "10.244.0.0/16".parse()?,
-        service_range: "10.96.0.0/16".parse()?,
+        pod_cidr: "10.244.0.0/16".parse()?,
+        service_cidr: "10.96.0.0/16".parse()?,
         cluster_dns: "10.96.0.10".parse()?,
         cluster_domain: "cluster.local".into(),
     });
-    let (few, many) = (measure(500, settings.clone()).await?, measure(5000, settings).await?);
+    let few = measure(500, settings.clone()).await?;
+    let many = measure(5000, settings).await?;
     println!("ratio: {:.2}", many.as_secs_f64() / few.as_secs_f64());
     Ok(())
 }

@@ -12,18 +12,18 @@ use k8s_openapi::api::core::v1::{Node, Service, ServicePort, ServiceSpec};
 use k8s_openapi::api::discovery::v1::{self as discovery, EndpointSlice};
 use smol_str::SmolStr;
 use tokio::sync::watch;
-use troupe_model::{Event, Object, Resource};
+use troupe_model::{Delta, Object, Resource};
 
-use crate::Context;
+use crate::ProxyContext;
 
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
 const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// Namespace and name.
-pub type Name = (SmolStr, SmolStr);
+pub type ServiceName = (SmolStr, SmolStr);
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Entry {
+pub struct CatalogEntry {
     /// Absent while only its slices exist.
     pub object: Option<Arc<Object>>,
     slices: BTreeMap<SmolStr, Arc<Object>>,
@@ -35,7 +35,7 @@ pub struct Endpoint<'a> {
     slice: &'a EndpointSlice,
 }
 
-impl Entry {
+impl CatalogEntry {
     pub fn service(&self) -> Option<&Service> {
         self.object.as_ref()?.decoded().ok()
     }
@@ -109,9 +109,9 @@ impl Endpoint<'_> {
 
 #[derive(Clone, Default)]
 pub struct Catalog {
-    entries: OrdMap<Name, Arc<Entry>>,
-    addresses: OrdSet<(Ipv4Addr, Name)>,
-    pub(crate) health_ports: OrdSet<(u16, Name)>,
+    entries: OrdMap<ServiceName, Arc<CatalogEntry>>,
+    addresses: OrdSet<(Ipv4Addr, ServiceName)>,
+    pub(crate) health_ports: OrdSet<(u16, ServiceName)>,
     /// This node's.
     pub(crate) zone: Option<SmolStr>,
 }
@@ -122,7 +122,7 @@ impl Catalog {
     }
 
     /// Takes in one change, as the node `node_name` sees it. False if it makes no difference.
-    pub fn apply(&mut self, Event { key, before, after, .. }: &Event, node_name: &str) -> bool {
+    pub fn apply(&mut self, Delta { key, before, after, .. }: &Delta, node_name: &str) -> bool {
         if key.is::<Node>() {
             let zone = after.as_ref().and_then(|node| node.meta.labels.get(ZONE)).map(SmolStr::from);
             return key.name == node_name && std::mem::replace(&mut self.zone, zone) != self.zone;
@@ -149,8 +149,8 @@ impl Catalog {
         true
     }
 
-    fn edit(&mut self, name: Name, change: impl FnOnce(&mut Entry)) {
-        let mut entry = self.entries.get(&name).map(|entry| Entry::clone(entry)).unwrap_or_default();
+    fn edit(&mut self, name: ServiceName, change: impl FnOnce(&mut CatalogEntry)) {
+        let mut entry = self.entries.get(&name).map(|entry| CatalogEntry::clone(entry)).unwrap_or_default();
         for address in entry.named_addresses() {
             self.addresses.remove(&(address, name.clone()));
         }
@@ -160,7 +160,7 @@ impl Catalog {
         change(&mut entry);
         self.addresses.extend(entry.named_addresses().into_iter().map(|address| (address, name.clone())));
         self.health_ports.extend(entry.health_port().map(|port| (port, name.clone())));
-        if entry == Entry::default() {
+        if entry == CatalogEntry::default() {
             self.entries.remove(&name);
         } else {
             self.entries.insert(name, Arc::new(entry));
@@ -168,7 +168,7 @@ impl Catalog {
     }
 
     /// A Service that exists.
-    pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<&Entry> {
+    pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<&CatalogEntry> {
         self.entries.get(&(namespace.into(), name.into())).map(Arc::as_ref).filter(|entry| entry.object.is_some())
     }
 
@@ -178,13 +178,13 @@ impl Catalog {
     }
 
     /// The Services that have `address` as their own or, being headless, among their endpoints.
-    pub(crate) fn at(&self, address: Ipv4Addr) -> impl Iterator<Item = &Name> {
-        let following = self.addresses.range((address, Name::default())..);
+    pub(crate) fn at(&self, address: Ipv4Addr) -> impl Iterator<Item = &ServiceName> {
+        let following = self.addresses.range((address, ServiceName::default())..);
         following.take_while(move |(found, _)| *found == address).map(|(_, name)| name)
     }
 
     /// The entries that are gone or different since `older`, as they were and as they are.
-    pub(crate) fn changes_since<'a>(&'a self, older: &'a Self) -> impl Iterator<Item = [Option<&'a Entry>; 2]> {
+    pub(crate) fn changes_since<'a>(&'a self, older: &'a Self) -> impl Iterator<Item = [Option<&'a CatalogEntry>; 2]> {
         older.entries.diff(&self.entries).map(|item| match item {
             DiffItem::Add(_, after) => [None, Some(&**after)],
             DiffItem::Update { old: (_, before), new: (_, after) } => [Some(&**before), Some(&**after)],
@@ -195,9 +195,9 @@ impl Catalog {
 
 /// The latest catalog. There is none until the cache has loaded, so nothing acts on a half-known cluster.
 #[derive(Clone, Default)]
-pub struct Directory(watch::Sender<Option<Catalog>>);
+pub struct SharedCatalog(watch::Sender<Option<Catalog>>);
 
-impl Directory {
+impl SharedCatalog {
     pub fn publish(&self, catalog: Catalog) {
         self.0.send_replace(Some(catalog));
     }
@@ -214,15 +214,16 @@ impl Directory {
     }
 }
 
-pub(crate) async fn keep(context: Context) -> Result<(), Infallible> {
-    let (mut follower, mut catalog) = (context.stage.cache.follow(Catalog::watches), Catalog::default());
+pub(crate) async fn keep(context: ProxyContext) -> Result<(), Infallible> {
+    let mut follower = context.runtime.cache.follow(Catalog::watches);
+    let mut catalog = Catalog::default();
     let mut changed = true;
     loop {
-        for event in follower.next().await.events {
-            changed |= catalog.apply(&event, &context.settings.node_name);
+        for delta in follower.next().await.deltas {
+            changed |= catalog.apply(&delta, &context.settings.node_name);
         }
         if std::mem::take(&mut changed) {
-            context.directory.publish(catalog.clone());
+            context.shared_catalog.publish(catalog.clone());
         }
     }
 }

@@ -7,10 +7,10 @@ use troupe_model::Status;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("`{program}` is not installed: run `sudo apt-get install {package}`")]
-    Missing { program: &'static str, package: &'static str },
-    #[error("`{program}` failed: {complaint}")]
-    Refused { program: &'static str, complaint: String },
+    #[error("`{binary}` is not installed: run `sudo apt-get install {package}`")]
+    Missing { binary: &'static str, package: &'static str },
+    #[error("`{binary}` failed: {complaint}")]
+    Refused { binary: &'static str, complaint: String },
     #[error("cannot {action}: {source}")]
     Io { action: String, source: io::Error },
     #[error("cannot set TLS up: {0}")]

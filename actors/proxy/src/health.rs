@@ -14,10 +14,10 @@ use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::catalog::{Catalog, Directory};
+use crate::catalog::{Catalog, SharedCatalog};
 use crate::{Settings, sockets};
 
-const MOST_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 
 fn report(catalog: &Catalog, port: u16, node: &str) -> Response<Full<Bytes>> {
     let service = catalog.health_ports.iter().find(|(number, _)| *number == port).map(|(_, name)| name.clone());
@@ -37,33 +37,33 @@ pub async fn serve(
     listener: TcpListener,
     port: u16,
     settings: Arc<Settings>,
-    directory: Directory,
+    shared_catalog: SharedCatalog,
     retiring: CancellationToken,
 ) {
     let answer = service_fn(move |_| {
-        let report = report(&directory.latest().unwrap_or_default(), port, &settings.node_name);
+        let report = report(&shared_catalog.latest().unwrap_or_default(), port, &settings.node_name);
         std::future::ready(Ok::<_, Infallible>(report))
     });
     // One answer for each connection, so that none stays with a process that has retired.
     let serve = move |stream, _| {
         sockets::http_server().keep_alive(false).serve_connection(TokioIo::new(stream), answer.clone())
     };
-    sockets::accept(listener, MOST_CONNECTIONS, retiring, serve).await;
+    sockets::accept(listener, MAX_CONNECTIONS, retiring, serve).await;
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{World, endpoint, service};
+    use crate::testing::{Scenario, endpoint, service};
 
     #[test]
     fn only_a_node_with_a_ready_endpoint_is_healthy() {
         let spec = json!({"clusterIP": "10.96.0.5", "healthCheckNodePort": 30100});
         let unready = json!({"addresses": ["10.244.1.2"], "nodeName": "there", "conditions": {"ready": false}});
         let objects = service("web", spec, [endpoint("10.244.0.2", "here"), unready]);
-        let mut world = World::of(objects.clone());
-        assert_eq!(["here", "there"].map(|node| report(&world.catalog, 30100, node).status().as_u16()), [200, 503]);
-        world.delete(objects);
-        assert!(world.catalog.health_ports.is_empty());
+        let mut scenario = Scenario::of(objects.clone());
+        assert_eq!(["here", "there"].map(|node| report(&scenario.catalog, 30100, node).status().as_u16()), [200, 503]);
+        scenario.delete(objects);
+        assert!(scenario.catalog.health_ports.is_empty());
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! All of it outlives this process: the rules and routes live in the kernel, and DNS and Ingress in the [`dataplane`].
 
+mod binary;
 mod catalog;
 pub mod dataplane;
 mod dns;
@@ -10,7 +11,6 @@ pub mod firewall;
 mod health;
 mod ingress;
 mod netlink;
-mod program;
 mod routes;
 mod services;
 mod sockets;
@@ -21,10 +21,10 @@ use std::sync::Arc;
 
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
-use troupe_bus::Stage;
+use troupe_bus::Runtime;
 
 pub use self::catalog::Catalog;
-use self::catalog::Directory;
+use self::catalog::SharedCatalog;
 pub use self::error::Error;
 pub use self::services::Forwarder;
 
@@ -34,32 +34,36 @@ pub struct Settings {
     /// The address at which other nodes reach this one.
     pub address: IpAddr,
     pub kubelet_port: u16,
-    /// The range of the whole cluster's pods.
-    pub pod_range: Ipv4Net,
-    pub service_range: Ipv4Net,
-    /// An address in the service range that no Service is given.
+    /// The CIDR of the whole cluster's pods.
+    pub pod_cidr: Ipv4Net,
+    pub service_cidr: Ipv4Net,
+    /// An address in the service CIDR that no Service is given.
     pub cluster_dns: Ipv4Addr,
     pub cluster_domain: String,
 }
 
 /// What each of the proxy's actors starts from.
 #[derive(Clone)]
-struct Context {
-    stage: Stage,
+struct ProxyContext {
+    runtime: Runtime,
     settings: Arc<Settings>,
-    directory: Directory,
+    shared_catalog: SharedCatalog,
 }
 
 /// `dataplane` is the socket at which [`dataplane::serve`] listens.
-pub fn start(stage: &Stage, settings: Settings, dataplane: PathBuf) -> Result<(), Error> {
-    program::NFT.locate()?;
-    program::IP.locate()?;
-    firewall::start(stage, &settings);
-    let context = Context { stage: stage.clone(), settings: Arc::new(settings), directory: Directory::default() };
-    stage.supervisor.spawn("proxy/catalog", context.clone(), catalog::keep);
-    stage.supervisor.spawn("proxy/services", context.clone(), services::run);
-    stage.supervisor.spawn("proxy/routes", context.clone(), routes::run);
-    stage
+pub fn start(runtime: &Runtime, settings: Settings, dataplane: PathBuf) -> Result<(), Error> {
+    binary::NFT.locate()?;
+    binary::IP.locate()?;
+    firewall::start(runtime, &settings);
+    let context = ProxyContext {
+        runtime: runtime.clone(),
+        settings: Arc::new(settings),
+        shared_catalog: SharedCatalog::default(),
+    };
+    runtime.supervisor.spawn("proxy/catalog", context.clone(), catalog::keep);
+    runtime.supervisor.spawn("proxy/services", context.clone(), services::run);
+    runtime.supervisor.spawn("proxy/routes", context.clone(), routes::run);
+    runtime
         .supervisor
         .spawn("proxy/dataplane", (context, dataplane), |(context, socket)| dataplane::feed(context, socket));
     Ok(())
@@ -67,10 +71,10 @@ pub fn start(stage: &Stage, settings: Settings, dataplane: PathBuf) -> Result<()
 
 /// Removes the proxy's table, routes, link and address. Without the programs that make them, there are none.
 pub async fn reset() -> Result<(), Error> {
-    if program::NFT.locate().is_ok() {
+    if binary::NFT.locate().is_ok() {
         services::remove().await?;
     }
-    if program::IP.locate().is_ok() {
+    if binary::IP.locate().is_ok() {
         routes::remove().await?;
         dns::remove().await?;
     }

@@ -1,4 +1,4 @@
-//! The little that is asked of the kernel directly: notices of changes, and requests to netfilter.
+//! The little that is asked of the kernel directly: notifications of changes, and requests to netfilter.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -15,11 +15,11 @@ use tokio::net::UnixDatagram;
 const HEADER_BYTES: usize = 16;
 /// The family, a version and a resource number, which come before a netfilter message's attributes.
 const NETFILTER_HEADER: [u8; 4] = [AF_INET as u8, 0, 0, 0];
-const LARGEST_DATAGRAM: usize = 64 << 10;
+const MAX_DATAGRAM_BYTES: usize = 64 << 10;
 
-pub type Message<'a> = NetlinkBuffer<&'a [u8]>;
+pub type NetlinkMessage<'a> = NetlinkBuffer<&'a [u8]>;
 
-fn messages(mut datagram: &[u8]) -> impl Iterator<Item = Message<'_>> {
+fn messages(mut datagram: &[u8]) -> impl Iterator<Item = NetlinkMessage<'_>> {
     std::iter::from_fn(move || {
         let message = NetlinkBuffer::new_checked(datagram).ok()?;
         datagram = datagram.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
@@ -36,7 +36,7 @@ pub fn attribute<'a>(attributes: &'a [u8], path: &[u16]) -> Option<&'a [u8]> {
     })
 }
 
-pub fn netfilter_attributes<'a>(message: &Message<'a>) -> &'a [u8] {
+pub fn netfilter_attributes<'a>(message: &NetlinkMessage<'a>) -> &'a [u8] {
     message.payload().get(NETFILTER_HEADER.len()..).unwrap_or_default()
 }
 
@@ -56,7 +56,7 @@ impl Netfilter {
         header.set_message_type(kind);
         header.set_flags(NLM_F_REQUEST | flags);
         self.0.send_to(&request, &SocketAddr::new(0, 0), 0)?;
-        let mut datagram = Vec::with_capacity(LARGEST_DATAGRAM);
+        let mut datagram = Vec::with_capacity(MAX_DATAGRAM_BYTES);
         loop {
             datagram.clear();
             self.0.recv(&mut datagram, 0)?;
@@ -76,15 +76,15 @@ impl Netfilter {
     }
 }
 
-/// A subscription to the kernel's notices.
+/// A subscription to the kernel's notifications.
 #[derive(Clone)]
-pub struct Notices {
+pub struct Notifications {
     socket: Arc<Socket>,
     /// The same socket, in a form that tokio can wait on without unsafe code. Nothing is read from it.
     bell: Arc<UnixDatagram>,
 }
 
-impl Notices {
+impl Notifications {
     pub fn subscribe(protocol: isize, groups: &[u32]) -> io::Result<Self> {
         let mut socket = Socket::new(protocol)?;
         socket.bind_auto()?;
@@ -94,7 +94,7 @@ impl Notices {
         Ok(Self { socket: Arc::new(socket), bell: Arc::new(bell) })
     }
 
-    /// Yields whenever notices arrive, and leaves them to be drained.
+    /// Yields whenever notifications arrive, and leaves them to be drained.
     pub fn arrivals(&self) -> impl Stream<Item = ()> + Send + use<> {
         stream::unfold(self.bell.clone(), async |bell| {
             bell.readable().await.ok()?;
@@ -104,9 +104,10 @@ impl Notices {
         })
     }
 
-    /// Hands `each` the notices that are waiting. False if there were too many, and some are lost.
-    pub fn drain(&self, mut each: impl FnMut(Message)) -> io::Result<bool> {
-        let (mut datagram, mut whole) = (Vec::with_capacity(LARGEST_DATAGRAM), true);
+    /// Hands `each` the notifications that are waiting. False if there were too many, and some are lost.
+    pub fn drain(&self, mut each: impl FnMut(NetlinkMessage)) -> io::Result<bool> {
+        let mut datagram = Vec::with_capacity(MAX_DATAGRAM_BYTES);
+        let mut whole = true;
         loop {
             datagram.clear();
             match self.socket.recv(&mut datagram, 0) {

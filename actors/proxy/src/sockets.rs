@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::error::{Error, cannot};
 
 /// How long a client may take over a handshake or a request's head, and may stay idle between requests.
-pub const CLIENT_PATIENCE: Duration = Duration::from_secs(30);
+pub const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Accepting fails when the process is out of file descriptors, and would fail again at once.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
@@ -56,7 +56,7 @@ pub async fn accept<F>(
 
 pub fn http_server() -> http1::Builder {
     let mut server = http1::Builder::new();
-    server.timer(TokioTimer::new()).header_read_timeout(CLIENT_PATIENCE);
+    server.timer(TokioTimer::new()).header_read_timeout(CLIENT_TIMEOUT);
     server
 }
 
@@ -122,7 +122,8 @@ impl OpenPorts {
         serve: impl Fn(Port, Socket) -> BoxFuture<'static, ()>,
     ) -> Vec<Error> {
         self.open.retain(|port, (_, server)| wanted.contains(port) && !server.is_finished());
-        let (mut inherited, mut failures) = (std::mem::take(&mut self.inherited), Vec::new());
+        let mut inherited = std::mem::take(&mut self.inherited);
+        let mut failures = Vec::new();
         for port in wanted {
             if self.open.contains_key(&port) {
                 continue;

@@ -14,19 +14,19 @@ use tokio::sync::oneshot;
 use troupe_kinds::fixture;
 use troupe_model::{Json, Snapshot};
 
-use crate::program::IP;
+use crate::binary::IP;
 use crate::{Catalog, Settings};
 
 /// Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn settings(node: &str, address: &str) -> Arc<Settings> {
     Arc::new(Settings {
         node_name: node.into(),
         address: address.parse().unwrap(),
         kubelet_port: 10250,
-        pod_range: "10.244.0.0/16".parse().unwrap(),
-        service_range: "10.96.0.0/16".parse().unwrap(),
+        pod_cidr: "10.244.0.0/16".parse().unwrap(),
+        service_cidr: "10.96.0.0/16".parse().unwrap(),
         cluster_dns: "10.96.0.10".parse().unwrap(),
         cluster_domain: "cluster.local".into(),
     })
@@ -50,16 +50,16 @@ pub fn endpoint(address: &str, node: &str) -> Value {
 
 /// A cluster and the catalog that the node `here` has of it.
 #[derive(Default)]
-pub struct World {
+pub struct Scenario {
     pub cluster: Snapshot,
     pub catalog: Catalog,
 }
 
-impl World {
+impl Scenario {
     pub fn of(objects: impl IntoIterator<Item = Value>) -> Self {
-        let mut world = Self::default();
-        world.put(objects);
-        world
+        let mut scenario = Self::default();
+        scenario.put(objects);
+        scenario
     }
 
     pub fn put(&mut self, objects: impl IntoIterator<Item = Value>) {
@@ -78,8 +78,8 @@ impl World {
     fn change(&mut self, change: impl FnOnce(&mut Snapshot)) {
         let older = self.cluster.clone();
         change(&mut self.cluster);
-        for event in self.cluster.changes_since(&older, Catalog::watches) {
-            self.catalog.apply(&event, "here");
+        for delta in self.cluster.changes_since(&older, Catalog::watches) {
+            self.catalog.apply(&delta, "here");
         }
     }
 }
@@ -93,7 +93,8 @@ pub struct Machine {
 
 impl Machine {
     pub fn new() -> Self {
-        let ((running, stopped), (ready, started)) = (oneshot::channel(), std::sync::mpsc::sync_channel(1));
+        let (running, stopped) = oneshot::channel();
+        let (ready, started) = std::sync::mpsc::sync_channel(1);
         std::thread::spawn(move || {
             unshare(CloneFlags::CLONE_NEWNET).expect("making a network namespace needs root");
             let runtime = Builder::new_current_thread().enable_all().build().unwrap();
@@ -107,7 +108,7 @@ impl Machine {
     }
 
     pub fn run<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> T {
-        let task = self.runtime.spawn(async { tokio::time::timeout(PATIENCE, work).await.expect("no end in sight") });
+        let task = self.runtime.spawn(async { tokio::time::timeout(TIMEOUT, work).await.expect("no end in sight") });
         futures::executor::block_on(task).unwrap()
     }
 

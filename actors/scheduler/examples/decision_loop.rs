@@ -47,7 +47,8 @@ fn measure(name: &str, constrain: fn(&Value) -> Value) {
     let workloads = (0..PODS / REPLICAS).flat_map(|number| workload(number, constrain));
     let snapshot = fixture::cluster((0..NODES).map(node).chain(workloads));
     let mut scheduler = Scheduler::new("default-scheduler", Profile::default());
-    let (began, mut placed) = (Instant::now(), 0);
+    let began = Instant::now();
+    let mut placed = 0;
     scheduler.observe(snapshot);
     while scheduler.has_work() {
         let orders = scheduler.decide(256, began, Timestamp::UNIX_EPOCH);

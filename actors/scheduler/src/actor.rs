@@ -11,30 +11,30 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
-use troupe_bus::{Cache, Client, Stage};
+use troupe_bus::{Cache, Client, Runtime};
 use troupe_model::store::Fence;
 use troupe_model::{Revision, Status};
 
-use crate::questions::{self, MOST_QUESTIONS, Question};
+use crate::questions::{self, MAX_QUESTIONS, VerdictRequest};
 use crate::settings::DEFAULT_PROFILE;
-use crate::{Order, Profile, Scheduler, Settings, Step, Ticket};
+use crate::{Order, OrderStep, Profile, Scheduler, Settings, Ticket};
 
-const MOST_ORDERS_IN_FLIGHT: usize = 256;
+const MAX_ORDERS_IN_FLIGHT: usize = 256;
 
 /// Schedules the pods that ask for `name`, until this future is dropped. The default profile also answers questions.
 pub async fn run(
-    stage: &Stage,
+    runtime: &Runtime,
     name: &str,
     profile: Profile,
     settings: &Arc<Settings>,
     fence: Fence,
 ) -> Result<Infallible, Status> {
-    let (ask, mut asked) = mpsc::channel(MOST_QUESTIONS);
-    let follower = stage.cache.follow(Scheduler::watches);
-    let actor = Driver {
+    let (ask, mut asked) = mpsc::channel(MAX_QUESTIONS);
+    let follower = runtime.cache.follow(Scheduler::watches);
+    let actor = SchedulerActor {
         scheduler: Some(Box::new(Scheduler::new(name, profile))),
-        client: Client::new(stage, name, Some(fence)),
-        cache: stage.cache.clone(),
+        client: Client::new(runtime, name, Some(fence)),
+        cache: runtime.cache.clone(),
         pool: Handle::current(),
         span: Span::current(),
         settings: settings.clone(),
@@ -44,7 +44,7 @@ pub async fn run(
         stale: false,
         alarm: None,
     };
-    let running = stage.arbiter.run(move |context| {
+    let running = runtime.arbiter.run(move |context| {
         context.add_stream(stream::poll_fn(move |waker| asked.poll_recv(waker)));
         context.add_stream(stream::unfold(follower, async |mut follower| {
             follower.next().await;
@@ -54,13 +54,13 @@ pub async fn run(
     });
     tokio::select! {
         ended = running => Err(Status::internal(ended)),
-        ended = questions::serve(stage, ask.clone()), if name == DEFAULT_PROFILE => Ok(ended?),
+        ended = questions::serve(runtime, ask.clone()), if name == DEFAULT_PROFILE => Ok(ended?),
     }
 }
 
 struct ClusterChanged;
 
-struct Driver {
+struct SchedulerActor {
     /// Away while a round runs.
     scheduler: Option<Box<Scheduler>>,
     client: Client,
@@ -69,7 +69,7 @@ struct Driver {
     span: Span,
     settings: Arc<Settings>,
     /// For the next round.
-    questions: Vec<Question>,
+    questions: Vec<VerdictRequest>,
     /// Orders that the scheduler has yet to hear of, and whether each succeeded.
     ended: Vec<(Ticket, bool)>,
     in_flight: usize,
@@ -78,24 +78,24 @@ struct Driver {
     alarm: Option<SpawnHandle>,
 }
 
-impl Actor for Driver {
+impl Actor for SchedulerActor {
     type Context = Context<Self>;
 }
 
-impl StreamHandler<ClusterChanged> for Driver {
+impl StreamHandler<ClusterChanged> for SchedulerActor {
     fn handle(&mut self, _: ClusterChanged, context: &mut Context<Self>) {
         self.wake(context);
     }
 }
 
-impl StreamHandler<Question> for Driver {
-    fn handle(&mut self, question: Question, context: &mut Context<Self>) {
+impl StreamHandler<VerdictRequest> for SchedulerActor {
+    fn handle(&mut self, question: VerdictRequest, context: &mut Context<Self>) {
         self.questions.push(question);
         self.wake(context);
     }
 }
 
-impl Driver {
+impl SchedulerActor {
     /// Runs `work` on tokio's pool, then `then` here. A panic ends the actor, which starts afresh.
     fn hand_off<T: Send + 'static>(
         &mut self,
@@ -117,9 +117,11 @@ impl Driver {
         if let Some(alarm) = self.alarm.take() {
             context.cancel_future(alarm);
         }
-        let (cache, ended) = (self.cache.clone(), std::mem::take(&mut self.ended));
-        let (settings, questions) = (self.settings.clone(), std::mem::take(&mut self.questions));
-        let turns = MOST_ORDERS_IN_FLIGHT - self.in_flight;
+        let cache = self.cache.clone();
+        let ended = std::mem::take(&mut self.ended);
+        let settings = self.settings.clone();
+        let questions = std::mem::take(&mut self.questions);
+        let turns = MAX_ORDERS_IN_FLIGHT - self.in_flight;
         let round = async move {
             let snapshot = cache.snapshot().await;
             let decide = move || {
@@ -145,7 +147,8 @@ impl Driver {
         let alarm = self.scheduler.insert(scheduler).next_alarm();
         for Order { ticket, cause, steps } in orders {
             self.in_flight += 1;
-            let (client, cache) = (self.client.clone(), self.cache.clone());
+            let client = self.client.clone();
+            let cache = self.cache.clone();
             let span =
                 tracing::info_span!(parent: &self.span, "reconcile", key = %ticket.pod, cause = cause.0, revision);
             let order = async move { Some((ticket, carry_out(steps, cause, &client, &cache).await)) };
@@ -155,7 +158,7 @@ impl Driver {
                 driver.wake(context);
             });
         }
-        let has_room = self.in_flight < MOST_ORDERS_IN_FLIGHT;
+        let has_room = self.in_flight < MAX_ORDERS_IN_FLIGHT;
         if self.stale || (more && has_room) {
             self.wake(context);
         } else if let Some(due) = alarm.filter(|_| has_room) {
@@ -165,11 +168,11 @@ impl Driver {
 }
 
 /// Returns whether every step was taken, and only once the cache shows what was done.
-async fn carry_out(steps: Vec<Step>, cause: Revision, client: &Client, cache: &Cache) -> bool {
-    for Step { action, notice, removes } in steps {
+async fn carry_out(steps: Vec<OrderStep>, cause: Revision, client: &Client, cache: &Cache) -> bool {
+    for OrderStep { action, event, removes } in steps {
         let target = action.target.clone();
         match client.send(action, Some(cause)).await {
-            Ok(_) => notice.into_iter().for_each(|notice| client.notify(notice, Some(cause))),
+            Ok(_) => event.into_iter().for_each(|event| client.notify(event, Some(cause))),
             Err(error) => {
                 match error {
                     Status { code: 404 | 409 | 429 | 503, .. } => tracing::debug!(%target, %error, "a write failed"),

@@ -9,13 +9,13 @@ use smol_str::SmolStr;
 use troupe_model::{Key, Snapshot};
 
 use crate::node::{Load, Node, Offer};
-use crate::template::{Shared, Template};
-use crate::topology::{Tally, Topologies};
-use crate::verdict::Changes;
+use crate::template::{SharedTemplate, Template};
+use crate::topology::{DomainCounts, Topologies};
+use crate::verdict::ClusterChanges;
 
 #[derive(Default)]
 pub struct Cluster {
-    /// For the kinds that are read only now and then: claims, Services, disruption budgets.
+    /// For the kinds that are read only now and then: PVCs, Services, disruption budgets.
     pub snapshot: Snapshot,
     nodes: Vec<Node>,
     indexes: HashMap<SmolStr, usize>,
@@ -23,9 +23,9 @@ pub struct Cluster {
     strays: HashMap<SmolStr, Load>,
     node_of: HashMap<Key, SmolStr>,
     /// How many pods of each template each node has.
-    groups: HashMap<Shared, HashMap<SmolStr, i64>>,
+    groups: HashMap<SharedTemplate, HashMap<SmolStr, i64>>,
     /// Waiting pods, by the node on which room is being made for them.
-    nominees: HashMap<SmolStr, BTreeMap<Key, Shared>>,
+    nominees: HashMap<SmolStr, BTreeMap<Key, SharedTemplate>>,
     nominations: HashMap<Key, SmolStr>,
     image_holders: HashMap<SmolStr, usize>,
     topologies: RefCell<Topologies>,
@@ -40,7 +40,7 @@ impl Cluster {
         self.nodes.get(*self.indexes.get(name)?)
     }
 
-    pub fn tally(&self, topology_key: &str) -> Tally {
+    pub fn tally(&self, topology_key: &str) -> DomainCounts {
         self.topologies.borrow_mut().tally(topology_key, &self.nodes)
     }
 
@@ -57,7 +57,7 @@ impl Cluster {
     }
 
     /// Adds, updates or removes a node. `None` if that changes nothing.
-    pub fn set_node(&mut self, name: &SmolStr, offer: Option<Offer>) -> Option<Changes> {
+    pub fn set_node(&mut self, name: &SmolStr, offer: Option<Offer>) -> Option<ClusterChanges> {
         let known = self.indexes.get(name).and_then(|index| self.nodes.get_mut(*index));
         if known.as_ref().map(|node| &node.offer) == offer.as_ref() {
             return None;
@@ -76,17 +76,18 @@ impl Cluster {
                 node.offer.changes_since(&older)
             }
             (None, Some(offer)) => {
-                let (index, load) = (self.nodes.len(), self.strays.remove(name).unwrap_or_default());
+                let index = self.nodes.len();
+                let load = self.strays.remove(name).unwrap_or_default();
                 self.indexes.insert(name.clone(), index);
                 self.nodes.push(Node { index, name: name.clone(), offer, load });
-                Changes::NODE_SET
+                ClusterChanges::NODE_SET
             }
             (_, None) => {
                 self.remove_node(name);
-                Changes::NODE_SET
+                ClusterChanges::NODE_SET
             }
         };
-        if changes.overlaps(Changes::NODE_SET.with(Changes::NODE_LABELS)) {
+        if changes.overlaps(ClusterChanges::NODE_SET.with(ClusterChanges::NODE_LABELS)) {
             self.topologies.take();
         }
         Some(changes)
@@ -105,21 +106,21 @@ impl Cluster {
     }
 
     /// The pod's node and template, if it is placed.
-    pub fn place_of(&self, key: &Key) -> Option<(&SmolStr, &Shared)> {
+    pub fn place_of(&self, key: &Key) -> Option<(&SmolStr, &SharedTemplate)> {
         let name = self.node_of.get(key)?;
         let load = self.node(name).map(|node| &node.load).or_else(|| self.strays.get(name))?;
         Some((name, load.pods.get(key)?))
     }
 
     /// Places a pod that has no place.
-    pub fn place(&mut self, key: &Key, pod: &Shared, name: &SmolStr) {
+    pub fn place(&mut self, key: &Key, pod: &SharedTemplate, name: &SmolStr) {
         *self.groups.entry(pod.clone()).or_default().entry(name.clone()).or_default() += 1;
         self.node_of.insert(key.clone(), name.clone());
         self.load_of(name).add(key.clone(), pod.clone());
     }
 
     /// Takes a pod off its node, and returns the node's name and the pod's template.
-    pub fn unplace(&mut self, key: &Key) -> Option<(SmolStr, Shared)> {
+    pub fn unplace(&mut self, key: &Key) -> Option<(SmolStr, SharedTemplate)> {
         let name = self.node_of.remove(key)?;
         let pod = self.load_of(&name).remove(key)?;
         if self.strays.get(&name).is_some_and(|load| load.pods.is_empty()) {
@@ -146,12 +147,12 @@ impl Cluster {
     }
 
     /// The pods that are waiting for room on `node`.
-    pub fn nominees(&self, node: &Node) -> Option<&BTreeMap<Key, Shared>> {
+    pub fn nominees(&self, node: &Node) -> Option<&BTreeMap<Key, SharedTemplate>> {
         self.nominees.get(&node.name)
     }
 
     /// Promises room on a node to a pod that has no such promise.
-    pub fn nominate(&mut self, key: &Key, pod: &Shared, name: &SmolStr) {
+    pub fn nominate(&mut self, key: &Key, pod: &SharedTemplate, name: &SmolStr) {
         self.nominations.insert(key.clone(), name.clone());
         self.nominees.entry(name.clone()).or_default().insert(key.clone(), pod.clone());
     }

@@ -8,8 +8,8 @@ use troupe_model::meta::Labels;
 use troupe_model::pod::{HostPort, Resources};
 use troupe_model::{Key, Object};
 
-use crate::template::Shared;
-use crate::verdict::Changes;
+use crate::template::SharedTemplate;
+use crate::verdict::ClusterChanges;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -45,34 +45,37 @@ impl Offer {
         }
     }
 
-    pub fn changes_since(&self, older: &Self) -> Changes {
+    pub fn changes_since(&self, older: &Self) -> ClusterChanges {
         let differences = [
-            (self.labels != older.labels, Changes::NODE_LABELS),
-            ((&self.taints, self.cordoned) != (&older.taints, older.cordoned), Changes::NODE_TAINTS),
-            (self.allocatable != older.allocatable, Changes::NODE_ALLOCATABLE),
+            (self.labels != older.labels, ClusterChanges::NODE_LABELS),
+            ((&self.taints, self.cordoned) != (&older.taints, older.cordoned), ClusterChanges::NODE_TAINTS),
+            (self.allocatable != older.allocatable, ClusterChanges::NODE_ALLOCATABLE),
         ];
-        differences.into_iter().filter(|(differs, _)| *differs).fold(Changes::default(), |all, (_, one)| all.with(one))
+        differences
+            .into_iter()
+            .filter(|(differs, _)| *differs)
+            .fold(ClusterChanges::default(), |all, (_, one)| all.with(one))
     }
 }
 
 /// Some pods, and their sums.
 #[derive(Clone, Debug, Default)]
 pub struct Load {
-    pub pods: BTreeMap<Key, Shared>,
+    pub pods: BTreeMap<Key, SharedTemplate>,
     pub requests: Resources,
     pub expected_use: Resources,
     pub host_ports: Vec<HostPort>,
 }
 
 impl Load {
-    pub fn add(&mut self, key: Key, pod: Shared) {
+    pub fn add(&mut self, key: Key, pod: SharedTemplate) {
         self.requests += &pod.requests;
         self.expected_use += &pod.expected_use;
         self.host_ports.extend_from_slice(&pod.host_ports);
         self.pods.insert(key, pod);
     }
 
-    pub fn remove(&mut self, key: &Key) -> Option<Shared> {
+    pub fn remove(&mut self, key: &Key) -> Option<SharedTemplate> {
         let pod = self.pods.remove(key)?;
         self.requests -= &pod.requests;
         self.expected_use -= &pod.expected_use;

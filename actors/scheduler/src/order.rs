@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use troupe_model::kinds::Subresource;
 use troupe_model::meta::Uid;
-use troupe_model::{Action, Json, Key, Notice, Object, Revision, Verb, pod, time};
+use troupe_model::{Action, Event, Json, Key, Object, Revision, Verb, pod, time};
 
 const SCHEDULED: &str = "PodScheduled";
 
@@ -15,7 +15,7 @@ pub struct Order {
     /// To be handed back to [`crate::Scheduler::settle`].
     pub ticket: Ticket,
     pub cause: Revision,
-    pub steps: Vec<Step>,
+    pub steps: Vec<OrderStep>,
 }
 
 #[derive(Debug)]
@@ -26,22 +26,22 @@ pub struct Ticket {
 }
 
 #[derive(Debug)]
-pub struct Step {
+pub struct OrderStep {
     pub action: Action,
     /// To be recorded once the action is done.
-    pub notice: Option<Notice>,
+    pub event: Option<Event>,
     /// Whether the step has served its purpose if its object is gone.
     pub removes: bool,
 }
 
-impl From<Action> for Step {
+impl From<Action> for OrderStep {
     fn from(action: Action) -> Self {
-        Self { action, notice: None, removes: false }
+        Self { action, event: None, removes: false }
     }
 }
 
 impl Order {
-    pub(crate) fn new(pod: &Object, steps: Vec<Step>) -> Self {
+    pub(crate) fn new(pod: &Object, steps: Vec<OrderStep>) -> Self {
         let ticket = Ticket { pod: pod.key.clone(), uid: pod.meta.uid.clone(), binds: false };
         Self { ticket, cause: pod.revision, steps }
     }
@@ -54,8 +54,8 @@ impl Order {
             "target": {"apiVersion": "v1", "kind": "Node", "name": node},
         });
         let action = Action::on(pod, Verb::Create(binding)).at_any_revision().through(Subresource::Binding);
-        let notice = Notice::normal(pod, "Scheduled", format!("Successfully assigned {namespace}/{name} to {node}"));
-        let mut order = Self::new(pod, vec![Step { notice: Some(notice), ..action.into() }]);
+        let event = Event::normal(pod, "Scheduled", format!("Successfully assigned {namespace}/{name} to {node}"));
+        let mut order = Self::new(pod, vec![OrderStep { event: Some(event), ..action.into() }]);
         order.ticket.binds = true;
         order
     }
@@ -66,7 +66,7 @@ fn patch_status(pod: &Object, status: Value) -> Action {
 }
 
 /// Writes why the pod has no node and which one it is promised, unless its status says so already.
-pub(crate) fn report(object: &Object, message: &str, nominated: Option<&str>, now: Timestamp) -> Option<Step> {
+pub(crate) fn report(object: &Object, message: &str, nominated: Option<&str>, now: Timestamp) -> Option<OrderStep> {
     let pod = object.decoded::<Pod>().ok()?;
     let refused = pod::condition(pod, SCHEDULED).filter(|condition| condition.status == "False");
     if refused.and_then(|it| it.message.as_deref()) == Some(message) && nominated_node(pod) == nominated {
@@ -78,7 +78,7 @@ pub(crate) fn report(object: &Object, message: &str, nominated: Option<&str>, no
         condition.set("lastTransitionTime", time::seconds(now));
     }
     let action = patch_status(object, json!({"conditions": [condition], "nominatedNodeName": nominated}));
-    Some(Step { notice: Some(Notice::warning(object, "FailedScheduling", message)), ..action.into() })
+    Some(OrderStep { event: Some(Event::warning(object, "FailedScheduling", message)), ..action.into() })
 }
 
 pub(crate) fn nominated_node(pod: &Pod) -> Option<&str> {
@@ -86,16 +86,16 @@ pub(crate) fn nominated_node(pod: &Pod) -> Option<&str> {
 }
 
 /// Marks `victim` as disrupted, so that a Job can tell this from a failure, and deletes it with its own grace period.
-pub(crate) fn evict(victim: &Object, preemptor: &Object, node: &str, profile: &str, now: Timestamp) -> [Step; 2] {
+pub(crate) fn evict(victim: &Object, preemptor: &Object, node: &str, profile: &str, now: Timestamp) -> [OrderStep; 2] {
     let condition = json!({
         "type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler",
         "message": format!("{profile}: preempting to accommodate a higher priority pod"),
         "lastTransitionTime": time::seconds(now),
     });
     let mark = patch_status(victim, json!({"conditions": [condition]})).at_any_revision();
-    let notice = Notice::normal(victim, "Preempted", format!("Preempted by pod {} on node {node}", preemptor.meta.uid));
+    let event = Event::normal(victim, "Preempted", format!("Preempted by pod {} on node {node}", preemptor.meta.uid));
     [
-        Step { action: mark, notice: None, removes: true },
-        Step { action: Action::delete(victim).at_any_revision(), notice: Some(notice), removes: true },
+        OrderStep { action: mark, event: None, removes: true },
+        OrderStep { action: Action::delete(victim).at_any_revision(), event: Some(event), removes: true },
     ]
 }

@@ -7,13 +7,13 @@ use troupe_model::verdicts::Objection;
 
 use crate::cluster::Cluster;
 use crate::node::Node;
-use crate::plugins::{Context, Rules};
+use crate::plugins::{PluginContext, Rules};
 use crate::settings::Profile;
-use crate::template::{Shared, Template};
-use crate::verdict::{Fit, Refusal};
+use crate::template::{SharedTemplate, Template};
+use crate::verdict::{Fit, Unschedulable};
 
 /// Each kept plan costs some memory for each node, and a little time whenever any pod is placed.
-const MOST_PLANS: usize = 16;
+const MAX_PLANS: usize = 16;
 
 /// A rule's answers by node. There are none for a rule with a census, whose answers do not keep.
 struct Answers<T>(Vec<Option<T>>);
@@ -37,11 +37,11 @@ impl<T: Copy> Answers<T> {
     }
 }
 
-pub struct Plan {
-    pub pod: Shared,
+pub struct TemplatePlan {
+    pub pod: SharedTemplate,
     pub rules: Rules,
     /// The last refusal of a pod without a nomination, while nothing has changed since.
-    pub refusal: Option<Refusal>,
+    pub refusal: Option<Unschedulable>,
     /// The positions of the filters that have a census.
     counting: Vec<usize>,
     /// Whether all the other filters pass.
@@ -49,9 +49,9 @@ pub struct Plan {
     scores: Vec<Answers<i64>>,
 }
 
-impl Plan {
-    fn new(pod: &Shared, cluster: &Cluster, profile: Profile) -> Self {
-        let mut rules = Rules::prepare(&Context { pod, cluster, profile });
+impl TemplatePlan {
+    fn new(pod: &SharedTemplate, cluster: &Cluster, profile: Profile) -> Self {
+        let mut rules = Rules::prepare(&PluginContext { pod, cluster, profile });
         for census in rules.censuses() {
             for (other, places) in cluster.groups() {
                 if census.concerns(other) {
@@ -87,7 +87,8 @@ impl Plan {
     /// Room that is promised to pods of the same or a higher priority is not free. Yet they may never come, so the pod
     /// must fit both with and without them.
     pub fn verdict(&mut self, key: &Key, node: &Node, cluster: &Cluster) -> Fit {
-        let (alone, priority) = (self.first_objection(node), self.pod.priority);
+        let alone = self.first_objection(node);
+        let priority = self.pod.priority;
         let Some(nominees) = cluster.nominees(node).filter(|_| alone.is_yes()) else { return alone };
         let ahead = || nominees.iter().filter(|(other, pod)| *other != key && pod.priority >= priority);
         let mut crowded = node.clone();
@@ -120,7 +121,8 @@ impl Plan {
 
     /// Whether the [`Self::verdict`] is yes, from remembered answers where they hold.
     pub fn fits(&mut self, key: &Key, node: &Node, cluster: &Cluster) -> bool {
-        let (filters, counting) = (&self.rules.filters, &self.counting);
+        let filters = &self.rules.filters;
+        let counting = &self.counting;
         let others = || filters.iter().enumerate().all(|(at, it)| counting.contains(&at) || it.check(node).is_yes());
         self.passes.get(node, others)
             && counting.iter().filter_map(|position| filters.get(*position)).all(|filter| filter.check(node).is_yes())
@@ -129,7 +131,8 @@ impl Plan {
 
     /// The candidate with the highest weighted score. Of equals, the first with the fewest pods.
     pub fn best<'a>(&mut self, candidates: &[&'a Node]) -> Option<&'a Node> {
-        let (mut totals, mut scores) = (vec![0; candidates.len()], Vec::with_capacity(candidates.len()));
+        let mut totals = vec![0; candidates.len()];
+        let mut scores = Vec::with_capacity(candidates.len());
         for (score, answers) in self.rules.scores.iter().zip(&mut self.scores) {
             scores.clear();
             scores.extend(candidates.iter().map(|node| answers.get(node, || score.rule.score(node))));
@@ -144,13 +147,13 @@ impl Plan {
 
 /// The plans of the templates that were scheduled last. They hold until a node, a Service or storage changes.
 #[derive(Default)]
-pub struct Plans(VecDeque<Plan>);
+pub struct Plans(VecDeque<TemplatePlan>);
 
 impl Plans {
-    pub fn get(&mut self, pod: &Shared, cluster: &Cluster, profile: Profile) -> &mut Plan {
+    pub fn get(&mut self, pod: &SharedTemplate, cluster: &Cluster, profile: Profile) -> &mut TemplatePlan {
         let kept = self.0.iter().position(|plan| plan.pod == *pod).and_then(|position| self.0.remove(position));
-        self.0.truncate(MOST_PLANS - 1);
-        self.0.push_front_mut(kept.unwrap_or_else(|| Plan::new(pod, cluster, profile)))
+        self.0.truncate(MAX_PLANS - 1);
+        self.0.push_front_mut(kept.unwrap_or_else(|| TemplatePlan::new(pod, cluster, profile)))
     }
 
     /// A pod has come to the node `name` (+1) or left it (-1).

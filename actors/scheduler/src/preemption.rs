@@ -10,12 +10,12 @@ use troupe_model::{Key, Selector, Snapshot};
 
 use crate::cluster::Cluster;
 use crate::node::Node;
-use crate::plan::Plan;
-use crate::template::Shared;
-use crate::verdict::{Changes, Fit, Objections, Reason, Refusal, unavailable};
+use crate::plan::TemplatePlan;
+use crate::template::SharedTemplate;
+use crate::verdict::{ClusterChanges, Fit, Objections, Reason, Unschedulable, unavailable};
 
-const NO_HELP: Reason = Reason::fixed("Preemption is not helpful for scheduling", Changes::NODE_SET);
-const NO_VICTIMS: Reason = Reason::fixed("No preemption victims found for incoming pod", Changes::NODE_SET);
+const NO_HELP: Reason = Reason::fixed("Preemption is not helpful for scheduling", ClusterChanges::NODE_SET);
+const NO_VICTIMS: Reason = Reason::fixed("No preemption victims found for incoming pod", ClusterChanges::NODE_SET);
 
 pub struct Preemption {
     pub node: SmolStr,
@@ -24,12 +24,14 @@ pub struct Preemption {
 }
 
 /// Says why the pod `key` fits no node, and finds room for it if removing other pods makes some.
-pub fn explain(plan: &mut Plan, key: &Key, cluster: &Cluster) -> (Refusal, Option<Preemption>) {
+pub fn explain(plan: &mut TemplatePlan, key: &Key, cluster: &Cluster) -> (Unschedulable, Option<Preemption>) {
     let nodes = cluster.nodes();
     if nodes.is_empty() {
-        return (Refusal::new("no nodes available to schedule pods", Changes::NODE_SET), None);
+        return (Unschedulable::new("no nodes available to schedule pods", ClusterChanges::NODE_SET), None);
     }
-    let (mut objections, mut dead_ends, mut hopeful) = (Objections::default(), Objections::default(), Vec::new());
+    let mut objections = Objections::default();
+    let mut dead_ends = Objections::default();
+    let mut hopeful = Vec::new();
     for node in nodes {
         let verdict = plan.rules.obstacle.clone().map_or_else(|| plan.verdict(key, node, cluster), Fit::Never);
         verdict.reason().into_iter().for_each(|reason| objections.add(reason));
@@ -44,15 +46,15 @@ pub fn explain(plan: &mut Plan, key: &Key, cluster: &Cluster) -> (Refusal, Optio
     };
     if !plan.pod.may_preempt {
         let message = format!("{why} preemption: not eligible due to preemptionPolicy=Never.");
-        return (Refusal::new(message, objections.eased_by), None);
+        return (Unschedulable::new(message, objections.eased_by), None);
     }
     let preemption = cheapest(plan, key, hopeful, cluster, &mut dead_ends);
     let message = if preemption.is_some() { why } else { format!("{why} preemption: {dead_ends}") };
-    (Refusal::new(message, objections.eased_by.with(dead_ends.eased_by)), preemption)
+    (Unschedulable::new(message, objections.eased_by.with(dead_ends.eased_by)), preemption)
 }
 
 fn cheapest(
-    plan: &mut Plan,
+    plan: &mut TemplatePlan,
     key: &Key,
     mut hopeful: Vec<&Node>,
     cluster: &Cluster,
@@ -63,7 +65,8 @@ fn cheapest(
     hopeful.sort_by_key(|node| Some(&node.name) != nominated);
     let budgets = Budget::all(&cluster.snapshot);
     let enough = (cluster.nodes().len() / 10).max(100);
-    let (mut found, mut best) = (0, None::<(Cost, &Node, Vec<Victim>)>);
+    let mut found = 0;
+    let mut best = None::<(Cost, &Node, Vec<Victim>)>;
     for node in hopeful {
         match victims_on(plan, key, node, cluster, &budgets) {
             Err(reason) => dead_ends.add(&reason),
@@ -87,14 +90,14 @@ fn cheapest(
 
 struct Victim<'a> {
     key: &'a Key,
-    pod: &'a Shared,
+    pod: &'a SharedTemplate,
     started: Timestamp,
     breaches_budget: bool,
 }
 
 /// Removes every pod of lower priority on trial, then takes back as many as leave room, the most important first.
 fn victims_on<'a>(
-    plan: &mut Plan,
+    plan: &mut TemplatePlan,
     key: &Key,
     node: &'a Node,
     cluster: &Cluster,
@@ -139,7 +142,7 @@ fn started(key: &Key, snapshot: &Snapshot) -> Timestamp {
 
 /// A copy of a node, with the plan's counts kept in step with it.
 struct Trial<'a> {
-    plan: &'a mut Plan,
+    plan: &'a mut TemplatePlan,
     cluster: &'a Cluster,
     node: Node,
 }

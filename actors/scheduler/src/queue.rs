@@ -9,21 +9,21 @@ use smol_str::SmolStr;
 use troupe_bus::Backoff;
 use troupe_model::{Key, Object, Revision};
 
-use crate::template::Shared;
-use crate::verdict::Changes;
+use crate::template::SharedTemplate;
+use crate::verdict::ClusterChanges;
 
-const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(10) };
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), max: Duration::from_secs(10) };
 
 /// Priority, namespace, arrival and name.
 type Rank = (Reverse<i32>, SmolStr, Revision, SmolStr);
 
 pub struct Waiting {
     pub object: Arc<Object>,
-    pub pod: Shared,
+    pub pod: SharedTemplate,
     /// Until then, a new explanation is not worth another write.
     pub quiet_until: Option<Instant>,
     arrived: Revision,
-    setbacks: u32,
+    attempts: u32,
     alarm: Option<Instant>,
     /// Whether an order for it is being carried out.
     busy: bool,
@@ -38,7 +38,7 @@ impl Waiting {
 
 #[derive(Default)]
 struct Parked {
-    eased_by: Changes,
+    eased_by: ClusterChanges,
     pods: HashSet<Key>,
 }
 
@@ -48,7 +48,7 @@ pub struct Queue {
     ready: BTreeMap<Rank, Key>,
     /// For each priority with ready pods, the namespace that had the last turn.
     served: HashMap<i32, SmolStr>,
-    parked: HashMap<Shared, Parked>,
+    parked: HashMap<SharedTemplate, Parked>,
     alarms: BTreeSet<(Instant, Key)>,
 }
 
@@ -58,8 +58,9 @@ impl Queue {
     }
 
     /// Adds a pod, or takes in its latest state. It gets a turn if it is new, or changed in a way that matters.
-    pub fn offer(&mut self, object: &Arc<Object>, pod: Shared) {
-        let (key, object) = (object.key.clone(), object.clone());
+    pub fn offer(&mut self, object: &Arc<Object>, pod: SharedTemplate) {
+        let key = object.key.clone();
+        let object = object.clone();
         if let Some(waiting) = self.waiting.get_mut(&key).filter(|waiting| waiting.pod == pod) {
             waiting.object = object;
             return;
@@ -68,7 +69,7 @@ impl Queue {
             Some(waiting) => Waiting { object, pod, ..waiting },
             None => {
                 let arrived = object.revision;
-                Waiting { object, pod, quiet_until: None, arrived, setbacks: 0, alarm: None, busy: false }
+                Waiting { object, pod, quiet_until: None, arrived, attempts: 0, alarm: None, busy: false }
             }
         };
         if !waiting.busy {
@@ -134,9 +135,10 @@ impl Queue {
     }
 
     /// Leaves a pod until one of `eased_by` happens, or until `alarm`.
-    pub fn park(&mut self, key: &Key, eased_by: Changes, alarm: Option<Instant>) {
+    pub fn park(&mut self, key: &Key, eased_by: ClusterChanges, alarm: Option<Instant>) {
         let Some(waiting) = self.set_aside(key) else { return };
-        (waiting.busy, waiting.alarm) = (false, alarm);
+        waiting.busy = false;
+        waiting.alarm = alarm;
         let pod = waiting.pod.clone();
         self.alarms.extend(alarm.map(|due| (due, key.clone())));
         let parked = self.parked.entry(pod).or_default();
@@ -144,19 +146,19 @@ impl Queue {
         parked.pods.insert(key.clone());
     }
 
-    /// Counts a setback, and returns when the wait that it has earned is over.
+    /// Counts a failed attempt, and returns when the wait that it has earned is over.
     pub fn back_off(&mut self, key: &Key, now: Instant) -> Option<Instant> {
         let waiting = self.waiting.get_mut(key)?;
-        waiting.setbacks = waiting.setbacks.saturating_add(1);
-        waiting.quiet_until = now.checked_add(BACKOFF.after(waiting.setbacks));
+        waiting.attempts = waiting.attempts.saturating_add(1);
+        waiting.quiet_until = now.checked_add(BACKOFF.after(waiting.attempts));
         waiting.quiet_until
     }
 
     /// Wakes the parked pods that `changes` could help. `arrivals` are the templates of the pods that took a place.
-    pub fn react(&mut self, changes: Changes, arrivals: &HashSet<Shared>) {
+    pub fn react(&mut self, changes: ClusterChanges, arrivals: &HashSet<SharedTemplate>) {
         let helped = self.parked.extract_if(|pod, Parked { eased_by, .. }| {
             eased_by.overlaps(changes)
-                || (eased_by.overlaps(Changes::POD_CAME) && arrivals.iter().any(|other| pod.terms.awaits(other)))
+                || (eased_by.overlaps(ClusterChanges::POD_CAME) && arrivals.iter().any(|other| pod.terms.awaits(other)))
         });
         for key in helped.flat_map(|(_, parked)| parked.pods).collect::<Vec<_>>() {
             self.wake(&key);

@@ -12,7 +12,7 @@ use troupe_model::pod::{self, CPU, HostPort, MEMORY, NodeFilter, NodeTerm, Resou
 use troupe_model::quantity::Notation;
 use troupe_model::{Object, Quantity, Snapshot};
 
-use crate::claims::ClaimName;
+use crate::pvcs::PvcName;
 use crate::terms::Terms;
 
 /// What a container that asks for nothing is taken to use, so that such pods do not all score alike.
@@ -38,7 +38,7 @@ pub struct Template {
     pub terms: Terms,
     /// One for each container.
     pub images: Vec<SmolStr>,
-    pub claims: Vec<ClaimName>,
+    pub pvcs: Vec<PvcName>,
 }
 
 impl Template {
@@ -60,7 +60,7 @@ impl Template {
             preferred_nodes: preferred_nodes(spec).map(|it| (it.weight.into(), (&it.preference).into())).collect(),
             terms: Terms::of(object, spec),
             images: pod::containers(spec).map(|it| it.image.as_deref().unwrap_or_default().into()).collect(),
-            claims: ClaimName::all_of(object, spec),
+            pvcs: PvcName::all_of(object, spec),
         }
     }
 
@@ -86,16 +86,16 @@ impl Eq for Template {}
 /// By the parts that most often tell templates apart.
 impl Hash for Template {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (&self.namespace, &self.labels, &self.requests, &self.required_nodes, &self.images, &self.claims).hash(state);
+        (&self.namespace, &self.labels, &self.requests, &self.required_nodes, &self.images, &self.pvcs).hash(state);
         self.controller.as_ref().map(|owner| &owner.uid).hash(state);
     }
 }
 
 /// The one copy of a template. It compares and hashes by address, which is quick.
 #[derive(Clone, Debug)]
-pub struct Shared(Arc<Template>);
+pub struct SharedTemplate(Arc<Template>);
 
-impl Deref for Shared {
+impl Deref for SharedTemplate {
     type Target = Template;
 
     fn deref(&self) -> &Template {
@@ -103,15 +103,15 @@ impl Deref for Shared {
     }
 }
 
-impl PartialEq for Shared {
+impl PartialEq for SharedTemplate {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 }
 
-impl Eq for Shared {}
+impl Eq for SharedTemplate {}
 
-impl Hash for Shared {
+impl Hash for SharedTemplate {
     fn hash<H: Hasher>(&self, state: &mut H) {
         Arc::as_ptr(&self.0).hash(state);
     }
@@ -125,9 +125,9 @@ pub struct Templates {
 }
 
 impl Templates {
-    pub fn share(&mut self, template: Template) -> Shared {
+    pub fn share(&mut self, template: Template) -> SharedTemplate {
         if let Some(known) = self.known.get(&template) {
-            return Shared(known.clone());
+            return SharedTemplate(known.clone());
         }
         if self.known.len() >= self.sweep_at {
             self.known.retain(|known| Arc::strong_count(known) > 1);
@@ -135,6 +135,6 @@ impl Templates {
         }
         let template = Arc::new(template);
         self.known.insert(template.clone());
-        Shared(template)
+        SharedTemplate(template)
     }
 }

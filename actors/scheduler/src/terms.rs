@@ -12,7 +12,7 @@ use crate::template::Template;
 
 /// Some pods, and the node label whose values say which nodes are near them.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Term {
+pub struct AffinityTerm {
     pub topology_key: SmolStr,
     /// `None` selects no pod.
     pods: Option<Selector>,
@@ -20,7 +20,7 @@ pub struct Term {
     namespace_selector: Option<Selector>,
 }
 
-impl Term {
+impl AffinityTerm {
     /// The pods of one namespace.
     pub fn within(namespace: &str, pods: Option<Selector>, topology_key: &str) -> Self {
         Self { topology_key: topology_key.into(), pods, namespaces: vec![namespace.into()], namespace_selector: None }
@@ -44,7 +44,7 @@ impl Term {
 }
 
 /// `pod with app=web`.
-impl fmt::Display for Term {
+impl fmt::Display for AffinityTerm {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.pods {
             Some(pods) if pods.is_empty() => formatter.write_str("pod"),
@@ -76,7 +76,7 @@ fn selector(
 /// One of `topologySpreadConstraints`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spread {
-    pub term: Term,
+    pub term: AffinityTerm,
     pub max_skew: i64,
     pub min_domains: usize,
     pub honours_node_affinity: bool,
@@ -84,14 +84,14 @@ pub struct Spread {
 }
 
 impl Spread {
-    pub fn new(term: Term, max_skew: i64) -> Self {
+    pub fn new(term: AffinityTerm, max_skew: i64) -> Self {
         Self { term, max_skew, min_domains: 1, honours_node_affinity: true, honours_taints: false }
     }
 
     fn of(owner: &Object, written: &TopologySpreadConstraint) -> Self {
         let pods = selector(owner, &written.label_selector, &[("In", &written.match_label_keys)]);
         Self {
-            term: Term::within(&owner.key.namespace, pods, &written.topology_key),
+            term: AffinityTerm::within(&owner.key.namespace, pods, &written.topology_key),
             max_skew: written.max_skew.into(),
             min_domains: written.min_domains.and_then(|least| least.try_into().ok()).unwrap_or(1),
             honours_node_affinity: written.node_affinity_policy.as_deref() != Some("Ignore"),
@@ -107,10 +107,10 @@ impl Spread {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Terms {
-    pub affinity: Vec<Term>,
-    pub anti_affinity: Vec<Term>,
+    pub affinity: Vec<AffinityTerm>,
+    pub anti_affinity: Vec<AffinityTerm>,
     /// Each with its weight, which is negative for anti-affinity.
-    pub preferences: Vec<(i64, Term)>,
+    pub preferences: Vec<(i64, AffinityTerm)>,
     pub required_spread: Vec<Spread>,
     pub preferred_spread: Vec<Spread>,
 }
@@ -119,11 +119,11 @@ impl Terms {
     pub fn of(owner: &Object, spec: &PodSpec) -> Self {
         let mut terms = Self::default();
         let required = |list: &Option<Vec<PodAffinityTerm>>| {
-            list.iter().flatten().map(|term| Term::of_affinity(owner, term)).collect()
+            list.iter().flatten().map(|term| AffinityTerm::of_affinity(owner, term)).collect()
         };
         let mut prefer = |list: &Option<Vec<WeightedPodAffinityTerm>>, sign: i64| {
             terms.preferences.extend((list.iter().flatten()).map(|weighted| {
-                (sign * i64::from(weighted.weight), Term::of_affinity(owner, &weighted.pod_affinity_term))
+                (sign * i64::from(weighted.weight), AffinityTerm::of_affinity(owner, &weighted.pod_affinity_term))
             }));
         };
         if let Some(near) = spec.affinity.as_ref().and_then(|affinity| affinity.pod_affinity.as_ref()) {

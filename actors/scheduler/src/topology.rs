@@ -22,11 +22,11 @@ pub struct Topologies(HashMap<SmolStr, Arc<Topology>>);
 
 impl Topologies {
     /// Users choose the labels, so there is a limit to how many are remembered.
-    const MOST: usize = 64;
+    const MAX: usize = 64;
 
     /// Zero for each value of the label `key`.
-    pub fn tally(&mut self, key: &str, nodes: &[Node]) -> Tally {
-        if self.0.len() >= Self::MOST {
+    pub fn tally(&mut self, key: &str, nodes: &[Node]) -> DomainCounts {
+        if self.0.len() >= Self::MAX {
             self.0.clear();
         }
         let topology = self.0.entry(key.into()).or_insert_with(|| {
@@ -37,7 +37,7 @@ impl Topologies {
             };
             Arc::new(Topology { domain_of: nodes.iter().map(number).collect(), domains: numbers.len() })
         });
-        Tally { counts: vec![0; topology.domains], topology: topology.clone() }
+        DomainCounts { counts: vec![0; topology.domains], topology: topology.clone() }
     }
 }
 
@@ -51,12 +51,12 @@ pub fn domain_name(node: &Node, key: &str) -> Option<String> {
 }
 
 /// A number for each domain.
-pub struct Tally {
+pub struct DomainCounts {
     topology: Arc<Topology>,
     counts: Vec<i64>,
 }
 
-impl Tally {
+impl DomainCounts {
     pub fn domain(&self, node: &Node) -> Option<usize> {
         self.topology.domain_of.get(node.index).copied().flatten().map(|domain| domain as usize)
     }

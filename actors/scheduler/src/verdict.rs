@@ -7,9 +7,9 @@ use smol_str::SmolStr;
 
 /// Kinds of change in the cluster, as a set.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Changes(u8);
+pub struct ClusterChanges(u8);
 
-impl Changes {
+impl ClusterChanges {
     /// A node came or went. Any refusal is looked at again after this.
     pub const NODE_SET: Self = Self(1);
     pub const NODE_LABELS: Self = Self(1 << 1);
@@ -20,7 +20,7 @@ impl Changes {
     pub const POD_LEFT: Self = Self(1 << 4);
     /// A pod that the waiting pod's own rules select took a place.
     pub const POD_CAME: Self = Self(1 << 5);
-    /// A claim, a volume or a storage class changed.
+    /// A PVC, a volume or a storage class changed.
     pub const STORAGE: Self = Self(1 << 6);
 
     pub const fn with(self, other: Self) -> Self {
@@ -43,15 +43,15 @@ pub struct Reason {
     /// Further causes that the same filter found.
     pub also: Vec<SmolStr>,
     /// The changes after which the reason may no longer hold.
-    pub eased_by: Changes,
+    pub eased_by: ClusterChanges,
 }
 
 impl Reason {
-    pub const fn fixed(text: &'static str, eased_by: Changes) -> Self {
+    pub const fn fixed(text: &'static str, eased_by: ClusterChanges) -> Self {
         Self { text: SmolStr::new_static(text), also: Vec::new(), eased_by }
     }
 
-    pub fn new(text: impl Into<SmolStr>, eased_by: Changes) -> Self {
+    pub fn new(text: impl Into<SmolStr>, eased_by: ClusterChanges) -> Self {
         Self { text: text.into(), also: Vec::new(), eased_by }
     }
 }
@@ -82,7 +82,7 @@ impl Fit {
 pub struct Objections {
     nodes: usize,
     counts: BTreeMap<SmolStr, usize>,
-    pub eased_by: Changes,
+    pub eased_by: ClusterChanges,
 }
 
 impl Objections {
@@ -109,13 +109,13 @@ pub fn unavailable(nodes: usize, why: &str) -> String {
 
 /// Why a pod has no place, in the words of its `PodScheduled` condition.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Refusal {
+pub struct Unschedulable {
     pub message: SmolStr,
-    pub eased_by: Changes,
+    pub eased_by: ClusterChanges,
 }
 
-impl Refusal {
-    pub fn new(message: impl Into<SmolStr>, eased_by: Changes) -> Self {
-        Self { message: message.into(), eased_by: eased_by.with(Changes::NODE_SET) }
+impl Unschedulable {
+    pub fn new(message: impl Into<SmolStr>, eased_by: ClusterChanges) -> Self {
+        Self { message: message.into(), eased_by: eased_by.with(ClusterChanges::NODE_SET) }
     }
 }

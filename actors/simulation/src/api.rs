@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use troupe_model::command::Command;
 use troupe_model::store::Commit;
-use troupe_model::{Event, Snapshot, Status, Timestamp};
+use troupe_model::{Delta, Snapshot, Status, Timestamp};
 use troupe_pipeline::{Decision, FieldValidation, Pipeline, Settings, Translated};
 
 use crate::Random;
@@ -17,11 +17,11 @@ pub struct MemoryApi {
 }
 
 /// What a command did.
-pub struct Outcome {
+pub struct Applied {
     /// What its sender is answered.
     pub object: Value,
     /// Each change, with the cluster just after it.
-    pub changes: Vec<(Event, Snapshot)>,
+    pub changes: Vec<(Delta, Snapshot)>,
 }
 
 impl MemoryApi {
@@ -30,14 +30,14 @@ impl MemoryApi {
         Self { pipeline: Pipeline::new(settings), env }
     }
 
-    pub fn carry_out(&mut self, store: &mut Snapshot, command: Command, now: Timestamp) -> Result<Outcome, Status> {
+    pub fn carry_out(&mut self, store: &mut Snapshot, command: Command, now: Timestamp) -> Result<Applied, Status> {
         self.env.now = now;
         let served = self.pipeline.authorize_command(store, &command)?;
         let mut changes = Vec::new();
         let mut request = match served.translate(command) {
             Translated::Write(request) => request,
             Translated::Read(action) => {
-                return Ok(Outcome { object: at_once(served.read(&self.env, store, &action))??, changes });
+                return Ok(Applied { object: at_once(served.read(&self.env, store, &action))??, changes });
             }
         };
         // All actors here are of one release, so an unknown field is a mistake.
@@ -55,7 +55,7 @@ impl MemoryApi {
             Decision::Reply(reply) => reply,
             Decision::Refuse(status) | Decision::Postpone(status) => return Err(status),
         };
-        Ok(Outcome { object: reply.body, changes })
+        Ok(Applied { object: reply.body, changes })
     }
 }
 
@@ -64,9 +64,9 @@ fn at_once<T>(work: impl Future<Output = T>) -> Result<T, Status> {
     work.now_or_never().ok_or_else(|| Status::internal("the pipeline waited for something outside its environment"))
 }
 
-fn apply(commit: Commit, store: &mut Snapshot, changes: &mut Vec<(Event, Snapshot)>) {
+fn apply(commit: Commit, store: &mut Snapshot, changes: &mut Vec<(Delta, Snapshot)>) {
     for write in commit.writes {
-        let event = store.apply(write.over.key, store.revision().next(), write.body);
-        changes.push((event, store.clone()));
+        let delta = store.apply(write.over.key, store.revision().next(), write.body);
+        changes.push((delta, store.clone()));
     }
 }

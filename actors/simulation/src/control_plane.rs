@@ -13,52 +13,52 @@ use rand::{RngExt, SeedableRng};
 use serde_json::Value;
 use troupe_bus::Backoff;
 use troupe_bus::queue::{Ending, Job, WorkQueue};
-use troupe_controllers::{GROUPS, Settings, Surroundings, Term, Work};
+use troupe_controllers::{Env, GROUPS, Manager, Settings, Work};
 use troupe_model::command::Answer;
 use troupe_model::pki::{SignCsr, Signed};
 use troupe_model::usage::{PodUsage, ReadUsage};
-use troupe_model::{Action, Notice, Revision, Snapshot, Status, Timestamp};
+use troupe_model::{Action, Event, Revision, Snapshot, Status, Timestamp};
 use troupe_scheduler::{Order, Profile, Scheduler, Ticket};
 
 use crate::{Clock, Random};
 
-const BACKOFF: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(60) };
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(10), max: Duration::from_secs(60) };
 const POD_CIDR: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16);
 const SCHEDULER: &str = "default-scheduler";
 
 /// A request on its way to the API. One without an action asks for the latest revision.
-pub struct Call {
+pub struct PendingCall {
     pub author: &'static str,
     pub action: Option<Action>,
     pub answer: oneshot::Sender<Result<Answer, Status>>,
 }
 
 /// What the process's tasks share.
-pub struct Shared {
+pub struct TaskState {
     now: Timestamp,
     random: Random,
     pub cache: Snapshot,
-    pub calls: Vec<Call>,
-    pub notices: Vec<Notice>,
+    pub calls: Vec<PendingCall>,
+    pub events: Vec<Event>,
     awaiting_the_cache: Vec<(Revision, oneshot::Sender<()>)>,
-    ended_turns: Vec<(Work, Result<Option<Timestamp>, Status>)>,
+    ended_reconciles: Vec<(Work, Result<Option<Timestamp>, Status>)>,
     ended_orders: Vec<(Ticket, bool)>,
 }
 
 #[derive(Clone)]
-struct Link {
+struct SimulatedClient {
     author: &'static str,
-    shared: Arc<Mutex<Shared>>,
+    shared: Arc<Mutex<TaskState>>,
 }
 
-impl Link {
-    fn shared(&self) -> MutexGuard<'_, Shared> {
+impl SimulatedClient {
+    fn shared(&self) -> MutexGuard<'_, TaskState> {
         self.shared.lock()
     }
 
     async fn call(&self, action: Option<Action>) -> Result<Value, Status> {
         let (answer, answered) = oneshot::channel();
-        self.shared().calls.push(Call { author: self.author, action, answer });
+        self.shared().calls.push(PendingCall { author: self.author, action, answer });
         let Answer { revision, object } = answered.await.map_err(Status::unavailable)??;
         if self.shared().cache.revision() < revision {
             let (reach, reached) = oneshot::channel();
@@ -83,7 +83,7 @@ impl Link {
     }
 }
 
-impl Surroundings for Link {
+impl Env for SimulatedClient {
     fn now(&self) -> Timestamp {
         self.shared().now
     }
@@ -113,17 +113,17 @@ impl Surroundings for Link {
         Ok(Err("a simulation has no CA".into()))
     }
 
-    fn tell(&self, notice: Notice) {
-        self.shared().notices.push(notice);
+    fn tell(&self, event: Event) {
+        self.shared().events.push(event);
     }
 }
 
 pub struct ControlPlane {
     tasks: LocalPool,
-    link: Link,
-    term: Arc<Term>,
+    link: SimulatedClient,
+    manager: Arc<Manager>,
     queue: WorkQueue<Work>,
-    /// Keys whose turn has come, and has yet to begin.
+    /// Keys whose reconcile has come, and has yet to begin.
     pub ready: Vec<Job<Work>>,
     /// The last snapshot whose changes have woken their keys.
     followed: Snapshot,
@@ -135,24 +135,24 @@ impl ControlPlane {
     /// A new holder of the leases starts with a cache that shows all that earlier ones did.
     pub fn start(cache: Snapshot, seed: u64, clock: Clock) -> Self {
         let settings = Settings {
-            pod_range: POD_CIDR,
+            pod_cidr: POD_CIDR,
             event_lifetime: Duration::from_secs(3600),
             node_grace: Duration::from_secs(50),
         };
-        let shared = Shared {
+        let shared = TaskState {
             now: clock.date(),
             random: Random::seed_from_u64(seed),
             cache,
             calls: Vec::new(),
-            notices: Vec::new(),
+            events: Vec::new(),
             awaiting_the_cache: Vec::new(),
-            ended_turns: Vec::new(),
+            ended_reconciles: Vec::new(),
             ended_orders: Vec::new(),
         };
         Self {
             tasks: LocalPool::new(),
-            link: Link { author: SCHEDULER, shared: Arc::new(Mutex::new(shared)) },
-            term: Arc::new(Term::new(settings, "PEM".into())),
+            link: SimulatedClient { author: SCHEDULER, shared: Arc::new(Mutex::new(shared)) },
+            manager: Arc::new(Manager::new(settings, "PEM".into())),
             queue: WorkQueue::new(BACKOFF),
             ready: Vec::new(),
             followed: Snapshot::default(),
@@ -161,7 +161,7 @@ impl ControlPlane {
         }
     }
 
-    pub fn shared(&self) -> MutexGuard<'_, Shared> {
+    pub fn shared(&self) -> MutexGuard<'_, TaskState> {
         self.link.shared()
     }
 
@@ -169,7 +169,7 @@ impl ControlPlane {
     pub fn run(&mut self, clock: Clock) {
         self.shared().now = clock.date();
         self.tasks.run_until_stalled();
-        let ended = std::mem::take(&mut self.shared().ended_turns);
+        let ended = std::mem::take(&mut self.shared().ended_reconciles);
         for (work, outcome) in ended {
             let wait = |due: Timestamp| due.duration_since(clock.date()).try_into().unwrap_or_default();
             let ending = outcome.map_or(Ending::Failed, |wake_at| Ending::Done { again_after: wake_at.map(wait) });
@@ -198,8 +198,8 @@ impl ControlPlane {
     pub fn follow(&mut self, again: bool) {
         let cluster = self.shared().cache.clone();
         for group in GROUPS {
-            for event in cluster.changes_since(&self.followed, |resource| group.watches(resource)) {
-                group.wakes(&event, &cluster).into_iter().for_each(|work| self.queue.mark(work, Some(event.revision)));
+            for delta in cluster.changes_since(&self.followed, |resource| group.watches(resource)) {
+                group.wakes(&delta, &cluster).into_iter().for_each(|work| self.queue.mark(work, Some(delta.revision)));
             }
         }
         if !again {
@@ -207,14 +207,15 @@ impl ControlPlane {
         }
     }
 
-    pub fn begin_turn(&mut self, place: usize) {
+    pub fn begin_reconcile(&mut self, place: usize) {
         let Job { key: work, failures, .. } = self.ready.swap_remove(place);
-        let (term, link) = (self.term.clone(), Link { author: work.author(), ..self.link.clone() });
-        let turn = async move {
-            let outcome = term.take_turn(&work, failures > 0, &link).await;
-            link.shared().ended_turns.push((work, outcome.map(|finished| finished.wake_at)));
+        let manager = self.manager.clone();
+        let link = SimulatedClient { author: work.author(), ..self.link.clone() };
+        let task = async move {
+            let outcome = manager.reconcile(&work, failures > 0, &link).await;
+            link.shared().ended_reconciles.push((work, outcome.map(|finished| finished.wake_at)));
         };
-        self.spawn(turn);
+        self.spawn(task);
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + 'static) {

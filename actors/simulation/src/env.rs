@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use rand::RngExt;
 use serde_json::Value;
 use troupe_model::Timestamp;
-use troupe_model::token::Claims;
-use troupe_pipeline::{Env, Failure, WebhookCall};
+use troupe_model::token::TokenClaims;
+use troupe_pipeline::{Env, EnvError, WebhookCall};
 
 use crate::Random;
 
@@ -28,23 +28,23 @@ impl Env for SimulatedEnv {
     }
 
     /// Nothing leaves memory, so nothing needs hiding.
-    fn seal(&self, value: Vec<u8>, _: &str) -> Result<String, Failure> {
+    fn seal(&self, value: Vec<u8>, _: &str) -> Result<String, EnvError> {
         Ok(String::from_utf8(value)?)
     }
 
-    fn unseal(&self, sealed: &str, _: &str) -> Result<Vec<u8>, Failure> {
+    fn unseal(&self, sealed: &str, _: &str) -> Result<Vec<u8>, EnvError> {
         Ok(sealed.into())
     }
 
-    fn sign_token(&self, claims: &Claims) -> Result<String, Failure> {
+    fn sign_token(&self, claims: &TokenClaims) -> Result<String, EnvError> {
         Ok(serde_json::to_string(claims)?)
     }
 
-    fn read_token(&self, token: &str) -> Option<Arc<Claims>> {
+    fn read_token(&self, token: &str) -> Option<Arc<TokenClaims>> {
         serde_json::from_str(token).ok()
     }
 
-    fn call_webhook<'a>(&'a self, _: WebhookCall<'a>, _: Value) -> BoxFuture<'a, Result<Value, Failure>> {
+    fn call_webhook<'a>(&'a self, _: WebhookCall<'a>, _: Value) -> BoxFuture<'a, Result<Value, EnvError>> {
         future::ready(Err("a simulation calls no webhook".into())).boxed()
     }
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use troupe_model::kinds::Subresource;
 use troupe_model::meta::Uid;
 use troupe_model::node::NODE_LEASE_NAMESPACE;
-use troupe_model::storage::{FOLDERS_PATH, is_folder_on};
+use troupe_model::storage::{DIRECTORIES_PATH, is_directory_on};
 use troupe_model::{Action, Json, Key, Object, Revision, Snapshot, Timestamp, Verb, condition, pod, time};
 
 use crate::{Clock, Random};
@@ -24,9 +24,9 @@ const FIRST_POD_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 244, 0, 0);
 /// A pod that has this image never becomes ready.
 pub const BROKEN: &str = "broken";
 /// How many pods of Jobs fail, at most.
-const MOST_FAILURES: u32 = 2;
+const MAX_FAILURES: u32 = 2;
 
-enum Task {
+enum KubeletTask {
     Start(Arc<Object>),
     BecomeReady(Arc<Object>),
     Exit(Arc<Object>),
@@ -43,7 +43,7 @@ pub struct Kubelets {
     /// Each container's pod, and its node.
     running: BTreeMap<Uid, (Key, String)>,
     /// What there is to do, and on which node, as of `tasks_at`.
-    tasks: Vec<(String, Task)>,
+    tasks: Vec<(String, KubeletTask)>,
     tasks_at: Option<Revision>,
     failures: u32,
 }
@@ -91,32 +91,32 @@ impl Kubelets {
             let of_pods = cluster.all::<Pod>(None).filter_map(|pod| self.task_for(pod));
             let of_volumes = cluster.all::<PersistentVolume>(None).filter_map(|volume| {
                 let is_released = volume.field(&["status", "phase"]) == "Released" && !volume.meta.is_deleting();
-                let node = self.next_heartbeats.keys().find(|node| is_released && is_folder_on(volume, node))?;
-                Some((node.clone(), Task::Remove(volume.clone())))
+                let node = self.next_heartbeats.keys().find(|node| is_released && is_directory_on(volume, node))?;
+                Some((node.clone(), KubeletTask::Remove(volume.clone())))
             });
             let abandoned = self.running.iter().filter(|(uid, (key, node))| {
                 self.next_heartbeats.contains_key(node) && cluster.get(key).is_none_or(|pod| pod.meta.uid != **uid)
             });
-            let sweeps = abandoned.map(|(uid, (_, node))| (node.clone(), Task::Sweep(uid.clone())));
+            let sweeps = abandoned.map(|(uid, (_, node))| (node.clone(), KubeletTask::Sweep(uid.clone())));
             self.tasks = of_pods.chain(of_volumes).chain(sweeps).collect();
         }
         !self.tasks.is_empty()
     }
 
-    fn task_for(&self, object: &Arc<Object>) -> Option<(String, Task)> {
+    fn task_for(&self, object: &Arc<Object>) -> Option<(String, KubeletTask)> {
         let pod: &Pod = object.decoded().ok()?;
         let spec = pod.spec.as_ref()?;
         let node = pod::node_name(pod).filter(|node| self.next_heartbeats.contains_key(*node))?;
         let is_broken = spec.containers.iter().any(|container| container.image.as_deref() == Some(BROKEN));
         let task = match pod.metadata.deletion_grace_period_seconds {
             Some(0) if pod::is_finished(pod) => return None,
-            Some(_) if pod::is_finished(pod) => Task::Remove,
-            Some(_) => Task::Kill,
+            Some(_) if pod::is_finished(pod) => KubeletTask::Remove,
+            Some(_) => KubeletTask::Kill,
             None if pod::is_finished(pod) => return None,
-            None if !self.running.contains_key(&object.meta.uid) => Task::Start,
-            None if spec.restart_policy.as_deref() == Some("Never") => Task::Exit,
+            None if !self.running.contains_key(&object.meta.uid) => KubeletTask::Start,
+            None if spec.restart_policy.as_deref() == Some("Never") => KubeletTask::Exit,
             None if pod::is_ready(pod) || is_broken => return None,
-            None => Task::BecomeReady,
+            None => KubeletTask::BecomeReady,
         };
         Some((node.into(), task(object.clone())))
     }
@@ -133,24 +133,26 @@ impl Kubelets {
         self.tasks_at = None;
         let (node, task) = self.tasks.swap_remove(random.random_range(0..self.tasks.len()));
         let action = match task {
-            Task::Start(pod) => {
+            KubeletTask::Start(pod) => {
                 self.running.insert(pod.meta.uid.clone(), (pod.key.clone(), node.clone()));
                 let address = Ipv4Addr::from_bits(FIRST_POD_ADDRESS.to_bits() + cluster.revision().0 as u32);
                 report(&pod, "Running", "False", json!({"podIP": address, "podIPs": [{"ip": address}]}))
             }
-            Task::BecomeReady(pod) => report(&pod, "Running", "True", json!({})),
-            Task::Exit(pod) => {
+            KubeletTask::BecomeReady(pod) => report(&pod, "Running", "True", json!({})),
+            KubeletTask::Exit(pod) => {
                 self.running.remove(&pod.meta.uid);
-                let fails = self.failures < MOST_FAILURES && random.random_bool(0.3);
+                let fails = self.failures < MAX_FAILURES && random.random_bool(0.3);
                 self.failures += u32::from(fails);
                 report(&pod, if fails { "Failed" } else { "Succeeded" }, "False", json!({}))
             }
-            Task::Kill(pod) => {
+            KubeletTask::Kill(pod) => {
                 self.running.remove(&pod.meta.uid);
                 report(&pod, "Failed", "False", json!({}))
             }
-            Task::Remove(object) => Action::on(&object, Verb::Delete { grace_seconds: Some(0), propagation: None }),
-            Task::Sweep(uid) => {
+            KubeletTask::Remove(object) => {
+                Action::on(&object, Verb::Delete { grace_seconds: Some(0), propagation: None })
+            }
+            KubeletTask::Sweep(uid) => {
                 self.running.remove(&uid);
                 return None;
             }
@@ -169,7 +171,7 @@ fn heartbeat(name: &str, cluster: &Snapshot, now: Timestamp) -> Vec<Action> {
         json!({"conditions": [ready], "capacity": {"cpu": "4", "memory": "8Gi", "pods": "110"}})
     };
     let Some(node) = cluster.find::<Node>("", name) else {
-        let metadata = json!({"labels": {"kubernetes.io/hostname": name}, "annotations": {FOLDERS_PATH: "/data"}});
+        let metadata = json!({"labels": {"kubernetes.io/hostname": name}, "annotations": {DIRECTORIES_PATH: "/data"}});
         let node = json!({"metadata": metadata, "status": status()});
         return vec![Action::create(Key::of::<Node>("", name), node), Action::create(lease, renewal)];
     };

@@ -11,11 +11,11 @@ use serde_json::Value;
 use troupe_model::command::{Answer, Command};
 use troupe_model::store::Origin;
 use troupe_model::user::NODE_PREFIX;
-use troupe_model::{Action, Event, Revision, Snapshot, Status, Timestamp};
+use troupe_model::{Action, Delta, Revision, Snapshot, Status, Timestamp};
 use troupe_pipeline::{bootstrap, role_verb};
 
 use crate::api::MemoryApi;
-use crate::control_plane::{Call, ControlPlane};
+use crate::control_plane::{ControlPlane, PendingCall};
 use crate::kubelets::{HEARTBEAT, Kubelets, NodeAction};
 use crate::{Clock, Random};
 
@@ -29,7 +29,7 @@ const MAX_LOG_LINES: usize = 20_000;
 /// Is told of all that happens.
 pub trait Observer {
     /// `cluster` is as it is just after the change.
-    fn changed(&mut self, author: &str, event: &Event, cluster: &Snapshot, kubelets: &Kubelets, now: Timestamp);
+    fn changed(&mut self, author: &str, delta: &Delta, cluster: &Snapshot, kubelets: &Kubelets, now: Timestamp);
     fn refused(&mut self, author: &str, action: &Action, status: &Status);
 }
 
@@ -50,7 +50,7 @@ pub struct Faults {
 enum Move {
     AdvanceCache,
     Follow,
-    BeginTurn,
+    BeginReconcile,
     Serve,
     Schedule,
     Kubelet,
@@ -117,8 +117,8 @@ impl<O: Observer> Simulation<O> {
             self.note(format!("{author}: {} {} -> {result} {}", role_verb(&action.verb), action.target, action.body()));
         }
         let outcome = outcome.inspect_err(|status| self.observer.refused(author, &action, status))?;
-        for (event, cluster) in outcome.changes {
-            self.observer.changed(author, &event, &cluster, &self.kubelets, self.clock.date());
+        for (delta, cluster) in outcome.changes {
+            self.observer.changed(author, &delta, &cluster, &self.kubelets, self.clock.date());
             self.unseen.push_back(cluster);
         }
         Ok(Answer { revision: self.store.revision(), object: outcome.object })
@@ -155,7 +155,7 @@ impl<O: Observer> Simulation<O> {
     /// Each request that was under way has either been carried out or never will be: its sender is fenced.
     pub fn crash(&mut self) {
         let calls = std::mem::take(&mut self.control_plane.shared().calls);
-        for Call { author, action, .. } in calls {
+        for PendingCall { author, action, .. } in calls {
             if let Some(action) = action.filter(|_| !self.faults.store_is_down && self.random.random()) {
                 let _ = self.commit(author, action);
             }
@@ -172,14 +172,14 @@ impl<O: Observer> Simulation<O> {
             }
         }
         self.control_plane.run(self.clock);
-        let notices = std::mem::take(&mut self.control_plane.shared().notices);
-        notices.into_iter().for_each(|notice| self.note(format!("Event {} about {}", notice.reason, notice.about)));
+        let events = std::mem::take(&mut self.control_plane.shared().events);
+        events.into_iter().for_each(|event| self.note(format!("Event {} about {}", event.reason, event.about)));
 
         let has_calls = !self.control_plane.shared().calls.is_empty();
         let possible = [
             (Move::AdvanceCache, !self.unseen.is_empty()),
             (Move::Follow, self.control_plane.has_news()),
-            (Move::BeginTurn, !self.control_plane.ready.is_empty()),
+            (Move::BeginReconcile, !self.control_plane.ready.is_empty()),
             (Move::Serve, has_calls),
             (Move::Schedule, self.control_plane.can_schedule(self.clock)),
             (Move::Kubelet, !self.faults.store_is_down && self.kubelets.has_tasks(&self.store)),
@@ -207,9 +207,9 @@ impl<O: Observer> Simulation<O> {
                 reached.into_iter().for_each(|cluster| self.control_plane.advance_cache(cluster));
             }
             Move::Follow => self.control_plane.follow(self.random.random_bool(self.faults.repeated_events)),
-            Move::BeginTurn => {
+            Move::BeginReconcile => {
                 let place = self.random.random_range(0..self.control_plane.ready.len());
-                self.control_plane.begin_turn(place);
+                self.control_plane.begin_reconcile(place);
             }
             Move::Serve if self.random.random_bool(self.faults.crash) && !self.faults.store_is_down => self.crash(),
             Move::Serve => self.serve(),
@@ -223,7 +223,7 @@ impl<O: Observer> Simulation<O> {
     }
 
     fn serve(&mut self) {
-        let Call { author, action, answer } = {
+        let PendingCall { author, action, answer } = {
             let calls = &mut self.control_plane.shared().calls;
             calls.swap_remove(self.random.random_range(0..calls.len()))
         };

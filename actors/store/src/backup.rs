@@ -71,7 +71,7 @@ pub async fn write(url: &str, out: &mut (impl AsyncWrite + Unpin)) -> Result<Rev
     for table in tables {
         // A restore ends every watch, so of the log it needs only what the history lacks.
         let unarchived = "WHERE revision > (SELECT archived FROM troupe.history_marks)";
-        let Table { name, columns } = &table;
+        let BackedUpTable { name, columns } = &table;
         let wanted = if name == "troupe.changes" { unarchived } else { "" };
         out.write_all(table.copy_in().as_bytes()).await?;
         let mut rows = moment.copy_out_raw(&format!("COPY (SELECT {columns} FROM {name} {wanted}) TO STDOUT")).await?;
@@ -138,18 +138,18 @@ pub async fn restore(
 }
 
 /// Both are quoted for SQL.
-struct Table {
+struct BackedUpTable {
     name: String,
     columns: String,
 }
 
-impl Table {
+impl BackedUpTable {
     fn copy_in(&self) -> String {
         format!("COPY {} ({}) FROM stdin;\n", self.name, self.columns)
     }
 }
 
-async fn tables(connection: &mut PgConnection) -> sqlx::Result<Vec<Table>> {
+async fn tables(connection: &mut PgConnection) -> sqlx::Result<Vec<BackedUpTable>> {
     let query = sqlx::query_as(
         "SELECT 'troupe.' || quote_ident(relname), string_agg(quote_ident(attname), ', ' ORDER BY attnum)
          FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid
@@ -157,7 +157,7 @@ async fn tables(connection: &mut PgConnection) -> sqlx::Result<Vec<Table>> {
              AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
          GROUP BY relname ORDER BY relname",
     );
-    Ok(query.fetch_all(connection).await?.into_iter().map(|(name, columns)| Table { name, columns }).collect())
+    Ok(query.fetch_all(connection).await?.into_iter().map(|(name, columns)| BackedUpTable { name, columns }).collect())
 }
 
 struct Lines<R> {

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use troupe_model::Key;
 use troupe_model::store::Commit;
 
-const MOST_COMMITS: usize = 512;
+const MAX_COMMITS: usize = 512;
 /// A batch is closed once its bodies reach this size. With one more of the largest, it still fits a NATS message.
 const ENOUGH_BYTES: usize = 1 << 20;
 /// Among more commits than this, a heartbeat would wait longer than a transaction of its own takes.
 const CROWD: usize = 8;
 /// A heartbeat waits for the batch that is under way, so batches are this small for [`CALM_AFTER`] after each.
-const MOST_AMONG_HEARTBEATS: usize = 32;
+const MAX_AMONG_HEARTBEATS: usize = 32;
 const CALM_AFTER: Duration = Duration::from_millis(100);
 
 /// Keeps the writes of Leases from waiting behind the rest: when they are late, healthy nodes are taken for dead.
@@ -30,10 +30,10 @@ impl Batcher {
             self.last_heartbeat = Some(now);
         }
         if waiting.len() - heartbeats <= CROWD || self.last_heartbeat.is_none_or(|last| now > last + CALM_AFTER) {
-            return [take(waiting, MOST_COMMITS)].into();
+            return [take(waiting, MAX_COMMITS)].into();
         }
         let (mut heartbeats, mut others): (VecDeque<_>, _) = waiting.drain(..).partition(is_heartbeat);
-        let round = [take(&mut heartbeats, MOST_COMMITS), take(&mut others, MOST_AMONG_HEARTBEATS)];
+        let round = [take(&mut heartbeats, MAX_COMMITS), take(&mut others, MAX_AMONG_HEARTBEATS)];
         waiting.extend(heartbeats.into_iter().chain(others));
         round.into_iter().filter(|batch| !batch.is_empty()).collect()
     }
@@ -43,7 +43,7 @@ impl Batcher {
 struct Touched<'a> {
     written: HashSet<&'a Key>,
     guarded: HashSet<&'a Key>,
-    claims: HashSet<&'a str>,
+    reservations: HashSet<&'a str>,
 }
 
 impl<'a> Touched<'a> {
@@ -51,13 +51,13 @@ impl<'a> Touched<'a> {
     fn add(&mut self, commit: &'a Commit) -> bool {
         let written = || commit.writes.iter().map(|write| &write.over.key);
         let guarded = || commit.guards.iter().map(|guard| &guard.key);
-        let claims = || commit.claims.iter().chain(&commit.releases).map(String::as_str);
+        let reservations = || commit.reservations.iter().chain(&commit.releases).map(String::as_str);
         let clashes = written().any(|key| self.written.contains(key) || self.guarded.contains(key))
             || guarded().any(|key| self.written.contains(key))
-            || claims().any(|claim| self.claims.contains(claim));
+            || reservations().any(|reservation| self.reservations.contains(reservation));
         self.written.extend(written());
         self.guarded.extend(guarded());
-        self.claims.extend(claims());
+        self.reservations.extend(reservations());
         !clashes
     }
 }
@@ -66,7 +66,8 @@ impl<'a> Touched<'a> {
 ///
 /// One that must wait also holds back those behind it that it clashes with, so none is overtaken for ever.
 fn take<T>(waiting: &mut VecDeque<(Commit, T)>, most: usize) -> Vec<(Commit, T)> {
-    let (mut touched, mut bytes) = (Touched::default(), 0);
+    let mut touched = Touched::default();
+    let mut bytes = 0;
     let mut chosen = Vec::new();
     for (commit, _) in waiting.iter().take(most) {
         if bytes >= ENOUGH_BYTES {
@@ -97,24 +98,24 @@ mod tests {
 
     const LEASES: Resource = Resource::fixed("coordination.k8s.io", "leases");
 
-    /// The key written, the key guarded, and the claim.
+    /// The key written, the key guarded, and the reservation.
     type Shape = (u8, u8, Option<u8>);
 
-    fn commit((written, guarded, claim): Shape) -> Commit {
+    fn commit((written, guarded, reservation): Shape) -> Commit {
         let guard = |name: u8| Guard { key: Resource::new("", "things").key("", &name.to_string()), revision: None };
         Commit {
             id: uuid::Uuid::nil(),
             origin: Origin::default(),
             writes: vec![Write { over: guard(written), body: Some("{}".into()) }],
             guards: vec![guard(guarded)],
-            claims: claim.iter().map(u8::to_string).collect(),
+            reservations: reservation.iter().map(u8::to_string).collect(),
             releases: Vec::new(),
         }
     }
 
     fn batches(shapes: &[Shape]) -> Vec<Vec<usize>> {
         let mut waiting = shapes.iter().map(|shape| commit(*shape)).zip(0..).collect();
-        let next = || Some(take(&mut waiting, MOST_COMMITS).into_iter().map(|(_, index)| index).collect::<Vec<_>>());
+        let next = || Some(take(&mut waiting, MAX_COMMITS).into_iter().map(|(_, index)| index).collect::<Vec<_>>());
         std::iter::from_fn(next).take_while(|batch| !batch.is_empty()).collect()
     }
 
@@ -126,7 +127,8 @@ mod tests {
 
     #[test]
     fn heartbeats_go_ahead_of_a_crowd_and_keep_its_batches_small_for_a_while() {
-        let (mut batcher, began) = (Batcher::default(), Instant::now());
+        let mut batcher = Batcher::default();
+        let began = Instant::now();
         let mut round = |milliseconds, others: u8, leases: &[&str]| {
             let renewal = |name: &&str| {
                 let mut renewal = commit((0, 0, None));

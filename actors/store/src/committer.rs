@@ -14,22 +14,22 @@ use crate::batch::Batcher;
 use crate::compaction::LogGrew;
 use crate::database::{OwnConnection, SLOW};
 use crate::relay::Committed;
-use crate::{MOST_IN_HAND, Store};
+use crate::{MAX_IN_HAND, Store};
 
 /// In the queue and in Postgres together. It is well within the API's own limit, so that a client hears of the outage.
-const LONGEST_COMMIT: Duration = Duration::from_secs(20);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
 
-type Reply = oneshot::Sender<Result<Outcome, StoreError>>;
+type CommitReply = oneshot::Sender<Result<Outcome, StoreError>>;
 
 #[derive(Clone)]
-pub struct Committer(mpsc::Sender<(Commit, Reply)>);
+pub struct Committer(mpsc::Sender<(Commit, CommitReply)>);
 
 impl Committer {
     pub fn start(store: &Store) -> Self {
-        let (sender, inbox) = mpsc::channel(MOST_IN_HAND);
+        let (sender, inbox) = mpsc::channel(MAX_IN_HAND);
         let state = (store.clone(), Arc::new(Mutex::new(inbox)));
-        store.stage.foundation.spawn("store/committer", state, |(store, inbox)| async move {
-            Session { store, connection: None, unhinted: 0 }.run(&mut *inbox.lock().await).await;
+        store.runtime.foundation.spawn("store/committer", state, |(store, inbox)| async move {
+            CommitSession { store, connection: None, unhinted: 0 }.run(&mut *inbox.lock().await).await;
             Ok::<_, StoreError>(())
         });
         Self(sender)
@@ -39,14 +39,14 @@ impl Committer {
         let (reply, outcome) = oneshot::channel();
         self.0.try_send((commit, reply)).map_err(|_| StoreError::Overloaded)?;
         let late = |_| StoreError::Unavailable("Postgres did not commit in time".into());
-        tokio::time::timeout(LONGEST_COMMIT, outcome)
+        tokio::time::timeout(COMMIT_TIMEOUT, outcome)
             .await
             .map_err(late)?
             .map_err(|_| StoreError::Unavailable("the store stopped".into()))?
     }
 }
 
-struct Session {
+struct CommitSession {
     store: Store,
     connection: Option<OwnConnection>,
     /// Bytes written since compaction was last told.
@@ -56,18 +56,19 @@ struct Session {
 /// What `troupe.commit_batch` returns: the head before, the time in microseconds, and an entry for each commit.
 type Verdict = (i64, i64, Vec<Option<i64>>);
 
-impl Session {
-    async fn run(mut self, inbox: &mut mpsc::Receiver<(Commit, Reply)>) {
-        let (mut waiting, mut batcher) = (VecDeque::new(), Batcher::default());
+impl CommitSession {
+    async fn run(mut self, inbox: &mut mpsc::Receiver<(Commit, CommitReply)>) {
+        let mut waiting = VecDeque::new();
+        let mut batcher = Batcher::default();
         // A write that was given up must not turn up long afterwards.
-        let is_awaited = |(_, reply): &(Commit, Reply)| !reply.is_closed();
+        let is_awaited = |(_, reply): &(Commit, CommitReply)| !reply.is_closed();
         loop {
             waiting.retain(is_awaited);
             if waiting.is_empty() {
                 let Some(first) = inbox.recv().await else { return };
                 waiting.push_back(first);
             }
-            let room = MOST_IN_HAND.saturating_sub(waiting.len());
+            let room = MAX_IN_HAND.saturating_sub(waiting.len());
             waiting.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(room));
             let mut batches = batcher.take_round(&mut waiting, Instant::now());
             while let Some(mut batch) = batches.pop_front() {
@@ -89,8 +90,9 @@ impl Session {
     }
 
     /// Refuses the commits that the disk has no room for, and keeps compaction in step with the rest.
-    async fn with_room(&mut self, batch: Vec<(Commit, Reply)>) -> Vec<(Commit, Reply)> {
-        let (disk, mut admitted) = (self.store.disk(), Vec::with_capacity(batch.len()));
+    async fn with_room(&mut self, batch: Vec<(Commit, CommitReply)>) -> Vec<(Commit, CommitReply)> {
+        let disk = self.store.disk();
+        let mut admitted = Vec::with_capacity(batch.len());
         for (commit, reply) in batch {
             match disk.map_or(Ok(()), |disk| disk.admit(&commit)) {
                 Ok(()) => {
@@ -104,7 +106,7 @@ impl Session {
                 }
             }
         }
-        if self.unhinted >= LogGrew::EVERY_BYTES && self.store.stage.bus.tell(LogGrew).await.is_ok() {
+        if self.unhinted >= LogGrew::EVERY_BYTES && self.store.runtime.bus.tell(LogGrew).await.is_ok() {
             self.unhinted = 0;
         }
         admitted
@@ -114,7 +116,7 @@ impl Session {
     ///
     /// That is not so of one which was given up for being slow. It may yet deliver the batch, and commit a write after
     /// the second try has refused it.
-    async fn send(&mut self, batch: &[(Commit, Reply)]) -> Result<Verdict, StoreError> {
+    async fn send(&mut self, batch: &[(Commit, CommitReply)]) -> Result<Verdict, StoreError> {
         loop {
             let fresh = self.connection.is_none();
             let mut connection = match self.connection.take() {
@@ -134,9 +136,11 @@ impl Session {
     }
 
     /// Hands what was written to the relay, which then need not read it back, and answers each writer.
-    async fn announce(&self, batch: Vec<(Commit, Reply)>, (began_at, at, outcomes): Verdict) {
-        let (mut head, at) = (Revision(began_at), Timestamp::from_microsecond(at).unwrap_or_default());
-        let (mut changes, mut replies) = (Vec::new(), Vec::new());
+    async fn announce(&self, batch: Vec<(Commit, CommitReply)>, (began_at, at, outcomes): Verdict) {
+        let mut head = Revision(began_at);
+        let at = Timestamp::from_microsecond(at).unwrap_or_default();
+        let mut changes = Vec::new();
+        let mut replies = Vec::new();
         for ((commit, reply), outcome) in batch.into_iter().zip(outcomes) {
             let outcome = match outcome {
                 Some(-1) => Outcome::Fenced,
@@ -146,7 +150,9 @@ impl Session {
                     let first = head.next();
                     for write in commit.writes {
                         head = head.next();
-                        let (key, author, cause) = (write.over.key, commit.origin.author.clone(), commit.origin.cause);
+                        let key = write.over.key;
+                        let author = commit.origin.author.clone();
+                        let cause = commit.origin.cause;
                         changes.push(Change {
                             revision: head,
                             key,
@@ -162,7 +168,7 @@ impl Session {
             };
             replies.push((reply, outcome));
         }
-        if let Err(error) = self.store.stage.bus.tell(Committed { changes, head }).await {
+        if let Err(error) = self.store.runtime.bus.tell(Committed { changes, head }).await {
             tracing::debug!(%error, "the relay will have to find these changes in the log");
         }
         replies.into_iter().for_each(|(reply, outcome)| drop(reply.send(Ok(outcome))));
@@ -185,9 +191,9 @@ struct Columns<'a> {
     key_bodies: Vec<Option<&'a str>>,
     key_authors: Vec<&'a str>,
     key_causes: Vec<Option<i64>>,
-    claim_commits: Vec<i32>,
-    claim_names: Vec<&'a str>,
-    claim_taken: Vec<bool>,
+    reservation_commits: Vec<i32>,
+    reservation_names: Vec<&'a str>,
+    reservation_taken: Vec<bool>,
 }
 
 impl<'a> Columns<'a> {
@@ -209,17 +215,17 @@ impl<'a> Columns<'a> {
             self.key_authors.push(&origin.author);
             self.key_causes.push(origin.cause.map(|cause| cause.0));
         }
-        for (names, taken) in [(&commit.claims, true), (&commit.releases, false)] {
+        for (names, taken) in [(&commit.reservations, true), (&commit.releases, false)] {
             for name in names {
-                self.claim_commits.push(number);
-                self.claim_names.push(name);
-                self.claim_taken.push(taken);
+                self.reservation_commits.push(number);
+                self.reservation_names.push(name);
+                self.reservation_taken.push(taken);
             }
         }
     }
 }
 
-async fn call(connection: &mut PgConnection, batch: &[(Commit, Reply)]) -> sqlx::Result<Verdict> {
+async fn call(connection: &mut PgConnection, batch: &[(Commit, CommitReply)]) -> sqlx::Result<Verdict> {
     let mut columns = Columns::default();
     (1..).zip(batch).for_each(|(number, (commit, _))| columns.add(number, commit));
     sqlx::query_as(
@@ -239,9 +245,9 @@ async fn call(connection: &mut PgConnection, batch: &[(Commit, Reply)]) -> sqlx:
     .bind(columns.key_bodies)
     .bind(columns.key_authors)
     .bind(columns.key_causes)
-    .bind(columns.claim_commits)
-    .bind(columns.claim_names)
-    .bind(columns.claim_taken)
+    .bind(columns.reservation_commits)
+    .bind(columns.reservation_names)
+    .bind(columns.reservation_taken)
     // Not `fetch_one`: the row arrives before the transaction commits, and only the end of the answer says that it did.
     .fetch_all(connection)
     .await?

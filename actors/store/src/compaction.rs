@@ -23,7 +23,7 @@ use crate::database::answer;
 /// The effort of one step: this many changes, or fewer if they are large. Commits share the disk with it, and wait.
 pub const STEP: i64 = 500;
 /// Under heavy load the window is shorter than its setting: no more changes than this are kept.
-const MOST_KEPT: i64 = 500_000;
+const MAX_KEPT: i64 = 500_000;
 const WHILE_FULL: Duration = Duration::from_secs(1);
 
 /// Says that many bytes have been written, or that a write was refused for want of room.
@@ -49,19 +49,22 @@ pub async fn lag((store, window): (Store, Duration), _: ReadCompactionLag) -> Re
 }
 
 pub async fn run(store: &Store, window: Duration) -> Result<Infallible, StoreError> {
-    let hinted = Arc::new(Notify::new());
-    let hint = hinted.clone();
+    let notified = Arc::new(Notify::new());
+    let notification = notified.clone();
     tokio::select! {
         biased;
-        Err(error) = store.stage.bus.heed(move |LogGrew| hint.notify_one()) => Err(error.into()),
-        ended = keep_bounded(store, window, &hinted) => ended,
+        Err(error) = store.runtime.bus.heed(move |LogGrew| notification.notify_one()) => Err(error.into()),
+        ended = keep_bounded(store, window, &notified) => ended,
     }
 }
 
-async fn keep_bounded(store: &Store, window: Duration, hinted: &Notify) -> Result<Infallible, StoreError> {
-    let (pool, cache, retention) = (&store.database.reads, &store.stage.cache, store.limits.history_retention);
+async fn keep_bounded(store: &Store, window: Duration, notified: &Notify) -> Result<Infallible, StoreError> {
+    let pool = &store.database.reads;
+    let cache = &store.runtime.cache;
+    let retention = store.limits.history_retention;
     let pause = (window.min(retention) / 4).clamp(Duration::from_millis(100), Duration::from_secs(30));
-    let (mut ledger, mut space) = (Ledger::default(), Space::new(&store.limits));
+    let mut ledger = Ledger::default();
+    let mut space = Space::new(&store.limits);
     loop {
         let marks = sqlx::query_as("SELECT log.revision, bytes FROM troupe.horizon log, troupe.history_marks");
         let (horizon, history): (i64, i64) = answer(marks.fetch_one(pool)).await?;
@@ -76,7 +79,7 @@ async fn keep_bounded(store: &Store, window: Duration, hinted: &Notify) -> Resul
             "SELECT troupe.compact($1 * interval '1 s', least($2, revision - nullif($3, 0)), $4) FROM troupe.head";
         let steps = [
             sqlx::query_scalar("SELECT troupe.archive($1)"),
-            (sqlx::query_scalar(compact).bind(window.as_secs_f64()).bind(MOST_KEPT))
+            (sqlx::query_scalar(compact).bind(window.as_secs_f64()).bind(MAX_KEPT))
                 .bind(ledger.horizon_for(space.bounds.log)),
             (sqlx::query_scalar("SELECT troupe.prune($1 * interval '1 s', $2, $3)").bind(retention.as_secs_f64()))
                 .bind(space.bounds.history),
@@ -114,7 +117,7 @@ async fn keep_bounded(store: &Store, window: Duration, hinted: &Notify) -> Resul
         };
         tokio::select! {
             _ = cache.reaches(Revision(archived + STEP)) => {}
-            () = hinted.notified() => {}
+            () = notified.notified() => {}
             () = some_work => {}
         }
     }

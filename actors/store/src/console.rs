@@ -22,13 +22,13 @@ impl From<sqlx::Error> for QueryError {
 pub type Cells = Vec<Option<String>>;
 
 /// One statement that Postgres has accepted, and has yet to run.
-pub struct Query {
+pub struct ConsoleQuery {
     connection: PgConnection,
     text: String,
     pub columns: Vec<String>,
 }
 
-impl Query {
+impl ConsoleQuery {
     pub async fn prepare(url: &str, text: &str) -> Result<Self, QueryError> {
         let options = url.parse::<PgConnectOptions>()?.application_name("troupe sql").disable_statement_logging();
         let mut connection = options.connect().await?;

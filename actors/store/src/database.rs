@@ -17,7 +17,7 @@ use troupe_model::store::StoreError;
 
 pub use self::pool::Pool;
 pub use self::primary::SLOW;
-use self::primary::{Primary, Server};
+use self::primary::{Primary, WritableServer};
 
 /// In order. One that has been released is never edited: sqlx refuses a database whose checksums differ.
 pub const MIGRATIONS: &[(&str, &str)] = &[
@@ -27,7 +27,7 @@ pub const MIGRATIONS: &[(&str, &str)] = &[
 ];
 
 /// After this long a query fails, even if Postgres is there.
-const LONGEST_QUERY: Duration = Duration::from_secs(15);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(15);
 const DISK_FULL: &str = "53100";
 
 #[derive(Debug, thiserror::Error)]
@@ -59,7 +59,7 @@ pub struct Database {
 /// A connection outside the pools, which spares its owner their checks between uses.
 pub struct OwnConnection {
     primary: Arc<Primary>,
-    server: Server,
+    server: WritableServer,
     connection: PgConnection,
 }
 
@@ -88,7 +88,8 @@ impl Database {
     }
 
     pub async fn connect(&self) -> Result<OwnConnection, StoreError> {
-        let (primary, server) = (self.primary.clone(), self.primary.server());
+        let primary = self.primary.clone();
+        let server = self.primary.server();
         let connect = async {
             let mut connection = primary.options(&server).connect().await?;
             primary.verify(&server, &mut connection).await.map(|()| connection)
@@ -134,7 +135,7 @@ pub async fn migrate(connection: &mut PgConnection, count: usize) -> Result<(), 
 
 /// Awaits a query for a bounded time, and tells a bad request from an outage.
 pub async fn answer<T>(query: impl Future<Output = sqlx::Result<T>>) -> Result<T, StoreError> {
-    let answered = tokio::time::timeout(LONGEST_QUERY, query).await;
+    let answered = tokio::time::timeout(QUERY_TIMEOUT, query).await;
     answered.map_err(|_| StoreError::Unavailable("Postgres did not answer in time".into()))?.map_err(|error| {
         if is_refusal(&error) {
             StoreError::Refused(error.to_string())

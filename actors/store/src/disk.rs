@@ -54,7 +54,8 @@ impl Disk {
         if commit.writes.iter().all(is_essential) {
             return Ok(());
         }
-        let (free, reserve) = (self.free >> 20, self.reserve() >> 20);
+        let free = self.free >> 20;
+        let reserve = self.reserve() >> 20;
         Err(StoreError::DiskFull(format!(
             "the control plane has {free} MiB free, and keeps {reserve} MiB in reserve. Reads and deletions still work"
         )))
@@ -72,7 +73,8 @@ mod tests {
     fn a_full_disk_takes_only_what_cannot_wait() {
         const PLAIN: Option<&str> = Some(r#"{"metadata":{"uid":"u"}}"#);
         const DELETING: Option<&str> = Some(r#"{"metadata":{"uid":"u","deletionTimestamp":"2030-01-01T00:00:00Z"}}"#);
-        let (pods, leases) = (Resource::new("", "pods"), Resource::new("coordination.k8s.io", "leases"));
+        let pods = Resource::new("", "pods");
+        let leases = Resource::new("coordination.k8s.io", "leases");
         for (author, resource, exists, body, is_taken) in [
             ("alice", &pods, false, PLAIN, false),
             ("alice", &pods, true, PLAIN, false),
@@ -88,7 +90,7 @@ mod tests {
                 origin: Origin { author: author.into(), ..Origin::default() },
                 writes: vec![Write { over, body: body.map(Into::into) }],
                 guards: Vec::new(),
-                claims: Vec::new(),
+                reservations: Vec::new(),
                 releases: Vec::new(),
             };
             let admits = |free| Disk { total: 800, free }.admit(&commit).is_ok();

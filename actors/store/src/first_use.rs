@@ -9,14 +9,14 @@ use troupe_model::store::StoreError;
 use crate::Store;
 use crate::database::answer;
 
-/// Returns once the query `is_used` gives true. Whichever store makes it so tells the hint `H`, on every use.
+/// Returns once the query `is_used` gives true. Whichever store makes it so tells the notification `H`, on every use.
 pub async fn wait<H: Request<Reply = ()>>(store: &Store, is_used: &'static str) -> Result<(), StoreError> {
-    let hinted = Arc::new(Notify::new());
-    let hint = hinted.clone();
-    let listen = store.stage.bus.heed(move |_: H| hint.notify_one());
+    let notified = Arc::new(Notify::new());
+    let notification = notified.clone();
+    let listen = store.runtime.bus.heed(move |_: H| notification.notify_one());
     let check = async {
         while !answer(sqlx::query_scalar::<_, bool>(is_used).fetch_one(&store.database.reads)).await? {
-            hinted.notified().await;
+            notified.notified().await;
         }
         Ok(())
     };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sqlx::postgres::PgRow;
 use sqlx::{PgConnection, Row};
-use troupe_model::history::{Entry, EntryPage, FollowCauses, ReadEntries, Towards, Verb, Wanted};
+use troupe_model::history::{ChangeVerb, Entry, EntryFilter, EntryPage, FollowCauses, ReadEntries, Towards};
 use troupe_model::store::StoreError;
 use troupe_model::{Key, Revision, Timestamp};
 
@@ -50,7 +50,7 @@ pub async fn entries(database: Arc<Database>, request: ReadEntries) -> Result<En
         parts.into_iter().fold(query(text), |query, part| query.bind(String::from(part)))
     };
     let query = match wanted {
-        Wanted::Of(key, until) => about(
+        EntryFilter::Of(key, until) => about(
             page_of!(
                 "SELECT * FROM troupe.history WHERE (name, namespace, resource, api_group) = ($4, $5, $6, $7)
                      AND extract(epoch FROM at) * 1000000 <= $8"
@@ -59,7 +59,7 @@ pub async fn entries(database: Arc<Database>, request: ReadEntries) -> Result<En
         )
         .bind(until.map_or(i64::MAX, Timestamp::as_microsecond)),
         // A slash is the character after the dot.
-        Wanted::NamedAfter(key) => about(
+        EntryFilter::NamedAfter(key) => about(
             page_of!(
                 "SELECT * FROM (
                      SELECT * FROM troupe.history
@@ -69,7 +69,7 @@ pub async fn entries(database: Arc<Database>, request: ReadEntries) -> Result<En
             ),
             key,
         ),
-        Wanted::Revisions(revisions) => {
+        EntryFilter::Revisions(revisions) => {
             query(page_of!("SELECT * FROM troupe.history WHERE revision = ANY ($4)")).bind(numbers(&revisions))
         }
     };
@@ -143,7 +143,7 @@ pub fn moment(microseconds: i64) -> Timestamp {
 
 pub fn entry(row: &PgRow) -> sqlx::Result<Entry> {
     let name: &str = row.try_get("verb")?;
-    let verb = Verb::ALL.into_iter().find(|verb| verb.name() == name);
+    let verb = ChangeVerb::ALL.into_iter().find(|verb| verb.name() == name);
     Ok(Entry {
         revision: Revision(row.try_get("revision")?),
         key: reads::key(row)?,

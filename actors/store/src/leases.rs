@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use troupe_model::Revision;
-use troupe_model::store::{Fence, Grant, RenewLeases, StoreError};
+use troupe_model::store::{Fence, LeaseGrant, RenewLeases, StoreError};
 
 use crate::database::{Database, answer};
 
@@ -32,7 +32,7 @@ const ADVANCE: &str = "
     UPDATE troupe.leases l SET epoch = l.epoch + 1, since = (SELECT revision FROM head)
     FROM unnest($1::text[], $2::bigint[]) AS spent (name, epoch) WHERE (l.name, l.epoch) = (spent.name, spent.epoch)";
 
-pub async fn renew(database: Arc<Database>, request: RenewLeases) -> Result<Vec<Grant>, StoreError> {
+pub async fn renew(database: Arc<Database>, request: RenewLeases) -> Result<Vec<LeaseGrant>, StoreError> {
     if !request.spent.is_empty() {
         let (leases, epochs): (Vec<&str>, Vec<i64>) =
             request.spent.iter().map(|fence| (fence.lease.as_str(), fence.epoch)).unzip();
@@ -46,7 +46,7 @@ pub async fn renew(database: Arc<Database>, request: RenewLeases) -> Result<Vec<
         .bind(pools)
         .bind(shards);
     let held: Vec<(String, i64, i64)> = answer(query.fetch_all(&database.leases)).await?;
-    let grant = |(lease, epoch, since): (String, _, _)| Grant {
+    let grant = |(lease, epoch, since): (String, _, _)| LeaseGrant {
         fence: Fence { lease: lease.into(), epoch },
         since: Revision(since),
     };

@@ -24,36 +24,36 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use troupe_bus::Stage;
+use troupe_bus::Runtime;
 
 use crate::committer::Committer;
 use crate::database::Database;
 pub use crate::database::Error;
 pub use crate::disk::Disk;
-pub use crate::limits::Limits;
+pub use crate::limits::StoreLimits;
 
 /// How many requests of one type a store holds at once. Each type has its own allowance, so a flood of one kind
 /// cannot crowd out lease renewals.
-const MOST_IN_HAND: usize = 8192;
+const MAX_IN_HAND: usize = 8192;
 /// The same for what people ask, which shares few connections.
-const MOST_INQUIRIES: usize = 64;
+const MAX_INQUIRIES: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub database_url: String,
     /// How long a change stays in the log. A watch or a paged list from before then gets 410.
     pub change_window: Duration,
-    pub limits: Limits,
-    /// A folder on Postgres's disk, if that is this host's.
+    pub limits: StoreLimits,
+    /// A directory on Postgres's disk, if that is this host's.
     pub disk: Option<PathBuf>,
 }
 
 /// What the store's own tasks share.
 #[derive(Clone)]
 struct Store {
-    stage: Stage,
+    runtime: Runtime,
     database: Arc<Database>,
-    limits: Limits,
+    limits: StoreLimits,
     disk: Option<PathBuf>,
 }
 
@@ -63,31 +63,31 @@ impl Store {
     }
 }
 
-/// Connects, brings the schema up to date, and serves until the stage stops.
-pub async fn start(stage: &Stage, settings: Settings) -> Result<(), Error> {
+/// Connects, brings the schema up to date, and serves until the runtime stops.
+pub async fn start(runtime: &Runtime, settings: Settings) -> Result<(), Error> {
     let Settings { database_url, change_window, limits, disk } = settings;
-    let database = Arc::new(Database::open(&database_url, &stage.cache).await?);
-    let Stage { foundation, supervisor, bus, .. } = stage;
-    let store = Store { stage: stage.clone(), database: database.clone(), limits, disk };
+    let database = Arc::new(Database::open(&database_url, &runtime.cache).await?);
+    let Runtime { foundation, supervisor, bus, .. } = runtime;
+    let store = Store { runtime: runtime.clone(), database: database.clone(), limits, disk };
     let committer = Committer::start(&store);
-    foundation.serve(bus, MOST_IN_HAND, committer, |committer, commit| async move { committer.commit(commit).await });
-    foundation.serve(bus, MOST_IN_HAND, database.clone(), reads::head);
-    foundation.serve(bus, MOST_IN_HAND, database.clone(), reads::objects);
-    foundation.serve(bus, MOST_IN_HAND, database.clone(), reads::changes);
-    foundation.serve(bus, MOST_IN_HAND, database.clone(), reads::keep_key);
-    foundation.serve(bus, MOST_IN_HAND, database.clone(), leases::renew);
-    supervisor.serve(bus, MOST_INQUIRIES, database.clone(), history::entries);
-    supervisor.serve(bus, MOST_INQUIRIES, database.clone(), history::follow);
+    foundation.serve(bus, MAX_IN_HAND, committer, |committer, commit| async move { committer.commit(commit).await });
+    foundation.serve(bus, MAX_IN_HAND, database.clone(), reads::head);
+    foundation.serve(bus, MAX_IN_HAND, database.clone(), reads::objects);
+    foundation.serve(bus, MAX_IN_HAND, database.clone(), reads::changes);
+    foundation.serve(bus, MAX_IN_HAND, database.clone(), reads::keep_key);
+    foundation.serve(bus, MAX_IN_HAND, database.clone(), leases::renew);
+    supervisor.serve(bus, MAX_INQUIRIES, database.clone(), history::entries);
+    supervisor.serve(bus, MAX_INQUIRIES, database.clone(), history::follow);
 
-    supervisor.serve(bus, MOST_INQUIRIES, store.clone(), reader::admit);
-    supervisor.serve(bus, MOST_INQUIRIES, (store.clone(), change_window), compaction::lag);
+    supervisor.serve(bus, MAX_INQUIRIES, store.clone(), reader::admit);
+    supervisor.serve(bus, MAX_INQUIRIES, (store.clone(), change_window), compaction::lag);
     feed::start(&store);
-    supervisor.spawn("store/relay", store.clone(), |Store { stage, database, .. }| async move {
-        stage.leases.hold("relay", |_| relay::run(&stage.bus, &database)).await
+    supervisor.spawn("store/relay", store.clone(), |Store { runtime, database, .. }| async move {
+        runtime.leases.hold("relay", |_| relay::run(&runtime.bus, &database)).await
     });
     supervisor.spawn("store/compaction", store, move |store| async move {
         let work = |_| futures::future::try_join(compaction::run(&store, change_window), reader::police(&store));
-        store.stage.leases.hold("compaction", work).await
+        store.runtime.leases.hold("compaction", work).await
     });
     Ok(())
 }

@@ -8,7 +8,7 @@ use troupe_model::{Quantity, history};
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Limits {
+pub struct StoreLimits {
     #[serde(deserialize_with = "duration")]
     pub history_retention: Duration,
     /// In bytes, before compression.
@@ -23,7 +23,7 @@ pub struct Limits {
     pub sql_connections: u16,
 }
 
-impl Default for Limits {
+impl Default for StoreLimits {
     fn default() -> Self {
         Self {
             history_retention: Duration::from_secs(7 * 24 * 60 * 60),
@@ -37,9 +37,9 @@ impl Default for Limits {
 
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     // Postgres counts no further back than 4713 BC.
-    const LONGEST: Duration = Duration::from_secs(36_500 * 24 * 60 * 60);
+    const MAX_DURATION: Duration = Duration::from_secs(36_500 * 24 * 60 * 60);
     let text = String::deserialize(deserializer)?;
-    let duration = history::duration(&text).filter(|duration| !duration.is_zero()).map(|it| it.min(LONGEST));
+    let duration = history::duration(&text).filter(|duration| !duration.is_zero()).map(|it| it.min(MAX_DURATION));
     duration.ok_or_else(|| Error::invalid_value(Unexpected::Str(&text), &"a length of time such as 30s or 7d"))
 }
 
@@ -57,10 +57,11 @@ mod tests {
 
     #[test]
     fn days_and_quantities_are_read_and_nonsense_is_named() {
-        let read = Limits::deserialize(json!({"history_retention": "7d", "history_size": "1Gi", "sql_timeout": "30s"}));
-        assert_eq!(read.unwrap(), Limits::default());
+        let read =
+            StoreLimits::deserialize(json!({"history_retention": "7d", "history_size": "1Gi", "sql_timeout": "30s"}));
+        assert_eq!(read.unwrap(), StoreLimits::default());
         for (key, value) in [("history_retention", "-1h"), ("sql_timeout", "0s"), ("history_size", "1 GB")] {
-            let error = Limits::deserialize(json!({key: value})).unwrap_err().to_string();
+            let error = StoreLimits::deserialize(json!({key: value})).unwrap_err().to_string();
             assert!(error.contains(value) && error.contains("such as"), "{error}");
         }
     }

@@ -13,7 +13,7 @@ use crate::{Store, first_use};
 
 /// A query that keeps its timeout is left to meet that, because its error says more than a lost connection does.
 const GRACE: Duration = Duration::from_secs(1);
-const LONGEST_UNWATCHED: Duration = Duration::from_secs(5);
+const MAX_UNWATCHED: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
 struct ReaderAdmitted;
@@ -30,18 +30,17 @@ pub async fn admit(store: Store, AdmitReader { rotate }: AdmitReader) -> Result<
         .bind(rotate);
     let mut admitted: Vec<(String, String)> = answer(query.fetch_all(&store.database.inquiries)).await?;
     let (role, password) = admitted.pop().ok_or_else(|| StoreError::Refused("no role was returned".into()))?;
-    store.stage.bus.tell(ReaderAdmitted).await?;
+    store.runtime.bus.tell(ReaderAdmitted).await?;
     Ok(store.database.url_for(&role, &password))
 }
 
 /// Ends sessions that outstay the timeout. Postgres gives no notice of one, so once there is a login this has to look.
 pub async fn police(store: &Store) -> Result<Infallible, StoreError> {
     first_use::wait::<ReaderAdmitted>(store, "SELECT EXISTS (SELECT FROM troupe.reader)").await?;
-    let longest = store.limits.sql_timeout + GRACE;
+    let max = store.limits.sql_timeout + GRACE;
     loop {
-        tokio::time::sleep((longest / 2).min(LONGEST_UNWATCHED)).await;
-        let query =
-            sqlx::query_scalar("SELECT troupe.dismiss_readers($1 * interval '1 s')").bind(longest.as_secs_f64());
+        tokio::time::sleep((max / 2).min(MAX_UNWATCHED)).await;
+        let query = sqlx::query_scalar("SELECT troupe.dismiss_readers($1 * interval '1 s')").bind(max.as_secs_f64());
         // A failure here must not stop compaction, which runs under the same lease.
         match answer(query.fetch_one(&store.database.reads)).await {
             Ok(Some(sessions @ 1i64..)) => tracing::warn!(sessions, "ended SQL sessions that broke their limits"),

@@ -85,10 +85,11 @@ pub async fn changes(
         .bind(PAGE_ROWS)
         .bind(PAGE_BYTES);
     let (page, oldest) = answer(async {
-        let (mut page, mut oldest) =
-            (ChangePage { changes: Vec::new(), head: Revision::default() }, Revision::default());
+        let mut page = ChangePage { changes: Vec::new(), head: Revision::default() };
+        let mut oldest = Revision::default();
         for row in query.fetch_all(&database.reads).await? {
-            (page.head, oldest) = (Revision(row.try_get("head")?), Revision(row.try_get("horizon")?));
+            page.head = Revision(row.try_get("head")?);
+            oldest = Revision(row.try_get("horizon")?);
             if let Some(revision) = row.try_get("revision")? {
                 page.changes.push(change(Revision(revision), &row)?);
             }

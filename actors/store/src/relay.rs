@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use troupe_bus::Bus;
-use troupe_bus::stream::Publisher;
+use troupe_bus::stream::ChangePublisher;
 use troupe_model::Revision;
 use troupe_model::request::Request;
 use troupe_model::store::{Change, ReadChanges, ReadHead, StoreError};
@@ -18,12 +18,12 @@ use crate::database::Database;
 use crate::reads;
 
 /// How far back a stream that has lost its end is filled in. Start-up thus takes no longer for a long history.
-const MOST_REPUBLISHED: i64 = 4096;
-/// A store may die between its commit and its hint, so the log is read this often even when no hint comes.
+const MAX_REPUBLISHED: i64 = 4096;
+/// A store may die between its commit and its notification, so the log is read this often even when no notification comes.
 const QUIET_CHECK: Duration = Duration::from_secs(10);
-const MOST_HINTS: usize = 64;
+const MAX_NOTIFICATIONS: usize = 64;
 
-/// A store's hint to whichever relay holds the lease.
+/// A store's notification to whichever relay holds the lease.
 #[derive(Serialize, Deserialize)]
 pub struct Committed {
     pub changes: Vec<Change>,
@@ -36,23 +36,23 @@ impl Request for Committed {
 }
 
 pub async fn run(bus: &Bus, database: &Arc<Database>) -> Result<Infallible, StoreError> {
-    let (hint, hints) = mpsc::channel(MOST_HINTS);
-    // A hint that is dropped shows as a hole in the next one.
-    let listen = bus.heed(move |committed| drop(hint.try_send(committed)));
+    let (notification, notifications) = mpsc::channel(MAX_NOTIFICATIONS);
+    // A notification that is dropped shows as a hole in the next one.
+    let listen = bus.heed(move |committed| drop(notification.try_send(committed)));
     tokio::select! {
         ended = listen => Ok(ended?),
-        ended = bus.while_connected(publish(bus, database, hints)) => ended?,
+        ended = bus.while_connected(publish(bus, database, notifications)) => ended?,
     }
 }
 
 async fn publish(
     bus: &Bus,
     database: &Arc<Database>,
-    mut hints: mpsc::Receiver<Committed>,
+    mut notifications: mpsc::Receiver<Committed>,
 ) -> Result<Infallible, StoreError> {
-    let (mut publisher, stream_end) = Publisher::open(bus).await?;
+    let (mut publisher, stream_end) = ChangePublisher::open(bus).await?;
     let head = reads::head(database.clone(), ReadHead).await?;
-    let mut published = stream_end.unwrap_or_default().clamp(Revision(head.0 - MOST_REPUBLISHED), head);
+    let mut published = stream_end.unwrap_or_default().clamp(Revision(head.0 - MAX_REPUBLISHED), head);
     let mut behind = true;
     loop {
         let (mut changes, head) = if behind {
@@ -63,8 +63,8 @@ async fn publish(
                 }
                 page => page.map(|page| (page.changes, page.head))?,
             }
-        } else if let Ok(Some(hint)) = tokio::time::timeout(QUIET_CHECK, hints.recv()).await {
-            (hint.changes, hint.head)
+        } else if let Ok(Some(notification)) = tokio::time::timeout(QUIET_CHECK, notifications.recv()).await {
+            (notification.changes, notification.head)
         } else {
             behind = true;
             continue;

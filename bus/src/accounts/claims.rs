@@ -47,7 +47,8 @@ pub fn user(account: &KeyPair, key: &str, permit: &Permit) -> Result<String, Bus
         "type": "user", "pub": {"allow": permit.publish}, "sub": {"allow": permit.subscribe},
         "subs": UNLIMITED, "data": UNLIMITED, "payload": UNLIMITED,
     });
-    let (issued, expires) = (Timestamp::now().as_second(), permit.expires.map_or(0, Timestamp::as_second));
+    let issued = Timestamp::now().as_second();
+    let expires = permit.expires.map_or(0, Timestamp::as_second);
     sign(account, json!({"sub": key, "name": permit.name, "iat": issued, "exp": expires, "nats": nats}))
 }
 

@@ -73,7 +73,7 @@ impl Accounts {
     pub fn login(&self, account: Account, permit: &Permit) -> Result<Login, BusError> {
         let (user, seed) = Login::new_key()?;
         let jwt = self.admit(account, &user, permit)?;
-        Ok(Login { url: self.public_url.clone(), authority: self.authority()?, jwt, seed })
+        Ok(Login { url: self.public_url.clone(), ca: self.ca()?, jwt, seed })
     }
 
     /// The JWT that admits whoever has the private half of the key `user`.
@@ -97,16 +97,17 @@ impl Accounts {
     }
 
     /// The certificate that vouches for the servers, as PEM. It is the same every time.
-    pub fn authority(&self) -> Result<String, BusError> {
-        let (params, key) = self.authority_parts()?;
+    pub fn ca(&self) -> Result<String, BusError> {
+        let (params, key) = self.ca_parts()?;
         Ok(params.self_signed(&key).map_err(BusError::credentials)?.pem())
     }
 
     /// A certificate for a server with these names and addresses, and then its key, as PEM.
     pub fn server_identity(&self, hosts: Vec<String>) -> Result<String, BusError> {
-        let (params, key) = self.authority_parts()?;
+        let (params, key) = self.ca_parts()?;
         let issue = || {
-            let (mut server, own) = (CertificateParams::new(hosts)?, tls::new_key()?);
+            let mut server = CertificateParams::new(hosts)?;
+            let own = tls::new_key()?;
             server.distinguished_name.push(DnType::CommonName, "nats-server");
             server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
             Ok::<_, rcgen::Error>(server.signed_by(&own, &Issuer::new(params, key))?.pem() + &own.serialize_pem())
@@ -116,13 +117,14 @@ impl Accounts {
 
     /// The lines of a server's configuration that admit these accounts and nobody else.
     ///
-    /// `identity` is a file with a [`Self::server_identity`]. The server keeps revocations in the folder `accounts`.
+    /// `identity` is a file with a [`Self::server_identity`]. The server keeps revocations in the directory `accounts`.
     pub fn server_settings(&self, identity: &Path, accounts: &Path) -> Result<String, BusError> {
         let system = self.account_key(Account::System)?.public_key();
         let operator = claims::operator(&self.nats_key(KeyPairType::Operator, "operator")?, &system)?;
         let mut known = String::new();
         for account in Account::ALL {
-            let (key, claims) = (self.account_key(account)?.public_key(), self.account_claims(account, 1, &[])?);
+            let key = self.account_key(account)?.public_key();
+            let claims = self.account_claims(account, 1, &[])?;
             known += &format!("  {key}: \"{claims}\"\n");
         }
         let [identity, accounts] = [identity, accounts].map(|path| json!(path.to_string_lossy()));
@@ -138,12 +140,13 @@ resolver_preload {{\n{known}}}\n"
     }
 
     fn account_claims(&self, account: Account, issued: i64, revoked: &[String]) -> Result<String, BusError> {
-        let (operator, key) = (self.nats_key(KeyPairType::Operator, "operator")?, self.account_key(account)?);
+        let operator = self.nats_key(KeyPairType::Operator, "operator")?;
+        let key = self.account_key(account)?;
         let has_streams = matches!(account, Account::Control | Account::Feed);
         claims::account(&operator, (account.name(), &key.public_key()), has_streams, issued, revoked)
     }
 
-    fn authority_parts(&self) -> Result<(CertificateParams, rcgen::KeyPair), BusError> {
+    fn ca_parts(&self) -> Result<(CertificateParams, rcgen::KeyPair), BusError> {
         let key = [&ED25519_KEY[..], &self.derive("authority")].concat();
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, "troupe-bus");
@@ -174,7 +177,7 @@ mod tests {
     fn the_bus_key_alone_decides_what_clients_and_servers_trust() {
         let trusted = |key| {
             let accounts = Accounts::new(&[key; 32], String::new(), String::new());
-            (accounts.authority().unwrap(), accounts.server_settings(Path::new("a"), Path::new("b")).unwrap())
+            (accounts.ca().unwrap(), accounts.server_settings(Path::new("a"), Path::new("b")).unwrap())
         };
         assert_eq!(trusted(1), trusted(1));
         assert!(trusted(1).0 != trusted(2).0 && trusted(1).1 != trusted(2).1);

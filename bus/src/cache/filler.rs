@@ -64,7 +64,8 @@ pub async fn fill(cache: Cache, bus: Bus) -> Result<Infallible, StoreError> {
 /// The pages are read at different revisions, so that no long transaction is needed. Replaying the log from the first
 /// of them to the last brings them all to one.
 async fn load(bus: &Bus) -> Result<Snapshot, StoreError> {
-    let (mut snapshot, mut after) = (Snapshot::default(), Key::default());
+    let mut snapshot = Snapshot::default();
+    let mut after = Key::default();
     let mut first_head: Option<Revision> = None;
     let last_head = loop {
         let page = bus.ask(ReadObjects { after }).await?;

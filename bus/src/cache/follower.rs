@@ -3,30 +3,30 @@
 //! There is no queue to overflow, and the first load, a burst and a reload after an outage are all the same case.
 
 use tokio::sync::watch;
-use troupe_model::{Event, Resource, Snapshot};
+use troupe_model::{Delta, Resource, Snapshot};
 
-type Wanted = Box<dyn Fn(&Resource) -> bool + Send + Sync>;
+type ResourceFilter = Box<dyn Fn(&Resource) -> bool + Send + Sync>;
 
 pub struct Follower {
     latest: watch::Receiver<Option<Snapshot>>,
-    wanted: Wanted,
+    wanted: ResourceFilter,
     seen: Option<Snapshot>,
 }
 
-pub struct Changes {
+pub struct Deltas {
     /// One for each key that differs from the last time.
-    pub events: Vec<Event>,
+    pub deltas: Vec<Delta>,
     /// The cluster after all of them.
     pub cluster: Snapshot,
 }
 
 impl Follower {
-    pub(super) fn new(latest: watch::Receiver<Option<Snapshot>>, wanted: Wanted) -> Self {
+    pub(super) fn new(latest: watch::Receiver<Option<Snapshot>>, wanted: ResourceFilter) -> Self {
         Self { latest, wanted, seen: None }
     }
 
     /// Waits for changes. The first call gives every object as new, even if there is none. Safe to cancel.
-    pub async fn next(&mut self) -> Changes {
+    pub async fn next(&mut self) -> Deltas {
         loop {
             if let Some(changes) = self.try_next() {
                 return changes;
@@ -39,11 +39,11 @@ impl Follower {
     }
 
     /// The changes that are there already, if any.
-    pub fn try_next(&mut self) -> Option<Changes> {
+    pub fn try_next(&mut self) -> Option<Deltas> {
         let cluster = self.latest.borrow_and_update().clone()?;
         let seen = self.seen.replace(cluster.clone());
         let first = seen.is_none();
-        let events = cluster.changes_since(&seen.unwrap_or_default(), &self.wanted);
-        (first || !events.is_empty()).then_some(Changes { events, cluster })
+        let deltas = cluster.changes_since(&seen.unwrap_or_default(), &self.wanted);
+        (first || !deltas.is_empty()).then_some(Deltas { deltas, cluster })
     }
 }

@@ -8,7 +8,7 @@ use troupe_model::store::{ReadHead, StoreError};
 
 use crate::{Bus, Supervisor};
 
-const MOST_WAITING: usize = 8192;
+const MAX_WAITING: usize = 8192;
 
 type Waiter = oneshot::Sender<Result<Revision, StoreError>>;
 
@@ -16,11 +16,12 @@ pub struct HeadReader(pub(super) mpsc::Sender<Waiter>);
 
 impl HeadReader {
     pub fn start(bus: &Bus, supervisor: &Supervisor) -> Self {
-        let (sender, waiters) = mpsc::channel::<Waiter>(MOST_WAITING);
+        let (sender, waiters) = mpsc::channel::<Waiter>(MAX_WAITING);
         supervisor.spawn("cache/head", (bus.clone(), Arc::new(Mutex::new(waiters))), |(bus, waiters)| async move {
-            let (mut waiters, mut batch) = (waiters.lock().await, Vec::new());
+            let mut waiters = waiters.lock().await;
+            let mut batch = Vec::new();
             // Only those who asked before the question is sent may share its answer.
-            while waiters.recv_many(&mut batch, MOST_WAITING).await > 0 {
+            while waiters.recv_many(&mut batch, MAX_WAITING).await > 0 {
                 let head = bus.ask(ReadHead).await;
                 batch.drain(..).for_each(|waiter| drop(waiter.send(head.clone())));
             }

@@ -3,12 +3,12 @@
 //! It only ever moves from one revision to the next, or to a whole new load, so every snapshot that it hands out is
 //! a state that the store really had.
 
-mod audience;
 mod filler;
 mod follower;
 mod head;
 mod subscription;
 mod view;
+mod watcher_index;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
@@ -16,26 +16,25 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use troupe_model::store::{Change, StoreError};
-use troupe_model::{Event, Resource, Revision, Snapshot};
+use troupe_model::{Delta, Resource, Revision, Snapshot};
 
-pub use self::audience::Topic;
-pub use self::follower::{Changes, Follower};
+pub use self::follower::{Deltas, Follower};
 use self::head::HeadReader;
 use self::subscription::Subscribers;
 pub use self::subscription::Subscription;
+pub use self::watcher_index::Topic;
 use crate::{Bus, Supervisor};
 
 /// How long a waiter leaves it to the stream before it has the store asked.
-const STREAM_PATIENCE: Duration = Duration::from_millis(25);
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const STREAM_TIMEOUT: Duration = Duration::from_millis(25);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
-pub struct Cache(Arc<Shared>);
+pub struct Cache(Arc<CacheState>);
 
-struct Shared {
+struct CacheState {
     /// `None` until the first load.
     latest: watch::Sender<Option<Snapshot>>,
     /// Also the lock that makes one writer at a time.
@@ -62,7 +61,7 @@ impl Cache {
     }
 
     fn empty(head: HeadReader) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(CacheState {
             latest: watch::Sender::new(None),
             subscribers: Mutex::default(),
             fill: Notify::new(),
@@ -85,14 +84,14 @@ impl Cache {
 
     /// A snapshot at `revision` or later.
     pub async fn wait_for(&self, revision: Revision) -> Result<Snapshot, StoreError> {
-        let patience = if self.0.listening.load(Ordering::Relaxed) { STREAM_PATIENCE } else { Duration::ZERO };
-        if let Ok(snapshot) = timeout(patience, self.reaches(revision)).await {
+        let timeout = if self.0.listening.load(Ordering::Relaxed) { STREAM_TIMEOUT } else { Duration::ZERO };
+        if let Ok(snapshot) = tokio::time::timeout(timeout, self.reaches(revision)).await {
             return Ok(snapshot);
         }
         self.0.awaited.fetch_max(revision.0, Ordering::Relaxed);
         self.0.fill.notify_one();
         let late = |_| StoreError::Unavailable(format!("the cache has not reached revision {revision}"));
-        timeout(LONGEST_WAIT, self.reaches(revision)).await.map_err(late)
+        tokio::time::timeout(WAIT_TIMEOUT, self.reaches(revision)).await.map_err(late)
     }
 
     /// A snapshot that shows every write answered before this call, by any process.
@@ -117,7 +116,7 @@ impl Cache {
         &self,
         resource: Resource,
         clues: Vec<Vec<Topic>>,
-        wanted: impl Fn(&Event) -> bool + Send + 'static,
+        wanted: impl Fn(&Delta) -> bool + Send + 'static,
     ) -> (Snapshot, Subscription) {
         let loaded = self.snapshot().await;
         let mut subscribers = self.0.subscribers.lock();
@@ -141,7 +140,8 @@ impl Cache {
     fn apply(&self, changes: Vec<Change>) -> bool {
         let mut subscribers = self.0.subscribers.lock();
         let Some(mut snapshot) = self.0.latest.borrow().clone() else { return false };
-        let (began_at, mut whole) = (snapshot.revision(), true);
+        let began_at = snapshot.revision();
+        let mut whole = true;
         for change in changes {
             if change.revision > snapshot.revision().next() {
                 whole = false;

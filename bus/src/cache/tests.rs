@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use serde_json::json;
 use troupe_model::{Object, Timestamp};
 
-use super::subscription::LONGEST_BACKLOG;
+use super::subscription::MAX_BACKLOG_LENGTH;
 use super::*;
 
 const THINGS: Resource = Resource::fixed("", "things");
@@ -34,8 +34,8 @@ fn subscribe(cache: &Cache) -> Subscription {
 }
 
 fn waiting(subscription: &mut Subscription) -> Option<Vec<i64>> {
-    let events = subscription.next(usize::MAX).now_or_never()?;
-    Some(events.iter().map(|event| event.revision.0).collect())
+    let deltas = subscription.next(usize::MAX).now_or_never()?;
+    Some(deltas.iter().map(|delta| delta.revision.0).collect())
 }
 
 proptest! {
@@ -63,15 +63,16 @@ proptest! {
 #[test]
 fn a_slow_subscriber_is_cut_off_and_a_slow_follower_is_not() {
     let cache = loaded();
-    let (mut subscription, mut follower) = (subscribe(&cache), cache.follow(|_| true));
-    assert_eq!(follower.try_next().unwrap().events, []);
-    let last = LONGEST_BACKLOG as i64 + 5;
+    let mut subscription = subscribe(&cache);
+    let mut follower = cache.follow(|_| true);
+    assert_eq!(follower.try_next().unwrap().deltas, []);
+    let last = MAX_BACKLOG_LENGTH as i64 + 5;
     cache.apply((1..=last).map(change).collect());
 
-    assert_eq!(waiting(&mut subscription), Some((1..=LONGEST_BACKLOG as i64).collect()));
+    assert_eq!(waiting(&mut subscription), Some((1..=MAX_BACKLOG_LENGTH as i64).collect()));
     assert_eq!((waiting(&mut subscription), subscription.caught_up_to()), (Some(vec![]), None));
     let changes = follower.try_next().unwrap();
-    assert_eq!((changes.events.len(), changes.cluster.revision()), (3, Revision(last)));
+    assert_eq!((changes.deltas.len(), changes.cluster.revision()), (3, Revision(last)));
     assert!(follower.try_next().is_none());
 }
 
@@ -79,13 +80,14 @@ fn a_slow_subscriber_is_cut_off_and_a_slow_follower_is_not() {
 fn a_reload_cuts_subscribers_off_and_shows_followers_what_vanished() {
     let cache = loaded();
     cache.apply(vec![change(1)]);
-    let (mut subscription, mut follower) = (subscribe(&cache), cache.follow(|_| true));
+    let mut subscription = subscribe(&cache);
+    let mut follower = cache.follow(|_| true);
     follower.try_next();
     let mut reloaded = Snapshot::default();
     reloaded.loaded_at(Revision(9));
     cache.replace(reloaded);
 
     assert_eq!(waiting(&mut subscription), Some(vec![]));
-    let events = follower.try_next().unwrap().events;
-    assert_eq!((events.len(), &events[0].key, &events[0].after), (1, &change(1).key, &None));
+    let deltas = follower.try_next().unwrap().deltas;
+    assert_eq!((deltas.len(), &deltas[0].key, &deltas[0].after), (1, &change(1).key, &None));
 }

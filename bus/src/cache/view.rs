@@ -12,12 +12,14 @@ use super::Cache;
 use crate::{Bus, BusError, envelope};
 
 /// An api actor answers within 10 s, even with nothing to say.
-const LONGEST_SILENCE: Duration = Duration::from_secs(25);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// Any failure ends it, and the next run lists everything anew from whichever api actor answers.
 pub async fn follow(cache: Cache, bus: Bus) -> Result<Infallible, Status> {
-    let (shared, mut draft) = (&cache.0, Snapshot::default());
-    let (mut server, mut ticket) = (bus.hail::<ReadView>().await?, None);
+    let shared = &cache.0;
+    let mut draft = Snapshot::default();
+    let mut server = bus.discover::<ReadView>().await?;
+    let mut ticket = None;
     let awaited = || Revision(shared.awaited.load(Ordering::Relaxed));
     loop {
         // Never back: an api actor that lags must catch up before it answers.
@@ -28,10 +30,10 @@ pub async fn follow(cache: Cache, bus: Bus) -> Result<Infallible, Status> {
             }
         };
         let may_wait = ticket.is_some() && cache.revision() >= Some(until);
-        let request = envelope::seal(&ReadView { ticket, until })?;
+        let request = envelope::encode(&ReadView { ticket, until })?;
         let answer = tokio::select! {
             biased;
-            answer = timeout(LONGEST_SILENCE, bus.send::<ReadView>(&server, request)) => answer,
+            answer = timeout(SILENCE_TIMEOUT, bus.send::<ReadView>(&server, request)) => answer,
             () = hurried, if may_wait => continue,
         };
         let page: ViewPage =
@@ -40,7 +42,8 @@ pub async fn follow(cache: Cache, bus: Bus) -> Result<Infallible, Status> {
                     shared.revoked.cancel();
                 }
             })?;
-        (server, ticket) = (page.server, Some(page.ticket));
+        server = page.server;
+        ticket = Some(page.ticket);
         if page.anew {
             draft = Snapshot::default();
         }

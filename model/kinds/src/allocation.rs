@@ -55,7 +55,8 @@ impl NumberPool {
 
     /// Starts from a place that `entropy` chooses, so that concurrent requests seldom choose alike.
     pub fn take_any(&mut self, entropy: u32) -> Option<u32> {
-        let (first, last) = (*self.range.start(), *self.range.end());
+        let first = *self.range.start();
+        let last = *self.range.end();
         let open = (first + self.reserved).min(last);
         let start = open + entropy % (last - open + 1);
         (start..=last).chain(open..start).chain(first..open).find(|candidate| self.taken.insert(*candidate))

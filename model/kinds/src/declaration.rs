@@ -8,7 +8,7 @@ use troupe_model::{FieldError, Json, Selector, Timestamp, User};
 use troupe_schema::managed::Resets;
 
 use crate::allocation::Allocation;
-use crate::check::{Field, Findings, metadata};
+use crate::check::{Field, FieldFindings, metadata};
 use crate::edit::{copy, discard, each, get};
 use crate::nodes::NodeAccess;
 use crate::table::{self, Column};
@@ -19,7 +19,7 @@ pub(crate) const USER_METADATA: &[&str] = &["labels", "annotations", "finalizers
 
 /// The circumstances of a create or an update.
 #[derive(Clone, Copy, Debug)]
-pub struct Write<'a> {
+pub struct WriteContext<'a> {
     /// The stored object, on an update.
     pub old: Option<&'a Value>,
     pub subresource: Option<Subresource>,
@@ -112,12 +112,12 @@ pub struct Declaration {
     /// Whether its spec stays as it was made, whatever an update says.
     pub(crate) fixed_spec: bool,
     pub(crate) generation: Generation,
-    pub(crate) prepare: fn(&Write, &mut Value),
+    pub(crate) prepare: fn(&WriteContext, &mut Value),
     /// Checks the object, on every endpoint but the one for status.
-    pub(crate) validate: fn(&Write, Field),
+    pub(crate) validate: fn(&WriteContext, Field),
     /// Checks the object, on the status endpoint.
     pub(crate) validate_status: fn(Field),
-    pub(crate) warn: fn(&Write, Field),
+    pub(crate) warn: fn(&WriteContext, Field),
     /// Whether a create keeps the status that it brings, though the kind has a status endpoint.
     pub creates_with_status: bool,
     /// Whether a PUT makes the object if there is none.
@@ -186,7 +186,7 @@ impl Declaration {
     }
 
     /// Sets what the server decides, and undoes what this endpoint may not change.
-    pub fn prepare(&self, write: &Write, object: &mut Value) {
+    pub fn prepare(&self, write: &WriteContext, object: &mut Value) {
         self.disabled.iter().for_each(|path| discard(object, path));
         if let Some(path) = self.template {
             each(object, path, |template| each(template, "spec", pod::drop_disabled));
@@ -205,7 +205,7 @@ impl Declaration {
         self.count_generation(write, object);
     }
 
-    fn count_generation(&self, write: &Write, object: &mut Value) {
+    fn count_generation(&self, write: &WriteContext, object: &mut Value) {
         let Some(old) = write.old else {
             if !matches!(self.generation, Generation::Never | Generation::FromZeroWithSpec) {
                 object.slot("metadata").set("generation", 1);
@@ -225,8 +225,8 @@ impl Declaration {
     }
 
     /// Everything that is wrong with a prepared object.
-    pub fn validate(&self, write: &Write, object: &Value, namespaced: bool) -> Vec<FieldError> {
-        let findings = Findings::of(object, write.old, |object| {
+    pub fn validate(&self, write: &WriteContext, object: &Value, namespaced: bool) -> Vec<FieldError> {
+        let findings = FieldFindings::of(object, write.old, |object| {
             if let Some(name) = self.name {
                 metadata::validate(object.at("metadata"), name, namespaced);
                 object.at("metadata.finalizers").when(self.strict_finalizers).all_are(metadata::owned_finalizer);
@@ -240,8 +240,8 @@ impl Declaration {
     }
 
     /// What a valid object's author should hear all the same.
-    pub fn warnings(&self, write: &Write, object: &Value) -> Vec<String> {
-        let findings = Findings::of(object, write.old, |object| {
+    pub fn warnings(&self, write: &WriteContext, object: &Value) -> Vec<String> {
+        let findings = FieldFindings::of(object, write.old, |object| {
             (self.warn)(write, object);
             if let Some(path) = self.template {
                 let is_news = write.old.is_none() || object.at("spec").changed() || object.at(path).changed();

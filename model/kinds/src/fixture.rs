@@ -28,8 +28,8 @@ pub fn put(cluster: &mut Snapshot, mut object: Value) -> Arc<Object> {
     if namespaced {
         metadata.set_default("namespace", "default");
     }
-    let (key, revision) =
-        (resource.key(metadata["namespace"].text(), metadata["name"].text()), cluster.revision().next());
+    let key = resource.key(metadata["namespace"].text(), metadata["name"].text());
+    let revision = cluster.revision().next();
     let body = Object::encode(&object);
     cluster.apply(key.clone(), revision, Some(body.clone()));
     Arc::new(Object::new(key, revision, body))

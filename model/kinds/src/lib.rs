@@ -21,7 +21,7 @@ pub mod pod_security;
 mod table;
 
 pub use check::metadata::drop_repeated_owners;
-pub use declaration::{Declaration, FieldSource, Handler, Review, Write};
+pub use declaration::{Declaration, FieldSource, Handler, Review, WriteContext};
 pub use deletion::Deletion;
 pub use ignored::Ignored;
 pub use kinds::custom::CUSTOM;

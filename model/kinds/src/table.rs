@@ -28,11 +28,11 @@ pub struct Column {
     /// 0 for the usual columns, and 1 for those of `-o wide`.
     pub priority: i32,
     pub description: &'static str,
-    source: Source,
+    source: CellSource,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Source {
+enum CellSource {
     Text { path: &'static str, absent: &'static str },
     Number(&'static str),
     Flag(&'static str),
@@ -42,12 +42,12 @@ enum Source {
 }
 
 impl Column {
-    const fn with(name: &'static str, description: &'static str, source: Source) -> Self {
+    const fn with(name: &'static str, description: &'static str, source: CellSource) -> Self {
         Self { name, kind: "string", format: "", priority: 0, description, source }
     }
 
     pub(crate) const fn new(name: &'static str, description: &'static str, cell: fn(&Value) -> Value) -> Self {
-        Self::with(name, description, Source::Computed(cell))
+        Self::with(name, description, CellSource::Computed(cell))
     }
 
     pub(crate) const fn timed(
@@ -55,7 +55,7 @@ impl Column {
         description: &'static str,
         cell: fn(&Value, Timestamp) -> String,
     ) -> Self {
-        Self::with(name, description, Source::Timed(cell))
+        Self::with(name, description, CellSource::Timed(cell))
     }
 
     /// The text at `path`, or `absent` if it is empty.
@@ -65,20 +65,20 @@ impl Column {
         path: &'static str,
         absent: &'static str,
     ) -> Self {
-        Self::with(name, description, Source::Text { path, absent })
+        Self::with(name, description, CellSource::Text { path, absent })
     }
 
     pub(crate) const fn number(name: &'static str, description: &'static str, path: &'static str) -> Self {
-        Self::with(name, description, Source::Number(path)).of_kind("integer")
+        Self::with(name, description, CellSource::Number(path)).of_kind("integer")
     }
 
     pub(crate) const fn flag(name: &'static str, description: &'static str, path: &'static str) -> Self {
-        Self::with(name, description, Source::Flag(path)).of_kind("boolean")
+        Self::with(name, description, CellSource::Flag(path)).of_kind("boolean")
     }
 
     /// The length of the list at `path`.
     pub(crate) const fn size(name: &'static str, description: &'static str, path: &'static str) -> Self {
-        Self::with(name, description, Source::Size(path)).of_kind("integer")
+        Self::with(name, description, CellSource::Size(path)).of_kind("integer")
     }
 
     pub(crate) const fn of_kind(self, kind: &'static str) -> Self {
@@ -104,12 +104,12 @@ impl Column {
 
     pub(crate) fn cell(&self, object: &Value, now: Timestamp) -> Value {
         match self.source {
-            Source::Text { path, absent } => or(get(object, path).text(), absent),
-            Source::Number(path) => get(object, path).integer().into(),
-            Source::Flag(path) => get(object, path).flag().into(),
-            Source::Size(path) => get(object, path).items().len().into(),
-            Source::Computed(cell) => cell(object),
-            Source::Timed(cell) => cell(object, now).into(),
+            CellSource::Text { path, absent } => or(get(object, path).text(), absent),
+            CellSource::Number(path) => get(object, path).integer().into(),
+            CellSource::Flag(path) => get(object, path).flag().into(),
+            CellSource::Size(path) => get(object, path).items().len().into(),
+            CellSource::Computed(cell) => cell(object),
+            CellSource::Timed(cell) => cell(object, now).into(),
         }
     }
 }
@@ -222,7 +222,8 @@ mod tests {
 
     #[test]
     fn an_age_loses_precision_as_it_grows() {
-        let (hour, day) = (3600, 86_400);
+        let hour = 3600;
+        let day = 86_400;
         let cases = [
             (-2, "<invalid>"),
             (-1, "0s"),

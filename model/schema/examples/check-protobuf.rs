@@ -1,4 +1,4 @@
-//! Checks the protobuf codec on a folder in which each `NAME.pb` is kube-apiserver's encoding of `NAME.json`.
+//! Checks the protobuf codec on a directory in which each `NAME.pb` is kube-apiserver's encoding of `NAME.json`.
 
 use std::error::Error;
 use std::fs;
@@ -8,9 +8,10 @@ use troupe_model::Json;
 use troupe_schema::{Schema, body, protobuf};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let folder = std::env::args().nth(1).ok_or("usage: check-protobuf FOLDER")?;
-    let (mut passed, mut failed) = (0, 0);
-    for entry in fs::read_dir(folder)? {
+    let directory = std::env::args().nth(1).ok_or("usage: check-protobuf FOLDER")?;
+    let mut passed = 0;
+    let mut failed = 0;
+    for entry in fs::read_dir(directory)? {
         let path = entry?.path();
         match path.extension().filter(|extension| *extension == "pb").map(|_| check(&path)) {
             Some(Ok(())) => passed += 1,

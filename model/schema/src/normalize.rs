@@ -6,7 +6,7 @@ use troupe_model::quantity::BadQuantity;
 use troupe_model::{FieldPath, Json};
 
 use crate::scalar::{self, BASE64};
-use crate::shape::{Field, Shape};
+use crate::shape::{SchemaField, Shape};
 use crate::table::{Form, Message};
 
 /// Why a value cannot be decoded, in the words that clients know from Go.
@@ -52,7 +52,7 @@ pub fn zero(shape: &Shape) -> Value {
 }
 
 /// What JSON shows for a field that was not set, and is not omitted.
-fn unset(field: &Field) -> Value {
+fn unset(field: &SchemaField) -> Value {
     let nil = field.facts.pointer || matches!(field.shape, Shape::List(_) | Shape::Object { .. } | Shape::Bytes);
     if nil { Value::Null } else { zero(&field.shape) }
 }
@@ -69,7 +69,7 @@ fn is_empty(value: &Value) -> bool {
 }
 
 /// The field of an either-type that can hold `value`.
-pub fn alternative<'a>(message: &'a Message, value: &Value) -> Option<&'a Field> {
+pub fn alternative<'a>(message: &'a Message, value: &Value) -> Option<&'a SchemaField> {
     message.declared().iter().find(|field| match field.shape {
         Shape::Bool => value.is_boolean(),
         Shape::List(_) => value.is_array(),
@@ -92,8 +92,8 @@ pub struct Walk {
 impl Walk {
     pub fn note_unknown(&mut self, path: &FieldPath<'_>) {
         /// More would not fit in the headers of an answer.
-        const MOST_NOTED: usize = 100;
-        if self.unknown.len() < MOST_NOTED {
+        const MAX_NOTED: usize = 100;
+        if self.unknown.len() < MAX_NOTED {
             self.unknown.push(format!("unknown field {:?}", path.to_string()));
         }
     }
@@ -157,7 +157,8 @@ impl Walk {
         path: &FieldPath<'_>,
     ) -> Result<(), Unreadable> {
         let record = message.record();
-        let (mut outcome, mut always_shown) = (Ok(()), 0);
+        let mut outcome = Ok(());
+        let mut always_shown = 0;
         members.retain(|name, value| {
             let place = Place { path: &path.child(name), owner: message.short_name };
             let Some(field) = record.field(name) else {
@@ -189,7 +190,7 @@ impl Walk {
     }
 }
 
-fn is_stored_list(field: &Field) -> bool {
+fn is_stored_list(field: &SchemaField) -> bool {
     matches!(field.shape, Shape::List(_)) && field.name != "items"
 }
 

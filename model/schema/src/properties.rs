@@ -11,7 +11,7 @@ use troupe_model::kinds::Kind;
 use troupe_model::{Json, Timestamp};
 
 use crate::managed::{self, Manager, Resets};
-use crate::shape::{Identity, Shape};
+use crate::shape::{ItemIdentity, Shape};
 use crate::table::Form;
 use crate::{Schema, body, patch, protobuf};
 
@@ -38,11 +38,11 @@ fn make_up(shape: &Shape, random: &mut TestRng, depth: usize) -> Value {
                     if matches!(shape, Shape::Text) { json!(format!("k{place}")) } else { json!(place + 1) }
                 };
                 match &list.identity {
-                    Identity::Keys(names) => {
+                    ItemIdentity::Keys(names) => {
                         names.iter().for_each(|name| item.set(name, key(list.item.member(name).unwrap())))
                     }
-                    Identity::Value => item = key(&list.item),
-                    Identity::Atomic => {}
+                    ItemIdentity::Value => item = key(&list.item),
+                    ItemIdentity::Atomic => {}
                 }
                 item
             };
@@ -194,7 +194,8 @@ proptest! {
 
     #[test]
     fn an_update_changes_only_owners_and_only_once((schema, first, second) in objects()) {
-        let (mut old, new) = (normalized(&schema, first), normalized(&schema, second));
+        let mut old = normalized(&schema, first);
+        let new = normalized(&schema, second);
         managed::record_update(&schema, None, &mut old, &manager("a", 1));
         let mut once = new.clone();
         managed::record_update(&schema, Some(&old), &mut once, &manager("b", 2));

@@ -6,29 +6,29 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use troupe_model::{FieldError, Json, Status};
 
-use crate::custom::{self, Custom};
+use crate::custom::{self, CustomSchema};
 use crate::normalize;
 use crate::shape::Shape;
 use crate::table::{self, Message};
 
 /// The fields of one kind in one API version. It is cheap to clone.
 #[derive(Clone)]
-pub struct Schema(Source);
+pub struct Schema(SchemaSource);
 
 #[derive(Clone)]
-enum Source {
+enum SchemaSource {
     BuiltIn(&'static Message, Shape),
-    Custom(Arc<Custom>),
+    Custom(Arc<CustomSchema>),
 }
 
 impl Schema {
     pub fn built_in(api_version: &str, kind: &str) -> Option<Self> {
-        table::kind(api_version, kind).map(|message| Self(Source::BuiltIn(message, message.shape())))
+        table::kind(api_version, kind).map(|message| Self(SchemaSource::BuiltIn(message, message.shape())))
     }
 
     /// From an `openAPIV3Schema` in which [`custom::check_schema`] finds nothing wrong.
     pub fn custom(open_api_v3: &Value) -> Self {
-        Self(Source::Custom(Arc::new(Custom::new(open_api_v3))))
+        Self(SchemaSource::Custom(Arc::new(CustomSchema::new(open_api_v3))))
     }
 
     /// Gives `object` the form that kube-apiserver stores and returns, and names the unknown fields that it removed.
@@ -39,16 +39,16 @@ impl Schema {
             entries.push(json!({}));
         }
         match &self.0 {
-            Source::BuiltIn(message, shape) => normalize::object(shape, object)
+            SchemaSource::BuiltIn(message, shape) => normalize::object(shape, object)
                 .map_err(|cause| Malformed::new(message.short_name, message.version(), cause)),
-            Source::Custom(custom) => custom::prune(&custom.schema, object)
+            SchemaSource::Custom(custom) => custom::prune(&custom.schema, object)
                 .map_err(|cause| Malformed::new(object["kind"].text(), object["apiVersion"].text(), cause)),
         }
     }
 
     /// Adds the defaults of a custom resource. Those of built-in kinds are not in the table.
     pub fn apply_defaults(&self, object: &mut Value) {
-        if let Source::Custom(custom) = &self.0 {
+        if let SchemaSource::Custom(custom) = &self.0 {
             custom::apply_defaults(&custom.schema, object);
         }
     }
@@ -56,15 +56,15 @@ impl Schema {
     /// What a custom resource's schema finds wrong with `new`. Built-in kinds are validated elsewhere.
     pub fn validate(&self, new: &Value, old: Option<&Value>) -> Vec<FieldError> {
         match &self.0 {
-            Source::BuiltIn(..) => Vec::new(),
-            Source::Custom(custom) => custom.validate(new, old),
+            SchemaSource::BuiltIn(..) => Vec::new(),
+            SchemaSource::Custom(custom) => custom.validate(new, old),
         }
     }
 
     pub(crate) fn shape(&self) -> &Shape {
         match &self.0 {
-            Source::BuiltIn(_, shape) => shape,
-            Source::Custom(custom) => &custom.shape,
+            SchemaSource::BuiltIn(_, shape) => shape,
+            SchemaSource::Custom(custom) => &custom.shape,
         }
     }
 }
@@ -94,8 +94,8 @@ impl From<Malformed> for Status {
 impl fmt::Debug for Schema {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match &self.0 {
-            Source::BuiltIn(message, _) => message.name,
-            Source::Custom(_) => "custom",
+            SchemaSource::BuiltIn(message, _) => message.name,
+            SchemaSource::Custom(_) => "custom",
         })
     }
 }

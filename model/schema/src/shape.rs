@@ -33,12 +33,12 @@ pub enum Shape {
 #[derive(Clone)]
 pub struct List {
     pub item: Shape,
-    pub identity: Identity,
+    pub identity: ItemIdentity,
 }
 
 /// What tells the items of a list apart, so that each can have its own owner.
 #[derive(Clone)]
-pub enum Identity {
+pub enum ItemIdentity {
     /// Nothing: the list is one value.
     Atomic,
     /// The whole item.
@@ -51,13 +51,13 @@ pub enum Identity {
 #[derive(Clone, Default)]
 pub struct Record {
     /// In alphabetical order.
-    pub fields: Vec<Field>,
+    pub fields: Vec<SchemaField>,
     /// The shape of members that are not among `fields`, if there may be any.
     pub others: Option<Shape>,
 }
 
 #[derive(Clone)]
-pub struct Field {
+pub struct SchemaField {
     pub name: SmolStr,
     pub shape: Shape,
     pub default: Option<Value>,
@@ -84,7 +84,7 @@ pub struct Facts {
 }
 
 impl Shape {
-    pub fn list(item: Shape, identity: Identity) -> Self {
+    pub fn list(item: Shape, identity: ItemIdentity) -> Self {
         Self::List(Box::new(List { item, identity }))
     }
 
@@ -97,7 +97,7 @@ impl Shape {
         }
     }
 
-    pub fn field(&self, name: &str) -> Option<&Field> {
+    pub fn field(&self, name: &str) -> Option<&SchemaField> {
         self.record()?.field(name)
     }
 
@@ -110,7 +110,7 @@ impl Shape {
     }
 }
 
-impl Identity {
+impl ItemIdentity {
     pub fn keys<'a>(names: impl Iterator<Item = &'a str>) -> Self {
         let mut names: Vec<SmolStr> = names.map(SmolStr::from).collect();
         names.sort();
@@ -119,17 +119,17 @@ impl Identity {
 }
 
 impl Record {
-    pub fn new(mut fields: Vec<Field>, others: Option<Shape>) -> Self {
+    pub fn new(mut fields: Vec<SchemaField>, others: Option<Shape>) -> Self {
         fields.sort_by(|left, right| left.name.cmp(&right.name));
         Self { fields, others }
     }
 
-    pub fn field(&self, name: &str) -> Option<&Field> {
+    pub fn field(&self, name: &str) -> Option<&SchemaField> {
         self.fields.get(self.fields.binary_search_by(|field| field.name.as_str().cmp(name)).ok()?)
     }
 }
 
-impl Field {
+impl SchemaField {
     /// What the field counts as where it is left out: its default, or the zero of a scalar that is always there.
     pub fn implied(&self) -> Option<Value> {
         let scalar = matches!(self.shape, Shape::Bool | Shape::Int32 | Shape::Int64 | Shape::Text);

@@ -4,7 +4,7 @@ use std::sync::{LazyLock, OnceLock};
 
 use smol_str::SmolStr;
 
-use crate::shape::{Facts, Field, Identity, Record, Shape};
+use crate::shape::{Facts, ItemIdentity, Record, SchemaField, Shape};
 
 pub const OBJECT_META: &str = "apimachinery.pkg.apis.meta.v1.ObjectMeta";
 
@@ -44,7 +44,7 @@ pub struct Message {
     pub form: Form,
     pub atomic: bool,
     lines: &'static str,
-    declared: OnceLock<Vec<Field>>,
+    declared: OnceLock<Vec<SchemaField>>,
     record: OnceLock<Box<Record>>,
 }
 
@@ -98,9 +98,9 @@ impl Message {
     }
 
     /// The fields as protobuf has them, in the order of their numbers.
-    pub fn declared(&self) -> &[Field] {
+    pub fn declared(&self) -> &[SchemaField] {
         self.declared.get_or_init(|| {
-            let mut fields: Vec<Field> = self.lines.lines().filter_map(|line| self.read_field(line)).collect();
+            let mut fields: Vec<SchemaField> = self.lines.lines().filter_map(|line| self.read_field(line)).collect();
             fields.sort_by_key(|field| field.facts.number);
             fields
         })
@@ -109,15 +109,18 @@ impl Message {
     /// The fields as JSON has them, with those of inlined types.
     pub fn record(&self) -> &Record {
         self.record.get_or_init(|| {
-            let shown = |field| Field::inlined(field).map_or(std::slice::from_ref(field), |of| &of.record().fields);
+            let shown =
+                |field| SchemaField::inlined(field).map_or(std::slice::from_ref(field), |of| &of.record().fields);
             Box::new(Record::new(self.declared().iter().flat_map(shown).cloned().collect(), None))
         })
     }
 
-    fn read_field(&self, line: &'static str) -> Option<Field> {
+    fn read_field(&self, line: &'static str) -> Option<SchemaField> {
         let (line, choices) = line.split_once(" enum=").unwrap_or((line, ""));
         let mut words = line.split_whitespace();
-        let (number, name, go_type) = (words.next()?.parse().ok()?, words.next()?, words.next()?);
+        let number = words.next()?.parse().ok()?;
+        let name = words.next()?;
+        let go_type = words.next()?;
         let has = |flag| words.clone().any(|word| word == flag);
         let mut facts = Facts {
             number,
@@ -135,20 +138,20 @@ impl Message {
         let is_struct = matches!(shape, Shape::Named { .. }) && !facts.pointer;
         facts.omitted = has("omitzero") || has("omitempty") && !is_struct;
         match (&mut shape, facts.list_type) {
-            (Shape::List(list), "set") => list.identity = Identity::Value,
-            (Shape::List(list), "map") => list.identity = Identity::keys(fact(line, "keys").split(',')),
+            (Shape::List(list), "set") => list.identity = ItemIdentity::Value,
+            (Shape::List(list), "map") => list.identity = ItemIdentity::keys(fact(line, "keys").split(',')),
             (Shape::Object { atomic, .. } | Shape::Named { atomic, .. }, _) if !facts.map_type.is_empty() => {
                 *atomic = facts.map_type == "atomic";
             }
             _ => {}
         }
         let default = serde_json::from_str(fact(line, "default")).ok();
-        Some(Field { name: SmolStr::new_static(name), shape, default, facts })
+        Some(SchemaField { name: SmolStr::new_static(name), shape, default, facts })
     }
 
     fn read_shape(&self, go_type: &str) -> Option<Shape> {
         if let Some(item) = go_type.strip_prefix("[]") {
-            return Some(Shape::list(self.read_shape(item)?, Identity::Atomic));
+            return Some(Shape::list(self.read_shape(item)?, ItemIdentity::Atomic));
         }
         if let Some(value) = go_type.strip_prefix("map[]") {
             let record = Box::new(Record::new(Vec::new(), Some(self.read_shape(value)?)));

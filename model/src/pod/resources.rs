@@ -44,7 +44,8 @@ fn sum(left: Amounts, right: Amounts) -> Amounts {
 
 /// The most that the containers need at any one time. An init container runs beside the sidecars that came before it.
 fn peak(spec: &PodSpec, need: impl Fn(&Container) -> Amounts) -> Amounts {
-    let (mut running, mut starting) = (Amounts::new(), Amounts::new());
+    let mut running = Amounts::new();
+    let mut starting = Amounts::new();
     for container in spec.init_containers.iter().flatten() {
         if is_sidecar(container) {
             running = sum(running, need(container));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{Method, Request, Uri};
 use serde::de::DeserializeOwned;
 
-use super::arguments::{Access, Target};
+use super::arguments::{ClientFlags, ObjectArguments};
 use super::kubeconfig;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
@@ -14,7 +14,7 @@ use crate::web::NoAnswer;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub type Query = Vec<(&'static str, String)>;
+pub type QueryParameters = Vec<(&'static str, String)>;
 
 pub struct ApiClient {
     kube: kube::Client,
@@ -24,7 +24,7 @@ pub struct ApiClient {
 }
 
 impl ApiClient {
-    pub async fn new(settings: &Settings, access: &Access, action: &'static str) -> Result<Self> {
+    pub async fn new(settings: &Settings, access: &ClientFlags, action: &'static str) -> Result<Self> {
         let mut config = kubeconfig::load(settings, access).await?;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         config.read_timeout = Some(READ_TIMEOUT);
@@ -36,7 +36,7 @@ impl ApiClient {
     }
 
     /// The parameters that name an object.
-    pub fn naming(&self, target: &Target) -> Result<Query> {
+    pub fn naming(&self, target: &ObjectArguments) -> Result<QueryParameters> {
         let parts = match (target.object.split_once('/'), target.name.as_deref()) {
             (Some(parts), None) => Some(parts),
             (None, Some(name)) => Some((target.object.as_str(), name)),
@@ -47,12 +47,12 @@ impl ApiClient {
         Ok(vec![("kind", kind.into()), ("namespace", namespace.into()), ("name", name.into())])
     }
 
-    pub async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, query: &Query) -> Result<T> {
+    pub async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, query: &QueryParameters) -> Result<T> {
         let body = self.text(method, path, query).await?;
         serde_json::from_str(&body).map_err(|error| self.failed(format!("the answer cannot be read: {error}")))
     }
 
-    pub async fn text(&self, method: Method, path: &str, query: &Query) -> Result<String> {
+    pub async fn text(&self, method: Method, path: &str, query: &QueryParameters) -> Result<String> {
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
         let request = Request::builder().method(method).uri(format!("/troupe/v1/{path}?{query}"));
         let request = request.body(Vec::new()).map_err(|error| self.failed(error))?;

@@ -8,19 +8,19 @@ use jiff::tz::TimeZone;
 use troupe_model::history;
 
 #[derive(Debug, Subcommand)]
-pub enum Command {
+pub enum ClientCommand {
     /// Show the chain of causes behind an object, what ended a pod, or what keeps it pending
     #[command(after_help = "Examples:
   troupe why deployment/web              from the request to the endpoint, with timings
   troupe why pod/web-0 -n shop           also for a pod that is gone
   troupe why pod/stuck -o json")]
-    Why(Why),
+    Why(WhyArguments),
     /// Show an object's changes, or the object as it was
     #[command(after_help = "Examples:
   troupe history deployment/web
   troupe history configmap/settings --at 2026-01-31T09:00:00Z
   troupe history deployment/web --at 10m | kubectl apply -f -")]
-    History(History),
+    History(HistoryArguments),
     /// Query the cluster with SQL
     #[command(after_help = r#"Views: objects, pods, containers, nodes, deployments, services, events, history
 
@@ -45,8 +45,8 @@ Examples:
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Cluster")]
-pub struct Access {
-    /// [default: $KUBECONFIG, else the data folder's, else ~/.kube/config]
+pub struct ClientFlags {
+    /// [default: $KUBECONFIG, else the data directory's, else ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
     /// A context of the kubeconfig other than its current one
@@ -58,7 +58,7 @@ pub struct Access {
 }
 
 #[derive(Debug, Args)]
-pub struct Target {
+pub struct ObjectArguments {
     /// Such as deployment/web. The kind is written as for kubectl
     #[arg(value_name = "KIND/NAME")]
     pub object: String,
@@ -79,19 +79,19 @@ pub enum Output {
 }
 
 #[derive(Debug, Args)]
-pub struct Why {
+pub struct WhyArguments {
     #[command(flatten)]
-    pub target: Target,
+    pub target: ObjectArguments,
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     pub output: Output,
     #[command(flatten)]
-    pub access: Access,
+    pub access: ClientFlags,
 }
 
 #[derive(Debug, Args)]
-pub struct History {
+pub struct HistoryArguments {
     #[command(flatten)]
-    pub target: Target,
+    pub target: ObjectArguments,
     /// Print the object as it was at a time (UTC unless it says otherwise), or so long ago, such as 90m or 2d
     #[arg(long, value_name = "TIME", value_parser = |text: &str| moment(text, Timestamp::now()))]
     pub at: Option<Timestamp>,
@@ -105,7 +105,7 @@ pub struct History {
     #[arg(short, long, value_name = "FORMAT", default_value = "text", value_parser = text_or_json)]
     pub output: Output,
     #[command(flatten)]
-    pub access: Access,
+    pub access: ClientFlags,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -129,7 +129,7 @@ pub struct Sql {
     #[arg(long, requires = "url", conflicts_with = "query")]
     pub rotate: bool,
     #[command(flatten)]
-    pub access: Access,
+    pub access: ClientFlags,
 }
 
 #[derive(Debug, Args)]
@@ -137,7 +137,7 @@ pub struct Feed {
     #[command(subcommand)]
     pub command: FeedCommand,
     #[command(flatten)]
-    pub access: Access,
+    pub access: ClientFlags,
 }
 
 #[derive(Debug, Subcommand)]
@@ -147,7 +147,7 @@ pub enum FeedCommand {
     /// Issue a login for any NATS client: writes NAME.creds and NAME-ca.pem, and prints the server's address
     Credentials {
         name: String,
-        /// The folder for the two files
+        /// The directory for the two files
         #[arg(long, value_name = "DIR", default_value = ".")]
         into: PathBuf,
     },
@@ -164,7 +164,7 @@ pub struct Tail {
     /// [default: all]
     #[arg(short, long)]
     pub namespace: Option<String>,
-    #[arg(long, value_parser = history::Verb::ALL.map(history::Verb::name))]
+    #[arg(long, value_parser = history::ChangeVerb::ALL.map(history::ChangeVerb::name))]
     pub verb: Option<String>,
     /// JSON is one whole event on each line
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]

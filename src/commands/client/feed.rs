@@ -7,16 +7,16 @@ use std::time::Duration;
 use http::Method;
 use jiff::Timestamp;
 use serde_json::Value;
-use troupe_bus::feed::{self, Admission};
+use troupe_bus::feed::{self, FeedLoginResponse};
 use troupe_bus::{Bus, Login};
 use troupe_model::feed::CloudEvent;
 use troupe_model::history::familiar;
 use troupe_model::{Revision, time};
 
-use super::api::{ApiClient, Query};
+use super::api::{ApiClient, QueryParameters};
 use super::arguments::{Feed, FeedCommand, Output, Tail};
+use crate::directory;
 use crate::error::{Error, Result};
-use crate::folder;
 use crate::settings::Settings;
 use crate::terminal::{answer, note, plain, quoted, table};
 
@@ -38,7 +38,8 @@ pub async fn feed(settings: &Settings, Feed { command, access }: Feed) -> Result
             note(format_args!("{name} can no longer connect"));
         }
         FeedCommand::Logins => {
-            let logins: Vec<(String, Timestamp)> = client.call(Method::GET, "feed/logins", &Query::new()).await?;
+            let logins: Vec<(String, Timestamp)> =
+                client.call(Method::GET, "feed/logins", &QueryParameters::new()).await?;
             let rows = logins.into_iter().map(|(name, issued)| [name, time::seconds(issued)]);
             answer(table(["NAME", "ISSUED"], rows).trim_end());
         }
@@ -47,10 +48,10 @@ pub async fn feed(settings: &Settings, Feed { command, access }: Feed) -> Result
 }
 
 fn hand_over(login: &Login, name: &str, into: &Path) -> Result<()> {
-    let [credentials, authority] = [format!("{name}.creds"), format!("{name}-ca.pem")].map(|file| into.join(file));
-    folder::write_private(&credentials, &login.credentials_file())?;
-    folder::write_private(&authority, &login.authority)?;
-    note(format_args!("Wrote {} and {}. The server is at:", quoted(&credentials), quoted(&authority)));
+    let [credentials, ca] = [format!("{name}.creds"), format!("{name}-ca.pem")].map(|file| into.join(file));
+    directory::write_private(&credentials, &login.credentials_file())?;
+    directory::write_private(&ca, &login.ca)?;
+    note(format_args!("Wrote {} and {}. The server is at:", quoted(&credentials), quoted(&ca)));
     answer(&login.url);
     Ok(())
 }
@@ -70,21 +71,26 @@ async fn tail(client: &ApiClient, asked: Tail) -> Result<()> {
     let [namespace, verb] = [asked.namespace, asked.verb].map(Option::unwrap_or_default);
     let query = vec![("kind", kind.into()), ("name", name.into()), ("namespace", namespace), ("verb", verb)];
 
-    let (mut reached, mut is_following) = (None::<(Revision, Timestamp)>, false);
+    let mut reached = None::<(Revision, Timestamp)>;
+    let mut is_following = false;
     loop {
         let attempt = async {
-            let (resolved, admission): (String, Admission) = client.call(Method::POST, "feed/tail", &query).await?;
-            let (subject, bus) = (subject.unwrap_or(&resolved), Bus::connect_as(admission.login).await?);
+            let (resolved, admission): (String, FeedLoginResponse) =
+                client.call(Method::POST, "feed/tail", &query).await?;
+            let subject = subject.unwrap_or(&resolved);
+            let bus = Bus::connect_as(admission.login).await?;
             let (mut revision, at) = reached.unwrap_or((admission.revision, admission.time));
             let hear =
                 |event: Option<CloudEvent>| match event.as_ref().and_then(|event| Some((event, event.position()?))) {
                     None if event.is_none() => {
                         note(format_args!("Following {subject} after revision {revision}"));
-                        (reached, is_following) = (Some((revision, at)), true);
+                        reached = Some((revision, at));
+                        is_following = true;
                         true
                     }
                     Some((event, position)) if position.0 > revision => {
-                        (revision, reached) = (position.0, Some(position));
+                        revision = position.0;
+                        reached = Some(position);
                         writeln!(stdout(), "{}", line(event, asked.output)).is_ok()
                     }
                     _ => true,

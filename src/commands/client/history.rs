@@ -2,17 +2,17 @@
 
 use http::Method;
 use serde_json::Value;
-use troupe_model::history::{Difference, Edit, History, Verb, familiar};
+use troupe_model::history::{ChangeVerb, Difference, Edit, History, familiar};
 use troupe_model::time;
 
-use super::api::{ApiClient, Query};
+use super::api::{ApiClient, QueryParameters};
 use super::arguments::{self, Output};
 use super::paint::{ADDED, AUTHOR, BOLD, Brush, DIM, REMOVED};
 use crate::error::Result;
 use crate::settings::Settings;
 use crate::terminal::answer;
 
-pub async fn history(settings: &Settings, asked: arguments::History) -> Result<()> {
+pub async fn history(settings: &Settings, asked: arguments::HistoryArguments) -> Result<()> {
     let client = ApiClient::new(settings, &asked.access, "read the history").await?;
     let mut query = client.naming(&asked.target)?;
     let moment = asked.at.map(|at| ("at", at.to_string())).or(asked.revision.map(|it| ("revision", it.to_string())));
@@ -38,7 +38,7 @@ pub async fn history(settings: &Settings, asked: arguments::History) -> Result<(
 }
 
 /// The latest `limit` changes, oldest first.
-async fn read(client: &ApiClient, query: Query, limit: usize) -> Result<History> {
+async fn read(client: &ApiClient, query: QueryParameters, limit: usize) -> Result<History> {
     let page = async |before: Option<&Edit>, wanted: usize| {
         let mut query = query.clone();
         query.push(("limit", wanted.to_string()));
@@ -73,7 +73,7 @@ fn render(History { object, changes, .. }: &History, limit: usize, brush: Brush)
         )];
         let note = match diff {
             None => Some("what it was before is no longer kept"),
-            Some(diff) if diff.is_empty() && *verb == Verb::Updated && object.kind == "Secret" => {
+            Some(diff) if diff.is_empty() && *verb == ChangeVerb::Updated && object.kind == "Secret" => {
                 Some("a Secret's values are not recorded")
             }
             Some(_) => None,

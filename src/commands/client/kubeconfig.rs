@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
-use super::arguments::Access;
+use super::arguments::ClientFlags;
+use crate::directory;
 use crate::error::{Error, Result};
-use crate::folder;
 use crate::settings::Settings;
 
 fn bad(cause: impl ToString) -> Error {
@@ -15,7 +15,7 @@ fn bad(cause: impl ToString) -> Error {
 }
 
 /// The files to read. As for kubectl, `KUBECONFIG` may list several, and the first to say a thing has the last word.
-fn paths(settings: &Settings, access: &Access) -> Result<Vec<PathBuf>> {
+fn paths(settings: &Settings, access: &ClientFlags) -> Result<Vec<PathBuf>> {
     if let Some(path) = &access.kubeconfig {
         return Ok(vec![path.clone()]);
     }
@@ -23,7 +23,7 @@ fn paths(settings: &Settings, access: &Access) -> Result<Vec<PathBuf>> {
     places.retain(|path| !path.as_os_str().is_empty());
     let mut most = places.len();
     if places.is_empty() {
-        places.push(settings.data_dir.join(folder::KUBECONFIG));
+        places.push(settings.data_dir.join(directory::KUBECONFIG));
         places.extend(std::env::home_dir().map(|home| home.join(".kube/config")));
         most = 1;
     }
@@ -36,7 +36,7 @@ fn paths(settings: &Settings, access: &Access) -> Result<Vec<PathBuf>> {
 }
 
 /// What it says of the chosen context.
-pub async fn load(settings: &Settings, access: &Access) -> Result<Config> {
+pub async fn load(settings: &Settings, access: &ClientFlags) -> Result<Config> {
     let mut merged = Kubeconfig::default();
     for path in paths(settings, access)? {
         let file = Kubeconfig::read_from(&path).map_err(|error| match error {

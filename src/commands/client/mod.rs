@@ -11,19 +11,19 @@ mod why;
 
 use clap::CommandFactory;
 
-pub use self::arguments::Command;
+pub use self::arguments::ClientCommand;
 use crate::arguments::Arguments;
 use crate::error::Result;
 use crate::settings::Settings;
 use crate::terminal;
 
-pub async fn carry_out(settings: &Settings, command: Command) -> Result<()> {
+pub async fn carry_out(settings: &Settings, command: ClientCommand) -> Result<()> {
     match command {
-        Command::Why(asked) => why::why(settings, asked).await,
-        Command::History(asked) => history::history(settings, asked).await,
-        Command::Sql(asked) => sql::sql(settings, asked).await,
-        Command::Feed(asked) => feed::feed(settings, asked).await,
-        Command::Completions { shell } => {
+        ClientCommand::Why(asked) => why::why(settings, asked).await,
+        ClientCommand::History(asked) => history::history(settings, asked).await,
+        ClientCommand::Sql(asked) => sql::sql(settings, asked).await,
+        ClientCommand::Feed(asked) => feed::feed(settings, asked).await,
+        ClientCommand::Completions { shell } => {
             // The generator panics if it cannot write, so it is not given the terminal.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "troupe", &mut script);

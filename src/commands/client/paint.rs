@@ -24,7 +24,8 @@ impl Brush {
     }
 
     pub fn paint(self, style: Style, text: impl ToString) -> String {
-        let (style, text) = (if self.colours { style } else { PLAIN }, text.to_string().replace(char::is_control, " "));
+        let style = if self.colours { style } else { PLAIN };
+        let text = text.to_string().replace(char::is_control, " ");
         format!("{style}{text}{style:#}")
     }
 }

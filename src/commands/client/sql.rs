@@ -5,7 +5,7 @@ use std::io::{read_to_string, stdin};
 use http::Method;
 use serde_json::Value;
 use troupe_model::Json;
-use troupe_store::console::{Cells, Query};
+use troupe_store::console::{Cells, ConsoleQuery};
 
 use super::api::ApiClient;
 use super::arguments::{Rows, Sql};
@@ -25,7 +25,7 @@ pub async fn sql(settings: &Settings, asked: Sql) -> Result<()> {
         Some(text) => text,
     };
     let run = async {
-        let query = Query::prepare(login["url"].text(), &text).await?;
+        let query = ConsoleQuery::prepare(login["url"].text(), &text).await?;
         match asked.output {
             Rows::Table => {
                 let mut rows = vec![query.columns.iter().map(|name| name.to_uppercase()).collect()];

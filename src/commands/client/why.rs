@@ -4,16 +4,16 @@ use std::collections::HashMap;
 
 use http::Method;
 use jiff::{SignedDuration, Timestamp};
-use troupe_model::history::{Explanation, Step, Subject, familiar};
+use troupe_model::history::{CausalStep, Explanation, Subject, familiar};
 
 use super::api::ApiClient;
-use super::arguments::{Output, Why};
+use super::arguments::{Output, WhyArguments};
 use super::paint::{ADDED, AUTHOR, BOLD, Brush, DIM, PLAIN, REMOVED};
 use crate::error::Result;
 use crate::settings::Settings;
 use crate::terminal::answer;
 
-pub async fn why(settings: &Settings, Why { target, output, access }: Why) -> Result<()> {
+pub async fn why(settings: &Settings, WhyArguments { target, output, access }: WhyArguments) -> Result<()> {
     let client = ApiClient::new(settings, &access, "explain it").await?;
     let explanation: Explanation = client.call(Method::GET, "why", &client.naming(&target)?).await?;
     answer(match output {
@@ -45,18 +45,20 @@ fn render(Explanation { findings, nodes, steps, abridged, .. }: &Explanation, br
 /// An object's steps, and the objects that it drew into the story.
 #[derive(Default)]
 struct Branch<'a> {
-    steps: Vec<&'a Step>,
+    steps: Vec<&'a CausalStep>,
     children: Vec<usize>,
 }
 
 /// The first branch is the trunk: it has no steps, and its children are the objects that nothing here led to.
-fn grow(steps: &[Step]) -> Vec<Branch<'_>> {
+fn grow(steps: &[CausalStep]) -> Vec<Branch<'_>> {
     let mut branches = vec![Branch::default()];
-    let (mut of_object, mut of_step) = (HashMap::<(&str, &str), usize>::new(), HashMap::new());
+    let mut of_object = HashMap::<(&str, &str), usize>::new();
+    let mut of_step = HashMap::new();
     for step in steps {
         let Subject { uid, name, .. } = &step.object;
         let place = *of_object.entry((uid, name)).or_insert_with(|| {
-            let (parent, place) = (step.cause.and_then(|cause| of_step.get(&cause).copied()), branches.len());
+            let parent = step.cause.and_then(|cause| of_step.get(&cause).copied());
+            let place = branches.len();
             branches[parent.unwrap_or(0)].children.push(place);
             branches.push(Branch::default());
             place
@@ -68,7 +70,7 @@ fn grow(steps: &[Step]) -> Vec<Branch<'_>> {
 }
 
 /// A step, the lines of the tree in front of it, and whether it is the first of its object.
-type Line<'a> = (&'a Step, String, bool);
+type Line<'a> = (&'a CausalStep, String, bool);
 
 fn draw<'a>(branches: &[Branch<'a>], place: usize, (fork, below): (String, String), lines: &mut Vec<Line<'a>>) {
     let Branch { steps, children } = &branches[place];
@@ -81,9 +83,10 @@ fn draw<'a>(branches: &[Branch<'a>], place: usize, (fork, below): (String, Strin
     }
 }
 
-fn timeline(steps: &[Step], brush: Brush) -> Vec<String> {
+fn timeline(steps: &[CausalStep], brush: Brush) -> Vec<String> {
     let Some(start) = steps.first().map(|step| step.time) else { return Vec::new() };
-    let (branches, mut lines) = (grow(steps), Vec::new());
+    let branches = grow(steps);
+    let mut lines = Vec::new();
     for root in &branches[0].children {
         draw(&branches, *root, Default::default(), &mut lines);
     }
@@ -122,17 +125,17 @@ fn lapse(length: SignedDuration) -> String {
 #[cfg(test)]
 mod tests {
     use troupe_model::Revision;
-    use troupe_model::history::{NodeFinding, Verb};
+    use troupe_model::history::{ChangeVerb, NodeFinding};
 
     use super::*;
 
     #[test]
     fn each_object_hangs_under_the_one_that_led_to_it() {
-        let step = |(at, cause, author, name, summary): (i64, Option<i64>, &str, &str, &str)| Step {
+        let step = |(at, cause, author, name, summary): (i64, Option<i64>, &str, &str, &str)| CausalStep {
             revision: Revision(at),
             time: Timestamp::from_millisecond(at).unwrap(),
             author: author.into(),
-            verb: Verb::Updated,
+            verb: ChangeVerb::Updated,
             object: Subject { kind: "Thing".into(), name: name.into(), ..Subject::default() },
             summary: summary.into(),
             cause: cause.map(Revision),

@@ -6,13 +6,13 @@ use k8s_openapi::api::core::v1::{Node, PersistentVolume};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use troupe_bus::Bus;
-use troupe_bus::roll_call::{self, Report};
+use troupe_bus::status::{self, ProcessStatus};
 use troupe_model::store::{ReadHead, ReadObjects, StoreError};
 use troupe_model::{Json, Key, Object, Revision, Typed};
 
-use super::Findings;
+use super::StatusReport;
+use crate::directory::DataDirectory;
 use crate::error::Result;
-use crate::folder::DataFolder;
 use crate::membership::Membership;
 use crate::settings::Settings;
 use crate::terminal::table;
@@ -35,8 +35,9 @@ async fn head(bus: &Bus) -> Result<Revision, StoreError> {
 }
 
 /// A node may ask for nothing but its own view.
-pub async fn examine_membership(membership: &Membership, findings: &mut Findings) {
-    let (node, server) = (&membership.admission.node, membership.server);
+pub async fn examine_membership(membership: &Membership, findings: &mut StatusReport) {
+    let node = &membership.join_response.node;
+    let server = membership.server;
     findings.facts.push(("Node", format!("This is the node {} of the cluster at {server}.", node.name)));
     let (_logins, latest) = watch::channel(membership.login());
     let reach = async {
@@ -48,23 +49,28 @@ pub async fn examine_membership(membership: &Membership, findings: &mut Findings
     };
     if !matches!(timeout(ANSWER_TIMEOUT, reach).await, Ok(Ok(_))) {
         findings.trouble(
-            format_args!("The control plane does not answer at {}", membership.admission.bus_url),
+            format_args!("The control plane does not answer at {}", membership.join_response.bus_url),
             "Start it, and open that port in its firewall. If its address has changed, join again with a new token.",
         );
     }
 }
 
 /// False if no process answers.
-pub async fn examine(settings: &Settings, folder: &DataFolder, bus: &Bus, findings: &mut Findings) -> Result<bool> {
+pub async fn examine(
+    settings: &Settings,
+    directory: &DataDirectory,
+    bus: &Bus,
+    findings: &mut StatusReport,
+) -> Result<bool> {
     // The head is read first, so that a cache which has kept up shows no lag.
     let head = head(bus).await;
-    let reports = roll_call::call(bus).await?;
+    let reports = status::call(bus).await?;
     let read =
         async { Ok::<_, StoreError>((head.clone()?, all::<Node>(bus).await?, all::<PersistentVolume>(bus).await?)) };
     match read.await {
         Ok((_, nodes, volumes)) => {
             examine_nodes(&nodes, findings);
-            if let Some(socket) = node::runtime(folder)? {
+            if let Some(socket) = node::runtime(directory)? {
                 let kubelet = roles::kubelet_settings(settings, socket)?;
                 for lost in volumes.iter().filter_map(|volume| troupe_kubelet::check_volume(volume, &kubelet).err()) {
                     findings.trouble("A volume has lost its data, so its pods do not start", lost);
@@ -100,10 +106,11 @@ async fn all<K: Typed>(bus: &Bus) -> Result<Vec<Object>, StoreError> {
     }
 }
 
-fn examine_nodes(nodes: &[Object], findings: &mut Findings) {
+fn examine_nodes(nodes: &[Object], findings: &mut StatusReport) {
     let mut ready = Vec::new();
     for node in nodes {
-        let (name, conditions) = (node.key.name.as_str(), node.field(&["status", "conditions"]));
+        let name = node.key.name.as_str();
+        let conditions = node.field(&["status", "conditions"]);
         let condition =
             |wanted: &str| conditions.items().iter().find(|it| it["type"] == wanted).cloned().unwrap_or_default();
         let readiness = condition("Ready");
@@ -128,8 +135,8 @@ fn examine_nodes(nodes: &[Object], findings: &mut Findings) {
     findings.facts.push(("Nodes", fact));
 }
 
-fn tables(reports: &[Report], head: Option<Revision>) -> [String; 3] {
-    let lag = |report: &Report| Some(head?.0.saturating_sub(report.revision?.0).max(0));
+fn tables(reports: &[ProcessStatus], head: Option<Revision>) -> [String; 3] {
+    let lag = |report: &ProcessStatus| Some(head?.0.saturating_sub(report.revision?.0).max(0));
     let or_dash = |number: Option<i64>| number.map_or("-".into(), |number| number.to_string());
     let processes = reports.iter().map(|report| {
         [report.process.to_string(), or_dash(report.revision.map(|revision| revision.0)), or_dash(lag(report))]

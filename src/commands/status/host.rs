@@ -4,9 +4,9 @@ use std::path::Path;
 
 use troupe_store::Disk;
 
-use super::Findings;
+use super::StatusReport;
+use crate::directory::DataDirectory;
 use crate::error::{Error, Result};
-use crate::folder::DataFolder;
 use crate::host::{self, address, limits};
 use crate::process::Process;
 use crate::servers::{self, daemon, dataplane, postgres};
@@ -19,16 +19,16 @@ const ENOUGH_OPEN_FILES: u64 = 16_384;
 
 pub async fn examine(
     settings: &Settings,
-    folder: &DataFolder,
+    directory: &DataDirectory,
     holder: Option<&Process>,
-    findings: &mut Findings,
+    findings: &mut StatusReport,
 ) -> Result<()> {
-    examine_programs(folder, holder, findings)?;
-    let disk = Disk::at(folder.path()).map_err(Error::file("measure", folder.path()))?;
+    examine_binaries(directory, holder, findings)?;
+    let disk = Disk::at(directory.path()).map_err(Error::file("measure", directory.path()))?;
     findings
         .facts
-        .push(("Disk", format!("{} of {} free, at {}", size(disk.free), size(disk.total), folder.path().display())));
-    if disk.is_full() && folder.join(postgres::HOME).exists() {
+        .push(("Disk", format!("{} of {} free, at {}", size(disk.free), size(disk.total), directory.path().display())));
+    if disk.is_full() && directory.join(postgres::HOME).exists() {
         let cure = format!("Make {} of it free. Writes are then taken again, with no restart.", size(disk.reserve()));
         findings.trouble("The disk is full, so the cluster takes only reads and deletions", cure);
     }
@@ -45,22 +45,24 @@ pub async fn examine(
             "Change the setting `listen`.",
         );
     }
-    if host::is_root() && node::has_network(folder)? {
-        examine_network(folder, findings).await;
+    if host::is_root() && node::has_network(directory)? {
+        examine_network(directory, findings).await;
     }
     Ok(())
 }
 
-fn examine_programs(folder: &DataFolder, holder: Option<&Process>, findings: &mut Findings) -> Result<()> {
-    let mut programs = servers::recorded(folder)?;
-    programs.retain(|(name, process)| !daemon::has_retired(name, process.as_ref()));
-    for (name, _) in programs.iter().filter(|(_, process)| process.is_none()) {
-        findings
-            .trouble(format_args!("{name} is not running"), format_args!("{} says why.", folder.log(name)?.display()));
+fn examine_binaries(directory: &DataDirectory, holder: Option<&Process>, findings: &mut StatusReport) -> Result<()> {
+    let mut binaries = servers::recorded(directory)?;
+    binaries.retain(|(name, process)| !daemon::has_retired(name, process.as_ref()));
+    for (name, _) in binaries.iter().filter(|(_, process)| process.is_none()) {
+        findings.trouble(
+            format_args!("{name} is not running"),
+            format_args!("{} says why.", directory.log(name)?.display()),
+        );
     }
-    if holder.is_some() || !programs.is_empty() {
-        let programs = [("troupe".into(), holder.cloned())].into_iter().chain(programs);
-        let rows = programs.map(|(name, process)| [name, process.map_or("ended".into(), |found| found.id.to_string())]);
+    if holder.is_some() || !binaries.is_empty() {
+        let binaries = [("troupe".into(), holder.cloned())].into_iter().chain(binaries);
+        let rows = binaries.map(|(name, process)| [name, process.map_or("ended".into(), |found| found.id.to_string())]);
         findings.tables.insert(0, table(["PROGRAM", "PID"], rows));
     }
     Ok(())
@@ -77,7 +79,7 @@ fn how_it_runs(holder: &Process) -> String {
     }
 }
 
-async fn examine_network(folder: &DataFolder, findings: &mut Findings) {
+async fn examine_network(directory: &DataDirectory, findings: &mut StatusReport) {
     match troupe_proxy::firewall::closed().await {
         Ok(closed) if closed.is_empty() => {}
         Ok(closed) => findings.trouble(
@@ -94,7 +96,7 @@ async fn examine_network(folder: &DataFolder, findings: &mut Findings) {
             "Install this kernel's modules, run `modprobe br_netfilter`, and start Troupe again.",
         );
     }
-    for failure in troupe_proxy::dataplane::failures(&dataplane::home(folder.path())) {
+    for failure in troupe_proxy::dataplane::failures(&dataplane::home(directory.path())) {
         findings.trouble(
             format_args!("DNS or Ingress {failure}"),
             "Stop the program that has the port: `ss -lntup` names it.",

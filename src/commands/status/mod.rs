@@ -6,8 +6,8 @@ mod host;
 use std::process::ExitCode;
 
 use crate::bus;
+use crate::directory::DataDirectory;
 use crate::error::{Error, Result};
-use crate::folder::DataFolder;
 use crate::membership::Membership;
 use crate::settings::Settings;
 use crate::terminal::{self, answer};
@@ -16,7 +16,7 @@ use crate::terminal::{self, answer};
 const MAX_TROUBLES_SHOWN: usize = 7;
 
 #[derive(Default)]
-struct Findings {
+struct StatusReport {
     /// Each with its heading.
     facts: Vec<(&'static str, String)>,
     /// Each with its cure.
@@ -25,7 +25,7 @@ struct Findings {
     tables: Vec<String>,
 }
 
-impl Findings {
+impl StatusReport {
     fn trouble(&mut self, what: impl ToString, cure: impl ToString) {
         self.troubles.push((what.to_string(), cure.to_string()));
     }
@@ -52,22 +52,23 @@ impl Findings {
 
 /// Fails unless all is well.
 pub async fn status(settings: &Settings, verbose: bool) -> Result<ExitCode> {
-    let folder = DataFolder::in_use(&settings.data_dir)?;
-    let (holder, mut findings) = (folder.holder()?, Findings::default());
-    let not_running = || Error::NotRunning(folder.path().into());
-    if let Some(membership) = Membership::load(&folder)? {
+    let directory = DataDirectory::in_use(&settings.data_dir)?;
+    let holder = directory.holder()?;
+    let mut findings = StatusReport::default();
+    let not_running = || Error::NotRunning(directory.path().into());
+    if let Some(membership) = Membership::load(&directory)? {
         holder.as_ref().ok_or_else(not_running)?;
         cluster::examine_membership(&membership, &mut findings).await;
     } else {
         // Without a holder, the roles may be running in processes of their own.
-        match bus::connect(settings, &folder).await {
-            Ok(bus) if cluster::examine(settings, &folder, &bus, &mut findings).await? || holder.is_some() => {}
+        match bus::connect(settings, &directory).await {
+            Ok(bus) if cluster::examine(settings, &directory, &bus, &mut findings).await? || holder.is_some() => {}
             Ok(_) => return Err(not_running()),
             Err(_) if holder.is_none() && settings.nats_url.is_none() => return Err(not_running()),
             Err(error) => findings.trouble(error, "If Troupe is still starting, wait. Otherwise see NATS's log."),
         }
     }
-    host::examine(settings, &folder, holder.as_ref(), &mut findings).await?;
+    host::examine(settings, &directory, holder.as_ref(), &mut findings).await?;
     answer(findings.text(verbose));
     Ok(if findings.troubles.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -78,7 +79,7 @@ mod tests {
 
     #[test]
     fn any_number_of_troubles_fits_one_screen() {
-        let mut findings = Findings { facts: vec![("Nodes", "a".into()); 4], ..Findings::default() };
+        let mut findings = StatusReport { facts: vec![("Nodes", "a".into()); 4], ..StatusReport::default() };
         (0..500).for_each(|number| findings.trouble(format!("node\n{number}"), "mend it"));
         assert!(
             findings.text(false).starts_with("Troupe has 500 troubles.") && findings.text(false).lines().count() <= 24

@@ -18,12 +18,12 @@ use nix::unistd::User;
 use rustix::fs::{CWD, RenameFlags};
 use troupe_store::Disk;
 
-use super::{Server, Servers};
+use super::{ChildServer, Servers};
+use crate::directory::{self, DataDirectory};
 use crate::error::{Error, Result};
-use crate::folder::{self, DataFolder};
 use crate::host;
 
-/// Debian keeps each major version's programs here, and off `PATH`.
+/// Debian keeps each major version's binaries here, and off `PATH`.
 const VERSIONS: &str = "/usr/lib/postgresql";
 /// A journalling file system commits waiting flushes together.
 const FLUSHES_AT_ONCE: usize = 16;
@@ -55,7 +55,7 @@ const TUNING: [&str; 13] = [
 
 #[derive(Clone)]
 pub struct Postgres {
-    programs: PathBuf,
+    binaries: PathBuf,
     /// Ours, with the database in `data` inside it.
     home: PathBuf,
     /// The user and group that it runs as when we are root, which it refuses to be.
@@ -66,13 +66,13 @@ pub struct Postgres {
 
 impl Postgres {
     /// Checks that it can run, and starts nothing.
-    pub fn prepare(folder: &DataFolder, port: u16) -> Result<Self> {
-        let home = folder.subfolder(HOME)?;
-        let programs = programs(made_by(&home)?)?;
+    pub fn prepare(directory: &DataDirectory, port: u16) -> Result<Self> {
+        let home = directory.subdirectory(HOME)?;
+        let binaries = binaries(made_by(&home)?)?;
         host::check_port((Ipv4Addr::LOCALHOST, port).into(), "TROUPE_POSTGRES_PORT")?;
         let account = host::is_root().then(|| account(&home.join(DATA))).transpose()?;
         fs::set_permissions(&home, Permissions::from_mode(0o711)).map_err(Error::file("open up", &home))?;
-        Ok(Self { programs, home, account, port, password: folder.password("postgres")? })
+        Ok(Self { binaries, home, account, port, password: directory.password("postgres")? })
     }
 
     /// Makes the database if there is none, and gives its URL once it serves.
@@ -85,8 +85,8 @@ impl Postgres {
         Ok(format!("postgres://troupe:{}@127.0.0.1:{}/postgres?sslmode=disable", self.password, self.port))
     }
 
-    /// The server for the database in the folder `data`.
-    fn server(&self, data: &'static str) -> Server {
+    /// The server for the database in the directory `data`.
+    fn server(&self, data: &'static str) -> ChildServer {
         let postgres = self.clone();
         let command = Box::new(move || {
             let (mut command, home) = postgres.command("postgres")?;
@@ -103,15 +103,20 @@ impl Postgres {
             ]);
             Ok(command)
         });
-        Server { name: "postgres".into(), ready_line: Some("database system is ready to accept connections"), command }
+        ChildServer {
+            name: "postgres".into(),
+            ready_line: Some("database system is ready to accept connections"),
+            command,
+        }
     }
 
-    /// An empty database, in the folder [`DRAFT`].
+    /// An empty database, in the directory [`DRAFT`].
     async fn make_draft(&self, servers: &Servers) -> Result<()> {
-        let (draft, password) = (self.home.join(DRAFT), self.home.join("password"));
-        folder::remove(&draft)?;
+        let draft = self.home.join(DRAFT);
+        let password = self.home.join("password");
+        directory::remove(&draft)?;
         fs::create_dir(&draft).map_err(Error::file("make", &draft))?;
-        folder::write_private(&password, &self.password)?;
+        directory::write_private(&password, &self.password)?;
         for path in [&draft, &password] {
             let (user, group) = self.account.unzip();
             chown(path, user, group).map_err(Error::file("hand over", path))?;
@@ -125,16 +130,17 @@ impl Postgres {
             command.arg("--wal-segsize=4");
             Ok(command)
         });
-        servers.run_to_end(Server { name: "initdb".into(), ready_line: None, command }).await?;
-        folder::remove(&password)
+        servers.run_to_end(ChildServer { name: "initdb".into(), ready_line: None, command }).await?;
+        directory::remove(&password)
     }
 
     /// The database gets its name only when it is whole and on disk, so a crash at any point leaves it as it was.
     /// One that had the name becomes the draft.
     async fn publish_draft(&self) -> Result<()> {
-        let (draft, data) = (self.home.join(DRAFT), self.home.join(DATA));
+        let draft = self.home.join(DRAFT);
+        let data = self.home.join(DATA);
         let publish = async {
-            flush(folder::tree(&draft)?).await?;
+            flush(directory::tree(&draft)?).await?;
             if data.exists() {
                 rustix::fs::renameat_with(CWD, &draft, CWD, &data, RenameFlags::EXCHANGE)?;
             } else {
@@ -145,30 +151,28 @@ impl Postgres {
         publish.await.map_err(Error::file("save", &draft))
     }
 
-    /// A command for one of its programs, and the path by which that program finds `home`.
+    /// A command for one of its binaries, and the path by which that binary finds `home`.
     ///
-    /// Its user may have no right to enter the folders above `home`. An inherited descriptor leads straight there,
+    /// Its user may have no right to enter the directories above `home`. An inherited descriptor leads straight there,
     /// so they stay private.
-    fn command(&self, program: &str) -> Result<(Command, String)> {
+    fn command(&self, binary: &str) -> Result<(Command, String)> {
         let home = OwnedFd::from(File::open(&self.home).map_err(Error::file("open", &self.home))?);
         let path = format!("/proc/self/fd/{}", home.as_raw_fd());
-        let mut command = self.as_its_user(&self.programs.join(program));
+        let mut command = self.as_its_user(&self.binaries.join(binary));
         command.env_clear().envs([("PATH", "/usr/bin:/bin"), ("LC_ALL", "C"), ("TZ", "UTC")]).preserved_fds(vec![home]);
         Ok((command, path))
     }
 
     /// Containers and their logs can fill the blocks that a file system keeps for root. With the capability to use them
     /// too, Postgres gets the room that is freed next, and goes on answering.
-    fn as_its_user(&self, program: &Path) -> Command {
-        let setpriv = host::find_program("setpriv", "util-linux", &host::program_folders()).ok();
-        let mut command = Command::new(program);
+    fn as_its_user(&self, binary: &Path) -> Command {
+        let setpriv = host::find_binary("setpriv", "util-linux", &host::binary_directories()).ok();
+        let mut command = Command::new(binary);
         match (self.account, setpriv.filter(|_| troupe_kubelet::may_exceed_limits())) {
             (Some((user, group)), Some(setpriv)) => {
                 command = Command::new(setpriv);
                 command.args([format!("--reuid={user}"), format!("--regid={group}")]);
-                command
-                    .args(["--clear-groups", "--inh-caps=+sys_resource", "--ambient-caps=+sys_resource"])
-                    .arg(program)
+                command.args(["--clear-groups", "--inh-caps=+sys_resource", "--ambient-caps=+sys_resource"]).arg(binary)
             }
             (Some((user, group)), None) => command.uid(user).gid(group),
             (None, _) => &mut command,
@@ -179,23 +183,25 @@ impl Postgres {
 
 /// The major version that made the database in `home`, if there is one.
 fn made_by(home: &Path) -> Result<Option<u32>> {
-    Ok(folder::read(&home.join(DATA).join("PG_VERSION"))?.and_then(|version| version.parse().ok()))
+    Ok(directory::read(&home.join(DATA).join("PG_VERSION"))?.and_then(|version| version.parse().ok()))
 }
 
-/// The major versions that the distribution's packages have installed, each with its programs' folder. The newest is last.
+/// The major versions that the distribution's packages have installed, each with its binaries' directory. The newest is last.
 fn packaged() -> Result<BTreeMap<u32, PathBuf>> {
-    let versions = folder::names_in(Path::new(VERSIONS))?.into_iter().filter_map(|name| name.to_str()?.parse().ok());
-    let folders = versions.map(|version: u32| (version, PathBuf::from(format!("{VERSIONS}/{version}/bin"))));
-    Ok(folders.filter(|(_, folder)| host::find_program("postgres", "", std::slice::from_ref(folder)).is_ok()).collect())
+    let versions = directory::names_in(Path::new(VERSIONS))?.into_iter().filter_map(|name| name.to_str()?.parse().ok());
+    let directories = versions.map(|version: u32| (version, PathBuf::from(format!("{VERSIONS}/{version}/bin"))));
+    Ok(directories
+        .filter(|(_, directory)| host::find_binary("postgres", "", std::slice::from_ref(directory)).is_ok())
+        .collect())
 }
 
-/// The folder of Postgres's programs: those of the version that `made` the database, or else the newest.
-fn programs(made: Option<u32>) -> Result<PathBuf> {
+/// The directory of Postgres's binaries: those of the version that `made` the database, or else the newest.
+fn binaries(made: Option<u32>) -> Result<PathBuf> {
     let mut packaged = packaged()?;
-    if let Some(folder) = made.map_or(packaged.values().next_back().cloned(), |version| packaged.remove(&version)) {
-        return Ok(folder);
+    if let Some(directory) = made.map_or(packaged.values().next_back().cloned(), |version| packaged.remove(&version)) {
+        return Ok(directory);
     }
-    let server = host::find_program("postgres", "postgresql", &host::program_folders());
+    let server = host::find_binary("postgres", "postgresql", &host::binary_directories());
     if let Some(made) = made {
         let says = server.as_ref().ok().and_then(|_| host::run("postgres", "postgresql", &["--version"], "").ok());
         if !says.is_some_and(|line| line.contains(&format!(") {made}."))) {
@@ -203,9 +209,9 @@ fn programs(made: Option<u32>) -> Result<PathBuf> {
         }
     }
     let server = server?;
-    let mut folder = server.canonicalize().map_err(Error::file("find", &server))?;
-    folder.pop();
-    Ok(folder)
+    let mut directory = server.canonicalize().map_err(Error::file("find", &server))?;
+    directory.pop();
+    Ok(directory)
 }
 
 /// Whoever owns the database, or else an account to give it to.

@@ -1,6 +1,6 @@
 //! Moves the database to a newer major version of Postgres, while the one that made it is still there to read it.
 //!
-//! It is a dump and a load, since `pg_upgrade` cannot pass through the private folders above the database. Roles,
+//! It is a dump and a load, since `pg_upgrade` cannot pass through the private directories above the database. Roles,
 //! revisions and the log come along, so no watch or login notices.
 
 use std::fs::{self, File};
@@ -13,8 +13,8 @@ use troupe_store::Disk;
 
 use super::{DATA, DRAFT, Postgres, made_by, packaged};
 use crate::error::{Error, Result};
-use crate::servers::{Server, Servers};
-use crate::{folder, logs, terminal};
+use crate::servers::{ChildServer, Servers};
+use crate::{directory, logs, terminal};
 
 const DUMP: &str = "dump.sql";
 /// The dump is not compressed, and the copy is written to its WAL too.
@@ -23,23 +23,23 @@ const ROOM_FOR_EACH_BYTE: i64 = 4;
 impl Postgres {
     /// The server to run from now on. If the move fails that is this one, with its database untouched.
     pub async fn upgrade(self, servers: &Servers) -> Result<Self> {
-        let (Some(from), Some((to, programs))) = (made_by(&self.home)?, packaged()?.pop_last()) else {
+        let (Some(from), Some((to, binaries))) = (made_by(&self.home)?, packaged()?.pop_last()) else {
             return Ok(self);
         };
         if to <= from {
             return Ok(self);
         }
-        let newer = Self { programs, ..self.clone() };
+        let newer = Self { binaries, ..self.clone() };
         terminal::note(format_args!("  Moving the database from Postgres {from} to {to}"));
         let copied = self.copy_to(&newer, servers).await;
-        folder::remove(&self.home.join(DUMP))?;
+        directory::remove(&self.home.join(DUMP))?;
         if let Err(error) = copied {
             tracing::warn!(target: logs::FILE_ONLY, %error, from, to, "the database stays on the older Postgres");
             terminal::note(format_args!("troupe: warning: the database stays on Postgres {from}: {error}"));
-            return folder::remove(&self.home.join(DRAFT)).map(|()| self);
+            return directory::remove(&self.home.join(DRAFT)).map(|()| self);
         }
         let kept = self.home.join(format!("{DATA}-{from}"));
-        folder::remove(&kept)?;
+        directory::remove(&kept)?;
         newer.publish_draft().await?;
         fs::rename(self.home.join(DRAFT), &kept).map_err(Error::file("make", &kept))?;
         terminal::note(format_args!("  The old files are in {}, and can be deleted", kept.display()));
@@ -52,7 +52,7 @@ impl Postgres {
             return Err(Error::system("copy it")(format!("that needs {} free", terminal::size(needed))));
         }
         let dump = self.home.join(DUMP);
-        folder::write_private(&dump, "")?;
+        directory::write_private(&dump, "")?;
         // Only with `--clean` does it keep who may do what in the database `postgres`.
         let save = newer.client("pg_dumpall", &["--clean", "--if-exists", "--no-sync"]);
         servers.during(self.server(DATA), servers.run_to_end(save)).await?;
@@ -63,10 +63,10 @@ impl Postgres {
     }
 
     /// A client that writes or reads the dump.
-    fn client(&self, program: &'static str, arguments: &'static [&'static str]) -> Server {
-        let Self { programs, home, port, password, .. } = self.clone();
+    fn client(&self, binary: &'static str, arguments: &'static [&'static str]) -> ChildServer {
+        let Self { binaries, home, port, password, .. } = self.clone();
         let command = Box::new(move || {
-            let mut command = Command::new(programs.join(program));
+            let mut command = Command::new(binaries.join(binary));
             command.args(arguments).arg("--file").arg(home.join(DUMP)).env_clear();
             command.envs([
                 ("PGHOST", "127.0.0.1"),
@@ -76,7 +76,7 @@ impl Postgres {
             ]);
             Ok(command)
         });
-        Server { name: program.into(), ready_line: None, command }
+        ChildServer { name: binary.into(), ready_line: None, command }
     }
 }
 
@@ -86,7 +86,9 @@ impl Postgres {
 /// - those that take built-in functions away from the SQL login. Their arguments change between versions, so they are
 ///   taken away by name at the end.
 fn adapt(dump: &Path) -> io::Result<()> {
-    let (file, mut offset, mut revoked) = (File::options().read(true).write(true).open(dump)?, 0, Vec::new());
+    let file = File::options().read(true).write(true).open(dump)?;
+    let mut offset = 0;
+    let mut revoked = Vec::new();
     for bytes in BufReader::new(&file).split(b'\n') {
         let bytes = bytes?;
         let line = str::from_utf8(&bytes).unwrap_or_default();

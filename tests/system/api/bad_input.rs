@@ -35,7 +35,8 @@ fn send(host: &Host, method: &str, path: &str, content_type: &str, body: &[u8]) 
 }
 
 fn limits_are_named(host: &Host, api: &mut Api) {
-    let (kept, path) = (api.post(MAPS, &config_map("kept")), format!("{MAPS}/kept"));
+    let path = format!("{MAPS}/kept");
+    let kept = api.post(MAPS, &config_map("kept"));
     let laughs: String = (1..40).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1)).collect();
     let doubling = json!({"op": "copy", "from": "/metadata", "path": "/metadata/labels"});
     let cases = [

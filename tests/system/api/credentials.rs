@@ -27,7 +27,8 @@ fn holder(host: &Host, token: &str) -> Result<Value, u16> {
 }
 
 fn an_approved_request_gives_a_certificate(host: &Host) {
-    let (key, mut subject) = (troupe_bus::tls::new_key().unwrap(), CertificateParams::default());
+    let key = troupe_bus::tls::new_key().unwrap();
+    let mut subject = CertificateParams::default();
     subject.distinguished_name = DistinguishedName::new();
     subject.distinguished_name.push(DnType::CommonName, "ann");
     subject.distinguished_name.push(DnType::OrganizationName, "staff");

@@ -22,7 +22,8 @@ pub struct HookServer {
 impl HookServer {
     /// Its certificate is good for `127.0.0.1` and for the Service `hook` in `default`.
     pub fn start(answer: Answer) -> Self {
-        let (key, names) = (tls::new_key().unwrap(), ["127.0.0.1", "hook.default.svc"].map(String::from));
+        let key = tls::new_key().unwrap();
+        let names = ["127.0.0.1", "hook.default.svc"].map(String::from);
         let certificate = CertificateParams::new(names).unwrap().self_signed(&key).unwrap().pem();
         let config = Arc::new(tls::server(&certificate, &key.serialize_pem(), &certificate).unwrap());
         let listener = TcpListener::bind("0.0.0.0:0").unwrap();

@@ -15,7 +15,8 @@ use crate::harness::*;
 
 /// Defines `geese.farm.test` with these parts of its spec, and waits until it is served.
 fn define_geese(host: &Host, mut spec: Value) {
-    (spec["group"], spec["scope"]) = ("farm.test".into(), "Cluster".into());
+    spec["group"] = "farm.test".into();
+    spec["scope"] = "Cluster".into();
     spec["names"] = json!({"plural": "geese", "kind": "Goose"});
     host.apply(&json!({
         "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",

@@ -19,7 +19,8 @@ fn concurrent_creates_get_exactly_the_quota() {
 
         let pod = json!({"metadata": {"generateName": "a-"}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
         let racer = |_| {
-            let (mut api, pod) = (api.another(), pod.clone());
+            let mut api = api.another();
+            let pod = pod.clone();
             thread::spawn(move || [(); 4].map(|()| api.call("POST", PODS, &pod).unwrap().code))
         };
         let racers: Vec<_> = (0..16).map(racer).collect();

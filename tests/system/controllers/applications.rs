@@ -1,4 +1,4 @@
-//! What needs real containers: the autoscaler's measurements, and volumes that are folders on the node.
+//! What needs real containers: the autoscaler's measurements, and volumes that are directories on the node.
 
 use std::fs;
 
@@ -12,7 +12,7 @@ fn one_application_scales_with_its_load_and_another_keeps_its_data() {
     sealed(|host| {
         host.up_with_node();
         start_a_busy_application(&host);
-        a_claim_gets_a_folder_that_outlives_its_pod_and_goes_with_it(&host);
+        a_pvc_gets_a_directory_that_outlives_its_pod_and_goes_with_it(&host);
         replicas_follow_cpu_and_memory(&host);
     });
 }
@@ -49,23 +49,23 @@ fn replicas_follow_cpu_and_memory(host: &Host) {
     until("one replica is enough", || host.get("deployment/busy")["spec"]["replicas"] == 1);
 }
 
-fn a_claim_gets_a_folder_that_outlives_its_pod_and_goes_with_it(host: &Host) {
+fn a_pvc_gets_a_directory_that_outlives_its_pod_and_goes_with_it(host: &Host) {
     let container = json!({
         "name": "main", "image": IMAGE, "command": ["sh", "-c", "echo start >>/data/diary; cat /data/diary; sleep 600"],
         "securityContext": {"runAsUser": 65534}, "volumeMounts": [{"name": "data", "mountPath": "/data"}],
     });
-    let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let pvc = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     let mut set = workload("StatefulSet", "db", &container);
-    set["spec"]["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": claim}]);
+    set["spec"]["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": pvc}]);
     set["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({"whenDeleted": "Delete"});
     host.apply(&set);
     until("the pod writes", || host.attempt("kubectl logs db-0").is_ok_and(|log| log == "start"));
     host.run("kubectl delete pod db-0 --timeout 2m");
     until("its successor reads that", || host.attempt("kubectl logs db-0").is_ok_and(|log| log == "start\nstart"));
 
-    let folder = host.data_dir.join("volumes").join(name(&host.get("persistentvolumes")["items"][0]));
-    assert_eq!(fs::read_to_string(folder.join("diary")).unwrap(), "start\nstart\n");
+    let directory = host.data_dir.join("volumes").join(name(&host.get("persistentvolumes")["items"][0]));
+    assert_eq!(fs::read_to_string(directory.join("diary")).unwrap(), "start\nstart\n");
     host.run("kubectl delete statefulset db");
     until("the claim and its volume go", || names(&host.get("pvc,pv")).is_empty());
-    assert!(!folder.exists());
+    assert!(!directory.exists());
 }

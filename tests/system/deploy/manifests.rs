@@ -46,7 +46,8 @@ fn shards(host: &Host) -> Shards {
 #[track_caller]
 fn until_shared(host: &Host, replicas: usize) -> Shards {
     until(&format!("{replicas} pods share the shards"), || {
-        let (pods, shards) = (host.get("pods -n troupe -l app.kubernetes.io/component=controllers"), shards(host));
+        let pods = host.get("pods -n troupe -l app.kubernetes.io/component=controllers");
+        let shards = shards(host);
         let share = |pod: &str| shards.values().filter(|process| process.starts_with(pod)).count();
         let shares: Vec<_> = names(&pods).into_iter().map(share).collect();
         let is_even = shares.iter().all(|share| (SHARDS / replicas..=SHARDS.div_ceil(replicas)).contains(share));
@@ -61,7 +62,7 @@ fn the_controllers_run_as_pods_on_troupe_and_their_shards_move_as_they_scale() {
         let host = start_servers(&host);
         host.run_roles("host", "store api scheduler kubelet proxy");
         let mut first = host.run_roles("first-controllers", "controllers");
-        let image = program_image("localhost/troupe:latest", "troupe");
+        let image = binary_image("localhost/troupe:latest", "troupe");
         host.run(format!("troupe image import {}", image.display()));
 
         let applied = host.run(format!(

@@ -64,7 +64,8 @@ impl Clients {
             last_revision: AtomicI64::new(i64::MAX),
         });
         let client = |number: u64| {
-            let (apis, random) = (apis.iter().map(Api::another).collect(), StdRng::seed_from_u64(seed << 8 | number));
+            let apis = apis.iter().map(Api::another).collect();
+            let random = StdRng::seed_from_u64(seed << 8 | number);
             Client { number, shared: shared.clone(), apis, random }
         };
         let swappers = (0..5).map(client).map(|client| thread::spawn(|| client.use_registers()));
@@ -129,10 +130,11 @@ impl Client {
     }
 
     fn use_registers(mut self) {
-        let (mut known, mut serial) = (Registers::new(), 0);
+        let mut known = Registers::new();
+        let mut serial = 0;
         while self.rest(80) {
-            let (key, began) =
-                (format!("{REGISTER}{}", self.random.random_range(0..KEYS)), self.shared.began.elapsed());
+            let key = format!("{REGISTER}{}", self.random.random_range(0..KEYS));
+            let began = self.shared.began.elapsed();
             serial += 1;
             let call = match self.random.random_range(0..20) {
                 0..7 => self.get(key),
@@ -174,9 +176,11 @@ impl Client {
     }
 
     fn swap(&mut self, swap: Swap) -> Call {
-        let (all, over) = (self.shared.maps(), swap.over.map(|revision| revision.to_string()));
+        let all = self.shared.maps();
+        let over = swap.over.map(|revision| revision.to_string());
         let metadata = json!({"name": swap.key, "resourceVersion": over, "labels": {"register": ""}});
-        let (one, map) = (format!("{all}/{}", swap.key), json!({"metadata": metadata, "data": {"value": swap.value}}));
+        let one = format!("{all}/{}", swap.key);
+        let map = json!({"metadata": metadata, "data": {"value": swap.value}});
         let (method, path, body) = match (&over, &swap.value) {
             (None, _) => ("POST", all, map),
             (Some(_), Some(_)) => ("PUT", one, map),
@@ -239,10 +243,11 @@ impl Client {
     /// An actor whose lease runs out at once, and which writes on as if it had been paused and knew nothing.
     fn abuse_lease(mut self, accounts: &Accounts) {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let (bus, mut serial) =
-            (until("NATS is reached", || runtime.block_on(accounts.connect(Account::Control)).ok()), 0);
+        let bus = until("NATS is reached", || runtime.block_on(accounts.connect(Account::Control)).ok());
+        let mut serial = 0;
         while self.rest(200) {
-            let (holder, wanted) = (self.number.to_string().into(), vec![self.shared.namespace.as_str().into()]);
+            let holder = self.number.to_string().into();
+            let wanted = vec![self.shared.namespace.as_str().into()];
             let take = RenewLeases { holder, wanted, pools: Vec::new(), spent: Vec::new(), for_milliseconds: 0 };
             let Some(grant) = runtime.block_on(bus.ask(take)).unwrap_or_default().pop() else { continue };
             self.shared.history().grants.push((grant.fence.epoch, grant.since.0));

@@ -56,12 +56,13 @@ struct Drill {
 impl Drill {
     /// If the fault's victim is a `holder`, then `part` is the name of its lease.
     fn fail(&mut self, part: &str, fault: Fault, holder: Option<&str>) {
-        let (name, began) = (format!("{part}, {:?}", fault.harm), Instant::now());
+        let name = format!("{part}, {:?}", fault.harm);
+        let began = Instant::now();
         self.site.strike(&fault);
         if let Some(holder) = holder {
             let moved = format!("SELECT FROM troupe.leases WHERE name = '{part}' AND holder <> '{holder}'");
             let wait = format!("DO $$ BEGIN WHILE NOT EXISTS ({moved}) LOOP PERFORM pg_sleep(0.01); END LOOP; END $$");
-            self.site.sql("primary", &format!("SET statement_timeout = {}; {wait}", PATIENCE.as_millis()));
+            self.site.sql("primary", &format!("SET statement_timeout = {}; {wait}", TIMEOUT.as_millis()));
             self.times.entry(format!("{name}: lease")).or_default().push(began.elapsed());
         }
         let took = self.start_pod(APIS.into_iter().find(|api| *api != fault.member).unwrap(), began);
@@ -72,8 +73,10 @@ impl Drill {
     /// Needs every role: makes a ReplicaSet, and waits until the node has taken up its pod.
     fn start_pod(&mut self, through: &str, since: Instant) -> Duration {
         self.pods += 1;
-        let (mut api, name) = (self.site.member(through).shell.api(), format!("drill-{}", self.pods));
-        let (labels, pod) = (json!({"drill": name}), json!({"containers": [{"name": "main", "image": IMAGE}]}));
+        let mut api = self.site.member(through).shell.api();
+        let name = format!("drill-{}", self.pods);
+        let labels = json!({"drill": name});
+        let pod = json!({"containers": [{"name": "main", "image": IMAGE}]});
         let spec =
             json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
         let set = json!({"metadata": {"name": name}, "spec": spec});
@@ -83,7 +86,8 @@ impl Drill {
             let pods = api.call("GET", &path, &Value::Null).map(|reply| reply.body).unwrap_or_default();
             pods["items"].items().iter().any(|pod| pod["status"]["startTime"].is_string())
         });
-        let (took, path) = (since.elapsed(), format!("{SETS}/{name}"));
+        let took = since.elapsed();
+        let path = format!("{SETS}/{name}");
         until("it is deleted", || api.call("DELETE", &path, &Value::Null).is_ok_and(|it| matches!(it.code, 200 | 404)));
         took
     }
@@ -101,7 +105,8 @@ fn assert_renews_without_its_own_api_actor(site: &mut Site) {
     let node = site.member("node").shell.clone();
     let membership = || serde_json::from_str::<Value>(&node.read("secrets/membership.json")).unwrap();
     until("the node knows both", || membership()["replicas"].items().len() == APIS.len());
-    let (token, before) = (node.run("echo $TROUPE_TOKEN"), membership());
+    let token = node.run("echo $TROUPE_TOKEN");
+    let before = membership();
     let own = APIS.into_iter().find(|name| token.starts_with(&format!("{}:", site.member(name).address))).unwrap();
     site.strike(&Fault { member: "node", harm: Harm::Kill });
     site.strike(&Fault { member: own, harm: Harm::Kill });

@@ -5,7 +5,7 @@ use nix::unistd::Pid;
 use rand::distr::{Alphanumeric, SampleString};
 use serde_json::json;
 
-use super::postgres::{AS_POSTGRES, PROGRAMS};
+use super::postgres::{AS_POSTGRES, BINARIES};
 use crate::harness::*;
 
 const MAPS: &str = "/api/v1/namespaces/default/configmaps";
@@ -104,7 +104,7 @@ fn a_database_that_has_gone_back_starts_a_new_generation() {
         host.run_roles("api", "api");
         let while_stopped = |line: &str| {
             let control =
-                format!("{AS_POSTGRES} {PROGRAMS}/pg_ctl -D outside-postgres --log logs/outside-postgres.log");
+                format!("{AS_POSTGRES} {BINARIES}/pg_ctl -D outside-postgres --log logs/outside-postgres.log");
             host.run(format!("{control} stop; {line}; {control} start"));
         };
         let mut api = host.api();

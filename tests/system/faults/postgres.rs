@@ -21,7 +21,7 @@ pub const WAIT_FOR_STANDBY: &str = "
     END $$";
 
 pub const AS_POSTGRES: &str = "setpriv --reuid postgres --regid postgres --clear-groups env HOME=/";
-pub const PROGRAMS: &str = "$(printf '%s\\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)";
+pub const BINARIES: &str = "$(printf '%s\\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)";
 /// Only processes are killed, never the machine, so nothing needs to reach the disk.
 const SETTINGS: &str = "
 listen_addresses = '*'
@@ -35,29 +35,31 @@ log_checkpoints = off
 ";
 
 pub fn url(addresses: &[&str]) -> String {
-    let (hosts, authority) = (addresses.join(","), scratch("postgres/authority.pem"));
-    format!("postgres://postgres:secret@{hosts}/postgres?sslmode=verify-full&sslrootcert={}", authority.display())
+    let hosts = addresses.join(",");
+    let ca = scratch("postgres/authority.pem");
+    format!("postgres://postgres:secret@{hosts}/postgres?sslmode=verify-full&sslrootcert={}", ca.display())
 }
 
 pub fn command(address: &str) -> String {
-    format!("{AS_POSTGRES} {PROGRAMS}/postgres -D postgres/{address}")
+    format!("{AS_POSTGRES} {BINARIES}/postgres -D postgres/{address}")
 }
 
-/// Makes the data folder of the server at `address`, with a certificate for `all` of them.
+/// Makes the data directory of the server at `address`, with a certificate for `all` of them.
 pub fn make_primary(host: &Host, address: &str, all: &[&str]) {
     let options = "--no-sync --encoding UTF8 --locale C --wal-segsize 1 --pwfile postgres/password";
     host.run(format!(
         "install -d -o postgres postgres && echo secret >postgres/password
-         {AS_POSTGRES} {PROGRAMS}/initdb postgres/{address} {options}"
+         {AS_POSTGRES} {BINARIES}/initdb postgres/{address} {options}"
     ));
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(DnType::CommonName, "authority");
-    let (authority, key) = (CertifiedIssuer::self_signed(authority, new_key().unwrap()).unwrap(), new_key().unwrap());
+    let mut ca = CertificateParams::default();
+    ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    ca.distinguished_name.push(DnType::CommonName, "authority");
+    let ca = CertifiedIssuer::self_signed(ca, new_key().unwrap()).unwrap();
+    let key = new_key().unwrap();
     let server = CertificateParams::new(all.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
-    fs::write(scratch("postgres/authority.pem"), authority.pem()).unwrap();
+    fs::write(scratch("postgres/authority.pem"), ca.pem()).unwrap();
     for (file, text) in [
-        ("server.crt", &*server.signed_by(&key, &authority).unwrap().pem()),
+        ("server.crt", &*server.signed_by(&key, &ca).unwrap().pem()),
         ("server.key", &key.serialize_pem()),
         ("postgresql.conf", SETTINGS),
         ("pg_hba.conf", "hostssl all,replication all all password\n"),
@@ -66,12 +68,12 @@ pub fn make_primary(host: &Host, address: &str, all: &[&str]) {
     }
 }
 
-/// Makes the folder of the server at `standby` anew, as a copy that follows `primary`.
+/// Makes the directory of the server at `standby` anew, as a copy that follows `primary`.
 pub fn copy(host: &Host, primary: &str, standby: &str) {
     let options = "--write-recovery-conf --checkpoint fast --no-sync --no-manifest --wal-method fetch";
     host.run(format!(
         "rm -rf postgres/{standby}
-         {AS_POSTGRES} {PROGRAMS}/pg_basebackup -d '{}' -D postgres/{standby} {options}",
+         {AS_POSTGRES} {BINARIES}/pg_basebackup -d '{}' -D postgres/{standby} {options}",
         url(&[primary])
     ));
 }

@@ -30,7 +30,7 @@ pub struct Round {
     pub lasts: Duration,
 }
 
-const MOST_AT_ONCE: usize = 4;
+const MAX_AT_ONCE: usize = 4;
 
 impl Fault {
     /// Postgres has one fault at a time: with two, a promotion could rightly lose writes.
@@ -46,7 +46,8 @@ pub fn draw(seed: u64, count: usize) -> Vec<Round> {
     let mut faults = std::iter::repeat_with(|| deck(&mut random)).flatten().take(count).collect::<Vec<_>>();
     let mut rounds = Vec::new();
     while !faults.is_empty() {
-        let (wanted, mut chosen) = (random.random_range(1..=MOST_AT_ONCE), Vec::<Fault>::new());
+        let wanted = random.random_range(1..=MAX_AT_ONCE);
+        let mut chosen = Vec::<Fault>::new();
         faults.retain(|fault| {
             let fits = chosen.len() < wanted && !chosen.iter().any(|other| other.clashes(fault));
             chosen.extend(fits.then(|| fault.clone()));
@@ -74,7 +75,7 @@ fn deck(random: &mut StdRng) -> Vec<Fault> {
     deck.shuffle(random);
     // However short the run, it has a promotion.
     let promotion = deck.iter().position(|fault| matches!(fault.harm, Harm::Replace(_))).unwrap();
-    deck.swap(promotion, promotion.min(MOST_AT_ONCE));
+    deck.swap(promotion, promotion.min(MAX_AT_ONCE));
     deck
 }
 

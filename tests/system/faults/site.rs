@@ -49,8 +49,8 @@ impl Site {
     pub fn start(host: &Host) -> Self {
         let addresses: BTreeMap<_, _> =
             MEMBERS.into_iter().zip(11..).map(|(name, at)| (name, address(name, at))).collect();
-        let (servers, databases) =
-            (BUS.map(|name| &*addresses[name]), ["standby", "primary"].map(|name| &*addresses[name]));
+        let servers = BUS.map(|name| &*addresses[name]);
+        let databases = ["standby", "primary"].map(|name| &*addresses[name]);
         let advice = host.run(format!(
             "troupe nats-config nats {} && head -c 32 /dev/urandom | base64 >root-key",
             servers.join(" ")
@@ -71,7 +71,7 @@ impl Site {
         postgres::make_primary(host, &addresses["primary"], &databases);
 
         let member = |(name, address): (&'static str, String)| {
-            let (command, ready_line) = program(name, &address);
+            let (command, ready_line) = binary(name, &address);
             let shell = Host::new(name).with("TROUPE_ADVERTISE", &address);
             let shell = if name == "node" { shell.with("TROUPE_NODE_NAME", name) } else { configure(shell) };
             if address != HERE {
@@ -237,7 +237,7 @@ fn address(name: &str, number: u8) -> String {
 }
 
 /// What a member runs, and what it prints when it is ready.
-fn program(name: &str, address: &str) -> (String, &'static str) {
+fn binary(name: &str, address: &str) -> (String, &'static str) {
     match name.split('-').next().unwrap() {
         "primary" | "standby" => (postgres::command(address), postgres::READY_LINE),
         "nats" => (format!("env -C nats/{address} nats-server -c nats.conf"), "Server is ready"),

@@ -30,14 +30,17 @@ const MUST_HAPPEN: [&str; 10] = [
 #[test]
 fn no_promise_is_broken() {
     sealed(|host| {
-        let (seed, count) = (variable("SEED", 1) as u64, variable("FAULTS", 12));
+        let seed = variable("SEED", 1) as u64;
+        let count = variable("FAULTS", 12);
         let mut site = Site::start(&host);
         let web = host.serve_web();
         host.run(format!("kubectl create deployment rolling --image {IMAGE} --replicas {REPLICAS}"));
         until("the first rollout finishes", || is_finished(&mut host.api()));
         let clients = Clients::start("storm", seed, &site.apis(), &site.accounts());
 
-        let (began, mut rollouts, mut jobs) = (Instant::now(), 0, 0);
+        let began = Instant::now();
+        let mut rollouts = 0;
+        let mut jobs = 0;
         let restarts = [Harm::Terminate, Harm::Kill]
             .map(|harm| Round { faults: vec![Fault { member: "node", harm }], lasts: Duration::from_secs(1) });
         for round in schedule::draw(seed, count).into_iter().chain(restarts) {
@@ -57,7 +60,8 @@ fn no_promise_is_broken() {
 
         let history = clients.finish(&mut host.api());
         let log = history::read_log(|query| site.sql("primary", query));
-        let (operations, tally) = (history.operations.len(), &history.tally);
+        let operations = history.operations.len();
+        let tally = &history.tally;
         eprintln!("seed {seed}: {count} faults, {operations} operations, {rollouts} rollouts, {tally:?}");
         assert_eq!(checker::check(&history, &log), BTreeMap::new(), "with SEED={seed} FAULTS={count}");
         assert_ne!(rollouts, 0);

@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use troupe_bus::tls::{Trust, identity};
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 /// No answer came.
 type Broken = Box<dyn Error + Send + Sync>;
@@ -49,7 +49,8 @@ impl Api {
     /// A client for the first cluster of a kubeconfig, as its first user or else as the holder of `token`.
     pub fn new(kubeconfig: &str, token: Option<&str>) -> Self {
         let kubeconfig: Value = serde_saphyr::from_str(kubeconfig).unwrap();
-        let (cluster, user) = (&kubeconfig["clusters"][0]["cluster"], &kubeconfig["users"][0]["user"]);
+        let cluster = &kubeconfig["clusters"][0]["cluster"];
+        let user = &kubeconfig["users"][0]["user"];
         let pem = |field: &Value| base64::engine::general_purpose::STANDARD.decode(field.as_str().unwrap()).unwrap();
         let tls = Trust::bundle(&pem(&cluster["certificate-authority-data"])).unwrap().client().unwrap();
         let tls = if token.is_some() {
@@ -103,7 +104,7 @@ impl Api {
     /// Any request, with whatever answer it gets. A `null` body is none.
     pub fn call(&mut self, method: &str, path: &str, body: &Value) -> Result<Reply, Broken> {
         let (head, body) = self.send(method, path, body)?.into_parts();
-        let bytes = self.runtime.block_on(async { timeout(PATIENCE, body.collect()).await })??.to_bytes();
+        let bytes = self.runtime.block_on(async { timeout(TIMEOUT, body.collect()).await })??.to_bytes();
         let body = serde_json::from_slice(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
         Ok(Reply { code: head.status.as_u16(), body })
     }
@@ -139,7 +140,7 @@ impl Api {
             *connection = Some(sender);
             Ok(response)
         };
-        runtime.block_on(async { timeout(PATIENCE, exchange).await })?
+        runtime.block_on(async { timeout(TIMEOUT, exchange).await })?
     }
 }
 
@@ -171,7 +172,7 @@ impl Iterator for Watch {
                 let mut event: Value = serde_json::from_slice(self.unread.drain(..=end).as_slice()).unwrap();
                 return Some((event["type"].as_str().unwrap().into(), event["object"].take()));
             }
-            let frame = self.api.runtime.block_on(async { timeout(PATIENCE, self.body.frame()).await });
+            let frame = self.api.runtime.block_on(async { timeout(TIMEOUT, self.body.frame()).await });
             self.unread.extend(frame.expect("the watch is silent")?.ok()?.into_data().ok()?);
         }
     }

@@ -1,4 +1,4 @@
-//! A user's shell, with `troupe` and `kubectl` pointed at one data folder.
+//! A user's shell, with `troupe` and `kubectl` pointed at one data directory.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -22,7 +22,7 @@ pub struct Host {
 }
 
 impl Host {
-    /// A shell whose data folder is `name` in the scratch folder.
+    /// A shell whose data directory is `name` in the scratch directory.
     pub fn new(name: &str) -> Self {
         let data_dir = scratch(name);
         let paths = [("TROUPE_DATA_DIR", data_dir.clone()), ("KUBECONFIG", data_dir.join("kubeconfig"))];
@@ -144,28 +144,28 @@ impl Host {
         self.feed("kubectl apply -f -", &object.to_string())
     }
 
-    /// The text of a file in the data folder.
+    /// The text of a file in the data directory.
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.data_dir.join(name)).unwrap()
     }
 
     /// The process id on record for `troupe`, `postgres`, `nats-server` or `containerd`.
-    pub fn pid(&self, program: &str) -> i32 {
-        let record = if program == "troupe" { "troupe.lock".into() } else { format!("processes/{program}") };
+    pub fn pid(&self, binary: &str) -> i32 {
+        let record = if binary == "troupe" { "troupe.lock".into() } else { format!("processes/{binary}") };
         self.read(&record).split(' ').next().unwrap().parse().unwrap()
     }
 
     /// Signals one of those. After a kill, its successor may have yet to start.
-    pub fn signal(&self, program: &str, signal: Signal) -> Pid {
+    pub fn signal(&self, binary: &str, signal: Signal) -> Pid {
         until("the process runs", || {
-            let id = Pid::from_raw(self.pid(program));
+            let id = Pid::from_raw(self.pid(binary));
             kill(id, signal).map(|()| id)
         })
     }
 
     /// Sends SIGKILL to one of those, and waits until it is gone.
-    pub fn kill(&self, program: &str) {
-        let id = self.signal(program, Signal::SIGKILL);
+    pub fn kill(&self, binary: &str) {
+        let id = self.signal(binary, Signal::SIGKILL);
         until("the process is gone", || kill(id, None).is_err());
     }
 }
@@ -184,7 +184,8 @@ impl Background {
     #[track_caller]
     pub fn wait_for(&mut self, text: &str) {
         until(&format!("{text:?} is printed"), || {
-            let (ended, output) = (self.child.try_wait().unwrap(), self.output());
+            let ended = self.child.try_wait().unwrap();
+            let output = self.output();
             assert!(ended.is_none() || output.contains(text), "it ended without printing {text:?}:\n{output}");
             output.contains(text)
         });

@@ -23,11 +23,12 @@ pub fn image_archive() -> PathBuf {
     ARCHIVE.clone()
 }
 
-/// The archive of an image called `tag`, which holds only the installed `program`, as its entry point.
-pub fn program_image(tag: &str, program: &str) -> PathBuf {
-    let (mut layer, archive) = (Builder::new(Vec::new()), scratch(&format!("{program}-image.tar")));
-    add_program(&mut layer, program);
-    let config = json!({"Env": ["PATH=/bin"], "Entrypoint": [program]});
+/// The archive of an image called `tag`, which holds only the installed `binary`, as its entry point.
+pub fn binary_image(tag: &str, binary: &str) -> PathBuf {
+    let mut layer = Builder::new(Vec::new());
+    let archive = scratch(&format!("{binary}-image.tar"));
+    add_binary(&mut layer, binary);
+    let config = json!({"Env": ["PATH=/bin"], "Entrypoint": [binary]});
     fs::write(&archive, image(tag, &config, &layer.into_inner().unwrap())).unwrap();
     archive
 }
@@ -50,8 +51,9 @@ fn image(tag: &str, config: &Value, layer: &[u8]) -> Vec<u8> {
 }
 
 fn layer() -> Vec<u8> {
-    let (shell, mut layer) = (Host::new("image"), Builder::new(Vec::new()));
-    add_program(&mut layer, "busybox");
+    let shell = Host::new("image");
+    let mut layer = Builder::new(Vec::new());
+    add_binary(&mut layer, "busybox");
     for tool in shell.run("busybox --list").lines().filter(|tool| *tool != "busybox") {
         layer.append_link(&mut header(EntryType::Symlink, 0o777, 0), format!("bin/{tool}"), "busybox").unwrap();
     }
@@ -61,7 +63,7 @@ fn layer() -> Vec<u8> {
     layer.into_inner().unwrap()
 }
 
-fn add_program(layer: &mut Builder<Vec<u8>>, name: &str) {
+fn add_binary(layer: &mut Builder<Vec<u8>>, name: &str) {
     let shell = Host::new("image");
     let path = shell.attempt(format!("command -v {name}")).unwrap_or_else(|_| panic!("no {name}: run `make setup`"));
     add_file(layer, &format!("bin/{name}"), &fs::read(&path).unwrap());

@@ -28,19 +28,19 @@ use std::time::{Duration, Instant};
 
 pub use self::api::{Api, config_map, name, names, revision};
 pub use self::host::{Background, Host, processes_named};
-pub use self::image::{IMAGE, image_archive, program_image};
+pub use self::image::{IMAGE, binary_image, image_archive};
 pub use self::outside::start_outside_servers;
 pub use self::stream::nats_options;
 
 pub const SEAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/harness/seal");
 /// Far longer than anything takes on a busy machine. It only decides how soon a failure shows.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 /// The only variables that reach a sealed test: Troupe's log filter, and the knobs of the fault tests.
 const PASSED_ON: [&str; 4] = ["TROUPE_LOG", "SEED", "FAULTS", "REPEATS"];
 
 /// Runs `test` as root on a sealed machine of its own. It must be a closure written in the `#[test]` function.
 ///
-/// Namespaces belong to a process, so this program is started again, inside them, for this one test.
+/// Namespaces belong to a process, so this binary is started again, inside them, for this one test.
 pub fn sealed<F: FnOnce(Host)>(test: F) {
     if std::env::var_os("SEAL").is_some() {
         let _post_mortem = PostMortem;
@@ -50,10 +50,10 @@ pub fn sealed<F: FnOnce(Host)>(test: F) {
     let (_, name) = path.split_once("::").unwrap();
     let as_root: &[&str] = if nix::unistd::Uid::effective().is_root() { &["env"] } else { &["sudo", "-n", "env"] };
     let path = format!("PATH={}:/usr/sbin:/sbin", std::env::var("PATH").unwrap());
-    let program = std::env::var("TROUPE_BIN").unwrap_or_else(|_| env!("CARGO_BIN_EXE_troupe").into());
+    let binary = std::env::var("TROUPE_BIN").unwrap_or_else(|_| env!("CARGO_BIN_EXE_troupe").into());
     let output = Command::new(as_root[0])
         .args(&as_root[1..])
-        .args(["-i", &path, &format!("TROUPE_BIN={program}")])
+        .args(["-i", &path, &format!("TROUPE_BIN={binary}")])
         .args(PASSED_ON.iter().filter_map(|name| Some(format!("{name}={}", std::env::var(name).ok()?))))
         .arg(SEAL)
         .arg(std::env::current_exe().unwrap())
@@ -79,7 +79,7 @@ impl Drop for PostMortem {
     }
 }
 
-/// A path in this test's scratch folder, which is also the working folder.
+/// A path in this test's scratch directory, which is also the working directory.
 pub fn scratch(name: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("SEAL").unwrap()).join(name)
 }
@@ -91,7 +91,7 @@ pub fn until<S: Sight>(what: &str, mut look: impl FnMut() -> S) -> S::Found {
     loop {
         match look().found() {
             Ok(found) => return found,
-            Err(instead) => assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}: {instead}"),
+            Err(instead) => assert!(began.elapsed() < TIMEOUT, "gave up waiting until {what}: {instead}"),
         }
         std::thread::sleep(Duration::from_millis(20).max(began.elapsed() / 20));
     }
@@ -131,5 +131,5 @@ pub fn assert_contains(text: &str, part: &str) {
 /// For the few steps that speak to the bus.
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    runtime.block_on(async { tokio::time::timeout(PATIENCE, work).await.unwrap() })
+    runtime.block_on(async { tokio::time::timeout(TIMEOUT, work).await.unwrap() })
 }

@@ -2,7 +2,7 @@
 
 use super::{Host, until};
 
-/// Shell that puts Postgres's programs on `PATH`.
+/// Shell that puts Postgres's binaries on `PATH`.
 pub const FIND_POSTGRES: &str = "PATH=$(printf '%s\\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1):$PATH";
 
 impl Host {

@@ -10,7 +10,7 @@ use troupe_model::store::CHANGES_STREAM;
 use super::{Api, Host, block_on};
 
 pub fn nats_options(login: &Login) -> ConnectOptions {
-    let tls = Trust::bundle(login.authority.as_bytes()).unwrap().client().unwrap().with_no_client_auth();
+    let tls = Trust::bundle(login.ca.as_bytes()).unwrap().client().unwrap().with_no_client_auth();
     ConnectOptions::with_credentials(&login.credentials_file()).unwrap().tls_client_config(tls)
 }
 

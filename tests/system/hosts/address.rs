@@ -6,7 +6,8 @@ use crate::harness::*;
 fn the_cluster_follows_its_host_offline_and_to_another_network() {
     sealed(|host| {
         host.up_with_node();
-        let (web, kubeconfig) = (host.serve_web(), scratch("copy").display().to_string());
+        let web = host.serve_web();
+        let kubeconfig = scratch("copy").display().to_string();
         host.run("cp $KUBECONFIG copy");
         let user = host.with("KUBECONFIG", kubeconfig);
         for (change, address) in [

@@ -3,7 +3,7 @@
 use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use troupe_bus::{Bus, Login, Stage};
+use troupe_bus::{Bus, Login, Runtime};
 use troupe_model::command::Command;
 use troupe_model::kinds::Subresource;
 use troupe_model::node::NodeId;
@@ -17,7 +17,7 @@ pub fn login(membership: &Value) -> Login {
     let text = |pointer| membership.pointer(pointer).unwrap().as_str().unwrap().to_owned();
     Login {
         url: text("/admission/busUrl"),
-        authority: text("/admission/busAuthority"),
+        ca: text("/admission/busAuthority"),
         jwt: text("/admission/busJwt"),
         seed: text("/busSeed"),
     }
@@ -107,14 +107,15 @@ async fn its_requests_are_its_own(membership: &Value) {
     let as_the_api = SignNodeCertificate { node: "node-1".into(), addresses, request: request.unwrap().pem().unwrap() };
     assert_eq!(bus.ask(as_the_api).await.unwrap_err().code, 403);
 
-    let cluster = Stage::start(bus, "test").cache.snapshot().await;
+    let cluster = Runtime::start(bus, "test").cache.snapshot().await;
     let seen = |plural| Vec::from_iter(cluster.list(&Resource::new("", plural), None).map(|found| &*found.key.name));
     assert_eq!([seen("secrets"), seen("pods")], [["of-1"], ["on-1"]]);
     assert_eq!(seen("nodes"), ["node-1", "node-2"]);
 }
 
 async fn its_subjects_are_its_own(own: &Value, other: &Value) {
-    let (login, (complain, mut complaints)) = (login(own), futures::channel::mpsc::unbounded());
+    let login = login(own);
+    let (complain, mut complaints) = futures::channel::mpsc::unbounded();
     let options = nats_options(&login).event_callback(move |event| {
         if let async_nats::Event::ServerError(error) = event {
             complain.unbounded_send(error.to_string()).unwrap();

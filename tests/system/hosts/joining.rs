@@ -6,9 +6,9 @@ use serde_json::Value;
 use crate::harness::*;
 
 /// A shell on the same machine, which passes for another host.
-fn other_host(host: &Host, folder: &str, name: &str) -> Host {
+fn other_host(host: &Host, directory: &str, name: &str) -> Host {
     host.run("ip address replace 192.168.77.9/24 dev lan");
-    let other = Host::new(folder).with("TROUPE_NODE_NAME", name);
+    let other = Host::new(directory).with("TROUPE_NODE_NAME", name);
     other.with("TROUPE_ADVERTISE", "192.168.77.9")
 }
 
@@ -21,7 +21,8 @@ fn a_host_that_cannot_join_is_told_why() {
     sealed(|host| {
         host.up();
         host.apply(&serde_json::json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "taken"}}));
-        let (good, expired) = (host.run("troupe token"), host.run("troupe token --lifetime 0s"));
+        let good = host.run("troupe token");
+        let expired = host.run("troupe token --lifetime 0s");
         let [server, pin, secret] = good.split(',').collect::<Vec<_>>()[..] else { panic!("{good}") };
         for (name, token, cause) in [
             ("new", String::new(), "has not joined a cluster yet"),

@@ -1,4 +1,4 @@
-//! A small CSI driver, whose volumes are folders that it binds. The test plays the part of its attacher.
+//! A small CSI driver, whose volumes are directories that it binds. The test plays the part of its attacher.
 
 use std::fs;
 use std::sync::{Arc, Mutex};
@@ -32,8 +32,9 @@ fn bind(source: &str, target: &str) -> bool {
 }
 
 fn answer(method: &str, request: &Message, calls: &mut Vec<String>) -> Answer {
-    let (new, handle) = (Message::default, request.text(1));
-    let folder = scratch(&format!("disks/{handle}")).display().to_string();
+    let new = Message::default;
+    let handle = request.text(1);
+    let directory = scratch(&format!("disks/{handle}")).display().to_string();
     match method {
         "/pluginregistration.Registration/GetInfo" => {
             return one(new().with(1, "CSIPlugin").with(2, DRIVER).with(4, "1.0.0"));
@@ -47,13 +48,14 @@ fn answer(method: &str, request: &Message, calls: &mut Vec<String>) -> Answer {
             return Err("wrong password".into());
         }
         "/csi.v1.Node/NodeStageVolume" => {
-            fs::create_dir_all(&folder).unwrap();
-            let (device, file_system) = (request.lookup(2, "device"), request.part(4).part(2).text(1));
-            calls.extend(bind(&folder, &request.text(3)).then(|| format!("stage {handle} {device} {file_system}")));
+            fs::create_dir_all(&directory).unwrap();
+            let device = request.lookup(2, "device");
+            let file_system = request.part(4).part(2).text(1);
+            calls.extend(bind(&directory, &request.text(3)).then(|| format!("stage {handle} {device} {file_system}")));
         }
         "/csi.v1.Node/NodePublishVolume" => {
             let about = |name: &str| request.lookup(8, &format!("csi.storage.k8s.io/{name}"));
-            let source = if about("ephemeral") == "true" { folder } else { request.text(3) };
+            let source = if about("ephemeral") == "true" { directory } else { request.text(3) };
             if about("ephemeral") == "true" {
                 fs::create_dir_all(&source).unwrap();
                 fs::write(format!("{source}/greeting"), request.lookup(8, "greeting")).unwrap();
@@ -101,8 +103,10 @@ spec: {storageClassName: '', accessModes: [ReadWriteOnce], resources: {requests:
 #[test]
 fn a_drivers_volumes_are_attached_staged_published_and_given_back() {
     sealed(|host| {
-        let (mut api, calls) = (host.up_with_node(), Calls::default());
-        let (server, taken) = (driver(&calls), || std::mem::take(&mut *calls.lock().unwrap()));
+        let mut api = host.up_with_node();
+        let calls = Calls::default();
+        let server = driver(&calls);
+        let taken = || std::mem::take(&mut *calls.lock().unwrap());
         let entry = json!({"name": DRIVER, "nodeID": "machine-7", "topologyKeys": ["troupe.test/rack"], "allocatable": {"count": 9}});
         wait_at(&host, CSI_NODE, |node| node["spec"]["drivers"] == json!([entry]));
         assert_eq!(api.get("/api/v1/nodes/host")["metadata"]["labels"]["troupe.test/rack"], "r1");
@@ -113,9 +117,10 @@ fn a_drivers_volumes_are_attached_staged_published_and_given_back() {
         delete(&host, "inline");
         assert_eq!(taken(), ["publish for inline", "unpublish"]);
 
-        let claim = || json!({"persistentVolumeClaim": {"claimName": "data"}});
-        let (script, user) = (format!("echo precious >/v/file; {IDLE}"), json!({"runAsUser": 1000, "fsGroup": 2000}));
-        api.post(PODS, &pod_with("writer", &script, claim(), json!({"securityContext": user})));
+        let pvc = || json!({"persistentVolumeClaim": {"claimName": "data"}});
+        let script = format!("echo precious >/v/file; {IDLE}");
+        let user = json!({"runAsUser": 1000, "fsGroup": 2000});
+        api.post(PODS, &pod_with("writer", &script, pvc(), json!({"securityContext": user})));
         wait(&host, "writer", |pod| container(pod)["state"]["waiting"]["message"].text().contains("VolumeAttachment"));
         let attachment = wait_at(&host, ATTACHMENTS, |list| names(list).len() == 1)["items"][0].take();
         let attached = json!({"status": {"attached": true, "attachmentMetadata": {"device": "vdb"}}});
@@ -130,7 +135,7 @@ fn a_drivers_volumes_are_attached_staged_published_and_given_back() {
             ["disk", "disk-1", DRIVER]
         );
         let script = "until [ -s /v/file ]; do sleep 0.1; done; cat /v/file; stat -c %g /v/file";
-        assert_eq!(output_of(&host, &pod_with("reader", script, claim(), once())), "precious\n2000");
+        assert_eq!(output_of(&host, &pod_with("reader", script, pvc(), once())), "precious\n2000");
         delete(&host, "reader");
         assert_eq!(taken(), ["stage disk-1 vdb ext4", "publish for writer", "publish for reader", "unpublish"]);
 

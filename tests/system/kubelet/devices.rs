@@ -12,7 +12,7 @@ use super::*;
 
 pub const CHECKS: &[fn(&Host)] = &[a_plugins_devices_reach_containers];
 
-const FOLDER: &str = "/var/lib/kubelet/device-plugins";
+const DIRECTORY: &str = "/var/lib/kubelet/device-plugins";
 const GPU: &str = "troupe.test/gpu";
 
 fn list(health: [&str; 3]) -> Message {
@@ -29,7 +29,7 @@ fn allocate(request: &Message) -> Message {
 
 /// It dials the bare path of the socket, so that is its `:authority`. No HTTP library would send this.
 fn register_as_nvidia_does(request: &Message) {
-    let socket = format!("{FOLDER}/kubelet.sock");
+    let socket = format!("{DIRECTORY}/kubelet.sock");
     let frame = |kind: u8, flags: u8, stream: u8, payload: &[u8]| {
         [&[0, 0, payload.len() as u8, kind, flags, 0, 0, 0, stream], payload].concat()
     };
@@ -54,7 +54,7 @@ fn register_as_nvidia_does(request: &Message) {
 fn a_plugins_devices_reach_containers(host: &Host) {
     let (news, lists) = mpsc::unbounded();
     let lists = Mutex::new(Some(lists));
-    let plugin = grpc::serve(&format!("{FOLDER}/gpu.sock"), move |method, request| match method {
+    let plugin = grpc::serve(&format!("{DIRECTORY}/gpu.sock"), move |method, request| match method {
         "/v1beta1.DevicePlugin/ListAndWatch" => Ok(lists.lock().unwrap().take().unwrap().boxed()),
         "/v1beta1.DevicePlugin/Allocate" => one(allocate(&request)),
         "/v1beta1.DevicePlugin/GetDevicePluginOptions" => one(Message::default().number(2, 1)),
@@ -66,7 +66,7 @@ fn a_plugins_devices_reach_containers(host: &Host) {
     });
     let register = |version: &str| {
         let request = Message::default().with(1, version).with(2, "gpu.sock").with(3, GPU);
-        grpc::call(&format!("{FOLDER}/kubelet.sock"), "/v1beta1.Registration/Register", &request)
+        grpc::call(&format!("{DIRECTORY}/kubelet.sock"), "/v1beta1.Registration/Register", &request)
     };
     let advertised = |all: &str, healthy: &str| {
         let holds =

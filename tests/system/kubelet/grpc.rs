@@ -46,7 +46,8 @@ impl Message {
 
     /// Each value of `field`. A number comes as its digits.
     pub fn all(&self, field: u8) -> Vec<Self> {
-        let (mut rest, mut found) = (&self.0[..], Vec::new());
+        let mut rest = &self.0[..];
+        let mut found = Vec::new();
         while let [key, after @ ..] = rest {
             let (digits, after) = after.split_at(after.iter().position(|byte| *byte < 0x80).unwrap() + 1);
             let number = digits.iter().rev().fold(0, |number, byte| number << 7 | usize::from(byte & 0x7f));
@@ -87,8 +88,8 @@ pub struct Server(#[expect(dead_code, reason = "dropping it ends its connections
 
 /// Answers calls by their method, at the path of a socket or at `IP:PORT`.
 pub fn serve(address: &str, answer: impl Fn(&str, Message) -> Answer + Send + Sync + 'static) -> Server {
-    let (runtime, answer) =
-        (Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap(), Arc::new(answer));
+    let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let answer = Arc::new(answer);
     if address.starts_with('/') {
         let listener = runtime.block_on(async { UnixListener::bind(address) }).unwrap();
         runtime.spawn(async move {

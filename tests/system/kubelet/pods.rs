@@ -16,7 +16,7 @@ pub const CHECKS: &[fn(&Host)] = &[
     a_grpc_probe_decides_readiness,
     a_resize_reaches_the_cgroup,
     a_log_is_rotated_and_a_follower_misses_nothing,
-    a_local_folder_is_writable_and_reclaimed,
+    a_local_directory_is_writable_and_reclaimed,
     a_pod_over_its_storage_limit_is_evicted,
 ];
 
@@ -74,7 +74,8 @@ fn volumes_can_be_mounted_inside_a_config_map(host: &Host) {
 
 fn a_sub_path_cannot_leave_its_volume(host: &Host) {
     let mut linked = pod_with("linked", IDLE, json!({"emptyDir": {}}), json!({}));
-    let (mut init, target) = (linked["spec"]["containers"][0].clone(), scratch("outside"));
+    let mut init = linked["spec"]["containers"][0].clone();
+    let target = scratch("outside");
     std::fs::create_dir(&target).unwrap();
     init.set("name", "init");
     init.set("command", json!(["ln", "-s", target, "/v/part"]));
@@ -128,7 +129,7 @@ fn a_log_is_rotated_and_a_follower_misses_nothing(host: &Host) {
     assert_eq!(follower.output().trim(), host.run("seq 0 3001"));
 }
 
-fn a_local_folder_is_writable_and_reclaimed(host: &Host) {
+fn a_local_directory_is_writable_and_reclaimed(host: &Host) {
     let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
     host.apply(
         &json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": spec}),
@@ -138,11 +139,14 @@ fn a_local_folder_is_writable_and_reclaimed(host: &Host) {
         host,
         &pod_with("keeper", "touch /v/file", json!({"persistentVolumeClaim": {"claimName": "data"}}), spec),
     );
-    let folder = host.run("kubectl get pv -o jsonpath={..hostPath.path}");
-    assert!(Path::new(&folder).starts_with(&host.data_dir) && Path::new(&folder).join("file").exists(), "{folder}");
+    let directory = host.run("kubectl get pv -o jsonpath={..hostPath.path}");
+    assert!(
+        Path::new(&directory).starts_with(&host.data_dir) && Path::new(&directory).join("file").exists(),
+        "{directory}"
+    );
     host.run("kubectl delete pod/keeper pvc/data");
     wait_at(host, "/api/v1/persistentvolumes", |list| names(list).is_empty());
-    assert!(!Path::new(&folder).exists());
+    assert!(!Path::new(&directory).exists());
 }
 
 fn a_pod_over_its_storage_limit_is_evicted(host: &Host) {

@@ -16,9 +16,9 @@ const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 
 /// The same shell, with a node that pulls from this registry.
 pub fn configure(host: &Host) -> Host {
-    let folder = scratch("registries").join(HOST);
-    fs::create_dir_all(&folder).unwrap();
-    fs::write(folder.join("hosts.toml"), format!("server = \"http://{ADDRESS}\"\n[host.\"http://{ADDRESS}\"]\n"))
+    let directory = scratch("registries").join(HOST);
+    fs::create_dir_all(&directory).unwrap();
+    fs::write(directory.join("hosts.toml"), format!("server = \"http://{ADDRESS}\"\n[host.\"http://{ADDRESS}\"]\n"))
         .unwrap();
     host.with("TROUPE_REGISTRY_CONFIG", scratch("registries").display())
 }
@@ -34,7 +34,8 @@ pub fn serve(host: &Host) {
         "schemaVersion": 2, "mediaType": MANIFEST,
         "config": describe("config.v1+json", &config), "layers": [describe("layer.v1.tar", &layer)],
     });
-    let (listener, blobs) = (TcpListener::bind(ADDRESS).unwrap(), [manifest.to_string().into_bytes(), config, layer]);
+    let listener = TcpListener::bind(ADDRESS).unwrap();
+    let blobs = [manifest.to_string().into_bytes(), config, layer];
     // containerd may hang up once it has the headers.
     std::thread::spawn(move || listener.incoming().flatten().for_each(|stream| drop(answer(&stream, &blobs))));
 }

@@ -77,8 +77,10 @@ fn dns_and_ingress_answer_every_query_through_a_restart_and_an_upgrade() {
             curl -fsS --cacert tls.crt --resolve web.test:443:127.0.0.1 https://web.test/";
         until("both answer", || host.attempt(ask));
 
-        let (is_over, answers) = (AtomicBool::new(false), AtomicUsize::new(0));
-        let (first, asking) = (host.pid("dataplane"), host.clone());
+        let is_over = AtomicBool::new(false);
+        let answers = AtomicUsize::new(0);
+        let first = host.pid("dataplane");
+        let asking = host.clone();
         std::thread::scope(|scope| {
             let asker = scope.spawn(|| {
                 while !is_over.load(SeqCst) {
@@ -131,8 +133,8 @@ fn down_all_ends_pods_gracefully_and_up_brings_them_back() {
 
         host.with("TROUPE_KUBELET__SHUTDOWN_GRACE_SECONDS", 3).run("troupe down --all");
         assert_eq!(host.run("xargs <marks/order"), "hook main sidecar");
-        let programs = ["troupe", "postgres", "nats-server", "containerd", "containerd-shim", "pause", "sleep"];
-        until("nothing runs", || programs.map(processes_named).concat().is_empty());
+        let binaries = ["troupe", "postgres", "nats-server", "containerd", "containerd-shim", "pause", "sleep"];
+        until("nothing runs", || binaries.map(processes_named).concat().is_empty());
         assert_eq!(
             host.run("nft list tables; findmnt -rno TARGET | grep -e ^/run/troupe -e ^$TROUPE_DATA_DIR || true"),
             ""

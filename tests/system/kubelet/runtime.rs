@@ -40,13 +40,13 @@ fn what_a_power_cut_left_empty_is_thrown_away() {
     sealed(|host| {
         host.up_with_node();
         start(&host, &pod("wedged", IDLE, json!({}), json!({})));
-        host.run(format!("troupe image import {}", program_image("troupe.test/torn:1", "sleep").display()));
+        host.run(format!("troupe image import {}", binary_image("troupe.test/torn:1", "sleep").display()));
         let notes = host.data_dir.join("containerd/unflushed");
         // An import that waits for its archive shows the note that a power cut would leave.
         let mut import = host.spawn("import", "bash -c 'mkfifo slow; exec 3<>slow; troupe image import slow'");
         until("the import has made its note", || notes.join("import").exists());
         let mut note: Value = serde_json::from_slice(&fs::read(notes.join("import")).unwrap()).unwrap();
-        host.run(format!("cat {} >slow", program_image("troupe.test/imported:1", "true").display()));
+        host.run(format!("cat {} >slow", binary_image("troupe.test/imported:1", "tty").display()));
         assert!(import.wait().success());
         assert_eq!(fs::read_dir(&notes).unwrap().count(), 0);
 

@@ -51,7 +51,8 @@ pub fn one_udp_socket_follows_its_backend_from_one_to_none_to_another(host: &Hos
     let spec = json!({"selector": {"hears": "yes"}, "ports": [{"port": 7, "targetPort": 7000, "protocol": "UDP"}]});
     host.apply(&json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "udp"}, "spec": spec}));
     let address = host.run("kubectl get service udp -o jsonpath={.spec.clusterIP}");
-    let (client, [old, new]) = (UdpSocket::bind("0.0.0.0:0").unwrap(), ["shop", "cart"].map(listen_in));
+    let client = UdpSocket::bind("0.0.0.0:0").unwrap();
+    let [old, new] = ["shop", "cart"].map(listen_in);
     let say = |word: &str| client.send_to(word.as_bytes(), (address.as_str(), 7));
 
     host.run("kubectl label pod shop hears=yes");

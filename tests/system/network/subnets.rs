@@ -17,7 +17,8 @@ fn join(host: &Host, name: &str, subnet: &str) {
          printf '%s\\n' 'link set lo up' 'link set eth0 up' 'address add {subnet}.2/24 dev eth0' \\
              'route add default via {subnet}.1' | ip -netns {name} -batch -"
     ));
-    let (token, image) = (host.run("troupe token"), image_archive());
+    let token = host.run("troupe token");
+    let image = image_archive();
     let boot = format!(
         "troupe join {token} & until troupe image import {} 2>/dev/null; do sleep 0.2; done; wait",
         image.display()

@@ -30,7 +30,8 @@ fn a_million_lease_renewals_are_compacted_in_bounded_steps() {
                UPDATE troupe.head SET revision = revision + {RENEWALS} RETURNING revision"#
         ));
 
-        let (mut api, done) = (host.up(), AtomicBool::new(false));
+        let mut api = host.up();
+        let done = AtomicBool::new(false);
         let statements = "-c 'SET statement_timeout = 0' -c 'BEGIN ISOLATION LEVEL REPEATABLE READ'";
         let statements = format!("{statements} -c 'SELECT count(*) FROM objects' -c 'SELECT pg_sleep(1000)'");
         let mut long_reader = host.spawn("reader", format!("psql -X '{reader}' {statements}"));

@@ -35,7 +35,7 @@ pub fn read_stream(nats: &nats::Connection, revision: i64) -> Vec<(String, Value
     let mut events: Vec<(String, Value)> = Vec::new();
     let revision = revision.to_string();
     while events.last().is_none_or(|(_, event)| event["revision"] != revision) {
-        let message = subscription.next_timeout(PATIENCE).unwrap();
+        let message = subscription.next_timeout(TIMEOUT).unwrap();
         message.ack().unwrap();
         events.push((message.subject.clone(), serde_json::from_slice(&message.data).unwrap()));
     }
@@ -164,8 +164,8 @@ fn events_are_as_the_manual_has_them(host: &Host) {
         assert_eq!(event["data"]["metadata"]["resourceVersion"], event["revision"]);
     }
     let find = |start: &str| &events.iter().find(|(subject, _)| subject.starts_with(start)).unwrap().1;
-    let (request, effect) =
-        (find("k8s.v1.apps.deployment.default.web.created"), find("k8s.v1.apps.replicaset.default.web-"));
+    let request = find("k8s.v1.apps.deployment.default.web.created");
+    let effect = find("k8s.v1.apps.replicaset.default.web-");
     assert_eq!((request["author"].text(), request.get("cause")), ("alice", None));
     assert_eq!(effect["cause"], request["revision"]);
     let role = find("k8s.v1.rbac_authorization_k8s_io.clusterrole._.a_b%20%2A%3E.deleted");
@@ -182,7 +182,7 @@ fn events_are_as_the_manual_has_them(host: &Host) {
 fn a_subscriber_can_only_read(host: &Host) {
     let (report, errors) = mpsc::channel();
     let nats = connect_with(options("reader").error_callback(move |error| drop(report.send(error)))).unwrap();
-    let assert_refused = |subject: &str| assert_contains(&errors.recv_timeout(PATIENCE).unwrap().to_string(), subject);
+    let assert_refused = |subject: &str| assert_contains(&errors.recv_timeout(TIMEOUT).unwrap().to_string(), subject);
     for subject in
         ["troupe.api.command", "k8s.v1.core.pod.a.b.created", "$JS.API.STREAM.PURGE.FEED_V1", "$SYS.REQ.SERVER.PING"]
     {
@@ -194,7 +194,7 @@ fn a_subscriber_can_only_read(host: &Host) {
     let streams: Vec<_> = nats::jetstream::new(nats.clone()).stream_names().map(Result::unwrap).collect();
     assert_eq!(streams, ["FEED_V1"]);
 
-    let refusal = nats.request_timeout("k8s.list.v1", "nonsense", PATIENCE).unwrap();
+    let refusal = nats.request_timeout("k8s.list.v1", "nonsense", TIMEOUT).unwrap();
     assert_contains(&String::from_utf8_lossy(&refusal.data), "the request cannot be read");
     // An answer that is sent to one of the stream's subjects must not stop the feed.
     nats.publish_request("$JS.API.INFO", "k8s.v1.core.pod.a.b.created", "").unwrap();
@@ -208,7 +208,7 @@ fn a_revoked_login_stays_revoked(host: &Host) {
     let (report, errors) = mpsc::channel();
     let _connected = connect_with(options("reader").error_callback(move |error| drop(report.send(error)))).unwrap();
     host.run("troupe feed revoke reader");
-    assert_contains(&errors.recv_timeout(PATIENCE).unwrap().to_string(), "Authentication Revoked");
+    assert_contains(&errors.recv_timeout(TIMEOUT).unwrap().to_string(), "Authentication Revoked");
     assert!(connect("reader").is_err());
     assert_eq!(host.run("troupe feed logins | cut -d' ' -f1"), "NAME\nother");
 

@@ -9,7 +9,7 @@ mod sql;
 mod traces;
 mod why;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::harness::*;
 
@@ -37,6 +37,27 @@ impl Host {
 /// The blocks of code in one language on a page of the manual.
 fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
     page.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
+}
+
+#[test]
+fn client_commands_run_a_kubeconfigs_credential_plugin() {
+    sealed(|host| {
+        host.up();
+        host.run("kubectl create serviceaccount ci && kubectl create configmap settings");
+        host.run("kubectl create rolebinding ci --clusterrole view --serviceaccount default:ci");
+        let version = "client.authentication.k8s.io/v1";
+        let status = json!({"token": host.run("kubectl create token ci")});
+        let credential = json!({"apiVersion": version, "kind": "ExecCredential", "status": status});
+        let mut config = host.json("kubectl config view --raw -o json");
+        config["users"][0]["user"] = json!({"exec": {
+            "apiVersion": version, "command": "echo", "args": [credential.to_string()], "interactiveMode": "Never",
+        }});
+        std::fs::write(scratch("plugin.json"), config.to_string()).unwrap();
+
+        let ci = host.with("KUBECONFIG", scratch("plugin.json").display());
+        assert_contains(&ci.run("troupe history configmap/settings"), "created");
+        assert_contains(&ci.refused("troupe history configmap/x -n kube-system"), "system:serviceaccount:default:ci");
+    });
 }
 
 #[test]

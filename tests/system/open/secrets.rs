@@ -15,7 +15,8 @@ fn disguises(text: &str) -> Vec<String> {
 #[test]
 fn a_planted_value_is_nowhere() {
     sealed(|host| {
-        let (secret, decoy) = ("Zq7-correct-horse-battery-staple", "Xk4-nothing-to-hide-in-this-one");
+        let secret = "Zq7-correct-horse-battery-staple";
+        let decoy = "Xk4-nothing-to-hide-in-this-one";
         let host = host.with("TROUPE_LOG", "debug").with("TROUPE_LOG_FORMAT", "json");
         let mut api = host.up();
         host.run("troupe feed credentials reader >url");
@@ -32,7 +33,7 @@ fn a_planted_value_is_nowhere() {
         let list = |after: &str| {
             let request =
                 json!({"continue": {"resource": {"group": "", "plural": after}, "namespace": "", "name": ""}});
-            String::from_utf8(nats.request_timeout("k8s.list.v1", request.to_string(), PATIENCE).unwrap().data).unwrap()
+            String::from_utf8(nats.request_timeout("k8s.list.v1", request.to_string(), TIMEOUT).unwrap().data).unwrap()
         };
         let views = || host.read_sql("SELECT * FROM objects; SELECT * FROM history; SELECT * FROM objects_at(now())");
         let commands = "for it in {secret,cm}/{kept,gone}; do troupe history $it; troupe why $it -o json; done";

@@ -11,7 +11,8 @@ use crate::harness::*;
 
 /// A collector's URL, and each span that it is sent, with its attributes as plain members.
 fn collect() -> (String, Receiver<Value>) {
-    let (listener, (found, spans)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (found, spans) = mpsc::channel();
     let url = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for stream in listener.incoming() {
@@ -63,5 +64,25 @@ fn spans_lead_from_a_request_to_what_it_caused() {
         let asked: i64 = asked.parse().unwrap();
         assert!(logged.any(|span| span["method"] == "POST" && span["revision"] == asked), "{log}");
         assert_contains(&host.with("TROUPE_OTLP_ENDPOINT", "nowhere").refused("troupe status"), "must be a URL");
+    });
+}
+
+#[test]
+fn a_trace_crosses_the_bus() {
+    sealed(|host| {
+        let (url, arriving) = collect();
+        let traced = start_outside_servers(&host).with("TROUPE_OTLP_ENDPOINT", url);
+        let _processes = [traced.run_roles("api", "store api"), traced.run_roles("controllers", "controllers")];
+        host.run("kubectl create deployment web --image web");
+
+        let mut spans = Vec::new();
+        until("the api's span is a child of the controller's", || {
+            spans.extend(arriving.try_iter());
+            let mut writes = spans.iter().filter(|span| span["key"].text().starts_with("replicasets.apps/default/"));
+            writes.any(|write| {
+                let mut parents = spans.iter().filter(|span| span["spanId"] == write["parentSpanId"]);
+                parents.any(|parent| parent["name"] == "reconcile" && parent["traceId"] == write["traceId"])
+            })
+        });
     });
 }

@@ -4,8 +4,8 @@ use serde_json::json;
 
 use crate::harness::*;
 
-/// Starts a pod that runs `script` with the claim `data` at `/data`.
-fn use_claim(host: &Host, name: &str, script: &str) {
+/// Starts a pod that runs `script` with the PVC `data` at `/data`.
+fn use_pvc(host: &Host, name: &str, script: &str) {
     let container = json!({"name": "main", "image": IMAGE, "command": ["sh", "-c", script], "volumeMounts": [{"name": "data", "mountPath": "/data"}]});
     let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
     let spec = json!({"containers": [container], "volumes": volumes, "terminationGracePeriodSeconds": 1});
@@ -19,7 +19,7 @@ fn with_data(host: &Host) {
     host.apply(
         &json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": spec}),
     );
-    use_claim(host, "writer", "echo run >>/data/file; trap exit TERM; sleep 3600 & wait");
+    use_pvc(host, "writer", "echo run >>/data/file; trap exit TERM; sleep 3600 & wait");
     until("it has written", || host.attempt("kubectl exec writer -- grep run /data/file"));
 }
 
@@ -43,7 +43,7 @@ fn reset_lists_what_it_destroys_and_asks() {
 }
 
 #[test]
-fn a_volume_follows_its_data_folder_and_is_never_handed_out_empty() {
+fn a_volume_follows_its_data_directory_and_is_never_handed_out_empty() {
     sealed(|host| {
         with_data(&host);
         host.run("troupe down && mv $TROUPE_DATA_DIR moved");
@@ -55,8 +55,8 @@ fn a_volume_follows_its_data_folder_and_is_never_handed_out_empty() {
         assert_eq!(processes_named("sleep").len(), 1);
 
         // Neither for a container that restarts, nor for a new pod.
-        host.run("mv $TROUPE_DATA_DIR/volumes away && kubectl exec writer -- kill 1");
-        use_claim(&host, "reader", "cat /data/file; sleep 3600");
+        host.run(format!("mv $TROUPE_DATA_DIR/volumes away && kill {}", processes_named("sleep")[0]));
+        use_pvc(&host, "reader", "cat /data/file; sleep 3600");
         for pod in ["writer", "reader"] {
             until("it is told why", || {
                 host.run(format!("kubectl events --for pod/{pod}")).contains("is missing: put it back")
@@ -70,7 +70,7 @@ fn a_volume_follows_its_data_folder_and_is_never_handed_out_empty() {
 }
 
 #[test]
-fn a_node_and_a_cluster_leave_each_others_folders_alone() {
+fn a_node_and_a_cluster_leave_each_others_directories_alone() {
     sealed(|host| {
         host.up();
         host.run("ip address add 192.168.77.9/24 dev lan");

@@ -4,17 +4,17 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Secret, Service};
 use serde_json::Value;
-use troupe_model::history::{Edit, History, Verb};
+use troupe_model::history::{ChangeVerb, Edit, History};
 use troupe_model::{Json, Key, Revision, Status, Timestamp, time};
 
 use crate::diff::differences;
 use crate::inquiry::{Inquiry, Seen};
 
-const LONGEST_PAGE: usize = 200;
+const MAX_PAGE_LENGTH: usize = 200;
 
 /// The newest changes, or those before a revision.
 pub async fn page(inquiry: &Inquiry<'_>, before: Option<Revision>, limit: Option<usize>) -> Result<History, Status> {
-    let limit = limit.unwrap_or(LONGEST_PAGE).clamp(1, LONGEST_PAGE);
+    let limit = limit.unwrap_or(MAX_PAGE_LENGTH).clamp(1, MAX_PAGE_LENGTH);
     let (own, kept_since) = inquiry.own(None, before, limit).await?;
     if own.is_empty() && before.is_none() {
         return Err(inquiry.never_heard_of(kept_since));
@@ -25,7 +25,7 @@ pub async fn page(inquiry: &Inquiry<'_>, before: Option<Revision>, limit: Option
 
 fn edit(Seen { revision, key, verb, author, at, cause, before, after }: Seen) -> Edit {
     let diff = match verb {
-        Verb::Created => {
+        ChangeVerb::Created => {
             let mut content = as_manifest(&key, after);
             for known in ["apiVersion", "kind"] {
                 content.remove(known);
@@ -35,8 +35,8 @@ fn edit(Seen { revision, key, verb, author, at, cause, before, after }: Seen) ->
             }
             Some(differences(&serde_json::json!({"metadata": {}}), &content))
         }
-        Verb::Updated => (!before.is_null()).then(|| differences(&before, &after)),
-        Verb::Deleted => Some(Vec::new()),
+        ChangeVerb::Updated => (!before.is_null()).then(|| differences(&before, &after)),
+        ChangeVerb::Deleted => Some(Vec::new()),
     };
     Edit { revision, time: at, author, cause, verb, diff }
 }
@@ -52,7 +52,7 @@ pub async fn manifest(inquiry: &Inquiry<'_>, at: Option<Timestamp>, revision: Op
     let (mut own, kept_since) = inquiry.own(at, revision.map(|it| Revision(it.saturating_add(1))), 1).await?;
     let absent = |why: String| Err(Status::new(404, "NotFound", format_args!("{} {:?} {why}", key.resource, key.name)));
     match (own.pop(), kept_since) {
-        (Some(Seen { verb: Verb::Deleted, author, at, .. }), _) => {
+        (Some(Seen { verb: ChangeVerb::Deleted, author, at, .. }), _) => {
             absent(format!("did not exist then: {author} had deleted it at {}", time::microseconds(at)))
         }
         (Some(seen), _) => Ok(as_manifest(key, seen.after)),

@@ -52,8 +52,8 @@ fn compare(path: &str, from: &Value, to: &Value, found: &mut Vec<Difference>) {
 /// The field that names each item of both lists. There is none if items have changed places, since order can matter.
 fn identity(from: &[Value], to: &[Value]) -> Option<&'static str> {
     // Matching by name takes quadratic time.
-    const MOST_ITEMS: usize = 500;
-    IDENTITIES.into_iter().filter(|_| from.len().max(to.len()) <= MOST_ITEMS).find(|field| {
+    const MAX_ITEMS: usize = 500;
+    IDENTITIES.into_iter().filter(|_| from.len().max(to.len()) <= MAX_ITEMS).find(|field| {
         let names = |items: &'_ [Value]| {
             let names = items.iter().map(|item| item[field].as_str().map(String::from)).collect::<Option<Vec<_>>>();
             names.filter(|names| names.iter().collect::<HashSet<_>>().len() == names.len())

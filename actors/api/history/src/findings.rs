@@ -4,28 +4,31 @@ use std::collections::HashSet;
 
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
-use troupe_model::history::{Verb, familiar};
+use troupe_model::history::{ChangeVerb, familiar};
 use troupe_model::{Json, time};
 
 use crate::inquiry::Seen;
 use crate::summary::{condition, containers, counted, exit, readiness, summarize};
 
-const MOST_EVENTS: usize = 4;
+const MAX_EVENTS: usize = 4;
 
 /// `deletion` is where its deletion was asked for, and `origin` the first cause of that. `events` are newest first.
 pub fn about(latest: &Seen, deletion: Option<&Seen>, origin: Option<&Seen>, events: &[Seen]) -> Vec<String> {
-    let (object, is_gone) = (&latest.after, latest.verb == Verb::Deleted);
+    let object = &latest.after;
+    let is_gone = latest.verb == ChangeVerb::Deleted;
     let mut findings = vec![format!("{} {}.", latest.subject(), state(latest))];
     if let Some(deletion) = deletion {
         let because = origin.map(|origin| {
-            let (who, what) = (familiar(&origin.author), origin.subject());
+            let who = familiar(&origin.author);
+            let what = origin.subject();
             match origin.verb {
                 _ if origin.begins_deletion() => format!(", because {who} deleted {what}"),
-                Verb::Updated => format!(", because {who} changed {what}: {}", summarize(origin).text),
+                ChangeVerb::Updated => format!(", because {who} changed {what}: {}", summarize(origin).text),
                 verb => format!(", after {who} {} {what}", verb.name()),
             }
         });
-        let (who, when) = (familiar(&deletion.author), time::seconds(deletion.at));
+        let who = familiar(&deletion.author);
+        let when = time::seconds(deletion.at);
         findings.push(format!("{who} deleted it at {when}{}.", because.unwrap_or_default()));
     }
     let finalizers: Vec<_> = object["metadata"]["finalizers"].texts().collect();
@@ -42,15 +45,16 @@ pub fn about(latest: &Seen, deletion: Option<&Seen>, origin: Option<&Seen>, even
             event.after["reason"] == "Killing" && !event.after["message"].text().starts_with("Stopping");
         (event.after["type"] == "Warning" || stops_for_cause) && reasons.insert(event.after["reason"].text())
     });
-    findings.extend(telling.take(MOST_EVENTS).map(|event| {
+    findings.extend(telling.take(MAX_EVENTS).map(|event| {
         format!("At {}, {} reported {}", time::seconds(event.at), familiar(&event.author), reason(&event.after))
     }));
     findings
 }
 
 fn state(latest: &Seen) -> String {
-    let (object, status) = (&latest.after, &latest.after["status"]);
-    if latest.verb == Verb::Deleted {
+    let object = &latest.after;
+    let status = &latest.after["status"];
+    if latest.verb == ChangeVerb::Deleted {
         return "is gone".into();
     } else if !object["metadata"]["deletionTimestamp"].is_null() {
         return "is being deleted".into();
@@ -76,7 +80,8 @@ fn reason(report: &Value) -> String {
 }
 
 fn pod(pod: &Value, is_gone: bool) -> Vec<String> {
-    let (disruption, scheduled) = (condition(pod, "DisruptionTarget"), condition(pod, "PodScheduled"));
+    let disruption = condition(pod, "DisruptionTarget");
+    let scheduled = condition(pod, "PodScheduled");
     let reports = [
         (disruption["status"] == "True").then_some(disruption),
         (scheduled["status"] == "False" && !is_gone).then_some(scheduled),
@@ -84,8 +89,9 @@ fn pod(pod: &Value, is_gone: bool) -> Vec<String> {
     ];
     let mut findings: Vec<_> = reports.into_iter().flatten().map(reason).collect();
     for container in containers(pod) {
-        let (name, state, last) =
-            (container["name"].text(), &container["state"], &container["lastState"]["terminated"]);
+        let name = container["name"].text();
+        let state = &container["state"];
+        let last = &container["lastState"]["terminated"];
         let ended = |how: &Value| match how["finishedAt"].as_str() {
             Some(when) => format!("ended at {when} with {}", exit(how)),
             None => format!("ended with {}", exit(how)),

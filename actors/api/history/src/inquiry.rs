@@ -5,21 +5,21 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::Value;
 use troupe_bus::Bus;
-use troupe_model::history::{Entry, EntryPage, ReadEntries, Subject, Verb, Wanted};
+use troupe_model::history::{ChangeVerb, Entry, EntryFilter, EntryPage, ReadEntries, Subject};
 use troupe_model::{Json, Key, Resource, Revision, Snapshot, Status, Timestamp, User, time};
 use troupe_pipeline::Pipeline;
 use troupe_pipeline::auth::Access;
 use troupe_pipeline::registry::Served;
 
 /// With the store's size of a page, this bounds what one read holds in memory.
-const MOST_PAGES: usize = 8;
+const MAX_PAGES: usize = 8;
 
 /// An entry, decoded.
 #[derive(Clone, Debug)]
 pub struct Seen {
     pub revision: Revision,
     pub key: Key,
-    pub verb: Verb,
+    pub verb: ChangeVerb,
     pub author: String,
     pub at: Timestamp,
     pub cause: Option<Revision>,
@@ -32,7 +32,8 @@ pub struct Seen {
 impl From<Entry> for Seen {
     fn from(Entry { revision, key, verb, author, at, cause, body, previous }: Entry) -> Self {
         let decode = |text: &str| serde_json::from_str(text).unwrap_or_default();
-        let (before, after) = (previous.as_deref().map_or(Value::Null, decode), decode(&body));
+        let before = previous.as_deref().map_or(Value::Null, decode);
+        let after = decode(&body);
         Self { revision, key, verb, author: author.into(), at, cause, before, after }
     }
 }
@@ -56,22 +57,22 @@ impl Seen {
     pub fn begins_deletion(&self) -> bool {
         let marked = |object: &Value| !object["metadata"]["deletionTimestamp"].is_null();
         match self.verb {
-            Verb::Created => false,
-            Verb::Updated => marked(&self.after) && !marked(&self.before),
-            Verb::Deleted => !marked(&self.after),
+            ChangeVerb::Created => false,
+            ChangeVerb::Updated => marked(&self.after) && !marked(&self.before),
+            ChangeVerb::Deleted => !marked(&self.after),
         }
     }
 }
 
 /// Where answers come from.
 #[derive(Clone, Copy)]
-pub struct Sources<'a> {
+pub struct Backends<'a> {
     pub bus: &'a Bus,
     pub pipeline: &'a Pipeline,
 }
 
 /// An object, as a user names it.
-pub struct Question<'a> {
+pub struct ObjectName<'a> {
     /// See [`resolve`].
     pub kind: &'a str,
     pub namespace: &'a str,
@@ -79,7 +80,7 @@ pub struct Question<'a> {
 }
 
 pub struct Inquiry<'a> {
-    pub(crate) sources: Sources<'a>,
+    pub(crate) sources: Backends<'a>,
     user: &'a User,
     pub cluster: Snapshot,
     /// Where the object is, or was, stored.
@@ -105,14 +106,14 @@ pub fn unknown_kind(word: &str) -> Status {
 
 impl<'a> Inquiry<'a> {
     pub async fn open(
-        sources: Sources<'a>,
+        sources: Backends<'a>,
         cluster: Snapshot,
         user: &'a User,
-        question: Question<'_>,
+        question: ObjectName<'_>,
     ) -> Result<Self, Status> {
-        let Question { kind: word, namespace, name } = question;
+        let ObjectName { kind: word, namespace, name } = question;
         let served = resolve(sources.pipeline, &cluster, word);
-        // The past of a custom resource outlives its definition, and is then found by its full name.
+        // The past of a custom resource outlives its CRD, and is then found by its full name.
         let (plural, group) = word.split_once('.').unwrap_or((word, ""));
         let key = match &served {
             Some(served) => served.stored_as.key(if served.kind.namespaced { namespace } else { "" }, name),
@@ -146,15 +147,17 @@ impl<'a> Inquiry<'a> {
     /// Up to `limit` entries, newest first, whether or not the user may see them, and since when all are kept.
     pub(crate) async fn read(
         &self,
-        wanted: Wanted,
+        wanted: EntryFilter,
         mut before: Option<Revision>,
         limit: usize,
     ) -> Result<(Vec<Seen>, Option<Timestamp>), Status> {
-        let (mut found, mut since) = (Vec::new(), None);
-        for _ in 0..MOST_PAGES {
+        let mut found = Vec::new();
+        let mut since = None;
+        for _ in 0..MAX_PAGES {
             let asked = ReadEntries { wanted: wanted.clone(), before, limit: (limit - found.len()) as u32 };
             let EntryPage { entries, more, kept_since } = self.sources.bus.ask(asked).await?;
-            (before, since) = (entries.last().map(|entry| entry.revision), kept_since);
+            before = entries.last().map(|entry| entry.revision);
+            since = kept_since;
             found.extend(entries.into_iter().map(Seen::from));
             if !more || found.len() >= limit {
                 break;
@@ -170,7 +173,7 @@ impl<'a> Inquiry<'a> {
         before: Option<Revision>,
         limit: usize,
     ) -> Result<(Vec<Seen>, Option<Timestamp>), Status> {
-        let (mut own, since) = self.read(Wanted::Of(self.key.clone(), until), before, limit).await?;
+        let (mut own, since) = self.read(EntryFilter::Of(self.key.clone(), until), before, limit).await?;
         own.retain(|seen| self.may_see(seen));
         Ok((own, since))
     }

@@ -10,5 +10,5 @@ mod story;
 mod summary;
 mod why;
 
-pub use inquiry::{Inquiry, Question, Sources, resolve, unknown_kind};
+pub use inquiry::{Backends, Inquiry, ObjectName, resolve, unknown_kind};
 pub use why::explain;

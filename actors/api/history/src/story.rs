@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use k8s_openapi::api::core::v1::Endpoints;
-use troupe_model::history::Step;
+use troupe_model::history::CausalStep;
 use troupe_model::{Key, Revision};
 
 use crate::inquiry::Seen;
@@ -36,10 +36,12 @@ impl Story {
     }
 
     /// The steps, and how many more there would be if the user could see every object.
-    pub fn tell(&mut self, subject: &Key, may_see: impl Fn(&Seen) -> bool) -> (Vec<Step>, usize) {
-        let (mut by_object, mut hidden) = (HashMap::<_, Vec<_>>::new(), 0);
+    pub fn tell(&mut self, subject: &Key, may_see: impl Fn(&Seen) -> bool) -> (Vec<CausalStep>, usize) {
+        let mut by_object = HashMap::<_, Vec<_>>::new();
+        let mut hidden = 0;
         for seen in self.changes.values() {
-            let (summary, is_own) = (summarize(seen), seen.key == *subject);
+            let summary = summarize(seen);
+            let is_own = seen.key == *subject;
             // Endpoints repeat what the slices say. Whatever begins a chain is told, however dull.
             let is_dull = summary.text.is_empty() || (!is_own && (summary.is_report || seen.key.is::<Endpoints>()));
             if is_dull && (self.causes(seen).next().is_some() || (is_own && seen.cause.is_some())) {
@@ -62,7 +64,7 @@ impl Story {
         let kept: HashSet<Revision> = told.iter().map(|(seen, _)| seen.revision).collect();
         let steps = told.into_iter().map(|(seen, summary)| {
             let cause = self.causes(seen).find(|cause| kept.contains(&cause.revision));
-            Step {
+            CausalStep {
                 revision: seen.revision,
                 time: seen.at,
                 author: seen.author.clone(),
@@ -81,7 +83,7 @@ impl Story {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use troupe_model::history::Verb;
+    use troupe_model::history::ChangeVerb;
     use troupe_model::{Resource, Timestamp};
 
     use super::*;
@@ -92,7 +94,7 @@ mod tests {
         Seen {
             revision: Revision(revision),
             key: Resource::new("", "things").key("", name),
-            verb: Verb::Updated,
+            verb: ChangeVerb::Updated,
             author: String::new(),
             at: Timestamp::from_millisecond(revision).unwrap(),
             cause: cause.map(Revision),
@@ -106,7 +108,7 @@ mod tests {
 
     fn links(story: &mut Story, hidden: &str) -> (Vec<Link>, usize) {
         let (steps, hidden) = story.tell(&Resource::new("", "things").key("", "own"), |seen| seen.key.name != hidden);
-        let link = |step: Step| (step.revision.0, step.cause.map(|it| it.0), step.milliseconds_after_cause);
+        let link = |step: CausalStep| (step.revision.0, step.cause.map(|it| it.0), step.milliseconds_after_cause);
         (steps.into_iter().map(link).collect(), hidden)
     }
 

@@ -6,13 +6,13 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde_json::Value;
 use troupe_model::Json;
-use troupe_model::history::{Difference, Verb};
+use troupe_model::history::{ChangeVerb, Difference};
 
 use crate::diff::differences;
 use crate::inquiry::Seen;
 
-const MOST_PHRASES: usize = 3;
-const LONGEST_VALUE: usize = 48;
+const MAX_PHRASES: usize = 3;
+const MAX_VALUE_LENGTH: usize = 48;
 /// Parts of the paths of fields that only follow others.
 const ECHOES: [&str; 12] = [
     "metadata.generation",
@@ -39,19 +39,20 @@ pub struct Summary {
 
 pub fn summarize(seen: &Seen) -> Summary {
     let Seen { key, verb, before, after, .. } = seen;
-    let (mut phrases, mut is_report) = (Vec::new(), false);
+    let mut phrases = Vec::new();
+    let mut is_report = false;
     match verb {
-        Verb::Deleted => phrases.push("deleted".into()),
-        Verb::Created if key.is::<EndpointSlice>() => {
+        ChangeVerb::Deleted => phrases.push("deleted".into()),
+        ChangeVerb::Created if key.is::<EndpointSlice>() => {
             phrases.extend(["created".into()].into_iter().chain(endpoints(before, after)));
         }
-        Verb::Created => phrases.push(match after["spec"]["replicas"].as_i64() {
+        ChangeVerb::Created => phrases.push(match after["spec"]["replicas"].as_i64() {
             Some(replicas) => format!("created with {}", counted(replicas, "replica")),
             None => "created".into(),
         }),
-        Verb::Updated if before.is_null() => phrases.push("updated".into()),
-        Verb::Updated if key.is::<EndpointSlice>() => phrases = endpoints(before, after),
-        Verb::Updated => {
+        ChangeVerb::Updated if before.is_null() => phrases.push("updated".into()),
+        ChangeVerb::Updated if key.is::<EndpointSlice>() => phrases = endpoints(before, after),
+        ChangeVerb::Updated => {
             phrases.extend(seen.begins_deletion().then(|| "marked for deletion".into()));
             let told =
                 differences(before, after).into_iter().filter(|it| !ECHOES.iter().any(|echo| it.path.contains(echo)));
@@ -65,8 +66,8 @@ pub fn summarize(seen: &Seen) -> Summary {
             }
         }
     }
-    if phrases.len() > MOST_PHRASES + 1 {
-        let rest = phrases.split_off(MOST_PHRASES).len();
+    if phrases.len() > MAX_PHRASES + 1 {
+        let rest = phrases.split_off(MAX_PHRASES).len();
         phrases.push(format!("and {rest} more"));
     }
     Summary { text: phrases.join(", "), is_report }
@@ -97,7 +98,7 @@ pub fn counted(number: i64, thing: &str) -> String {
 fn field(Difference { path, from, to }: &Difference) -> String {
     let short = |value: &Value| {
         let text = value.as_str().filter(|text| !text.is_empty()).map_or_else(|| value.to_string(), String::from);
-        let end = text.floor_char_boundary(LONGEST_VALUE);
+        let end = text.floor_char_boundary(MAX_VALUE_LENGTH);
         format!("{}{}", &text[..end], if end < text.len() { "…" } else { "" })
     };
     match (from, to) {
@@ -133,7 +134,8 @@ fn pod(before: &Value, after: &Value) -> Vec<String> {
     phrases.extend(turned("DisruptionTarget", "True").then(|| format!("disrupted ({disruption})")));
     phrases.extend(news("/status/podIP").map(|address| format!("has the address {address}")));
     for now in containers(after) {
-        let (name, state) = (now["name"].text(), &now["state"]);
+        let name = now["name"].text();
+        let state = &now["state"];
         let was = containers(before).find(|was| was["name"] == name).unwrap_or(&Value::Null);
         let known = [&was["state"]["terminated"], &was["lastState"]["terminated"]];
         let ends = [&now["lastState"]["terminated"], &state["terminated"]];
@@ -175,7 +177,8 @@ pub fn addresses(slice: &Value) -> BTreeMap<&str, &'static str> {
 }
 
 fn endpoints(before: &Value, after: &Value) -> Vec<String> {
-    let (before, after) = (addresses(before), addresses(after));
+    let before = addresses(before);
+    let after = addresses(after);
     let changed = after.iter().filter(|(address, state)| before.get(*address) != Some(state));
     let removed = before.keys().filter(|address| !after.contains_key(*address)).map(|address| (address, &"is removed"));
     changed.chain(removed).map(|(address, state)| format!("{address} {state}")).collect()
@@ -190,8 +193,11 @@ mod tests {
     use super::*;
 
     fn said<K: Typed>(before: Value, after: Value) -> (String, bool) {
-        let (key, at, author) = (Key::of::<K>("default", "web"), Timestamp::UNIX_EPOCH, String::new());
-        let seen = Seen { revision: Revision(2), key, verb: Verb::Updated, author, at, cause: None, before, after };
+        let key = Key::of::<K>("default", "web");
+        let at = Timestamp::UNIX_EPOCH;
+        let author = String::new();
+        let seen =
+            Seen { revision: Revision(2), key, verb: ChangeVerb::Updated, author, at, cause: None, before, after };
         let Summary { text, is_report } = summarize(&seen);
         (text, is_report)
     }
@@ -199,8 +205,8 @@ mod tests {
     #[test]
     fn a_pods_changes_are_told_as_its_life() {
         let with = |restarts, state, last| json!({"status": {"containerStatuses": [{"name": "a", "restartCount": restarts, "state": state, "lastState": last}]}});
-        let (running, killed) =
-            (json!({"running": {}}), json!({"terminated": {"exitCode": 137, "reason": "OOMKilled"}}));
+        let running = json!({"running": {}});
+        let killed = json!({"terminated": {"exitCode": 137, "reason": "OOMKilled"}});
         let backing_off = with(0, json!({"waiting": {"reason": "CrashLoopBackOff"}}), killed.clone());
         let cases = [
             (json!({"spec": {}}), json!({"spec": {"nodeName": "n1"}}), "assigned to n1"),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Event, Node, Pod};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use troupe_model::history::{Explanation, FollowCauses, NodeFinding, Towards, Verb, Wanted};
+use troupe_model::history::{ChangeVerb, EntryFilter, Explanation, FollowCauses, NodeFinding, Towards};
 use troupe_model::verdicts::{NodeVerdict, ReadVerdicts};
 use troupe_model::{Json, Key, Object, Revision, Status, pod};
 
@@ -13,34 +13,35 @@ use crate::inquiry::{Inquiry, Seen};
 use crate::story::Story;
 use crate::summary::{addresses, counted, summarize};
 
-const MOST_OWN_CHANGES: usize = 100;
-const MOST_EVENTS: usize = 100;
-const MOST_EFFECTS: u32 = 400;
-const MOST_EFFECTS_OF_ONE: u32 = 20;
+const MAX_OWN_CHANGES: usize = 100;
+const MAX_EVENTS: usize = 100;
+const MAX_EFFECTS: u32 = 400;
+const MAX_EFFECTS_OF_ONE: u32 = 20;
 /// A rollout is one long chain. It is followed this far, and only its two ends are read.
-const LONGEST_CHAIN: u32 = 10_000;
+const MAX_CHAIN_LENGTH: u32 = 10_000;
 const NEAREST_CAUSES: usize = 24;
 const FURTHEST_CAUSES: usize = 4;
-const MOST_SLICES: usize = 4;
-const MOST_SLICE_CHANGES: usize = 20;
+const MAX_SLICES: usize = 4;
+const MAX_SLICE_CHANGES: usize = 20;
 
 pub async fn explain(inquiry: &Inquiry<'_>) -> Result<Explanation, Status> {
-    let (mut own, kept_since) = inquiry.own(None, None, MOST_OWN_CHANGES).await?;
+    let (mut own, kept_since) = inquiry.own(None, None, MAX_OWN_CHANGES).await?;
     let latest = own.first().cloned().ok_or_else(|| inquiry.never_heard_of(kept_since))?;
     let is_pod = inquiry.key.is::<Pod>();
     // A pod is told from its creation. Anything else is told from what was last asked of it.
-    let beginning = own.iter().position(|seen| seen.verb == Verb::Created || (!is_pod && is_request(seen)));
+    let beginning = own.iter().position(|seen| seen.verb == ChangeVerb::Created || (!is_pod && is_request(seen)));
     own.truncate(beginning.map_or(own.len(), |place| place + 1));
     let first = own.last().unwrap_or(&latest).revision;
     let deletion = own.iter().find(|seen| seen.begins_deletion()).map(|seen| seen.revision);
 
     let mut story = Story { abridged: beginning.is_none(), ..Story::default() };
     // Beyond a pod's direct effects lie the counts of its owners, and then the lives of other pods.
-    let (causes, depth) = (own.iter().map(|seen| seen.revision).collect(), if is_pod { 1 } else { MOST_EFFECTS });
+    let causes = own.iter().map(|seen| seen.revision).collect();
+    let depth = if is_pod { 1 } else { MAX_EFFECTS };
     story.add(own);
     let effects =
-        follow(inquiry, Towards::EffectsOf { causes, depth, breadth: MOST_EFFECTS_OF_ONE }, MOST_EFFECTS).await?;
-    story.abridged |= effects.len() >= MOST_EFFECTS as usize;
+        follow(inquiry, Towards::EffectsOf { causes, depth, breadth: MAX_EFFECTS_OF_ONE }, MAX_EFFECTS).await?;
+    story.abridged |= effects.len() >= MAX_EFFECTS as usize;
     load(inquiry, &mut story, effects).await?;
     story.abridged |= has_full_branch(&story);
     for revision in [Some(first), deletion, Some(latest.revision)].into_iter().flatten() {
@@ -67,11 +68,11 @@ fn is_request(seen: &Seen) -> bool {
     let is_marked = !seen.after["metadata"]["deletionTimestamp"].is_null();
     match seen.verb {
         _ if seen.begins_deletion() => true,
-        Verb::Updated if is_marked => false,
-        Verb::Updated if after.is_null() => !summarize(seen).is_report,
+        ChangeVerb::Updated if is_marked => false,
+        ChangeVerb::Updated if after.is_null() => !summarize(seen).is_report,
         // A Deployment's generation also rises when its controller annotates it.
-        Verb::Updated => before != after && (seen.cause.is_none() || seen.before["spec"] != seen.after["spec"]),
-        Verb::Created | Verb::Deleted => false,
+        ChangeVerb::Updated => before != after && (seen.cause.is_none() || seen.before["spec"] != seen.after["spec"]),
+        ChangeVerb::Created | ChangeVerb::Deleted => false,
     }
 }
 
@@ -79,7 +80,7 @@ fn is_request(seen: &Seen) -> bool {
 fn has_full_branch(story: &Story) -> bool {
     let mut causes: Vec<Revision> = story.changes.values().filter_map(|seen| seen.cause).collect();
     causes.sort();
-    causes.chunk_by(Revision::eq).any(|effects| effects.len() >= MOST_EFFECTS_OF_ONE as usize)
+    causes.chunk_by(Revision::eq).any(|effects| effects.len() >= MAX_EFFECTS_OF_ONE as usize)
 }
 
 async fn follow(inquiry: &Inquiry<'_>, towards: Towards, limit: u32) -> Result<Vec<Revision>, Status> {
@@ -90,7 +91,7 @@ async fn load(inquiry: &Inquiry<'_>, story: &mut Story, mut revisions: Vec<Revis
     revisions.retain(|revision| !story.changes.contains_key(revision));
     let wanted = revisions.len();
     if wanted > 0 {
-        let (found, _) = inquiry.read(Wanted::Revisions(revisions), None, wanted).await?;
+        let (found, _) = inquiry.read(EntryFilter::Revisions(revisions), None, wanted).await?;
         story.abridged |= found.len() < wanted;
         story.add(found);
     }
@@ -101,7 +102,7 @@ async fn load(inquiry: &Inquiry<'_>, story: &mut Story, mut revisions: Vec<Revis
 async fn trace(inquiry: &Inquiry<'_>, story: &mut Story, revision: Revision) -> Result<(), Status> {
     let earliest = story.changes.get(&revision).map(|seen| story.causes(seen).last().unwrap_or(seen));
     let Some(earliest) = earliest.filter(|seen| seen.cause.is_some()) else { return Ok(()) };
-    let mut chain = follow(inquiry, Towards::OriginOf(earliest.revision), LONGEST_CHAIN).await?;
+    let mut chain = follow(inquiry, Towards::OriginOf(earliest.revision), MAX_CHAIN_LENGTH).await?;
     if let Some(known) = chain.iter().position(|revision| story.changes.contains_key(revision)) {
         chain.truncate(known + 1);
     }
@@ -123,13 +124,13 @@ async fn add_endpoints(inquiry: &Inquiry<'_>, story: &mut Story, pod: &Seen) -> 
     let slices = inquiry.cluster.all::<EndpointSlice>(Some(&pod.key.namespace));
     let lists_pod =
         |slice: &&Arc<Object>| slice.field(&["endpoints"]).items().iter().any(|it| it["targetRef"]["uid"] == pod.uid());
-    for slice in slices.filter(lists_pod).take(MOST_SLICES) {
-        let (changes, _) = inquiry.read(Wanted::Of(slice.key.clone(), None), None, MOST_SLICE_CHANGES).await?;
+    for slice in slices.filter(lists_pod).take(MAX_SLICES) {
+        let (changes, _) = inquiry.read(EntryFilter::Of(slice.key.clone(), None), None, MAX_SLICE_CHANGES).await?;
         let state = |slice| addresses(slice).get(address).copied();
         let change = changes.iter().find(|seen| state(&seen.before) != state(&seen.after));
         let Some(change) = change.filter(|seen| !story.changes.contains_key(&seen.revision)) else { continue };
         let own = story.changes.range(..change.revision).rfind(|(_, seen)| seen.key == pod.key);
-        if let Some((own, _)) = own.filter(|_| change.verb != Verb::Created) {
+        if let Some((own, _)) = own.filter(|_| change.verb != ChangeVerb::Created) {
             story.bridges.insert(change.revision, *own);
         }
         story.add([change.clone()]);
@@ -141,9 +142,10 @@ async fn add_endpoints(inquiry: &Inquiry<'_>, story: &mut Story, pod: &Seen) -> 
 /// The object's Events, newest first, even those that have expired.
 async fn events(inquiry: &Inquiry<'_>, object: &Seen) -> Result<Vec<Seen>, Status> {
     let namespace = if object.key.namespace.is_empty() { "default" } else { &object.key.namespace };
-    let named = Wanted::NamedAfter(Key::of::<Event>(namespace, &object.key.name));
-    let (mut events, _) = inquiry.read(named, None, MOST_EVENTS).await?;
-    let is_about = |event: &Seen| event.verb != Verb::Deleted && event.after["involvedObject"]["uid"] == object.uid();
+    let named = EntryFilter::NamedAfter(Key::of::<Event>(namespace, &object.key.name));
+    let (mut events, _) = inquiry.read(named, None, MAX_EVENTS).await?;
+    let is_about =
+        |event: &Seen| event.verb != ChangeVerb::Deleted && event.after["involvedObject"]["uid"] == object.uid();
     events.retain(|event| is_about(event) && inquiry.may_see(event));
     Ok(events)
 }

@@ -13,25 +13,25 @@ const NODES_AT_ONCE: usize = 128;
 /// For a kubelet that does not say.
 const USUAL_WINDOW_MILLIS: i64 = 10_000;
 
-pub trait Kubelets: Sync {
+pub trait SummarySource: Sync {
     /// A node's `/stats/summary`, if it gives one in time.
     fn summary(&self, node: &str) -> impl Future<Output = Option<Value>> + Send;
 }
 
 /// The NodeMetrics of those `nodes` that answer.
-pub async fn of_nodes(kubelets: &impl Kubelets, nodes: &[Arc<Object>]) -> Vec<Value> {
+pub async fn of_nodes(kubelets: &impl SummarySource, nodes: &[Arc<Object>]) -> Vec<Value> {
     let summaries = summaries(kubelets, nodes.iter().map(|node| node.key.name.to_string()).collect()).await;
     nodes.iter().filter_map(|node| Some(node_metrics(node, summaries.get(&*node.key.name)?))).collect()
 }
 
 /// The PodMetrics of those `pods` that have been measured.
-pub async fn of_pods(kubelets: &impl Kubelets, pods: &[Arc<Object>]) -> Vec<Value> {
+pub async fn of_pods(kubelets: &impl SummarySource, pods: &[Arc<Object>]) -> Vec<Value> {
     let usage = usage(kubelets, pods).await;
     pods.iter().filter_map(|pod| Some(pod_metrics(pod, usage.get(&*pod.meta.uid)?))).collect()
 }
 
 /// By UID. A node is believed only about the pods that are bound to it.
-pub async fn usage(kubelets: &impl Kubelets, pods: &[Arc<Object>]) -> HashMap<String, PodUsage> {
+pub async fn usage(kubelets: &impl SummarySource, pods: &[Arc<Object>]) -> HashMap<String, PodUsage> {
     let running = pods.iter().filter(|pod| pod.field(&["status", "phase"]) == "Running");
     let homes: HashMap<String, String> =
         running.map(|pod| (pod.meta.uid.to_string(), pod.field(&["spec", "nodeName"]).text().into())).collect();
@@ -43,7 +43,7 @@ pub async fn usage(kubelets: &impl Kubelets, pods: &[Arc<Object>]) -> HashMap<St
     found
 }
 
-async fn summaries(kubelets: &impl Kubelets, nodes: BTreeSet<String>) -> HashMap<String, Value> {
+async fn summaries(kubelets: &impl SummarySource, nodes: BTreeSet<String>) -> HashMap<String, Value> {
     let asked = stream::iter(nodes).map(|node| async move { Some((node.clone(), kubelets.summary(&node).await?)) });
     asked.buffer_unordered(NODES_AT_ONCE).filter_map(future::ready).collect().await
 }
@@ -62,7 +62,8 @@ fn figures(stats: &Value) -> ContainerUsage {
 
 fn pod_usage(stats: &Value, window_millis: i64) -> Option<PodUsage> {
     let at = stats["containers"][0]["cpu"]["time"].text().parse().ok()?;
-    let (name, uid) = (stats["podRef"]["name"].text().into(), stats["podRef"]["uid"].text().into());
+    let name = stats["podRef"]["name"].text().into();
+    let uid = stats["podRef"]["uid"].text().into();
     Some(PodUsage {
         name,
         uid,

@@ -35,18 +35,18 @@ pub struct Attempt<'a> {
     pub then_deletes: bool,
     writes: Vec<Write>,
     guards: Vec<Guard>,
-    claims: Vec<String>,
+    reservations: Vec<String>,
     releases: Vec<String>,
 }
 
-pub struct Answer {
+pub struct Handled {
     pub code: u16,
     pub body: Value,
     /// Whether `body` takes the revision of the write as its `resourceVersion`.
     pub shows_the_write: bool,
 }
 
-impl Answer {
+impl Handled {
     pub fn written(code: u16, body: Value) -> Self {
         Self { code, body, shows_the_write: true }
     }
@@ -84,7 +84,7 @@ impl<'a> Attempt<'a> {
             then_deletes: false,
             writes: Vec::new(),
             guards: Vec::new(),
-            claims: Vec::new(),
+            reservations: Vec::new(),
             releases: Vec::new(),
         }
     }
@@ -206,7 +206,8 @@ impl<'a> Attempt<'a> {
 
     /// Makes the metadata and the request agree on the namespace and name.
     pub fn identify(&mut self, metadata: &mut Value) -> Result<(), Status> {
-        let (namespace, wanted) = (metadata["namespace"].text(), &self.request.key);
+        let namespace = metadata["namespace"].text();
+        let wanted = &self.request.key;
         if !wanted.namespace.is_empty() && !namespace.is_empty() && namespace != wanted.namespace {
             return Err(Status::bad_request(
                 "the namespace of the provided object does not match the namespace sent on the request",
@@ -267,7 +268,7 @@ impl<'a> Attempt<'a> {
         let allocation = self.request.served.declaration.allocation.as_ref();
         let reserved = |side: Option<&Value>| allocation.zip(side).map(|(it, side)| (it.reservations)(side));
         let [held, wanted] = [old.map(|(_, old)| old), new].map(|side| reserved(side).unwrap_or_default());
-        self.claims = wanted.difference(&held).cloned().collect();
+        self.reservations = wanted.difference(&held).cloned().collect();
         self.releases = held.difference(&wanted).cloned().collect();
         self.writes.insert(0, Write { over: Guard { key, revision: old.map(|(stored, _)| stored.revision) }, body });
         Ok(())
@@ -280,13 +281,13 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn into_commit(self) -> Option<Commit> {
-        let Self { env, request, writes, guards, claims, releases, .. } = self;
+        let Self { env, request, writes, guards, reservations, releases, .. } = self;
         (!writes.is_empty()).then(|| Commit {
             id: commit_id(env),
             origin: request.origin.clone(),
             writes,
             guards,
-            claims,
+            reservations,
             releases,
         })
     }

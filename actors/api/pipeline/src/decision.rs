@@ -8,15 +8,15 @@ use troupe_model::kinds::Subresource;
 use troupe_model::store::{Commit, Guard, Write};
 use troupe_model::{Json, Revision, Snapshot, Status};
 
-use crate::admission::{self, Verb};
-use crate::attempt::{Answer, Attempt, commit_id};
+use crate::admission::{self, AdmissionVerb};
+use crate::attempt::{Attempt, Handled, commit_id};
 use crate::env::Env;
 use crate::pipeline::Pipeline;
 use crate::request::{Operation, Reply, Request};
 use crate::verbs::{binding, delete, eviction, review, scale, token, write};
 
 pub enum Decision {
-    Write(Commit, PlannedWrite),
+    Write(Commit, Box<PlannedWrite>),
     /// Nothing is to be written: it was a question, a dry run, or no change.
     Reply(Reply),
     Refuse(Status),
@@ -26,7 +26,7 @@ pub enum Decision {
 
 /// What follows once a commit has been carried out.
 pub struct PlannedWrite {
-    answer: Answer,
+    answer: Handled,
     writes: i64,
     /// The commit only marks the object, so that watchers see it begin to terminate. This then deletes it.
     deletion: Option<Commit>,
@@ -43,7 +43,7 @@ impl PlannedWrite {
     }
 
     pub fn reply(self, committed: Revision, followed_up: Option<Revision>) -> Reply {
-        let Answer { code, mut body, shows_the_write } = self.answer;
+        let Handled { code, mut body, shows_the_write } = self.answer;
         if shows_the_write {
             body.slot("metadata").set("resourceVersion", followed_up.unwrap_or(committed).to_string());
         }
@@ -77,20 +77,20 @@ impl Pipeline {
             origin: request.origin.clone(),
             writes: vec![Write { over: Guard { key: attempt.stored_key(), revision: None }, body: None }],
             guards: Vec::new(),
-            claims: Vec::new(),
+            reservations: Vec::new(),
             releases: Vec::new(),
         });
         match attempt.into_commit().filter(|_| !request.options.dry_run) {
             Some(commit) => {
                 let planned = PlannedWrite { answer, writes: commit.writes.len() as i64, deletion };
-                Decision::Write(commit, planned)
+                Decision::Write(commit, Box::new(planned))
             }
             None => Decision::Reply(Reply { code: answer.code, body: answer.body, revision: cluster.revision() }),
         }
     }
 }
 
-async fn handle(attempt: &mut Attempt<'_>) -> Result<Answer, Status> {
+async fn handle(attempt: &mut Attempt<'_>) -> Result<Handled, Status> {
     let request = attempt.request;
     match (&request.operation, request.subresource, request.served.declaration.handler) {
         (Operation::Delete(options), ..) => delete::delete(attempt, options).await,
@@ -100,8 +100,8 @@ async fn handle(attempt: &mut Attempt<'_>) -> Result<Answer, Status> {
         (Operation::Create(body), Some(Subresource::Token), _) => token::issue(attempt, body).await,
         (Operation::Create(body), None, Handler::Review(question)) => review::answer(attempt, question, body).await,
         (Operation::Connect(options), ..) => {
-            admission::admit(attempt, Verb::Connect, None, &mut options.clone()).await?;
-            Ok(Answer::plain(200, serde_json::Value::Null))
+            admission::admit(attempt, AdmissionVerb::Connect, None, &mut options.clone()).await?;
+            Ok(Handled::plain(200, serde_json::Value::Null))
         }
         (_, Some(Subresource::Scale), _) => scale::change(attempt).await,
         _ => write::write(attempt).await,

@@ -5,23 +5,23 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use serde_json::Value;
 use troupe_model::Timestamp;
-use troupe_model::token::Claims;
+use troupe_model::token::TokenClaims;
 
 /// Why the world could not do what was asked. It is only ever shown.
-pub type Failure = Box<dyn std::error::Error + Send + Sync>;
+pub type EnvError = Box<dyn std::error::Error + Send + Sync>;
 
 pub trait Env: Sync {
     fn now(&self) -> Timestamp;
     /// Random bits, for names, UIDs and allocations.
     fn entropy(&self) -> u128;
     /// Encrypts `value`. Opening it needs the same `context`, so a ciphertext cannot be moved elsewhere.
-    fn seal(&self, value: Vec<u8>, context: &str) -> Result<String, Failure>;
-    fn unseal(&self, sealed: &str, context: &str) -> Result<Vec<u8>, Failure>;
-    fn sign_token(&self, claims: &Claims) -> Result<String, Failure>;
+    fn seal(&self, value: Vec<u8>, context: &str) -> Result<String, EnvError>;
+    fn unseal(&self, sealed: &str, context: &str) -> Result<Vec<u8>, EnvError>;
+    fn sign_token(&self, claims: &TokenClaims) -> Result<String, EnvError>;
     /// The claims of a token that this cluster signed, whether or not they still hold.
-    fn read_token(&self, token: &str) -> Option<Arc<Claims>>;
+    fn read_token(&self, token: &str) -> Option<Arc<TokenClaims>>;
     /// Sends `request` in a review, and returns the review's `response`.
-    fn call_webhook<'a>(&'a self, call: WebhookCall<'a>, request: Value) -> BoxFuture<'a, Result<Value, Failure>>;
+    fn call_webhook<'a>(&'a self, call: WebhookCall<'a>, request: Value) -> BoxFuture<'a, Result<Value, EnvError>>;
 }
 
 /// Admission and conversion differ only in the name of the review that they send.

@@ -20,7 +20,7 @@ mod webhook;
 pub use attempt::MAX_OBJECT_BYTES;
 pub use command::{Translated, role_verb};
 pub use decision::{Decision, PlannedWrite};
-pub use env::{Env, Failure, WebhookCall};
+pub use env::{Env, EnvError, WebhookCall};
 pub use pipeline::{Pipeline, Settings};
 pub use request::{DeleteOptions, FieldValidation, Operation, Options, PatchKind, Preconditions, Reply, Request};
 pub use verbs::scale::view as scale_of;

@@ -9,7 +9,7 @@ use troupe_schema::cel;
 
 pub struct Webhook {
     pub settings: Value,
-    pub conditions: Vec<Result<cel::Condition, String>>,
+    pub conditions: Vec<Result<cel::MatchCondition, String>>,
 }
 
 /// The webhooks of one type of configuration, in order, as of a revision.
@@ -26,7 +26,7 @@ impl Parsed {
             let webhooks = all.map(|settings| {
                 let expressions =
                     settings["matchConditions"].items().iter().map(|condition| condition["expression"].text());
-                Webhook { conditions: expressions.map(cel::Condition::compile).collect(), settings }
+                Webhook { conditions: expressions.map(cel::MatchCondition::compile).collect(), settings }
             });
             *parsed = (cluster.changed_at(resource), webhooks.collect());
         }

@@ -1,4 +1,4 @@
-//! The cluster's certificate authority.
+//! The cluster's CA.
 
 use std::net::IpAddr;
 
@@ -16,16 +16,16 @@ pub const YEAR: Duration = Duration::days(365);
 /// Certificates begin a little in the past, for hosts whose clocks are behind.
 const CLOCK_SKEW: Duration = Duration::minutes(5);
 
-pub struct Authority {
+pub struct Ca {
     pem: String,
     issuer: Issuer<'static, KeyPair>,
 }
 
 /// What a certificate will say.
-pub struct Profile(pub CertificateParams);
+pub struct CertificateProfile(pub CertificateParams);
 
 /// A certificate and its private key, as PEM.
-pub struct Identity {
+pub struct KeyPairPem {
     pub certificate: String,
     pub key: String,
 }
@@ -40,14 +40,17 @@ pub struct SigningRequest {
     pub public_key: SubjectPublicKeyInfo,
 }
 
-impl Profile {
+impl CertificateProfile {
     pub fn new(name: &str, lasting: Duration) -> Self {
-        let (mut params, now) = (CertificateParams::default(), OffsetDateTime::now_utc());
+        let mut params = CertificateParams::default();
+        let now = OffsetDateTime::now_utc();
         params.distinguished_name = DistinguishedName::new();
         params.distinguished_name.push(DnType::CommonName, name);
         params.serial_number = Some(SerialNumber::from_slice(&(rand::random::<u128>() >> 1).to_be_bytes()));
-        (params.not_before, params.not_after) = (now - CLOCK_SKEW, now + lasting);
-        (params.is_ca, params.key_usages) = (IsCa::ExplicitNoCa, vec![KeyUsagePurpose::DigitalSignature]);
+        params.not_before = now - CLOCK_SKEW;
+        params.not_after = now + lasting;
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.use_authority_key_identifier_extension = true;
         Self(params)
     }
@@ -116,10 +119,11 @@ fn alternative_name(name: &GeneralName) -> Option<SanType> {
     }
 }
 
-impl Authority {
-    /// A new authority: its certificate and then its key, as PEM.
+impl Ca {
+    /// A new CA: its certificate and then its key, as PEM.
     pub fn generate() -> Result<String, KeyError> {
-        let (Profile(mut params), key) = (Profile::new("troupe", YEAR * 10), tls::new_key()?);
+        let CertificateProfile(mut params) = CertificateProfile::new("troupe", YEAR * 10);
+        let key = tls::new_key()?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages.push(KeyUsagePurpose::KeyCertSign);
         Ok(params.self_signed(&key)?.pem() + &key.serialize_pem())
@@ -135,13 +139,17 @@ impl Authority {
     }
 
     /// A certificate for a key that is made here.
-    pub fn issue(&self, profile: Profile) -> Result<Identity, KeyError> {
+    pub fn issue(&self, profile: CertificateProfile) -> Result<KeyPairPem, KeyError> {
         let key = tls::new_key()?;
-        Ok(Identity { certificate: self.certify(profile, &key)?, key: key.serialize_pem() })
+        Ok(KeyPairPem { certificate: self.certify(profile, &key)?, key: key.serialize_pem() })
     }
 
     /// A certificate for someone else's key, as PEM.
-    pub fn certify(&self, Profile(params): Profile, key: &impl PublicKeyData) -> Result<String, KeyError> {
+    pub fn certify(
+        &self,
+        CertificateProfile(params): CertificateProfile,
+        key: &impl PublicKeyData,
+    ) -> Result<String, KeyError> {
         Ok(params.signed_by(key, &self.issuer)?.pem())
     }
 
@@ -149,7 +157,11 @@ impl Authority {
     ///
     /// rcgen keeps one value for each attribute, and a user may be in several groups. So the subject that it wrote is
     /// swapped for the requested one, and the result is signed again.
-    pub fn grant(&self, Profile(params): Profile, request: &SigningRequest) -> Result<String, KeyError> {
+    pub fn grant(
+        &self,
+        CertificateProfile(params): CertificateProfile,
+        request: &SigningRequest,
+    ) -> Result<String, KeyError> {
         const SUBJECT: usize = 5;
         let parts_of = |sequence: &[u8]| {
             yasna::parse_der(sequence, |reader| reader.collect_sequence_of(|part| part.read_der()))
@@ -178,16 +190,18 @@ mod tests {
 
     #[test]
     fn a_granted_certificate_is_trusted_and_keeps_every_group() {
-        let authority = Authority::from_pem(&Authority::generate().unwrap()).unwrap();
-        let Profile(mut asked) = Profile::client("ann", "red");
+        let ca = Ca::from_pem(&Ca::generate().unwrap()).unwrap();
+        let CertificateProfile(mut asked) = CertificateProfile::client("ann", "red");
         asked.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, 10]), "blue");
-        (asked.serial_number, asked.is_ca, asked.use_authority_key_identifier_extension) = (None, IsCa::NoCa, false);
+        asked.serial_number = None;
+        asked.is_ca = IsCa::NoCa;
+        asked.use_authority_key_identifier_extension = false;
         let request = asked.serialize_request(&tls::new_key().unwrap()).unwrap().pem().unwrap();
 
         let request = SigningRequest::from_pem(request.as_bytes()).unwrap();
-        let granted = authority.grant(Profile::client("", ""), &request).unwrap();
+        let granted = ca.grant(CertificateProfile::client("", ""), &request).unwrap();
 
-        let [granted, root] = [&granted, authority.pem()].map(|text| pem::parse(text).unwrap().into_contents());
+        let [granted, root] = [&granted, ca.pem()].map(|text| pem::parse(text).unwrap().into_contents());
         let [parsed, root] = [&granted, &root].map(|der| x509_parser::parse_x509_certificate(der).unwrap().1);
         parsed.verify_signature(Some(root.public_key())).unwrap();
         assert_eq!(names_in(parsed.subject()), ("ann".into(), vec!["red".into(), "blue".into()]));

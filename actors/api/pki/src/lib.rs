@@ -9,7 +9,7 @@ pub mod tokens;
 use troupe_bus::{Backoff, Bus, tls};
 use troupe_model::store::{KeepKey, StoreError};
 
-use self::ca::Authority;
+use self::ca::Ca;
 use self::root::RootKeys;
 use self::sealer::Sealer;
 use self::tokens::Tokens;
@@ -39,7 +39,7 @@ impl KeyError {
 }
 
 pub struct Keys {
-    pub authority: Authority,
+    pub ca: Ca,
     pub tokens: Tokens,
     /// Seals the values of Secrets.
     pub secrets: Sealer,
@@ -48,11 +48,11 @@ pub struct Keys {
 impl Keys {
     pub async fn load(bus: &Bus, root_keys: &[[u8; 32]]) -> Result<Self, KeyError> {
         let root = RootKeys::new(root_keys)?;
-        let authority = keep(bus, &root, "authority", Authority::generate()?.as_bytes()).await?;
+        let ca = keep(bus, &root, "authority", Ca::generate()?.as_bytes()).await?;
         let tokens = keep(bus, &root, "tokens", &tls::new_key()?.serialize_der()).await?;
         let secrets = keep(bus, &root, "secrets", &rand::random::<[u8; 32]>()).await?;
         Ok(Self {
-            authority: Authority::from_pem(&String::from_utf8_lossy(&authority))?,
+            ca: Ca::from_pem(&String::from_utf8_lossy(&ca))?,
             tokens: Tokens::new(&tokens)?,
             secrets: Sealer::new(&secrets)?,
         })

@@ -50,7 +50,8 @@ mod tests {
 
     #[test]
     fn only_the_same_key_and_context_open_a_value() {
-        let (ours, theirs) = (Sealer::new(&[1; 32]).unwrap(), Sealer::new(&[2; 32]).unwrap());
+        let ours = Sealer::new(&[1; 32]).unwrap();
+        let theirs = Sealer::new(&[2; 32]).unwrap();
         let sealed = ours.seal(b"value".to_vec(), "a").unwrap();
         assert_eq!(ours.open(&sealed, "a").unwrap(), b"value");
         assert_ne!(ours.seal(b"value".to_vec(), "a").unwrap(), sealed);

@@ -7,13 +7,14 @@ use troupe_model::Json;
 use troupe_model::pki::{CLIENT_SIGNER, NODE_CLIENT_SIGNER, NODE_SERVING_SIGNER, Signed};
 use troupe_model::user::{NODE_PREFIX, NODES};
 
-use crate::ca::{Authority, Profile, SigningRequest, YEAR};
+use crate::ca::{Ca, CertificateProfile, SigningRequest, YEAR};
 
 /// Signs the `spec` of a CertificateSigningRequest.
-pub fn sign(authority: &Authority, spec: &Value) -> Signed {
+pub fn sign(ca: &Ca, spec: &Value) -> Signed {
     let pem = BASE64_STANDARD.decode(spec["request"].text()).map_err(|error| error.to_string())?;
     let request = SigningRequest::from_pem(&pem).map_err(|error| error.to_string())?;
-    let (signer, names) = (spec["signerName"].text(), &request.alternative_names);
+    let signer = spec["signerName"].text();
+    let names = &request.alternative_names;
     let (usage, purpose) = match signer {
         NODE_SERVING_SIGNER => ("server auth", ExtendedKeyUsagePurpose::ServerAuth),
         _ => ("client auth", ExtendedKeyUsagePurpose::ClientAuth),
@@ -35,8 +36,9 @@ pub fn sign(authority: &Authority, spec: &Value) -> Signed {
     }
 
     let lasting = spec["expirationSeconds"].as_i64().map_or(YEAR, |seconds| YEAR.min(time::Duration::seconds(seconds)));
-    let mut profile = Profile::new(&request.common_name, lasting);
+    let mut profile = CertificateProfile::new(&request.common_name, lasting);
     profile.0.key_usages.extend(usages.contains(&"key encipherment").then_some(KeyUsagePurpose::KeyEncipherment));
-    (profile.0.extended_key_usages, profile.0.subject_alt_names) = (vec![purpose], names.clone());
-    authority.grant(profile, &request).map_err(|error| error.to_string())
+    profile.0.extended_key_usages = vec![purpose];
+    profile.0.subject_alt_names = names.clone();
+    ca.grant(profile, &request).map_err(|error| error.to_string())
 }

@@ -8,7 +8,7 @@ use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use parking_lot::RwLock;
 use rcgen::KeyPair;
 use serde_json::{Value, json};
-use troupe_model::token::Claims;
+use troupe_model::token::TokenClaims;
 
 use crate::KeyError;
 use crate::sealer::fingerprint;
@@ -20,7 +20,7 @@ pub struct Tokens {
     signing: EncodingKey,
     /// An uncompressed curve point: one byte, then x and y.
     public: Vec<u8>,
-    checked: RwLock<HashMap<String, Arc<Claims>>>,
+    checked: RwLock<HashMap<String, Arc<TokenClaims>>>,
 }
 
 impl Tokens {
@@ -29,18 +29,19 @@ impl Tokens {
         Ok(Self { signing: EncodingKey::from_ec_der(pkcs8), public, checked: RwLock::default() })
     }
 
-    pub fn sign(&self, claims: &Claims) -> Result<String, KeyError> {
+    pub fn sign(&self, claims: &TokenClaims) -> Result<String, KeyError> {
         let header = Header { kid: Some(fingerprint(&self.public)), typ: None, ..Header::new(Algorithm::ES256) };
         jsonwebtoken::encode(&header, claims, &self.signing).map_err(KeyError::unreadable)
     }
 
     /// The claims of a token that this cluster signed. Whether they still hold is for the caller to say.
-    pub fn read(&self, token: &str) -> Option<Arc<Claims>> {
+    pub fn read(&self, token: &str) -> Option<Arc<TokenClaims>> {
         if let Some(claims) = self.checked.read().get(token) {
             return Some(claims.clone());
         }
         let mut signature_only = Validation::new(Algorithm::ES256);
-        (signature_only.validate_exp, signature_only.validate_aud) = (false, false);
+        signature_only.validate_exp = false;
+        signature_only.validate_aud = false;
         let decoded = jsonwebtoken::decode(token, &DecodingKey::from_ec_der(&self.public), &signature_only).ok()?;
         let mut checked = self.checked.write();
         if checked.len() >= REMEMBERED {
@@ -65,7 +66,7 @@ mod tests {
 
     #[test]
     fn only_the_signer_of_a_token_reads_it() {
-        let claims = Claims { aud: vec!["api".into()], exp: 100, ..Claims::default() };
+        let claims = TokenClaims { aud: vec!["api".into()], exp: 100, ..TokenClaims::default() };
         let [ours, theirs] =
             [(); 2].map(|()| Tokens::new(&troupe_bus::tls::new_key().unwrap().serialize_der()).unwrap());
         let signed = ours.sign(&claims).unwrap();

@@ -10,7 +10,10 @@ use troupe_pipeline::auth::{Access, Authorizer};
 
 /// Who `user` asks to act as, if anyone.
 pub fn borrowed(authorizer: Authorizer, user: &User, headers: &HeaderMap) -> Result<Option<User>, Status> {
-    let (mut name, mut uid, mut groups, mut extra) = (None, None, Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    let mut name = None;
+    let mut uid = None;
+    let mut groups = Vec::new();
+    let mut extra = BTreeMap::<_, Vec<_>>::new();
     for (header, value) in headers {
         let Some(part) = header.as_str().strip_prefix("impersonate-") else { continue };
         let value = String::from_utf8_lossy(value.as_bytes()).into_owned();

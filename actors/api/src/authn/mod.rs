@@ -11,7 +11,7 @@ use troupe_pki::ca::names_in;
 /// In a joined node's certificate, an organizational unit of this and then the Node's UID.
 pub const NODE_UID: &str = "node-uid:";
 
-/// The holder of a certificate that TLS has already checked against the authority.
+/// The holder of a certificate that TLS has already checked against the CA.
 pub struct Certified {
     pub user: std::sync::Arc<User>,
     /// A connection can outlive its certificate.

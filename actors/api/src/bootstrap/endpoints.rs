@@ -25,10 +25,10 @@ const NAME: &str = "kubernetes";
 pub fn start(api: &Arc<Api>) {
     // The API refuses a loopback address there, which no pod could reach anyway.
     if !api.advertised().ip().is_loopback() {
-        api.stage.supervisor.spawn("api/endpoints", api.clone(), |api| async move {
+        api.runtime.supervisor.spawn("api/endpoints", api.clone(), |api| async move {
             let own = lease(api.advertised());
             tokio::select! {
-                failed = api.stage.leases.hold(&own, |fence| stay_listed(&api, fence)) => failed,
+                failed = api.runtime.leases.hold(&own, |fence| stay_listed(&api, fence)) => failed,
                 failed = strike_out_the_dead(&api) => failed,
             }
         });
@@ -40,14 +40,14 @@ fn lease(address: SocketAddr) -> String {
 }
 
 fn follow(api: &Api) -> Follower {
-    api.stage.cache.follow(|resource| resource.is::<Endpoints>() || resource.is::<EndpointSlice>())
+    api.runtime.cache.follow(|resource| resource.is::<Endpoints>() || resource.is::<EndpointSlice>())
 }
 
 /// The cluster, once one of the Service's own objects has changed.
 async fn changed(follower: &mut Follower) -> Snapshot {
     loop {
         let changes = follower.next().await;
-        if changes.events.iter().any(|event| event.key.namespace == NAMESPACE && event.key.name == NAME) {
+        if changes.deltas.iter().any(|delta| delta.key.namespace == NAMESPACE && delta.key.name == NAME) {
             return changes.cluster;
         }
     }
@@ -70,12 +70,12 @@ async fn strike_out_the_dead(api: &Api) -> Result<Infallible, Status> {
     loop {
         let strike_out = |address: SocketAddr| async move {
             let term = |fence| async move {
-                let cluster = api.stage.cache.snapshot().await;
+                let cluster = api.runtime.cache.snapshot().await;
                 let mut addresses = listed(&cluster);
                 addresses.remove(&address);
                 publish(api, &fence, &cluster, &addresses).await
             };
-            api.stage.leases.hold(&lease(address), term).await
+            api.runtime.leases.hold(&lease(address), term).await
         };
         let others = listed(&cluster).into_iter().filter(|address| *address != api.advertised());
         let mut vigils: FuturesUnordered<_> = others.map(strike_out).collect();
@@ -102,7 +102,7 @@ fn listed(cluster: &Snapshot) -> BTreeSet<SocketAddr> {
 
 /// A write that loses a race needs no retry, since the winner's write wakes every api actor.
 async fn publish(api: &Api, fence: &Fence, cluster: &Snapshot, addresses: &BTreeSet<SocketAddr>) -> Result<(), Status> {
-    let client = Client::new(&api.stage, "api", Some(fence.clone()));
+    let client = Client::new(&api.runtime, "api", Some(fence.clone()));
     for (key, object) in objects(addresses) {
         let action = match cluster.get(&key) {
             Some(found) => Action::on(found, Verb::Replace(object)),

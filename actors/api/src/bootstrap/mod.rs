@@ -13,7 +13,7 @@ use troupe_model::command::Command;
 use troupe_model::store::Origin;
 use troupe_model::{Action, Snapshot, Status, Timestamp};
 use troupe_pipeline::bootstrap::{self, ApiFacts};
-use troupe_pki::ca::Authority;
+use troupe_pki::ca::Ca;
 
 use crate::api::Api;
 use crate::commands::carry_out;
@@ -31,26 +31,25 @@ pub async fn start(api: &Arc<Api>) -> Result<(), Status> {
         tokio::time::sleep(Backoff::RECONNECT.after(failures)).await;
     }
     endpoints::start(api);
-    api.stage.supervisor.spawn("api/built-in-objects", api.clone(), keep);
+    api.runtime.supervisor.spawn("api/built-in-objects", api.clone(), keep);
     Ok(())
 }
 
 async fn make_all(api: &Api) -> Result<(), Status> {
-    let cluster = api.stage.cache.catch_up().await?;
+    let cluster = api.runtime.cache.catch_up().await?;
     ensure(api, &cluster, bootstrap::namespaces()).await?;
     // Stock components insist on a CA for front proxies. There is no such proxy, so its key is thrown away.
-    let nobody = Authority::generate().and_then(|both| Authority::from_pem(&both)).map_err(Status::internal)?;
-    let facts =
-        ApiFacts { port: api.advertised().port(), client_ca: api.keys.authority.pem(), front_proxy_ca: nobody.pem() };
+    let nobody = Ca::generate().and_then(|both| Ca::from_pem(&both)).map_err(Status::internal)?;
+    let facts = ApiFacts { port: api.advertised().port(), client_ca: api.keys.ca.pem(), front_proxy_ca: nobody.pem() };
     ensure(api, &cluster, bootstrap::objects(&api.pipeline, &facts, Timestamp::now())?).await
 }
 
 /// Puts back what pods and nodes cannot do without, as soon as it is deleted.
 async fn keep(api: Arc<Api>) -> Result<Infallible, Status> {
-    let mut follower = api.stage.cache.follow(|resource| resource.is::<Namespace>() || resource.is::<Service>());
+    let mut follower = api.runtime.cache.follow(|resource| resource.is::<Namespace>() || resource.is::<Service>());
     loop {
         let changes = follower.next().await;
-        if changes.events.iter().any(|event| event.after.is_none()) {
+        if changes.deltas.iter().any(|delta| delta.after.is_none()) {
             let service = bootstrap::service(&api.pipeline, api.advertised().port());
             ensure(&api, &changes.cluster, [bootstrap::namespaces(), vec![service]].concat()).await?;
         }

@@ -2,15 +2,15 @@
 
 use troupe_model::Status;
 
-use crate::read::view::{Encoding, Form, RowObject, View};
+use crate::read::view::{Encoding, Presentation, RowObject, View};
 
 /// One of the media types that a client lists.
-pub struct Offer<'a> {
+pub struct MediaRange<'a> {
     pub media_type: &'a str,
     parameters: &'a str,
 }
 
-impl Offer<'_> {
+impl MediaRange<'_> {
     /// The value of a parameter, or `""`.
     pub fn parameter(&self, name: &str) -> &str {
         let mut pairs = self.parameters.split(';').filter_map(|pair| pair.split_once('='));
@@ -30,10 +30,10 @@ impl Offer<'_> {
             _ => None,
         };
         let form = match self.parameter("as") {
-            "" => Form::Whole,
-            "Table" => Form::Table(api_version?, row_object),
-            "PartialObjectMetadata" if !is_list => Form::Metadata(api_version?),
-            "PartialObjectMetadataList" if is_list => Form::Metadata(api_version?),
+            "" => Presentation::Whole,
+            "Table" => Presentation::Table(api_version?, row_object),
+            "PartialObjectMetadata" if !is_list => Presentation::Metadata(api_version?),
+            "PartialObjectMetadataList" if is_list => Presentation::Metadata(api_version?),
             _ => return None,
         };
         Some(View { form, encoding })
@@ -41,13 +41,13 @@ impl Offer<'_> {
 }
 
 /// The client's offers, best first.
-pub fn offers(accept: &str) -> Vec<Offer<'_>> {
+pub fn offers(accept: &str) -> Vec<MediaRange<'_>> {
     let offer = |text| {
         let (media_type, parameters) = str::split_once(text, ';').unwrap_or((text, ""));
-        Offer { media_type: media_type.trim(), parameters }
+        MediaRange { media_type: media_type.trim(), parameters }
     };
     let mut offers: Vec<_> = accept.split(',').map(offer).collect();
-    let quality = |offer: &Offer| offer.parameter("q").parse().unwrap_or(1f32);
+    let quality = |offer: &MediaRange| offer.parameter("q").parse().unwrap_or(1f32);
     offers.sort_by(|left, right| quality(right).total_cmp(&quality(left)));
     offers
 }
@@ -74,15 +74,15 @@ mod tests {
 
     #[test]
     fn the_best_known_offer_wins() {
-        let table = Form::Table("meta.k8s.io/v1", RowObject::Metadata);
+        let table = Presentation::Table("meta.k8s.io/v1", RowObject::Metadata);
         let cases = [
-            ("", Form::Whole, Encoding::Json),
-            ("text/csv, */*", Form::Whole, Encoding::Json),
-            ("application/json;q=0.5, application/yaml", Form::Whole, Encoding::Yaml),
+            ("", Presentation::Whole, Encoding::Json),
+            ("text/csv, */*", Presentation::Whole, Encoding::Json),
+            ("application/json;q=0.5, application/yaml", Presentation::Whole, Encoding::Yaml),
             ("application/json;as=Table;v=v1;g=meta.k8s.io,application/json", table, Encoding::Json),
-            ("application/json;as=Table;v=v9;g=meta.k8s.io,application/json", Form::Whole, Encoding::Json),
-            ("application/vnd.kubernetes.protobuf,application/json", Form::Whole, Encoding::Json),
-            ("application/vnd.kubernetes.protobuf", Form::Whole, Encoding::Protobuf),
+            ("application/json;as=Table;v=v9;g=meta.k8s.io,application/json", Presentation::Whole, Encoding::Json),
+            ("application/vnd.kubernetes.protobuf,application/json", Presentation::Whole, Encoding::Json),
+            ("application/vnd.kubernetes.protobuf", Presentation::Whole, Encoding::Protobuf),
         ];
         for (accept, form, encoding) in cases {
             assert_eq!(view(accept, "", false), Ok(View { form, encoding }), "{accept}");

@@ -13,31 +13,31 @@ use troupe_pipeline::registry::custom::priority;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
-pub struct Group<'a> {
+pub struct ApiGroup<'a> {
     pub name: &'a str,
     /// The preferred one first.
-    pub versions: Vec<Version<'a>>,
+    pub versions: Vec<GroupVersion<'a>>,
 }
 
-pub struct Version<'a> {
+pub struct GroupVersion<'a> {
     pub name: &'a str,
     pub api_version: &'a str,
     pub served: Vec<&'a Served>,
 }
 
 /// Sorts the registry's rows into groups and versions.
-pub fn groups(all: &[Arc<Served>]) -> Vec<Group<'_>> {
-    let mut groups: Vec<Group> = Vec::new();
+pub fn groups(all: &[Arc<Served>]) -> Vec<ApiGroup<'_>> {
+    let mut groups: Vec<ApiGroup> = Vec::new();
     for served in all {
         let Kind { resource, version, api_version, .. } = &served.kind;
         let index = groups.iter().position(|group| group.name == resource.group).unwrap_or_else(|| {
-            groups.push(Group { name: &resource.group, versions: Vec::new() });
+            groups.push(ApiGroup { name: &resource.group, versions: Vec::new() });
             groups.len() - 1
         });
         let versions = &mut groups[index].versions;
         match versions.iter_mut().find(|found| found.name == version) {
             Some(found) => found.served.push(served),
-            None => versions.push(Version { name: version, api_version, served: vec![served] }),
+            None => versions.push(GroupVersion { name: version, api_version, served: vec![served] }),
         }
         versions.sort_by_key(|version| priority(version.name));
     }
@@ -46,15 +46,15 @@ pub fn groups(all: &[Arc<Served>]) -> Vec<Group<'_>> {
 
 pub async fn serve(api: &Api, segments: &[&str], accept: &str) -> Result<Response, Status> {
     // Discovery still answers while the store is away, from what the cache last knew.
-    let cluster = match api.stage.cache.catch_up().await {
+    let cluster = match api.runtime.cache.catch_up().await {
         Ok(cluster) => cluster,
-        Err(_) => api.stage.cache.snapshot().await,
+        Err(_) => api.runtime.cache.snapshot().await,
     };
     let all = [api.pipeline.registry.all(&cluster), usage::SERVED.to_vec()].concat();
     let (core, named): (Vec<_>, Vec<_>) = groups(&all).into_iter().partition(|group| group.name.is_empty());
     let groups = if segments[0] == "api" { core } else { named };
     let aggregates =
-        |offer: &accept::Offer| offer.parameter("as") == "APIGroupDiscoveryList" && offer.parameter("v") == "v2";
+        |offer: &accept::MediaRange| offer.parameter("as") == "APIGroupDiscoveryList" && offer.parameter("v") == "v2";
     if segments.len() == 1 && accept::offers(accept).iter().any(aggregates) {
         return Ok(respond::with(200, AGGREGATED, whole(aggregated(&groups).to_string())));
     }
@@ -88,7 +88,7 @@ pub async fn serve(api: &Api, segments: &[&str], accept: &str) -> Result<Respons
     respond::value(200, accept::view(accept, "", false)?.encoding, &document)
 }
 
-fn summary(group: &Group) -> Value {
+fn summary(group: &ApiGroup) -> Value {
     let versions: Value = group
         .versions
         .iter()
@@ -123,11 +123,12 @@ fn with_names(kind: &Kind, mut entry: Value) -> Value {
     entry
 }
 
-fn resource_list(version: &Version) -> Value {
+fn resource_list(version: &GroupVersion) -> Value {
     let mut list = json!({"kind": "APIResourceList", "groupVersion": version.api_version});
     list.set("apiVersion", (version.api_version != "v1").then_some("v1"));
     for Served { kind, .. } in &version.served {
-        let (plural, namespaced) = (&kind.resource.plural, kind.namespaced);
+        let plural = &kind.resource.plural;
+        let namespaced = kind.namespaced;
         list.push(
             "resources",
             with_names(
@@ -147,7 +148,7 @@ fn resource_list(version: &Version) -> Value {
     list
 }
 
-fn aggregated(groups: &[Group]) -> Value {
+fn aggregated(groups: &[ApiGroup]) -> Value {
     let resource = |Served { kind, custom, .. }: &&Served| {
         let response_kind = |mut named: Value| {
             // Only custom resources repeat their own group and version here.
@@ -169,8 +170,8 @@ fn aggregated(groups: &[Group]) -> Value {
         }
         with_names(kind, entry)
     };
-    let version = |version: &Version| json!({"version": version.name, "resources": version.served.iter().map(resource).collect::<Value>(), "freshness": "Current"});
-    let group = |group: &Group| {
+    let version = |version: &GroupVersion| json!({"version": version.name, "resources": version.served.iter().map(resource).collect::<Value>(), "freshness": "Current"});
+    let group = |group: &ApiGroup| {
         let mut entry = json!({"metadata": {}, "versions": group.versions.iter().map(version).collect::<Value>()});
         entry.slot("metadata").set("name", Some(group.name).filter(|name| !name.is_empty()));
         entry

@@ -18,17 +18,17 @@ use super::{Request, Response, accept, header, history, reads, respond, system, 
 use crate::api::Api;
 use crate::authn::{Certified, impersonate};
 use crate::limits::Lane;
-use crate::read::filter::{self, Term};
+use crate::read::filter::{self, FieldTerm};
 use crate::read::view::{Encoding, View};
 use crate::{metrics, nodes};
 use troupe_pipeline::auth::{Access, token_user};
 use troupe_pipeline::registry::Served;
 
-const LARGEST_APPLICATION: usize = 16 << 10;
-const LONGEST_APPLICATION: Duration = Duration::from_secs(10);
+const MAX_JOIN_REQUEST_BYTES: usize = 16 << 10;
+const JOIN_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// An authorized request for a resource that is served.
-pub struct Call<'a> {
+pub struct ResourceCall<'a> {
     pub api: &'a Arc<Api>,
     pub user: Arc<User>,
     pub served: Arc<Served>,
@@ -37,11 +37,11 @@ pub struct Call<'a> {
     pub subresource: Option<Subresource>,
     pub query: Query,
     /// The field selector.
-    pub terms: Vec<Term>,
+    pub terms: Vec<FieldTerm>,
     pub warnings: Vec<String>,
 }
 
-impl Call<'_> {
+impl ResourceCall<'_> {
     pub fn view(&self, headers: &HeaderMap) -> Result<View, Status> {
         accept::view(
             header(headers, ACCEPT),
@@ -52,8 +52,10 @@ impl Call<'_> {
 }
 
 pub async fn handle(api: &Arc<Api>, certified: Option<&Certified>, request: Request) -> Response {
-    let (began, mut measured) = (Instant::now(), metrics::Call::default());
-    let (method, asked) = (request.method().as_str(), request.uri().path());
+    let began = Instant::now();
+    let mut measured = metrics::RequestLabels::default();
+    let method = request.method().as_str();
+    let asked = request.uri().path();
     let span = tracing::info_span!("request", method, path = asked, user = Empty, revision = Empty, code = Empty);
     let answer = async {
         match Target::parse(request.uri().path()) {
@@ -70,16 +72,16 @@ pub async fn handle(api: &Arc<Api>, certified: Option<&Certified>, request: Requ
     response
 }
 
-/// The one path that needs no user: an application brings its own proof.
+/// The one path that needs no user: a join request brings its own proof.
 async fn join(api: &Api, certified: Option<&Certified>, request: Request) -> Result<Response, Status> {
     if request.method() != http::Method::POST {
         return Err(not_allowed());
     }
     let body =
-        tokio::time::timeout(LONGEST_APPLICATION, Limited::new(request.into_body(), LARGEST_APPLICATION).collect());
+        tokio::time::timeout(JOIN_REQUEST_TIMEOUT, Limited::new(request.into_body(), MAX_JOIN_REQUEST_BYTES).collect());
     let body = body.await.map_err(Status::bad_request)?.map_err(Status::bad_request)?.to_bytes();
-    let admission = nodes::join::admit(api, certified, serde_json::from_slice(&body).map_err(Status::bad_request)?);
-    respond::value(200, Encoding::Json, &serde_json::json!(admission.await?))
+    let join_response = nodes::join::admit(api, certified, serde_json::from_slice(&body).map_err(Status::bad_request)?);
+    respond::value(200, Encoding::Json, &serde_json::json!(join_response.await?))
 }
 
 /// Troupe's own paths, which authorize by the objects that they show.
@@ -107,7 +109,7 @@ async fn resource(
     certified: Option<&Certified>,
     request: Request,
     target: Target,
-    measured: &mut metrics::Call,
+    measured: &mut metrics::RequestLabels,
 ) -> Result<Response, Status> {
     let query = Query::parse(request.uri());
     let verb = target.verb(request.method(), query.flag("watch") == Some(true));
@@ -137,7 +139,7 @@ async fn resource(
     };
     let subresource = check_shape(&served, &target, verb)?;
     let resource = &served.kind.resource;
-    *measured = metrics::Call {
+    *measured = metrics::RequestLabels {
         verb,
         group: resource.group.to_string(),
         resource: resource.plural.to_string(),
@@ -159,7 +161,7 @@ async fn resource(
     };
     let place = Arc::new(api.lanes.enter(lane)?);
     let warnings = served.deprecation().into_iter().collect();
-    let mut call = Call { api, user, served, verb, target, subresource, query, terms: terms?, warnings };
+    let mut call = ResourceCall { api, user, served, verb, target, subresource, query, terms: terms?, warnings };
     let answered = match verb {
         _ if tunnels => tunnel::open(&mut call, request, place.clone()).await,
         _ if usage::find(&call.target).is_some() => usage::read(&call, request.headers()).await,
@@ -209,7 +211,8 @@ fn not_allowed() -> Status {
 
 /// Whether the resource has such a path and takes such a verb. Gives the subresource.
 fn check_shape(served: &Served, target: &Target, verb: &str) -> Result<Option<Subresource>, Status> {
-    let (key, kind) = (&target.key, &served.kind);
+    let key = &target.key;
+    let kind = &served.kind;
     let subresource = served.subresource(&target.subresource);
     let misplaced =
         if kind.namespaced { key.namespace.is_empty() && !key.name.is_empty() } else { !key.namespace.is_empty() };

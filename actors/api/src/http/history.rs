@@ -8,7 +8,7 @@ use std::str::FromStr;
 use http::{Method, Uri};
 use serde::Serialize;
 use serde_json::Value;
-use troupe_history::{Inquiry, Question, Sources, changes};
+use troupe_history::{Backends, Inquiry, ObjectName, changes};
 use troupe_model::{Revision, Status, User};
 use troupe_pipeline::auth::Access;
 
@@ -22,15 +22,16 @@ pub const PREFIX: &str = "/troupe/v1/";
 pub async fn serve(api: &Api, user: &User, method: &Method, uri: &Uri) -> Result<(Encoding, Value), Status> {
     let _place = api.lanes.enter(Lane::Read)?;
     let asked = Parameters::parse(uri)?;
-    let (verb, path) = (method.as_str().to_lowercase(), uri.path());
+    let verb = method.as_str().to_lowercase();
+    let path = uri.path();
     let inquiry = async || {
-        let question = Question {
+        let question = ObjectName {
             kind: asked.required("kind")?,
             namespace: asked.text("namespace"),
             name: asked.required("name")?,
         };
-        let sources = Sources { bus: &api.stage.bus, pipeline: &api.pipeline };
-        Inquiry::open(sources, api.stage.cache.catch_up().await?, user, question).await
+        let sources = Backends { bus: &api.runtime.bus, pipeline: &api.pipeline };
+        Inquiry::open(sources, api.runtime.cache.catch_up().await?, user, question).await
     };
     let answer = match (verb.as_str(), path.trim_start_matches(PREFIX)) {
         ("get", "why") => value(troupe_history::explain(&inquiry().await?).await?),

@@ -4,14 +4,14 @@ use serde_json::{Value, json};
 use troupe_bus::feed::{AdmitSubscriber, ListSubscribers, RevokeSubscriber};
 use troupe_history::{resolve, unknown_kind};
 use troupe_model::feed::Address;
-use troupe_model::history::{AdmitReader, Verb};
+use troupe_model::history::{AdmitReader, ChangeVerb};
 use troupe_model::{Status, names};
 
 use super::history::{Parameters, value};
 use crate::api::Api;
 
 pub async fn serve(api: &Api, route: (&str, &str), asked: &Parameters) -> Result<Value, Status> {
-    let bus = &api.stage.bus;
+    let bus = &api.runtime.bus;
     match route {
         ("post", "sql/login") => {
             Ok(json!({"url": bus.ask(AdmitReader { rotate: asked.parsed("rotate")?.unwrap_or_default() }).await?}))
@@ -50,7 +50,7 @@ async fn filter(api: &Api, asked: &Parameters) -> Result<String, Status> {
         kind: served.as_ref().map(|served| served.kind.name.as_str()),
         namespace: asked.given("namespace").filter(|_| is_namespaced),
         name: asked.given("name"),
-        verb: Verb::ALL.into_iter().find(|verb| verb.name() == asked.text("verb")),
+        verb: ChangeVerb::ALL.into_iter().find(|verb| verb.name() == asked.text("verb")),
     };
     Ok(address.subject())
 }

@@ -18,10 +18,10 @@ mod usage;
 mod writes;
 
 pub use self::server::start;
-use crate::body::{Body, whole};
+use crate::body::{HttpBody, whole};
 
 type Request = http::Request<hyper::body::Incoming>;
-type Response = http::Response<Body>;
+type Response = http::Response<HttpBody>;
 
 /// A header as text. One that is missing or not text is `""`.
 fn header(headers: &http::HeaderMap, name: http::HeaderName) -> &str {

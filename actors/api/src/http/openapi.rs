@@ -18,10 +18,10 @@ use troupe_pki::sealer::fingerprint;
 
 const V2_PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf";
 
-type Render = fn(&[openapi::Served]) -> Vec<u8>;
+type Render = fn(&[openapi::DescribedKind]) -> Vec<u8>;
 
 pub async fn serve(api: &Api, segments: &[&str], request: &Request) -> Result<Response, Status> {
-    let cluster = api.stage.cache.catch_up().await?;
+    let cluster = api.runtime.cache.catch_up().await?;
     let mut all = api.pipeline.registry.all(&cluster);
     let (content_type, render): (_, Render) = match segments {
         ["v3"] => return respond::value(200, Encoding::Json, &index(&all, &cluster)),
@@ -48,7 +48,7 @@ pub async fn serve(api: &Api, segments: &[&str], request: &Request) -> Result<Re
             let described = all
                 .iter()
                 .zip(&schemas)
-                .map(|(served, schema)| openapi::Served { kind: &served.kind, custom: schema.as_ref() });
+                .map(|(served, schema)| openapi::DescribedKind { kind: &served.kind, custom: schema.as_ref() });
             render(&described.collect::<Vec<_>>())
         });
         respond::with(200, content_type, whole(document.await.map_err(Status::internal)?))
@@ -67,22 +67,22 @@ fn path_of(api_version: &str) -> String {
 fn index(all: &[Arc<Served>], cluster: &Snapshot) -> Value {
     let mut index = json!({});
     for version in groups(all).iter().flat_map(|group| &group.versions) {
-        let (path, hash) = (path_of(version.api_version), hash(version.served.iter().copied(), cluster));
+        let path = path_of(version.api_version);
+        let hash = hash(version.served.iter().copied(), cluster);
         index.slot("paths").set(&path, json!({"serverRelativeURL": format!("/openapi/v3/{path}?hash={hash}")}));
     }
     index
 }
 
-/// Names what a document is made from: this release, and the definitions of the custom resources in it.
+/// Names what a document is made from: this release, and the CRDs of the custom resources in it.
 fn hash<'a>(described: impl Iterator<Item = &'a Served>, cluster: &Snapshot) -> String {
-    let definitions = described.filter_map(|served| cluster.get(&served.custom.as_ref()?.definition.key));
-    let sources: String =
-        definitions.map(|definition| format!(" {}@{}", definition.meta.uid, definition.revision)).collect();
+    let crds = described.filter_map(|served| cluster.get(&served.custom.as_ref()?.crd.key));
+    let sources: String = crds.map(|crd| format!(" {}@{}", crd.meta.uid, crd.revision)).collect();
     fingerprint(format!("{}{sources}", env!("CARGO_PKG_VERSION")).as_bytes())
 }
 
 fn custom_schema(served: &Served, cluster: &Snapshot) -> Option<Value> {
-    let mut spec = cluster.get(&served.custom.as_ref()?.definition.key)?.field(&["spec"]);
+    let mut spec = cluster.get(&served.custom.as_ref()?.crd.key)?.field(&["spec"]);
     let version = spec.items_mut("versions").iter_mut().find(|version| version["name"] == *served.kind.version)?;
     Some(version.slot("schema").remove("openAPIV3Schema"))
 }

@@ -8,22 +8,24 @@ use http::header::CONTENT_LENGTH;
 use troupe_model::kinds::Subresource;
 use troupe_model::{FieldPath, Revision, Status};
 
-use super::handler_chain::Call;
+use super::handler_chain::ResourceCall;
 use super::query::require_valid;
 use super::{Response, respond, whole};
 use crate::read;
-use crate::read::filter::{Filter, Term};
+use crate::read::filter::{FieldTerm, ListFilter};
 use crate::read::list::{Cursor, Moment, Page};
 use crate::read::view::{Encoding, View};
-use crate::read::watch::{Beginning, Watch};
+use crate::read::watch::{Beginning, WatchRequest};
 use troupe_pipeline::scale_of;
 
 const MATCH: FieldPath = FieldPath::new("resourceVersionMatch");
 /// A watch that names no timeout lasts between one and two times this, so that clients do not all return at once.
 const WATCH_SECONDS: u64 = 1800;
 
-pub async fn get(call: &Call<'_>, headers: &HeaderMap) -> Result<Response, Status> {
-    let (api, served, view) = (call.api, &call.served, call.view(headers)?);
+pub async fn get(call: &ResourceCall<'_>, headers: &HeaderMap) -> Result<Response, Status> {
+    let api = call.api;
+    let served = &call.served;
+    let view = call.view(headers)?;
     let object = served.find(&read::no_older_than(api, served, call.query.revision()?).await?, &call.target.key)?;
     if call.subresource == Some(Subresource::Scale) {
         return respond::value(
@@ -41,17 +43,20 @@ pub async fn get(call: &Call<'_>, headers: &HeaderMap) -> Result<Response, Statu
     Ok(respond::with(200, view.encoding.media_type(), whole(view.encoding.transcode(json)?)))
 }
 
-pub async fn list(call: &Call<'_>, headers: &HeaderMap) -> Result<Response, Status> {
+pub async fn list(call: &ResourceCall<'_>, headers: &HeaderMap) -> Result<Response, Status> {
     let view = call.view(headers)?;
     respond_with_page(call, view, page(call).await?).await
 }
 
 /// The objects that the query selects.
-pub async fn page(call: &Call<'_>) -> Result<Page, Status> {
+pub async fn page(call: &ResourceCall<'_>) -> Result<Page, Status> {
     let query = &call.query;
-    let (revision, matching, token) = (query.revision()?, query.text("resourceVersionMatch"), query.text("continue"));
+    let revision = query.revision()?;
+    let matching = query.text("resourceVersionMatch");
+    let token = query.text("continue");
     query.number::<i64>("timeoutSeconds")?;
-    let (matches, any) = (!matching.is_empty(), revision == Some(Revision(0)));
+    let matches = !matching.is_empty();
+    let any = revision == Some(Revision(0));
     require_valid(
         "ListOptions",
         [
@@ -85,7 +90,7 @@ pub async fn page(call: &Call<'_>) -> Result<Page, Status> {
     read::list::list(call.api, &call.served, &filter(call)?, moment, limit).await
 }
 
-pub async fn respond_with_page(call: &Call<'_>, view: View, page: Page) -> Result<Response, Status> {
+pub async fn respond_with_page(call: &ResourceCall<'_>, view: View, page: Page) -> Result<Response, Status> {
     let items = view.items(call.api, &call.served, page.objects).await?;
     let (pieces, length) = view.list(&call.served, page.metadata, items);
     if view.encoding == Encoding::Json {
@@ -97,10 +102,12 @@ pub async fn respond_with_page(call: &Call<'_>, view: View, page: Page) -> Resul
     Ok(respond::with(200, view.encoding.media_type(), whole(view.encoding.transcode(json)?)))
 }
 
-pub async fn watch(call: &Call<'_>, headers: &HeaderMap) -> Result<Response, Status> {
-    let (query, view) = (&call.query, call.view(headers)?);
-    let (revision, matching, initial) =
-        (query.revision()?, query.text("resourceVersionMatch"), query.flag("sendInitialEvents"));
+pub async fn watch(call: &ResourceCall<'_>, headers: &HeaderMap) -> Result<Response, Status> {
+    let query = &call.query;
+    let view = call.view(headers)?;
+    let revision = query.revision()?;
+    let matching = query.text("resourceVersionMatch");
+    let initial = query.flag("sendInitialEvents");
     require_valid(
         "ListOptions",
         [
@@ -121,7 +128,8 @@ pub async fn watch(call: &Call<'_>, headers: &HeaderMap) -> Result<Response, Sta
             return Err(Status::new(406, "NotAcceptable", "a watch cannot be sent as YAML; accept application/json"));
         }
     };
-    let (filter, bookmarks) = (filter(call)?, query.flag("allowWatchBookmarks") == Some(true));
+    let filter = filter(call)?;
+    let bookmarks = query.flag("allowWatchBookmarks") == Some(true);
     let beginning = match (revision.filter(|revision| revision.0 > 0), initial) {
         (Some(revision), None | Some(false)) => Beginning::After(revision),
         (_, initial) => {
@@ -139,19 +147,19 @@ pub async fn watch(call: &Call<'_>, headers: &HeaderMap) -> Result<Response, Sta
         .filter(|seconds| *seconds > 0);
     let lasts =
         Duration::from_secs(seconds.map_or_else(|| rand::random_range(WATCH_SECONDS..WATCH_SECONDS * 2), u64::from));
-    let watch = Watch { api: call.api.clone(), served: call.served.clone(), filter, view, bookmarks, lasts };
+    let watch = WatchRequest { api: call.api.clone(), served: call.served.clone(), filter, view, bookmarks, lasts };
     let mut pieces = watch.start(beginning).await;
     Ok(respond::stream(content_type, stream::poll_fn(move |context| pieces.poll_recv(context)).map(Ok)))
 }
 
-fn filter(call: &Call) -> Result<Filter, Status> {
+fn filter(call: &ResourceCall) -> Result<ListFilter, Status> {
     let key = &call.target.key;
-    let named = (!key.name.is_empty()).then(|| Term {
+    let named = (!key.name.is_empty()).then(|| FieldTerm {
         field: "metadata.name".into(),
         equal: true,
         value: key.name.to_string(),
     });
-    Filter::new(
+    ListFilter::new(
         &call.served,
         &key.namespace,
         call.query.text("labelSelector"),

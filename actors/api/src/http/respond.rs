@@ -11,14 +11,14 @@ use hyper::body::Frame;
 use serde_json::Value;
 use troupe_model::Status;
 
-use super::{Body, Response, whole};
+use super::{HttpBody, Response, whole};
 use crate::read::view::Encoding;
 
 /// Warnings are headers, and clients refuse a response whose headers are too large.
-const LONGEST_WARNING: usize = 1024;
-const MOST_WARNING_BYTES: usize = 8192;
+const MAX_WARNING_BYTES: usize = 1024;
+const MAX_TOTAL_WARNING_BYTES: usize = 8192;
 
-pub fn with(code: u16, content_type: &'static str, body: Body) -> Response {
+pub fn with(code: u16, content_type: &'static str, body: HttpBody) -> Response {
     let mut response = Response::new(body);
     *response.status_mut() = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
@@ -51,13 +51,14 @@ pub fn refusal(status: &Status) -> Response {
 
 /// Adds each warning once. They quote users' text and end up on terminals, so control characters are left out.
 pub fn warn(response: &mut Response, warnings: &[String]) {
-    let (mut seen, mut bytes) = (HashSet::new(), 0);
+    let mut seen = HashSet::new();
+    let mut bytes = 0;
     for warning in warnings.iter().filter(|warning| seen.insert(*warning)) {
-        let text = warning[..warning.floor_char_boundary(LONGEST_WARNING)].replace(char::is_control, " ");
+        let text = warning[..warning.floor_char_boundary(MAX_WARNING_BYTES)].replace(char::is_control, " ");
         let header = format!("299 - \"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
         bytes += header.len();
         match HeaderValue::from_bytes(header.as_bytes()) {
-            Ok(header) if bytes <= MOST_WARNING_BYTES => drop(response.headers_mut().append(WARNING, header)),
+            Ok(header) if bytes <= MAX_TOTAL_WARNING_BYTES => drop(response.headers_mut().append(WARNING, header)),
             _ => break,
         }
     }

@@ -17,15 +17,15 @@ use crate::api::Api;
 use crate::authn;
 use troupe_pki::KeyError;
 
-const LONGEST_HANDSHAKE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// It also ends an HTTP/1.1 connection that has been idle this long.
-const LONGEST_HEAD: Duration = Duration::from_secs(90);
+const HEAD_TIMEOUT: Duration = Duration::from_secs(90);
 const STREAMS_PER_CONNECTION: u32 = 1000;
 
 pub fn start(api: &Arc<Api>, listener: TcpListener) -> Result<(), KeyError> {
     let state = (api.clone(), Arc::new(listener), super::certificate::keep(api)?);
     super::usage::start(api);
-    api.stage.supervisor.spawn("api/https", state, |(api, listener, tls)| accept(api, listener, tls));
+    api.runtime.supervisor.spawn("api/https", state, |(api, listener, tls)| accept(api, listener, tls));
     Ok(())
 }
 
@@ -37,13 +37,14 @@ async fn accept(
 ) -> std::io::Result<Infallible> {
     loop {
         let (stream, peer) = listener.accept().await?;
-        let (api, tls) = (api.clone(), tls.borrow().clone());
+        let api = api.clone();
+        let tls = tls.borrow().clone();
         tokio::spawn(async move {
             tokio::select! {
                 served = serve(&api, tls, stream) => if let Err(error) = served {
                     tracing::debug!(%peer, %error, "a connection failed");
                 },
-                () = api.stage.supervisor.stopping() => {}
+                () = api.runtime.supervisor.stopping() => {}
             }
         });
     }
@@ -55,20 +56,21 @@ async fn serve(
     stream: TcpStream,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     stream.set_nodelay(true)?;
-    let stream = tokio::time::timeout(LONGEST_HANDSHAKE, tls.accept(stream)).await??;
+    let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let certified = Arc::new(certificate.and_then(|certificate| authn::certificate(certificate)));
     let api = api.clone();
     let service = service_fn(move |request| {
-        let (api, certified) = (api.clone(), certified.clone());
+        let api = api.clone();
+        let certified = certified.clone();
         async move { Ok::<_, Infallible>(handler_chain::handle(&api, certified.as_ref().as_ref(), request).await) }
             .boxed()
     });
     let mut http = auto::Builder::new(TokioExecutor::new());
-    http.http1().timer(TokioTimer::new()).header_read_timeout(LONGEST_HEAD);
+    http.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
     http.http2()
         .timer(TokioTimer::new())
-        .keep_alive_interval(LONGEST_HEAD)
+        .keep_alive_interval(HEAD_TIMEOUT)
         .max_concurrent_streams(STREAMS_PER_CONNECTION);
     http.serve_connection_with_upgrades(TokioIo::new(stream), service).await
 }

@@ -39,8 +39,9 @@ pub async fn serve(api: &Api, request: &Request) -> Result<Response, Status> {
         }
         ["metrics"] => {
             // The other metrics matter most when the store is away.
-            let lag = tokio::time::timeout(Duration::from_secs(1), api.stage.bus.ask(ReadCompactionLag)).await;
-            let page = api.metrics.render(&api.stage.cache.snapshot().await, &api.lanes, lag.ok().and_then(Result::ok));
+            let lag = tokio::time::timeout(Duration::from_secs(1), api.runtime.bus.ask(ReadCompactionLag)).await;
+            let page =
+                api.metrics.render(&api.runtime.cache.snapshot().await, &api.lanes, lag.ok().and_then(Result::ok));
             Ok(respond::with(200, metrics::CONTENT_TYPE, whole(page.map_err(Status::internal)?)))
         }
         [".well-known", "openid-configuration"] => json(json!({
@@ -77,7 +78,7 @@ async fn health(api: &Api, probe: &str, only: &[&str], query: &Query) -> Result<
         |check: &str| (only.is_empty() || only == [check]) && !query.all("exclude").any(|excluded| excluded == check);
     let mut checks = Vec::from_iter(wanted("ping").then_some(("ping", true)));
     if probe != "livez" && wanted("store") {
-        checks.push(("store", api.stage.cache.catch_up().await.is_ok()));
+        checks.push(("store", api.runtime.cache.catch_up().await.is_ok()));
     }
     let passed = checks.iter().all(|(_, passed)| *passed);
     if checks.is_empty() && !only.is_empty() {

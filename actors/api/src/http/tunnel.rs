@@ -15,25 +15,31 @@ use tokio::sync::OwnedSemaphorePermit;
 use troupe_model::kinds::Subresource;
 use troupe_model::{Json, Key, Snapshot, Status};
 
-use super::handler_chain::Call;
+use super::handler_chain::ResourceCall;
 use super::{Request, Response, respond};
-use crate::outbound::{self, Client, explain, kubelet_address};
+use crate::outbound::{self, HttpClient, explain, kubelet_address};
 use crate::write;
 use troupe_pipeline::{Operation, Options};
 
-const LONGEST_ERROR: usize = 64 << 10;
+const MAX_ERROR_BYTES: usize = 64 << 10;
 /// What the API calls the streams of `exec` and `attach`, and what the kubelet does.
 const STREAMS: [(&str, &str); 4] = [("stdin", "input"), ("stdout", "output"), ("stderr", "error"), ("tty", "tty")];
 
-pub async fn open(call: &mut Call<'_>, request: Request, place: Arc<OwnedSemaphorePermit>) -> Result<Response, Status> {
-    let (api, key) = (call.api, call.target.key.clone());
-    let cluster = api.stage.cache.catch_up().await?;
+pub async fn open(
+    call: &mut ResourceCall<'_>,
+    request: Request,
+    place: Arc<OwnedSemaphorePermit>,
+) -> Result<Response, Status> {
+    let api = call.api;
+    let key = call.target.key.clone();
+    let cluster = api.runtime.cache.catch_up().await?;
     if call.subresource == Some(Subresource::Proxy) {
         let (client, origin) = proxy_target(call, &cluster)?;
         admit(call, json!({"kind": format!("{}ProxyOptions", call.served.kind.name), "path": call.target.rest}))
             .await?;
         let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
-        let (path, rest) = (request.uri().path(), &call.target.rest);
+        let path = request.uri().path();
+        let rest = &call.target.rest;
         let prefix = path.strip_suffix(rest).unwrap_or(path).to_owned();
         let url = format!("{origin}/{}{query}", rest.trim_start_matches('/'));
         let mut response = forward(client, url, request, place).await?;
@@ -45,7 +51,8 @@ pub async fn open(call: &mut Call<'_>, request: Request, place: Arc<OwnedSemapho
     }
 
     let spec = cluster.get(&key).ok_or_else(|| Status::not_found(&key))?.field(&["spec"]);
-    let (pod, mut query) = (format!("{}/{}", key.namespace, key.name), Vec::new());
+    let pod = format!("{}/{}", key.namespace, key.name);
+    let mut query = Vec::new();
     let path = match call.subresource {
         Some(Subresource::Log) => {
             query.extend(call.query.pairs().filter(|(name, _)| *name != "container"));
@@ -57,7 +64,8 @@ pub async fn open(call: &mut Call<'_>, request: Request, place: Arc<OwnedSemapho
             format!("portForward/{pod}")
         }
         subresource => {
-            let (container, exec) = (container(call, &spec)?, subresource == Some(Subresource::Exec));
+            let container = container(call, &spec)?;
+            let exec = subresource == Some(Subresource::Exec);
             let streams = STREAMS.map(|names| call.query.flag(names.0).filter(|wanted| *wanted).map(|_| names));
             let mut options =
                 json!({"kind": if exec { "PodExecOptions" } else { "PodAttachOptions" }, "container": container});
@@ -86,7 +94,7 @@ pub async fn open(call: &mut Call<'_>, request: Request, place: Arc<OwnedSemapho
     }
     // A kubelet refuses in plain text, and clients expect a Status.
     let code = response.status();
-    let why = Limited::new(response.into_body(), LONGEST_ERROR)
+    let why = Limited::new(response.into_body(), MAX_ERROR_BYTES)
         .collect()
         .await
         .map(|body| body.to_bytes())
@@ -101,14 +109,14 @@ fn through_proxy(location: &str, origin: &str, prefix: &str) -> Option<String> {
     (path.starts_with('/') && !path.starts_with("//")).then(|| format!("{prefix}{path}"))
 }
 
-async fn admit(call: &mut Call<'_>, mut options: Value) -> Result<(), Status> {
+async fn admit(call: &mut ResourceCall<'_>, mut options: Value) -> Result<(), Status> {
     options.set("apiVersion", "v1");
     let request = call.request(call.target.key.clone(), Operation::Connect(options), Options::default());
     write::run(call.api, &request, &mut call.warnings).await.map(drop)
 }
 
 /// The container that the query names, or the pod's only one.
-fn container(call: &Call, spec: &Value) -> Result<String, Status> {
+fn container(call: &ResourceCall, spec: &Value) -> Result<String, Status> {
     let lists = ["initContainers", "containers", "ephemeralContainers"];
     let names: Vec<&str> =
         lists.iter().flat_map(|list| spec[list].items()).map(|container| container["name"].text()).collect();
@@ -136,8 +144,9 @@ fn reachable(text: &str) -> Option<IpAddr> {
 }
 
 /// Where `[scheme:]name[:port]` leads, and the client for it.
-fn proxy_target<'a>(call: &Call<'a>, cluster: &Snapshot) -> Result<(&'a Client, String), Status> {
-    let (outbound, asked) = (&call.api.outbound, &call.target.key);
+fn proxy_target<'a>(call: &ResourceCall<'a>, cluster: &Snapshot) -> Result<(&'a HttpClient, String), Status> {
+    let outbound = &call.api.outbound;
+    let asked = &call.target.key;
     let malformed =
         || Status::bad_request(format_args!("invalid {} request {:?}", call.served.kind.singular, asked.name));
     let (scheme, name, port) = match asked.name.split(':').collect::<Vec<_>>()[..] {
@@ -176,13 +185,14 @@ fn proxy_target<'a>(call: &Call<'a>, cluster: &Snapshot) -> Result<(&'a Client, 
 }
 
 async fn forward(
-    client: &Client,
+    client: &HttpClient,
     url: String,
     mut request: Request,
     place: Arc<OwnedSemaphorePermit>,
 ) -> Result<Response, Status> {
     let from_client = hyper::upgrade::on(&mut request);
-    (*request.uri_mut(), *request.version_mut()) = (url.parse().map_err(Status::bad_request)?, Version::HTTP_11);
+    *request.uri_mut() = url.parse().map_err(Status::bad_request)?;
+    *request.version_mut() = Version::HTTP_11;
     // The client's credentials are for the API alone.
     let private: Vec<_> =
         request.headers().keys().filter(|name| name.as_str().starts_with("impersonate-")).cloned().collect();

@@ -7,24 +7,24 @@ use http::HeaderMap;
 use http_body_util::{BodyExt, Limited};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use serde_json::{Value, json};
-use troupe_metrics_server::{API_VERSION, Kubelets};
+use troupe_metrics_server::{API_VERSION, SummarySource};
 use troupe_model::kinds::Kind;
 use troupe_model::usage::ReadUsage;
 use troupe_model::{Json, Object, Snapshot, Status, Typed};
 use troupe_schema::Schema;
 
-use super::handler_chain::Call;
+use super::handler_chain::ResourceCall;
 use super::route::Target;
 use super::{Response, reads, respond};
 use crate::api::Api;
 use crate::outbound::kubelet_address;
-use crate::read::filter::Filter;
+use crate::read::filter::ListFilter;
 use crate::read::list::Page;
 use troupe_pipeline::registry::Served;
 
-const NODE_PATIENCE: Duration = Duration::from_secs(5);
-const LONGEST_SUMMARY: usize = 8 << 20;
-const MOST_ASKING: usize = 256;
+const NODE_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_SUMMARY_BYTES: usize = 8 << 20;
+const MAX_ASKING: usize = 256;
 
 pub static SERVED: LazyLock<[Arc<Served>; 2]> = LazyLock::new(|| {
     [("NodeMetrics", "nodes", false), ("PodMetrics", "pods", true)].map(|(name, plural, namespaced)| {
@@ -47,17 +47,29 @@ pub fn find(target: &Target) -> Option<Arc<Served>> {
 }
 
 pub fn start(api: &Arc<Api>) {
-    api.stage.supervisor.serve(&api.stage.bus, MOST_ASKING, api.clone(), |api, ReadUsage { namespace }| async move {
-        let cluster = api.stage.cache.snapshot().await;
-        let pods = Vec::from_iter(cluster.all::<Pod>(Some(&namespace)).cloned());
-        Ok(troupe_metrics_server::usage(&Scraper { api: &api, cluster: &cluster }, &pods).await.into_values().collect())
-    });
+    api.runtime.supervisor.serve(
+        &api.runtime.bus,
+        MAX_ASKING,
+        api.clone(),
+        |api, ReadUsage { namespace }| async move {
+            let cluster = api.runtime.cache.snapshot().await;
+            let pods = Vec::from_iter(cluster.all::<Pod>(Some(&namespace)).cloned());
+            Ok(troupe_metrics_server::usage(&Scraper { api: &api, cluster: &cluster }, &pods)
+                .await
+                .into_values()
+                .collect())
+        },
+    );
 }
 
-pub async fn read(call: &Call<'_>, headers: &HeaderMap) -> Result<Response, Status> {
-    let (api, served, key, view) = (call.api, &call.served, &call.target.key, call.view(headers)?);
-    let filter = Filter::new(served, &key.namespace, call.query.text("labelSelector"), call.terms.clone())?;
-    let (cluster, of_nodes) = (api.stage.cache.catch_up().await?, !served.kind.namespaced);
+pub async fn read(call: &ResourceCall<'_>, headers: &HeaderMap) -> Result<Response, Status> {
+    let api = call.api;
+    let served = &call.served;
+    let key = &call.target.key;
+    let view = call.view(headers)?;
+    let filter = ListFilter::new(served, &key.namespace, call.query.text("labelSelector"), call.terms.clone())?;
+    let cluster = api.runtime.cache.catch_up().await?;
+    let of_nodes = !served.kind.namespaced;
     let subjects = cluster.list(&if of_nodes { Node::RESOURCE } else { Pod::RESOURCE }, filter.namespace.as_deref());
     let subjects = subjects.filter(|it| (key.name.is_empty() || it.key.name == key.name) && filter.matches(it));
     let subjects = Vec::from_iter(subjects.cloned());
@@ -81,15 +93,15 @@ struct Scraper<'a> {
     cluster: &'a Snapshot,
 }
 
-impl Kubelets for Scraper<'_> {
+impl SummarySource for Scraper<'_> {
     async fn summary(&self, node: &str) -> Option<Value> {
         let url =
             format!("https://{}/stats/summary?only_cpu_and_memory=true", kubelet_address(self.cluster, node).ok()?);
         let fetch = async {
             let response = self.api.outbound.kubelets.get(url.parse().ok()?).await.ok();
             let body = response.filter(|it| it.status().is_success())?.into_body();
-            serde_json::from_slice(&Limited::new(body, LONGEST_SUMMARY).collect().await.ok()?.to_bytes()).ok()
+            serde_json::from_slice(&Limited::new(body, MAX_SUMMARY_BYTES).collect().await.ok()?.to_bytes()).ok()
         };
-        tokio::time::timeout(NODE_PATIENCE, fetch).await.ok()?
+        tokio::time::timeout(NODE_TIMEOUT, fetch).await.ok()?
     }
 }

@@ -14,20 +14,21 @@ use troupe_model::store::Origin;
 use troupe_model::{FieldPath, Json, Key, Status};
 use troupe_schema::{Schema, body};
 
-use super::handler_chain::Call;
+use super::handler_chain::ResourceCall;
 use super::query::{Query, require_valid};
 use super::{Request, Response, header, reads, respond};
 use crate::write;
 use troupe_pipeline::{DeleteOptions, FieldValidation, MAX_OBJECT_BYTES, Operation, Options, PatchKind, Preconditions};
 
-const LONGEST_UPLOAD: Duration = Duration::from_secs(30);
-const LONGEST_MANAGER: usize = 128;
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_MANAGER_LENGTH: usize = 128;
 const DELETIONS_AT_ONCE: usize = 64;
 const OBJECT_TYPES: [&str; 3] = ["application/json", "application/yaml", "application/vnd.kubernetes.protobuf"];
 
-pub async fn write(call: &mut Call<'_>, request: Request) -> Result<Response, Status> {
+pub async fn write(call: &mut ResourceCall<'_>, request: Request) -> Result<Response, Status> {
     let (head, body) = request.into_parts();
-    let (view, bytes) = (call.view(&head.headers)?, receive(body).await?);
+    let view = call.view(&head.headers)?;
+    let bytes = receive(body).await?;
     let content_type =
         header(&head.headers, CONTENT_TYPE).split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
     let content_type = content_type.as_str();
@@ -76,7 +77,7 @@ pub async fn write(call: &mut Call<'_>, request: Request) -> Result<Response, St
     respond::value(reply.code, view.encoding, &view.reshape(&call.served, reply.body)?)
 }
 
-impl Call<'_> {
+impl ResourceCall<'_> {
     pub fn request(&self, key: Key, operation: Operation, options: Options) -> troupe_pipeline::Request {
         troupe_pipeline::Request {
             user: self.user.clone(),
@@ -92,13 +93,13 @@ impl Call<'_> {
 }
 
 async fn receive(body: Incoming) -> Result<Bytes, Status> {
-    match tokio::time::timeout(LONGEST_UPLOAD, Limited::new(body, MAX_OBJECT_BYTES).collect()).await {
+    match tokio::time::timeout(UPLOAD_TIMEOUT, Limited::new(body, MAX_OBJECT_BYTES).collect()).await {
         Ok(Ok(collected)) => Ok(collected.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => {
             Err(Status::too_large(format_args!("limit is {MAX_OBJECT_BYTES}")))
         }
         Ok(Err(error)) => Err(Status::bad_request(format_args!("the body cannot be read: {error}"))),
-        Err(_) => Err(Status::new(408, "Timeout", format_args!("the body did not arrive within {LONGEST_UPLOAD:?}"))),
+        Err(_) => Err(Status::new(408, "Timeout", format_args!("the body did not arrive within {UPLOAD_TIMEOUT:?}"))),
     }
 }
 
@@ -111,7 +112,7 @@ fn unsupported(allowed: &[&str]) -> Status {
     )
 }
 
-fn patch_kind(call: &Call, content_type: &str) -> Result<PatchKind, Status> {
+fn patch_kind(call: &ResourceCall, content_type: &str) -> Result<PatchKind, Status> {
     let force = call.query.flag("force");
     let kinds = [
         ("application/json-patch+json", PatchKind::Json),
@@ -135,9 +136,11 @@ fn patch_kind(call: &Call, content_type: &str) -> Result<PatchKind, Status> {
     Ok(*kind)
 }
 
-fn options(call: &Call, headers: &HeaderMap) -> Result<Options, Status> {
-    let (query, path) = (&call.query, FieldPath::new("fieldManager"));
-    let (manager, dry_run) = (query.text("fieldManager"), query.all("dryRun").collect::<Vec<_>>());
+fn options(call: &ResourceCall, headers: &HeaderMap) -> Result<Options, Status> {
+    let query = &call.query;
+    let path = FieldPath::new("fieldManager");
+    let manager = query.text("fieldManager");
+    let dry_run = query.all("dryRun").collect::<Vec<_>>();
     let validation = match query.text("fieldValidation") {
         "" | "Warn" => Ok(FieldValidation::Warn),
         "Strict" => Ok(FieldValidation::Strict),
@@ -153,15 +156,16 @@ fn options(call: &Call, headers: &HeaderMap) -> Result<Options, Status> {
     require_valid(
         kind,
         [
-            (manager.len() > LONGEST_MANAGER).then(|| path.too_long(LONGEST_MANAGER)),
+            (manager.len() > MAX_MANAGER_LENGTH).then(|| path.too_long(MAX_MANAGER_LENGTH)),
             manager.contains(char::is_control).then(|| path.invalid(manager, "must have only printable characters")),
             dry_run_error(&dry_run),
             validation.clone().err(),
         ],
     )?;
     let program = header(headers, USER_AGENT).split('/').next().unwrap_or_default();
-    let manager =
-        [manager, &program[..program.floor_char_boundary(LONGEST_MANAGER)]].into_iter().find(|name| !name.is_empty());
+    let manager = [manager, &program[..program.floor_char_boundary(MAX_MANAGER_LENGTH)]]
+        .into_iter()
+        .find(|name| !name.is_empty());
     Ok(Options {
         dry_run: !dry_run.is_empty(),
         manager: manager.unwrap_or("unknown").into(),

@@ -8,9 +8,9 @@ use k8s_openapi::api::core::v1::Node;
 use rcgen::DnType;
 use serde_json::json;
 use troupe_bus::accounts::{Account, Accounts};
-use troupe_bus::{Gateway, tls};
+use troupe_bus::{NodeRpc, tls};
 use troupe_model::command::Command;
-use troupe_model::node::{Admission, Application, JoinToken, MintJoinToken, NodeId};
+use troupe_model::node::{JoinRequest, JoinResponse, JoinToken, MintJoinToken, NodeId};
 use troupe_model::store::Origin;
 use troupe_model::{Action, Json, Key, Status, Timestamp};
 
@@ -19,24 +19,24 @@ use crate::api::Api;
 use crate::authn::{Certified, NODE_UID};
 use crate::commands;
 use troupe_model::user::{NODE_PREFIX, NODES};
-use troupe_pki::ca::{Profile, SigningRequest};
+use troupe_pki::ca::{CertificateProfile, SigningRequest};
 
 const PURPOSE: &str = "join";
 /// NATS cannot be told that a Node is gone, so its login is short. The certificate is what gets the next one.
-const LONGEST_LOGIN: Duration = Duration::from_secs(24 * 3600);
+const MAX_LOGIN: Duration = Duration::from_secs(24 * 3600);
 
 pub fn mint_token(api: &Api, asked: &MintJoinToken) -> Result<JoinToken, Status> {
     accounts(api)?;
     let expires = Timestamp::now().checked_add(asked.lifetime).map_err(Status::bad_request)?;
     let secret = api.keys.secrets.seal(expires.as_millisecond().to_be_bytes().into(), PURPOSE);
-    let authority = pem::parse(api.keys.authority.pem()).map_err(Status::internal)?;
-    let pin = tls::pin(authority.contents());
+    let ca = pem::parse(api.keys.ca.pem()).map_err(Status::internal)?;
+    let pin = tls::pin(ca.contents());
     Ok(JoinToken { server: api.advertised(), pin, secret: secret.map_err(Status::internal)? })
 }
 
-/// Makes the Node, if the application has a token. Without one, the caller's certificate must be that node's.
-pub async fn admit(api: &Api, caller: Option<&Certified>, application: Application) -> Result<Admission, Status> {
-    let Application { name, secret, request, bus_key } = application;
+/// Makes the Node, if the join request has a token. Without one, the caller's certificate must be that node's.
+pub async fn admit(api: &Api, caller: Option<&Certified>, join_request: JoinRequest) -> Result<JoinResponse, Status> {
+    let JoinRequest { name, secret, request, bus_key } = join_request;
     let member = match &secret {
         Some(secret) => check_secret(api, secret).map(|()| None)?,
         None => {
@@ -49,28 +49,28 @@ pub async fn admit(api: &Api, caller: Option<&Certified>, application: Applicati
     let node = match member {
         Some(node) => api.decide(|cluster| require_member(cluster, &node)).await.map(|()| node)?,
         None => {
-            // Found out before the Node is made, or a bad application would take the name.
+            // Found out before the Node is made, or a bad join request would take the name.
             accounts.admit(Account::Nodes, &bus_key, &Default::default()).map_err(Status::bad_request)?;
             register(api, &name).await?
         }
     };
 
     let settings = &api.settings;
-    let expires = Timestamp::now().checked_add(settings.node_credential_lifetime.min(LONGEST_LOGIN));
+    let expires = Timestamp::now().checked_add(settings.node_credential_lifetime.min(MAX_LOGIN));
     let expires = expires.map_err(Status::internal)?;
     let lifetime = settings.node_credential_lifetime.try_into().map_err(Status::internal)?;
-    let Profile(mut profile) = Profile::client(&format!("{NODE_PREFIX}{name}"), NODES);
+    let CertificateProfile(mut profile) = CertificateProfile::client(&format!("{NODE_PREFIX}{name}"), NODES);
     profile.distinguished_name.push(DnType::OrganizationalUnitName, format!("{NODE_UID}{}", node.uid));
     profile.not_after = time::OffsetDateTime::now_utc().saturating_add(lifetime);
-    Ok(Admission {
-        authority: api.keys.authority.pem().into(),
-        certificate: api.keys.authority.certify(Profile(profile), &request.public_key).map_err(Status::internal)?,
+    Ok(JoinResponse {
+        ca: api.keys.ca.pem().into(),
+        certificate: api.keys.ca.certify(CertificateProfile(profile), &request.public_key).map_err(Status::internal)?,
         bus_url: accounts.public_url().into(),
-        bus_authority: accounts.authority()?,
-        bus_jwt: accounts.admit(Account::Nodes, &bus_key, &Gateway::permit(&node, expires))?,
+        bus_ca: accounts.ca()?,
+        bus_jwt: accounts.admit(Account::Nodes, &bus_key, &NodeRpc::permit(&node, expires))?,
         expires,
-        pod_range: settings.pod_range.to_string(),
-        service_range: settings.service_range.to_string(),
+        pod_cidr: settings.pod_cidr.to_string(),
+        service_cidr: settings.service_cidr.to_string(),
         cluster_domain: settings.cluster_domain.clone(),
         node,
     })
@@ -78,7 +78,7 @@ pub async fn admit(api: &Api, caller: Option<&Certified>, application: Applicati
 
 fn accounts(api: &Api) -> Result<&Accounts, Status> {
     let why = "no host can join, because this cluster's NATS lacks Troupe's accounts: see `troupe nats-config`";
-    api.stage.bus.accounts().ok_or_else(|| Status::new(403, "Forbidden", why))
+    api.runtime.bus.accounts().ok_or_else(|| Status::new(403, "Forbidden", why))
 }
 
 fn check_secret(api: &Api, secret: &str) -> Result<(), Status> {
@@ -92,7 +92,7 @@ fn check_secret(api: &Api, secret: &str) -> Result<(), Status> {
 }
 
 async fn register(api: &Api, name: &str) -> Result<NodeId, Status> {
-    refuse_api_names(api, &api.stage.cache.snapshot().await, name, &[])?;
+    refuse_api_names(api, &api.runtime.cache.snapshot().await, name, &[])?;
     let origin = Origin { author: format!("{NODE_PREFIX}{name}").into(), ..Origin::default() };
     let action = Action::create(Key::of::<Node>("", name), json!({}));
     match commands::carry_out(api, Command { origin, action }).await {

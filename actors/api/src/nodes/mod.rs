@@ -8,41 +8,40 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Endpoints, Node};
-use troupe_bus::{BusError, Gateway};
+use troupe_bus::{BusError, NodeRpc};
 use troupe_model::command::Command;
 use troupe_model::node::NodeId;
-use troupe_model::pki::{ReadAuthority, SignNodeCertificate};
+use troupe_model::pki::{ReadCa, SignNodeCertificate};
 use troupe_model::store::{Origin, ReadHead, StoreError};
 use troupe_model::{Json, Snapshot, Status};
 
-use self::relay::Relay;
+use self::relay::ViewRelay;
 use crate::api::Api;
-use crate::commands::{self, MOST_WAITING};
+use crate::commands::{self, MAX_WAITING};
 use troupe_model::user::NODE_PREFIX;
 
 /// Without Troupe's accounts nothing would confine a node, so none is served.
 pub async fn start(api: &Arc<Api>) -> Result<(), BusError> {
-    let (bus, actors) = (&api.stage.bus, &api.stage.supervisor);
-    actors.serve(bus, MOST_WAITING, api.clone(), |api, request| async move { join::mint_token(&api, &request) });
+    let bus = &api.runtime.bus;
+    let actors = &api.runtime.supervisor;
+    actors.serve(bus, MAX_WAITING, api.clone(), |api, request| async move { join::mint_token(&api, &request) });
     let Some(accounts) = bus.accounts() else { return Ok(()) };
-    let gateway = Gateway::open(accounts).await?;
-    let relay = Arc::new(Relay::new(api.clone(), gateway.server.clone()));
-    gateway.serve(actors, MOST_WAITING, relay, |relay, node, request| async move { relay.read(&node, request).await });
-    gateway.serve(actors, MOST_WAITING, api.clone(), |api, node, Command { origin, action }| async move {
+    let node_rpc = NodeRpc::open(accounts).await?;
+    let relay = Arc::new(ViewRelay::new(api.clone(), node_rpc.server.clone()));
+    node_rpc.serve(actors, MAX_WAITING, relay, |relay, node, request| async move { relay.read(&node, request).await });
+    node_rpc.serve(actors, MAX_WAITING, api.clone(), |api, node, Command { origin, action }| async move {
         api.decide(|cluster| require_member(cluster, &node)).await?;
         let origin = Origin { author: format!("{NODE_PREFIX}{}", node.name).into(), cause: origin.cause, fence: None };
         commands::carry_out(&api, Command { origin, action }).await
     });
-    gateway.serve(actors, MOST_WAITING, api.clone(), |api, _, ReadHead| async move {
-        Ok::<_, StoreError>(api.stage.cache.catch_up().await?.revision())
+    node_rpc.serve(actors, MAX_WAITING, api.clone(), |api, _, ReadHead| async move {
+        Ok::<_, StoreError>(api.runtime.cache.catch_up().await?.revision())
     });
-    gateway.serve(actors, MOST_WAITING, api.clone(), |api, _, ReadAuthority| async move {
-        Ok(api.keys.authority.pem().into())
-    });
-    gateway.serve(actors, MOST_WAITING, api.clone(), |api, node, request: SignNodeCertificate| async move {
+    node_rpc.serve(actors, MAX_WAITING, api.clone(), |api, _, ReadCa| async move { Ok(api.keys.ca.pem().into()) });
+    node_rpc.serve(actors, MAX_WAITING, api.clone(), |api, node, request: SignNodeCertificate| async move {
         api.decide(|cluster| require_member(cluster, &node)).await?;
         let request = SignNodeCertificate { node: node.name.into(), ..request };
-        refuse_api_names(&api, &api.stage.cache.snapshot().await, &request.node, &request.addresses)?;
+        refuse_api_names(&api, &api.runtime.cache.snapshot().await, &request.node, &request.addresses)?;
         commands::sign_node_certificate(&api, &request)
     });
     Ok(())
@@ -56,7 +55,7 @@ pub fn require_member(cluster: &Snapshot, node: &NodeId) -> Result<(), Status> {
     }
 }
 
-/// One authority vouches for the API and for kubelets, so a node with the API's name or address could pose as it.
+/// One CA vouches for the API and for kubelets, so a node with the API's name or address could pose as it.
 fn refuse_api_names(api: &Api, cluster: &Snapshot, name: &str, addresses: &[IpAddr]) -> Result<(), Status> {
     let replicas = cluster.find::<Endpoints>("default", "kubernetes").map(|found| found.field(&["subsets"]));
     let replicas = replicas.iter().flat_map(Json::items).flat_map(|subset| subset["addresses"].items());

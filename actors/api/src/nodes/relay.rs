@@ -18,7 +18,7 @@ use troupe_model::node::{NodeId, ReadView, ViewPage};
 use troupe_pipeline::auth::Reachable;
 
 use super::require_member;
-use super::view::{self, Change, View};
+use super::view::{self, NodeView, ViewChange};
 use crate::api::Api;
 
 /// With nothing to say, a page is sent all the same after this long.
@@ -28,15 +28,15 @@ const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
 /// A page ends with the object that passes this, well within NATS's largest message.
 const PAGE_BYTES: usize = 1 << 20;
 
-pub struct Relay {
+pub struct ViewRelay {
     api: Arc<Api>,
     server: SmolStr,
-    sessions: Mutex<HashMap<SmolStr, Session>>,
+    sessions: Mutex<HashMap<SmolStr, NodeSession>>,
     /// The cluster is followed only once a node has asked.
     following: Once,
 }
 
-struct Session {
+struct NodeSession {
     taken: Position,
     offered: Option<Position>,
     asked_at: Instant,
@@ -48,20 +48,21 @@ struct Session {
 #[derive(Clone, Default)]
 struct Position {
     ticket: Option<u64>,
-    view: Arc<View>,
-    changes: Arc<[Change]>,
+    view: Arc<NodeView>,
+    changes: Arc<[ViewChange]>,
     sent: usize,
 }
 
-impl Relay {
+impl ViewRelay {
     pub fn new(api: Arc<Api>, server: SmolStr) -> Self {
         Self { api, server, sessions: Mutex::default(), following: Once::new() }
     }
 
     pub async fn read(self: &Arc<Self>, node: &NodeId, asked: ReadView) -> Result<ViewPage, Status> {
-        let (cache, deadline) = (&self.api.stage.cache, Instant::now() + HEARTBEAT);
+        let cache = &self.api.runtime.cache;
+        let deadline = Instant::now() + HEARTBEAT;
         self.api.decide(|cluster| require_member(cluster, node)).await?;
-        self.following.call_once(|| self.api.stage.supervisor.spawn("gateway/waker", self.clone(), Self::follow));
+        self.following.call_once(|| self.api.runtime.supervisor.spawn("gateway/waker", self.clone(), Self::follow));
         let (from, mut wake) = self.resume(node, asked.ticket);
         let request = *wake.borrow_and_update();
         if from.sent < from.changes.len() {
@@ -74,7 +75,7 @@ impl Relay {
         loop {
             let cluster = cache.wait_for(asked.until).await?;
             require_member(&cluster, node)?;
-            let view = View::of(&node.name, &cluster, &self.api.pipeline.node_graph);
+            let view = NodeView::of(&node.name, &cluster, &self.api.pipeline.node_graph);
             let changes = view.changes_since(&from.view);
             if is_due || !changes.is_empty() {
                 let to = Position { ticket: None, view: view.into(), changes: changes.into(), sent: 0 };
@@ -90,25 +91,29 @@ impl Relay {
 
     /// Where the node stands by its `ticket`.
     fn resume(&self, node: &NodeId, ticket: Option<u64>) -> (Position, watch::Receiver<u64>) {
-        let (mut sessions, asked_at) = (self.sessions.lock(), Instant::now());
-        let fresh = || Session { taken: Position::default(), offered: None, asked_at, wake: watch::Sender::new(0) };
+        let mut sessions = self.sessions.lock();
+        let asked_at = Instant::now();
+        let fresh = || NodeSession { taken: Position::default(), offered: None, asked_at, wake: watch::Sender::new(0) };
         let session = sessions.entry(node.name.clone()).or_insert_with(fresh);
         let known = session.offered.iter().chain([&session.taken]).find(|position| position.ticket == ticket);
-        (session.taken, session.asked_at) = (known.cloned().unwrap_or_default(), asked_at);
+        session.taken = known.cloned().unwrap_or_default();
+        session.asked_at = asked_at;
         session.wake.send_modify(|requests| *requests += 1);
         (session.taken.clone(), session.wake.subscribe())
     }
 
     /// The next page of `position`'s changes.
     fn offer(&self, node: &NodeId, anew: bool, mut position: Position) -> ViewPage {
-        let (ticket, mut bytes) = (rand::random(), 0);
-        let fits = |(key, _, body): &&Change| {
+        let ticket = rand::random();
+        let mut bytes = 0;
+        let fits = |(key, _, body): &&ViewChange| {
             let before = bytes;
             bytes += key.name.len() + body.as_ref().map_or(0, |body| body.len());
             before < PAGE_BYTES
         };
         let changes: Vec<_> = position.changes[position.sent..].iter().take_while(fits).cloned().collect();
-        (position.ticket, position.sent) = (Some(ticket), position.sent + changes.len());
+        position.ticket = Some(ticket);
+        position.sent += changes.len();
         let whole_at = (position.sent == position.changes.len()).then(|| position.view.revision());
         if let Some(session) = self.sessions.lock().get_mut(&node.name) {
             session.offered = Some(position);
@@ -118,14 +123,14 @@ impl Relay {
 
     /// Wakes the nodes that a change may concern. What they are then told is decided from state.
     async fn follow(self: Arc<Self>) -> Result<Infallible, Infallible> {
-        let mut follower = self.api.stage.cache.follow(|resource| view::visibility(resource) != Visible::None);
+        let mut follower = self.api.runtime.cache.follow(|resource| view::visibility(resource) != Visible::None);
         let mut seen = Reachable::default();
         let mut next_sweep = Instant::now() + FORGOTTEN_AFTER;
         loop {
             if let Ok(changes) = timeout_at(next_sweep, follower.next()).await {
                 let latest = self.api.pipeline.node_graph.as_of(&changes.cluster);
                 let mut concerned = latest.changed_since(&seen);
-                concerned.extend(changes.events.iter().any(view::concerns_all).then_some(Root::EveryNode));
+                concerned.extend(changes.deltas.iter().any(view::concerns_all).then_some(Root::EveryNode));
                 self.wake(&concerned);
                 seen = latest;
             }
@@ -138,7 +143,7 @@ impl Relay {
 
     fn wake(&self, concerned: &[Root]) {
         let sessions = self.sessions.lock();
-        let wake = |session: &Session| session.wake.send_modify(|_| ());
+        let wake = |session: &NodeSession| session.wake.send_modify(|_| ());
         for root in concerned {
             match root {
                 Root::EveryNode => sessions.values().for_each(wake),

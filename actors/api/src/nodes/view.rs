@@ -3,11 +3,11 @@
 use troupe_kinds::declaration_of;
 use troupe_kinds::nodes::Visible;
 use troupe_model::object::Body;
-use troupe_model::{Event, Key, Resource, Revision, Snapshot};
+use troupe_model::{Delta, Key, Resource, Revision, Snapshot};
 use troupe_pipeline::auth::{NodeGraph, NodeNeeds};
 
 /// A key, and its object unless that has left the view.
-pub type Change = (Key, Revision, Option<Body>);
+pub type ViewChange = (Key, Revision, Option<Body>);
 
 pub fn visibility(resource: &Resource) -> Visible {
     declaration_of(resource).map_or(Visible::None, |declared| declared.nodes.view)
@@ -18,9 +18,9 @@ fn is_shared(resource: &Resource) -> bool {
 }
 
 /// Whether every node must hear of this change at once.
-pub fn concerns_all(event: &Event) -> bool {
-    let Some(access) = declaration_of(&event.key.resource).map(|declared| &declared.nodes) else { return false };
-    match (&event.before, &event.after) {
+pub fn concerns_all(delta: &Delta) -> bool {
+    let Some(access) = declaration_of(&delta.key.resource).map(|declared| &declared.nodes) else { return false };
+    match (&delta.before, &delta.after) {
         _ if access.view != Visible::All => false,
         (Some(before), Some(after)) if !access.urgent.is_empty() => {
             access.urgent.iter().any(|path| before.field(path) != after.field(path))
@@ -31,12 +31,12 @@ pub fn concerns_all(event: &Event) -> bool {
 
 /// Making one, and comparing two, costs only as much as has changed.
 #[derive(Default)]
-pub struct View {
+pub struct NodeView {
     cluster: Snapshot,
     needs: NodeNeeds,
 }
 
-impl View {
+impl NodeView {
     /// As of `cluster` or later.
     pub fn of(node: &str, cluster: &Snapshot, graph: &NodeGraph) -> Self {
         let reachable = graph.as_of(cluster);
@@ -47,9 +47,9 @@ impl View {
         self.cluster.revision()
     }
 
-    pub fn changes_since(&self, older: &Self) -> Vec<Change> {
+    pub fn changes_since(&self, older: &Self) -> Vec<ViewChange> {
         let shared = self.cluster.changes_since(&older.cluster, is_shared).into_iter();
-        let shared = shared.map(|event| (event.key, event.revision, event.after.map(|after| after.body().clone())));
+        let shared = shared.map(|delta| (delta.key, delta.revision, delta.after.map(|after| after.body().clone())));
         let own = self.needs.changed_since(&older.needs).into_iter().filter(|key| !is_shared(&key.resource));
         let own = own.map(|key| match self.cluster.get(&key).filter(|_| self.needs.contains(&key)) {
             Some(object) => (key, object.revision, Some(object.body().clone())),
@@ -89,8 +89,10 @@ mod tests {
             writes in prop::collection::vec((0..3usize, 0..4u8, prop::option::of((0..2u8, 0..4u8)), any::<bool>()), 1..80),
         ) {
             let resources = [Pod::RESOURCE, Secret::RESOURCE, Service::RESOURCE];
-            let (mut cluster, mut held) = (Snapshot::default(), Snapshot::default());
-            let (graph, mut told) = (NodeGraph::default(), View::default());
+            let mut cluster = Snapshot::default();
+            let mut held = Snapshot::default();
+            let graph = NodeGraph::default();
+            let mut told = NodeView::default();
             for (resource, name, content, asks) in writes {
                 let body = content.map(|(node, secret)| Object::encode(&json!({
                     "metadata": {"uid": name.to_string()},
@@ -100,7 +102,7 @@ mod tests {
                 if !asks {
                     continue;
                 }
-                let view = View::of("0", &cluster, &graph);
+                let view = NodeView::of("0", &cluster, &graph);
                 for (key, revision, body) in view.changes_since(&told) {
                     held.apply(key, revision, body);
                 }

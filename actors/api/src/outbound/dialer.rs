@@ -19,12 +19,12 @@ use tower::{Service, ServiceExt};
 use troupe_bus::Cache;
 use troupe_model::Snapshot;
 
-use super::{Client, kubelet_address};
+use super::{HttpClient, kubelet_address};
 use crate::body::whole;
 
-const LONGEST_CONNECT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-type Failure = Box<dyn Error + Send + Sync>;
+type DialError = Box<dyn Error + Send + Sync>;
 
 /// The default one connects straight to every address.
 #[derive(Clone, Default)]
@@ -33,15 +33,15 @@ pub struct Dialer(Option<Arc<Detour>>);
 struct Detour {
     cache: Cache,
     own_address: IpAddr,
-    kubelets: Client,
+    kubelets: HttpClient,
 }
 
 impl Dialer {
-    pub fn reaching_pods(cache: Cache, own_address: IpAddr, kubelets: Client) -> Self {
+    pub fn reaching_pods(cache: Cache, own_address: IpAddr, kubelets: HttpClient) -> Self {
         Self(Some(Arc::new(Detour { cache, own_address, kubelets })))
     }
 
-    async fn dial(self, url: Uri) -> Result<Link, Failure> {
+    async fn dial(self, url: Uri) -> Result<DialedConnection, DialError> {
         if let Some(detour) = self.0
             && let Some(pod) = url.authority().and_then(|it| it.as_str().parse::<SocketAddr>().ok())
         {
@@ -53,12 +53,12 @@ impl Dialer {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(LONGEST_CONNECT));
-        Ok(Link(Box::pin(tcp.oneshot(url).await?)))
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        Ok(DialedConnection(Box::pin(tcp.oneshot(url).await?)))
     }
 }
 
-/// The node in whose range `pod` is, unless this host is a node too, and so has routes to all of them.
+/// The node in whose CIDR `pod` is, unless this host is a node too, and so has routes to all of them.
 fn relaying_node(cluster: &Snapshot, own_address: IpAddr, pod: IpAddr) -> Option<&str> {
     let mut holder = None;
     for (object, node) in cluster.all::<Node>(None).filter_map(|it| Some((it, it.decoded::<Node>().ok()?))) {
@@ -66,28 +66,28 @@ fn relaying_node(cluster: &Snapshot, own_address: IpAddr, pod: IpAddr) -> Option
         if addresses.any(|it| it.address.parse() == Ok(own_address)) {
             return None;
         }
-        let range = node.spec.as_ref().and_then(|spec| spec.pod_cidr.as_ref()?.parse::<IpNet>().ok());
-        holder = holder.or(range.filter(|range| range.contains(&pod)).map(|_| object.key.name.as_str()));
+        let cidr = node.spec.as_ref().and_then(|spec| spec.pod_cidr.as_ref()?.parse::<IpNet>().ok());
+        holder = holder.or(cidr.filter(|cidr| cidr.contains(&pod)).map(|_| object.key.name.as_str()));
     }
     holder
 }
 
-async fn relay(kubelets: &Client, kubelet: SocketAddr, pod: SocketAddr) -> Result<Link, Failure> {
+async fn relay(kubelets: &HttpClient, kubelet: SocketAddr, pod: SocketAddr) -> Result<DialedConnection, DialError> {
     let request = Request::get(format!("https://{kubelet}/relay/{pod}"));
     let request = request.header(CONNECTION, "upgrade").header(UPGRADE, "tcp").body(whole(""))?;
-    let response = tokio::time::timeout(LONGEST_CONNECT, kubelets.request(request)).await??;
+    let response = tokio::time::timeout(CONNECT_TIMEOUT, kubelets.request(request)).await??;
     match response.status() {
-        StatusCode::SWITCHING_PROTOCOLS => Ok(Link(Box::pin(hyper::upgrade::on(response).await?))),
+        StatusCode::SWITCHING_PROTOCOLS => Ok(DialedConnection(Box::pin(hyper::upgrade::on(response).await?))),
         code => Err(format!("the kubelet at {kubelet} cannot reach {pod}: {code}").into()),
     }
 }
 
 impl Service<Uri> for Dialer {
-    type Response = Link;
-    type Error = Failure;
-    type Future = BoxFuture<'static, Result<Link, Failure>>;
+    type Response = DialedConnection;
+    type Error = DialError;
+    type Future = BoxFuture<'static, Result<DialedConnection, DialError>>;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), DialError>> {
         Poll::Ready(Ok(()))
     }
 
@@ -101,21 +101,21 @@ trait Stream: Read + Write + Send {}
 impl<S: Read + Write + Send> Stream for S {}
 
 /// A connection of either kind.
-pub struct Link(Pin<Box<dyn Stream>>);
+pub struct DialedConnection(Pin<Box<dyn Stream>>);
 
-impl Connection for Link {
+impl Connection for DialedConnection {
     fn connected(&self) -> Connected {
         Connected::new()
     }
 }
 
-impl Read for Link {
+impl Read for DialedConnection {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: ReadBufCursor) -> Poll<io::Result<()>> {
         self.0.as_mut().poll_read(context, into)
     }
 }
 
-impl Write for Link {
+impl Write for DialedConnection {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.0.as_mut().poll_write(context, bytes)
     }

@@ -20,30 +20,30 @@ use troupe_model::pki::MASTERS;
 use troupe_model::{Json, Key, Snapshot, Status};
 
 use self::dialer::Dialer;
-use crate::body::Body;
+use crate::body::HttpBody;
 use troupe_pki::KeyError;
-use troupe_pki::ca::{Authority, Profile};
+use troupe_pki::ca::{Ca, CertificateProfile};
 
 const KUBELET_PORT: u16 = 10250;
-const MOST_WEBHOOK_CLIENTS: usize = 256;
+const MAX_WEBHOOK_CLIENTS: usize = 256;
 
-pub type Client = hyper_util::client::legacy::Client<HttpsConnector<Dialer>, Body>;
+pub type HttpClient = hyper_util::client::legacy::Client<HttpsConnector<Dialer>, HttpBody>;
 
 pub struct Outbound {
-    /// Trusts the cluster's authority, and proves that it is the API.
-    pub kubelets: Client,
+    /// Trusts the cluster's CA, and proves that it is the API.
+    pub kubelets: HttpClient,
     /// For proxying to pods, whose certificates nobody vouches for. It carries no credentials.
-    pub pods: Client,
+    pub pods: HttpClient,
     /// By the bundle that is trusted and the name that is expected.
-    webhooks: Mutex<HashMap<(Vec<u8>, String), Client>>,
+    webhooks: Mutex<HashMap<(Vec<u8>, String), HttpClient>>,
     dialer: Dialer,
 }
 
 impl Outbound {
-    pub fn new(authority: &Authority, cache: Cache, own_address: IpAddr) -> Result<Self, KeyError> {
-        let own = authority.issue(Profile::client("kube-apiserver-kubelet-client", MASTERS).for_this_process())?;
+    pub fn new(ca: &Ca, cache: Cache, own_address: IpAddr) -> Result<Self, KeyError> {
+        let own = ca.issue(CertificateProfile::client("kube-apiserver-kubelet-client", MASTERS).for_this_process())?;
         let (chain, key) = tls::identity(own.certificate.as_bytes(), own.key.as_bytes())?;
-        let kubelets = Trust::bundle(authority.pem().as_bytes())?.client()?.with_client_auth_cert(chain, key)?;
+        let kubelets = Trust::bundle(ca.pem().as_bytes())?.client()?.with_client_auth_cert(chain, key)?;
         let kubelets = client(Dialer::default(), kubelets, None);
         let dialer = Dialer::reaching_pods(cache, own_address, kubelets.clone());
         let pods = client(dialer.clone(), Trust::Anyone.client()?.with_no_client_auth(), None);
@@ -51,21 +51,22 @@ impl Outbound {
     }
 
     /// A client that expects `name` at whatever address it is sent to, and trusts `bundle` or else this host's roots.
-    fn trusting(&self, bundle: Vec<u8>, name: String) -> Result<Client, KeyError> {
-        let (mut clients, key) = (self.webhooks.lock(), (bundle, name));
+    fn trusting(&self, bundle: Vec<u8>, name: String) -> Result<HttpClient, KeyError> {
+        let mut clients = self.webhooks.lock();
+        let key = (bundle, name);
         if let Some(client) = clients.get(&key) {
             return Ok(client.clone());
         }
         let name = ServerName::try_from(key.1.clone()).map_err(KeyError::unreadable)?;
         let tls = Trust::bundle(&key.0)?.client()?.with_no_client_auth();
-        if clients.len() >= MOST_WEBHOOK_CLIENTS {
+        if clients.len() >= MAX_WEBHOOK_CLIENTS {
             clients.clear();
         }
         Ok(clients.entry(key).or_insert(client(self.dialer.clone(), tls, Some(name))).clone())
     }
 }
 
-fn client(dialer: Dialer, tls: ClientConfig, name: Option<ServerName<'static>>) -> Client {
+fn client(dialer: Dialer, tls: ClientConfig, name: Option<ServerName<'static>>) -> HttpClient {
     let mut connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
     if let Some(name) = name {
         connector = connector.with_server_name_resolver(FixedServerNameResolver::new(name));

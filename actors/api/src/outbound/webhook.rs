@@ -17,7 +17,7 @@ use crate::body::whole;
 use troupe_pki::KeyError;
 
 /// A conversion answers for a whole list at once.
-const LARGEST_ANSWER: usize = 256 << 20;
+const MAX_ANSWER_BYTES: usize = 256 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum WebhookError {
@@ -47,7 +47,8 @@ impl Outbound {
     ) -> Result<Value, WebhookError> {
         let version =
             call.versions.texts().find(|version| matches!(*version, "v1" | "v1beta1")).ok_or(WebhookError::Version)?;
-        let (uid, (group, kind)) = (Uuid::new_v4().to_string(), call.review);
+        let uid = Uuid::new_v4().to_string();
+        let (group, kind) = call.review;
         request.set("uid", uid.as_str());
         let review = json!({"apiVersion": format!("{group}/{version}"), "kind": kind, "request": request});
         let answered = tokio::time::timeout(
@@ -92,7 +93,7 @@ impl Outbound {
             return Err(WebhookError::Code(response.status()));
         }
         let body =
-            Limited::new(response.into_body(), LARGEST_ANSWER).collect().await.map_err(|error| failed(&*error))?;
+            Limited::new(response.into_body(), MAX_ANSWER_BYTES).collect().await.map_err(|error| failed(&*error))?;
         serde_json::from_slice(&body.to_bytes()).map_err(|error| WebhookError::Answer(error.to_string()))
     }
 }

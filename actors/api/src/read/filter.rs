@@ -9,14 +9,14 @@ use troupe_pipeline::registry::Served;
 
 /// One part of a field selector, as it was written: `status.phase!=Failed`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Term {
+pub struct FieldTerm {
     pub field: String,
     pub equal: bool,
     pub value: String,
 }
 
 /// Reads a field selector. A backslash protects a comma, an equals sign or itself.
-pub fn terms(selector: &str) -> Result<Vec<Term>, Status> {
+pub fn terms(selector: &str) -> Result<Vec<FieldTerm>, Status> {
     let malformed =
         |part: &str| Status::bad_request(format_args!("invalid selector: '{selector}'; can't understand '{part}'"));
     let mut protected = false;
@@ -31,7 +31,8 @@ pub fn terms(selector: &str) -> Result<Vec<Term>, Status> {
             Some(field) => (field, false, written),
             None => (field, true, written.strip_prefix('=').unwrap_or(written)),
         };
-        let (mut value, mut letters) = (String::new(), written.chars());
+        let mut value = String::new();
+        let mut letters = written.chars();
         while let Some(letter) = letters.next() {
             let letter = if letter == '\\' {
                 letters.next().filter(|next| "\\,=".contains(*next))
@@ -40,18 +41,18 @@ pub fn terms(selector: &str) -> Result<Vec<Term>, Status> {
             };
             value.push(letter.ok_or_else(|| malformed(part))?);
         }
-        Ok(Term { field: field.into(), equal, value })
+        Ok(FieldTerm { field: field.into(), equal, value })
     };
     parts.filter(|part| !part.is_empty()).map(term).collect()
 }
 
 /// The one value that `field` can have under `terms`.
-pub fn pinned<'a>(terms: &'a [Term], field: &str) -> Option<&'a str> {
+pub fn pinned<'a>(terms: &'a [FieldTerm], field: &str) -> Option<&'a str> {
     terms.iter().find(|term| term.equal && term.field == field).map(|term| term.value.as_str())
 }
 
 #[derive(Clone)]
-enum Source {
+enum FieldLocation {
     Name,
     Namespace,
     /// A path in the stored text, and what its absence reads as.
@@ -59,15 +60,15 @@ enum Source {
 }
 
 #[derive(Clone)]
-pub struct Filter {
+pub struct ListFilter {
     /// `None` for all of them.
     pub namespace: Option<String>,
     labels: Selector,
-    fields: Vec<(Source, Term)>,
+    fields: Vec<(FieldLocation, FieldTerm)>,
 }
 
-impl Filter {
-    pub fn new(served: &Served, namespace: &str, labels: &str, terms: Vec<Term>) -> Result<Self, Status> {
+impl ListFilter {
+    pub fn new(served: &Served, namespace: &str, labels: &str, terms: Vec<FieldTerm>) -> Result<Self, Status> {
         let fields =
             terms.into_iter().map(|term| Ok((source(served, &term.field)?, term))).collect::<Result<_, Status>>()?;
         let namespace = Some(namespace).filter(|namespace| !namespace.is_empty()).map(String::from);
@@ -80,15 +81,18 @@ impl Filter {
 
     /// Lists of topics, of each of which every object that matches has one. The narrowest come first.
     pub fn clues(&self) -> Vec<Vec<Topic>> {
-        let fields = self.fields.iter().filter(|(_, term)| term.equal).filter_map(|(source, Term { value, .. })| {
-            // A number, a truth value or an absent member is not found as a string.
-            let is_string = |absent| value != absent && value.parse::<Value>().is_err();
-            match source {
-                Source::Name => Some(Topic::Name(value.into())),
-                Source::Namespace => Some(Topic::Namespace(value.into())),
-                Source::Body(path, absent) => is_string(absent).then(|| Topic::Field(path.clone(), value.into())),
-            }
-        });
+        let fields =
+            self.fields.iter().filter(|(_, term)| term.equal).filter_map(|(source, FieldTerm { value, .. })| {
+                // A number, a truth value or an absent member is not found as a string.
+                let is_string = |absent| value != absent && value.parse::<Value>().is_err();
+                match source {
+                    FieldLocation::Name => Some(Topic::Name(value.into())),
+                    FieldLocation::Namespace => Some(Topic::Namespace(value.into())),
+                    FieldLocation::Body(path, absent) => {
+                        is_string(absent).then(|| Topic::Field(path.clone(), value.into()))
+                    }
+                }
+            });
         let labels =
             self.labels.requirements().iter().filter_map(|Requirement { key, operator, values }| match operator {
                 Operator::Equals | Operator::In => {
@@ -108,16 +112,16 @@ impl Filter {
         self.namespace.as_ref().is_none_or(|namespace| object.key.namespace == namespace)
             && (self.labels.matches(&object.meta.labels) || object.check().is_err())
             && self.fields.iter().all(|(source, term)| match source {
-                Source::Name => (object.key.name == term.value) == term.equal,
-                Source::Namespace => (object.key.namespace == term.value) == term.equal,
-                Source::Body(..) => true,
+                FieldLocation::Name => (object.key.name == term.value) == term.equal,
+                FieldLocation::Namespace => (object.key.namespace == term.value) == term.equal,
+                FieldLocation::Body(..) => true,
             })
     }
 
     pub fn matches(&self, object: &Object) -> bool {
         self.may_match(object)
             && self.fields.iter().all(|(source, term)| {
-                let Source::Body(path, absent) = source else { return true };
+                let FieldLocation::Body(path, absent) = source else { return true };
                 let same = match object.field(&path.iter().map(String::as_str).collect::<Vec<_>>()) {
                     Value::Null => term.value == *absent,
                     Value::String(found) => term.value == found,
@@ -128,16 +132,18 @@ impl Filter {
     }
 }
 
-fn source(served: &Served, field: &str) -> Result<Source, Status> {
+fn source(served: &Served, field: &str) -> Result<FieldLocation, Status> {
     let declared =
         served.custom.as_ref().is_some_and(|custom| custom.selectable_fields.iter().any(|path| path == field));
     match (field, served.declaration.field_path(field)) {
-        ("metadata.name", _) => Ok(Source::Name),
+        ("metadata.name", _) => Ok(FieldLocation::Name),
         ("metadata.namespace", _) if served.kind.namespaced || !served.declaration.has_field_paths() => {
-            Ok(Source::Namespace)
+            Ok(FieldLocation::Namespace)
         }
-        (_, Some(found)) => Ok(Source::Body(found.path.iter().copied().map(String::from).collect(), found.absent)),
-        _ if declared => Ok(Source::Body(field.split('.').map(String::from).collect(), "")),
+        (_, Some(found)) => {
+            Ok(FieldLocation::Body(found.path.iter().copied().map(String::from).collect(), found.absent))
+        }
+        _ if declared => Ok(FieldLocation::Body(field.split('.').map(String::from).collect(), "")),
         _ if served.custom.is_some() || served.declaration.has_field_paths() => {
             Err(Status::bad_request(format_args!("field label not supported: {field}")))
         }

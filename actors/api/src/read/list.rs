@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use troupe_model::store::StoreError;
 use troupe_model::{Json, Key, Object, Resource, Revision, Snapshot, Status};
 
-use super::filter::Filter;
-use super::{Past, no_older_than};
+use super::filter::ListFilter;
+use super::{LogPages, no_older_than};
 use crate::api::Api;
 use troupe_pipeline::registry::Served;
 
@@ -47,7 +47,7 @@ pub struct Page {
 pub async fn list(
     api: &Api,
     served: &Served,
-    filter: &Filter,
+    filter: &ListFilter,
     moment: Moment,
     limit: Option<usize>,
 ) -> Result<Page, Status> {
@@ -91,7 +91,8 @@ pub fn in_order<'a>(
     start: &Key,
     confined: bool,
 ) -> impl Iterator<Item = &'a Arc<Object>> + use<'a> {
-    let (resource, mut later) = (start.resource.clone(), Vec::new());
+    let resource = start.resource.clone();
+    let mut later = Vec::new();
     if !confined {
         let first_beyond = |namespace: &str| {
             // No text sorts between a namespace and that name with one more NUL.
@@ -116,7 +117,8 @@ async fn roll_back(
     resource: &Resource,
     revision: Revision,
 ) -> Result<(), StoreError> {
-    let (mut past, mut restored) = (Past::since(api, resource, revision, cluster), HashSet::new());
+    let mut past = LogPages::since(api, resource, revision, cluster);
+    let mut restored = HashSet::new();
     while let Some(changes) = past.next_page().await? {
         for change in changes.into_iter().filter(|change| restored.insert(change.key.clone())) {
             let (written_at, body) = change.previous.unzip();

@@ -20,7 +20,7 @@ const WAIT_FOR_FUTURE: Duration = Duration::from_secs(3);
 
 /// A snapshot that is no older than `revision`, or with none given, than any answered write.
 pub async fn no_older_than(api: &Api, served: &Served, revision: Option<Revision>) -> Result<Snapshot, Status> {
-    let cache = &api.stage.cache;
+    let cache = &api.runtime.cache;
     let mut cluster = match revision {
         None => cache.catch_up().await?,
         Some(revision) => tokio::time::timeout(WAIT_FOR_FUTURE, cache.wait_for(revision)).await.map_err(|_| {
@@ -50,14 +50,14 @@ fn add_component_status(cluster: &mut Snapshot, resource: &Resource) {
 }
 
 /// Reads a resource's changes from the log, page by page, up to a snapshot.
-struct Past<'a> {
+struct LogPages<'a> {
     api: &'a Api,
     resource: &'a Resource,
     after: Revision,
     until: Revision,
 }
 
-impl<'a> Past<'a> {
+impl<'a> LogPages<'a> {
     fn since(api: &'a Api, resource: &'a Resource, after: Revision, cluster: &Snapshot) -> Self {
         Self { api, resource, after, until: cluster.changed_at(resource) }
     }
@@ -67,7 +67,7 @@ impl<'a> Past<'a> {
             return Ok(None);
         }
         let mut changes =
-            self.api.stage.bus.ask(ReadChanges { after: self.after, of: Some(self.resource.clone()) }).await?.changes;
+            self.api.runtime.bus.ask(ReadChanges { after: self.after, of: Some(self.resource.clone()) }).await?.changes;
         self.after = changes.last().map_or(self.until, |change| change.revision);
         changes.retain(|change| change.revision <= self.until);
         Ok(Some(changes))

@@ -58,7 +58,8 @@ pub fn single(api_version: &str, revision: &str, columns: Option<Value>, row: &V
 
 /// The table of what a write answers with: an object in the requested version, or its Scale.
 pub fn of_one(served: &Served, mut body: Value, api_version: &str, carried: RowObject) -> Result<Value, Status> {
-    let (revision, now) = (body["metadata"]["resourceVersion"].text().to_owned(), Timestamp::now());
+    let revision = body["metadata"]["resourceVersion"].text().to_owned();
+    let now = Timestamp::now();
     let (columns, row) = if body["kind"] == *served.kind.name {
         served.to_working(&mut body)?;
         (columns(served), row(served, body, api_version, carried, now)?)

@@ -20,12 +20,12 @@ const PIECE_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct View {
-    pub form: Form,
+    pub form: Presentation,
     pub encoding: Encoding,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Form {
+pub enum Presentation {
     #[default]
     Whole,
     /// With the `apiVersion` to answer in.
@@ -94,10 +94,11 @@ pub(super) fn metadata_only(api_version: &str, metadata: Value) -> Value {
 impl View {
     /// Stored objects, made ready to be written in this view.
     pub async fn items(self, api: &Api, served: &Served, objects: Vec<Arc<Object>>) -> Result<Vec<Item>, Status> {
-        let Form::Table(api_version, carried) = self.form else {
+        let Presentation::Table(api_version, carried) = self.form else {
             return Ok(served.present(api, objects).await?.into_iter().map(Item::Object).collect());
         };
-        let (now, mut rows) = (Timestamp::now(), Vec::with_capacity(objects.len()));
+        let now = Timestamp::now();
+        let mut rows = Vec::with_capacity(objects.len());
         for objects in objects.chunks(500) {
             for object in served.load_all(api, objects).await? {
                 let revision = object["metadata"]["resourceVersion"].text().to_owned();
@@ -111,24 +112,24 @@ impl View {
     pub fn reshape(self, served: &Served, mut body: Value) -> Result<Value, Status> {
         match self.form {
             _ if body["kind"] == "Status" || !served.kind.is_stored() => Ok(body),
-            Form::Whole => Ok(body),
-            Form::Metadata(api_version) => Ok(metadata_only(api_version, body.remove("metadata"))),
-            Form::Table(api_version, carried) => table::of_one(served, body, api_version, carried),
+            Presentation::Whole => Ok(body),
+            Presentation::Metadata(api_version) => Ok(metadata_only(api_version, body.remove("metadata"))),
+            Presentation::Table(api_version, carried) => table::of_one(served, body, api_version, carried),
         }
     }
 
     /// An object with nothing but `metadata`, as a bookmark has it.
     pub fn blank(self, served: &Served, metadata: Value) -> Value {
         match self.form {
-            Form::Whole => {
+            Presentation::Whole => {
                 let mut blank =
                     json!({"apiVersion": served.kind.api_version, "kind": served.kind.name, "metadata": metadata});
                 // It only adds the fields that are always present.
                 let _ = served.schema.normalize(&mut blank);
                 blank
             }
-            Form::Metadata(api_version) => metadata_only(api_version, metadata),
-            Form::Table(api_version, _) => {
+            Presentation::Metadata(api_version) => metadata_only(api_version, metadata),
+            Presentation::Table(api_version, _) => {
                 json!({"apiVersion": api_version, "kind": "Table", "metadata": metadata, "rows": []})
             }
         }
@@ -137,7 +138,7 @@ impl View {
     /// Appends one item as a JSON document of its own. In a watch only the `first` table names its columns.
     pub fn write_single(self, served: &Served, item: &Item, first: bool, out: &mut Vec<u8>) -> Result<(), Status> {
         match (self.form, item) {
-            (Form::Table(api_version, _), Item::Row(row, revision)) => {
+            (Presentation::Table(api_version, _), Item::Row(row, revision)) => {
                 let table = table::single(api_version, revision, first.then(|| table::columns(served)), row);
                 serde_json::to_writer(out, &table).map_err(Status::internal)
             }
@@ -148,7 +149,7 @@ impl View {
     fn write_item(self, item: &Item, part: Part, out: &mut Vec<u8>) -> Result<(), Status> {
         match (self.form, item) {
             (_, Item::Row(row, _)) => serde_json::to_writer(out, row).map_err(Status::internal)?,
-            (Form::Metadata(api_version), Item::Object(object)) => {
+            (Presentation::Metadata(api_version), Item::Object(object)) => {
                 write!(out, r#"{{"apiVersion":"{api_version}","kind":"PartialObjectMetadata","metadata":"#)
                     .map_err(Status::internal)?;
                 object.write_json(Part::Metadata, out)?;
@@ -167,32 +168,36 @@ impl View {
         items: Vec<Item>,
     ) -> (impl Iterator<Item = Result<Bytes, Status>> + use<>, Option<usize>) {
         let (mut head, field) = match self.form {
-            Form::Whole => (json!({"apiVersion": served.kind.api_version, "kind": served.kind.list_name}), "items"),
-            Form::Metadata(api_version) => {
+            Presentation::Whole => {
+                (json!({"apiVersion": served.kind.api_version, "kind": served.kind.list_name}), "items")
+            }
+            Presentation::Metadata(api_version) => {
                 (json!({"apiVersion": api_version, "kind": "PartialObjectMetadataList"}), "items")
             }
-            Form::Table(api_version, _) => (
+            Presentation::Table(api_version, _) => (
                 json!({"apiVersion": api_version, "kind": "Table", "columnDefinitions": table::columns(served)}),
                 "rows",
             ),
         };
         let part = if served.custom.is_some() { Part::Whole } else { Part::ListItem };
-        if served.custom.is_some() && self.form == Form::Whole {
+        if served.custom.is_some() && self.form == Presentation::Whole {
             metadata.set_default("continue", "");
         }
         head.set("metadata", metadata);
         let head = head.to_string();
         // kube-apiserver writes no metadata as null, and no objects as an empty list.
         let [open, close] =
-            if items.is_empty() && matches!(self.form, Form::Metadata(_)) { ["null", ""] } else { ["[", "]"] };
-        let (head, tail) = (format!(r#"{},"{field}":{open}"#, &head[..head.len() - 1]), format!("{close}}}\n"));
+            if items.is_empty() && matches!(self.form, Presentation::Metadata(_)) { ["null", ""] } else { ["[", "]"] };
+        let head = format!(r#"{},"{field}":{open}"#, &head[..head.len() - 1]);
+        let tail = format!("{close}}}\n");
         let lengths = items.iter().map(|item| match item {
-            Item::Object(object) if self.form == Form::Whole => object.json_length(part).ok(),
+            Item::Object(object) if self.form == Presentation::Whole => object.json_length(part).ok(),
             _ => None,
         });
         let commas = items.len().saturating_sub(1);
         let length = lengths.sum::<Option<usize>>().map(|objects| head.len() + objects + commas + tail.len());
-        let (mut pending, mut items) = (Some(head.into_bytes()), items.into_iter().peekable());
+        let mut pending = Some(head.into_bytes());
+        let mut items = items.into_iter().peekable();
         let pieces = std::iter::from_fn(move || {
             let mut piece = pending.take()?;
             while let Some(item) = items.next() {
@@ -226,13 +231,15 @@ impl View {
             return Ok(());
         }
         // A WatchEvent has the type as field 1, and as field 2 a message whose field 1 is the object.
-        let (mut json, mut raw, mut event) = (Vec::new(), Vec::new(), Vec::new());
+        let mut json = Vec::new();
+        let mut raw = Vec::new();
+        let mut delta = Vec::new();
         write(&mut json)?;
         prost::encoding::bytes::encode(1, &self.encoding.transcode(json)?, &mut raw);
-        prost::encoding::string::encode(1, &seen_as.to_owned(), &mut event);
-        prost::encoding::bytes::encode(2, &raw, &mut event);
-        out.extend_from_slice(&u32::try_from(event.len()).map_err(Status::internal)?.to_be_bytes());
-        out.extend_from_slice(&event);
+        prost::encoding::string::encode(1, &seen_as.to_owned(), &mut delta);
+        prost::encoding::bytes::encode(2, &raw, &mut delta);
+        out.extend_from_slice(&u32::try_from(delta.len()).map_err(Status::internal)?.to_be_bytes());
+        out.extend_from_slice(&delta);
         Ok(())
     }
 }

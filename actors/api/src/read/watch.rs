@@ -11,10 +11,10 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, interval_at, sleep_until};
 use troupe_bus::Subscription;
 use troupe_model::store::Change;
-use troupe_model::{Event, Json, Object, Revision, Snapshot, Status};
+use troupe_model::{Delta, Json, Object, Revision, Snapshot, Status};
 
-use super::Past;
-use super::filter::Filter;
+use super::LogPages;
+use super::filter::ListFilter;
 use super::list::in_order;
 use super::view::View;
 use crate::api::Api;
@@ -23,7 +23,7 @@ use troupe_pipeline::registry::Served;
 const EVENTS_AT_ONCE: usize = 128;
 const BOOKMARK_EVERY: Duration = Duration::from_secs(5);
 /// A client that takes nothing for this long is cut off, so that it holds no backlog.
-const LONGEST_STALL: Duration = Duration::from_secs(30);
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 pub enum Beginning {
@@ -33,41 +33,42 @@ pub enum Beginning {
     After(Revision),
 }
 
-pub struct Watch {
+pub struct WatchRequest {
     pub api: Arc<Api>,
     pub served: Arc<Served>,
-    pub filter: Filter,
+    pub filter: ListFilter,
     pub view: View,
     pub bookmarks: bool,
     pub lasts: Duration,
 }
 
-enum Ending {
+enum WatchEnd {
     Over,
     Failed(Status),
 }
 
-impl<E: Into<Status>> From<E> for Ending {
+impl<E: Into<Status>> From<E> for WatchEnd {
     fn from(error: E) -> Self {
         Self::Failed(error.into())
     }
 }
 
 struct Running {
-    watch: Watch,
+    watch: WatchRequest,
     client: mpsc::Sender<Bytes>,
     /// The client has been sent everything up to here.
     reached: Revision,
     sent_any: bool,
 }
 
-impl Watch {
+impl WatchRequest {
     /// Subscribes now, and gives the bytes of the response as they come.
     pub async fn start(self, beginning: Beginning) -> mpsc::Receiver<Bytes> {
-        let (filter, clues) = (self.filter.clone(), self.filter.clues());
-        let wanted = move |event: &Event| event.sides().any(|object| filter.may_match(object));
+        let filter = self.filter.clone();
+        let clues = self.filter.clues();
+        let wanted = move |delta: &Delta| delta.sides().any(|object| filter.may_match(object));
         let (cluster, subscription) =
-            self.api.stage.cache.subscribe(self.served.stored_as.clone(), clues, wanted).await;
+            self.api.runtime.cache.subscribe(self.served.stored_as.clone(), clues, wanted).await;
         let (client, response) = mpsc::channel(1);
         let mut running =
             Running { watch: self, client: client.clone(), reached: Revision::default(), sent_any: false };
@@ -75,10 +76,10 @@ impl Watch {
         tokio::spawn(async move {
             let ending = tokio::select! {
                 Err(ending) = running.run(beginning, cluster, subscription) => ending,
-                () = client.closed() => Ending::Over,
-                () = api.stage.supervisor.stopping() => Ending::Over,
+                () = client.closed() => WatchEnd::Over,
+                () = api.runtime.supervisor.stopping() => WatchEnd::Over,
             };
-            if let Ending::Failed(status) = ending {
+            if let WatchEnd::Failed(status) = ending {
                 let _ = running.send_value("ERROR", status.to_value()).await;
             }
         });
@@ -92,33 +93,34 @@ impl Running {
         beginning: Beginning,
         cluster: Snapshot,
         mut subscription: Subscription,
-    ) -> Result<std::convert::Infallible, Ending> {
+    ) -> Result<std::convert::Infallible, WatchEnd> {
         let deadline = Instant::now() + self.watch.lasts;
         self.begin(beginning, cluster).await?;
         let mut bookmarks = interval_at(Instant::now() + BOOKMARK_EVERY, BOOKMARK_EVERY);
         let mut ended = std::pin::pin!(sleep_until(deadline));
         loop {
             tokio::select! {
-                events = subscription.next(EVENTS_AT_ONCE) => {
-                    if events.is_empty() {
-                        return Err(Ending::Over);
+                deltas = subscription.next(EVENTS_AT_ONCE) => {
+                    if deltas.is_empty() {
+                        return Err(WatchEnd::Over);
                     }
-                    self.send_events(events).await?;
+                    self.send_events(deltas).await?;
                 }
                 _ = bookmarks.tick() => {
                     self.send_progress(&subscription).await?;
-                    self.check_definition().await?;
+                    self.check_crd().await?;
                 }
                 () = &mut ended => {
                     self.send_progress(&subscription).await?;
-                    return Err(Ending::Over);
+                    return Err(WatchEnd::Over);
                 }
             }
         }
     }
 
-    async fn begin(&mut self, beginning: Beginning, cluster: Snapshot) -> Result<(), Ending> {
-        let (api, resource) = (self.watch.api.clone(), self.watch.served.stored_as.clone());
+    async fn begin(&mut self, beginning: Beginning, cluster: Snapshot) -> Result<(), WatchEnd> {
+        let api = self.watch.api.clone();
+        let resource = self.watch.served.stored_as.clone();
         match beginning {
             Beginning::State { marked } => {
                 let namespace = self.watch.filter.namespace.as_deref();
@@ -134,7 +136,7 @@ impl Running {
             }
             Beginning::After(revision) => {
                 self.reached = revision;
-                let mut past = Past::since(&api, &resource, revision, &cluster);
+                let mut past = LogPages::since(&api, &resource, revision, &cluster);
                 while let Some(changes) = past.next_page().await? {
                     self.send_events(changes.into_iter().map(event_of).collect()).await?;
                 }
@@ -143,15 +145,16 @@ impl Running {
         Ok(())
     }
 
-    async fn send_events(&mut self, events: Vec<Arc<Event>>) -> Result<(), Ending> {
-        let (mut types, mut objects) = (Vec::new(), Vec::new());
-        for event in events {
+    async fn send_events(&mut self, deltas: Vec<Arc<Delta>>) -> Result<(), WatchEnd> {
+        let mut types = Vec::new();
+        let mut objects = Vec::new();
+        for delta in deltas {
             // The client may know a later revision than this process had reached when the watch began.
-            if event.revision > self.reached
-                && let Some((seen_as, object)) = seen_through(&self.watch.filter, &event)
+            if delta.revision > self.reached
+                && let Some((seen_as, object)) = seen_through(&self.watch.filter, &delta)
             {
                 // Only by what it is sent: past anything else, it is a bookmark that must move it.
-                self.reached = event.revision;
+                self.reached = delta.revision;
                 types.push(seen_as);
                 objects.push(object);
             }
@@ -159,8 +162,8 @@ impl Running {
         self.send_objects(types, objects).await
     }
 
-    async fn send_objects(&mut self, types: Vec<&str>, objects: Vec<Arc<Object>>) -> Result<(), Ending> {
-        let Watch { api, served, view, .. } = &self.watch;
+    async fn send_objects(&mut self, types: Vec<&str>, objects: Vec<Arc<Object>>) -> Result<(), WatchEnd> {
+        let WatchRequest { api, served, view, .. } = &self.watch;
         let mut bytes = Vec::new();
         for (seen_as, item) in types.into_iter().zip(view.items(api, served, objects).await?) {
             let first = !std::mem::replace(&mut self.sent_any, true);
@@ -170,7 +173,7 @@ impl Running {
     }
 
     /// Lets a watch on something quiet resume later without a 410.
-    async fn send_progress(&mut self, subscription: &Subscription) -> Result<(), Ending> {
+    async fn send_progress(&mut self, subscription: &Subscription) -> Result<(), WatchEnd> {
         match subscription.caught_up_to() {
             Some(revision) if self.watch.bookmarks && revision > self.reached => {
                 self.reached = revision;
@@ -180,21 +183,20 @@ impl Running {
         }
     }
 
-    async fn send_bookmark(&mut self, ends_state: bool) -> Result<(), Ending> {
+    async fn send_bookmark(&mut self, ends_state: bool) -> Result<(), WatchEnd> {
         let mut metadata = json!({"resourceVersion": self.reached.to_string()});
         metadata.set("annotations", ends_state.then(|| json!({"k8s.io/initial-events-end": "true"})));
         self.send_value("BOOKMARK", self.watch.view.blank(&self.watch.served, metadata)).await
     }
 
-    /// A custom resource is served by the definition that the watch began with, so it ends when that changes.
-    async fn check_definition(&self) -> Result<(), Ending> {
+    /// A custom resource is served by the CRD that the watch began with, so it ends when that changes.
+    async fn check_crd(&self) -> Result<(), WatchEnd> {
         let Some(custom) = &self.watch.served.custom else { return Ok(()) };
-        let current =
-            self.watch.api.stage.cache.snapshot().await.get(&custom.definition.key).map(|found| found.revision);
-        if current == custom.definition.revision { Ok(()) } else { Err(Ending::Over) }
+        let current = self.watch.api.runtime.cache.snapshot().await.get(&custom.crd.key).map(|found| found.revision);
+        if current == custom.crd.revision { Ok(()) } else { Err(WatchEnd::Over) }
     }
 
-    async fn send_value(&self, seen_as: &str, object: serde_json::Value) -> Result<(), Ending> {
+    async fn send_value(&self, seen_as: &str, object: serde_json::Value) -> Result<(), WatchEnd> {
         let mut bytes = Vec::new();
         self.watch
             .view
@@ -202,27 +204,28 @@ impl Running {
         self.send(bytes).await
     }
 
-    async fn send(&self, bytes: Vec<u8>) -> Result<(), Ending> {
+    async fn send(&self, bytes: Vec<u8>) -> Result<(), WatchEnd> {
         if bytes.is_empty() {
             return Ok(());
         }
-        self.client.send_timeout(bytes.into(), LONGEST_STALL).await.map_err(|_| Ending::Over)
+        self.client.send_timeout(bytes.into(), STALL_TIMEOUT).await.map_err(|_| WatchEnd::Over)
     }
 }
 
-fn event_of(Change { revision, key, body, previous, .. }: Change) -> Arc<Event> {
+fn event_of(Change { revision, key, body, previous, .. }: Change) -> Arc<Delta> {
     let object = |(revision, body)| Arc::new(Object::new(key.clone(), revision, body));
-    let (before, after) = (previous.map(object), body.map(|body| object((revision, body))));
-    Arc::new(Event { key, revision, before, after })
+    let before = previous.map(object);
+    let after = body.map(|body| object((revision, body)));
+    Arc::new(Delta { key, revision, before, after })
 }
 
 /// An object that comes to match is added, and one that stops matching is deleted, as it last was.
-fn seen_through(filter: &Filter, event: &Event) -> Option<(&'static str, Arc<Object>)> {
-    match [&event.before, &event.after].map(|side| side.as_ref().filter(|object| filter.matches(object))) {
+fn seen_through(filter: &ListFilter, delta: &Delta) -> Option<(&'static str, Arc<Object>)> {
+    match [&delta.before, &delta.after].map(|side| side.as_ref().filter(|object| filter.matches(object))) {
         [None, Some(after)] => Some(("ADDED", after.clone())),
         [Some(_), Some(after)] => Some(("MODIFIED", after.clone())),
         [Some(before), None] => {
-            Some(("DELETED", Arc::new(Object::new(event.key.clone(), event.revision, before.body().clone()))))
+            Some(("DELETED", Arc::new(Object::new(delta.key.clone(), delta.revision, before.body().clone()))))
         }
         [None, None] => None,
     }

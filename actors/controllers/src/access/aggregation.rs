@@ -2,9 +2,9 @@
 
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use serde_json::{Value, json};
-use troupe_model::{Action, Event, Json, Key, Object, Selector, Snapshot};
+use troupe_model::{Action, Delta, Json, Key, Object, Selector, Snapshot};
 
-use crate::kit::{Controller, Outcome, Plan, Watch, World};
+use crate::framework::{Context, Controller, Plan, PlanResult, Watch};
 
 pub const CONTROLLER: Controller =
     Controller::of_objects("clusterrole-aggregation-controller", &[Watch::on::<ClusterRole>(wakes)], decide);
@@ -13,22 +13,22 @@ fn selectors(role: &ClusterRole) -> impl Iterator<Item = Selector> {
     role.aggregation_rule.iter().flat_map(|rule| rule.cluster_role_selectors.iter().flatten()).map(Selector::from)
 }
 
-fn wakes(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    let picks = |selector: Selector| event.sides().any(|side| selector.matches(&side.meta.labels));
+fn wakes(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    let picks = |selector: Selector| delta.sides().any(|side| selector.matches(&side.meta.labels));
     let concerned = cluster
         .all::<ClusterRole>(None)
-        .filter(|role| role.key == event.key || role.decoded().is_ok_and(|role| selectors(role).any(picks)));
+        .filter(|role| role.key == delta.key || role.decoded().is_ok_and(|role| selectors(role).any(picks)));
     concerned.map(|role| role.key.clone()).collect()
 }
 
-fn decide(role: &Object, world: &World, plan: &mut Plan) -> Outcome {
+fn decide(role: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let typed: &ClusterRole = role.decoded()?;
     if typed.aggregation_rule.is_none() {
         return Ok(());
     }
     let mut rules: Vec<Value> = Vec::new();
     for selector in selectors(typed) {
-        for (source, _) in world.all::<ClusterRole>(None)? {
+        for (source, _) in context.all::<ClusterRole>(None)? {
             if source.key != role.key && selector.matches(&source.meta.labels) {
                 for rule in source.field(&["rules"]).items() {
                     if !rules.contains(rule) {
@@ -49,7 +49,7 @@ fn decide(role: &Object, world: &World, plan: &mut Plan) -> Outcome {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
 
     #[test]
     #[rustfmt::skip]

@@ -5,20 +5,20 @@ use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use troupe_model::pki::{CLIENT_SIGNER, NODE_CLIENT_SIGNER, NODE_SERVING_SIGNER};
 use troupe_model::{Condition, Json, Object};
 
-use crate::kit::{Controller, Outcome, Plan, Report, Watch, World, wake};
+use crate::framework::{Context, Controller, Plan, PlanResult, Report, Watch, wake};
 
 pub const CONTROLLER: Controller =
     Controller::of_objects("certificate-signer", &[Watch::on::<CertificateSigningRequest>(wake::itself)], decide);
 
-fn decide(csr: &Object, world: &World, plan: &mut Plan) -> Outcome {
+fn decide(csr: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let spec = csr.field(&["spec"]);
-    let mut report = Report::of(csr, world.now);
+    let mut report = Report::of(csr, context.now);
     let is = |name| report.condition(name)["status"] == "True";
     let is_ours = [CLIENT_SIGNER, NODE_CLIENT_SIGNER, NODE_SERVING_SIGNER].contains(&spec["signerName"].text());
     if !is_ours || !is("Approved") || is("Denied") || is("Failed") || !report.get("certificate").is_null() {
         return Ok(());
     }
-    match plan.certificate(spec, world) {
+    match plan.certificate(spec, context) {
         None => return Ok(()),
         Some(Ok(certificate)) => report.set("certificate", BASE64_STANDARD.encode(certificate)),
         Some(Err(why)) => _ = report.set_condition(Condition::new("Failed", true, "SignerValidationFailure", why)),
@@ -32,8 +32,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::kit::Learned;
-    use crate::kit::check::*;
+    use crate::framework::Learned;
+    use crate::framework::check::*;
 
     #[test]
     #[rustfmt::skip]
@@ -48,7 +48,7 @@ mod tests {
             ("for another signer", vec![csr("example.test/signer", "Approved")], &[]),
             ("issued", vec![approved.clone().status(json!({"certificate": "UEVN"}))], &[]),
         ]);
-        let answered = |signed| Past { learned: Learned { certificate: Some(signed), ..Learned::default() }, ..Past::default() };
+        let answered = |signed| Given { learned: Learned { certificate: Some(signed), ..Learned::default() }, ..Given::default() };
         check_after(&CONTROLLER, &answered(Ok("PEM".into())), [("signed", vec![approved.clone()], &["status certificate=UEVN"])]);
         check_after(&CONTROLLER, &answered(Err("no".into())), [("refused", vec![approved], &["status Failed.message=no"])]);
     }

@@ -4,19 +4,19 @@ use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use serde_json::json;
 use troupe_model::{Action, Key, Object};
 
-use crate::kit::{Controller, Outcome, Plan, Watch, World, wake};
+use crate::framework::{Context, Controller, Plan, PlanResult, Watch, wake};
 
 const NAME: &str = "default";
 
 pub const CONTROLLER: Controller = Controller::of_objects(
     "service-account-controller",
-    &[Watch::on::<Namespace>(wake::itself), Watch::on::<ServiceAccount>(|event, _| wake::namespace_of(event, NAME))],
+    &[Watch::on::<Namespace>(wake::itself), Watch::on::<ServiceAccount>(|delta, _| wake::namespace_of(delta, NAME))],
     decide,
 );
 
-fn decide(namespace: &Object, world: &World, plan: &mut Plan) -> Outcome {
+fn decide(namespace: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let account = Key::of::<ServiceAccount>(&namespace.key.name, NAME);
-    if !namespace.meta.is_deleting() && world.get(&account)?.is_none() {
+    if !namespace.meta.is_deleting() && context.get(&account)?.is_none() {
         plan.act(Action::create(account, json!({})));
     }
     Ok(())
@@ -25,7 +25,7 @@ fn decide(namespace: &Object, world: &World, plan: &mut Plan) -> Outcome {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
 
     #[test]
     #[rustfmt::skip]

@@ -4,14 +4,14 @@ mod aggregation;
 mod csr_signing;
 mod default_account;
 mod quota;
-mod root_authority;
+mod root_ca;
 mod token_secrets;
 
-use crate::kit::Controller;
+use crate::framework::Controller;
 
 pub const CONTROLLERS: &[Controller] = &[
     default_account::CONTROLLER,
-    root_authority::CONTROLLER,
+    root_ca::CONTROLLER,
     token_secrets::CONTROLLER,
     aggregation::CONTROLLER,
     quota::CONTROLLER,

@@ -6,53 +6,53 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::{Pod, ResourceQuota};
 use serde_json::{Value, json};
-use troupe_model::{Event, Json, Key, Object, Snapshot, pod, quota};
+use troupe_model::{Delta, Json, Key, Object, Snapshot, pod, quota};
 
-use crate::kit::{Controller, Outcome, Plan, Report, Watch, World, wake};
+use crate::framework::{Context, Controller, Plan, PlanResult, Report, Watch, wake};
 
 pub const CONTROLLER: Controller =
     Controller::of_objects("resourcequota-controller", &[Watch::on_everything(wakes)], decide).reporting();
 
-fn wakes(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    let resource = &event.key.resource;
-    let concerned = cluster.all::<ResourceQuota>(Some(&event.key.namespace)).filter(|quota| {
+fn wakes(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    let resource = &delta.key.resource;
+    let concerned = cluster.all::<ResourceQuota>(Some(&delta.key.namespace)).filter(|quota| {
         let hard = quota.decoded::<ResourceQuota>().ok().and_then(|quota| quota.spec.as_ref()?.hard.as_ref());
         let tracks = || hard.into_iter().flatten().any(|(name, _)| quota::consumer(name).as_ref() == Some(resource));
-        quota.key == event.key || (tracks() && may_cost_differently(event))
+        quota.key == delta.key || (tracks() && may_cost_differently(delta))
     });
     concerned.map(|quota| quota.key.clone()).collect()
 }
 
-fn may_cost_differently(event: &Event) -> bool {
-    if event.key.is::<Pod>() {
-        return wake::differs(event, |object, pod| {
+fn may_cost_differently(delta: &Delta) -> bool {
+    if delta.key.is::<Pod>() {
+        return wake::differs(delta, |object, pod| {
             (object.meta.generation, object.meta.deleted, pod::is_finished(pod))
         });
     }
-    quota::reads_objects(&event.key.resource) || event.sides().count() == 1
+    quota::reads_objects(&delta.key.resource) || delta.sides().count() == 1
 }
 
-fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
+fn decide(object: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let quota = object.to_value()?;
     let hard = &quota["spec"]["hard"];
     let names = || hard.entries().filter_map(|(name, _)| Some((name, quota::consumer(name)?)));
-    let mut used: quota::Usage = names().map(|(name, _)| (name.to_owned(), Default::default())).collect();
+    let mut used: quota::QuotaUsage = names().map(|(name, _)| (name.to_owned(), Default::default())).collect();
     for resource in names().map(|(_, resource)| resource).collect::<BTreeSet<_>>() {
-        for counted in world.cluster.list(&resource, Some(&object.key.namespace)) {
+        for counted in context.cluster.list(&resource, Some(&object.key.namespace)) {
             let value = if quota::reads_objects(&resource) { counted.to_value()? } else { Value::Null };
             if !quota::in_scope(&quota, &resource, &value) {
                 continue;
             }
-            for (name, amount) in quota::usage(&resource, &value, world.now) {
+            for (name, amount) in quota::usage(&resource, &value, context.now) {
                 used.entry(name).and_modify(|total| *total = *total + amount);
             }
             // A pod's charge ends with its grace period, even if its node never confirms that it has stopped.
-            if let Some(grace_ends) = counted.meta.deleted.filter(|moment| *moment > world.now) {
+            if let Some(grace_ends) = counted.meta.deleted.filter(|moment| *moment > context.now) {
                 plan.wake_at(grace_ends);
             }
         }
     }
-    let mut report = Report::of(object, world.now);
+    let mut report = Report::of(object, context.now);
     report.set("hard", hard.clone());
     if quota::amounts(report.get("used")) != used {
         report
@@ -65,7 +65,7 @@ fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
 
     #[test]
     #[rustfmt::skip]

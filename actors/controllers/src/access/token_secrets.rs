@@ -4,9 +4,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
 use serde_json::json;
 use troupe_model::kinds::Subresource;
-use troupe_model::{Action, Event, Json, Key, Object, Snapshot, Verb};
+use troupe_model::{Action, Delta, Json, Key, Object, Snapshot, Verb};
 
-use crate::kit::{Controller, Outcome, Plan, Watch, World, wake};
+use crate::framework::{Context, Controller, Plan, PlanResult, Watch, wake};
 
 const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
 const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
@@ -15,7 +15,7 @@ const CENTURY_SECONDS: i64 = 100 * 365 * 24 * 3600;
 
 pub const CONTROLLER: Controller = Controller::of_objects(
     "token-controller",
-    &[Watch::on::<Secret>(|event, _| wake::itself_if(event, holds_a_token)), Watch::on::<ServiceAccount>(left_behind)],
+    &[Watch::on::<Secret>(|delta, _| wake::itself_if(delta, holds_a_token)), Watch::on::<ServiceAccount>(left_behind)],
     decide,
 );
 
@@ -23,31 +23,31 @@ fn holds_a_token(secret: &Object) -> bool {
     secret.field(&["type"]) == "kubernetes.io/service-account-token"
 }
 
-fn left_behind(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    let gone = event.before.is_some() && wake::differs(event, |_, _: &ServiceAccount| ());
-    let secrets = cluster.all::<Secret>(Some(&event.key.namespace)).take_while(|_| gone);
+fn left_behind(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    let gone = delta.before.is_some() && wake::differs(delta, |_, _: &ServiceAccount| ());
+    let secrets = cluster.all::<Secret>(Some(&delta.key.namespace)).take_while(|_| gone);
     secrets.filter(|secret| holds_a_token(secret)).map(|secret| secret.key.clone()).collect()
 }
 
-fn decide(secret: &Object, world: &World, plan: &mut Plan) -> Outcome {
+fn decide(secret: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     if !holds_a_token(secret) || secret.meta.is_deleting() {
         return Ok(());
     }
     let annotations = secret.field(&["metadata", "annotations"]);
-    let account = world.get(&Key::of::<ServiceAccount>(&secret.key.namespace, annotations[ACCOUNT_NAME].text()))?;
+    let account = context.get(&Key::of::<ServiceAccount>(&secret.key.namespace, annotations[ACCOUNT_NAME].text()))?;
     let Some(account) = account.filter(|account| ["", &account.meta.uid].contains(&annotations[ACCOUNT_UID].text()))
     else {
         plan.confirm().act(Action::delete(secret));
         return Ok(());
     };
     // The cache has no Secret's data.
-    let Some(unsealed) = plan.ask(Action::new(secret.key.clone(), Verb::Get), world) else { return Ok(()) };
-    let mut data = json!({"ca.crt": BASE64_STANDARD.encode(world.authority), "namespace": BASE64_STANDARD.encode(&*secret.key.namespace)});
+    let Some(unsealed) = plan.ask(Action::new(secret.key.clone(), Verb::Get), context) else { return Ok(()) };
+    let mut data = json!({"ca.crt": BASE64_STANDARD.encode(context.ca), "namespace": BASE64_STANDARD.encode(&*secret.key.namespace)});
     if unsealed["data"]["token"].text().is_empty() {
         let bound = json!({"apiVersion": "v1", "kind": "Secret", "name": secret.key.name, "uid": secret.meta.uid});
         let request = json!({"spec": {"boundObjectRef": bound, "expirationSeconds": CENTURY_SECONDS}});
         let request = Action::create(account.key.clone(), request).through(Subresource::Token);
-        let Some(issued) = plan.ask(request, world) else { return Ok(()) };
+        let Some(issued) = plan.ask(request, context) else { return Ok(()) };
         data.set("token", BASE64_STANDARD.encode(issued["status"]["token"].text()));
     }
     if data.entries().any(|(name, value)| unsealed["data"][name] != *value) {
@@ -60,8 +60,8 @@ fn decide(secret: &Object, world: &World, plan: &mut Plan) -> Outcome {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kit::Learned;
-    use crate::kit::check::*;
+    use crate::framework::Learned;
+    use crate::framework::check::*;
 
     #[test]
     #[rustfmt::skip]
@@ -69,7 +69,7 @@ mod tests {
         let secret = object("Secret", "s", json!({"type": "kubernetes.io/service-account-token"})).annotated(ACCOUNT_NAME, "robot");
         let account = || object("ServiceAccount", "robot", json!({}));
         let both = || vec![secret.clone(), account()];
-        let told = |answers| Past { learned: Learned { answers, ..Learned::default() }, ..Past::default() };
+        let told = |answers| Given { learned: Learned { answers, ..Learned::default() }, ..Given::default() };
         let filled = json!({"data": {"token": "VA==", "ca.crt": "UEVN", "namespace": "ZGVmYXVsdA=="}});
         check(&CONTROLLER, [
             ("read", both(), &["ask get secrets/s"]),

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, Namespace};
 use troupe_model::{Action, Json, Object, Typed, time};
 
-use crate::kit::MAX_DELETIONS;
-use crate::kit::{Controller, Outcome, Plan, Watch, World, wake};
+use crate::framework::MAX_DELETIONS;
+use crate::framework::{Context, Controller, Plan, PlanResult, Watch, wake};
 
 /// A namespace is swept at most this often in one lifetime.
 const SWEEPS: i64 = 60;
@@ -15,22 +15,23 @@ const SWEEPS: i64 = 60;
 pub const CONTROLLER: Controller =
     Controller::of_objects("event-expiry", &[Watch::on::<Namespace>(wake::itself)], decide);
 
-fn decide(namespace: &Object, world: &World, plan: &mut Plan) -> Outcome {
-    let lifetime = world.settings.event_lifetime.as_secs().try_into().unwrap_or(i64::MAX).max(1);
-    let (mut next, mut deleted) = (time::after(world.now, lifetime), 0);
-    for event in world.cluster.list(&Event::RESOURCE, Some(&namespace.key.name)).filter(|it| !it.meta.is_deleting()) {
+fn decide(namespace: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
+    let lifetime = context.settings.event_lifetime.as_secs().try_into().unwrap_or(i64::MAX).max(1);
+    let mut next = time::after(context.now, lifetime);
+    let mut deleted = 0;
+    for event in context.cluster.list(&Event::RESOURCE, Some(&namespace.key.name)).filter(|it| !it.meta.is_deleting()) {
         let mut expires = time::after(event.meta.created, lifetime);
-        if expires <= world.now {
-            expires = time::after(last_happened(event, world.now), lifetime);
+        if expires <= context.now {
+            expires = time::after(last_happened(event, context.now), lifetime);
         }
-        if expires <= world.now && deleted < MAX_DELETIONS {
+        if expires <= context.now && deleted < MAX_DELETIONS {
             plan.act(Action::delete(event));
             deleted += 1;
         } else {
             next = next.min(expires);
         }
     }
-    plan.wake_at(if next <= world.now { next } else { next.max(time::after(world.now, lifetime / SWEEPS)) });
+    plan.wake_at(if next <= context.now { next } else { next.max(time::after(context.now, lifetime / SWEEPS)) });
     Ok(())
 }
 
@@ -46,7 +47,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
 
     #[test]
     #[rustfmt::skip]

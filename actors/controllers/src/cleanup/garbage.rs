@@ -2,16 +2,16 @@
 
 use troupe_model::command::Propagation;
 use troupe_model::meta::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER, Owner};
-use troupe_model::{Action, Event, Key, Notice, Object, Snapshot, Verb, kinds};
+use troupe_model::{Action, Delta, Event, Key, Object, Snapshot, Verb, kinds};
 
-use crate::kit::MAX_DELETIONS;
-use crate::kit::{Controller, Outcome, Plan, Watch, World, ownership};
+use crate::framework::MAX_DELETIONS;
+use crate::framework::{Context, Controller, Plan, PlanResult, Watch, ownership};
 
 pub const CONTROLLER: Controller = Controller::of_objects("garbage-collector", &[Watch::on_everything(wakes)], decide);
 
 /// What an entry of `ownerReferences` leads to.
 #[derive(Clone, Copy, PartialEq)]
-enum Standing<'a> {
+enum OwnerState<'a> {
     Present(&'a Object),
     /// It is being deleted in the foreground.
     Waiting(&'a Object),
@@ -22,21 +22,21 @@ enum Standing<'a> {
     Impossible,
 }
 
-fn standing<'a>(dependent: &Object, owner: &Owner, cluster: &'a Snapshot) -> Standing<'a> {
+fn standing<'a>(dependent: &Object, owner: &Owner, cluster: &'a Snapshot) -> OwnerState<'a> {
     let key = match troupe_kinds::resource_of(cluster, kinds::group_of(&owner.api_version), &owner.kind) {
-        None => return Standing::Unknown,
-        Some((_, true)) if dependent.key.namespace.is_empty() => return Standing::Impossible,
+        None => return OwnerState::Unknown,
+        Some((_, true)) if dependent.key.namespace.is_empty() => return OwnerState::Impossible,
         Some((resource, namespaced)) => {
             resource.key(if namespaced { &dependent.key.namespace } else { "" }, &owner.name)
         }
     };
     match cluster.get(&key) {
         // It cannot be read, which is not the same as being gone.
-        Some(found) if found.meta.uid.is_empty() => Standing::Unknown,
-        Some(found) if found.meta.uid != owner.uid => Standing::Gone,
-        Some(found) if is_waiting(found) => Standing::Waiting(found),
-        Some(found) => Standing::Present(found),
-        None => Standing::Gone,
+        Some(found) if found.meta.uid.is_empty() => OwnerState::Unknown,
+        Some(found) if found.meta.uid != owner.uid => OwnerState::Gone,
+        Some(found) if is_waiting(found) => OwnerState::Waiting(found),
+        Some(found) => OwnerState::Present(found),
+        None => OwnerState::Gone,
     }
 }
 
@@ -48,15 +48,16 @@ fn is_orphaning(object: &Object) -> bool {
     object.meta.is_deleting() && object.meta.has_finalizer(ORPHAN_FINALIZER)
 }
 
-fn wakes(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    let (before, after) = (event.before.as_deref(), event.after.as_deref());
+fn wakes(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    let before = delta.before.as_deref();
+    let after = delta.after.as_deref();
     let mut keys = Vec::new();
     let dependents = |owner: &Object| cluster.dependents(&owner.meta.uid).map(|dependent| dependent.key.clone());
     let same = before.zip(after).filter(|(before, after)| before.meta.uid == after.meta.uid);
     let same_owners = same.is_some_and(|(before, after)| before.meta.owners == after.meta.owners);
 
     if let Some(after) = after {
-        let in_doubt = |owner| !matches!(standing(after, owner, cluster), Standing::Present(_));
+        let in_doubt = |owner| !matches!(standing(after, owner, cluster), OwnerState::Present(_));
         if is_waiting(after) || is_orphaning(after) || (!same_owners && after.meta.owners.iter().any(in_doubt)) {
             keys.push(after.key.clone());
         }
@@ -66,7 +67,9 @@ fn wakes(event: &Event, cluster: &Snapshot) -> Vec<Key> {
     }
     if let Some(before) = before.filter(|_| !same_owners) {
         keys.extend(before.meta.owners.iter().filter_map(|owner| match standing(before, owner, cluster) {
-            Standing::Present(owner) | Standing::Waiting(owner) if owner.meta.is_deleting() => Some(owner.key.clone()),
+            OwnerState::Present(owner) | OwnerState::Waiting(owner) if owner.meta.is_deleting() => {
+                Some(owner.key.clone())
+            }
             _ => None,
         }));
         if same.is_none() {
@@ -76,8 +79,8 @@ fn wakes(event: &Event, cluster: &Snapshot) -> Vec<Key> {
     keys
 }
 
-fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
-    let mut dependents = world.cluster.dependents(&object.meta.uid);
+fn decide(object: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
+    let mut dependents = context.cluster.dependents(&object.meta.uid);
     if is_orphaning(object) {
         for dependent in dependents.take(MAX_DELETIONS) {
             plan.act(ownership::disown(dependent, &object.meta.uid));
@@ -91,25 +94,26 @@ fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
             plan.confirm().act(Action::remove_finalizer(object, FOREGROUND_FINALIZER));
         }
     } else if !object.meta.is_deleting() {
-        collect(object, world, plan);
+        collect(object, context, plan);
     }
     Ok(())
 }
 
 /// Deletes `object` if it has no owner left that wants it, or else forgets the owners that do not.
-fn collect(object: &Object, world: &World, plan: &mut Plan) {
-    let (mut remaining, mut awaited) = (Vec::new(), false);
+fn collect(object: &Object, context: &Context, plan: &mut Plan) {
+    let mut remaining = Vec::new();
+    let mut awaited = false;
     for owner in &object.meta.owners {
-        match standing(object, owner, world.cluster) {
-            Standing::Gone => {}
-            Standing::Waiting(_) => awaited = true,
-            Standing::Present(_) | Standing::Unknown => remaining.push(owner.clone()),
-            Standing::Impossible => {
+        match standing(object, owner, context.cluster) {
+            OwnerState::Gone => {}
+            OwnerState::Waiting(_) => awaited = true,
+            OwnerState::Present(_) | OwnerState::Unknown => remaining.push(owner.clone()),
+            OwnerState::Impossible => {
                 let message = format!(
                     "a cluster-scoped object cannot be owned by the namespaced {} {:?}",
                     owner.kind, owner.name
                 );
-                plan.notify(Notice::warning(object, "OwnerRefInvalidNamespace", message));
+                plan.notify(Event::warning(object, "OwnerRefInvalidNamespace", message));
                 remaining.push(owner.clone());
             }
         }
@@ -117,7 +121,7 @@ fn collect(object: &Object, world: &World, plan: &mut Plan) {
     if remaining.len() == object.meta.owners.len() {
         return;
     }
-    let dependents = || world.cluster.dependents(&object.meta.uid);
+    let dependents = || context.cluster.dependents(&object.meta.uid);
     let blocks = object.meta.owners.iter().any(|owner| owner.block_owner_deletion == Some(true));
     plan.confirm().act(if !remaining.is_empty() {
         ownership::set_owners(object, remaining)
@@ -143,7 +147,7 @@ mod tests {
     use troupe_model::Json;
 
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
 
     fn map(name: &str) -> Value {
         object("ConfigMap", name, json!({}))
@@ -183,7 +187,7 @@ mod tests {
     fn a_deletion_wakes_dependents_and_a_waiting_owner() {
         let mut cluster = fixture::cluster([map("a").deleting().held_by(FOREGROUND_FINALIZER), child("c", "b")]);
         let middle = fixture::put(&mut cluster, child("b", "a"));
-        let event = cluster.apply(middle.key.clone(), cluster.revision().next(), None);
-        assert_eq!(wakes(&event, &cluster).iter().map(|key| key.name.as_str()).collect::<Vec<_>>(), ["a", "c"]);
+        let delta = cluster.apply(middle.key.clone(), cluster.revision().next(), None);
+        assert_eq!(wakes(&delta, &cluster).iter().map(|key| key.name.as_str()).collect::<Vec<_>>(), ["a", "c"]);
     }
 }

@@ -4,6 +4,6 @@ mod events;
 mod garbage;
 mod namespaces;
 
-use crate::kit::Controller;
+use crate::framework::Controller;
 
 pub const CONTROLLERS: &[Controller] = &[garbage::CONTROLLER, namespaces::CONTROLLER, events::CONTROLLER];

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use troupe_model::kinds::{CRDS, Subresource};
-use troupe_model::{Action, Event, Json, Key, Object, Resource, Snapshot, Verb};
+use troupe_model::{Action, Delta, Json, Key, Object, Resource, Snapshot, Verb};
 
-use crate::kit::MAX_DELETIONS;
-use crate::kit::{Controller, Outcome, Plan, Report, Watch, World};
+use crate::framework::MAX_DELETIONS;
+use crate::framework::{Context, Controller, Plan, PlanResult, Report, Watch};
 use troupe_model::Condition;
 
 const FINALIZER: &str = "kubernetes";
@@ -15,21 +15,21 @@ const FINALIZER: &str = "kubernetes";
 pub const CONTROLLER: Controller =
     Controller::of_objects("namespace-controller", &[Watch::on_everything(wakes)], decide).reporting();
 
-fn wakes(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    let name = if event.key.is::<Namespace>() { &event.key.name } else { &event.key.namespace };
+fn wakes(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    let name = if delta.key.is::<Namespace>() { &delta.key.name } else { &delta.key.namespace };
     let closing = cluster.find::<Namespace>("", name).filter(|namespace| namespace.meta.is_deleting());
     closing.map(|namespace| namespace.key.clone()).into_iter().collect()
 }
 
-fn decide(namespace: &Object, world: &World, plan: &mut Plan) -> Outcome {
+fn decide(namespace: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let finalizers = namespace.field(&["spec", "finalizers"]);
     if !namespace.meta.is_deleting() || !finalizers.texts().any(|finalizer| finalizer == FINALIZER) {
         return Ok(());
     }
-    let served = world.cluster.resources().filter(|resource| is_served(resource, world.cluster));
+    let served = context.cluster.resources().filter(|resource| is_served(resource, context.cluster));
     let content: Vec<&Object> =
-        served.flat_map(|resource| world.cluster.list(resource, Some(&namespace.key.name))).map(|it| &**it).collect();
-    let status = status(namespace, &content, world);
+        served.flat_map(|resource| context.cluster.list(resource, Some(&namespace.key.name))).map(|it| &**it).collect();
+    let status = status(namespace, &content, context);
     let rest: Vec<_> = finalizers.texts().filter(|finalizer| *finalizer != FINALIZER).collect();
     // A namespace that something else keeps must not go on saying that it has content.
     let lingers = !rest.is_empty() || !namespace.meta.finalizers.is_empty();
@@ -50,9 +50,9 @@ fn decide(namespace: &Object, world: &World, plan: &mut Plan) -> Outcome {
     Ok(())
 }
 
-fn status(namespace: &Object, content: &[&Object], world: &World) -> Option<Action> {
-    let mut report = Report::of(namespace, world.now);
-    let failure = world.refusal().map(|refusal| format!("Failed to delete all resource types: {}", refusal.status));
+fn status(namespace: &Object, content: &[&Object], context: &Context) -> Option<Action> {
+    let mut report = Report::of(namespace, context.now);
+    let failure = context.refusal().map(|refusal| format!("Failed to delete all resource types: {}", refusal.status));
     let resources =
         content.iter().map(|object| format!("{}.{}", object.key.resource.plural, object.key.resource.group));
     let resources = tally("Some resources are remaining", resources, "has");
@@ -100,7 +100,7 @@ fn status(namespace: &Object, content: &[&Object], world: &World) -> Option<Acti
     report.action()
 }
 
-/// Objects outlive their definition if its finalizer is removed by hand, and then nobody can delete them.
+/// Objects outlive their CRD if its finalizer is removed by hand, and then nobody can delete them.
 fn is_served(resource: &Resource, cluster: &Snapshot) -> bool {
     troupe_kinds::declaration_of(resource).is_some() || cluster.get(&CRDS.key("", &resource.to_string())).is_some()
 }
@@ -119,13 +119,14 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
 
     #[test]
     #[rustfmt::skip]
     fn a_namespace_is_emptied_and_let_go() {
         let open = object("Namespace", "default", json!({"spec": {"finalizers": ["kubernetes", "other"]}}));
-        let (closing, map) = (open.clone().deleting(), object("ConfigMap", "m", json!({})));
+        let closing = open.clone().deleting();
+        let map = object("ConfigMap", "m", json!({}));
         let elsewhere = pod("far").with(json!({"metadata": {"namespace": "default2"}}));
         let undefined = json!({"apiVersion": "farm.test/v1", "kind": "Duck", "metadata": {"name": "d"}});
         check(&CONTROLLER, [

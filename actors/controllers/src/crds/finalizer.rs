@@ -2,47 +2,47 @@
 
 use troupe_model::kinds::{self, CRDS};
 use troupe_model::meta::CRD_FINALIZER;
-use troupe_model::{Action, Event, Key, Object, Resource, Snapshot, time};
+use troupe_model::{Action, Delta, Key, Object, Resource, Snapshot, time};
 
-use crate::kit::MAX_DELETIONS;
-use crate::kit::{Controller, Outcome, Plan, Watch, World};
+use crate::framework::MAX_DELETIONS;
+use crate::framework::{Context, Controller, Plan, PlanResult, Watch};
 
-/// How long a definition stays for the garbage collector, which can tell that an owner is gone only by its kind.
-const PATIENCE_SECONDS: i64 = 60;
+/// How long a CRD stays for the garbage collector, which can tell that an owner is gone only by its kind.
+const TIMEOUT_SECONDS: i64 = 60;
 
 pub const CONTROLLER: Controller = Controller::of_objects("crd-finalizer", &[Watch::on_everything(wakes)], decide);
 
-fn wakes(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    let key = match &event.key.resource {
-        resource if *resource == CRDS => event.key.clone(),
+fn wakes(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    let key = match &delta.key.resource {
+        resource if *resource == CRDS => delta.key.clone(),
         custom if custom.group.contains('.') => CRDS.key("", &custom.to_string()),
         _ => return Vec::new(),
     };
-    cluster.get(&key).is_some_and(|definition| definition.meta.is_deleting()).then_some(key).into_iter().collect()
+    cluster.get(&key).is_some_and(|crd| crd.meta.is_deleting()).then_some(key).into_iter().collect()
 }
 
-fn decide(definition: &Object, world: &World, plan: &mut Plan) -> Outcome {
-    let deleted = definition.meta.deleted.filter(|_| definition.meta.has_finalizer(CRD_FINALIZER));
-    let (Some(deleted), Some((plural, group))) = (deleted, definition.key.name.split_once('.')) else { return Ok(()) };
+fn decide(crd: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
+    let deleted = crd.meta.deleted.filter(|_| crd.meta.has_finalizer(CRD_FINALIZER));
+    let (Some(deleted), Some((plural, group))) = (deleted, crd.key.name.split_once('.')) else { return Ok(()) };
     let resource = Resource::new(group, plural);
-    // A definition that takes the name of a built-in resource is never served, and those objects are not its own.
-    if world.cluster.count(&resource) > 0 && troupe_kinds::declaration_of(&resource).is_none() {
+    // A CRD that takes the name of a built-in resource is never served, and those objects are not its own.
+    if context.cluster.count(&resource) > 0 && troupe_kinds::declaration_of(&resource).is_none() {
         for object in
-            world.cluster.list(&resource, None).filter(|object| !object.meta.is_deleting()).take(MAX_DELETIONS)
+            context.cluster.list(&resource, None).filter(|object| !object.meta.is_deleting()).take(MAX_DELETIONS)
         {
             plan.delete(object);
         }
         return Ok(());
     }
-    let kind = definition.field(&["spec", "names", "kind"]);
-    let everything = world.cluster.resources().flat_map(|resource| world.cluster.list(resource, None));
+    let kind = crd.field(&["spec", "names", "kind"]);
+    let everything = context.cluster.resources().flat_map(|resource| context.cluster.list(resource, None));
     let mut owners = everything.filter(|object| !object.meta.is_deleting()).flat_map(|object| &object.meta.owners);
-    if world.now < time::after(deleted, PATIENCE_SECONDS)
+    if context.now < time::after(deleted, TIMEOUT_SECONDS)
         && owners.any(|owner| kind == *owner.kind && kinds::group_of(&owner.api_version) == group)
     {
-        plan.wake_at(time::after(world.now, 1));
+        plan.wake_at(time::after(context.now, 1));
     } else {
-        plan.act(Action::remove_finalizer(definition, CRD_FINALIZER));
+        plan.act(Action::remove_finalizer(crd, CRD_FINALIZER));
     }
     Ok(())
 }
@@ -52,11 +52,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
 
     #[test]
     #[rustfmt::skip]
-    fn a_definition_outlasts_its_objects() {
+    fn a_crd_outlasts_its_objects() {
         let names = json!({"spec": {"scope": "Namespaced", "names": {"kind": "Goose"}}});
         let geese = object("CustomResourceDefinition", "geese.farm.test", names).held_by(CRD_FINALIZER);
         let goose = json!({"apiVersion": "farm.test/v1", "kind": "Goose", "metadata": {"name": "g"}});

@@ -3,6 +3,6 @@
 mod finalizer;
 mod naming;
 
-use crate::kit::Controller;
+use crate::framework::Controller;
 
 pub const CONTROLLERS: &[Controller] = &[naming::CONTROLLER, finalizer::CONTROLLER];

@@ -8,26 +8,26 @@ use serde_json::Value;
 use troupe_model::kinds::CRDS;
 use troupe_model::{Condition, Json, Key};
 
-use crate::kit::{Controller, Outcome, Plan, Report, Watch, World};
+use crate::framework::{Context, Controller, Plan, PlanResult, Report, Watch};
 
 /// The fields of `names` that must be unique, each with the space that it shares and the reason given for a clash.
-const UNIQUE: [(&str, Space, &str); 5] = [
-    ("plural", Space::Resources, "PluralConflict"),
-    ("singular", Space::Resources, "SingularConflict"),
-    ("shortNames", Space::Resources, "ShortNamesConflict"),
-    ("kind", Space::Kinds, "KindConflict"),
-    ("listKind", Space::Kinds, "ListKindConflict"),
+const UNIQUE: [(&str, NameScope, &str); 5] = [
+    ("plural", NameScope::Resources, "PluralConflict"),
+    ("singular", NameScope::Resources, "SingularConflict"),
+    ("shortNames", NameScope::Resources, "ShortNamesConflict"),
+    ("kind", NameScope::Kinds, "KindConflict"),
+    ("listKind", NameScope::Kinds, "ListKindConflict"),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Space {
+enum NameScope {
     Resources,
     Kinds,
 }
 
 pub const CONTROLLER: Controller = Controller::of_keys(
     "crd-naming-controller",
-    &[Watch::on_any(|resource| *resource == CRDS, |event, _| vec![CRDS.key("", group_of(&event.key))])],
+    &[Watch::on_any(|resource| *resource == CRDS, |delta, _| vec![CRDS.key("", group_of(&delta.key))])],
     decide,
 );
 
@@ -41,7 +41,7 @@ fn words(field: &Value) -> impl Iterator<Item = &str> {
 
 /// Which CRD of a group holds each name.
 #[derive(Default)]
-struct Holders<'a>(HashMap<(Space, String), &'a Key>);
+struct Holders<'a>(HashMap<(NameScope, String), &'a Key>);
 
 impl<'a> Holders<'a> {
     fn grant(&mut self, crd: &'a Key, accepted: &Value) {
@@ -50,15 +50,15 @@ impl<'a> Holders<'a> {
         }
     }
 
-    fn is_anothers(&self, space: Space, word: &str, crd: &Key) -> bool {
+    fn is_anothers(&self, space: NameScope, word: &str, crd: &Key) -> bool {
         self.0.get(&(space, word.to_owned())).is_some_and(|holder| *holder != crd)
     }
 }
 
 /// A name that is given up stays taken until that has been written, which wakes the group again.
-fn decide(group: &Key, world: &World, plan: &mut Plan) -> Outcome {
-    let crds = world.cluster.list(&CRDS, None).filter(|crd| group_of(&crd.key) == group.name);
-    let crds: Vec<_> = crds.map(|crd| (crd, Report::of(crd, world.now))).collect();
+fn decide(group: &Key, context: &Context, plan: &mut Plan) -> PlanResult {
+    let crds = context.cluster.list(&CRDS, None).filter(|crd| group_of(&crd.key) == group.name);
+    let crds: Vec<_> = crds.map(|crd| (crd, Report::of(crd, context.now))).collect();
     let mut holders = Holders::default();
     crds.iter().for_each(|(crd, report)| holders.grant(&crd.key, report.get("acceptedNames")));
 
@@ -98,7 +98,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
 
     #[test]
     #[rustfmt::skip]

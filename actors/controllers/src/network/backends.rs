@@ -4,10 +4,10 @@ use k8s_openapi::api::core::v1::{ObjectReference, Pod, Service, ServiceSpec};
 use k8s_openapi::api::discovery::v1::EndpointPort;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::{Value, json};
-use troupe_model::{Event, Json, Key, Object, Selector, Snapshot, pod};
+use troupe_model::{Delta, Json, Key, Object, Selector, Snapshot, pod};
 
-use crate::kit::ownership::{self, Selects};
-use crate::kit::{Outcome, SeenPod, World, wake};
+use crate::framework::ownership::{self, Selects};
+use crate::framework::{Context, PlanResult, SeenPod, wake};
 
 const HEADLESS_LABEL: &str = "service.kubernetes.io/headless";
 
@@ -18,7 +18,7 @@ pub struct Selecting<'a> {
     selector: Selector,
 }
 
-pub struct Backend<'a> {
+pub struct BackendPod<'a> {
     pub pod: SeenPod<'a>,
     pub address: &'a str,
     pub hostname: Option<String>,
@@ -26,7 +26,7 @@ pub struct Backend<'a> {
 }
 
 impl<'a> Selecting<'a> {
-    pub fn of(object: &'a Object) -> Outcome<Option<Self>> {
+    pub fn of(object: &'a Object) -> PlanResult<Option<Self>> {
         let service: &Service = object.decoded()?;
         let spec = service.spec.as_ref().filter(|spec| spec.type_.as_deref() != Some("ExternalName"));
         Ok(spec.zip(service.selector()).map(|(spec, selector)| Self { object, spec, selector }))
@@ -50,13 +50,13 @@ impl<'a> Selecting<'a> {
     }
 
     /// The unfinished pods that have an address of this family, by name.
-    pub fn backends(&self, family: &str, world: &World<'a>) -> Outcome<Vec<Backend<'a>>> {
-        let pods = world.pods_matching(&self.object.key.namespace, &self.selector)?;
+    pub fn backends(&self, family: &str, context: &Context<'a>) -> PlanResult<Vec<BackendPod<'a>>> {
+        let pods = context.pods_matching(&self.object.key.namespace, &self.selector)?;
         let backends = pods.into_iter().filter(|pod| !pod.is_finished()).filter_map(|pod| {
             let address = addresses(pod.pod).find(|address| family_of(address) == family)?;
             let spec = pod.pod.spec.as_ref()?;
             let hostname = spec.hostname.clone().filter(|_| spec.subdomain.as_deref() == Some(&self.object.key.name));
-            Some(Backend { pod, address, hostname, ports: self.ports_on(pod.pod) })
+            Some(BackendPod { pod, address, hostname, ports: self.ports_on(pod.pod) })
         });
         Ok(backends.collect())
     }
@@ -74,14 +74,15 @@ impl<'a> Selecting<'a> {
                     offered.find(|it| it.name.as_ref() == Some(name) && it.protocol == port.protocol)?.container_port
                 }
             };
-            let (name, protocol) = (Some(port.name.clone().unwrap_or_default()), port.protocol.clone());
+            let name = Some(port.name.clone().unwrap_or_default());
+            let protocol = port.protocol.clone();
             Some(EndpointPort { name, port: Some(number), protocol, app_protocol: port.app_protocol.clone() })
         });
         ports.collect()
     }
 }
 
-impl Backend<'_> {
+impl BackendPod<'_> {
     pub fn reference(&self) -> ObjectReference {
         let Object { key, meta, .. } = self.pod.object;
         ObjectReference {
@@ -108,19 +109,19 @@ fn addresses(pod: &Pod) -> impl Iterator<Item = &str> {
 }
 
 /// The Services of a pod, if the change is one that their endpoints show.
-pub fn services(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    let reachable = event.sides().any(|side| side.decoded().is_ok_and(|pod| addresses(pod).next().is_some()));
-    let shown = wake::differs(event, |object, pod| {
+pub fn services(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    let reachable = delta.sides().any(|side| side.decoded().is_ok_and(|pod| addresses(pod).next().is_some()));
+    let shown = wake::differs(delta, |object, pod| {
         let state = (object.meta.is_deleting(), pod::is_ready(pod), pod::is_finished(pod));
         (&object.meta.labels, state, addresses(pod).collect::<Vec<_>>())
     });
-    if reachable && shown { ownership::selectors::<Service>(event, cluster) } else { Vec::new() }
+    if reachable && shown { ownership::selectors::<Service>(delta, cluster) } else { Vec::new() }
 }
 
 #[cfg(test)]
 pub mod fixtures {
     use super::*;
-    use crate::kit::check::{Fixture, object, pod};
+    use crate::framework::check::{Fixture, object, pod};
 
     pub fn service() -> Value {
         let spec = json!({"selector": {"app": "web"}, "ports": [{"port": 80, "targetPort": 8080}]});

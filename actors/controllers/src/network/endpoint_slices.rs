@@ -3,11 +3,11 @@
 use k8s_openapi::api::core::v1::{Node, Pod, Service};
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointHints, EndpointSlice, ForNode, ForZone};
 use serde_json::json;
-use troupe_model::{Event, Key, Object, Snapshot};
+use troupe_model::{Delta, Key, Object, Snapshot};
 
-use super::backends::{self, Backend, Selecting};
-use super::slices::Wanted;
-use crate::kit::{Controller, Outcome, Plan, Watch, World, wake};
+use super::backends::{self, BackendPod, Selecting};
+use super::slices::DesiredSlices;
+use crate::framework::{Context, Controller, Plan, PlanResult, Watch, wake};
 
 const MANAGER: &str = "endpointslice-controller.k8s.io";
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
@@ -23,34 +23,36 @@ pub const CONTROLLER: Controller = Controller::of_objects(
     decide,
 );
 
-fn rezoned(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    let moved = event.sides().count() == 2 && wake::differs(event, |node, _: &Node| node.meta.labels.get(ZONE_LABEL));
+fn rezoned(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    let moved = delta.sides().count() == 2 && wake::differs(delta, |node, _: &Node| node.meta.labels.get(ZONE_LABEL));
     if moved { wake::every::<Service>(cluster, None) } else { Vec::new() }
 }
 
-fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
+fn decide(object: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     if object.meta.is_deleting() {
         return Ok(());
     }
-    let (mut wanted, mut labels) = (Wanted::default(), json!({}));
+    let mut wanted = DesiredSlices::default();
+    let mut labels = json!({});
     if let Some(service) = Selecting::of(object)? {
         labels = service.labels();
         for family in service.families() {
-            for backend in service.backends(family, world)? {
-                let endpoint = endpoint(&service, &backend, world);
+            for backend in service.backends(family, context)? {
+                let endpoint = endpoint(&service, &backend, context);
                 wanted.add(family, backend.ports, endpoint);
             }
             wanted.at_least_a_placeholder(family);
         }
     }
-    wanted.plan(object, MANAGER, labels, world, plan)
+    wanted.plan(object, MANAGER, labels, context, plan)
 }
 
-fn endpoint(service: &Selecting, backend: &Backend, world: &World) -> Endpoint {
-    let (serving, terminating) = (backend.pod.is_ready(), backend.pod.is_deleting());
+fn endpoint(service: &Selecting, backend: &BackendPod, context: &Context) -> Endpoint {
+    let serving = backend.pod.is_ready();
+    let terminating = backend.pod.is_deleting();
     let ready = service.publishes_unready() || (serving && !terminating);
     let node = backend.pod.node();
-    let zone = node.and_then(|node| world.cluster.find::<Node>("", node)?.meta.labels.get(ZONE_LABEL));
+    let zone = node.and_then(|node| context.cluster.find::<Node>("", node)?.meta.labels.get(ZONE_LABEL));
     let for_zones = || zone.map(|zone| vec![ForZone { name: zone.into() }]);
     let hints = match service.spec.traffic_distribution.as_deref() {
         Some("PreferClose" | "PreferSameZone") => EndpointHints { for_zones: for_zones(), for_nodes: None },
@@ -81,7 +83,7 @@ mod tests {
 
     use super::backends::fixtures::{backend, service};
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
 
     fn slice(name: &str, members: impl IntoIterator<Item = usize>) -> Value {
         let endpoints = members.into_iter().map(|number| json!({

@@ -3,10 +3,10 @@
 use k8s_openapi::api::core::v1::{EndpointAddress, EndpointPort, EndpointSubset, Endpoints, Pod, Service};
 use serde_json::json;
 use troupe_model::json::merge_difference;
-use troupe_model::{Action, Event, Json, Key, Snapshot};
+use troupe_model::{Action, Delta, Json, Key, Snapshot};
 
 use super::backends::{self, Selecting, labels_of};
-use crate::kit::{Controller, Outcome, Plan, Watch, World, annotation, wake};
+use crate::framework::{Context, Controller, Plan, PlanResult, Watch, annotation, wake};
 
 const NAME: &str = "endpoint-controller";
 const MANAGED_BY: &str = "endpoints.kubernetes.io/managed-by";
@@ -20,23 +20,24 @@ pub const CONTROLLER: Controller = Controller::of_keys(
 );
 
 /// Endpoints made by hand may come before their Service, and must not be taken for left over.
-fn edited(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    let service = Key::of::<Service>(&event.key.namespace, &event.key.name);
-    let ours = event.after.as_ref().is_some_and(|endpoints| endpoints.meta.labels.get(MANAGED_BY) == Some(NAME));
+fn edited(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    let service = Key::of::<Service>(&delta.key.namespace, &delta.key.name);
+    let ours = delta.after.as_ref().is_some_and(|endpoints| endpoints.meta.labels.get(MANAGED_BY) == Some(NAME));
     (ours || cluster.get(&service).is_some()).then_some(service).into_iter().collect()
 }
 
-fn decide(key: &Key, world: &World, plan: &mut Plan) -> Outcome {
-    let stored = world.find::<Endpoints>(&key.namespace, &key.name)?;
-    let Some(object) = world.get(key)? else {
+fn decide(key: &Key, context: &Context, plan: &mut Plan) -> PlanResult {
+    let stored = context.find::<Endpoints>(&key.namespace, &key.name)?;
+    let Some(object) = context.get(key)? else {
         if let Some((left_over, _)) = stored.filter(|(object, _)| !object.meta.is_deleting()) {
             plan.act(Action::delete(left_over));
         }
         return Ok(());
     };
     let Some(service) = Selecting::of(object)? else { return Ok(()) };
-    let (subsets, truncated) = subsets(&service, world)?;
-    let (mut labels, truncated) = (service.labels(), truncated.then_some("truncated"));
+    let (subsets, truncated) = subsets(&service, context)?;
+    let mut labels = service.labels();
+    let truncated = truncated.then_some("truncated");
     labels.set(MANAGED_BY, NAME);
 
     let action = match stored {
@@ -63,8 +64,8 @@ fn decide(key: &Key, world: &World, plan: &mut Plan) -> Outcome {
 }
 
 /// The addresses grouped by their ports, and whether some did not fit. Those that are not ready are left out first.
-fn subsets(service: &Selecting, world: &World) -> Outcome<(Vec<EndpointSubset>, bool)> {
-    let mut backends = service.backends(service.families().first().copied().unwrap_or_default(), world)?;
+fn subsets(service: &Selecting, context: &Context) -> PlanResult<(Vec<EndpointSubset>, bool)> {
+    let mut backends = service.backends(service.families().first().copied().unwrap_or_default(), context)?;
     let portless = service.spec.ports.as_ref().is_none_or(Vec::is_empty);
     backends.retain(|it| (service.publishes_unready() || !it.pod.is_deleting()) && (portless || !it.ports.is_empty()));
     backends.sort_by_key(|backend| (!backend.pod.is_ready(), backend.address));
@@ -100,7 +101,7 @@ fn subsets(service: &Selecting, world: &World) -> Outcome<(Vec<EndpointSubset>, 
 mod tests {
     use super::backends::fixtures::{backend, service};
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
 
     #[test]
     #[rustfmt::skip]

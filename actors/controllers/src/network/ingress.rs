@@ -4,10 +4,10 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
 use serde_json::json;
 use troupe_model::ingress::is_built_in;
-use troupe_model::{Action, Event, Key, Object, Snapshot};
+use troupe_model::{Action, Delta, Key, Object, Snapshot};
 
 use super::load_balancer::{is_readdressed, node_addresses};
-use crate::kit::{Controller, Outcome, Plan, Watch, World, wake};
+use crate::framework::{Context, Controller, Plan, PlanResult, Watch, wake};
 
 const WATCHES: &[Watch] = &[
     Watch::on::<Ingress>(wake::itself),
@@ -17,14 +17,14 @@ const WATCHES: &[Watch] = &[
 
 pub const CONTROLLER: Controller = Controller::of_objects("ingress-controller", WATCHES, decide);
 
-fn readdressed(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    if is_readdressed(event) { wake::every::<Ingress>(cluster, None) } else { Vec::new() }
+fn readdressed(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    if is_readdressed(delta) { wake::every::<Ingress>(cluster, None) } else { Vec::new() }
 }
 
-fn decide(ingress: &Object, world: &World, plan: &mut Plan) -> Outcome {
-    if is_built_in(ingress, world.cluster) {
+fn decide(ingress: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
+    if is_built_in(ingress, context.cluster) {
         // The proxy listens on IPv4 only.
-        let addresses = node_addresses(world)?.into_iter().filter(|address| !address.contains(':'));
+        let addresses = node_addresses(context)?.into_iter().filter(|address| !address.contains(':'));
         let points: Vec<_> = addresses.map(|address| json!({"ip": address})).collect();
         let published = ingress.field(&["status", "loadBalancer", "ingress"]);
         let [before, after] = [published, json!((!points.is_empty()).then_some(points))]
@@ -37,7 +37,7 @@ fn decide(ingress: &Object, world: &World, plan: &mut Plan) -> Outcome {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
 
     #[test]
     #[rustfmt::skip]

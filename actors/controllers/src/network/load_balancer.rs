@@ -5,15 +5,15 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node, Service, ServiceSpec};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde_json::json;
-use troupe_model::{Action, Event, Key, Notice, Object, Snapshot};
+use troupe_model::{Action, Delta, Event, Key, Object, Snapshot};
 
 use super::backends::family_of;
-use crate::kit::{Controller, Outcome, Plan, Watch, World, wake};
+use crate::framework::{Context, Controller, Plan, PlanResult, Watch, wake};
 use crate::nodes;
 
 const EXCLUDED_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// A balancer on one of these would cut the nodes off from their administrator or from each other.
-const HOST_PORTS: [(Port, &str); 3] =
+const HOST_PORTS: [(PortAndProtocol, &str); 3] =
     [((22, "TCP"), "SSH"), ((14222, "TCP"), "NATS"), ((4789, "UDP"), "the pods' tunnel")];
 
 /// A source of load balancers. It only reads: one for a cloud has an actor that records its balancers in objects.
@@ -24,7 +24,7 @@ pub trait Provider {
     /// The Services themselves, and whatever else can change an answer.
     const WATCHES: &'static [Watch];
 
-    fn ingress(object: &Object, service: &ServiceSpec, world: &World) -> Outcome<Balancer>;
+    fn ingress(object: &Object, service: &ServiceSpec, context: &Context) -> PlanResult<Balancer>;
 }
 
 /// Where a Service is reached, or why it has no balancer.
@@ -38,13 +38,13 @@ fn balanced(service: &Service) -> Option<&ServiceSpec> {
     service.spec.as_ref().filter(|spec| spec.type_.as_deref() == Some("LoadBalancer"))
 }
 
-fn decide<P: Provider>(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
+fn decide<P: Provider>(object: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let service: &Service = object.decoded()?;
     let Some(spec) = balanced(service).filter(|spec| spec.load_balancer_class.as_deref() == P::CLASS) else {
         return Ok(());
     };
-    let points = P::ingress(object, spec, world)?.unwrap_or_else(|why| {
-        plan.notify(Notice::warning(object, "SyncLoadBalancerFailed", why));
+    let points = P::ingress(object, spec, context)?.unwrap_or_else(|why| {
+        plan.notify(Event::warning(object, "SyncLoadBalancerFailed", why));
         Vec::new()
     });
     let [before, after] = [published(service), &points].map(|it| json!({"loadBalancer": {"ingress": it}}));
@@ -65,15 +65,15 @@ impl Provider for NodeAddresses {
     const NAME: &'static str = "service-controller";
     const WATCHES: &'static [Watch] = &[Watch::on::<Service>(itself_and_rivals), Watch::on::<Node>(readdressed)];
 
-    fn ingress(object: &Object, service: &ServiceSpec, world: &World) -> Outcome<Balancer> {
-        let mut taken = ports_ahead_of(object, world)?.into_iter();
+    fn ingress(object: &Object, service: &ServiceSpec, context: &Context) -> PlanResult<Balancer> {
+        let mut taken = ports_ahead_of(object, context)?.into_iter();
         if let Some(((number, protocol), holder)) = taken.find(|(held, _)| ports(service).any(|port| port == *held)) {
             return Ok(Err(format!("Port {number}/{protocol} of the nodes is taken by {holder}")));
         }
         let served = |address: &&str| {
             service.ip_families.as_ref().is_none_or(|all| all.iter().any(|it| it == family_of(address)))
         };
-        let ingress = node_addresses(world)?.into_iter().filter(served).map(|address| LoadBalancerIngress {
+        let ingress = node_addresses(context)?.into_iter().filter(served).map(|address| LoadBalancerIngress {
             ip: Some(address.into()),
             ip_mode: Some("VIP".into()),
             ..LoadBalancerIngress::default()
@@ -82,9 +82,9 @@ impl Provider for NodeAddresses {
     }
 }
 
-type Port<'a> = (i32, &'a str);
+type PortAndProtocol<'a> = (i32, &'a str);
 
-fn ports(service: &ServiceSpec) -> impl Iterator<Item = Port<'_>> {
+fn ports(service: &ServiceSpec) -> impl Iterator<Item = PortAndProtocol<'_>> {
     service.ports.iter().flatten().map(|port| (port.port, port.protocol.as_deref().unwrap_or("TCP")))
 }
 
@@ -98,16 +98,16 @@ fn rank(service: &Object) -> impl Ord {
 }
 
 /// The ports that `service` must leave alone, each with its holder: the cluster's own, and those of other balancers.
-fn ports_ahead_of<'a>(service: &Object, world: &World<'a>) -> Outcome<Vec<(Port<'a>, &'static str)>> {
-    let api = world.find::<EndpointSlice>("default", "kubernetes")?;
+fn ports_ahead_of<'a>(service: &Object, context: &Context<'a>) -> PlanResult<Vec<(PortAndProtocol<'a>, &'static str)>> {
+    let api = context.find::<EndpointSlice>("default", "kubernetes")?;
     let api = api.into_iter().flat_map(|(_, slice)| slice.ports.iter().flatten().filter_map(|port| port.port));
     let mut taken: Vec<_> = api.map(|port| ((port, "TCP"), "the API")).collect();
     taken.extend(HOST_PORTS);
-    for (_, node) in world.all::<Node>(None)? {
+    for (_, node) in context.all::<Node>(None)? {
         let kubelet = node.status.as_ref().and_then(|it| it.daemon_endpoints.as_ref()?.kubelet_endpoint.as_ref());
         taken.extend(kubelet.map(|endpoint| ((endpoint.port, "TCP"), "the kubelet")));
     }
-    for (other, written) in world.all::<Service>(None)? {
+    for (other, written) in context.all::<Service>(None)? {
         let rival = balanced(written).filter(|spec| spec.load_balancer_class.is_none() && rank(other) < rank(service));
         taken.extend(rival.into_iter().flat_map(ports).map(|port| (port, "another LoadBalancer Service")));
     }
@@ -115,8 +115,8 @@ fn ports_ahead_of<'a>(service: &Object, world: &World<'a>) -> Outcome<Vec<(Port<
 }
 
 /// Where the nodes are reached from outside.
-pub fn node_addresses<'a>(world: &World<'a>) -> Outcome<BTreeSet<&'a str>> {
-    Ok(world.all::<Node>(None)?.into_iter().flat_map(|(object, node)| offered(object, node)).collect())
+pub fn node_addresses<'a>(context: &Context<'a>) -> PlanResult<BTreeSet<&'a str>> {
+    Ok(context.all::<Node>(None)?.into_iter().flat_map(|(object, node)| offered(object, node)).collect())
 }
 
 /// A node's external addresses or, if it has none, its internal ones.
@@ -132,21 +132,21 @@ fn offered<'a>(object: &Object, node: &'a Node) -> Vec<&'a str> {
     Some(of_type("ExternalIP")).filter(|external| !external.is_empty()).unwrap_or_else(|| of_type("InternalIP"))
 }
 
-pub fn is_readdressed(event: &Event) -> bool {
-    wake::differs(event, offered)
+pub fn is_readdressed(delta: &Delta) -> bool {
+    wake::differs(delta, offered)
 }
 
-fn readdressed(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    if is_readdressed(event) { balancers(cluster) } else { Vec::new() }
+fn readdressed(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    if is_readdressed(delta) { balancers(cluster) } else { Vec::new() }
 }
 
 /// A balancer that changes its ports, or goes, may take another's or free them.
-fn itself_and_rivals(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    let [before, after] = [&event.before, &event.after].map(|side| {
+fn itself_and_rivals(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    let [before, after] = [&delta.before, &delta.after].map(|side| {
         let service = side.as_ref()?.decoded().ok()?;
         Some((balanced(service)?, published(service).is_empty()))
     });
-    if before == after { wake::itself(event, cluster) } else { balancers(cluster) }
+    if before == after { wake::itself(delta, cluster) } else { balancers(cluster) }
 }
 
 fn balancers(cluster: &Snapshot) -> Vec<Key> {
@@ -157,7 +157,7 @@ fn balancers(cluster: &Snapshot) -> Vec<Key> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
     use crate::network::backends::fixtures::service;
 
     #[test]

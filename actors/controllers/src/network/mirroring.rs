@@ -5,15 +5,15 @@ use k8s_openapi::api::discovery::v1::{Endpoint, EndpointConditions, EndpointPort
 use troupe_model::Object;
 
 use super::backends::{family_of, labels_of};
-use super::slices::Wanted;
-use crate::kit::ownership::Selects;
-use crate::kit::{Controller, Outcome, Plan, Watch, World, annotation, wake};
+use super::slices::DesiredSlices;
+use crate::framework::ownership::Selects;
+use crate::framework::{Context, Controller, Plan, PlanResult, Watch, annotation, wake};
 
 const MANAGER: &str = "endpointslicemirroring-controller.k8s.io";
 const SKIP_LABEL: &str = "endpointslice.kubernetes.io/skip-mirror";
 /// Marks Endpoints that are only used as a lock.
 const LEADER_ANNOTATION: &str = "control-plane.alpha.kubernetes.io/leader";
-const MOST_PER_SUBSET: usize = 1000;
+const MAX_PER_SUBSET: usize = 1000;
 
 pub const CONTROLLER: Controller = Controller::of_objects(
     "endpoint-slice-mirroring-controller",
@@ -25,19 +25,19 @@ pub const CONTROLLER: Controller = Controller::of_objects(
     decide,
 );
 
-fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
-    let service = world.find::<Service>(&object.key.namespace, &object.key.name)?;
-    let mut wanted = Wanted::default();
+fn decide(object: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
+    let service = context.find::<Service>(&object.key.namespace, &object.key.name)?;
+    let mut wanted = DesiredSlices::default();
     if service.is_some_and(|(_, service)| service.selector().is_none())
         && !object.meta.is_deleting()
         && object.meta.labels.get(SKIP_LABEL) != Some("true")
     {
         mirror(object.decoded()?, &mut wanted);
     }
-    wanted.plan(object, MANAGER, labels_of(object), world, plan)
+    wanted.plan(object, MANAGER, labels_of(object), context, plan)
 }
 
-fn mirror(endpoints: &Endpoints, wanted: &mut Wanted) {
+fn mirror(endpoints: &Endpoints, wanted: &mut DesiredSlices) {
     if annotation(&endpoints.metadata, LEADER_ANNOTATION).is_some() {
         return;
     }
@@ -51,7 +51,7 @@ fn mirror(endpoints: &Endpoints, wanted: &mut Wanted) {
         let ports: Vec<_> = ports.collect();
         let lists = [(&subset.addresses, true), (&subset.not_ready_addresses, false)];
         let addresses = lists.into_iter().flat_map(|(list, ready)| list.iter().flatten().map(move |it| (it, ready)));
-        for (address, ready) in addresses.take(MOST_PER_SUBSET) {
+        for (address, ready) in addresses.take(MAX_PER_SUBSET) {
             let endpoint = Endpoint {
                 addresses: vec![address.ip.clone()],
                 conditions: Some(EndpointConditions { ready: Some(ready), ..EndpointConditions::default() }),
@@ -70,7 +70,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
     use crate::network::backends::fixtures::service;
 
     #[test]

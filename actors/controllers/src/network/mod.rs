@@ -8,7 +8,7 @@ mod load_balancer;
 mod mirroring;
 mod slices;
 
-use crate::kit::Controller;
+use crate::framework::Controller;
 
 pub const CONTROLLERS: &[Controller] = &[
     endpoint_slices::CONTROLLER,

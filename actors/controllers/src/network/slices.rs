@@ -8,20 +8,20 @@ use troupe_model::json::merge_difference;
 use troupe_model::{Action, Json, Key, Object, names};
 
 use super::backends::labels_of;
-use crate::kit::{Outcome, Plan, World};
+use crate::framework::{Context, Plan, PlanResult};
 
 const SLICE_SIZE: usize = 100;
 const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
 
 /// An endpoint's first address and the name of its target: pods on the host's network share addresses.
-type Identity = (String, Option<String>);
+type EndpointIdentity = (String, Option<String>);
 
 /// Endpoints that can share a slice.
-struct Group {
+struct SliceGroup {
     family: String,
     ports: Vec<EndpointPort>,
-    endpoints: BTreeMap<Identity, Endpoint>,
+    endpoints: BTreeMap<EndpointIdentity, Endpoint>,
 }
 
 /// One slice as it is to be.
@@ -32,9 +32,9 @@ struct Draft<'a> {
 
 /// What the slices of one owner should list.
 #[derive(Default)]
-pub struct Wanted(Vec<Group>);
+pub struct DesiredSlices(Vec<SliceGroup>);
 
-impl Wanted {
+impl DesiredSlices {
     pub fn add(&mut self, family: &str, ports: Vec<EndpointPort>, endpoint: Endpoint) {
         self.group(family, ports).endpoints.entry(identity(&endpoint)).or_insert(endpoint);
     }
@@ -46,28 +46,36 @@ impl Wanted {
         }
     }
 
-    fn group(&mut self, family: &str, ports: Vec<EndpointPort>) -> &mut Group {
+    fn group(&mut self, family: &str, ports: Vec<EndpointPort>) -> &mut SliceGroup {
         match self.0.iter().position(|group| group.family == family && group.ports == ports) {
             Some(place) => &mut self.0[place],
-            None => self.0.push_mut(Group { family: family.into(), ports, endpoints: BTreeMap::new() }),
+            None => self.0.push_mut(SliceGroup { family: family.into(), ports, endpoints: BTreeMap::new() }),
         }
     }
 
     /// Makes the slices that `manager` keeps for `owner` list exactly this, and carry `labels`.
-    pub fn plan(self, owner: &Object, manager: &str, mut labels: Value, world: &World, plan: &mut Plan) -> Outcome {
+    pub fn plan(
+        self,
+        owner: &Object,
+        manager: &str,
+        mut labels: Value,
+        context: &Context,
+        plan: &mut Plan,
+    ) -> PlanResult {
         labels.set(MANAGED_BY, manager);
         labels.set(SERVICE_NAME, owner.key.name.as_str());
-        let managed = world.children::<EndpointSlice>(owner).filter(|slice| !slice.meta.is_deleting());
+        let managed = context.children::<EndpointSlice>(owner).filter(|slice| !slice.meta.is_deleting());
         let managed = managed.filter(|slice| slice.meta.labels.get(MANAGED_BY) == Some(manager));
         let mut spare: Vec<(&Object, &EndpointSlice)> =
-            managed.map(|it| Ok((it, it.decoded()?))).collect::<Outcome<_>>()?;
+            managed.map(|it| Ok((it, it.decoded()?))).collect::<PlanResult<_>>()?;
 
         let mut drafts = Vec::new();
         for mut group in self.0 {
             let packed = group.pack(&mut spare);
             drafts.push((group, packed));
         }
-        let (prefix, mut entropy) = (format!("{}-", owner.key.name), world.entropy);
+        let prefix = format!("{}-", owner.key.name);
+        let mut entropy = context.entropy;
         for (group, packed) in drafts {
             for Draft { stored, endpoints } in packed {
                 let recycled = || spare.extract_if(.., |(_, slice)| slice.address_type == group.family).next();
@@ -103,7 +111,7 @@ impl Wanted {
     }
 }
 
-impl Group {
+impl SliceGroup {
     /// Leaves endpoints in the slices that have them, and takes those slices out of `spare`.
     fn pack<'a>(&mut self, spare: &mut Vec<(&'a Object, &'a EndpointSlice)>) -> Vec<Draft<'a>> {
         let mut drafts = Vec::new();
@@ -130,7 +138,7 @@ impl Group {
     }
 }
 
-fn identity(endpoint: &Endpoint) -> Identity {
+fn identity(endpoint: &Endpoint) -> EndpointIdentity {
     let target = endpoint.target_ref.as_ref().and_then(|target| target.name.clone());
     (endpoint.addresses.first().cloned().unwrap_or_default(), target)
 }

@@ -4,14 +4,14 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod, Taint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
-use troupe_model::{Action, Event, Key, Object, Snapshot, pod, time};
+use troupe_model::{Action, Delta, Key, Object, Snapshot, pod, time};
 
 use super::{bound_to, taints};
-use crate::kit::{Controller, Outcome, Plan, Report, SeenPod, Watch, World, pods, wake};
+use crate::framework::{Context, Controller, Plan, PlanResult, Report, SeenPod, Watch, pods, wake};
 
 pub const CONTROLLER: Controller = Controller::of_objects(
     "taint-eviction-controller",
-    &[Watch::on::<Node>(|event, _| wake::itself_if(event, is_evicting)), Watch::on::<Pod>(on_evicting_node)],
+    &[Watch::on::<Node>(|delta, _| wake::itself_if(delta, is_evicting)), Watch::on::<Pod>(on_evicting_node)],
     decide,
 );
 
@@ -23,19 +23,20 @@ fn is_evicting(node: &Object) -> bool {
     node.decoded().map_or(true, |node| taints(node).iter().any(evicts))
 }
 
-fn on_evicting_node(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    bound_to(event).filter(|node| cluster.get(node).is_some_and(|node| is_evicting(node))).into_iter().collect()
+fn on_evicting_node(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    bound_to(delta).filter(|node| cluster.get(node).is_some_and(|node| is_evicting(node))).into_iter().collect()
 }
 
-fn decide(node: &Object, world: &World, plan: &mut Plan) -> Outcome {
+fn decide(node: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let mut dated = taints(node.decoded()?).to_vec();
     for taint in dated.iter_mut().filter(|taint| evicts(taint)) {
-        taint.time_added.get_or_insert(Time(world.now));
+        taint.time_added.get_or_insert(Time(context.now));
     }
-    let (mut due, mut waiting) = (Vec::new(), false);
-    for pod in world.pods_on(&node.key.name)?.into_iter().filter(|pod| !pod.is_deleting()) {
+    let mut due = Vec::new();
+    let mut waiting = false;
+    for pod in context.pods_on(&node.key.name)?.into_iter().filter(|pod| !pod.is_deleting()) {
         match dated.iter().filter(|taint| evicts(taint)).filter_map(|taint| tolerated_until(pod, taint)).min() {
-            Some(end) if plan.has_come(end, world.now) => due.push(pod),
+            Some(end) if plan.has_come(end, context.now) => due.push(pod),
             end => waiting |= end.is_some(),
         }
     }
@@ -44,7 +45,7 @@ fn decide(node: &Object, world: &World, plan: &mut Plan) -> Outcome {
         plan.act(Action::patch(node, json!({"spec": {"taints": dated}})));
     }
     for pod in &due {
-        let mut report = Report::of(pod.object, world.now);
+        let mut report = Report::of(pod.object, context.now);
         pods::mark_disrupted(&mut report, "DeletionByTaintManager", "Taint manager: deleting due to NoExecute taint");
         plan.confirm().act_if(report.action());
     }
@@ -70,7 +71,7 @@ fn tolerated_until(seen: SeenPod, taint: &Taint) -> Option<Timestamp> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
     use crate::nodes::fixtures::tainted;
 
     #[test]

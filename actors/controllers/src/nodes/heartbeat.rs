@@ -3,24 +3,25 @@
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use troupe_model::node::NODE_LEASE_NAMESPACE;
-use troupe_model::{Event, Key, Object, Snapshot, time};
+use troupe_model::{Delta, Key, Object, Snapshot, time};
 
-use crate::kit::{Controller, Outcome, Plan, Report, Watch, World, wake};
+use crate::framework::{Context, Controller, Plan, PlanResult, Report, Watch, wake};
 use troupe_model::Condition;
 
 pub const CONTROLLER: Controller =
     Controller::of_objects("node-controller", &[Watch::on::<Node>(wake::itself), Watch::on::<Lease>(renewed)], decide);
 
-fn renewed(event: &Event, _: &Snapshot) -> Vec<Key> {
-    (event.key.namespace == NODE_LEASE_NAMESPACE).then(|| Key::of::<Node>("", &event.key.name)).into_iter().collect()
+fn renewed(delta: &Delta, _: &Snapshot) -> Vec<Key> {
+    (delta.key.namespace == NODE_LEASE_NAMESPACE).then(|| Key::of::<Node>("", &delta.key.name)).into_iter().collect()
 }
 
-fn decide(node: &Object, world: &World, plan: &mut Plan) -> Outcome {
-    let (pulse, grace) = (world.index.pulse(&node.key.name), world.settings.node_grace_seconds());
-    if !pulse.is_some_and(|pulse| plan.has_come(time::after(pulse.last, grace), world.now)) {
+fn decide(node: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
+    let pulse = context.index.pulse(&node.key.name);
+    let grace = context.settings.node_grace_seconds();
+    if !pulse.is_some_and(|pulse| plan.has_come(time::after(pulse.last, grace), context.now)) {
         return Ok(());
     }
-    let mut report = Report::of(node, world.now);
+    let mut report = Report::of(node, context.now);
     for name in ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure"] {
         match report.condition(name)["status"].as_str() {
             Some("Unknown") => continue,
@@ -46,13 +47,13 @@ fn decide(node: &Object, world: &World, plan: &mut Plan) -> Outcome {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
     use crate::nodes::fixtures::lease;
 
     #[test]
     #[rustfmt::skip]
     fn silence_is_timed_by_our_own_clock() {
-        let past = Past { writes: vec![(90, node("a", "True")), (50, lease("a"))], ..Past::default() };
+        let past = Given { writes: vec![(90, node("a", "True")), (50, lease("a"))], ..Given::default() };
         check_after(&CONTROLLER, &past, [
             ("silent", vec![], &["confirmed status nodes/a Ready.status=Unknown Ready.reason=NodeStatusUnknown NodeNotReady"]),
             ("renewed", vec![lease("a")], &["wake 50s"]),

@@ -6,11 +6,11 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
-use troupe_model::{Event, Key, Object, Snapshot, time};
+use troupe_model::{Delta, Key, Object, Snapshot, time};
 
 use super::taints::{NOT_READY, UNREACHABLE, set_taints};
 use super::{condition, given_up_at, is_given_up, taints};
-use crate::kit::{Controller, Outcome, Plan, Report, Watch, World, wake};
+use crate::framework::{Context, Controller, Plan, PlanResult, Report, Watch, wake};
 use troupe_model::Condition;
 
 /// How many times in a grace period a silent node that is not yet lost is looked at again.
@@ -22,14 +22,15 @@ pub const CONTROLLER: Controller =
     Controller::of_keys("node-lifecycle-controller", &[Watch::on::<Node>(wakes)], decide);
 
 /// All nodes are one key, since what is done about each depends on the others.
-fn wakes(event: &Event, _: &Snapshot) -> Vec<Key> {
-    wake::differs(event, |_, node| (condition(node, "Ready"), taints(node))).then(Key::default).into_iter().collect()
+fn wakes(delta: &Delta, _: &Snapshot) -> Vec<Key> {
+    wake::differs(delta, |_, node| (condition(node, "Ready"), taints(node))).then(Key::default).into_iter().collect()
 }
 
-fn decide(_: &Key, world: &World, plan: &mut Plan) -> Outcome {
-    let (nodes, grace) = (world.all::<Node>(None)?, world.settings.node_grace_seconds());
+fn decide(_: &Key, context: &Context, plan: &mut Plan) -> PlanResult {
+    let nodes = context.all::<Node>(None)?;
+    let grace = context.settings.node_grace_seconds();
     let ailing = nodes.iter().filter(|(_, node)| condition(node, "Ready") != "True").count();
-    let pulse = |node: &Object| world.index.pulse(&node.key.name);
+    let pulse = |node: &Object| context.index.pulse(&node.key.name);
     let steady = nodes.iter().filter_map(|(node, _)| pulse(node)).filter(|it| time::after(it.since, grace) <= it.last);
     let witnessed_until = steady.map(|pulse| pulse.last).max();
     let mut next_turn = spacing(ailing, nodes.len()).map(|seconds| {
@@ -38,19 +39,20 @@ fn decide(_: &Key, world: &World, plan: &mut Plan) -> Outcome {
     });
 
     for (object, node) in &nodes {
-        let (broken, silent) = (condition(node, "Ready") == "False", condition(node, "Ready") == "Unknown");
+        let broken = condition(node, "Ready") == "False";
+        let silent = condition(node, "Ready") == "Unknown";
         let lost = silent && pulse(object).is_some_and(|it| Some(time::after(it.last, grace)) <= witnessed_until);
         if lost {
-            mark_pods_unready(object, world, plan)?;
+            mark_pods_unready(object, context, plan)?;
         } else if silent && ailing < nodes.len() {
-            plan.wake_at(time::after(world.now, (grace / RECHECKS).max(1)));
+            plan.wake_at(time::after(context.now, (grace / RECHECKS).max(1)));
         }
         // With no healthy node, there is nowhere for pods to go.
         let given_up = ailing < nodes.len()
             && (is_given_up(node)
-                || (broken || lost) && next_turn.take_if(|turn| plan.has_come(*turn, world.now)).is_some());
+                || (broken || lost) && next_turn.take_if(|request| plan.has_come(*request, context.now)).is_some());
         let wanted = [(NOT_READY, given_up && broken), (UNREACHABLE, given_up && silent)];
-        plan.act_if(set_taints(object, node, "NoExecute", &wanted, world.now));
+        plan.act_if(set_taints(object, node, "NoExecute", &wanted, context.now));
     }
     Ok(())
 }
@@ -63,9 +65,9 @@ fn spacing(ailing: usize, all: usize) -> Option<i64> {
     }
 }
 
-fn mark_pods_unready(node: &Object, world: &World, plan: &mut Plan) -> Outcome {
-    for pod in world.pods_on(&node.key.name)?.into_iter().filter(|pod| pod.is_ready()) {
-        let mut report = Report::of(pod.object, world.now);
+fn mark_pods_unready(node: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
+    for pod in context.pods_on(&node.key.name)?.into_iter().filter(|pod| pod.is_ready()) {
+        let mut report = Report::of(pod.object, context.now);
         report.set_condition(Condition::new("Ready", false, "NodeNotReady", "Node is not ready"));
         if let Some(action) = report.action() {
             plan.confirm().act(action).on_success(pod.object, "NodeNotReady", "Node is not ready");
@@ -79,15 +81,15 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
     use crate::nodes::fixtures::{lease, tainted};
 
     /// Node `a` registered, with a pod, and fell silent 700 s ago. Node `b` renewed its lease at these ages.
-    fn heard(ages: impl IntoIterator<Item = i64>) -> Past {
+    fn heard(ages: impl IntoIterator<Item = i64>) -> Given {
         let first = [node("a", "Unknown"), node("b", "True"), pod("p")].map(|object| (700, object));
-        Past {
+        Given {
             writes: first.into_iter().chain(ages.into_iter().map(|age| (age, lease("b")))).collect(),
-            ..Past::default()
+            ..Given::default()
         }
     }
 

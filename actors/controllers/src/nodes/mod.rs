@@ -3,18 +3,18 @@
 mod eviction;
 mod heartbeat;
 mod lifecycle;
+mod pod_cidrs;
 mod pod_collection;
-mod pod_ranges;
 mod taints;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Taint};
-use troupe_model::{Event, Key, Object, pod};
+use troupe_model::{Delta, Key, Object, pod};
 
-use crate::kit::Controller;
+use crate::framework::Controller;
 
 pub const CONTROLLERS: &[Controller] = &[
-    pod_ranges::CONTROLLER,
+    pod_cidrs::CONTROLLER,
     taints::CONTROLLER,
     heartbeat::CONTROLLER,
     lifecycle::CONTROLLER,
@@ -52,15 +52,15 @@ fn is_giving_up(taint: &Taint) -> bool {
 }
 
 /// The node that the pod is bound to, if the pod exists.
-fn bound_to(event: &Event) -> Option<Key> {
-    Some(Key::of::<Node>("", pod::node_name(event.after.as_ref()?.decoded().ok()?)?))
+fn bound_to(delta: &Delta) -> Option<Key> {
+    Some(Key::of::<Node>("", pod::node_name(delta.after.as_ref()?.decoded().ok()?)?))
 }
 
 #[cfg(test)]
 mod fixtures {
     use serde_json::{Value, json};
 
-    use crate::kit::check::{Fixture, ago, node, object};
+    use crate::framework::check::{Fixture, ago, node, object};
     use troupe_model::node::NODE_LEASE_NAMESPACE;
 
     pub fn lease(node: &str) -> Value {

@@ -1,12 +1,12 @@
 //! Removes pods that no kubelet ever will, and the oldest finished pods when there are too many.
 
 use k8s_openapi::api::core::v1::{Node, Pod};
-use troupe_model::{Action, Event, Key, Snapshot, Typed, Verb, pod, time};
+use troupe_model::{Action, Delta, Key, Snapshot, Typed, Verb, pod, time};
 
 use super::{bound_to, is_out_of_service};
-use crate::kit::{Controller, Outcome, Plan, Report, SeenPod, Watch, World, pods};
+use crate::framework::{Context, Controller, Plan, PlanResult, Report, SeenPod, Watch, pods};
 
-const MOST_FINISHED: usize = 12_500;
+const MAX_FINISHED: usize = 12_500;
 /// A pod may be given to a node that is just about to register.
 const QUARANTINE_SECONDS: i64 = 40;
 
@@ -21,44 +21,44 @@ fn is_abandoned(node: &Key, cluster: &Snapshot) -> bool {
     cluster.get(node).is_none_or(|node| is_out_of_service(node))
 }
 
-fn node_changed(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    is_abandoned(&event.key, cluster).then(|| event.key.clone()).into_iter().collect()
+fn node_changed(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    is_abandoned(&delta.key, cluster).then(|| delta.key.clone()).into_iter().collect()
 }
 
-fn pod_changed(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    let Some(object) = &event.after else { return Vec::new() };
-    let stranded = match bound_to(event) {
+fn pod_changed(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    let Some(object) = &delta.after else { return Vec::new() };
+    let stranded = match bound_to(delta) {
         Some(node) => is_abandoned(&node, cluster).then_some(node),
-        None => object.meta.is_deleting().then(|| event.key.clone()),
+        None => object.meta.is_deleting().then(|| delta.key.clone()),
     };
-    let crowded = cluster.count(&Pod::RESOURCE) > MOST_FINISHED && object.decoded().is_ok_and(pod::is_finished);
+    let crowded = cluster.count(&Pod::RESOURCE) > MAX_FINISHED && object.decoded().is_ok_and(pod::is_finished);
     stranded.into_iter().chain(crowded.then(Key::default)).collect()
 }
 
-fn decide(key: &Key, world: &World, plan: &mut Plan) -> Outcome {
-    let object = world.get(key)?;
+fn decide(key: &Key, context: &Context, plan: &mut Plan) -> PlanResult {
+    let object = context.get(key)?;
     let mut doomed = if key.is::<Node>() {
-        let mut pods = world.pods_on(&key.name)?;
+        let mut pods = context.pods_on(&key.name)?;
         pods.retain(|pod| match object {
             Some(node) => pod.is_deleting() && is_out_of_service(node),
-            None => plan.has_come(time::after(pod.object.meta.created, QUARANTINE_SECONDS), world.now),
+            None => plan.has_come(time::after(pod.object.meta.created, QUARANTINE_SECONDS), context.now),
         });
         pods
     } else if key.is::<Pod>() {
         let pod = object.map(SeenPod::of).transpose()?;
         pod.into_iter().filter(|pod| pod.is_deleting() && pod.node().is_none()).collect()
     } else {
-        let all = world.all::<Pod>(None)?.into_iter().map(|(object, pod)| SeenPod { object, pod });
+        let all = context.all::<Pod>(None)?.into_iter().map(|(object, pod)| SeenPod { object, pod });
         let mut finished: Vec<_> = all.filter(|pod| pod.is_finished() && !pod.is_deleting()).collect();
         finished.sort_by_key(|pod| pod.object.meta.created);
-        finished.truncate(finished.len().saturating_sub(MOST_FINISHED).min(pods::BURST));
+        finished.truncate(finished.len().saturating_sub(MAX_FINISHED).min(pods::BURST));
         finished
     };
     doomed.retain(|pod| !pod.is_finished() || pod.pod.metadata.deletion_grace_period_seconds != Some(0));
 
     // A finalizer may keep the pod, and whoever holds it is waiting to see how the pod ended.
     for pod in doomed.iter().filter(|pod| !pod.is_finished()) {
-        let mut report = Report::of(pod.object, world.now);
+        let mut report = Report::of(pod.object, context.now);
         report.set("phase", "Failed");
         if key.is::<Node>() && object.is_none() {
             pods::mark_disrupted(&mut report, "DeletionByPodGC", "PodGC: node no longer exists");
@@ -77,7 +77,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
     use crate::nodes::fixtures::tainted;
 
     #[test]
@@ -85,7 +85,7 @@ mod tests {
     fn pods_that_nobody_can_stop_are_removed() {
         let made = |name: &str, age| pod(name).with(json!({"metadata": {"creationTimestamp": ago(age)}}));
         let off = tainted("a", "Unknown", "node.kubernetes.io/out-of-service", 1);
-        let finished = (0..=MOST_FINISHED).map(|number| made(&number.to_string(), number as i64).in_phase("Succeeded"));
+        let finished = (0..=MAX_FINISHED).map(|number| made(&number.to_string(), number as i64).in_phase("Succeeded"));
         check(&CONTROLLER, [
             ("the node is gone", vec![pod("p")], &["confirmed status phase=Failed reason=DeletionByPodGC", "then delete at-once pods/p"]),
             ("or yet to come", vec![made("p", 10)], &["wake 30s"]),

@@ -7,7 +7,7 @@ use serde_json::json;
 use troupe_model::{Action, Object};
 
 use super::{condition, taints};
-use crate::kit::{Controller, Outcome, Plan, Watch, World, wake};
+use crate::framework::{Context, Controller, Plan, PlanResult, Watch, wake};
 
 pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
 pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
@@ -25,12 +25,12 @@ const TROUBLES: [(&str, &str, &str); 6] = [
 pub const CONTROLLER: Controller =
     Controller::of_objects("node-taint-controller", &[Watch::on::<Node>(wake::itself)], decide);
 
-fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
+fn decide(object: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let node: &Node = object.decoded()?;
     let cordoned = node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true);
     let wanted = TROUBLES.iter().map(|(name, status, key)| (*key, condition(node, name) == *status));
     let wanted: Vec<_> = wanted.chain([(UNSCHEDULABLE, cordoned)]).collect();
-    plan.act_if(set_taints(object, node, "NoSchedule", &wanted, world.now));
+    plan.act_if(set_taints(object, node, "NoSchedule", &wanted, context.now));
     Ok(())
 }
 
@@ -57,7 +57,7 @@ pub fn set_taints(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
 
     #[test]
     #[rustfmt::skip]

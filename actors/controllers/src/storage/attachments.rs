@@ -6,25 +6,25 @@ use k8s_openapi::api::core::v1::{CSIPersistentVolumeSource, Node, PersistentVolu
 use ring::digest::{SHA256, digest};
 use serde_json::json;
 use troupe_model::storage::{CSI_DRIVERS, VOLUME_ATTACHMENTS, unique_name};
-use troupe_model::{Action, Event, Json, Key, Notice, Object, Snapshot, pod, time};
+use troupe_model::{Action, Delta, Event, Json, Key, Object, Snapshot, pod, time};
 
 use super::pairing;
-use crate::kit::{Controller, Outcome, Plan, Report, SeenPod, Watch, World, pods, wake};
+use crate::framework::{Context, Controller, Plan, PlanResult, Report, SeenPod, Watch, pods, wake};
 use crate::nodes;
 
 /// How long after a node is given up its word that it still uses a volume stops counting.
-const LONGEST_UNMOUNT_SECONDS: i64 = 360;
+const MAX_UNMOUNT_SECONDS: i64 = 360;
 
 pub const CONTROLLER: Controller = Controller::of_objects(
     "attachdetach-controller",
     &[
         Watch::on::<PersistentVolume>(wake::itself),
-        Watch::on::<PersistentVolumeClaim>(|event, _| event.sides().filter_map(|claim| volume_of(claim)).collect()),
+        Watch::on::<PersistentVolumeClaim>(|delta, _| delta.sides().filter_map(|pvc| volume_of(pvc)).collect()),
         Watch::on::<Pod>(came_or_went),
         Watch::on::<Node>(node_changed),
         Watch::on_any(
             |resource| *resource == VOLUME_ATTACHMENTS,
-            |event, _| event.sides().map(|it| attached(it)).collect(),
+            |delta, _| delta.sides().map(|it| attached(it)).collect(),
         ),
         Watch::on_any(|resource| *resource == CSI_DRIVERS, |_, cluster| wake::every::<PersistentVolume>(cluster, None)),
     ],
@@ -36,14 +36,14 @@ pub const LIST: Controller = Controller::of_objects(
     "attached-volumes-controller",
     &[Watch::on_any(
         |resource| *resource == VOLUME_ATTACHMENTS,
-        |event, _| event.sides().map(|attachment| Key::of::<Node>("", &node_of(attachment))).collect(),
+        |delta, _| delta.sides().map(|attachment| Key::of::<Node>("", &node_of(attachment))).collect(),
     )],
     list,
 )
 .reporting();
 
-fn volume_of(claim: &Object) -> Option<Key> {
-    Some(Key::of::<PersistentVolume>("", pairing::volume_name(claim.decoded().ok()?)?))
+fn volume_of(pvc: &Object) -> Option<Key> {
+    Some(Key::of::<PersistentVolume>("", pairing::volume_name(pvc.decoded().ok()?)?))
 }
 
 fn attached(attachment: &Object) -> Key {
@@ -54,13 +54,12 @@ fn node_of(attachment: &Object) -> String {
     attachment.field(&["spec", "nodeName"]).text().into()
 }
 
-fn came_or_went(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    if !wake::differs(event, |_, pod| (pod::node_name(pod), pod::is_finished(pod))) {
+fn came_or_went(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    if !wake::differs(delta, |_, pod| (pod::node_name(pod), pod::is_finished(pod))) {
         return Vec::new();
     }
-    let claims = event.sides().filter_map(|pod| SeenPod::of(pod).ok()).flat_map(pods::claims);
-    claims
-        .filter_map(|(name, _)| volume_of(cluster.find::<PersistentVolumeClaim>(&event.key.namespace, &name)?))
+    let pvcs = delta.sides().filter_map(|pod| SeenPod::of(pod).ok()).flat_map(pods::pvcs);
+    pvcs.filter_map(|(name, _)| volume_of(cluster.find::<PersistentVolumeClaim>(&delta.key.namespace, &name)?))
         .collect()
 }
 
@@ -68,10 +67,10 @@ fn in_use(node: &Node) -> &[String] {
     node.status.as_ref().and_then(|status| status.volumes_in_use.as_deref()).unwrap_or_default()
 }
 
-fn node_changed(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    let changed = event.before.is_some() && wake::differs(event, |_, node| (in_use(node), nodes::taints(node)));
+fn node_changed(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    let changed = delta.before.is_some() && wake::differs(delta, |_, node| (in_use(node), nodes::taints(node)));
     let attachments = cluster.list(&VOLUME_ATTACHMENTS, None).take_while(|_| changed);
-    attachments.filter(|attachment| node_of(attachment) == event.key.name).map(|it| attached(it)).collect()
+    attachments.filter(|attachment| node_of(attachment) == delta.key.name).map(|it| attached(it)).collect()
 }
 
 fn source(volume: &PersistentVolume) -> Option<&CSIPersistentVolumeSource> {
@@ -89,39 +88,40 @@ fn attachment_key(source: &CSIPersistentVolumeSource, node: &str) -> Key {
 fn users<'a>(
     object: &Object,
     volume: &PersistentVolume,
-    world: &World<'a>,
-) -> Outcome<BTreeMap<&'a str, Vec<SeenPod<'a>>>> {
+    context: &Context<'a>,
+) -> PlanResult<BTreeMap<&'a str, Vec<SeenPod<'a>>>> {
     let mut users: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    let claim = pairing::claim_key(volume).map(|key| world.get(&key)).transpose()?.flatten();
+    let pvc = pairing::pvc_key(volume).map(|key| context.get(&key)).transpose()?.flatten();
     let is_mutual =
-        |claim: &&Object| pairing::is_reserved_for(volume, claim) && volume_of(claim).as_ref() == Some(&object.key);
-    if let Some(claim) = claim.filter(is_mutual) {
-        for pod in world.pods_using(&claim.key)?.into_iter().filter(|pod| !pod.is_finished()) {
+        |pvc: &&Object| pairing::is_reserved_for(volume, pvc) && volume_of(pvc).as_ref() == Some(&object.key);
+    if let Some(pvc) = pvc.filter(is_mutual) {
+        for pod in context.pods_using(&pvc.key)?.into_iter().filter(|pod| !pod.is_finished()) {
             pod.node().into_iter().for_each(|node| users.entry(node).or_default().push(pod));
         }
     }
     Ok(users)
 }
 
-fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
+fn decide(object: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let volume: &PersistentVolume = object.decoded()?;
     let Some(source) = source(volume) else { return Ok(()) };
-    let driver = world.get(&CSI_DRIVERS.key("", &source.driver))?;
+    let driver = context.get(&CSI_DRIVERS.key("", &source.driver))?;
     let attaches = driver.is_none_or(|driver| driver.field(&["spec", "attachRequired"]) != false);
-    let users = if attaches { users(object, volume, world)? } else { BTreeMap::new() };
+    let users = if attaches { users(object, volume, context)? } else { BTreeMap::new() };
 
-    let ours = world.index.attachments_of(&object.key.name).map(|attachment| (node_of(attachment), attachment));
+    let ours = context.index.attachments_of(&object.key.name).map(|attachment| (node_of(attachment), attachment));
     let ours: BTreeMap<_, _> =
         ours.filter(|(node, attachment)| attachment.key == attachment_key(source, node)).collect();
     for (node, attachment) in &ours {
         let needed = users.contains_key(node.as_str()) || attachment.meta.is_deleting();
-        if !needed && has_let_go(node, source, world, plan)? {
+        if !needed && has_let_go(node, source, context, plan)? {
             plan.confirm().act(Action::delete(attachment));
         }
     }
 
     let mut modes = volume.spec.iter().flat_map(|spec| spec.access_modes.iter().flatten());
-    let (is_shared, mut is_taken) = (modes.any(|mode| mode.ends_with("Many")), !ours.is_empty());
+    let is_shared = modes.any(|mode| mode.ends_with("Many"));
+    let mut is_taken = !ours.is_empty();
     let name = &object.key.name;
     for (node, pods) in users {
         let trouble = match ours.get(node) {
@@ -147,33 +147,34 @@ fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
             }
         };
         if let Some(trouble) = trouble {
-            pods.iter().for_each(|pod| plan.notify(Notice::warning(pod.object, "FailedAttachVolume", &trouble)));
+            pods.iter().for_each(|pod| plan.notify(Event::warning(pod.object, "FailedAttachVolume", &trouble)));
         }
     }
     Ok(())
 }
 
 /// Whether the node has unmounted the volume, or can no longer be waited for.
-fn has_let_go(node: &str, source: &CSIPersistentVolumeSource, world: &World, plan: &mut Plan) -> Outcome<bool> {
-    let Some((object, node)) = world.find::<Node>("", node)? else { return Ok(true) };
-    let is_overdue = |since| plan.has_come(time::after(since, LONGEST_UNMOUNT_SECONDS), world.now);
+fn has_let_go(node: &str, source: &CSIPersistentVolumeSource, context: &Context, plan: &mut Plan) -> PlanResult<bool> {
+    let Some((object, node)) = context.find::<Node>("", node)? else { return Ok(true) };
+    let is_overdue = |since| plan.has_come(time::after(since, MAX_UNMOUNT_SECONDS), context.now);
     Ok(!in_use(node).contains(&unique_name(&source.driver, &source.volume_handle))
         || nodes::is_out_of_service(object)
         || nodes::given_up_at(node).is_some_and(is_overdue))
 }
 
-fn list(node: &Object, world: &World, plan: &mut Plan) -> Outcome {
-    let (mut report, mut listed) = (Report::of(node, world.now), Vec::new());
-    for attachment in world.index.attachments_on(&node.key.name) {
+fn list(node: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
+    let mut report = Report::of(node, context.now);
+    let mut listed = Vec::new();
+    for attachment in context.index.attachments_on(&node.key.name) {
         let is_attached = attachment.field(&["status", "attached"]).flag() && !attachment.meta.is_deleting();
-        let Some(object) = world.get(&attached(attachment))?.filter(|_| is_attached) else { continue };
+        let Some(object) = context.get(&attached(attachment))?.filter(|_| is_attached) else { continue };
         let volume: &PersistentVolume = object.decoded()?;
         let Some(source) = source(volume) else { continue };
         let name = unique_name(&source.driver, &source.volume_handle);
         if report.get("volumesAttached").items().iter().all(|entry| entry["name"] != name) {
             let message = format!("AttachVolume.Attach succeeded for volume {:?}", object.key.name);
-            for pod in users(object, volume, world)?.remove(node.key.name.as_str()).unwrap_or_default() {
-                plan.announce(Notice::normal(pod.object, "SuccessfulAttachVolume", &message));
+            for pod in users(object, volume, context)?.remove(node.key.name.as_str()).unwrap_or_default() {
+                plan.announce(Event::normal(pod.object, "SuccessfulAttachVolume", &message));
             }
         }
         listed.push(json!({"name": name, "devicePath": ""}));
@@ -188,15 +189,15 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::kit::check::*;
-    use crate::storage::fixtures::{claim, reserved};
+    use crate::framework::check::*;
+    use crate::storage::fixtures::{pvc, reserved};
 
     /// `printf disk-1a.testa | sha256sum`
     const ON_A: &str = "csi-af6f2ed1a3056ef3117f599d4d73c463de5fb19b3e271260921de7f76c22ee61";
 
     fn cluster<const N: usize>(others: [Value; N]) -> Vec<Value> {
         let volume = reserved("uid-data").spec(json!({"csi": {"driver": "a.test", "volumeHandle": "disk-1"}}));
-        [volume, claim().spec(json!({"volumeName": "v"})), node("a", "True")].into_iter().chain(others).collect()
+        [volume, pvc().spec(json!({"volumeName": "v"})), node("a", "True")].into_iter().chain(others).collect()
     }
 
     fn user(node: &str) -> Value {

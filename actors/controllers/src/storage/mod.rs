@@ -1,35 +1,35 @@
-//! Controllers that give claims their volumes, and take them back.
+//! Controllers that give PVCs their volumes, and take them back.
 
 mod attachments;
 mod binding;
 mod ephemeral;
-mod local_folders;
+mod local_directories;
 mod pairing;
 mod protection;
 mod volumes;
 
-use crate::kit::Controller;
+use crate::framework::Controller;
 
 pub const CONTROLLERS: &[Controller] = &[
     binding::CONTROLLER,
     volumes::CONTROLLER,
     attachments::CONTROLLER,
     attachments::LIST,
-    protection::CLAIMS,
+    protection::PVCS,
     protection::VOLUMES,
     ephemeral::CONTROLLER,
-    local_folders::PROVISIONER,
-    local_folders::DEFAULT_CLASS,
+    local_directories::PROVISIONER,
+    local_directories::DEFAULT_CLASS,
 ];
 
 #[cfg(test)]
 mod fixtures {
     use serde_json::{Value, json};
 
-    use crate::kit::check::{Fixture, object};
+    use crate::framework::check::{Fixture, object};
 
     /// Asks for 2Gi of the class `disks`.
-    pub fn claim() -> Value {
+    pub fn pvc() -> Value {
         let spec = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "disks", "resources": {"requests": {"storage": "2Gi"}}});
         object("PersistentVolumeClaim", "data", json!({"spec": spec, "status": {"phase": "Pending"}}))
     }
@@ -40,7 +40,7 @@ mod fixtures {
         object("PersistentVolume", name, json!({"spec": spec, "status": {"phase": "Available"}}))
     }
 
-    /// The volume `v`, set aside for the claim `data` that has this UID.
+    /// The volume `v`, set aside for the PVC `data` that has this UID.
     pub fn reserved(uid: &str) -> Value {
         volume("v", "3Gi").spec(json!({"claimRef": {"namespace": "default", "name": "data", "uid": uid}}))
     }

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::{CronJob, CronJobSpec, Job};
 use serde_json::{Value, json};
-use troupe_model::{Action, Json, Key, Notice, Object, time};
+use troupe_model::{Action, Event, Json, Key, Object, time};
 
 use super::job::ending;
 use super::schedule::ZonedSchedule;
-use crate::kit::{Controller, Outcome, Plan, Report, Watch, World, annotation, pods, wake};
+use crate::framework::{Context, Controller, Plan, PlanResult, Report, Watch, annotation, pods, wake};
 
 const SCHEDULED_AT: &str = "batch.kubernetes.io/cronjob-scheduled-timestamp";
 
@@ -18,27 +18,27 @@ pub const CONTROLLER: Controller = Controller::of_objects(
 )
 .reporting();
 
-fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
+fn decide(object: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let Some(spec) = &object.decoded::<CronJob>()?.spec else { return Ok(()) };
-    let jobs = world.children::<Job>(object).map(|job| Ok((job, job.decoded::<Job>()?)));
-    let mut jobs = jobs.collect::<Outcome<Vec<_>>>()?;
+    let jobs = context.children::<Job>(object).map(|job| Ok((job, job.decoded::<Job>()?)));
+    let mut jobs = jobs.collect::<PlanResult<Vec<_>>>()?;
     jobs.sort_by_key(|(job, _)| job.meta.created);
     // A Job that was started by hand has no scheduled time, and does not hold the schedule up.
     let scheduled_at = |job: &Job| annotation(&job.metadata, SCHEDULED_AT)?.parse::<Timestamp>().ok();
     let active = jobs.iter().filter(|(_, job)| scheduled_at(job).is_some() && ending(job).is_none());
     let active: Vec<&Object> = active.map(|(job, _)| *job).collect();
 
-    let mut report = Report::of(object, world.now);
+    let mut report = Report::of(object, context.now);
     for (job, ending) in jobs.iter().filter_map(|(object, job)| Some((object, ending(job)?))) {
         if report.get("active").items().iter().any(|listed| listed["uid"] == *job.meta.uid) {
             let message = format!("Saw completed job: {}, condition: {}", job.key.name, ending.type_);
-            plan.announce(Notice::normal(object, "SawCompletedJob", message));
+            plan.announce(Event::normal(object, "SawCompletedJob", message));
         }
     }
     report.set("active", (!active.is_empty()).then(|| active.iter().map(|job| reference(job)).collect::<Value>()));
     let completions = jobs.iter().filter_map(|(_, job)| Some(job.status.as_ref()?.completion_time.as_ref()?.0));
     advance(&mut report, "lastSuccessfulTime", completions);
-    let scheduled = jobs.iter().filter_map(|(_, job)| scheduled_at(job)).filter(|moment| *moment <= world.now);
+    let scheduled = jobs.iter().filter_map(|(_, job)| scheduled_at(job)).filter(|moment| *moment <= context.now);
     let last = advance(&mut report, "lastScheduleTime", scheduled);
     plan.status = report.action();
 
@@ -60,13 +60,13 @@ fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
         return Ok(());
     }
     match ZonedSchedule::parse(&spec.schedule, spec.time_zone.as_deref()) {
-        Err(error) => plan.notify(Notice::warning(object, error.reason(), error.to_string())),
+        Err(error) => plan.notify(Event::warning(object, error.reason(), error.to_string())),
         Ok(schedule) => {
             let since = last.unwrap_or(object.meta.created);
-            if let Some(due) = schedule.latest(since, world.now) {
-                start(object, spec, due, &active, world, plan)?;
+            if let Some(due) = schedule.latest(since, context.now) {
+                start(object, spec, due, &active, context, plan)?;
             }
-            schedule.next(since, world.now).into_iter().for_each(|next| plan.wake_at(next));
+            schedule.next(since, context.now).into_iter().for_each(|next| plan.wake_at(next));
         }
     }
     Ok(())
@@ -84,22 +84,22 @@ fn start(
     spec: &CronJobSpec,
     due: Timestamp,
     active: &[&Object],
-    world: &World,
+    context: &Context,
     plan: &mut Plan,
-) -> Outcome {
+) -> PlanResult {
     // The name comes from the time, so no time can get two Jobs.
     let name = format!("{}-{}", cron_job.key.name, due.as_second() / 60);
     let key = Key::of::<Job>(&cron_job.key.namespace, &name);
     let policy = spec.concurrency_policy.as_deref().unwrap_or_default();
-    if world.get(&key)?.is_some() {
+    if context.get(&key)?.is_some() {
         return Ok(());
-    } else if spec.starting_deadline_seconds.is_some_and(|seconds| time::after(due, seconds) < world.now) {
+    } else if spec.starting_deadline_seconds.is_some_and(|seconds| time::after(due, seconds) < context.now) {
         let message = format!("Missed scheduled time to start a job: {}", time::seconds(due));
-        plan.notify(Notice::warning(cron_job, "MissSchedule", message));
+        plan.notify(Event::warning(cron_job, "MissSchedule", message));
         return Ok(());
     } else if policy == "Forbid" && !active.is_empty() {
         let message = "Not starting job because prior execution is running and concurrency policy is Forbid";
-        plan.notify(Notice::normal(cron_job, "JobAlreadyActive", message));
+        plan.notify(Event::normal(cron_job, "JobAlreadyActive", message));
         return Ok(());
     } else if policy == "Replace" {
         active.iter().for_each(|job| delete(cron_job, job, plan));
@@ -129,7 +129,7 @@ fn reference(job: &Object) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
 
     /// It was due two, five and eight minutes ago.
     fn cron_job(spec: Value) -> Value {

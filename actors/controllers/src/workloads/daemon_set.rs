@@ -7,14 +7,16 @@ use k8s_openapi::api::apps::v1::{ControllerRevision, DaemonSet, DaemonSetSpec};
 use k8s_openapi::api::core::v1::{Node, Pod, PodSpec, Toleration};
 use serde_json::{Value, json};
 use troupe_model::pod::{self, NodeFilter};
-use troupe_model::{Event, Json, Key, Object, Snapshot, time};
+use troupe_model::{Delta, Json, Key, Object, Snapshot, time};
 
-use super::history::{History, REVISION_LABEL};
-use crate::kit::{Controller, Outcome, Plan, Report, SeenPod, Watch, World, annotation, ownership, pods, scaled, wake};
+use super::history::{REVISION_LABEL, Revisions};
+use crate::framework::{
+    Context, Controller, Plan, PlanResult, Report, SeenPod, Watch, annotation, ownership, pods, scaled, wake,
+};
 use crate::nodes;
 
 /// A pod that its node refuses fails at once, so its replacement must not follow at once.
-const SHORTEST_LIFE_SECONDS: i64 = 10;
+const MIN_LIFE_SECONDS: i64 = 10;
 
 pub const CONTROLLER: Controller = Controller::of_objects(
     "daemonset-controller",
@@ -28,8 +30,8 @@ pub const CONTROLLER: Controller = Controller::of_objects(
 )
 .reporting();
 
-fn node_changed(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    let changed = wake::differs(event, |object, node| (&object.meta.labels, nodes::taints(node)));
+fn node_changed(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    let changed = wake::differs(delta, |object, node| (&object.meta.labels, nodes::taints(node)));
     if changed { wake::every::<DaemonSet>(cluster, None) } else { Vec::new() }
 }
 
@@ -51,23 +53,23 @@ struct Moves<'a> {
     delete: Vec<SeenPod<'a>>,
 }
 
-fn decide(set: &Object, world: &World, plan: &mut Plan) -> Outcome {
+fn decide(set: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let typed: &DaemonSet = set.decoded()?;
     let Some(spec) = &typed.spec else { return Ok(()) };
-    let pods = ownership::claim_pods::<DaemonSet>(set, world, plan, |_| true)?;
-    let history = History::of::<DaemonSet>(set, REVISION_LABEL, world, plan)?;
+    let pods = ownership::adopt_pods::<DaemonSet>(set, context, plan, |_| true)?;
+    let history = Revisions::of::<DaemonSet>(set, REVISION_LABEL, context, plan)?;
     let (Some(pods), Some(history)) = (pods, history) else { return Ok(()) };
     let version = |object: &Object| object.meta.labels.get(REVISION_LABEL).map(str::to_owned);
     let latest = version(history.latest);
     let is_latest = |pod: SeenPod| pod.object.meta.labels.get(REVISION_LABEL) == latest.as_deref();
     let mut pod_spec = spec.template.spec.clone().unwrap_or_default();
     tolerate_node_troubles(&mut pod_spec);
-    let posts = posts(&pod_spec, &pods, world)?;
+    let posts = posts(&pod_spec, &pods, context)?;
 
     if !set.meta.is_deleting() {
         let in_use = |revision: &Object| pods.iter().any(|pod| version(pod.object) == version(revision));
         history.prune(spec.revision_history_limit, in_use, plan);
-        let moves = moves(spec, &posts, is_latest, world, plan);
+        let moves = moves(spec, &posts, is_latest, context, plan);
         moves.delete.into_iter().take(pods::BURST).for_each(|pod| pods::delete(plan, set, pod));
         plan.then();
         let mut pod = pods::from_template(set, pods::template(set));
@@ -75,7 +77,7 @@ fn decide(set: &Object, world: &World, plan: &mut Plan) -> Outcome {
         let labels = pod.slot("metadata").slot("labels");
         labels.set(REVISION_LABEL, latest.clone());
         labels.set("pod-template-generation", annotation(&typed.metadata, "deprecated.daemonset.template.generation"));
-        let names = world.pod_names(&set.key.namespace, format!("{}-", set.key.name));
+        let names = context.pod_names(&set.key.namespace, format!("{}-", set.key.name));
         for (node, name) in moves.create.into_iter().zip(names).take(pods::BURST) {
             pods::create(plan, set, &name, pinned(pod.clone(), node));
         }
@@ -86,8 +88,8 @@ fn decide(set: &Object, world: &World, plan: &mut Plan) -> Outcome {
         posts.filter_map(|post| post.pods.iter().copied().find(|pod| !pod.is_deleting()))
     };
     let desired = posts.values().filter(|post| post.wanted).count();
-    let available = present(true).filter(|pod| pod.is_available(spec.min_ready_seconds, world.now, plan)).count();
-    let mut report = Report::of(set, world.now);
+    let available = present(true).filter(|pod| pod.is_available(spec.min_ready_seconds, context.now, plan)).count();
+    let mut report = Report::of(set, context.now);
     report.observe_generation();
     report.set("desiredNumberScheduled", desired);
     report.set("currentNumberScheduled", present(true).count());
@@ -96,14 +98,15 @@ fn decide(set: &Object, world: &World, plan: &mut Plan) -> Outcome {
     report.count("updatedNumberScheduled", present(true).filter(|pod| is_latest(*pod)).count());
     report.count("numberAvailable", available);
     report.count("numberUnavailable", desired - available);
-    report.note(world.refusal());
+    report.note(context.refusal());
     plan.status = report.action();
     Ok(())
 }
 
-fn posts<'a>(spec: &PodSpec, pods: &[SeenPod<'a>], world: &World<'a>) -> Outcome<BTreeMap<&'a str, Post<'a>>> {
-    let (filter, mut posts) = (NodeFilter::of_pod(spec), BTreeMap::new());
-    for (object, node) in world.all::<Node>(None)? {
+fn posts<'a>(spec: &PodSpec, pods: &[SeenPod<'a>], context: &Context<'a>) -> PlanResult<BTreeMap<&'a str, Post<'a>>> {
+    let filter = NodeFilter::of_pod(spec);
+    let mut posts = BTreeMap::new();
+    for (object, node) in context.all::<Node>(None)? {
         let name = object.key.name.as_str();
         let tolerates = |effect| pod::untolerated(spec, node, &[effect]).next().is_none();
         let allowed = spec.node_name.as_deref().is_none_or(|only| only == name)
@@ -126,7 +129,7 @@ fn moves<'a>(
     spec: &DaemonSetSpec,
     posts: &BTreeMap<&'a str, Post<'a>>,
     is_latest: impl Fn(SeenPod) -> bool,
-    world: &World,
+    context: &Context,
     plan: &mut Plan,
 ) -> Moves<'a> {
     let desired = posts.values().filter(|post| post.wanted).count() as i64;
@@ -138,20 +141,22 @@ fn moves<'a>(
     // How many more nodes may be in mid-update: running two pods with a surge, and none that is available without.
     let mut room = if surge > 0 { surge } else { unavailable };
 
-    let (mut moves, mut outdated) = (Moves::default(), Vec::new());
+    let mut moves = Moves::default();
+    let mut outdated = Vec::new();
     for (node, post) in posts {
-        let (mut old, mut new) = (None, None);
+        let mut old = None;
+        let mut new = None;
         for pod in post.pods.iter().copied().filter(|pod| !pod.is_deleting()) {
             let slot = if is_latest(pod) { &mut new } else { &mut old };
             if post.allowed && !pod.is_finished() && slot.is_none() {
                 *slot = Some(pod);
             } else if !pod.is_finished()
-                || plan.has_come(time::after(pod.object.meta.created, SHORTEST_LIFE_SECONDS), world.now)
+                || plan.has_come(time::after(pod.object.meta.created, MIN_LIFE_SECONDS), context.now)
             {
                 moves.delete.push(pod);
             }
         }
-        let mut is_available = |pod: SeenPod| pod.is_available(spec.min_ready_seconds, world.now, plan);
+        let mut is_available = |pod: SeenPod| pod.is_available(spec.min_ready_seconds, context.now, plan);
         match (old, new) {
             (Some(old), Some(new)) if surge == 0 || is_available(new) || !old.is_ready() => {
                 moves.delete.push(old);
@@ -185,7 +190,8 @@ fn tolerate_node_troubles(spec: &mut PodSpec) {
     let come = come.chain((spec.host_network == Some(true)).then_some("network-unavailable"));
     let tolerations = spec.tolerations.get_or_insert_default();
     for (trouble, effect) in stay.into_iter().chain(come.map(|trouble| (trouble, "NoSchedule"))) {
-        let (key, effect) = (Some(format!("node.kubernetes.io/{trouble}")), Some(effect.to_owned()));
+        let key = Some(format!("node.kubernetes.io/{trouble}"));
+        let effect = Some(effect.to_owned());
         tolerations.retain(|own| (&own.key, &own.effect) != (&key, &effect));
         tolerations.push(Toleration { key, effect, operator: Some("Exists".into()), ..Toleration::default() });
     }
@@ -193,22 +199,22 @@ fn tolerate_node_troubles(spec: &mut PodSpec) {
 
 /// The scheduler still places the pod, so that it can make room for it.
 fn pinned(mut pod: Value, node: &str) -> Value {
-    let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
+    let manager = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
     let affinity = pod.slot("spec").slot("affinity").slot("nodeAffinity");
-    affinity.set("requiredDuringSchedulingIgnoredDuringExecution", json!({"nodeSelectorTerms": [term]}));
+    affinity.set("requiredDuringSchedulingIgnoredDuringExecution", json!({"nodeSelectorTerms": [manager]}));
     pod
 }
 
 fn pinned_to(pod: &Pod) -> Option<&str> {
     let affinity = pod.spec.as_ref()?.affinity.as_ref()?.node_affinity.as_ref()?;
-    let term = affinity.required_during_scheduling_ignored_during_execution.as_ref()?.node_selector_terms.first()?;
-    term.match_fields.as_ref()?.first()?.values.as_ref()?.first().map(String::as_str)
+    let manager = affinity.required_during_scheduling_ignored_during_execution.as_ref()?.node_selector_terms.first()?;
+    manager.match_fields.as_ref()?.first()?.values.as_ref()?.first().map(String::as_str)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
     use crate::workloads::history;
 
     fn cluster<const N: usize>(spec: Value, others: [Value; N]) -> Vec<Value> {
@@ -252,6 +258,6 @@ mod tests {
             ("and moves on", cluster(surging(), [daemon("a", "old"), daemon("a", "new"), daemon("b", "old")]), &["delete pods/a-old", "then create values.0=b"]),
             ("on delete", cluster(json!({"updateStrategy": {"type": "OnDelete"}}), [daemon("a", "old"), daemon("b", "old")]), &["status !updated"]),
         ]);
-        check_after(&CONTROLLER, &Past::refused("FailedCreate"), [("refused", cluster(plain(), []), &["status ReplicaFailure.message=quota"])]);
+        check_after(&CONTROLLER, &Given::refused("FailedCreate"), [("refused", cluster(plain(), []), &["status ReplicaFailure.message=quota"])]);
     }
 }

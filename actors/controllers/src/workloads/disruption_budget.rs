@@ -7,10 +7,10 @@ use k8s_openapi::api::core::v1::{Pod, ReplicationController};
 use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::Map;
-use troupe_model::{Event, Json, Key, Notice, Object, Snapshot, kinds, time};
+use troupe_model::{Delta, Event, Json, Key, Object, Snapshot, kinds, time};
 
-use crate::kit::ownership::{self, Selects};
-use crate::kit::{Controller, Outcome, Plan, Report, Scale, SeenPod, Watch, World, pods, scaled, wake};
+use crate::framework::ownership::{self, Selects};
+use crate::framework::{Context, Controller, Plan, PlanResult, Report, Scale, SeenPod, Watch, pods, scaled, wake};
 use troupe_model::Condition;
 
 const ALLOWED: &str = "DisruptionAllowed";
@@ -31,41 +31,42 @@ pub const CONTROLLER: Controller = Controller::of_objects(
 )
 .reporting();
 
-fn covering(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    let mut budgets = ownership::selectors::<PodDisruptionBudget>(event, cluster);
-    budgets.retain(|_| pods::counts_differently(event));
+fn covering(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    let mut budgets = ownership::selectors::<PodDisruptionBudget>(delta, cluster);
+    budgets.retain(|_| pods::counts_differently(delta));
     budgets
 }
 
-fn rescaled(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    let [before, after] = [&event.before, &event.after].map(|side| side.as_ref().map(|it| it.meta.generation));
-    if before == after { Vec::new() } else { wake::every::<PodDisruptionBudget>(cluster, Some(&event.key.namespace)) }
+fn rescaled(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    let [before, after] = [&delta.before, &delta.after].map(|side| side.as_ref().map(|it| it.meta.generation));
+    if before == after { Vec::new() } else { wake::every::<PodDisruptionBudget>(cluster, Some(&delta.key.namespace)) }
 }
 
-fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
+fn decide(object: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let budget: &PodDisruptionBudget = object.decoded()?;
     let Some(spec) = &budget.spec else { return Ok(()) };
     let pods =
-        budget.selector().map(|it| world.pods_matching(&object.key.namespace, &it)).transpose()?.unwrap_or_default();
-    let mut report = Report::of(object, world.now);
+        budget.selector().map(|it| context.pods_matching(&object.key.namespace, &it)).transpose()?.unwrap_or_default();
+    let mut report = Report::of(object, context.now);
 
-    let (mut healthy, mut disrupted) = (0, Map::new());
+    let mut healthy = 0;
+    let mut disrupted = Map::new();
     for pod in pods.iter().filter(|pod| !pod.is_deleting()) {
         let granted = &report.get("disruptedPods")[pod.name()];
-        if granted.text().parse().is_ok_and(|at| !plan.has_come(time::after(at, EVICTION_SECONDS), world.now)) {
+        if granted.text().parse().is_ok_and(|at| !plan.has_come(time::after(at, EVICTION_SECONDS), context.now)) {
             disrupted.insert(pod.name().into(), granted.clone());
         } else {
             healthy += i64::from(pod.is_ready());
         }
     }
-    let (spare, condition) = match needs(spec, &pods, world.cluster) {
+    let (spare, condition) = match needs(spec, &pods, context.cluster) {
         Ok((expected, desired)) => {
             report.set("expectedPods", expected);
             report.set("desiredHealthy", desired);
             if expected == 0 && pods.iter().any(|pod| pod.object.meta.controller().is_none()) {
                 let message =
                     "Pods that have no controller can only be protected by a whole number in spec.minAvailable";
-                plan.announce(Notice::warning(object, "UnmanagedPods", message));
+                plan.announce(Event::warning(object, "UnmanagedPods", message));
             }
             let spare = if expected > 0 { (healthy - desired).max(0) } else { 0 };
             (
@@ -74,7 +75,7 @@ fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
             )
         }
         Err(why) => {
-            plan.announce(Notice::warning(object, "CalculateExpectedPodCountFailed", &why));
+            plan.announce(Event::warning(object, "CalculateExpectedPodCountFailed", &why));
             (0, Condition::new(ALLOWED, false, "SyncFailed", why))
         }
     };
@@ -125,7 +126,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::kit::check::*;
+    use crate::framework::check::*;
 
     #[test]
     #[rustfmt::skip]

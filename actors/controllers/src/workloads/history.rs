@@ -5,28 +5,28 @@ use serde_json::{Value, json};
 use troupe_model::{Action, Json, Key, Object};
 
 use super::template;
-use crate::kit::ownership::{self, Selects};
-use crate::kit::{Outcome, Plan, World, pods};
+use crate::framework::ownership::{self, Selects};
+use crate::framework::{Context, Plan, PlanResult, pods};
 
 /// Says which version a pod was made from.
 pub const REVISION_LABEL: &str = "controller-revision-hash";
 
-pub struct History<'a> {
+pub struct Revisions<'a> {
     /// The version that the owner has now.
     pub latest: &'a Object,
     /// The others, oldest first.
     pub earlier: Vec<&'a Object>,
 }
 
-impl<'a> History<'a> {
+impl<'a> Revisions<'a> {
     /// The history of `owner`, a `K`, or `None` until it holds the present template. `hash_label` marks its entries.
     pub fn of<K: Selects>(
         owner: &'a Object,
         hash_label: &str,
-        world: &World<'a>,
+        context: &Context<'a>,
         plan: &mut Plan,
-    ) -> Outcome<Option<Self>> {
-        let Some(mut earlier) = ownership::claim::<K, ControllerRevision>(owner, world, plan, |_| true)? else {
+    ) -> PlanResult<Option<Self>> {
+        let Some(mut earlier) = ownership::adopt::<K, ControllerRevision>(owner, context, plan, |_| true)? else {
             return Ok(None);
         };
         earlier.sort_by_cached_key(|revision| number(revision));
@@ -43,7 +43,7 @@ impl<'a> History<'a> {
         let key =
             Key::of::<ControllerRevision>(&owner.key.namespace, &template::versioned_name(&owner.key.name, &hash));
         if !owner.meta.is_deleting() {
-            let action = match world.get(&key)? {
+            let action = match context.get(&key)? {
                 Some(_) => template::count_collision(owner),
                 None => Action::create(key, entry(owner, present, (hash_label, &hash), next)),
             };
@@ -87,7 +87,7 @@ fn number(revision: &Object) -> i64 {
 /// A version of the test workloads' template, named after its image.
 #[cfg(test)]
 pub fn fixture(kind: &str, image: &str, number: i64) -> Value {
-    use crate::kit::check::{Fixture, object, workload};
+    use crate::framework::check::{Fixture, object, workload};
 
     let mut template = workload(kind, "web", json!({}))["spec"]["template"].clone();
     template["spec"]["containers"][0]["image"] = image.into();

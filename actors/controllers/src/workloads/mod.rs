@@ -15,7 +15,7 @@ mod template;
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::core::v1::ReplicationController;
 
-use crate::kit::Controller;
+use crate::framework::Controller;
 
 pub const CONTROLLERS: &[Controller] = &[
     deployment::CONTROLLER,

@@ -3,8 +3,8 @@
 use k8s_openapi::api::core::v1::Pod;
 use troupe_model::{Json, Object, Selector};
 
-use crate::kit::ownership::{self, Selects};
-use crate::kit::{Controller, Outcome, Plan, Report, SeenPod, Watch, World, pods, wake};
+use crate::framework::ownership::{self, Selects};
+use crate::framework::{Context, Controller, Plan, PlanResult, Report, SeenPod, Watch, pods, wake};
 
 /// A plan reads every pod of its set, so a huge set changes by this share of itself: else the work would be quadratic.
 const BURST_DIVISOR: usize = 16;
@@ -14,8 +14,8 @@ pub const fn controller<K: Selects>(name: &'static str) -> Controller {
     Controller::of_objects(name, watches, decide::<K>).reporting()
 }
 
-fn decide<K: Selects>(set: &Object, world: &World, plan: &mut Plan) -> Outcome {
-    let Some(mut active) = ownership::claim_pods::<K>(set, world, plan, |_| true)? else { return Ok(()) };
+fn decide<K: Selects>(set: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
+    let Some(mut active) = ownership::adopt_pods::<K>(set, context, plan, |_| true)? else { return Ok(()) };
     active.retain(|pod| pod.is_active());
     let spec = set.field(&["spec"]);
     let wanted = usize::try_from(spec["replicas"].integer()).unwrap_or_default();
@@ -24,14 +24,14 @@ fn decide<K: Selects>(set: &Object, world: &World, plan: &mut Plan) -> Outcome {
 
     if !set.meta.is_deleting() && active.len() < wanted {
         let pod = pods::from_template(set, pods::template(set));
-        let names = world.pod_names(&set.key.namespace, format!("{}-", set.key.name));
+        let names = context.pod_names(&set.key.namespace, format!("{}-", set.key.name));
         for name in names.take(burst.min(wanted - active.len())) {
             pods::create(plan, set, &name, pod.clone());
         }
     } else if !set.meta.is_deleting() && active.len() > wanted {
-        pods::sort_for_removal(&mut active, &related(set, world)?);
+        pods::sort_for_removal(&mut active, &related(set, context)?);
         // A rollout counts on the available pods to go last, whatever else speaks against them.
-        active.sort_by_cached_key(|pod| pod.is_available(min_ready, world.now, plan));
+        active.sort_by_cached_key(|pod| pod.is_available(min_ready, context.now, plan));
         for pod in active.iter().take(burst.min(active.len() - wanted)) {
             pods::delete(plan, set, *pod);
         }
@@ -39,24 +39,25 @@ fn decide<K: Selects>(set: &Object, world: &World, plan: &mut Plan) -> Outcome {
 
     let labels = spec["template"]["metadata"]["labels"].entries();
     let labels = Selector::from_labels(labels.map(|(name, value)| (name, value.text())));
-    let mut report = Report::of(set, world.now);
+    let mut report = Report::of(set, context.now);
     report.observe_generation();
     report.set("replicas", active.len());
     report.count("fullyLabeledReplicas", active.iter().filter(|pod| labels.matches(&pod.object.meta.labels)).count());
     report.count("readyReplicas", active.iter().filter(|pod| pod.is_ready()).count());
-    report.count("availableReplicas", active.iter().filter(|pod| pod.is_available(min_ready, world.now, plan)).count());
-    report.note(world.refusal());
+    report
+        .count("availableReplicas", active.iter().filter(|pod| pod.is_available(min_ready, context.now, plan)).count());
+    report.note(context.refusal());
     plan.status = report.action();
     Ok(())
 }
 
 /// The active pods of `set` and, during a rollout, of the other sets of its Deployment.
-fn related<'a>(set: &'a Object, world: &World<'a>) -> Outcome<Vec<SeenPod<'a>>> {
+fn related<'a>(set: &'a Object, context: &Context<'a>) -> PlanResult<Vec<SeenPod<'a>>> {
     let family: Vec<&Object> = match set.meta.controller() {
-        Some(parent) => world.cluster.dependents(&parent.uid).map(|sibling| &**sibling).collect(),
+        Some(parent) => context.cluster.dependents(&parent.uid).map(|sibling| &**sibling).collect(),
         None => vec![set],
     };
-    let pods = family.into_iter().flat_map(|member| world.children::<Pod>(member)).map(SeenPod::of);
+    let pods = family.into_iter().flat_map(|member| context.children::<Pod>(member)).map(SeenPod::of);
     pods.filter(|pod| pod.as_ref().map_or(true, |pod| pod.is_active())).collect()
 }
 
@@ -67,8 +68,8 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::kit::REPLICA_FAILURE;
-    use crate::kit::check::*;
+    use crate::framework::REPLICA_FAILURE;
+    use crate::framework::check::*;
 
     const SETS: Controller = controller::<ReplicaSet>("sets");
 
@@ -122,7 +123,7 @@ mod tests {
     #[rustfmt::skip]
     fn a_refusal_is_reported_once() {
         let failing = json!({"replicas": 0, "observedGeneration": 1, "conditions": [{"type": REPLICA_FAILURE, "reason": "FailedCreate"}]});
-        check_after(&SETS, &Past::refused("FailedCreate"), [
+        check_after(&SETS, &Given::refused("FailedCreate"), [
             ("first", vec![set(1)], &["status ReplicaFailure.status=True ReplicaFailure.message=quota"]),
             ("again", vec![set(1).status(failing.clone())], &[]),
         ]);

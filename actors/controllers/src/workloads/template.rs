@@ -6,7 +6,7 @@ use troupe_model::{Action, Json, Object, names};
 
 const HASH_LENGTH: usize = 10;
 /// Leaves room for a hyphen and the hash in the longest name that an object may have.
-const LONGEST_STEM: usize = 253 - 1 - HASH_LENGTH;
+const MAX_STEM_LENGTH: usize = 253 - 1 - HASH_LENGTH;
 
 /// A word that stands for `template`, and is another one after each collision. It is FNV-1a, and must never change.
 pub fn hash(template: &Value, collisions: i64) -> String {
@@ -19,7 +19,7 @@ pub fn hash(template: &Value, collisions: i64) -> String {
 
 /// The name of the object that keeps one version of the template of `owner`.
 pub fn versioned_name(owner: &str, hash: &str) -> String {
-    format!("{}-{hash}", owner[..owner.floor_char_boundary(LONGEST_STEM)].trim_end_matches('.'))
+    format!("{}-{hash}", owner[..owner.floor_char_boundary(MAX_STEM_LENGTH)].trim_end_matches('.'))
 }
 
 pub fn collisions(owner: &Object) -> i64 {

@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::leases::{Lease, Leases};
+use super::leases::{AddressLeases, Lease};
 use super::links::{Links, Mac};
 use super::{Attachment, VERSION};
 use crate::error::{At, Error, Result};
@@ -42,8 +42,9 @@ impl Network {
     pub fn plug(&self, attachment: &Attachment) -> Result<Value> {
         let Attachment { sandbox, namespace: path, link } = attachment;
         let namespace = File::open(path).at(path)?;
-        let (node, pod) = (Links::here().at("netlink")?, Links::within(&namespace).at(path)?);
-        let leases = self.leases().take(self.ipam.ranges.iter().map(|[range]| range.subnet), attachment)?;
+        let node = Links::here().at("netlink")?;
+        let pod = Links::within(&namespace).at(path)?;
+        let leases = self.leases().take(self.ipam.ranges.iter().map(|[cidr]| cidr.subnet), attachment)?;
         let first = leases.first().ok_or_else(|| Error::refused("the node has no range for pods"))?;
 
         let bridge = self.provide_bridge(&node, mac_of(first.gateway), &leases).at(&self.bridge)?;
@@ -74,8 +75,8 @@ impl Network {
         self.leases().release(attachment)
     }
 
-    fn leases(&self) -> Leases {
-        Leases(self.ipam.data_dir.join(&self.name))
+    fn leases(&self) -> AddressLeases {
+        AddressLeases(self.ipam.data_dir.join(&self.name))
     }
 
     /// Every step can be repeated, since pods start side by side and any of them may be cut short.
@@ -87,7 +88,7 @@ impl Network {
         let bridge = node.index_of(&self.bridge)?;
         for Lease { gateway, .. } in leases {
             if unless(node.add_address(bridge, *gateway), &[Errno::EEXIST])? {
-                // The Node was made anew, and its old range may be another's by now.
+                // The Node was made anew, and its old CIDR may be another's by now.
                 let is_old = |held: &IpNet| leases.iter().all(|lease| lease.gateway != *held);
                 for old in node.addresses(bridge)?.into_iter().filter(is_old) {
                     unless(node.remove_address(bridge, old), &[Errno::EADDRNOTAVAIL])?;

@@ -11,36 +11,38 @@ use super::Attachment;
 use crate::error::{At, Error, Result};
 use crate::host::{self, unless_absent};
 
-pub struct Leases(pub PathBuf);
+pub struct AddressLeases(pub PathBuf);
 
 pub struct Lease {
     pub address: IpNet,
     pub gateway: IpNet,
 }
 
-impl Leases {
-    /// An address in each range. They are given in turn, so that one is used again as late as possible.
-    pub fn take(&self, ranges: impl Iterator<Item = IpNet>, attachment: &Attachment) -> Result<Vec<Lease>> {
+impl AddressLeases {
+    /// An address in each CIDR. They are given in turn, so that one is used again as late as possible.
+    pub fn take(&self, cidrs: impl Iterator<Item = IpNet>, attachment: &Attachment) -> Result<Vec<Lease>> {
         let _lock = self.lock()?;
-        let take = |(number, range): (usize, IpNet)| {
+        let take = |(number, cidr): (usize, IpNet)| {
             let cursor = self.0.join(format!("last_reserved_ip.{number}"));
             let last = fs::read_to_string(&cursor).ok().and_then(|last| last.trim().parse().ok());
-            let full = || Error::refused(format!("no address is free in {range}"));
-            let gateway = range.hosts().find(|address| *address != range.network()).ok_or_else(full)?;
-            let mut candidates = in_turn(range, last).filter(|address| *address > gateway);
+            let full = || Error::refused(format!("no address is free in {cidr}"));
+            let gateway = cidr.hosts().find(|address| *address != cidr.network()).ok_or_else(full)?;
+            let mut candidates = in_turn(cidr, last).filter(|address| *address > gateway);
             let address = candidates.find(|address| !self.0.join(address.to_string()).exists()).ok_or_else(full)?;
             // Renamed into place, because a lease that names nobody would never be released.
-            let (draft, lease) = (self.0.join("draft"), self.0.join(address.to_string()));
+            let draft = self.0.join("draft");
+            let lease = self.0.join(address.to_string());
             fs::write(&draft, holder(attachment)).and_then(|()| fs::rename(&draft, &lease)).at(&lease)?;
             fs::write(&cursor, address.to_string()).at(&cursor)?;
-            let in_range = |address| IpNet::new(address, range.prefix_len()).map_err(Error::refused);
+            let in_range = |address| IpNet::new(address, cidr.prefix_len()).map_err(Error::refused);
             Ok(Lease { address: in_range(address)?, gateway: in_range(gateway)? })
         };
-        ranges.enumerate().map(take).collect()
+        cidrs.enumerate().map(take).collect()
     }
 
     pub fn release(&self, attachment: &Attachment) -> Result<()> {
-        let (_lock, holder) = (self.lock()?, holder(attachment));
+        let _lock = self.lock()?;
+        let holder = holder(attachment);
         for lease in host::entries(&self.0)? {
             if unless_absent(fs::read(&lease)).at(&lease)? == holder.as_bytes() {
                 fs::remove_file(&lease).at(&lease)?;
@@ -61,9 +63,9 @@ fn holder(attachment: &Attachment) -> String {
     format!("{}\r\n{}", attachment.sandbox, attachment.link)
 }
 
-/// The range's addresses, beginning after `last`.
-fn in_turn(range: IpNet, last: Option<IpAddr>) -> impl Iterator<Item = IpAddr> {
-    let last = last.filter(|last| range.contains(last));
+/// The CIDR's addresses, beginning after `last`.
+fn in_turn(cidr: IpNet, last: Option<IpAddr>) -> impl Iterator<Item = IpAddr> {
+    let last = last.filter(|last| cidr.contains(last));
     let is_past = move |address: &IpAddr| Some(*address) <= last;
-    range.hosts().skip_while(is_past).chain(range.hosts().take_while(is_past))
+    cidr.hosts().skip_while(is_past).chain(cidr.hosts().take_while(is_past))
 }

@@ -149,7 +149,8 @@ fn link(name: &str, attributes: impl IntoIterator<Item = LinkAttribute>) -> Link
 }
 
 fn raised(mut link: LinkMessage) -> LinkMessage {
-    (link.header.flags, link.header.change_mask) = (LinkFlags::Up, LinkFlags::Up);
+    link.header.flags = LinkFlags::Up;
+    link.header.change_mask = LinkFlags::Up;
     link
 }
 

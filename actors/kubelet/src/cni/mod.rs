@@ -1,4 +1,4 @@
-//! The CNI plugins of the private containerd: the `troupe` program answers to the names `bridge` and `loopback`.
+//! The CNI plugins of the private containerd: the `troupe` binary answers to the names `bridge` and `loopback`.
 //!
 //! They do what the standard ones and `host-local` do with the configuration that [`crate::containerd`] writes, in a
 //! fraction of the time, and follow no other.
@@ -27,7 +27,7 @@ pub(crate) const VERSION: &str = "1.0.0";
 const FAILED: u32 = 100;
 
 #[derive(Clone, Copy)]
-pub enum Plugin {
+pub enum CniPlugin {
     Bridge,
     Loopback,
 }
@@ -39,7 +39,7 @@ struct Attachment {
     link: String,
 }
 
-impl Plugin {
+impl CniPlugin {
     pub(crate) const ALL: [Self; 2] = [Self::Bridge, Self::Loopback];
 
     pub(crate) fn name(self) -> &'static str {
@@ -51,8 +51,8 @@ impl Plugin {
 
     /// The plugin that this process was started as, if any.
     pub fn called() -> Option<Self> {
-        let program = PathBuf::from(std::env::args_os().next()?);
-        Self::ALL.into_iter().find(|plugin| plugin.name() == host::name_of(&program))
+        let binary = PathBuf::from(std::env::args_os().next()?);
+        Self::ALL.into_iter().find(|plugin| plugin.name() == host::name_of(&binary))
     }
 
     /// Answers the one request that is in the environment and on standard input.

@@ -48,18 +48,19 @@ impl Namespace {
 struct Node {
     namespace: Namespace,
     leases: TempDir,
-    ranges: &'static [&'static str],
+    cidrs: &'static [&'static str],
 }
 
 impl Node {
-    fn new(ranges: &'static [&'static str]) -> Self {
-        Self { namespace: Namespace::new(), leases: TempDir::new().unwrap(), ranges }
+    fn new(cidrs: &'static [&'static str]) -> Self {
+        Self { namespace: Namespace::new(), leases: TempDir::new().unwrap(), cidrs }
     }
 
     fn request(&self, command: &str, sandbox: &str, namespace: &str) -> (HashMap<&'static str, String>, String) {
-        let ranges = Vec::from_iter(self.ranges.iter().map(|range| range.parse().unwrap()));
-        let mut network = bridge_configuration(&ranges, 1400, self.leases.path());
-        (network["name"], network["cniVersion"]) = (json!("troupe"), json!(VERSION));
+        let cidrs = Vec::from_iter(self.cidrs.iter().map(|cidr| cidr.parse().unwrap()));
+        let mut network = bridge_configuration(&cidrs, 1400, self.leases.path());
+        network["name"] = json!("troupe");
+        network["cniVersion"] = json!(VERSION);
         let variables =
             [("CNI_COMMAND", command), ("CNI_CONTAINERID", sandbox), ("CNI_NETNS", namespace), ("CNI_IFNAME", "eth0")];
         (variables.map(|(name, value)| (name, value.to_owned())).into(), network.to_string())
@@ -67,7 +68,7 @@ impl Node {
 
     fn ask(&self, command: &str, sandbox: &str, namespace: &str) -> Result<Value> {
         let (variables, network) = self.request(command, sandbox, namespace);
-        self.namespace.run(|| Plugin::Bridge.answer(|name| variables.get(name).cloned(), network.as_bytes()))
+        self.namespace.run(|| CniPlugin::Bridge.answer(|name| variables.get(name).cloned(), network.as_bytes()))
     }
 
     fn plug(&self, sandbox: &str) -> (Namespace, String) {
@@ -77,10 +78,11 @@ impl Node {
     }
 
     fn plug_by_standard_plugin(&self, sandbox: &str) -> Namespace {
-        let (pod, folder) = (Namespace::new(), find_plugins(&["bridge", "host-local"]).unwrap());
+        let pod = Namespace::new();
+        let directory = find_plugins(&["bridge", "host-local"]).unwrap();
         let (variables, network) = self.request("ADD", sandbox, &pod.path());
-        let mut command = Command::new(folder.join("bridge"));
-        command.envs(variables).env("CNI_PATH", folder).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut command = Command::new(directory.join("bridge"));
+        command.envs(variables).env("CNI_PATH", directory).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut plugin = self.namespace.run(|| command.spawn().unwrap());
         plugin.stdin.take().unwrap().write_all(network.as_bytes()).unwrap();
         let output = plugin.wait_with_output().unwrap();
@@ -111,7 +113,8 @@ fn a_pod_gets_what_the_standard_plugin_gives() {
 #[test]
 fn pods_reach_each_other_and_the_node_in_both_families() {
     let node = Node::new(&["10.244.3.0/24", "fd00:3::/64"]);
-    let (one, other) = (node.plug("one").0, node.plug("other").0);
+    let one = node.plug("one").0;
+    let other = node.plug("other").0;
     assert_eq!(one.seen_by(&other, "10.244.3.3"), "10.244.3.2");
     assert_eq!(one.seen_by(&other, "fd00:3::3"), "fd00:3::2");
     assert_eq!(other.seen_by(&node.namespace, "10.244.3.1"), "10.244.3.3");
@@ -158,7 +161,8 @@ fn an_address_rests_before_it_is_given_again() {
 
 #[test]
 fn an_address_is_released_whatever_has_become_of_the_namespace() {
-    let (node, plain_file) = (Node::new(&["10.244.3.0/24"]), tempfile::NamedTempFile::new().unwrap());
+    let node = Node::new(&["10.244.3.0/24"]);
+    let plain_file = tempfile::NamedTempFile::new().unwrap();
     let without_link = Namespace::new();
     for (number, path) in
         ["", "/no/such/file", plain_file.path().to_str().unwrap(), &without_link.path()].iter().enumerate()
@@ -176,7 +180,7 @@ fn an_address_is_released_whatever_has_become_of_the_namespace() {
 fn the_bridge_gives_up_a_range_that_the_node_has_lost() {
     let mut node = Node::new(&["10.244.3.0/24"]);
     node.plug("old");
-    node.ranges = &["10.244.1.0/24"];
+    node.cidrs = &["10.244.1.0/24"];
     assert_eq!(node.plug("new").1, "10.244.1.2/24");
     assert_eq!(node.namespace.shell("ip -4 -o address show troupe0 | grep -o 'inet [^ ]*'"), "inet 10.244.1.1/24");
 }
@@ -185,8 +189,8 @@ fn the_bridge_gives_up_a_range_that_the_node_has_lost() {
 fn a_bad_request_is_told_what_is_wrong() {
     let node = Node::new(&["10.244.3.0/24"]);
     for (outcome, expected) in [
-        (Plugin::Bridge.answer(|_| None, io::empty()), "CNI_COMMAND is not set"),
-        (Plugin::Bridge.answer(|_| Some("ADD".into()), &b"{}"[..]), "the CNI configuration: missing field `name`"),
+        (CniPlugin::Bridge.answer(|_| None, io::empty()), "CNI_COMMAND is not set"),
+        (CniPlugin::Bridge.answer(|_| Some("ADD".into()), &b"{}"[..]), "the CNI configuration: missing field `name`"),
         (node.ask("GC", "pod", ""), "CNI_COMMAND \"GC\" is not supported"),
         (node.ask("ADD", "pod", "/no/such/file"), "/no/such/file: No such file"),
         (Node::new(&[]).ask("ADD", "pod", &Namespace::new().path()), "the node has no range for pods"),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use k8s_openapi::api::core::v1::{VolumeDevice, VolumeMount};
 
 use super::{dns, sandbox, security};
-use crate::desired::{Member, container_resources};
+use crate::desired::{ContainerSpec, container_resources};
 use crate::devices::{self, Devices};
 use crate::error::{At, Error, Result};
 use crate::host::{self, Layout};
@@ -28,31 +28,31 @@ pub struct Placement {
 /// `target` is the id of the container that an ephemeral one is to look into.
 pub async fn container(
     inputs: &mut Inputs<'_>,
-    member: &Member<'_>,
+    container_spec: &ContainerSpec<'_>,
     placement: &Placement,
     volumes: &Volumes,
     devices: &Devices,
     target: Option<&str>,
 ) -> Result<cri::ContainerConfig> {
-    let Inputs { host, wanted, .. } = *inputs;
-    let container = &*member.container;
+    let Inputs { host, desired, .. } = *inputs;
+    let container = &*container_spec.container;
     let profiles = host.layout.home.join("seccomp");
-    let security_context = Some(security::of_container(wanted.spec, container, &placement.image, target, &profiles)?);
+    let security_context = Some(security::of_container(desired.spec, container, &placement.image, target, &profiles)?);
     let own = inputs.environment(container).await?;
-    let devices = devices::allocate(devices, wanted, member).await?;
+    let devices = devices::allocate(devices, desired, container_spec).await?;
     let variables: Variables = devices.envs.into_iter().chain(own).collect();
 
     let blocks = container.volume_devices.iter().flatten().map(|device| block_device(device, volumes));
     let blocks = blocks.collect::<Result<Vec<_>>>()?;
     let mut mounts = devices.mounts;
     for (position, mount) in container.volume_mounts.iter().flatten().enumerate() {
-        let spare = host.layout.sub_paths(wanted.uid()).join(format!("{}.{position}", container.name));
+        let spare = host.layout.sub_paths(desired.uid()).join(format!("{}.{position}", container.name));
         mounts.push(volume_mount(mount, volumes, &variables, spare).await?);
     }
     let log_path = Layout::log_name(&container.name, placement.attempt);
-    let log = host.layout.logs(wanted.object).join(&log_path);
-    let hosts = host.layout.pod(wanted.uid()).join("hosts");
-    let message = host.layout.termination_message(wanted.uid(), &container.name, placement.attempt);
+    let log = host.layout.logs(desired.object).join(&log_path);
+    let hosts = host.layout.pod(desired.uid()).join("hosts");
+    let message = host.layout.termination_message(desired.uid(), &container.name, placement.attempt);
     let message_path = container.termination_message_path.as_deref().unwrap_or("/dev/termination-log");
     for (inside, outside) in [(HOSTS, &hosts), (message_path, &message)] {
         if mounts.iter().all(|mount| Path::new(&mount.container_path) != Path::new(inside)) {
@@ -60,7 +60,7 @@ pub async fn container(
             mounts.push(cri::Mount { readonly: inside == HOSTS && read_only == Some(true), ..bind(outside, inside) });
         }
     }
-    let hosts_text = dns::hosts_file(&host.settings, wanted, inputs.addresses);
+    let hosts_text = dns::hosts_file(&host.settings, desired, inputs.addresses);
     let nested = nested_mounts(&mounts, volumes);
     host::blocking(move || {
         [&log, &message].iter().filter_map(|file| file.parent()).try_for_each(|it| fs::create_dir_all(it).at(it))?;
@@ -79,16 +79,16 @@ pub async fn container(
     let expanded = |words: &Option<Vec<String>>| {
         words.iter().flatten().map(|word| expand(word, |name| variables.get(name))).collect()
     };
-    let mut labels = sandbox::labels(wanted);
+    let mut labels = sandbox::labels(desired);
     labels.insert(label::CONTAINER_NAME.into(), container.name.clone());
     let marks = [
-        (label::IMAGE.into(), member.image().into()),
+        (label::IMAGE.into(), container_spec.image().into()),
         (label::STREAK.into(), placement.streak.to_string()),
-        (label::TERMINATION.into(), serde_json::json!(Termination::of(wanted, member)).to_string()),
+        (label::TERMINATION.into(), serde_json::json!(Termination::of(desired, container_spec)).to_string()),
     ];
     let image = cri::ImageSpec {
         image: placement.image.id.clone(),
-        user_specified_image: member.image().into(),
+        user_specified_image: container_spec.image().into(),
         ..Default::default()
     };
     Ok(cri::ContainerConfig {
@@ -108,7 +108,7 @@ pub async fn container(
         stdin_once: container.stdin_once == Some(true),
         tty: container.tty == Some(true),
         linux: Some(cri::LinuxContainerConfig {
-            resources: Some(container_resources(host, wanted.spec, container)),
+            resources: Some(container_resources(host, desired.spec, container)),
             security_context,
         }),
         windows: None,
@@ -175,7 +175,7 @@ fn nested_mounts(mounts: &[cri::Mount], volumes: &Volumes) -> Vec<(PathBuf, Path
 fn make_mount_point(source: &Path, point: &Path) -> std::io::Result<()> {
     match point.parent() {
         _ if point.exists() => Ok(()),
-        Some(folder) if !source.is_dir() => fs::create_dir_all(folder).and_then(|()| fs::write(point, "")),
+        Some(directory) if !source.is_dir() => fs::create_dir_all(directory).and_then(|()| fs::write(point, "")),
         _ => fs::create_dir_all(point),
     }
 }

@@ -7,12 +7,12 @@ use std::path::Path;
 use k8s_openapi::api::core::v1::PodSpec;
 
 use crate::Settings;
-use crate::desired::Wanted;
+use crate::desired::DesiredPod;
 use crate::runtime::cri;
 
-const MOST_SERVERS: usize = 3;
-const MOST_SEARCHES: usize = 32;
-const LONGEST_LABEL: usize = 63;
+const MAX_SERVERS: usize = 3;
+const MAX_SEARCHES: usize = 32;
+const MAX_LABEL_LENGTH: usize = 63;
 /// The servers behind systemd's local resolver, which a pod's own network cannot reach.
 const BEHIND_THE_STUB: &str = "/run/systemd/resolve/resolv.conf";
 const STANDARD_HOSTS: &str = "127.0.0.1\tlocalhost
@@ -23,13 +23,13 @@ fe00::1\tip6-allnodes
 fe00::2\tip6-allrouters
 ";
 
-pub fn resolver(settings: &Settings, wanted: &Wanted) -> cri::DnsConfig {
+pub fn resolver(settings: &Settings, desired: &DesiredPod) -> cri::DnsConfig {
     let read = |file: &Path| parse(&fs::read_to_string(file).unwrap_or_default());
     let mut host = read(settings.tuning.resolv_conf.as_deref().unwrap_or(Path::new("/etc/resolv.conf")));
-    if host.servers == ["127.0.0.53"] && !wanted.on_host_network() {
+    if host.servers == ["127.0.0.53"] && !desired.on_host_network() {
         host = read(Path::new(BEHIND_THE_STUB));
     }
-    combine(settings, wanted.spec, wanted.namespace(), host)
+    combine(settings, desired.spec, desired.namespace(), host)
 }
 
 fn parse(file: &str) -> cri::DnsConfig {
@@ -47,7 +47,8 @@ fn parse(file: &str) -> cri::DnsConfig {
 }
 
 fn combine(settings: &Settings, spec: &PodSpec, namespace: &str, host: cri::DnsConfig) -> cri::DnsConfig {
-    let (policy, domain) = (spec.dns_policy.as_deref().unwrap_or("ClusterFirst"), &settings.cluster_domain);
+    let policy = spec.dns_policy.as_deref().unwrap_or("ClusterFirst");
+    let domain = &settings.cluster_domain;
     let in_cluster = policy == "ClusterFirstWithHostNet" || policy == "ClusterFirst" && spec.host_network != Some(true);
     let mut resolver = match settings.cluster_dns {
         _ if policy == "None" => cri::DnsConfig::default(),
@@ -68,7 +69,7 @@ fn combine(settings: &Settings, spec: &PodSpec, namespace: &str, host: cri::DnsC
             resolver.options.push(value.map(|value| format!("{name}:{value}")).unwrap_or(name));
         }
     }
-    for (list, most) in [(&mut resolver.servers, MOST_SERVERS), (&mut resolver.searches, MOST_SEARCHES)] {
+    for (list, most) in [(&mut resolver.servers, MAX_SERVERS), (&mut resolver.searches, MAX_SEARCHES)] {
         let mut seen = std::collections::HashSet::new();
         list.retain(|entry| seen.insert(entry.clone()) && seen.len() <= most);
     }
@@ -76,28 +77,29 @@ fn combine(settings: &Settings, spec: &PodSpec, namespace: &str, host: cri::DnsC
 }
 
 /// The short name, and the full one if the pod has a subdomain.
-pub fn host_names(settings: &Settings, wanted: &Wanted) -> (String, Option<String>) {
+pub fn host_names(settings: &Settings, desired: &DesiredPod) -> (String, Option<String>) {
     let given = |field: &Option<String>| field.clone().filter(|text| !text.is_empty());
-    let name = given(&wanted.spec.hostname).unwrap_or_else(|| wanted.object.key.name.to_string());
-    let short = name[..name.floor_char_boundary(LONGEST_LABEL)].trim_end_matches(['-', '.']).to_owned();
-    let (namespace, domain) = (wanted.namespace(), &settings.cluster_domain);
-    let full = given(&wanted.spec.subdomain).map(|subdomain| format!("{short}.{subdomain}.{namespace}.svc.{domain}"));
+    let name = given(&desired.spec.hostname).unwrap_or_else(|| desired.object.key.name.to_string());
+    let short = name[..name.floor_char_boundary(MAX_LABEL_LENGTH)].trim_end_matches(['-', '.']).to_owned();
+    let namespace = desired.namespace();
+    let domain = &settings.cluster_domain;
+    let full = given(&desired.spec.subdomain).map(|subdomain| format!("{short}.{subdomain}.{namespace}.svc.{domain}"));
     (short, full)
 }
 
-pub fn hosts_file(settings: &Settings, wanted: &Wanted, addresses: &[String]) -> String {
+pub fn hosts_file(settings: &Settings, desired: &DesiredPod, addresses: &[String]) -> String {
     // Writing to a String cannot fail.
     let mut file = String::new();
-    if wanted.on_host_network() {
+    if desired.on_host_network() {
         let hosts = fs::read_to_string("/etc/hosts").unwrap_or_default();
         let _ = write!(file, "# Kubernetes-managed hosts file (host network).\n{hosts}");
     } else {
-        let (short, full) = host_names(settings, wanted);
+        let (short, full) = host_names(settings, desired);
         let names = full.map(|full| format!("{full}\t{short}")).unwrap_or(short);
         let _ = write!(file, "# Kubernetes-managed hosts file.\n{STANDARD_HOSTS}");
         file.extend(addresses.iter().map(|address| format!("{address}\t{names}\n")));
     }
-    if let Some(aliases) = wanted.spec.host_aliases.as_ref().filter(|aliases| !aliases.is_empty()) {
+    if let Some(aliases) = desired.spec.host_aliases.as_ref().filter(|aliases| !aliases.is_empty()) {
         file.push_str("\n# Entries added by HostAliases.\n");
         file.extend(
             aliases.iter().map(|it| format!("{}\t{}\n", it.ip, it.hostnames.as_deref().unwrap_or_default().join("\t"))),

@@ -3,28 +3,33 @@
 use std::collections::HashMap;
 
 use super::{dns, security};
-use crate::desired::{Role, Wanted};
+use crate::desired::{ContainerRole, DesiredPod};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::runtime::{cri, label};
 
-const LONGEST_HOST_NAME: usize = 64;
+const MAX_HOST_NAME_LENGTH: usize = 64;
 
-pub fn sandbox(host: &Host, wanted: &Wanted, attempt: u32) -> Result<cri::PodSandboxConfig> {
-    let (settings, spec, metadata) = (&host.settings, wanted.spec, &wanted.pod.metadata);
+pub fn sandbox(host: &Host, desired: &DesiredPod, attempt: u32) -> Result<cri::PodSandboxConfig> {
+    let settings = &host.settings;
+    let spec = desired.spec;
+    let metadata = &desired.pod.metadata;
     if spec.host_users == Some(false) {
         return Err(Error::refused("user namespaces (hostUsers: false) are not supported"));
     }
-    let hostname = match dns::host_names(settings, wanted) {
-        _ if wanted.on_host_network() => String::new(),
+    let hostname = match dns::host_names(settings, desired) {
+        _ if desired.on_host_network() => String::new(),
         (_, Some(full)) if spec.set_hostname_as_fqdn == Some(true) => full,
         (short, _) => short,
     };
-    if hostname.len() > LONGEST_HOST_NAME {
-        return Err(Error::refused(format!("FQDN {hostname} is too long ({LONGEST_HOST_NAME} characters is the max)")));
+    if hostname.len() > MAX_HOST_NAME_LENGTH {
+        return Err(Error::refused(format!(
+            "FQDN {hostname} is too long ({MAX_HOST_NAME_LENGTH} characters is the max)"
+        )));
     }
-    let ports =
-        wanted.with_role(&[Role::Sidecar, Role::App]).flat_map(|member| member.container.ports.iter().flatten());
+    let ports = desired
+        .with_role(&[ContainerRole::Sidecar, ContainerRole::App])
+        .flat_map(|container_spec| container_spec.container.ports.iter().flatten());
     let ports = ports.filter_map(|port| {
         Some(cri::PortMapping {
             protocol: port.protocol.as_deref().and_then(cri::Protocol::from_str_name).unwrap_or_default().into(),
@@ -34,18 +39,19 @@ pub fn sandbox(host: &Host, wanted: &Wanted, attempt: u32) -> Result<cri::PodSan
         })
     });
     let sysctls = spec.security_context.iter().flat_map(|context| context.sysctls.iter().flatten());
-    let (name, namespace) = (wanted.object.key.name.to_string(), wanted.namespace().into());
+    let name = desired.object.key.name.to_string();
+    let namespace = desired.namespace().into();
     Ok(cri::PodSandboxConfig {
-        metadata: Some(cri::PodSandboxMetadata { name, namespace, uid: wanted.uid().into(), attempt }),
+        metadata: Some(cri::PodSandboxMetadata { name, namespace, uid: desired.uid().into(), attempt }),
         hostname,
-        log_directory: host.layout.logs(wanted.object).to_string_lossy().into(),
-        dns_config: Some(dns::resolver(settings, wanted)),
+        log_directory: host.layout.logs(desired.object).to_string_lossy().into(),
+        dns_config: Some(dns::resolver(settings, desired)),
         port_mappings: ports.collect(),
-        labels: metadata.labels.clone().into_iter().flatten().chain(labels(wanted)).collect(),
+        labels: metadata.labels.clone().into_iter().flatten().chain(labels(desired)).collect(),
         annotations: metadata.annotations.clone().into_iter().flatten().collect(),
         linux: Some(cri::LinuxPodSandboxConfig {
-            cgroup_parent: format!("/{}", host.cgroups.path(&wanted.cgroup())),
-            security_context: Some(security::of_sandbox(wanted)),
+            cgroup_parent: format!("/{}", host.cgroups.path(&desired.cgroup())),
+            security_context: Some(security::of_sandbox(desired)),
             sysctls: sysctls.map(|sysctl| (dotted(&sysctl.name), sysctl.value.clone())).collect(),
             ..Default::default()
         }),
@@ -53,11 +59,11 @@ pub fn sandbox(host: &Host, wanted: &Wanted, attempt: u32) -> Result<cri::PodSan
     })
 }
 
-pub fn labels(wanted: &Wanted) -> HashMap<String, String> {
+pub fn labels(desired: &DesiredPod) -> HashMap<String, String> {
     let labels = [
-        (label::POD_UID, wanted.uid()),
-        (label::POD_NAME, &wanted.object.key.name),
-        (label::POD_NAMESPACE, wanted.namespace()),
+        (label::POD_UID, desired.uid()),
+        (label::POD_NAME, &desired.object.key.name),
+        (label::POD_NAMESPACE, desired.namespace()),
         (label::OURS, "true"),
     ];
     labels.into_iter().map(|(name, value)| (name.into(), value.into())).collect()

@@ -6,7 +6,7 @@ use cri::NamespaceMode;
 use cri::security_profile::ProfileType;
 use k8s_openapi::api::core::v1::{Container, PodSpec, SELinuxOptions};
 
-use crate::desired::Wanted;
+use crate::desired::DesiredPod;
 use crate::error::{Error, Result};
 use crate::runtime::cri;
 
@@ -26,11 +26,12 @@ const MASKED_PATHS: [&str; 12] = [
 ];
 const READ_ONLY_PATHS: [&str; 5] = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
 
-pub fn of_sandbox(wanted: &Wanted) -> cri::LinuxSandboxSecurityContext {
-    let pod = wanted.spec.security_context.clone().unwrap_or_default();
-    let mut contexts = wanted.members.iter().filter_map(|member| member.container.security_context.as_ref());
+pub fn of_sandbox(desired: &DesiredPod) -> cri::LinuxSandboxSecurityContext {
+    let pod = desired.spec.security_context.clone().unwrap_or_default();
+    let mut contexts =
+        desired.containers.iter().filter_map(|container_spec| container_spec.container.security_context.as_ref());
     cri::LinuxSandboxSecurityContext {
-        namespace_options: Some(namespaces(wanted.spec, None)),
+        namespace_options: Some(namespaces(desired.spec, None)),
         selinux_options: pod.se_linux_options.map(selinux),
         run_as_user: pod.run_as_user.map(number),
         run_as_group: pod.run_as_user.and(pod.run_as_group).map(number),

@@ -37,9 +37,9 @@ const SHIM_TIMEOUT: &str = "60s";
 pub struct Additions<'a> {
     /// A `hosts.toml` tree.
     pub registries: Option<&'a Path>,
-    /// A folder of CNI files to use in place of Troupe's.
+    /// A directory of CNI files to use in place of Troupe's.
     pub networks: Option<&'a Path>,
-    /// A folder of `*.toml` files, which need not exist.
+    /// A directory of `*.toml` files, which need not exist.
     pub drop_ins: &'a Path,
 }
 
@@ -61,9 +61,9 @@ fn parse(file: &Path) -> Result<Value> {
 
 /// The file's text, for a containerd of `version`.
 pub(super) fn compose(settings: &Settings, additions: Additions, version: [u32; 2]) -> Result<String> {
-    let networks = additions.networks.map_or_else(|| settings.data_dir.join(network::FOLDER), PathBuf::from);
+    let networks = additions.networks.map_or_else(|| settings.data_dir.join(network::DIRECTORY), PathBuf::from);
     let unmapped = additions.networks.is_none().then(|| networks.join(network::UNMAPPED));
-    [&networks].into_iter().chain(&unmapped).try_for_each(|folder| fs::create_dir_all(folder).at(folder))?;
+    [&networks].into_iter().chain(&unmapped).try_for_each(|directory| fs::create_dir_all(directory).at(directory))?;
     let mut configuration = own(settings, additions, &networks, version)?;
     let mut drop_ins = host::entries(additions.drop_ins)?;
     drop_ins.retain(|file| file.extension().is_some_and(|extension| extension == "toml"));
@@ -82,7 +82,8 @@ pub(super) fn compose(settings: &Settings, additions: Additions, version: [u32; 
 }
 
 fn own(settings: &Settings, additions: Additions, networks: &Path, version: [u32; 2]) -> Result<Value> {
-    let (home, state) = (home(&settings.data_dir), state_of(settings));
+    let home = home(&settings.data_dir);
+    let state = state_of(settings);
     let text = |path: &Path| path.to_string_lossy().into_owned();
     let plugins = match additions.networks {
         Some(_) => text(network::find_plugins(&["loopback"])?),

@@ -13,7 +13,7 @@ use super::image::ctr;
 use super::{home, is_private};
 use crate::error::{At, Result};
 use crate::host;
-use crate::runtime::Runtime;
+use crate::runtime::ContainerRuntime;
 
 /// An import holds a lock on this directory, so there is one at a time.
 const NOTES: &str = "unflushed";
@@ -21,7 +21,7 @@ const IMPORT_NOTE: &str = "import";
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 #[derive(Default, Serialize, Deserialize)]
-struct Note {
+struct UnflushedNote {
     /// What is being pulled. An archive may hold any images.
     image: Option<String>,
     /// The ids that were on disk before, of that image or of all.
@@ -29,7 +29,7 @@ struct Note {
     boot: String,
 }
 
-async fn ids(runtime: &dyn Runtime, image: Option<&str>) -> Result<Vec<String>> {
+async fn ids(runtime: &dyn ContainerRuntime, image: Option<&str>) -> Result<Vec<String>> {
     let images = match image {
         Some(image) => runtime.image(image).await?.into_iter().collect(),
         None => runtime.images().await?,
@@ -38,10 +38,10 @@ async fn ids(runtime: &dyn Runtime, image: Option<&str>) -> Result<Vec<String>> 
 }
 
 /// Returns the ids that it notes as sound.
-async fn write_note(runtime: &dyn Runtime, file: &Path, image: Option<&str>) -> Result<Vec<String>> {
+async fn write_note(runtime: &dyn ContainerRuntime, file: &Path, image: Option<&str>) -> Result<Vec<String>> {
     let sound = ids(runtime, image).await?;
     let boot = fs::read_to_string(BOOT_ID).at(BOOT_ID)?;
-    let note = Note { image: image.map(String::from), sound: sound.clone(), boot };
+    let note = UnflushedNote { image: image.map(String::from), sound: sound.clone(), boot };
     let file = file.to_owned();
     host::blocking(move || host::write_record(&file, &note)).await.map(|()| sound)
 }
@@ -67,7 +67,7 @@ async fn flush(data_dir: &Path) -> Result<()> {
 /// Does `work`, which brings `image`, and flushes what that wrote. Another runtime's disk is its owner's concern.
 pub async fn flushed(
     settings: &Settings,
-    runtime: &dyn Runtime,
+    runtime: &dyn ContainerRuntime,
     image: &str,
     work: impl Future<Output = Result<()>>,
 ) -> Result<()> {
@@ -94,7 +94,7 @@ pub async fn flushed(
 /// Does `work`, which imports an archive into the private containerd, and flushes what that wrote.
 pub async fn flushed_import(
     data_dir: &Path,
-    runtime: &dyn Runtime,
+    runtime: &dyn ContainerRuntime,
     work: impl Future<Output = Result<()>>,
 ) -> Result<()> {
     let (notes, directory) = open_notes(data_dir)?;
@@ -109,7 +109,7 @@ pub async fn flushed_import(
 }
 
 /// Settles the notes of work that never finished. It must come before any pod starts.
-pub async fn discard_unflushed(settings: &Settings, runtime: &dyn Runtime) -> Result<()> {
+pub async fn discard_unflushed(settings: &Settings, runtime: &dyn ContainerRuntime) -> Result<()> {
     if !is_private(settings) {
         return Ok(());
     }
@@ -122,7 +122,7 @@ pub async fn discard_unflushed(settings: &Settings, runtime: &dyn Runtime) -> Re
         return Ok(());
     }
     let boot = fs::read_to_string(BOOT_ID).at(BOOT_ID)?;
-    let notes = files.iter().filter_map(|file| host::read_record::<Note>(file).ok());
+    let notes = files.iter().filter_map(|file| host::read_record::<UnflushedNote>(file).ok());
     let crashed: Vec<_> = notes.filter(|note| note.boot != boot && !note.boot.is_empty()).collect();
     if !crashed.is_empty() {
         // The lease of a pull that was cut off keeps its layers for a day. Nothing else here takes a lease.
@@ -131,7 +131,7 @@ pub async fn discard_unflushed(settings: &Settings, runtime: &dyn Runtime) -> Re
             host::run(ctr(socket)?.args(["leases", "delete", "--sync", "--", lease])).await?;
         }
     }
-    for Note { image, sound, .. } in crashed {
+    for UnflushedNote { image, sound, .. } in crashed {
         for id in ids(runtime, image.as_deref()).await?.iter().filter(|id| !sound.contains(id)) {
             tracing::warn!(image, id, "the host went down before this image was on disk, so it is removed");
             runtime.remove_image(id).await?;

@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 use troupe_model::Json;
 
 use super::config::{self, CRI};
-use super::{find_program, is_private};
+use super::{find_binary, is_private};
 use crate::error::Result;
 use crate::{CgroupDriver, Settings};
 
 const RUNC: &str = "runc";
 const RUNC_SHIM: &str = "io.containerd.runc.v2";
-/// Runtimes that take runc's place below its shim, by handler and program.
+/// Runtimes that take runc's place below its shim, by handler and binary.
 const LIKE_RUNC: [(&str, &str); 2] = [("nvidia", "nvidia-container-runtime"), ("crun", "crun")];
 
 /// runc's variants differ in who makes cgroups, and in their CNI plugins.
@@ -49,16 +49,15 @@ pub fn handler(settings: &Settings, asked: String, maps_ports: bool) -> Result<S
 
 /// The `containerd` table's default runtime and its `runtimes`, before any drop-in.
 pub(super) fn installed(driver: CgroupDriver) -> Result<Value> {
-    let below_runc_shim = |program: &Path| {
-        let options =
-            json!({"BinaryName": program.to_string_lossy(), "SystemdCgroup": driver == CgroupDriver::Systemd});
+    let below_runc_shim = |binary: &Path| {
+        let options = json!({"BinaryName": binary.to_string_lossy(), "SystemdCgroup": driver == CgroupDriver::Systemd});
         json!({"runtime_type": RUNC_SHIM, "options": options})
     };
-    let mut runtimes = json!({RUNC: below_runc_shim(&find_program(RUNC, "run `apt-get install runc`")?)});
-    for (name, program) in LIKE_RUNC {
-        runtimes.set(name, find_program(program, "").ok().map(|found| below_runc_shim(&found)));
+    let mut runtimes = json!({RUNC: below_runc_shim(&find_binary(RUNC, "run `apt-get install runc`")?)});
+    for (name, binary) in LIKE_RUNC {
+        runtimes.set(name, find_binary(binary, "").ok().map(|found| below_runc_shim(&found)));
     }
-    if let Ok(shim) = find_program("containerd-shim-runsc-v1", "") {
+    if let Ok(shim) = find_binary("containerd-shim-runsc-v1", "") {
         runtimes
             .set("runsc", json!({"runtime_type": "io.containerd.runsc.v1", "runtime_path": shim.to_string_lossy()}));
     }
@@ -74,8 +73,8 @@ pub(super) fn add_variants(runtimes: &mut Value, unmapped: Option<&Path>) {
     {
         let mut runtime = runc.clone();
         runtime.slot("options").set("SystemdCgroup", variant.by_systemd);
-        if let Some(folder) = unmapped.filter(|_| !variant.maps_ports) {
-            runtime.set_default("cni_conf_dir", folder.to_string_lossy());
+        if let Some(directory) = unmapped.filter(|_| !variant.maps_ports) {
+            runtime.set_default("cni_conf_dir", directory.to_string_lossy());
         }
         runtimes.set(&variant.name(), runtime);
     }

@@ -1,6 +1,6 @@
 //! Images that come from no registry: archives that users import, and Troupe's own sandbox.
 
-use crate::runtime::Runtime;
+use crate::runtime::ContainerRuntime;
 use std::io;
 use std::path::Path;
 use std::time::Duration;
@@ -40,7 +40,7 @@ pub(super) fn ctr(socket: &Path) -> Result<Command> {
 }
 
 /// Gives the private containerd its sandbox image.
-pub async fn provide_sandbox_image(settings: &Settings, runtime: &dyn Runtime) -> Result<()> {
+pub async fn provide_sandbox_image(settings: &Settings, runtime: &dyn ContainerRuntime) -> Result<()> {
     let Settings { data_dir, cri_socket, .. } = settings;
     if runtime.image(SANDBOX_IMAGE).await?.is_some() {
         return Ok(());
@@ -66,7 +66,8 @@ fn sandbox_archive() -> io::Result<Vec<u8>> {
         "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", host::sha256(&layer))]},
     });
     let manifest = json!([{"Config": "config.json", "RepoTags": [SANDBOX_IMAGE], "Layers": ["layer.tar"]}]);
-    let (config, manifest) = (config.to_string(), manifest.to_string());
+    let config = config.to_string();
+    let manifest = manifest.to_string();
     archive(&[("layer.tar", &layer), ("config.json", config.as_bytes()), ("manifest.json", manifest.as_bytes())])
 }
 

@@ -32,14 +32,14 @@ pub(crate) const SANDBOX_IMAGE: &str = "troupe.invalid/sandbox:1";
 
 pub const RUN_DIR: &str = "/run/troupe";
 
-const TO_START: Duration = Duration::from_secs(30);
-const SYSTEM_FOLDERS: [&str; 5] =
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const SYSTEM_DIRECTORIES: [&str; 5] =
     ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/usr/local/nvidia/toolkit"];
 
 /// How to run the private containerd.
 #[derive(Clone, Debug)]
 pub struct Launch {
-    pub program: PathBuf,
+    pub binary: PathBuf,
     pub arguments: Vec<OsString>,
     /// What the file in its arguments holds. A containerd that began with another is out of date.
     pub configuration: String,
@@ -47,26 +47,26 @@ pub struct Launch {
 
 /// Checks that the host has what containers need, and writes the configuration. Every path given must be absolute.
 pub fn prepare(settings: &Settings, additions: Additions) -> Result<Launch> {
-    let program = find_program("containerd", "run `apt-get install containerd`")?;
+    let binary = find_binary("containerd", "run `apt-get install containerd`")?;
     find_ctr()?;
-    for folder in [home(&settings.data_dir), state_of(settings).into()] {
-        fs::DirBuilder::new().recursive(true).mode(0o711).create(&folder).at(folder)?;
+    for directory in [home(&settings.data_dir), state_of(settings).into()] {
+        fs::DirBuilder::new().recursive(true).mode(0o711).create(&directory).at(directory)?;
     }
-    let (file, configuration) =
-        (config::file(&settings.data_dir), config::compose(settings, additions, version(&program)?)?);
+    let file = config::file(&settings.data_dir);
+    let configuration = config::compose(settings, additions, version(&binary)?)?;
     host::replace_file(&file, configuration.as_bytes())?;
-    Ok(Launch { program, arguments: vec!["--config".into(), file.into(), "--log-level=warn".into()], configuration })
+    Ok(Launch { binary, arguments: vec!["--config".into(), file.into(), "--log-level=warn".into()], configuration })
 }
 
 /// The major and the minor number in a line such as `containerd github.com/containerd/containerd/v2 v2.1.4 75cb2b7`.
-fn version(program: &Path) -> Result<[u32; 2]> {
-    let output = Command::new(program).arg("--version").output().at(program)?;
+fn version(binary: &Path) -> Result<[u32; 2]> {
+    let output = Command::new(binary).arg("--version").output().at(binary)?;
     let line = String::from_utf8_lossy(&output.stdout);
     let mut numbers = line.split_whitespace().nth(2).unwrap_or_default().trim_start_matches('v').split('.');
     Ok([(); 2].map(|()| numbers.next().and_then(|number| number.parse().ok()).unwrap_or(0)))
 }
 
-/// Not always the [`state_dir`] of its data folder: one that has been moved still has pods to stop in the old one.
+/// Not always the [`state_dir`] of its data directory: one that has been moved still has pods to stop in the old one.
 fn state_of(settings: &Settings) -> &Path {
     settings.cri_socket.parent().unwrap_or(&settings.cri_socket)
 }
@@ -77,7 +77,7 @@ fn home(data_dir: &Path) -> PathBuf {
 
 /// Waits for the runtime at `socket`, which is starting, to answer.
 pub async fn await_start(socket: &Path) -> Result<()> {
-    runtime::answering(&Containerd(runtime::connect(socket)), TO_START).await?;
+    runtime::answering(&Containerd(runtime::connect(socket)), START_TIMEOUT).await?;
     Ok(())
 }
 
@@ -98,13 +98,13 @@ pub(crate) fn is_private(settings: &Settings) -> bool {
 }
 
 fn find_ctr() -> Result<PathBuf> {
-    find_program("ctr", "it comes with containerd; run `apt-get install containerd`")
+    find_binary("ctr", "it comes with containerd; run `apt-get install containerd`")
 }
 
-fn find_program(name: &str, remedy: &'static str) -> Result<PathBuf> {
+fn find_binary(name: &str, remedy: &'static str) -> Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    (std::env::split_paths(&path).chain(SYSTEM_FOLDERS.map(PathBuf::from)))
-        .map(|folder| folder.join(name))
-        .find(|program| program.is_absolute() && program.is_file())
+    (std::env::split_paths(&path).chain(SYSTEM_DIRECTORIES.map(PathBuf::from)))
+        .map(|directory| directory.join(name))
+        .find(|binary| binary.is_absolute() && binary.is_file())
         .ok_or_else(|| Error::Missing { what: name.into(), remedy })
 }

@@ -1,7 +1,7 @@
 //! Ends the shims that containerd leaves behind when the start of a sandbox times out or is given up.
 
 use crate::Settings;
-use crate::runtime::Runtime;
+use crate::runtime::ContainerRuntime;
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
@@ -21,7 +21,7 @@ pub struct StrayShims {
 }
 
 impl StrayShims {
-    pub async fn end(&mut self, settings: &Settings, runtime: &dyn Runtime) -> Result<()> {
+    pub async fn end(&mut self, settings: &Settings, runtime: &dyn ContainerRuntime) -> Result<()> {
         let socket = settings.cri_socket.clone();
         let mut idle = host::blocking(move || childless(&socket)).await?;
         let sandboxes = if idle.is_empty() { Vec::new() } else { runtime.sandboxes(None).await? };
@@ -38,7 +38,8 @@ impl StrayShims {
 
 /// The shims of the containerd at `socket` that have no child, each with the id of its sandbox.
 fn childless(socket: &Path) -> Result<HashSet<(i32, String)>> {
-    let (mut shims, mut parents) = (HashSet::new(), HashSet::new());
+    let mut shims = HashSet::new();
+    let mut parents = HashSet::new();
     for process in host::entries(Path::new("/proc"))? {
         let Ok(id) = host::name_of(&process).parse::<i32>() else { continue };
         let stat = fs::read_to_string(process.join("stat")).unwrap_or_default();

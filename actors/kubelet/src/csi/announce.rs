@@ -34,19 +34,19 @@ fn entry(driver: &Driver) -> Value {
     entry
 }
 
-fn write_entries(node: &Object, mut wanted: Vec<Value>, cluster: &Snapshot) -> Option<Action> {
+fn write_entries(node: &Object, mut desired: Vec<Value>, cluster: &Snapshot) -> Option<Action> {
     let key = CSI_NODES.key("", &node.key.name);
     let owners = json!([{"apiVersion": "v1", "kind": "Node", "name": node.key.name, "uid": node.meta.uid}]);
     let whole = |drivers: &[Value]| json!({"metadata": {"ownerReferences": owners}, "spec": {"drivers": drivers}});
-    let Some(stored) = cluster.get(&key) else { return Some(Action::create(key, whole(&wanted))) };
+    let Some(stored) = cluster.get(&key) else { return Some(Action::create(key, whole(&desired))) };
     let mut listed = stored.field(&["spec", "drivers"]).items().to_vec();
     for entry in listed.iter_mut().filter(|entry| entry["topologyKeys"].is_null()) {
         entry.remove("topologyKeys");
     }
     // An entry cannot be changed, so one that differs is taken out now, and put back by the next write.
-    wanted.retain(|entry| listed.iter().all(|old| old["name"] != entry["name"] || old == entry));
+    desired.retain(|entry| listed.iter().all(|old| old["name"] != entry["name"] || old == entry));
     let is_owned = stored.meta.owners.iter().any(|owner| owner.uid == node.meta.uid);
-    (listed != wanted || !is_owned).then(|| Action::patch(stored, whole(&wanted)))
+    (listed != desired || !is_owned).then(|| Action::patch(stored, whole(&desired)))
 }
 
 #[cfg(test)]
@@ -57,20 +57,21 @@ mod tests {
 
     #[test]
     fn an_entry_is_never_changed_in_place() {
-        let (disk, moved) = (json!({"name": "disk", "nodeID": "1"}), json!({"name": "disk", "nodeID": "2"}));
+        let moved = json!({"name": "disk", "nodeID": "2"});
+        let disk = json!({"name": "disk", "nodeID": "1"});
         let cases = [
             (json!([]), &disk, Some(json!([disk]))),
             (json!([{"name": "disk", "nodeID": "1", "topologyKeys": null}]), &disk, None),
             (json!([disk]), &moved, Some(json!([]))),
         ];
-        for (listed, wanted, written) in cases {
+        for (listed, desired, written) in cases {
             let metadata = json!({"name": "a", "ownerReferences": [{"uid": "uid-a"}]});
             let mut cluster = fixture::cluster([
                 json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": metadata, "spec": {"drivers": listed}}),
             ]);
             let node =
                 fixture::put(&mut cluster, json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}}));
-            let action = write_entries(&node, vec![wanted.clone()], &cluster);
+            let action = write_entries(&node, vec![desired.clone()], &cluster);
             assert_eq!(action.map(|action| action.body()["spec"]["drivers"].clone()), written);
         }
     }

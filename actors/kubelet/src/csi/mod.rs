@@ -22,14 +22,16 @@ use troupe_model::meta::Uid;
 
 pub use self::announce::announce;
 pub use self::order::{of_inline, of_persistent};
-use self::protocol::{Ability, Capabilities, NodeInfo, PUBLISH, Publish, STAGE, Stage, UNPUBLISH, UNSTAGE, Undo};
+use self::protocol::{
+    Ability, Capabilities, NodeInfo, NodeStageRequest, PUBLISH, Publish, STAGE, UNPUBLISH, UNSTAGE, Undo,
+};
 pub use self::registry::watch;
 use crate::error::{At, Error, Result};
 use crate::grpc;
 use crate::host::{self, Layout, mounts};
 use crate::wakes::Wakes;
 
-const DRIVER_PATIENCE: Duration = Duration::from_secs(120);
+const DRIVER_TIMEOUT: Duration = Duration::from_secs(120);
 /// Beside each mount point. Drivers read it to find their volumes again after a restart.
 const DESCRIPTION: &str = "vol_data.json";
 
@@ -37,7 +39,7 @@ pub struct Csi {
     file: PathBuf,
     /// The Node shows the drivers, and the volumes in use.
     node_wakes: Wakes<()>,
-    /// By name. `None` until the folder of plugins has been read, so that a restart withdraws no driver.
+    /// By name. `None` until the directory of plugins has been read, so that a restart withdraws no driver.
     drivers: Mutex<Option<BTreeMap<String, Arc<Driver>>>>,
     /// By the name that the Node's status has for them.
     volumes: Mutex<BTreeMap<String, Held>>,
@@ -64,10 +66,10 @@ struct Held {
 }
 
 /// All that it takes to give a pod one volume.
-pub struct Order {
+pub struct PublishOrder {
     driver: Arc<Driver>,
     staged: Arc<tokio::sync::Mutex<bool>>,
-    stage: Option<Stage>,
+    stage: Option<NodeStageRequest>,
     publish: Publish,
     /// What [`DESCRIPTION`] holds.
     description: serde_json::Value,
@@ -116,14 +118,15 @@ impl Csi {
             own.extend(targets.map(|(target, _)| (name.clone(), held.clone(), target.clone())));
         }
         for (name, held, target) in &own {
-            let (driver, mut staged) = (self.driver(&held.driver)?, held.staged.lock().await);
+            let driver = self.driver(&held.driver)?;
+            let mut staged = held.staged.lock().await;
             driver.undo(UNPUBLISH, &held.handle, target).await?;
-            remove_mount_point(target, TARGET_FOLDERS)?;
+            remove_mount_point(target, TARGET_DIRECTORIES)?;
             let is_last = self.volumes.lock().get(name).is_some_and(|held| held.targets.len() == 1);
             if let Some(staging) = held.staging.as_ref().filter(|_| is_last && driver.can(Ability::Stage)) {
                 *staged = false;
                 driver.undo(UNSTAGE, &held.handle, staging).await?;
-                remove_mount_point(staging, STAGING_FOLDERS)?;
+                remove_mount_point(staging, STAGING_DIRECTORIES)?;
             }
             self.change(|volumes| {
                 volumes.values_mut().for_each(|held| drop(held.targets.remove(target)));
@@ -136,27 +139,27 @@ impl Csi {
     /// Unmounts every volume without its driver, which is gone with the pods.
     pub fn unmount_all(&self) -> Result<()> {
         self.volumes.lock().values().try_for_each(|held| {
-            held.targets.keys().try_for_each(|target| remove_mount_point(target, TARGET_FOLDERS))?;
-            held.staging.iter().try_for_each(|staging| remove_mount_point(staging, STAGING_FOLDERS))
+            held.targets.keys().try_for_each(|target| remove_mount_point(target, TARGET_DIRECTORIES))?;
+            held.staging.iter().try_for_each(|staging| remove_mount_point(staging, STAGING_DIRECTORIES))
         })
     }
 }
 
-/// How many folders above a mount point the kubelet made for it. See [`Layout::csi_target`] and [`Layout::csi_staging`].
-const TARGET_FOLDERS: usize = 4;
-const STAGING_FOLDERS: usize = 4;
+/// How many directories above a mount point the kubelet made for it. See [`Layout::csi_target`] and [`Layout::csi_staging`].
+const TARGET_DIRECTORIES: usize = 4;
+const STAGING_DIRECTORIES: usize = 4;
 
 /// Never deletes what is inside: files that are still there are the volume's.
-fn remove_mount_point(point: &Path, folders: usize) -> Result<()> {
+fn remove_mount_point(point: &Path, directories: usize) -> Result<()> {
     mounts::unmount_below(point)?;
     host::unless_absent(if point.is_dir() { fs::remove_dir(point) } else { fs::remove_file(point) }).at(point)?;
     host::unless_absent(fs::remove_file(point.with_file_name(DESCRIPTION))).at(point)?;
-    // A folder that another volume is in stays.
-    point.ancestors().skip(1).take(folders).for_each(|folder| drop(fs::remove_dir(folder)));
+    // A directory that another volume is in stays.
+    point.ancestors().skip(1).take(directories).for_each(|directory| drop(fs::remove_dir(directory)));
     Ok(())
 }
 
-impl Order {
+impl PublishOrder {
     pub fn target(&self) -> PathBuf {
         self.publish.target.clone().into()
     }
@@ -167,7 +170,8 @@ impl Order {
 
     /// A driver takes a repeated call as done, so this is also how a volume is adopted after a restart.
     pub async fn carry_out(self) -> Result<()> {
-        let (target, mut staged) = (self.target(), self.staged.lock().await);
+        let target = self.target();
+        let mut staged = self.staged.lock().await;
         let describe = |point: &Path| host::write_record(&point.with_file_name(DESCRIPTION), &self.description);
         if let Some(stage) = self.stage.filter(|_| !*staged) {
             fs::create_dir_all(&stage.staging).at(&stage.staging)?;
@@ -176,7 +180,7 @@ impl Order {
             *staged = true;
         }
         // The mount point itself is the driver's to make.
-        target.parent().into_iter().try_for_each(|folder| fs::create_dir_all(folder).at(folder))?;
+        target.parent().into_iter().try_for_each(|directory| fs::create_dir_all(directory).at(directory))?;
         describe(&target)?;
         ask(&self.driver.channel, PUBLISH, self.publish).await
     }
@@ -202,8 +206,8 @@ where
     A: Message + Default + 'static,
 {
     let name = method.rsplit('/').next().unwrap_or_default();
-    match tokio::time::timeout(DRIVER_PATIENCE, grpc::call(channel.clone(), method, question)).await {
+    match tokio::time::timeout(DRIVER_TIMEOUT, grpc::call(channel.clone(), method, question)).await {
         Ok(answer) => Ok(answer.map_err(|it| tonic::Status::new(it.code(), format!("{name}: {}", it.message())))?),
-        Err(_) => Err(Error::refused(format!("{name}: the driver did not answer in {} s", DRIVER_PATIENCE.as_secs()))),
+        Err(_) => Err(Error::refused(format!("{name}: the driver did not answer in {} s", DRIVER_TIMEOUT.as_secs()))),
     }
 }

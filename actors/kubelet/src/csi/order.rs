@@ -10,21 +10,26 @@ use serde_json::{Value, json};
 use troupe_model::storage::{CSI_DRIVERS, VOLUME_ATTACHMENTS, unique_name};
 use troupe_model::{Json, Key};
 
-use super::protocol::{Ability, Access, Choice, Mount, Publish, Stage, Texts, Usage};
-use super::{Csi, Driver, Held, Order};
+use super::protocol::{Ability, AccessMode, Enumerated, Mount, NodeStageRequest, Publish, Texts, VolumeCapability};
+use super::{Csi, Driver, Held, PublishOrder};
 use crate::error::{Error, Result};
 use crate::host::sha256;
 use crate::inputs::{Inputs, entries};
 
 /// A volume that the pod's spec describes, and that lives and dies with the pod. It is neither attached nor staged.
-pub async fn of_inline(csi: &Csi, inputs: &mut Inputs<'_>, name: &str, source: &CSIVolumeSource) -> Result<Order> {
+pub async fn of_inline(
+    csi: &Csi,
+    inputs: &mut Inputs<'_>,
+    name: &str,
+    source: &CSIVolumeSource,
+) -> Result<PublishOrder> {
     let secret = source
         .node_publish_secret_ref
         .as_ref()
-        .map(|it| SecretReference { name: Some(it.name.clone()), namespace: Some(inputs.wanted.namespace().into()) });
+        .map(|it| SecretReference { name: Some(it.name.clone()), namespace: Some(inputs.desired.namespace().into()) });
     let source = CSIPersistentVolumeSource {
         driver: source.driver.clone(),
-        volume_handle: format!("csi-{}", sha256(format!("{}{name}", inputs.wanted.uid()).as_bytes())),
+        volume_handle: format!("csi-{}", sha256(format!("{}{name}", inputs.desired.uid()).as_bytes())),
         fs_type: source.fs_type.clone(),
         read_only: source.read_only,
         volume_attributes: source.volume_attributes.clone(),
@@ -42,7 +47,7 @@ pub async fn of_persistent(
     source: &CSIPersistentVolumeSource,
     volume: &PersistentVolumeSpec,
     read_only: bool,
-) -> Result<Order> {
+) -> Result<PublishOrder> {
     order(csi, inputs, name, source, Some(volume), read_only).await
 }
 
@@ -53,7 +58,7 @@ async fn order(
     source: &CSIPersistentVolumeSource,
     volume: Option<&PersistentVolumeSpec>,
     read_only: bool,
-) -> Result<Order> {
+) -> Result<PublishOrder> {
     let host = inputs.host;
     let handle = &source.volume_handle;
     let driver = csi.driver(&source.driver)?;
@@ -68,18 +73,19 @@ async fn order(
     let publish_secrets = secrets(inputs, &source.node_publish_secret_ref).await?;
 
     // A volume that is published stays where it is.
-    let published = csi.target_of(&unique_name(&driver.name, handle), inputs.wanted.uid());
-    let target = published.unwrap_or_else(|| host.layout.csi_target(inputs.wanted.uid(), name));
+    let published = csi.target_of(&unique_name(&driver.name, handle), inputs.desired.uid());
+    let target = published.unwrap_or_else(|| host.layout.csi_target(inputs.desired.uid(), name));
     let staging = volume.map(|_| host.layout.csi_staging(&driver.name, &sha256(handle.as_bytes())));
     let staged = hold(csi, inputs, source, staging.clone(), target.clone())?;
     let needs_attaching = volume.is_some() && traits["attachRequired"] != false;
     let attachment = if needs_attaching { attachment(inputs, source)? } else { Texts::new() };
 
-    let (read_only, group) = (read_only || source.read_only == Some(true), inputs.wanted.fs_group());
+    let read_only = read_only || source.read_only == Some(true);
+    let group = inputs.desired.fs_group();
     let usage = usage(&driver, source, volume, group);
     let needs_sharing = !read_only && is_shared_by_kubelet(traits["fsGroupPolicy"].text(), &usage);
     let attributes = source.volume_attributes.clone().unwrap_or_default();
-    let stage = staging.filter(|_| driver.can(Ability::Stage)).map(|staging| Stage {
+    let stage = staging.filter(|_| driver.can(Ability::Stage)).map(|staging| NodeStageRequest {
         handle: handle.clone(),
         attachment: attachment.clone(),
         staging: staging.to_string_lossy().into(),
@@ -103,7 +109,7 @@ async fn order(
         "specVolID": name, "volumeHandle": handle, "driverName": driver.name, "nodeName": node,
         "attachmentID": attachment_name(source, node), "volumeLifecycleMode": mode,
     });
-    Ok(Order { driver, staged, stage, publish, description, needs_sharing })
+    Ok(PublishOrder { driver, staged, stage, publish, description, needs_sharing })
 }
 
 /// Records that the pod has the volume, which the Node's status then shows.
@@ -114,11 +120,12 @@ fn hold(
     staging: Option<PathBuf>,
     target: PathBuf,
 ) -> Result<Arc<tokio::sync::Mutex<bool>>> {
-    let (driver, handle) = (source.driver.clone(), source.volume_handle.clone());
+    let driver = source.driver.clone();
+    let handle = source.volume_handle.clone();
     let staged = csi.change(|volumes| {
         let held = volumes.entry(unique_name(&driver, &handle));
         let held = held.or_insert(Held { driver, handle, staging, ..Default::default() });
-        held.targets.insert(target, inputs.wanted.uid().into());
+        held.targets.insert(target, inputs.desired.uid().into());
         held.staged.clone()
     })?;
     csi.node_wakes.wake(());
@@ -131,7 +138,9 @@ fn attachment_name(source: &CSIPersistentVolumeSource, node: &str) -> String {
 
 /// What the attacher says of the volume. It counts only once the Node's status keeps the volume from being detached.
 fn attachment(inputs: &Inputs, source: &CSIPersistentVolumeSource) -> Result<Texts> {
-    let (node, driver, handle) = (&inputs.host.settings.node_name, &source.driver, &source.volume_handle);
+    let node = &inputs.host.settings.node_name;
+    let driver = &source.driver;
+    let handle = &source.volume_handle;
     let in_use =
         inputs.cluster.find::<Node>("", node).map(|it| it.field(&["status", "volumesInUse"])).unwrap_or_default();
     let name = attachment_name(source, node);
@@ -151,14 +160,14 @@ fn usage(
     source: &CSIPersistentVolumeSource,
     volume: Option<&PersistentVolumeSpec>,
     group: Option<u32>,
-) -> Usage {
+) -> VolumeCapability {
     let counts_writers = driver.can(Ability::TellOneWriterFromMany);
     let access = match volume.and_then(|it| it.access_modes.as_ref()?.first()).map(String::as_str) {
-        Some("ReadOnlyMany") => Access::ManyReaders,
-        Some("ReadWriteMany") => Access::ManyWriters,
-        Some("ReadWriteOncePod") if counts_writers => Access::OneNodeOneWriter,
-        _ if counts_writers => Access::OneNodeManyWriters,
-        _ => Access::OneNode,
+        Some("ReadOnlyMany") => AccessMode::ManyReaders,
+        Some("ReadWriteMany") => AccessMode::ManyWriters,
+        Some("ReadWriteOncePod") if counts_writers => AccessMode::OneNodeOneWriter,
+        _ if counts_writers => AccessMode::OneNodeManyWriters,
+        _ => AccessMode::OneNode,
     };
     let is_block = volume.is_some_and(|it| it.volume_mode.as_deref() == Some("Block"));
     let mount = Mount {
@@ -166,17 +175,17 @@ fn usage(
         options: volume.and_then(|it| it.mount_options.clone()).unwrap_or_default(),
         group: group.filter(|_| driver.can(Ability::MountForGroup)).map(|it| it.to_string()).unwrap_or_default(),
     };
-    Usage {
+    VolumeCapability {
         block: is_block.then_some(()),
         mount: (!is_block).then_some(mount),
-        access: Some(Choice { value: access as i32 }),
+        access: Some(Enumerated { value: access as i32 }),
     }
 }
 
 /// By default, a volume that many nodes use or that names no file system is left as it is.
-fn is_shared_by_kubelet(policy: &str, usage: &Usage) -> bool {
-    let mut many = [Access::ManyReaders, Access::ManyWriters].into_iter();
-    let on_many_nodes = many.any(|access| usage.access == Some(Choice { value: access as i32 }));
+fn is_shared_by_kubelet(policy: &str, usage: &VolumeCapability) -> bool {
+    let mut many = [AccessMode::ManyReaders, AccessMode::ManyWriters].into_iter();
+    let on_many_nodes = many.any(|access| usage.access == Some(Enumerated { value: access as i32 }));
     usage.mount.as_ref().filter(|mount| mount.group.is_empty()).is_some_and(|mount| match policy {
         "File" => true,
         "None" => false,
@@ -185,12 +194,12 @@ fn is_shared_by_kubelet(policy: &str, usage: &Usage) -> bool {
 }
 
 fn pod_attributes(inputs: &Inputs, is_inline: bool) -> impl Iterator<Item = (String, String)> + use<> {
-    let wanted = inputs.wanted;
+    let desired = inputs.desired;
     let attributes = [
-        ("pod.name", wanted.object.key.name.to_string()),
-        ("pod.namespace", wanted.namespace().into()),
-        ("pod.uid", wanted.uid().into()),
-        ("serviceAccount.name", wanted.spec.service_account_name.clone().unwrap_or_default()),
+        ("pod.name", desired.object.key.name.to_string()),
+        ("pod.namespace", desired.namespace().into()),
+        ("pod.uid", desired.uid().into()),
+        ("serviceAccount.name", desired.spec.service_account_name.clone().unwrap_or_default()),
         ("ephemeral", is_inline.to_string()),
     ];
     attributes.map(|(name, value)| (format!("csi.storage.k8s.io/{name}"), value)).into_iter()
@@ -214,16 +223,17 @@ mod tests {
     #[test]
     fn the_policy_says_whose_files_the_kubelet_gives_to_the_group() {
         let cases = [
-            ("", "ext4", "", Access::OneNode, true),
-            ("", "", "", Access::OneNode, false),
-            ("", "nfs", "", Access::ManyWriters, false),
-            ("File", "", "", Access::ManyWriters, true),
-            ("File", "ext4", "2000", Access::OneNode, false),
-            ("None", "ext4", "", Access::OneNode, false),
+            ("", "ext4", "", AccessMode::OneNode, true),
+            ("", "", "", AccessMode::OneNode, false),
+            ("", "nfs", "", AccessMode::ManyWriters, false),
+            ("File", "", "", AccessMode::ManyWriters, true),
+            ("File", "ext4", "2000", AccessMode::OneNode, false),
+            ("None", "ext4", "", AccessMode::OneNode, false),
         ];
         for (policy, file_system, group, access, expected) in cases {
             let mount = Mount { file_system: file_system.into(), group: group.into(), options: Vec::new() };
-            let usage = Usage { block: None, mount: Some(mount), access: Some(Choice { value: access as i32 }) };
+            let usage =
+                VolumeCapability { block: None, mount: Some(mount), access: Some(Enumerated { value: access as i32 }) };
             assert_eq!(is_shared_by_kubelet(policy, &usage), expected, "{policy} {file_system} {group} {access:?}");
         }
     }

@@ -24,7 +24,7 @@ pub enum Ability {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Access {
+pub enum AccessMode {
     OneNode = 1,
     ManyReaders = 3,
     ManyWriters = 5,
@@ -46,7 +46,7 @@ pub struct PluginInfo {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Outcome {
+pub struct RegistrationStatus {
     #[prost(bool, tag = "1")]
     pub registered: bool,
     #[prost(string, tag = "2")]
@@ -60,11 +60,11 @@ pub struct NodeInfo {
     #[prost(int64, tag = "2")]
     pub most_volumes: i64,
     #[prost(message, optional, tag = "3")]
-    pub topology: Option<Topology>,
+    pub topology: Option<CsiTopology>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Topology {
+pub struct CsiTopology {
     #[prost(btree_map = "string, string", tag = "1")]
     pub segments: Texts,
 }
@@ -78,25 +78,25 @@ pub struct Capabilities {
 #[derive(Clone, PartialEq, Message)]
 pub struct Capability {
     #[prost(message, optional, tag = "1")]
-    pub ability: Option<Choice>,
+    pub ability: Option<Enumerated>,
 }
 
 /// CSI wraps each enumeration in a message of its own.
 #[derive(Clone, PartialEq, Message)]
-pub struct Choice {
+pub struct Enumerated {
     #[prost(int32, tag = "1")]
     pub value: i32,
 }
 
 /// How a volume is to be used: as a `block` device, or else as a `mount`.
 #[derive(Clone, PartialEq, Message)]
-pub struct Usage {
+pub struct VolumeCapability {
     #[prost(message, optional, tag = "1")]
     pub block: Option<()>,
     #[prost(message, optional, tag = "2")]
     pub mount: Option<Mount>,
     #[prost(message, optional, tag = "3")]
-    pub access: Option<Choice>,
+    pub access: Option<Enumerated>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -110,7 +110,7 @@ pub struct Mount {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Stage {
+pub struct NodeStageRequest {
     #[prost(string, tag = "1")]
     pub handle: String,
     #[prost(btree_map = "string, string", tag = "2")]
@@ -118,7 +118,7 @@ pub struct Stage {
     #[prost(string, tag = "3")]
     pub staging: String,
     #[prost(message, optional, tag = "4")]
-    pub usage: Option<Usage>,
+    pub usage: Option<VolumeCapability>,
     #[prost(btree_map = "string, string", tag = "5")]
     pub secrets: Texts,
     #[prost(btree_map = "string, string", tag = "6")]
@@ -136,7 +136,7 @@ pub struct Publish {
     #[prost(string, tag = "4")]
     pub target: String,
     #[prost(message, optional, tag = "5")]
-    pub usage: Option<Usage>,
+    pub usage: Option<VolumeCapability>,
     #[prost(bool, tag = "6")]
     pub read_only: bool,
     #[prost(btree_map = "string, string", tag = "7")]
@@ -145,7 +145,7 @@ pub struct Publish {
     pub attributes: Texts,
 }
 
-/// Undoes a [`Stage`] or a [`Publish`].
+/// Undoes a [`NodeStageRequest`] or a [`Publish`].
 #[derive(Clone, PartialEq, Message)]
 pub struct Undo {
     #[prost(string, tag = "1")]

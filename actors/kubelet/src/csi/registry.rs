@@ -1,4 +1,4 @@
-//! Finds drivers: each puts a socket in one folder, and is registered for as long as that socket is there.
+//! Finds drivers: each puts a socket in one directory, and is registered for as long as that socket is there.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -11,30 +11,35 @@ use tonic::transport::Channel;
 use troupe_bus::Backoff;
 use troupe_model::names;
 
-use super::protocol::{CAPABILITIES, GET_INFO, NODE_INFO, NOTIFY, NodeInfo, Outcome, PluginInfo};
+use super::protocol::{CAPABILITIES, GET_INFO, NODE_INFO, NOTIFY, NodeInfo, PluginInfo, RegistrationStatus};
 use super::{Csi, Driver, ask};
 use crate::error::{At, Error, Result};
-use crate::host::{FolderWatch, Host};
+use crate::host::{DirectoryWatch, Host};
 use crate::runtime;
 
-const TO_REGISTER: Duration = Duration::from_secs(15);
+const REGISTER_TIMEOUT: Duration = Duration::from_secs(15);
 /// A socket shows a moment before anything listens at it, and stays when its plugin has crashed.
-const WHILE_SILENT: Backoff = Backoff { first: Duration::from_millis(20), longest: Duration::from_secs(60) };
+const WHILE_SILENT: Backoff = Backoff { first: Duration::from_millis(20), max: Duration::from_secs(60) };
 
 /// A socket's path, inode and time of birth: a plugin that starts again makes a new one under the same name.
-type Socket = (PathBuf, u64, i64);
+type SocketIdentity = (PathBuf, u64, i64);
 
 /// `on_change` is called when a driver has come or gone.
 pub async fn watch(host: Arc<Host>, csi: Arc<Csi>, on_change: impl Fn()) -> Result<()> {
     // Drivers' manifests mount these from the host, and expect them to be there.
-    host.layout.plugin_folders().iter().try_for_each(|folder| std::fs::create_dir_all(folder).at(folder))?;
-    let mut folder = FolderWatch::new(host.layout.plugin_registry())?;
-    let (mut registered, mut failures) = (BTreeMap::<Socket, Arc<Driver>>::new(), 0);
+    host.layout
+        .plugin_directories()
+        .iter()
+        .try_for_each(|directory| std::fs::create_dir_all(directory).at(directory))?;
+    let mut directory = DirectoryWatch::new(host.layout.plugin_registry())?;
+    let mut registered = BTreeMap::<SocketIdentity, Arc<Driver>>::new();
+    let mut failures = 0;
     loop {
-        let sockets: Vec<Socket> = folder.entries()?.into_iter().filter_map(identify).collect();
+        let sockets: Vec<SocketIdentity> = directory.entries()?.into_iter().filter_map(identify).collect();
         registered.retain(|socket, _| sockets.contains(socket));
         let new: Vec<_> = sockets.into_iter().filter(|socket| !registered.contains_key(socket)).collect();
-        let outcomes = join_all(new.iter().map(|socket| tokio::time::timeout(TO_REGISTER, register(&socket.0)))).await;
+        let outcomes =
+            join_all(new.iter().map(|socket| tokio::time::timeout(REGISTER_TIMEOUT, register(&socket.0)))).await;
         let mut all_answered = true;
         for (socket, outcome) in new.into_iter().zip(outcomes) {
             match outcome.at(&socket.0).and_then(|outcome| outcome) {
@@ -50,14 +55,13 @@ pub async fn watch(host: Arc<Host>, csi: Arc<Csi>, on_change: impl Fn()) -> Resu
             on_change();
         }
         failures = if all_answered { 0 } else { failures + 1 };
-        if folder.changes_within(if all_answered { WHILE_SILENT.longest } else { WHILE_SILENT.after(failures) }).await?
-        {
+        if directory.changes_within(if all_answered { WHILE_SILENT.max } else { WHILE_SILENT.after(failures) }).await? {
             failures = 0;
         }
     }
 }
 
-fn identify(path: PathBuf) -> Option<Socket> {
+fn identify(path: PathBuf) -> Option<SocketIdentity> {
     let found = std::fs::metadata(&path).ok().filter(|found| found.file_type().is_socket())?;
     Some((path, found.ino(), found.mtime_nsec()))
 }
@@ -74,7 +78,7 @@ async fn register(socket: &Path) -> Result<Driver> {
     let registrar = runtime::connect(socket);
     let driver = greet(ask(&registrar, GET_INFO, ()).await?, &registrar).await;
     let error = driver.as_ref().err().map(Error::to_string).unwrap_or_default();
-    ask::<_, ()>(&registrar, NOTIFY, Outcome { registered: driver.is_ok(), error }).await?;
+    ask::<_, ()>(&registrar, NOTIFY, RegistrationStatus { registered: driver.is_ok(), error }).await?;
     driver
 }
 

@@ -6,16 +6,16 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Container, EphemeralContainer, Pod, PodSpec};
-use troupe_model::{Notice, Object, pod};
+use troupe_model::{Event, Object, pod};
 
 pub use self::resources::{container_resources, pod_limits};
-use crate::host::Group;
+use crate::host::Cgroup;
 
 pub const DEFAULT_GRACE_SECONDS: i64 = 30;
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Role {
+pub enum ContainerRole {
     Init,
     Sidecar,
     App,
@@ -23,21 +23,21 @@ pub enum Role {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Member<'a> {
-    pub role: Role,
+pub struct ContainerSpec<'a> {
+    pub role: ContainerRole,
     pub container: Cow<'a, Container>,
 }
 
-pub struct Wanted<'a> {
+pub struct DesiredPod<'a> {
     pub object: &'a Arc<Object>,
     pub pod: &'a Pod,
     /// The pod's spec, but with the resources that the node has granted while a resize waits.
     pub spec: &'a PodSpec,
     /// In the order in which they start.
-    pub members: Vec<Member<'a>>,
+    pub containers: Vec<ContainerSpec<'a>>,
 }
 
-impl Member<'_> {
+impl ContainerSpec<'_> {
     pub fn name(&self) -> &str {
         &self.container.name
     }
@@ -55,25 +55,29 @@ impl Member<'_> {
             || self.container.volume_devices.iter().flatten().any(|device| device.name == volume)
     }
 
-    /// Points `notice` at this container.
-    pub fn about(&self, notice: Notice) -> Notice {
+    /// Points `event` at this container.
+    pub fn about(&self, event: Event) -> Event {
         let list = match self.role {
-            Role::Init | Role::Sidecar => "initContainers",
-            Role::App => "containers",
-            Role::Ephemeral => "ephemeralContainers",
+            ContainerRole::Init | ContainerRole::Sidecar => "initContainers",
+            ContainerRole::App => "containers",
+            ContainerRole::Ephemeral => "ephemeralContainers",
         };
-        notice.at(format!("spec.{list}{{{}}}", self.name()))
+        event.at(format!("spec.{list}{{{}}}", self.name()))
     }
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> DesiredPod<'a> {
     pub fn new(object: &'a Arc<Object>, pod: &'a Pod, spec: &'a PodSpec) -> Self {
         let first = spec.init_containers.iter().flatten();
-        let first = first.map(|it| (if pod::is_sidecar(it) { Role::Sidecar } else { Role::Init }, Cow::Borrowed(it)));
-        let apps = spec.containers.iter().map(|it| (Role::App, Cow::Borrowed(it)));
-        let guests = spec.ephemeral_containers.iter().flatten().map(|it| (Role::Ephemeral, Cow::Owned(plain(it))));
-        let members = first.chain(apps).chain(guests).map(|(role, container)| Member { role, container }).collect();
-        Self { object, pod, spec, members }
+        let first = first.map(|it| {
+            (if pod::is_sidecar(it) { ContainerRole::Sidecar } else { ContainerRole::Init }, Cow::Borrowed(it))
+        });
+        let apps = spec.containers.iter().map(|it| (ContainerRole::App, Cow::Borrowed(it)));
+        let guests =
+            spec.ephemeral_containers.iter().flatten().map(|it| (ContainerRole::Ephemeral, Cow::Owned(plain(it))));
+        let containers =
+            first.chain(apps).chain(guests).map(|(role, container)| ContainerSpec { role, container }).collect();
+        Self { object, pod, spec, containers }
     }
 
     pub fn uid(&self) -> &'a str {
@@ -84,12 +88,12 @@ impl<'a> Wanted<'a> {
         &self.object.key.namespace
     }
 
-    pub fn member(&self, name: &str) -> Option<&Member<'a>> {
-        self.members.iter().find(|member| member.name() == name)
+    pub fn container_spec(&self, name: &str) -> Option<&ContainerSpec<'a>> {
+        self.containers.iter().find(|container_spec| container_spec.name() == name)
     }
 
-    pub fn with_role(&self, roles: &[Role]) -> impl DoubleEndedIterator<Item = &Member<'a>> {
-        self.members.iter().filter(|member| roles.contains(&member.role))
+    pub fn with_role(&self, roles: &[ContainerRole]) -> impl DoubleEndedIterator<Item = &ContainerSpec<'a>> {
+        self.containers.iter().filter(|container_spec| roles.contains(&container_spec.role))
     }
 
     pub fn restart_policy(&self) -> &str {
@@ -112,8 +116,8 @@ impl<'a> Wanted<'a> {
         self.spec.security_context.as_ref()?.fs_group?.try_into().ok()
     }
 
-    pub fn cgroup(&self) -> Group {
-        Group::of_pod(self.uid(), pod::qos_class(self.spec))
+    pub fn cgroup(&self) -> Cgroup {
+        Cgroup::of_pod(self.uid(), pod::qos_class(self.spec))
     }
 }
 

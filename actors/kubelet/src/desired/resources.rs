@@ -5,7 +5,7 @@ use troupe_model::Quantity;
 use troupe_model::pod::{self, Amounts, CPU, MEMORY, QosClass, amounts};
 
 use crate::Tuning;
-use crate::host::{Host, Limits};
+use crate::host::{CgroupLimits, Host};
 use crate::runtime::cri;
 
 const LAST_TO_BE_KILLED: i64 = -997;
@@ -18,7 +18,7 @@ fn limits_of(resources: Option<&ResourceRequirements>) -> Amounts {
 }
 
 /// The pod as a whole has a limit if it names one, or if every container does.
-pub fn pod_limits(spec: &PodSpec, tuning: &Tuning) -> Limits {
+pub fn pod_limits(spec: &PodSpec, tuning: &Tuning) -> CgroupLimits {
     let limits = pod::limits(spec);
     let limit = |name: &str| {
         let has_one = |resources: &Option<ResourceRequirements>| limits_of(resources.as_ref()).contains_key(name);
@@ -26,7 +26,7 @@ pub fn pod_limits(spec: &PodSpec, tuning: &Tuning) -> Limits {
             has_one(&spec.resources) || pod::containers(spec).all(|container| has_one(&container.resources));
         limits.get(name).copied().filter(|_| is_bounded)
     };
-    Limits {
+    CgroupLimits {
         requested_millis: pod::requests(spec).get(CPU).map_or(0, |request| request.millis()),
         cpu_millis: limit(CPU).map(Quantity::millis),
         memory: limit(MEMORY).map(Quantity::units),
@@ -38,7 +38,7 @@ pub fn container_resources(host: &Host, spec: &PodSpec, container: &Container) -
     let requests = amounts(container.resources.as_ref().and_then(|resources| resources.requests.as_ref()));
     let mut limits = limits_of(spec.resources.as_ref());
     limits.extend(limits_of(container.resources.as_ref()));
-    let cpu = Limits {
+    let cpu = CgroupLimits {
         requested_millis: requests.get(CPU).map_or(0, |request| request.millis()),
         cpu_millis: limits.get(CPU).map(|limit| limit.millis()),
         ..Default::default()
@@ -49,7 +49,7 @@ pub fn container_resources(host: &Host, spec: &PodSpec, container: &Container) -
         Some(cri::HugepageLimit { page_size, limit: limit.units().unsigned_abs() })
     });
     cri::LinuxContainerResources {
-        cpu_period: Limits::PERIOD,
+        cpu_period: CgroupLimits::PERIOD,
         cpu_quota: cpu.quota().unwrap_or(0),
         cpu_shares: cpu.shares(),
         memory_limit_in_bytes: limits.get(MEMORY).map_or(0, |limit| limit.units()),
@@ -84,6 +84,6 @@ mod tests {
             {"name": "b", "resources": {"requests": {"cpu": "50m"}, "limits": {"memory": "2Mi"}}},
         ]});
         let limits = pod_limits(&serde_json::from_value(spec).unwrap(), &Tuning::default());
-        assert_eq!(limits, Limits { requested_millis: 150, cpu_millis: None, memory: Some(3 << 20), pids: None });
+        assert_eq!(limits, CgroupLimits { requested_millis: 150, cpu_millis: None, memory: Some(3 << 20), pids: None });
     }
 }

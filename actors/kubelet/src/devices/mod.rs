@@ -16,40 +16,40 @@ use tonic::transport::Channel;
 use troupe_model::pod::{Amounts, amounts};
 
 use self::protocol::{
-    ALLOCATE, AllocateRequest, AllocateResponse, Allocation, Choice, Ids, Options, PRE_START, PREFER,
-    PreferenceRequest, PreferenceResponse,
+    ALLOCATE, AllocateRequest, AllocateResponse, ContainerAllocation, DeviceChoice, Ids, PRE_START, PREFER,
+    PluginOptions, PreferenceRequest, PreferenceResponse,
 };
 pub use self::registry::{SOCKET, serve};
-use crate::desired::{Member, Role, Wanted};
+use crate::desired::{ContainerRole, ContainerSpec, DesiredPod};
 use crate::error::{Error, Result};
 use crate::{grpc, host};
 
-const PLUGIN_PATIENCE: Duration = Duration::from_secs(30);
+const PLUGIN_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Devices {
     file: PathBuf,
     /// By resource.
-    pools: Mutex<BTreeMap<String, Pool>>,
+    pools: Mutex<BTreeMap<String, DevicePool>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Pool {
+struct DevicePool {
     /// Device ids by pod. They are on disk, because containers keep their devices while the kubelet restarts.
     held: BTreeMap<String, Vec<String>>,
     #[serde(skip)]
-    plugin: Option<Plugin>,
+    plugin: Option<DevicePlugin>,
     /// Whether each device is healthy.
     #[serde(skip)]
     offered: BTreeMap<String, bool>,
 }
 
 #[derive(Clone)]
-struct Plugin {
+struct DevicePlugin {
     channel: Channel,
-    options: Options,
+    options: PluginOptions,
 }
 
-impl Pool {
+impl DevicePool {
     fn free(&self) -> Vec<String> {
         let is_held = |id: &String| self.held.values().any(|ids| ids.contains(id));
         self.offered.iter().filter(|(id, healthy)| **healthy && !is_held(id)).map(|(id, _)| id.clone()).collect()
@@ -63,7 +63,8 @@ impl Devices {
 
     /// How many devices there are of each resource, and how many of them are healthy.
     pub fn counts(&self) -> BTreeMap<String, (usize, usize)> {
-        let counts = |pool: &Pool| (pool.offered.len(), pool.offered.values().filter(|healthy| **healthy).count());
+        let counts =
+            |pool: &DevicePool| (pool.offered.len(), pool.offered.values().filter(|healthy| **healthy).count());
         self.pools.lock().iter().map(|(resource, pool)| (resource.clone(), counts(pool))).collect()
     }
 
@@ -80,9 +81,9 @@ impl Devices {
             let pool = pools.get(resource).filter(|pool| !pool.held.contains_key(pod))?;
             (pool.plugin.as_ref().filter(|plugin| plugin.options.has_preferences)?.channel.clone(), pool.free())
         };
-        let request = PreferenceRequest { containers: vec![Choice { available, count: count.try_into().ok()? }] };
+        let request = PreferenceRequest { containers: vec![DeviceChoice { available, count: count.try_into().ok()? }] };
         let answer =
-            tokio::time::timeout(PLUGIN_PATIENCE, grpc::call::<_, PreferenceResponse>(channel, PREFER, request));
+            tokio::time::timeout(PLUGIN_TIMEOUT, grpc::call::<_, PreferenceResponse>(channel, PREFER, request));
         Some(answer.await.ok()?.ok()?.containers.pop()?.ids)
     }
 
@@ -93,7 +94,7 @@ impl Devices {
         pod: &str,
         count: usize,
         preferred: &[String],
-    ) -> Result<Option<(Plugin, Vec<String>)>> {
+    ) -> Result<Option<(DevicePlugin, Vec<String>)>> {
         let mut pools = self.pools.lock();
         let Some(pool) = pools.get_mut(resource) else { return Ok(None) };
         let plugin =
@@ -113,23 +114,27 @@ impl Devices {
         Ok(Some((plugin, ids)))
     }
 
-    fn save(&self, pools: &BTreeMap<String, Pool>) -> Result<()> {
+    fn save(&self, pools: &BTreeMap<String, DevicePool>) -> Result<()> {
         host::write_record(&self.file, pools)
     }
 }
 
-/// What the plugins want added to `member` for the devices that it asks for.
-pub async fn allocate(devices: &Devices, wanted: &Wanted<'_>, member: &Member<'_>) -> Result<Allocation> {
-    let mut all = Allocation::default();
-    for resource in limits(&member.container).into_keys().filter(|name| name.contains('/')) {
-        let (own, in_all) = share(wanted, member, &resource);
+/// What the plugins want added to `container_spec` for the devices that it asks for.
+pub async fn allocate(
+    devices: &Devices,
+    desired: &DesiredPod<'_>,
+    container_spec: &ContainerSpec<'_>,
+) -> Result<ContainerAllocation> {
+    let mut all = ContainerAllocation::default();
+    for resource in limits(&container_spec.container).into_keys().filter(|name| name.contains('/')) {
+        let (own, in_all) = share(desired, container_spec, &resource);
         if own.is_empty() {
             continue;
         }
-        let preferred = devices.preferred(&resource, wanted.uid(), in_all).await.unwrap_or_default();
-        let Some((plugin, ids)) = devices.hold(&resource, wanted.uid(), in_all, &preferred)? else { continue };
+        let preferred = devices.preferred(&resource, desired.uid(), in_all).await.unwrap_or_default();
+        let Some((plugin, ids)) = devices.hold(&resource, desired.uid(), in_all, &preferred)? else { continue };
         let asked =
-            tokio::time::timeout(PLUGIN_PATIENCE, ask(plugin, Ids { ids: ids.get(own).unwrap_or_default().into() }));
+            tokio::time::timeout(PLUGIN_TIMEOUT, ask(plugin, Ids { ids: ids.get(own).unwrap_or_default().into() }));
         for more in asked.await.map_err(|_| Error::refused(format!("the plugin for {resource} does not answer")))?? {
             all.envs.extend(more.envs);
             all.mounts.extend(more.mounts);
@@ -145,21 +150,24 @@ fn limits(container: &Container) -> Amounts {
     amounts(container.resources.as_ref().and_then(|it| it.limits.as_ref()))
 }
 
-/// Which of its pod's devices `member` gets, and how many the pod needs.
+/// Which of its pod's devices `container_spec` gets, and how many the pod needs.
 ///
 /// Containers that run together get different devices. An init container's go on to those after it.
-fn share(wanted: &Wanted, member: &Member, resource: &str) -> (Range<usize>, usize) {
-    let (mut taken, mut in_all, mut own) = (0usize, 0, 0..0);
-    for other in &wanted.members {
+fn share(desired: &DesiredPod, container_spec: &ContainerSpec, resource: &str) -> (Range<usize>, usize) {
+    let mut taken = 0usize;
+    let mut in_all = 0;
+    let mut own = 0..0;
+    for other in &desired.containers {
         let count = limits(&other.container).get(resource).and_then(|count| count.units().try_into().ok());
         let range = taken..taken.saturating_add(count.unwrap_or(0));
-        (in_all, taken) = (in_all.max(range.end), if other.role == Role::Init { taken } else { range.end });
-        own = if other.name() == member.name() { range } else { own };
+        in_all = in_all.max(range.end);
+        taken = if other.role == ContainerRole::Init { taken } else { range.end };
+        own = if other.name() == container_spec.name() { range } else { own };
     }
     (own, in_all)
 }
 
-async fn ask(plugin: Plugin, ids: Ids) -> Result<Vec<Allocation>> {
+async fn ask(plugin: DevicePlugin, ids: Ids) -> Result<Vec<ContainerAllocation>> {
     let request = AllocateRequest { containers: vec![ids.clone()] };
     let answer: AllocateResponse = grpc::call(plugin.channel.clone(), ALLOCATE, request).await?;
     if plugin.options.pre_start_required {

@@ -15,7 +15,7 @@ pub const ALLOCATE: &str = "/v1beta1.DevicePlugin/Allocate";
 pub const PRE_START: &str = "/v1beta1.DevicePlugin/PreStartContainer";
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Registration {
+pub struct RegisterRequest {
     #[prost(string, tag = "1")]
     pub version: String,
     /// The name of the plugin's socket, beside the kubelet's.
@@ -24,11 +24,11 @@ pub struct Registration {
     #[prost(string, tag = "3")]
     pub resource: String,
     #[prost(message, optional, tag = "4")]
-    pub options: Option<Options>,
+    pub options: Option<PluginOptions>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
-pub struct Options {
+pub struct PluginOptions {
     #[prost(bool, tag = "1")]
     pub pre_start_required: bool,
     #[prost(bool, tag = "2")]
@@ -38,11 +38,11 @@ pub struct Options {
 #[derive(Clone, PartialEq, Message)]
 pub struct PreferenceRequest {
     #[prost(message, repeated, tag = "1")]
-    pub containers: Vec<Choice>,
+    pub containers: Vec<DeviceChoice>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Choice {
+pub struct DeviceChoice {
     #[prost(string, repeated, tag = "1")]
     pub available: Vec<String>,
     #[prost(int32, tag = "3")]
@@ -84,12 +84,12 @@ pub struct AllocateRequest {
 #[derive(Clone, PartialEq, Message)]
 pub struct AllocateResponse {
     #[prost(message, repeated, tag = "1")]
-    pub containers: Vec<Allocation>,
+    pub containers: Vec<ContainerAllocation>,
 }
 
 /// What a container needs in order to use its devices.
 #[derive(Clone, PartialEq, Message)]
-pub struct Allocation {
+pub struct ContainerAllocation {
     #[prost(map = "string, string", tag = "1")]
     pub envs: HashMap<String, String>,
     /// A plugin's mounts, devices and CDI devices are CRI's, or the first fields of CRI's, by number and meaning.

@@ -18,17 +18,17 @@ use tonic::server::Grpc;
 use tonic_prost::ProstCodec;
 use troupe_model::names;
 
-use super::protocol::{DeviceList, LIST_AND_WATCH, OPTIONS, Registration, VERSION};
-use super::{Devices, PLUGIN_PATIENCE, Plugin, Pool, headers};
+use super::protocol::{DeviceList, LIST_AND_WATCH, OPTIONS, RegisterRequest, VERSION};
+use super::{DevicePlugin, DevicePool, Devices, PLUGIN_TIMEOUT, headers};
 use crate::error::{At, Result};
 use crate::wakes::Wakes;
 use crate::{grpc, host, runtime};
 
 pub const SOCKET: &str = "kubelet.sock";
-const MOST_PLUGINS: usize = 256;
+const MAX_PLUGINS: usize = 256;
 const BUFFER_BYTES: usize = 4096;
 
-struct Registry {
+struct PluginRegistry {
     devices: Arc<Devices>,
     directory: PathBuf,
     node_wakes: Wakes<()>,
@@ -37,33 +37,32 @@ struct Registry {
 }
 
 pub async fn serve(devices: Arc<Devices>, directory: PathBuf, node_wakes: Wakes<()>) -> Result<()> {
-    let folder = &directory;
-    let socket = folder.join(SOCKET);
+    let socket = directory.join(SOCKET);
     if UnixStream::connect(&socket).await.is_ok() {
         tracing::warn!(?socket, "another kubelet serves device plugins here; set kubelet.plugin_dir");
         return Ok(());
     }
-    fs::create_dir_all(folder).at(folder)?;
+    fs::create_dir_all(&directory).at(&directory)?;
     // A plugin registers again when it sees its own socket go, or the kubelet's made anew.
-    for stale in host::entries(folder)?.iter().filter(|entry| entry.extension().is_some_and(|it| it == "sock")) {
+    for stale in host::entries(&directory)?.iter().filter(|entry| entry.extension().is_some_and(|it| it == "sock")) {
         fs::remove_file(stale).at(stale)?;
     }
     let listener = UnixListener::bind(&socket).at(&socket)?;
-    let (registry, mut connections) =
-        (Arc::new(Registry { devices, directory, node_wakes, watches: Mutex::default() }), JoinSet::new());
+    let registry = Arc::new(PluginRegistry { devices, directory, node_wakes, watches: Mutex::default() });
+    let mut connections = JoinSet::new();
     loop {
         let (stream, _) = listener.accept().await.at(&socket)?;
         while connections.try_join_next().is_some() {}
-        if connections.len() < MOST_PLUGINS {
+        if connections.len() < MAX_PLUGINS {
             connections.spawn(converse(registry.clone(), stream));
         }
     }
 }
 
-async fn converse(registry: Arc<Registry>, stream: UnixStream) {
+async fn converse(registry: Arc<PluginRegistry>, stream: UnixStream) {
     let service = hyper::service::service_fn(move |request: http::Request<hyper::body::Incoming>| {
         let registry = registry.clone();
-        let register = tower::service_fn(move |request: tonic::Request<Registration>| {
+        let register = tower::service_fn(move |request: tonic::Request<RegisterRequest>| {
             future::ready(registry.register(request.into_inner()).map(tonic::Response::new))
         });
         async move { Ok::<_, Infallible>(Grpc::new(ProstCodec::default()).unary(register, request).await) }
@@ -78,8 +77,11 @@ async fn converse(registry: Arc<Registry>, stream: UnixStream) {
     }
 }
 
-impl Registry {
-    fn register(&self, Registration { version, endpoint, resource, options }: Registration) -> Result<(), Status> {
+impl PluginRegistry {
+    fn register(
+        &self,
+        RegisterRequest { version, endpoint, resource, options }: RegisterRequest,
+    ) -> Result<(), Status> {
         let mut watches = self.watches.lock();
         if version != VERSION {
             return Err(Status::invalid_argument(format!(
@@ -92,25 +94,24 @@ impl Registry {
             return Err(Status::invalid_argument(format!("the ResourceName {resource:?} is invalid")));
         } else if endpoint.contains('/') {
             return Err(Status::invalid_argument("the endpoint must be the name of a socket beside the kubelet's"));
-        } else if watches.len() >= MOST_PLUGINS && !watches.contains_key(&resource) {
-            return Err(Status::resource_exhausted(format!("a node takes at most {MOST_PLUGINS} device plugins")));
+        } else if watches.len() >= MAX_PLUGINS && !watches.contains_key(&resource) {
+            return Err(Status::resource_exhausted(format!("a node takes at most {MAX_PLUGINS} device plugins")));
         }
         let channel = runtime::connect(&self.directory.join(endpoint));
-        let plugin = Plugin { channel, options: options.unwrap_or_default() };
+        let plugin = DevicePlugin { channel, options: options.unwrap_or_default() };
         let watch = tokio::spawn(watch(self.devices.clone(), self.node_wakes.clone(), resource.clone(), plugin));
         watches.insert(resource, AbortOnDropHandle::new(watch));
         Ok(())
     }
 }
 
-async fn watch(devices: Arc<Devices>, node_wakes: Wakes<()>, resource: String, mut plugin: Plugin) {
+async fn watch(devices: Arc<Devices>, node_wakes: Wakes<()>, resource: String, mut plugin: DevicePlugin) {
     // Many say nothing of their options when they register.
-    if let Ok(Ok(options)) =
-        tokio::time::timeout(PLUGIN_PATIENCE, grpc::call(plugin.channel.clone(), OPTIONS, ())).await
+    if let Ok(Ok(options)) = tokio::time::timeout(PLUGIN_TIMEOUT, grpc::call(plugin.channel.clone(), OPTIONS, ())).await
     {
         plugin.options = options;
     }
-    let update = |change: &dyn Fn(&mut Pool)| {
+    let update = |change: &dyn Fn(&mut DevicePool)| {
         let mut pools = devices.pools.lock();
         change(pools.entry(resource.clone()).or_default());
         node_wakes.wake(());

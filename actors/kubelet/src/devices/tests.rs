@@ -11,12 +11,14 @@ use crate::{rig, runtime};
 const GPU: &str = "a.test/gpu";
 
 /// The devices of a kubelet that has just started, once a plugin has offered three, of which `b` is broken.
-fn offered(folder: &tempfile::TempDir) -> Devices {
-    let devices = Devices::load(folder.path().join("devices.json")).unwrap();
+fn offered(directory: &tempfile::TempDir) -> Devices {
+    let devices = Devices::load(directory.path().join("devices.json")).unwrap();
     let mut pools = devices.pools.lock();
     let pool = pools.entry(GPU.into()).or_default();
-    pool.plugin =
-        Some(Plugin { channel: runtime::connect(&folder.path().join("plugin.sock")), options: Options::default() });
+    pool.plugin = Some(DevicePlugin {
+        channel: runtime::connect(&directory.path().join("plugin.sock")),
+        options: PluginOptions::default(),
+    });
     pool.offered = ["a", "b", "c"].map(|id| (id.into(), id != "b")).into();
     drop(pools);
     devices
@@ -28,20 +30,21 @@ fn hold(devices: &Devices, pod: &str, count: usize) -> Result<String, String> {
 
 #[tokio::test]
 async fn a_healthy_device_has_one_holder_across_restarts() {
-    let folder = tempfile::tempdir().unwrap();
-    assert_eq!(hold(&offered(&folder), "one", 1).unwrap(), "a");
-    let devices = offered(&folder);
+    let directory = tempfile::tempdir().unwrap();
+    assert_eq!(hold(&offered(&directory), "one", 1).unwrap(), "a");
+    let devices = offered(&directory);
     assert_eq!(devices.counts()[GPU], (3, 2));
     assert!(hold(&devices, "two", 2).unwrap_err().ends_with("Requested: 2, Available: 1"));
     assert_eq!(hold(&devices, "one", 1).unwrap(), "a");
     devices.release("one").unwrap();
-    assert_eq!(hold(&offered(&folder), "two", 2).unwrap(), "ac");
+    assert_eq!(hold(&offered(&directory), "two", 2).unwrap(), "ac");
 }
 
 #[tokio::test]
 async fn a_plugins_preference_counts_among_the_devices_that_are_free() {
-    let folder = tempfile::tempdir().unwrap();
-    let (devices, preferred) = (offered(&folder), ["b", "c"].map(String::from));
+    let directory = tempfile::tempdir().unwrap();
+    let devices = offered(&directory);
+    let preferred = ["b", "c"].map(String::from);
     let held = |pod| devices.hold(GPU, pod, 1, &preferred).unwrap().unwrap().1.concat();
     assert_eq!(["one", "two"].map(held), ["c", "a"]);
 }
@@ -55,7 +58,7 @@ fn only_containers_that_run_together_need_different_devices() {
     });
     let object = fixture::put(&mut Snapshot::default(), rig::pod("web", spec));
     let pod: &Pod = object.decoded().unwrap();
-    let wanted = Wanted::new(&object, pod, pod.spec.as_ref().unwrap());
-    let shares = Vec::from_iter(wanted.members.iter().map(|member| share(&wanted, member, GPU)));
+    let desired = DesiredPod::new(&object, pod, pod.spec.as_ref().unwrap());
+    let shares = Vec::from_iter(desired.containers.iter().map(|container_spec| share(&desired, container_spec, GPU)));
     assert_eq!(shares, [0..1, 1..4, 1..2, 2..2, 2..3].map(|own| (own, 4)));
 }

@@ -31,10 +31,10 @@ pub struct Cgroups {
 
 /// A cgroup, as the names on the way down to it.
 #[derive(Clone, Debug, Default)]
-pub struct Group(Vec<String>);
+pub struct Cgroup(Vec<String>);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Limits {
+pub struct CgroupLimits {
     pub requested_millis: i64,
     pub cpu_millis: Option<i64>,
     pub memory: Option<i64>,
@@ -42,7 +42,7 @@ pub struct Limits {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Usage {
+pub struct CgroupUsage {
     pub cpu_nanos: i64,
     pub memory: i64,
     /// The memory that cannot simply be dropped.
@@ -51,7 +51,7 @@ pub struct Usage {
     pub pids: i64,
 }
 
-impl Group {
+impl Cgroup {
     /// The group of the Guaranteed class is that of all pods.
     pub fn of_class(class: QosClass) -> Self {
         let tier = (class != QosClass::Guaranteed).then(|| class.name().to_lowercase());
@@ -70,7 +70,7 @@ impl Group {
     }
 }
 
-impl Limits {
+impl CgroupLimits {
     pub const PERIOD: i64 = CPU_PERIOD;
 
     pub fn shares(&self) -> i64 {
@@ -109,21 +109,21 @@ impl Cgroups {
     }
 
     /// The path below a hierarchy's root.
-    pub fn path(&self, Group(names): &Group) -> String {
+    pub fn path(&self, Cgroup(names): &Cgroup) -> String {
         match self.driver() {
             CgroupDriver::Cgroupfs => names.join("/"),
             CgroupDriver::Systemd => {
-                (1..=names.len()).map(|depth| Group::slice(&names[..depth])).collect::<Vec<_>>().join("/")
+                (1..=names.len()).map(|depth| Cgroup::slice(&names[..depth])).collect::<Vec<_>>().join("/")
             }
         }
     }
 
-    fn folder(&self, controller: &str, group: &Group) -> PathBuf {
+    fn directory(&self, controller: &str, group: &Cgroup) -> PathBuf {
         self.mount.join(if self.unified { "" } else { controller }).join(self.path(group))
     }
 
     /// Makes the group if need be, and sets its limits.
-    pub async fn limit(&self, group: Group, limits: Limits) -> Result<()> {
+    pub async fn limit(&self, group: Cgroup, limits: CgroupLimits) -> Result<()> {
         if self.driver() == CgroupDriver::Systemd {
             let or_none = |limit: Option<i64>| limit.map_or("infinity".into(), |limit| limit.to_string());
             let quota = limits.quota().map(|quota| format!("{}%", (quota - 1) / (CPU_PERIOD / 100) + 1));
@@ -133,14 +133,14 @@ impl Cgroups {
                 format!("MemoryMax={}", or_none(limits.memory)),
                 format!("TasksMax={}", or_none(limits.pids)),
             ];
-            let unit = Group::slice(&group.0);
+            let unit = Cgroup::slice(&group.0);
             return run(Command::new("systemctl").args(["set-property", "--runtime", &unit]).args(properties)).await;
         }
         let cgroups = self.clone();
         blocking(move || cgroups.write_limits(&group, limits)).await
     }
 
-    fn write_limits(&self, group: &Group, limits: Limits) -> Result<()> {
+    fn write_limits(&self, group: &Cgroup, limits: CgroupLimits) -> Result<()> {
         let or = |limit: Option<i64>, none: &str| limit.map_or(none.into(), |limit| limit.to_string());
         let files = if self.unified {
             self.delegate(group)?;
@@ -158,73 +158,75 @@ impl Cgroups {
         };
         let pids = limits.pids.map(|pids| ("pids", "max", pids.to_string()));
         for (controller, name, value) in files.into_iter().chain(pids) {
-            let folder = self.folder(controller, group);
-            let file = folder.join(format!("{controller}.{name}"));
-            fs::create_dir_all(&folder).and_then(|()| fs::write(&file, value)).at(&file)?;
+            let directory = self.directory(controller, group);
+            let file = directory.join(format!("{controller}.{name}"));
+            fs::create_dir_all(&directory).and_then(|()| fs::write(&file, value)).at(&file)?;
         }
         Ok(())
     }
 
     /// In v2 a group has only the controllers that each of its ancestors hands down.
-    fn delegate(&self, Group(names): &Group) -> Result<()> {
+    fn delegate(&self, Cgroup(names): &Cgroup) -> Result<()> {
         let wanted = CONTROLLERS.map(|controller| format!("+{controller}")).join(" ");
         (0..names.len()).try_for_each(|depth| {
-            let folder = self.folder("", &Group(names[..depth].to_vec()));
-            let file = folder.join("cgroup.subtree_control");
-            fs::create_dir_all(&folder).and_then(|()| fs::write(&file, &wanted)).at(&file)
+            let directory = self.directory("", &Cgroup(names[..depth].to_vec()));
+            let file = directory.join("cgroup.subtree_control");
+            fs::create_dir_all(&directory).and_then(|()| fs::write(&file, &wanted)).at(&file)
         })
     }
 
     /// For a pod that the runtime has stopped. A process that is still there is one that the runtime lost track of.
     pub async fn remove_pod(&self, uid: &str) -> Result<()> {
-        let groups = CLASSES.map(|class| Group::of_pod(uid, class));
+        let groups = CLASSES.map(|class| Cgroup::of_pod(uid, class));
         if self.remove(groups.clone()).await.is_ok() {
             return Ok(());
         }
-        groups.iter().try_for_each(|group| kill_all(&self.folder("pids", group)))?;
+        groups.iter().try_for_each(|group| kill_all(&self.directory("pids", group)))?;
         tokio::time::sleep(KILL_DELAY).await;
         self.remove(groups).await
     }
 
     /// Removes the groups of the classes. It fails while a pod is left in them.
     pub async fn remove_classes(&self) -> Result<()> {
-        self.remove(CLASSES.map(Group::of_class)).await
+        self.remove(CLASSES.map(Cgroup::of_class)).await
     }
 
-    async fn remove(&self, groups: [Group; 3]) -> Result<()> {
+    async fn remove(&self, groups: [Cgroup; 3]) -> Result<()> {
         if self.driver() == CgroupDriver::Systemd {
-            for group in groups.iter().filter(|group| self.folder("memory", group).exists()) {
+            for group in groups.iter().filter(|group| self.directory("memory", group).exists()) {
                 for verb in ["stop", "revert"] {
-                    run(Command::new("systemctl").args([verb, &Group::slice(&group.0)])).await?;
+                    run(Command::new("systemctl").args([verb, &Cgroup::slice(&group.0)])).await?;
                 }
             }
         }
-        let (mount, unified, paths) = (self.mount.clone(), self.unified, groups.map(|group| self.path(&group)));
+        let mount = self.mount.clone();
+        let unified = self.unified;
+        let paths = groups.map(|group| self.path(&group));
         blocking(move || {
             // In v1 the runtime has made the group in every hierarchy, not only in those that have limits.
             let hierarchies = if unified { vec![mount] } else { entries(&mount)? };
-            let mut folders = hierarchies.iter().flat_map(|root| paths.iter().map(|path| root.join(path)));
-            folders.try_for_each(|folder| remove_with_children(&folder))
+            let mut directories = hierarchies.iter().flat_map(|root| paths.iter().map(|path| root.join(path)));
+            directories.try_for_each(|directory| remove_with_children(&directory))
         })
         .await
     }
 
     /// Zeros for a group that is not there.
-    pub fn usage(&self, group: &Group) -> Usage {
+    pub fn usage(&self, group: &Cgroup) -> CgroupUsage {
         self.usage_at(group, "")
     }
 
     /// Of the group that the runtime has made for a `container` of a `pod`.
-    pub fn usage_in(&self, pod: &Group, container: &str) -> Usage {
+    pub fn usage_in(&self, pod: &Cgroup, container: &str) -> CgroupUsage {
         match self.driver() {
             CgroupDriver::Cgroupfs => self.usage_at(pod, container),
             CgroupDriver::Systemd => self.usage_at(pod, &format!("cri-containerd-{container}.scope")),
         }
     }
 
-    fn usage_at(&self, group: &Group, child: &str) -> Usage {
+    fn usage_at(&self, group: &Cgroup, child: &str) -> CgroupUsage {
         let read = |controller: &str, name: &str| {
-            let file = self.folder(controller, group).join(child).join(format!("{controller}.{name}"));
+            let file = self.directory(controller, group).join(child).join(format!("{controller}.{name}"));
             fs::read_to_string(file).unwrap_or_default()
         };
         let number = |controller: &str, name: &str| read(controller, name).trim().parse::<i64>().unwrap_or(0);
@@ -236,13 +238,13 @@ impl Cgroups {
         };
         let table = read("memory", "stat");
         let [inactive, rss] = names.map(|name| figure(&table, name).unwrap_or(0));
-        Usage { cpu_nanos, memory, working_set: (memory - inactive).max(0), rss, pids: number("pids", "current") }
+        CgroupUsage { cpu_nanos, memory, working_set: (memory - inactive).max(0), rss, pids: number("pids", "current") }
     }
 }
 
 fn kill_all(group: &Path) -> Result<()> {
-    for folder in entries(group)?.into_iter().chain([group.into()]) {
-        let listed = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+    for directory in entries(group)?.into_iter().chain([group.into()]) {
+        let listed = fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
         // One in another PID namespace is listed as 0, and any may just have ended.
         for process in listed.lines().filter_map(|id| id.parse().ok()).filter(|id| *id > 0) {
             let _ = kill(Pid::from_raw(process), Signal::SIGKILL);
@@ -254,23 +256,24 @@ fn kill_all(group: &Path) -> Result<()> {
 /// A container whose runtime died while removing it leaves its empty group behind.
 fn remove_with_children(group: &Path) -> Result<()> {
     let children = entries(group)?.into_iter().filter(|entry| entry.is_dir());
-    children.chain([group.into()]).try_for_each(|folder| unless_absent(fs::remove_dir(&folder)).at(&folder))
+    children.chain([group.into()]).try_for_each(|directory| unless_absent(fs::remove_dir(&directory)).at(&directory))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const LIMITS: Limits = Limits { requested_millis: 500, cpu_millis: Some(250), memory: Some(1 << 26), pids: None };
+    const LIMITS: CgroupLimits =
+        CgroupLimits { requested_millis: 500, cpu_millis: Some(250), memory: Some(1 << 26), pids: None };
 
-    /// Sets the limits of one pod in a folder laid out like the kernel's, and reads `files` back.
+    /// Sets the limits of one pod in a directory laid out like the kernel's, and reads `files` back.
     async fn written<const N: usize>(unified: bool, files: [&str; N]) -> [String; N] {
         let mount = tempfile::tempdir().unwrap();
         if unified {
             fs::write(mount.path().join("cgroup.controllers"), "cpu memory pids").unwrap();
         }
         let cgroups = Cgroups::at(mount.path(), CgroupDriver::Cgroupfs);
-        cgroups.limit(Group::of_pod("a", QosClass::Burstable), LIMITS).await.unwrap();
+        cgroups.limit(Cgroup::of_pod("a", QosClass::Burstable), LIMITS).await.unwrap();
         files.map(|file| fs::read_to_string(mount.path().join(file.replace("POD", "kubepods/burstable/poda"))).unwrap())
     }
 
@@ -292,13 +295,13 @@ mod tests {
             ("memory.stat", "anon 60\ninactive_anon 1\ninactive_file 30\n"),
         ];
         files.iter().for_each(|(name, text)| fs::write(mount.path().join(name), text).unwrap());
-        let usage = Cgroups::at(mount.path(), CgroupDriver::Cgroupfs).usage(&Group::default());
-        assert_eq!(usage, Usage { cpu_nanos: 7000, memory: 100, working_set: 70, rss: 60, pids: 0 });
+        let usage = Cgroups::at(mount.path(), CgroupDriver::Cgroupfs).usage(&Cgroup::default());
+        assert_eq!(usage, CgroupUsage { cpu_nanos: 7000, memory: 100, working_set: 70, rss: 60, pids: 0 });
     }
 
     #[test]
     fn systemd_slices_repeat_their_parents() {
-        let path = Cgroups::of_host(CgroupDriver::Systemd).path(&Group::of_pod("a-b", QosClass::BestEffort));
+        let path = Cgroups::of_host(CgroupDriver::Systemd).path(&Cgroup::of_pod("a-b", QosClass::BestEffort));
         assert_eq!(path, "kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-poda_b.slice");
     }
 }

@@ -13,7 +13,7 @@ use crate::error::Result;
 pub struct Layout {
     pub home: PathBuf,
     logs: PathBuf,
-    /// What plugins share with the kubelet. Their manifests mount it from the host, so it is not in the data folder.
+    /// What plugins share with the kubelet. Their manifests mount it from the host, so it is not in the data directory.
     plugins: PathBuf,
 }
 
@@ -24,10 +24,10 @@ impl Layout {
         Self { home, logs, plugins: settings.tuning.plugin_dir.clone() }
     }
 
-    /// A folder on the disk that holds the images. That of another runtime is taken to be the kubelet's own.
+    /// A directory on the disk that holds the images. That of another runtime is taken to be the kubelet's own.
     pub fn images(&self) -> PathBuf {
         Some(self.home.with_file_name("containerd"))
-            .filter(|folder| folder.exists())
+            .filter(|directory| directory.exists())
             .unwrap_or_else(|| self.home.clone())
     }
 
@@ -39,8 +39,8 @@ impl Layout {
         self.plugins.join("plugins_registry")
     }
 
-    /// Every folder that the kubelet makes for plugins, each before the one that it is in.
-    pub fn plugin_folders(&self) -> [PathBuf; 5] {
+    /// Every directory that the kubelet makes for plugins, each before the one that it is in.
+    pub fn plugin_directories(&self) -> [PathBuf; 5] {
         let [plugins, pods] = ["plugins", "pods"].map(|name| self.plugins.join(name));
         [self.device_plugins(), self.plugin_registry(), plugins, pods, self.plugins.clone()]
     }
@@ -74,8 +74,8 @@ impl Layout {
 
     /// `NAMESPACE_NAME_UID`, which is what log collectors parse.
     pub fn logs(&self, pod: &Object) -> PathBuf {
-        const LONGEST_NAME: usize = 150;
-        let name = &pod.key.name[..pod.key.name.floor_char_boundary(LONGEST_NAME)];
+        const MAX_NAME_LENGTH: usize = 150;
+        let name = &pod.key.name[..pod.key.name.floor_char_boundary(MAX_NAME_LENGTH)];
         self.logs.join(format!("{}_{name}_{}", pod.key.namespace, pod.meta.uid))
     }
 
@@ -86,12 +86,13 @@ impl Layout {
 
     /// The pods that have files here.
     pub fn pods(&self) -> Result<Vec<Uid>> {
-        Ok(entries(&self.home.join("pods"))?.iter().map(|folder| name_of(folder).into()).collect())
+        Ok(entries(&self.home.join("pods"))?.iter().map(|directory| name_of(directory).into()).collect())
     }
 
-    /// The pod's own folder goes last: while it is there, the pod is known to have left something.
+    /// The pod's own directory goes last: while it is there, the pod is known to have left something.
     pub fn remove_pod(&self, uid: &str) -> Result<()> {
-        let logs = entries(&self.logs)?.into_iter().filter(|folder| name_of(folder).rsplit('_').next() == Some(uid));
-        logs.chain([self.pod(uid)]).try_for_each(|folder| mounts::remove_tree(&folder))
+        let logs =
+            entries(&self.logs)?.into_iter().filter(|directory| name_of(directory).rsplit('_').next() == Some(uid));
+        logs.chain([self.pod(uid)]).try_for_each(|directory| mounts::remove_tree(&directory))
     }
 }

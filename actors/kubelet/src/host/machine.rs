@@ -35,23 +35,23 @@ pub struct Supply {
     pub total: i64,
 }
 
-pub struct Disk {
+pub struct FileSystem {
     pub bytes: Supply,
     pub inodes: Supply,
 }
 
 impl Machine {
     pub fn read(data_dir: &Path) -> Result<Self> {
-        let huge_pages = entries(Path::new("/sys/kernel/mm/hugepages"))?.into_iter().filter_map(|folder| {
-            let kibibytes: i64 = name_of(&folder).strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
-            Some((kibibytes << 10, line(folder.join("nr_hugepages")).parse::<i64>().ok()? * (kibibytes << 10)))
+        let huge_pages = entries(Path::new("/sys/kernel/mm/hugepages"))?.into_iter().filter_map(|directory| {
+            let kibibytes: i64 = name_of(&directory).strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
+            Some((kibibytes << 10, line(directory.join("nr_hugepages")).parse::<i64>().ok()? * (kibibytes << 10)))
         });
         let release = line("/etc/os-release");
         let os_image = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME=")).unwrap_or("Linux");
         Ok(Self {
             cores: sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().unwrap_or(1),
             memory: Supply::memory()?.total,
-            disk: Disk::at(data_dir)?.bytes.total,
+            disk: FileSystem::at(data_dir)?.bytes.total,
             huge_pages: huge_pages.collect(),
             system: NodeSystemInfo {
                 architecture: ARCHITECTURE.into(),
@@ -113,7 +113,7 @@ impl Supply {
     }
 }
 
-impl Disk {
+impl FileSystem {
     pub fn at(path: &Path) -> Result<Self> {
         let disk = statvfs(path).at(path)?;
         let in_bytes = |blocks: u64| signed(blocks.saturating_mul(disk.fragment_size()));

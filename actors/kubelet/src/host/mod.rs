@@ -1,7 +1,7 @@
 //! The machine itself: its size, its cgroups, its mounts, and where the kubelet keeps things on it.
 
 mod cgroups;
-mod folder_watch;
+mod directory_watch;
 mod layout;
 mod machine;
 pub mod mounts;
@@ -16,14 +16,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::process::Command;
 
-pub use self::cgroups::{Cgroups, Group, Limits, Usage};
-pub use self::folder_watch::FolderWatch;
+pub use self::cgroups::{Cgroup, CgroupLimits, CgroupUsage, Cgroups};
+pub use self::directory_watch::DirectoryWatch;
 pub use self::layout::Layout;
-pub use self::machine::{ARCHITECTURE, Disk, Machine, Supply};
+pub use self::machine::{ARCHITECTURE, FileSystem, Machine, Supply};
 use crate::Settings;
 use crate::error::{At, Error, Result};
 
-const LONGEST_PROGRAM: Duration = Duration::from_secs(1800);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(1800);
 
 /// The node, as far as nothing about it changes while the kubelet runs.
 pub struct Host {
@@ -37,22 +37,22 @@ pub fn sha256(bytes: &[u8]) -> String {
     ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Runs a program to its end. If it fails, the error is its last word.
+/// Runs a binary to its end. If it fails, the error is its last word.
 pub async fn run(command: &mut Command) -> Result<()> {
     output(command).await.map(drop)
 }
 
-/// [`run`], for what the program prints.
+/// [`run`], for what the binary prints.
 pub async fn output(command: &mut Command) -> Result<String> {
-    let program = PathBuf::from(command.as_std().get_program());
-    let output = tokio::time::timeout(LONGEST_PROGRAM, command.stdin(Stdio::null()).kill_on_drop(true).output());
-    let output = output.await.at(&program)?.at(&program)?;
+    let binary = PathBuf::from(command.as_std().get_program());
+    let output = tokio::time::timeout(COMMAND_TIMEOUT, command.stdin(Stdio::null()).kill_on_drop(true).output());
+    let output = output.await.at(&binary)?.at(&binary)?;
     if output.status.success() {
         return Ok(String::from_utf8_lossy(&output.stdout).into());
     }
     let complaint = String::from_utf8_lossy(&output.stderr);
     let last = complaint.lines().next_back().map_or_else(|| output.status.to_string(), str::to_owned);
-    Err(io::Error::other(last)).at(program)
+    Err(io::Error::other(last)).at(binary)
 }
 
 /// Does file work where it stalls no other task.
@@ -65,9 +65,10 @@ pub fn unless_absent<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
     outcome.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(T::default()) } else { Err(error) })
 }
 
-/// What is in `folder`, or nothing if there is no such folder.
-pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    unless_absent(fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())).at(folder)
+/// What is in `directory`, or nothing if there is no such directory.
+pub fn entries(directory: &Path) -> Result<Vec<PathBuf>> {
+    unless_absent(fs::read_dir(directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()))
+        .at(directory)
 }
 
 pub fn name_of(path: &Path) -> &str {
@@ -84,7 +85,7 @@ pub fn replace_file(file: &Path, content: &[u8]) -> Result<()> {
     file.parent().map_or(Ok(()), sync).at(file)
 }
 
-/// Waits until a file, or a folder's list of names, is on disk.
+/// Waits until a file, or a directory's list of names, is on disk.
 pub fn sync(path: &Path) -> io::Result<()> {
     fs::File::open(path)?.sync_all()
 }
@@ -105,15 +106,16 @@ pub fn write_record(file: &Path, record: &impl Serialize) -> Result<()> {
     replace_file(file, &serde_json::to_vec(record).at(file)?)
 }
 
-/// The bytes that the files below `folder` take on its own file system. Files come and go meanwhile, so it is an estimate.
-pub fn disk_usage(folder: &Path) -> i64 {
-    let Ok(top) = fs::symlink_metadata(folder) else { return 0 };
-    let (mut bytes, mut folders) = (0u64, vec![folder.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+/// The bytes that the files below `directory` take on its own file system. Files come and go meanwhile, so it is an estimate.
+pub fn disk_usage(directory: &Path) -> i64 {
+    let Ok(top) = fs::symlink_metadata(directory) else { return 0 };
+    let mut bytes = 0u64;
+    let mut directories = vec![directory.to_owned()];
+    while let Some(directory) = directories.pop() {
+        for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
             let Some(file) = entry.metadata().ok().filter(|file| file.dev() == top.dev()) else { continue };
             bytes = bytes.saturating_add(file.blocks().saturating_mul(512));
-            folders.extend(file.is_dir().then(|| entry.path()));
+            directories.extend(file.is_dir().then(|| entry.path()));
         }
     }
     signed(bytes)

@@ -1,4 +1,4 @@
-//! The kernel's table of mounts, mounting, and removing folders that may have something mounted below them.
+//! The kernel's table of mounts, mounting, and removing directories that may have something mounted below them.
 
 use std::ffi::{CString, OsString};
 use std::fs;
@@ -17,24 +17,24 @@ use crate::error::{At, Result};
 
 const MOUNT_TABLE: &str = "/proc/self/mountinfo";
 
-/// Whether another file system is mounted at `folder`.
-pub(crate) fn is_mounted(folder: &Path) -> Result<bool> {
+/// Whether another file system is mounted at `directory`.
+pub(crate) fn is_mounted(directory: &Path) -> Result<bool> {
     let device = |path: &Path| fs::metadata(path).map(|found| found.dev()).at(path);
-    Ok(device(folder)? != device(&folder.join(".."))?)
+    Ok(device(directory)? != device(&directory.join(".."))?)
 }
 
 /// Mounts a file system that lives in memory, unless it is there.
-pub(crate) fn in_memory(folder: &Path, kind: &str, options: &str) -> Result<()> {
-    if is_mounted(folder)? {
+pub(crate) fn in_memory(directory: &Path, kind: &str, options: &str) -> Result<()> {
+    if is_mounted(directory)? {
         return Ok(());
     }
-    let mount_with = |options: &str| mount(Some(kind), folder, Some(kind), MsFlags::empty(), Some(options));
+    let mount_with = |options: &str| mount(Some(kind), directory, Some(kind), MsFlags::empty(), Some(options));
     // What is kept in memory must not reach the disk by way of swap. Linux has this option since 6.4, for tmpfs.
     match mount_with(&format!("noswap,{options}")) {
         Err(Errno::EINVAL) => mount_with(options),
         mounted => mounted,
     }
-    .at(folder)
+    .at(directory)
 }
 
 /// A path that leads to the open `file`, whatever has since become of its name.
@@ -83,31 +83,31 @@ fn remove_within_mount(tree: &Path) -> io::Result<()> {
         return Err(io::ErrorKind::InvalidInput.into());
     };
     let parent = fs::File::open(parent)?;
-    // The folders that are being emptied, each with its name in the one before.
+    // The directories that are being emptied, each with its name in the one before.
     let mut open: Vec<(Dir, CString)> = Vec::new();
     let mut next = Some(CString::new(name.as_encoded_bytes())?);
     loop {
         let emptied = if next.is_none() { open.pop() } else { None };
-        let within = open.last().map_or(Ok(parent.as_fd()), |(folder, _)| folder.fd())?;
+        let within = open.last().map_or(Ok(parent.as_fd()), |(directory, _)| directory.fd())?;
         if let Some((_, name)) = emptied {
             unlinkat(within, &name, AtFlags::REMOVEDIR)?;
         } else if let Some(name) = next {
             match unlinkat(within, &name, AtFlags::empty()) {
                 Ok(()) | Err(rustix::io::Errno::NOENT) => {}
                 Err(rustix::io::Errno::ISDIR) => {
-                    let (flags, confined) =
-                        (OFlags::DIRECTORY | OFlags::CLOEXEC, ResolveFlags::NO_XDEV | ResolveFlags::NO_SYMLINKS);
-                    let folder = Dir::new(openat2(within, &name, flags, Mode::empty(), confined)?)?;
-                    open.push((folder, name));
+                    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+                    let confined = ResolveFlags::NO_XDEV | ResolveFlags::NO_SYMLINKS;
+                    let directory = Dir::new(openat2(within, &name, flags, Mode::empty(), confined)?)?;
+                    open.push((directory, name));
                 }
                 Err(error) => return Err(error.into()),
             }
         }
-        let Some((folder, _)) = open.last_mut() else { return Ok(()) };
+        let Some((directory, _)) = open.last_mut() else { return Ok(()) };
         let is_entry = |entry: &rustix::io::Result<rustix::fs::DirEntry>| {
             !entry.as_ref().is_ok_and(|it| [c".", c".."].contains(&it.file_name()))
         };
-        next = folder.find(is_entry).transpose()?.map(|entry| entry.file_name().to_owned());
+        next = directory.find(is_entry).transpose()?.map(|entry| entry.file_name().to_owned());
     }
 }
 
@@ -146,8 +146,8 @@ mod tests {
     fn removal_passes_through_neither_a_link_nor_a_mount_of_the_same_disk() {
         let scratch = tempfile::tempdir().unwrap();
         let [tree, kept, point] = ["tree", "kept", "tree/a/b"].map(|name| scratch.path().join(name));
-        [&kept, &point].into_iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
-        [&kept, &tree].into_iter().for_each(|folder| fs::write(folder.join("file"), "").unwrap());
+        [&kept, &point].into_iter().for_each(|directory| fs::create_dir_all(directory).unwrap());
+        [&kept, &tree].into_iter().for_each(|directory| fs::write(directory.join("file"), "").unwrap());
         std::os::unix::fs::symlink(&kept, tree.join("link")).unwrap();
         let with_a_mount = || {
             unshare(CloneFlags::CLONE_NEWNS).expect("making a mount namespace needs root");

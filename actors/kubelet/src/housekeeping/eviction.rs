@@ -16,13 +16,13 @@ use super::Storage;
 use crate::desired::is_critical;
 use crate::error::Result;
 use crate::findings::Pressure;
-use crate::host::{Disk, Group, Supply};
+use crate::host::{Cgroup, FileSystem, Supply};
 use crate::lifecycle::Why;
-use crate::pod::Shown;
+use crate::pod::WorkerStatus;
 use crate::static_pods;
 
 /// A pod that takes longer than this to leave is stuck, and the next one goes without it.
-const TO_LEAVE: Duration = Duration::from_secs(30);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Shortage {
     pub pressure: Pressure,
@@ -33,12 +33,14 @@ pub struct Shortage {
 
 /// What is below its threshold now, the most urgent first.
 pub fn running_low(keeper: &Housekeeper) -> Result<Vec<Shortage>> {
-    let (tuning, mut memory) = (&keeper.host.settings.tuning, Supply::memory()?);
+    let tuning = &keeper.host.settings.tuning;
+    let mut memory = Supply::memory()?;
     // Pods' files and images are on the same disk, unless one has been given its own.
-    let (disk, images) = (Disk::at(&keeper.host.layout.home)?, Disk::at(&keeper.host.layout.images())?);
+    let disk = FileSystem::at(&keeper.host.layout.home)?;
+    let images = FileSystem::at(&keeper.host.layout.images())?;
     let reserved = tuning.system_reserved.memory.of(memory.total);
     if reserved > 0 {
-        let of_pods = keeper.host.cgroups.usage(&Group::of_class(QosClass::Guaranteed)).working_set;
+        let of_pods = keeper.host.cgroups.usage(&Cgroup::of_class(QosClass::Guaranteed)).working_set;
         memory.available = memory.available.min(memory.total - reserved - of_pods);
     }
     let watched = [
@@ -58,12 +60,12 @@ pub fn running_low(keeper: &Housekeeper) -> Result<Vec<Shortage>> {
 }
 
 /// The pods that hold something and may be evicted.
-pub fn evictable(keeper: &Housekeeper) -> Vec<(Arc<Object>, Shown)> {
+pub fn evictable(keeper: &Housekeeper) -> Vec<(Arc<Object>, WorkerStatus)> {
     let mut pods = keeper.workers.roster();
-    pods.retain(|(object, shown)| {
-        shown.claim.is_some()
-            && !shown.stopping
-            && shown.verdict.is_none()
+    pods.retain(|(object, worker_status)| {
+        worker_status.allocation.is_some()
+            && !worker_status.stopping
+            && worker_status.verdict.is_none()
             && !static_pods::is_static(object)
             && !spec_of(object).is_some_and(is_critical)
     });
@@ -82,8 +84,12 @@ fn rank(used: i64, requested: i64, priority: i32) -> impl Ord {
 /// Evicts one pod if the node is low, unless the one that went `last` has yet to give back what it held.
 pub async fn relieve(keeper: &Housekeeper, last: &mut Option<Instant>) -> Result<()> {
     let Some(shortage) = running_low(keeper)?.into_iter().next() else { return Ok(()) };
-    let is_leaving = keeper.workers.roster().iter().any(|(_, shown)| shown.verdict.is_some() && shown.claim.is_some());
-    if is_leaving && last.is_some_and(|last| last.elapsed() < TO_LEAVE) {
+    let is_leaving = keeper
+        .workers
+        .roster()
+        .iter()
+        .any(|(_, worker_status)| worker_status.verdict.is_some() && worker_status.allocation.is_some());
+    if is_leaving && last.is_some_and(|last| last.elapsed() < LEAVE_TIMEOUT) {
         return Ok(());
     }
     let layers =
@@ -91,7 +97,7 @@ pub async fn relieve(keeper: &Housekeeper, last: &mut Option<Instant>) -> Result
     let mut ranked = Vec::new();
     for (object, _) in evictable(keeper) {
         let Some(spec) = spec_of(&object) else { continue };
-        let usage = || keeper.host.cgroups.usage(&Group::of_pod(&object.meta.uid, pod::qos_class(spec)));
+        let usage = || keeper.host.cgroups.usage(&Cgroup::of_pod(&object.meta.uid, pod::qos_class(spec)));
         let used = match shortage.pressure {
             Pressure::Memory => usage().working_set,
             Pressure::Pids => usage().pids,

@@ -10,19 +10,19 @@ use tokio::time::Instant;
 use super::Housekeeper;
 use crate::Tuning;
 use crate::error::Result;
-use crate::host::{self, Disk};
+use crate::host::{self, FileSystem};
 use crate::runtime::cri;
 
-const MOST_LISTED: usize = 50;
+const MAX_LISTED: usize = 50;
 
-pub struct Collector {
+pub struct ImageCollector {
     /// An image that has just been pulled is about to be used.
     least_age: Duration,
     /// When each image was last in use, or first seen.
     last_used: HashMap<String, Instant>,
 }
 
-impl Collector {
+impl ImageCollector {
     pub fn new(tuning: &Tuning) -> Self {
         Self { least_age: Duration::from_secs(tuning.image_min_age_seconds), last_used: HashMap::new() }
     }
@@ -33,7 +33,7 @@ impl Collector {
         let (mut images, containers) = tokio::try_join!(keeper.runtime.images(), keeper.runtime.containers(None))?;
         let used =
             containers.into_iter().flat_map(|it| [it.image_ref, it.image_id, it.image.unwrap_or_default().image]);
-        let disk = Disk::at(&keeper.host.layout.images())?.bytes;
+        let disk = FileSystem::at(&keeper.host.layout.images())?.bytes;
         let above = |percent: u8| disk.used() - disk.total / 100 * i64::from(percent);
         let to_free = match above(tuning.image_gc_high_percent) > 0 && tuning.image_gc_high_percent < 100 {
             _ if urgently => i64::MAX,
@@ -45,7 +45,7 @@ impl Collector {
             images.retain(|image| image.id != id);
         }
         images.sort_by_key(|image| (Reverse(image.size), image.id.clone()));
-        let listed = images.into_iter().take(MOST_LISTED).map(|image| ContainerImage {
+        let listed = images.into_iter().take(MAX_LISTED).map(|image| ContainerImage {
             names: Some([image.repo_digests, image.repo_tags].concat()).filter(|names| !names.is_empty()),
             size_bytes: Some(host::signed(image.size)),
         });
@@ -83,7 +83,8 @@ mod tests {
         let imported = cri::Image { repo_digests: Vec::new(), ..image("imported") };
         let images =
             [image("newer"), image("older"), image("busy"), imported, cri::Image { pinned: true, ..image("pinned") }];
-        let (mut collector, start) = (Collector::new(&Tuning::default()), Instant::now());
+        let mut collector = ImageCollector::new(&Tuning::default());
+        let start = Instant::now();
         let mut choose = |used: &[&str], to_free, minutes: u64| {
             let used = used.iter().map(|id| id.to_string()).collect();
             collector.choose(&images, &used, to_free, start + Duration::from_secs(minutes * 60))

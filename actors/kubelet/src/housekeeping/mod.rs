@@ -17,27 +17,29 @@ use crate::containerd;
 use crate::error::{At, Result};
 use crate::findings::{Pressure, SharedFindings};
 use crate::host::{self, Host, Layout};
-use crate::lifecycle::Run;
+use crate::lifecycle::ContainerInstance;
 use crate::logs;
 use crate::pod::Workers;
-use crate::runtime::Runtime;
+use crate::runtime::ContainerRuntime;
 
 const ROUNDS_BETWEEN_COLLECTIONS: u64 = 6;
 const ROUNDS_BETWEEN_SHIM_CHECKS: u64 = 3;
 
 pub struct Housekeeper {
     pub host: Arc<Host>,
-    pub runtime: Arc<dyn Runtime>,
+    pub runtime: Arc<dyn ContainerRuntime>,
     pub findings: Arc<SharedFindings>,
     pub workers: Arc<Workers>,
 }
 
 /// One chore's failure does not keep the others from being done.
 pub async fn run(keeper: Arc<Housekeeper>) -> Result<()> {
-    let (mut last_low, mut collector, mut class_limits) =
-        (HashMap::<Pressure, Instant>::new(), images::Collector::new(&keeper.host.settings.tuning), [None; 3]);
+    let mut last_low = HashMap::<Pressure, Instant>::new();
+    let mut collector = images::ImageCollector::new(&keeper.host.settings.tuning);
+    let mut class_limits = [None; 3];
     let period = Duration::from_secs(keeper.host.settings.tuning.housekeeping_seconds.get().into());
-    let (mut rounds, mut last_eviction) = (tokio::time::interval(period), None);
+    let mut rounds = tokio::time::interval(period);
+    let mut last_eviction = None;
     let mut stray_shims = containerd::StrayShims::default();
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
     for round in 0u64.. {
@@ -63,9 +65,9 @@ pub async fn run(keeper: Arc<Housekeeper>) -> Result<()> {
         }
         report("evicting", eviction::relieve(&keeper, &mut last_eviction).await);
         report("enforcing storage limits", storage::enforce_limits(&keeper).await);
-        for (object, shown) in keeper.workers.roster() {
-            for run in shown.observed.running() {
-                report("rotating a log", rotate(&keeper, &object, run).await);
+        for (object, worker_status) in keeper.workers.roster() {
+            for instance in worker_status.observed.running() {
+                report("rotating a log", rotate(&keeper, &object, instance).await);
             }
         }
     }
@@ -78,9 +80,9 @@ fn report(chore: &str, outcome: Result<()>) {
     }
 }
 
-async fn rotate(keeper: &Housekeeper, pod: &troupe_model::Object, run: &Run) -> Result<()> {
+async fn rotate(keeper: &Housekeeper, pod: &troupe_model::Object, instance: &ContainerInstance) -> Result<()> {
     let tuning = &keeper.host.settings.tuning;
-    let log = keeper.host.layout.logs(pod).join(Layout::log_name(&run.name, run.attempt));
+    let log = keeper.host.layout.logs(pod).join(Layout::log_name(&instance.name, instance.attempt));
     // A log that is missing was set aside by a rotation that got no further.
     if let Ok(found) = std::fs::metadata(&log) {
         if host::signed(found.len()) < tuning.log_max_size.of(keeper.host.machine.disk) {
@@ -89,7 +91,7 @@ async fn rotate(keeper: &Housekeeper, pod: &troupe_model::Object, run: &Run) -> 
         let aside = log.with_added_extension(Timestamp::now().strftime("%Y%m%d-%H%M%S").to_string());
         tokio::fs::rename(&log, aside).await.at(&log)?;
     }
-    keeper.runtime.reopen_log(&run.id).await?;
+    keeper.runtime.reopen_log(&instance.id).await?;
     for old in logs::rotated(&log)?.iter().rev().skip(usize::from(tuning.log_max_files).saturating_sub(1)) {
         tokio::fs::remove_file(old).await.at(old)?;
     }

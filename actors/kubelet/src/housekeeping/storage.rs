@@ -12,10 +12,10 @@ use super::eviction::{evictable, spec_of};
 use crate::error::Result;
 use crate::host::{self, Layout};
 use crate::lifecycle::Why;
-use crate::runtime::{Runtime, label};
+use crate::runtime::{ContainerRuntime, label};
 
 /// The runtime asks every container for its figures, and one that hangs must not stop what is measured without it.
-const RUNTIME_PATIENCE: Duration = Duration::from_secs(5);
+const RUNTIME_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The bytes that containers have written to their own file systems, by pod and container.
 type Layers = HashMap<(String, String), i64>;
@@ -57,8 +57,8 @@ pub struct Storage {
 
 impl Storage {
     /// None at all, if the runtime does not say.
-    pub async fn layers(runtime: &dyn Runtime) -> Layers {
-        let Ok(Ok(all)) = tokio::time::timeout(RUNTIME_PATIENCE, runtime.stats()).await else {
+    pub async fn layers(runtime: &dyn ContainerRuntime) -> Layers {
+        let Ok(Ok(all)) = tokio::time::timeout(RUNTIME_TIMEOUT, runtime.stats()).await else {
             tracing::warn!("the container runtime does not say how large the containers' file systems are");
             return Layers::new();
         };
@@ -71,7 +71,8 @@ impl Storage {
     }
 
     pub async fn measure(layout: &Layout, pod: &Object, spec: &PodSpec, layers: &Layers) -> Result<Self> {
-        let (volumes_dir, logs_dir) = (layout.volumes(&pod.meta.uid), layout.logs(pod));
+        let volumes_dir = layout.volumes(&pod.meta.uid);
+        let logs_dir = layout.logs(pod);
         let layer = |name: &str| layers.get(&(pod.meta.uid.to_string(), name.into())).copied().unwrap_or(0);
         let mut storage = Self {
             volumes: scratch_volumes(spec).map(|(name, _)| (name.into(), 0)).collect(),

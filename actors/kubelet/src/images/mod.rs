@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::containerd::{self, SANDBOX_IMAGE};
 use crate::error::{At, Error, Result};
-use crate::runtime::{self, Containerd, Runtime, cri, label};
+use crate::runtime::{self, ContainerRuntime, Containerd, cri, label};
 
 pub struct Image {
     pub id: String,

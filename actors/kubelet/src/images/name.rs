@@ -1,8 +1,8 @@
 //! Whether a text can name an image: `[HOST[:PORT]/]PATH[:TAG][@ALGORITHM:DIGEST]`.
 
-const LONGEST_NAME: usize = 255;
-const LONGEST_TAG: usize = 128;
-const SHORTEST_DIGEST: usize = 32;
+const MAX_NAME_LENGTH: usize = 255;
+const MAX_TAG_LENGTH: usize = 128;
+const MIN_DIGEST: usize = 32;
 
 /// The registry that `name` begins with, if it does, and the rest.
 pub fn split_registry(name: &str) -> (Option<&str>, &str) {
@@ -20,12 +20,12 @@ pub fn check(image: &str) -> Result<(), &'static str> {
     let is_digest = |digest: &str| {
         digest
             .split_once(':')
-            .is_some_and(|(_, sum)| sum.len() >= SHORTEST_DIGEST && sum.bytes().all(|it| it.is_ascii_hexdigit()))
+            .is_some_and(|(_, sum)| sum.len() >= MIN_DIGEST && sum.bytes().all(|it| it.is_ascii_hexdigit()))
     };
     let is_sound = registry.is_none_or(|host| is_made_of(host, ".-:[]"))
-        && path.len() <= LONGEST_NAME
+        && path.len() <= MAX_NAME_LENGTH
         && path.split('/').all(|part| is_made_of(part, "._-") && part.trim_matches(['.', '_', '-']) == part)
-        && tag.len() <= LONGEST_TAG
+        && tag.len() <= MAX_TAG_LENGTH
         && is_made_of(tag, "._-")
         && !tag.starts_with(['.', '-'])
         && digest.is_none_or(is_digest);

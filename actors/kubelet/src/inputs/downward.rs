@@ -12,7 +12,8 @@ use crate::error::{Error, Result};
 
 impl Inputs<'_> {
     pub fn field(&self, path: &str) -> Result<String> {
-        let (metadata, spec) = (&self.wanted.pod.metadata, self.wanted.spec);
+        let metadata = &self.desired.pod.metadata;
+        let spec = self.desired.spec;
         let text = |field: &Option<String>| field.clone().unwrap_or_default();
         let (path, subscript) = path
             .strip_suffix("']")
@@ -44,7 +45,7 @@ impl Inputs<'_> {
 
     /// A container with no limit of its own is told the pod's, or else what the node has for pods.
     pub fn resource(&self, selector: &ResourceFieldSelector, own: Option<&Container>) -> Result<String> {
-        let spec = self.wanted.spec;
+        let spec = self.desired.spec;
         let container = match selector.container_name.as_deref().filter(|name| !name.is_empty()) {
             Some(name) => pod::containers(spec).find(|container| container.name == name),
             None => own,

@@ -12,7 +12,8 @@ pub type Variables = BTreeMap<String, String>;
 
 /// Replaces each `$(NAME)` that `lookup` knows. `$$` is one dollar sign, and all else stays as it is.
 pub fn expand<'a>(text: &str, lookup: impl Fn(&str) -> Option<&'a String>) -> String {
-    let (mut expanded, mut rest) = (String::new(), text);
+    let mut expanded = String::new();
+    let mut rest = text;
     while let Some((before, after)) = rest.split_once('$') {
         expanded.push_str(before);
         rest = match after.strip_prefix('(').and_then(|inside| inside.split_once(')')) {
@@ -32,13 +33,15 @@ pub fn expand<'a>(text: &str, lookup: impl Fn(&str) -> Option<&'a String>) -> St
 impl Inputs<'_> {
     /// Later sources win: Services, then `envFrom`, then `env`.
     pub async fn environment(&mut self, container: &Container) -> Result<Variables> {
-        let (mut variables, namespace) = (self.service_links(), self.wanted.namespace());
+        let mut variables = self.service_links();
+        let namespace = self.desired.namespace();
         for source in container.env_from.iter().flatten() {
             let map = source.config_map_ref.iter().map(|it| (Key::of::<ConfigMap>(namespace, &it.name), it.optional));
             let secret = source.secret_ref.iter().map(|it| (Key::of::<Secret>(namespace, &it.name), it.optional));
             for (key, optional) in Vec::from_iter(map.chain(secret)) {
                 let Some(object) = self.fetch(key, optional == Some(true)).await? else { continue };
-                let (prefix, binary) = (source.prefix.as_deref().unwrap_or_default(), object.field(&["binaryData"]));
+                let prefix = source.prefix.as_deref().unwrap_or_default();
+                let binary = object.field(&["binaryData"]);
                 for (name, value) in entries(&object).into_iter().filter(|(name, _)| binary.get(name).is_none()) {
                     variables.insert(format!("{prefix}{name}"), String::from_utf8_lossy(&value).into());
                 }
@@ -55,7 +58,7 @@ impl Inputs<'_> {
     }
 
     async fn value_from(&mut self, source: &EnvVarSource, container: &Container) -> Result<Option<String>> {
-        let namespace = self.wanted.namespace();
+        let namespace = self.desired.namespace();
         let (kind, key, entry, optional) = match source {
             EnvVarSource { field_ref: Some(it), .. } => return self.field(&it.field_path).map(Some),
             EnvVarSource { resource_field_ref: Some(it), .. } => return self.resource(it, Some(container)).map(Some),
@@ -76,8 +79,8 @@ impl Inputs<'_> {
     }
 
     fn service_links(&self) -> Variables {
-        let linked = self.wanted.spec.enable_service_links != Some(false);
-        let neighbours = self.cluster.all::<Service>(Some(self.wanted.namespace())).filter(|_| linked);
+        let linked = self.desired.spec.enable_service_links != Some(false);
+        let neighbours = self.cluster.all::<Service>(Some(self.desired.namespace())).filter(|_| linked);
         self.cluster
             .find::<Service>("default", "kubernetes")
             .into_iter()
@@ -99,8 +102,10 @@ fn links(service: &Object) -> Vec<(String, String)> {
     let host = if address.contains(':') { format!("[{address}]") } else { address.into() };
     let mut links = vec![("SERVICE_HOST".to_owned(), address.to_owned())];
     for (position, port) in spec.ports.iter().flatten().enumerate() {
-        let (number, protocol) = (port.port.to_string(), port.protocol.as_deref().unwrap_or("TCP").to_lowercase());
-        let (url, stem) = (format!("{protocol}://{host}:{number}"), format!("PORT_{number}_{}", shout(&protocol)));
+        let number = port.port.to_string();
+        let protocol = port.protocol.as_deref().unwrap_or("TCP").to_lowercase();
+        let url = format!("{protocol}://{host}:{number}");
+        let stem = format!("PORT_{number}_{}", shout(&protocol));
         if position == 0 {
             links.extend([("SERVICE_PORT".into(), number.clone()), ("PORT".into(), url.clone())]);
         }

@@ -17,23 +17,23 @@ use troupe_model::meta::Uid;
 use troupe_model::{Action, Json, Key, Object, Revision, Snapshot, Status, Verb, time};
 
 pub use self::environment::{Variables, expand};
-use crate::api::ControlPlane;
-use crate::desired::Wanted;
+use crate::api::ApiWriter;
+use crate::desired::DesiredPod;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::static_pods;
 use crate::wakes::Wakes;
 
-/// A turn does not wait longer than this for the control plane.
-const PATIENCE: Duration = Duration::from_secs(10);
-const LONGEST_TOKEN_USE: i64 = 86_400;
+/// A reconcile does not wait longer than this for the control plane.
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_TOKEN_USE: i64 = 86_400;
 const BETWEEN_RENEWALS: i64 = 30;
 
 /// A ConfigMap's or a Secret's data.
 pub type Entries = BTreeMap<String, Vec<u8>>;
 
 #[derive(Default)]
-pub struct Sources {
+pub struct SourceCache {
     /// Each with the revision that the cache showed when it was read.
     objects: HashMap<Key, (Option<Revision>, Option<Arc<Object>>)>,
     /// By audience and lifetime, each with the time to renew it.
@@ -43,15 +43,15 @@ pub struct Sources {
 /// All that a pod's environment and volumes are made from.
 pub struct Inputs<'a> {
     pub host: &'a Host,
-    pub api: &'a Arc<dyn ControlPlane>,
+    pub api: &'a Arc<dyn ApiWriter>,
     pub pod_wakes: &'a Wakes<Uid>,
-    pub wanted: &'a Wanted<'a>,
+    pub desired: &'a DesiredPod<'a>,
     pub cluster: &'a Snapshot,
     pub addresses: &'a [String],
-    pub sources: &'a mut Sources,
+    pub sources: &'a mut SourceCache,
 }
 
-impl Sources {
+impl SourceCache {
     pub fn next_renewal(&self) -> Option<Timestamp> {
         self.tokens.values().map(|(_, renew_at)| *renew_at).min()
     }
@@ -86,26 +86,25 @@ impl Inputs<'_> {
 
     /// A token for the pod's service account. It is renewed at four fifths of its life.
     pub async fn token(&mut self, audience: &str, seconds: i64) -> Result<String> {
-        let (wanted, now, which) = (self.wanted, Timestamp::now(), (audience.to_owned(), seconds));
+        let desired = self.desired;
+        let now = Timestamp::now();
+        let which = (audience.to_owned(), seconds);
         let held = self.sources.tokens.get(&which).cloned();
         if let Some((token, _)) = held.as_ref().filter(|(_, renew_at)| now < *renew_at) {
             return Ok(token.clone());
         }
-        let account = wanted.spec.service_account_name.as_deref().unwrap_or("default");
-        let account = Key::of::<ServiceAccount>(wanted.namespace(), account);
+        let account = desired.spec.service_account_name.as_deref().unwrap_or("default");
+        let account = Key::of::<ServiceAccount>(desired.namespace(), account);
         self.require_api(&account)?;
         let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {
             "audiences": Vec::from_iter((!audience.is_empty()).then_some(audience)),
             "expirationSeconds": seconds,
-            "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": wanted.object.key.name, "uid": wanted.uid()},
+            "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": desired.object.key.name, "uid": desired.uid()},
         }});
         let (token, good_for) = match self.ask(Action::create(account, request).through(Subresource::Token)).await {
             Ok(answer) => {
                 let granted = answer["spec"]["expirationSeconds"].as_i64().unwrap_or(seconds).min(seconds);
-                (
-                    answer["status"]["token"].text().to_owned(),
-                    (granted / 5 * 4).clamp(BETWEEN_RENEWALS, LONGEST_TOKEN_USE),
-                )
+                (answer["status"]["token"].text().to_owned(), (granted / 5 * 4).clamp(BETWEEN_RENEWALS, MAX_TOKEN_USE))
             }
             Err(status) => {
                 (held.ok_or_else(|| Error::refused(format!("failed to fetch token: {status}")))?.0, BETWEEN_RENEWALS)
@@ -116,20 +115,21 @@ impl Inputs<'_> {
     }
 
     fn require_api(&self, key: &Key) -> Result<()> {
-        match static_pods::is_static(self.wanted.object) {
+        match static_pods::is_static(self.desired.object) {
             true => Err(Error::refused(format!("a static pod cannot refer to {key}"))),
             false => Ok(()),
         }
     }
 
     async fn ask(&self, action: Action) -> Result<Value, Status> {
-        let answer = tokio::time::timeout(PATIENCE, self.api.send(action, Some(self.wanted.object.revision)));
+        let answer = tokio::time::timeout(TIMEOUT, self.api.send(action, Some(self.desired.object.revision)));
         Ok(answer.await.map_err(|_| Status::unavailable("the control plane does not answer"))??.object)
     }
 }
 
 pub fn entries(object: &Object) -> Entries {
-    let (data, binary) = (object.field(&["data"]), object.field(&["binaryData"]));
+    let data = object.field(&["data"]);
+    let binary = object.field(&["binaryData"]);
     let (plain, encoded) = if object.key.is::<Secret>() { (Value::Null, data) } else { (data, binary) };
     let plain = plain.entries().map(|(name, text)| (name.into(), text.text().into()));
     plain

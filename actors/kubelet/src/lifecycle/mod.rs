@@ -4,5 +4,7 @@ mod observed;
 pub mod plan;
 mod status;
 
-pub use self::observed::{Note, Observed, Run, Sickness, bare_id, container_statuses, tells_of};
-pub use self::status::{PASSING_CONDITIONS, Report, Why};
+pub use self::observed::{
+    ContainerInstance, Observed, ProbeFailure, ProbeState, bare_id, container_statuses, tells_of,
+};
+pub use self::status::{PASSING_CONDITIONS, StatusInputs, Why};

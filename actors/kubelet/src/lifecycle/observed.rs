@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus, ResourceRequirements};
 
-use crate::desired::Wanted;
-use crate::runtime::{Reply, Runtime, cri, found, label};
+use crate::desired::DesiredPod;
+use crate::runtime::{ContainerRuntime, CriResult, cri, found, label};
 
 /// The reason that containerd gives for the end of a container that never began.
 const START_ERROR: &str = "StartError";
@@ -16,7 +16,7 @@ pub struct Observed {
     /// The newest first.
     pub sandboxes: Vec<Sandbox>,
     /// The newest first.
-    pub runs: Vec<Run>,
+    pub instances: Vec<ContainerInstance>,
     /// Containers that were never started, or that the runtime has lost track of.
     pub debris: Vec<String>,
 }
@@ -31,12 +31,12 @@ pub struct Sandbox {
     pub addresses: Vec<String>,
 }
 
-/// One run of one container.
+/// One instance of one container.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Run {
+pub struct ContainerInstance {
     pub name: String,
     pub id: String,
-    /// `None` if the run is known only from the pod's status.
+    /// `None` if the instance is known only from the pod's status.
     pub sandbox: Option<String>,
     pub attempt: u32,
     pub streak: u32,
@@ -44,26 +44,26 @@ pub struct Run {
     pub image: String,
     pub image_id: String,
     pub started: Timestamp,
-    pub end: Option<End>,
-    pub note: Note,
+    pub end: Option<Exit>,
+    pub note: ProbeState,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct End {
+pub struct Exit {
     pub code: i32,
     pub reason: String,
     pub message: String,
     pub at: Timestamp,
 }
 
-/// What the kubelet knows of a run and the runtime does not.
+/// What the kubelet knows of an instance and the runtime does not.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Note {
+pub struct ProbeState {
     /// Its `postStart` hook has not returned yet.
     pub in_hook: bool,
     pub started: bool,
     pub ready: bool,
-    pub sickness: Option<Sickness>,
+    pub probe_failure: Option<ProbeFailure>,
     /// The kubelet stopped it in order to run it again, so its exit code does not decide.
     pub replaced: bool,
     /// What its cgroup was last set from.
@@ -71,13 +71,13 @@ pub struct Note {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sickness {
+pub struct ProbeFailure {
     pub why: String,
     pub grace_seconds: Option<i64>,
 }
 
 impl Observed {
-    pub async fn read(runtime: &dyn Runtime, uid: &str) -> Reply<Self> {
+    pub async fn read(runtime: &dyn ContainerRuntime, uid: &str) -> CriResult<Self> {
         let (sandboxes, containers) = tokio::try_join!(runtime.sandboxes(Some(uid)), runtime.containers(Some(uid)))?;
         let mut observed = Self::default();
         for listed in sandboxes {
@@ -92,42 +92,46 @@ impl Observed {
         }
         for listed in containers {
             let Some(status) = found(runtime.container_status(&listed.id).await)? else { continue };
-            match Run::of(status, listed.pod_sandbox_id) {
-                Some(run) => observed.runs.push(run),
+            match ContainerInstance::of(status, listed.pod_sandbox_id) {
+                Some(instance) => observed.instances.push(instance),
                 None => observed.debris.push(listed.id),
             }
         }
         observed.sandboxes.sort_by_key(|sandbox| Reverse(sandbox.attempt));
-        observed.runs.sort_by_key(|run| Reverse(run.attempt));
+        observed.instances.sort_by_key(|instance| Reverse(instance.attempt));
         Ok(observed)
     }
 
-    /// Adds the runs that `status` tells of and the runtime no longer has, so that none is ever repeated or uncounted.
-    pub fn recall(&mut self, wanted: &Wanted, status: &PodStatus, now: Timestamp) {
+    /// Adds the instances that `status` tells of and the runtime no longer has, so that none is ever repeated or uncounted.
+    pub fn recall(&mut self, desired: &DesiredPod, status: &PodStatus, now: Timestamp) {
         for told in container_statuses(status) {
-            let Some(member) = wanted.member(&told.name).filter(|_| told.container_id.is_some()) else { continue };
+            let Some(container_spec) = desired.container_spec(&told.name).filter(|_| told.container_id.is_some())
+            else {
+                continue;
+            };
             let states = [&told.state, &told.last_state].into_iter().flatten();
             let ran = states.filter(|state| state.running.is_some() || state.terminated.is_some());
             for (state, attempt) in ran.zip((0..=told.restart_count.unsigned_abs()).rev()) {
-                if self.runs_of(&told.name).any(|run| run.attempt == attempt) {
+                if self.instances_of(&told.name).any(|instance| instance.attempt == attempt) {
                     continue;
                 }
                 let (id, started, end) = match state.terminated.clone() {
                     Some(end) => {
-                        let (reason, message) = (end.reason.unwrap_or_default(), end.message.unwrap_or_default());
+                        let reason = end.reason.unwrap_or_default();
+                        let message = end.message.unwrap_or_default();
                         let at = end.finished_at.map_or(now, |time| time.0);
-                        (end.container_id, end.started_at, End { code: end.exit_code, reason, message, at })
+                        (end.container_id, end.started_at, Exit { code: end.exit_code, reason, message, at })
                     }
                     None => {
                         let started = state.running.as_ref().and_then(|running| running.started_at.clone());
-                        (told.container_id.clone(), started, End::unknown(now))
+                        (told.container_id.clone(), started, Exit::unknown(now))
                     }
                 };
-                self.runs.push(Run {
+                self.instances.push(ContainerInstance {
                     name: told.name.clone(),
                     id: bare_id(id.as_deref()).into(),
                     attempt,
-                    wanted_image: member.image().into(),
+                    wanted_image: container_spec.image().into(),
                     image: told.image.clone(),
                     image_id: told.image_id.clone(),
                     started: started.map(|time| time.0).unwrap_or_default(),
@@ -136,21 +140,22 @@ impl Observed {
                 });
             }
         }
-        self.runs.sort_by_key(|run| Reverse(run.attempt));
+        self.instances.sort_by_key(|instance| Reverse(instance.attempt));
     }
 
-    /// Takes for debris the runs that the runtime could not start, unless that `is_known`. A start fails when its kubelet
+    /// Takes for debris the instances that the runtime could not start, unless that `is_known`. A start fails when its kubelet
     /// goes away in the middle of it, which is no fault of the pod's. One that really fails will do so again.
     pub fn forget_cut_starts(&mut self, is_known: impl Fn(&str) -> bool) {
-        let is_cut =
-            |run: &mut Run| run.end.as_ref().is_some_and(|end| end.reason == START_ERROR) && !is_known(&run.id);
-        self.debris.extend(self.runs.extract_if(.., is_cut).map(|run| run.id));
+        let is_cut = |instance: &mut ContainerInstance| {
+            instance.end.as_ref().is_some_and(|end| end.reason == START_ERROR) && !is_known(&instance.id)
+        };
+        self.debris.extend(self.instances.extract_if(.., is_cut).map(|instance| instance.id));
     }
 
     /// The ids of the sandboxes and containers that have a process.
     pub fn alive(&self) -> impl Iterator<Item = &str> {
         let sandboxes = self.sandboxes.iter().filter(|sandbox| sandbox.ready).map(|sandbox| sandbox.id.as_str());
-        sandboxes.chain(self.running().map(|run| run.id.as_str()))
+        sandboxes.chain(self.running().map(|instance| instance.id.as_str()))
     }
 
     /// The sandbox in which containers can start.
@@ -158,27 +163,28 @@ impl Observed {
         self.sandboxes.first().filter(|sandbox| sandbox.ready && !sandbox.stopped)
     }
 
-    pub fn runs_of(&self, name: &str) -> impl Iterator<Item = &Run> {
-        self.runs.iter().filter(move |run| run.name == name)
+    pub fn instances_of(&self, name: &str) -> impl Iterator<Item = &ContainerInstance> {
+        self.instances.iter().filter(move |instance| instance.name == name)
     }
 
-    pub fn latest(&self, name: &str) -> Option<&Run> {
-        self.runs.iter().find(|run| run.name == name)
+    pub fn latest(&self, name: &str) -> Option<&ContainerInstance> {
+        self.instances.iter().find(|instance| instance.name == name)
     }
 
-    pub fn running(&self) -> impl Iterator<Item = &Run> {
-        self.runs.iter().filter(|run| run.is_running())
+    pub fn running(&self) -> impl Iterator<Item = &ContainerInstance> {
+        self.instances.iter().filter(|instance| instance.is_running())
     }
 }
 
-impl Run {
+impl ContainerInstance {
     fn of(status: cri::ContainerStatus, sandbox: String) -> Option<Self> {
         let moment = |nanos: i64| Timestamp::from_nanosecond(nanos.into()).unwrap_or_default();
         let end = match status.state() {
             cri::ContainerState::ContainerRunning => None,
             cri::ContainerState::ContainerExited => {
-                let (code, at) = (status.exit_code, moment(status.finished_at));
-                Some(End { code, reason: status.reason, message: status.message, at })
+                let code = status.exit_code;
+                let at = moment(status.finished_at);
+                Some(Exit { code, reason: status.reason, message: status.message, at })
             }
             cri::ContainerState::ContainerCreated | cri::ContainerState::ContainerUnknown => return None,
         };
@@ -194,7 +200,7 @@ impl Run {
             image_id: status.image_ref,
             started: moment(status.started_at),
             end,
-            note: Note::default(),
+            note: ProbeState::default(),
         })
     }
 
@@ -211,7 +217,7 @@ impl Run {
     }
 }
 
-impl End {
+impl Exit {
     pub fn unknown(at: Timestamp) -> Self {
         let message = "The container could not be located when the pod was terminated".into();
         Self { code: 137, reason: "ContainerStatusUnknown".into(), message, at }
@@ -223,7 +229,7 @@ pub fn container_statuses(status: &PodStatus) -> impl Iterator<Item = &Container
     lists.into_iter().flatten().flatten()
 }
 
-/// Whether `status` tells of the container `id`, as a present run or as the one before.
+/// Whether `status` tells of the container `id`, as a present instance or as the one before.
 pub fn tells_of(status: &PodStatus, id: &str) -> bool {
     container_statuses(status).any(|told| {
         let last = told.last_state.as_ref().and_then(|state| state.terminated.as_ref()?.container_id.as_deref());

@@ -11,9 +11,9 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use troupe_model::pod;
 
-use super::observed::{End, Observed, Run};
+use super::observed::{ContainerInstance, Exit, Observed};
 use super::plan::{has_initialized, resized};
-use crate::desired::{Member, Role, Wanted};
+use crate::desired::{ContainerRole, ContainerSpec, DesiredPod};
 
 /// The conditions that the kubelet sets only for a time, and must take away again.
 pub const PASSING_CONDITIONS: [&str; 2] = ["PodResizePending", "PodResizeInProgress"];
@@ -33,8 +33,8 @@ impl Why {
     }
 }
 
-pub struct Report<'a> {
-    pub wanted: &'a Wanted<'a>,
+pub struct StatusInputs<'a> {
+    pub desired: &'a DesiredPod<'a>,
     pub observed: &'a Observed,
     pub previous: &'a PodStatus,
     /// Why containers are not starting, by name.
@@ -50,27 +50,28 @@ pub struct Report<'a> {
     pub now: Timestamp,
 }
 
-impl Report<'_> {
+impl StatusInputs<'_> {
     /// Of the conditions it has only the kubelet's own.
     pub fn status(&self) -> PodStatus {
         let addresses = match self.observed.live_sandbox() {
-            _ if self.wanted.on_host_network() => vec![self.host.to_string()],
+            _ if self.desired.on_host_network() => vec![self.host.to_string()],
             Some(sandbox) => sandbox.addresses.clone(),
             None if self.stopping && !self.last_addresses.is_empty() => self.last_addresses.into(),
             None if self.stopping => self.previous.pod_ips.iter().flatten().map(|it| it.ip.clone()).collect(),
             None => Vec::new(),
         };
         // A pod that was turned away has no containers to speak of, and kubectl then shows the pod's own reason.
-        let refused = self.stopping && self.previous.container_statuses.is_none() && self.observed.runs.is_empty();
-        let statuses = |roles: &[Role]| {
-            let mut members = Vec::from_iter(self.wanted.with_role(roles).filter(|_| !refused));
+        let refused = self.stopping && self.previous.container_statuses.is_none() && self.observed.instances.is_empty();
+        let statuses = |roles: &[ContainerRole]| {
+            let mut containers = Vec::from_iter(self.desired.with_role(roles).filter(|_| !refused));
             // Kubernetes lists them by name, but for init containers, whose order means something.
-            members.sort_by_key(|member| (!roles.contains(&Role::Init)).then(|| member.name()));
-            some(members.into_iter().map(|member| self.container(member)).collect())
+            containers
+                .sort_by_key(|container_spec| (!roles.contains(&ContainerRole::Init)).then(|| container_spec.name()));
+            some(containers.into_iter().map(|container_spec| self.container(container_spec)).collect())
         };
         let verdict = self.verdict.filter(|_| self.has_ended());
         PodStatus {
-            observed_generation: self.wanted.pod.metadata.generation,
+            observed_generation: self.desired.pod.metadata.generation,
             phase: Some(self.phase().into()),
             reason: verdict.map(|why| why.reason.clone()).or_else(|| self.previous.reason.clone()),
             message: verdict.map(|why| why.message.clone()).or_else(|| self.previous.message.clone()),
@@ -80,10 +81,10 @@ impl Report<'_> {
             pod_ip: addresses.first().cloned(),
             pod_ips: some(addresses.into_iter().map(|ip| PodIP { ip }).collect()),
             start_time: self.previous.start_time.clone().or(Some(Time(self.now))),
-            qos_class: Some(pod::qos_class(self.wanted.spec).name().into()),
-            init_container_statuses: statuses(&[Role::Init, Role::Sidecar]),
-            container_statuses: statuses(&[Role::App]),
-            ephemeral_container_statuses: statuses(&[Role::Ephemeral]),
+            qos_class: Some(pod::qos_class(self.desired.spec).name().into()),
+            init_container_statuses: statuses(&[ContainerRole::Init, ContainerRole::Sidecar]),
+            container_statuses: statuses(&[ContainerRole::App]),
+            ephemeral_container_statuses: statuses(&[ContainerRole::Ephemeral]),
             ..Default::default()
         }
     }
@@ -92,38 +93,46 @@ impl Report<'_> {
         self.stopping && self.observed.running().next().is_none()
     }
 
-    fn latest(&self, member: &Member) -> Option<&Run> {
-        self.observed.latest(member.name())
+    fn latest(&self, container_spec: &ContainerSpec) -> Option<&ContainerInstance> {
+        self.observed.latest(container_spec.name())
     }
 
     fn phase(&self) -> &str {
-        let all_apps = |test: fn(&Run) -> bool| self.lacking(&[Role::App], |_, run| test(run)).is_empty();
+        let all_apps = |test: fn(&ContainerInstance) -> bool| {
+            self.lacking(&[ContainerRole::App], |_, instance| test(instance)).is_empty()
+        };
         match self.previous.phase.as_deref() {
             Some(last @ ("Succeeded" | "Failed")) => last,
-            _ if self.has_ended() && self.verdict.is_none() && all_apps(Run::succeeded) => "Succeeded",
+            _ if self.has_ended() && self.verdict.is_none() && all_apps(ContainerInstance::succeeded) => "Succeeded",
             _ if self.has_ended() => "Failed",
             Some("Running") => "Running",
-            _ if all_apps(|run| !(run.is_running() && run.note.in_hook)) => "Running",
+            _ if all_apps(|instance| !(instance.is_running() && instance.note.in_hook)) => "Running",
             _ => "Pending",
         }
     }
 
     /// The containers whose latest run fails `test`, or that have had none.
-    fn lacking(&self, roles: &[Role], test: impl Fn(&Member, &Run) -> bool) -> Vec<&str> {
-        let members = self.wanted.members.iter().filter(|member| roles.contains(&member.role));
-        members.filter(|member| !self.latest(member).is_some_and(|run| test(member, run))).map(Member::name).collect()
+    fn lacking(&self, roles: &[ContainerRole], test: impl Fn(&ContainerSpec, &ContainerInstance) -> bool) -> Vec<&str> {
+        let containers = self.desired.containers.iter().filter(|container_spec| roles.contains(&container_spec.role));
+        containers
+            .filter(|container_spec| {
+                !self.latest(container_spec).is_some_and(|instance| test(container_spec, instance))
+            })
+            .map(ContainerSpec::name)
+            .collect()
     }
 
     fn uninitialized(&self) -> Vec<&str> {
-        let begun = self.wanted.with_role(&[Role::App]).any(|member| self.latest(member).is_some());
-        if begun { Vec::new() } else { self.lacking(&[Role::Init, Role::Sidecar], has_initialized) }
+        let begun =
+            self.desired.with_role(&[ContainerRole::App]).any(|container_spec| self.latest(container_spec).is_some());
+        if begun { Vec::new() } else { self.lacking(&[ContainerRole::Init, ContainerRole::Sidecar], has_initialized) }
     }
 
-    fn is_ready(member: &Member, run: &Run) -> bool {
-        match member.role {
-            Role::Init => run.succeeded(),
-            Role::Sidecar | Role::App => run.is_running() && run.note.ready,
-            Role::Ephemeral => false,
+    fn is_ready(container_spec: &ContainerSpec, instance: &ContainerInstance) -> bool {
+        match container_spec.role {
+            ContainerRole::Init => instance.succeeded(),
+            ContainerRole::Sidecar | ContainerRole::App => instance.is_running() && instance.note.ready,
+            ContainerRole::Ephemeral => false,
         }
     }
 
@@ -136,7 +145,7 @@ impl Report<'_> {
             "Succeeded" => Some(Why::new("PodCompleted", "")),
             "Failed" => Some(Why::new("PodFailed", "")),
             _ => {
-                let names = self.lacking(&[Role::Sidecar, Role::App], Self::is_ready);
+                let names = self.lacking(&[ContainerRole::Sidecar, ContainerRole::App], Self::is_ready);
                 listed(names, "ContainersNotReady", "unready")
             }
         };
@@ -151,11 +160,13 @@ impl Report<'_> {
             self.condition("PodScheduled", true, None),
         ];
         conditions.extend(self.pending_resize.map(|why| self.condition("PodResizePending", true, Some(why))));
-        let settled = |member: &Member| {
-            let running = self.latest(member).filter(|run| run.is_running());
-            running.is_none_or(|run| resized(&run.note.resources, member.container.resources.as_ref()).is_empty())
+        let settled = |container_spec: &ContainerSpec| {
+            let running = self.latest(container_spec).filter(|instance| instance.is_running());
+            running.is_none_or(|instance| {
+                resized(&instance.note.resources, container_spec.container.resources.as_ref()).is_empty()
+            })
         };
-        if !self.wanted.members.iter().all(settled) {
+        if !self.desired.containers.iter().all(settled) {
             conditions.push(self.condition("PodResizeInProgress", true, None));
         }
         if let Some(why) = self.verdict.filter(|why| why.is_disruption) {
@@ -166,9 +177,9 @@ impl Report<'_> {
     }
 
     fn closed_gates(&self) -> Option<Why> {
-        let closed = self.wanted.spec.readiness_gates.iter().flatten().filter_map(|gate| {
+        let closed = self.desired.spec.readiness_gates.iter().flatten().filter_map(|gate| {
             let name = &gate.condition_type;
-            match pod::condition(self.wanted.pod, name).map(|condition| condition.status.as_str()) {
+            match pod::condition(self.desired.pod, name).map(|condition| condition.status.as_str()) {
                 Some("True") => None,
                 Some(other) => Some(format!("the status of pod readiness gate {name:?} is not \"True\", but {other}")),
                 None => Some(format!("corresponding condition of pod readiness gate {name:?} does not exist.")),
@@ -186,70 +197,74 @@ impl Report<'_> {
             reason: why.map(|why| why.reason.clone()),
             message: why.and_then(|why| text(&why.message)),
             last_transition_time: same.and_then(|it| it.last_transition_time.clone()).or(Some(Time(self.now))),
-            observed_generation: self.wanted.pod.metadata.generation,
+            observed_generation: self.desired.pod.metadata.generation,
             last_probe_time: None,
         }
     }
 
-    fn container(&self, member: &Member) -> ContainerStatus {
-        let mut runs = self.observed.runs_of(member.name());
-        let (latest, earlier) = (runs.next(), runs.next());
-        let blocked = self.waiting.get(member.name()).filter(|_| !self.stopping);
+    fn container(&self, container_spec: &ContainerSpec) -> ContainerStatus {
+        let mut instances = self.observed.instances_of(container_spec.name());
+        let latest = instances.next();
+        let earlier = instances.next();
+        let blocked = self.waiting.get(container_spec.name()).filter(|_| !self.stopping);
         let (state, last) = match (latest, blocked) {
-            (Some(run), _) if run.is_running() && run.note.in_hook => (self.not_begun(), earlier),
-            (Some(run), _) if run.is_running() => (state_of(run), earlier),
+            (Some(instance), _) if instance.is_running() && instance.note.in_hook => (self.not_begun(), earlier),
+            (Some(instance), _) if instance.is_running() => (state_of(instance), earlier),
             (_, Some(why)) => (waiting(why), latest),
-            (Some(run), None) => (state_of(run), earlier),
+            (Some(instance), None) => (state_of(instance), earlier),
             (None, None) => (self.not_begun(), None),
         };
-        let running = latest.filter(|run| run.is_running());
-        let mounts = member.container.volume_mounts.iter().flatten().map(|mount| VolumeMountStatus {
+        let running = latest.filter(|instance| instance.is_running());
+        let mounts = container_spec.container.volume_mounts.iter().flatten().map(|mount| VolumeMountStatus {
             name: mount.name.clone(),
             mount_path: mount.mount_path.clone(),
             read_only: mount.read_only.filter(|read_only| *read_only),
             recursive_read_only: (mount.read_only == Some(true)).then(|| "Disabled".into()),
         });
-        let resources = member.container.resources.clone().unwrap_or_default();
+        let resources = container_spec.container.resources.clone().unwrap_or_default();
         ContainerStatus {
-            name: member.name().into(),
+            name: container_spec.name().into(),
             state: Some(state),
             last_state: Some(last.map(state_of).unwrap_or_default()),
-            ready: latest.is_some_and(|run| Self::is_ready(member, run)),
-            started: Some(running.is_some_and(|run| run.note.started)),
-            restart_count: latest.map_or(0, |run| run.attempt.try_into().unwrap_or(i32::MAX)),
-            image: latest.map_or(member.image(), |run| &run.image).into(),
-            image_id: latest.map(|run| run.image_id.clone()).unwrap_or_default(),
+            ready: latest.is_some_and(|instance| Self::is_ready(container_spec, instance)),
+            started: Some(running.is_some_and(|instance| instance.note.started)),
+            restart_count: latest.map_or(0, |instance| instance.attempt.try_into().unwrap_or(i32::MAX)),
+            image: latest.map_or(container_spec.image(), |instance| &instance.image).into(),
+            image_id: latest.map(|instance| instance.image_id.clone()).unwrap_or_default(),
             container_id: latest.and_then(full_id),
             allocated_resources: latest.and(resources.requests.clone()),
-            resources: latest.map(|_| running.map_or(resources, |run| run.note.resources.clone())),
+            resources: latest.map(|_| running.map_or(resources, |instance| instance.note.resources.clone())),
             volume_mounts: some(mounts.collect()),
             ..Default::default()
         }
     }
 
     fn not_begun(&self) -> ContainerState {
-        let has_init = self.wanted.with_role(&[Role::Init, Role::Sidecar]).next().is_some();
+        let has_init = self.desired.with_role(&[ContainerRole::Init, ContainerRole::Sidecar]).next().is_some();
         // Whoever waits for a pod to end waits for its containers, unless an init container is what ended it.
         if self.has_ended() && self.uninitialized().is_empty() {
-            return state_of(&Run { end: Some(End::unknown(Timestamp::UNIX_EPOCH)), ..Default::default() });
+            return state_of(&ContainerInstance {
+                end: Some(Exit::unknown(Timestamp::UNIX_EPOCH)),
+                ..Default::default()
+            });
         }
         let message = self.obstacle.map_or("", |why| &why.message);
         waiting(&Why::new(if has_init { "PodInitializing" } else { "ContainerCreating" }, message))
     }
 }
 
-fn state_of(run: &Run) -> ContainerState {
+fn state_of(instance: &ContainerInstance) -> ContainerState {
     let time = |at: Timestamp| (at > Timestamp::UNIX_EPOCH).then_some(Time(at));
-    let terminated = run.end.as_ref().map(|end| ContainerStateTerminated {
+    let terminated = instance.end.as_ref().map(|end| ContainerStateTerminated {
         exit_code: end.code,
         reason: text(&end.reason),
         message: text(&end.message),
-        started_at: time(run.started),
+        started_at: time(instance.started),
         finished_at: time(end.at),
-        container_id: full_id(run),
+        container_id: full_id(instance),
         signal: None,
     });
-    let running = run.is_running().then(|| ContainerStateRunning { started_at: time(run.started) });
+    let running = instance.is_running().then(|| ContainerStateRunning { started_at: time(instance.started) });
     ContainerState { running, terminated, waiting: None }
 }
 
@@ -258,8 +273,8 @@ fn waiting(why: &Why) -> ContainerState {
     ContainerState { waiting: Some(waiting), ..Default::default() }
 }
 
-fn full_id(run: &Run) -> Option<String> {
-    text(&run.id).map(|id| format!("containerd://{id}"))
+fn full_id(instance: &ContainerInstance) -> Option<String> {
+    text(&instance.id).map(|id| format!("containerd://{id}"))
 }
 
 fn text(text: &str) -> Option<String> {

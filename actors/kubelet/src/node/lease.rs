@@ -12,14 +12,14 @@ use troupe_model::meta::Uid;
 use troupe_model::node::NODE_LEASE_NAMESPACE;
 use troupe_model::{Action, Key, Verb, time};
 
-use crate::api::ControlPlane;
+use crate::api::ApiWriter;
 use crate::error::{Error, Result};
 
 const RENEW_EVERY: Duration = Duration::from_secs(10);
 const LASTS_SECONDS: i64 = 40;
 
 /// A renewal that fails ends it, and the supervisor tries again sooner than the next would be due.
-pub async fn keep(name: String, api: Arc<dyn ControlPlane>, cache: Cache) -> Result<()> {
+pub async fn keep(name: String, api: Arc<dyn ApiWriter>, cache: Cache) -> Result<()> {
     let name = name.as_str();
     let key = Key::of::<Lease>(NODE_LEASE_NAMESPACE, name);
     loop {

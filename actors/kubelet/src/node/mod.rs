@@ -11,43 +11,43 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use troupe_bus::shell::{self, Reconciler, Turn};
-use troupe_bus::{ActorEnded, Backoff, Stage};
-use troupe_model::storage::{CSI_NODES, FOLDERS_PATH};
-use troupe_model::{Action, Event, Json, Key, Notice, Object, Resource, Snapshot};
+use troupe_bus::runner::{self, ReconcileRequest, Reconciler};
+use troupe_bus::{ActorEnded, Backoff, Runtime};
+use troupe_model::storage::{CSI_NODES, DIRECTORIES_PATH};
+use troupe_model::{Action, Delta, Event, Json, Key, Object, Resource, Snapshot};
 
-use self::status::Standing;
-use crate::api::ControlPlane;
+use self::status::Readiness;
+use crate::api::ApiWriter;
 use crate::csi::Csi;
 use crate::devices::Devices;
 use crate::error::{Error, Result};
 use crate::findings::SharedFindings;
 use crate::host::{ARCHITECTURE, Host};
-use crate::runtime::Runtime;
+use crate::runtime::ContainerRuntime;
 use crate::wakes::Wakes;
 use crate::{Settings, containerd, csi};
 
 /// A runtime that is back within this time was only restarted, and the node's pods are none the worse.
 /// One that hangs gives no event, so a healthy one is asked this often.
-const RUNTIME_PATIENCE: Duration = Duration::from_secs(30);
+const RUNTIME_TIMEOUT: Duration = Duration::from_secs(30);
 /// CRI gives no event when its network becomes ready, so it is asked: at once at first, then less and less often.
 const ASK_AGAIN: (Duration, Duration) = (Duration::from_millis(5), Duration::from_secs(2));
 
 /// What the Node's status is made from.
 pub struct NodeAgent {
     pub host: Arc<Host>,
-    pub runtime: Arc<dyn Runtime>,
-    pub api: Arc<dyn ControlPlane>,
+    pub runtime: Arc<dyn ContainerRuntime>,
+    pub api: Arc<dyn ApiWriter>,
     pub findings: Arc<SharedFindings>,
     pub csi: Arc<Csi>,
     pub devices: Arc<Devices>,
     pub node_wakes: Wakes<()>,
 }
 
-pub async fn run(stage: Stage, agent: Arc<NodeAgent>) -> Result<(), ActorEnded> {
+pub async fn run(actor_runtime: Runtime, agent: Arc<NodeAgent>) -> Result<(), ActorEnded> {
     agent.node_wakes.wake(());
     let wakes = agent.node_wakes.stream();
-    Err(shell::run(&stage, Arc::new(Registrar { agent, troubled_since: Default::default() }), wakes).await)
+    Err(runner::run(&actor_runtime, Arc::new(Registrar { agent, troubled_since: Default::default() }), wakes).await)
 }
 
 struct Registrar {
@@ -59,20 +59,21 @@ impl Reconciler for Registrar {
     type Key = ();
     type Error = Error;
 
-    const BACKOFF: Backoff = Backoff { first: Duration::from_millis(5), longest: Duration::from_secs(2) };
+    const BACKOFF: Backoff = Backoff { first: Duration::from_millis(5), max: Duration::from_secs(2) };
 
     fn watches(&self, resource: &Resource) -> bool {
         resource.is::<Node>() || *resource == CSI_NODES
     }
 
-    fn wakes(&self, event: &Event, _: &Snapshot) -> Vec<()> {
-        Vec::from_iter((event.key.name == self.agent.host.settings.node_name).then_some(()))
+    fn wakes(&self, delta: &Delta, _: &Snapshot) -> Vec<()> {
+        Vec::from_iter((delta.key.name == self.agent.host.settings.node_name).then_some(()))
     }
 
-    async fn reconcile(&self, turn: Turn<()>) -> Result<Option<Duration>> {
-        let (agent, settings) = (&self.agent, &self.agent.host.settings);
-        let Some(object) = turn.cluster.find::<Node>("", &settings.node_name) else {
-            let standing = Standing::Troubled("the node is starting".into());
+    async fn reconcile(&self, request: ReconcileRequest<()>) -> Result<Option<Duration>> {
+        let agent = &self.agent;
+        let settings = &self.agent.host.settings;
+        let Some(object) = request.cluster.find::<Node>("", &settings.node_name) else {
+            let standing = Readiness::Troubled("the node is starting".into());
             let status = status::status(agent, &Default::default(), &standing, Timestamp::now());
             let node =
                 json!({"metadata": marks(settings), "spec": {"taints": settings.tuning.node_taints}, "status": status});
@@ -80,10 +81,11 @@ impl Reconciler for Registrar {
             return Ok(None);
         };
         let node: &Node = object.decoded()?;
-        let (marks, metadata) = (marks(settings), object.field(&["metadata"]));
+        let marks = marks(settings);
+        let metadata = object.field(&["metadata"]);
         if marks.entries().any(|(list, own)| own.entries().any(|(name, value)| metadata[list][name] != *value)) {
             let patch = Action::patch(object, json!({"metadata": marks}));
-            return Ok(agent.api.send(patch, turn.cause).await.map(|_| None)?);
+            return Ok(agent.api.send(patch, request.cause).await.map(|_| None)?);
         }
         let trouble = self.trouble(node).await.err().map(|error| error.to_string());
         let troubled_for = {
@@ -92,20 +94,20 @@ impl Reconciler for Registrar {
             since.map(|since| since.elapsed())
         };
         let standing = match trouble.zip(troubled_for) {
-            None => Standing::Ready,
-            Some((_, time)) if time < RUNTIME_PATIENCE && agent.findings.read().runtime.is_none() => Standing::AsBefore,
-            Some((_, time)) if time < ASK_AGAIN.1 => Standing::AsBefore,
-            Some((why, _)) => Standing::Troubled(why),
+            None => Readiness::Ready,
+            Some((_, time)) if time < RUNTIME_TIMEOUT && agent.findings.read().runtime.is_none() => Readiness::AsBefore,
+            Some((_, time)) if time < ASK_AGAIN.1 => Readiness::AsBefore,
+            Some((why, _)) => Readiness::Troubled(why),
         };
         let before = node.status.clone().unwrap_or_default();
         let after = status::status(agent, &before, &standing, Timestamp::now());
         if let Some(action) = Action::set_status(object, &before, &after) {
-            agent.api.send(action, turn.cause).await?;
-            status::news(object, &before, &after).into_iter().for_each(|notice| agent.api.notify(notice, turn.cause));
-        } else if let Some(action) = csi::announce(&agent.csi, object, &turn.cluster) {
-            agent.api.send(action, turn.cause).await?;
+            agent.api.send(action, request.cause).await?;
+            status::news(object, &before, &after).into_iter().for_each(|event| agent.api.notify(event, request.cause));
+        } else if let Some(action) = csi::announce(&agent.csi, object, &request.cluster) {
+            agent.api.send(action, request.cause).await?;
         }
-        Ok(Some(troubled_for.map_or(RUNTIME_PATIENCE, |time| (time / 16).clamp(ASK_AGAIN.0, ASK_AGAIN.1))))
+        Ok(Some(troubled_for.map_or(RUNTIME_TIMEOUT, |time| (time / 16).clamp(ASK_AGAIN.0, ASK_AGAIN.1))))
     }
 }
 
@@ -114,11 +116,10 @@ impl Registrar {
     async fn trouble(&self, node: &Node) -> Result<()> {
         let agent = &self.agent;
         let spec = node.spec.clone().unwrap_or_default();
-        let ranges =
-            spec.pod_cidrs.filter(|ranges| !ranges.is_empty()).unwrap_or_else(|| Vec::from_iter(spec.pod_cidr));
-        let ranges: Vec<IpNet> = ranges.iter().filter_map(|range| range.parse().ok()).collect();
-        if !ranges.is_empty() {
-            containerd::configure_network(&agent.host.settings, &ranges)?;
+        let cidrs = spec.pod_cidrs.filter(|cidrs| !cidrs.is_empty()).unwrap_or_else(|| Vec::from_iter(spec.pod_cidr));
+        let cidrs: Vec<IpNet> = cidrs.iter().filter_map(|cidr| cidr.parse().ok()).collect();
+        if !cidrs.is_empty() {
+            containerd::configure_network(&agent.host.settings, &cidrs)?;
         }
         if agent.findings.read().runtime.is_none() {
             return Err(Error::refused("container runtime is down"));
@@ -150,13 +151,13 @@ fn marks(settings: &Settings) -> Value {
     ];
     let given = settings.tuning.node_labels.iter().map(|(name, value)| (&**name, &**value));
     let annotations = json!({
-        FOLDERS_PATH: settings.data_dir.join(crate::volumes::folders::VOLUMES_DIR).to_string_lossy(),
+        DIRECTORIES_PATH: settings.data_dir.join(crate::volumes::directories::VOLUMES_DIR).to_string_lossy(),
         "volumes.kubernetes.io/controller-managed-attach-detach": "true",
     });
     json!({"labels": Value::from_iter(standard.into_iter().chain(given)), "annotations": annotations})
 }
 
 /// An Event about the Node.
-fn announcement(node: &Object, reason: &str) -> Notice {
-    Notice::normal(node, reason, format!("Node {} status is now: {reason}", node.key.name))
+fn announcement(node: &Object, reason: &str) -> Event {
+    Event::normal(node, reason, format!("Node {} status is now: {reason}", node.key.name))
 }

@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde_json::json;
 use troupe_model::pod::Amounts;
-use troupe_model::{Condition, Json, Notice, Object, condition, time};
+use troupe_model::{Condition, Event, Json, Object, condition, time};
 
 use super::NodeAgent;
 use crate::findings::Pressure;
@@ -18,15 +18,16 @@ use crate::findings::Pressure;
 /// The Lease shows that the node is alive, so an unchanged status is written only this often.
 const HEARTBEAT: Duration = Duration::from_secs(300);
 
-pub enum Standing {
+pub enum Readiness {
     Ready,
     Troubled(String),
     /// It is too early to tell.
     AsBefore,
 }
 
-pub fn status(agent: &NodeAgent, before: &NodeStatus, standing: &Standing, now: Timestamp) -> NodeStatus {
-    let (settings, findings) = (&agent.host.settings, agent.findings.read().clone());
+pub fn status(agent: &NodeAgent, before: &NodeStatus, standing: &Readiness, now: Timestamp) -> NodeStatus {
+    let settings = &agent.host.settings;
+    let findings = agent.findings.read().clone();
     let devices = agent.devices.counts();
     // An extended resource that an administrator patched into the capacity is all allocatable.
     let resources = |own: Amounts, of_plugin: fn(&(usize, usize)) -> usize| {
@@ -62,7 +63,7 @@ pub fn status(agent: &NodeAgent, before: &NodeStatus, standing: &Standing, now: 
 fn conditions(
     before: &NodeStatus,
     pressures: &[Pressure],
-    standing: &Standing,
+    standing: &Readiness,
     now: Timestamp,
 ) -> Option<Vec<NodeCondition>> {
     let pressures = Pressure::ALL.map(|pressure| {
@@ -71,9 +72,9 @@ fn conditions(
         Condition::new(pressure.condition(), holds, reason, message)
     });
     let ready = match standing {
-        Standing::Ready => Some(Condition::new("Ready", true, "KubeletReady", "kubelet is posting ready status")),
-        Standing::Troubled(why) => Some(Condition::new("Ready", false, "KubeletNotReady", why)),
-        Standing::AsBefore => None,
+        Readiness::Ready => Some(Condition::new("Ready", true, "KubeletReady", "kubelet is posting ready status")),
+        Readiness::Troubled(why) => Some(Condition::new("Ready", false, "KubeletNotReady", why)),
+        Readiness::AsBefore => None,
     };
     let mut status = json!({"conditions": before.conditions});
     let due = time::after(now, -HEARTBEAT.as_secs().cast_signed());
@@ -90,7 +91,7 @@ fn conditions(
 }
 
 /// An Event for each of the kubelet's conditions that has flipped.
-pub fn news(node: &Object, before: &NodeStatus, after: &NodeStatus) -> Vec<Notice> {
+pub fn news(node: &Object, before: &NodeStatus, after: &NodeStatus) -> Vec<Event> {
     let was = |name: &str| before.conditions.iter().flatten().find(|it| it.type_ == name).map(|it| &it.status);
     let flipped = after.conditions.iter().flatten().filter(|now| was(&now.type_) != Some(&now.status));
     let reasons = flipped.filter_map(|now| Some(now.reason.as_ref()?.replace("Kubelet", "Node")));

@@ -34,22 +34,22 @@ const SAFE_SYSCTLS: [&str; 12] = [
 
 /// What a pod holds of the node.
 #[derive(Debug, Default)]
-pub struct Claim {
+pub struct PodAllocation {
     pub resources: Resources,
     ports: Vec<HostPort>,
 }
 
 /// The resources that the node has agreed to, by container.
-pub struct Grant(BTreeMap<String, Option<ResourceRequirements>>);
+pub struct AllocatedResources(BTreeMap<String, Option<ResourceRequirements>>);
 
 pub enum Ruling {
-    Granted(Grant),
+    Granted(AllocatedResources),
     /// It may fit once the pods that are stopping have stopped.
     Wait,
     Refused(Why),
 }
 
-impl Claim {
+impl PodAllocation {
     fn of(spec: &PodSpec) -> Self {
         Self { resources: Resources { pods: 1, ..pod::requests(spec).into() }, ports: pod::host_ports(spec).collect() }
     }
@@ -62,7 +62,9 @@ impl Claim {
     /// Why this does not fit beside `held`.
     fn misfit(&self, held: &Self, room: &Resources) -> Option<Why> {
         if let Some(name) = self.resources.shortages(&held.resources, room).next() {
-            let (requested, used, capacity) = (self.resources.get(name), held.resources.get(name), room.get(name));
+            let requested = self.resources.get(name);
+            let used = held.resources.get(name);
+            let capacity = room.get(name);
             let figures = format!("requested: {requested}, used: {used}, capacity: {capacity}");
             return Some(Why::new(
                 format!("OutOf{name}"),
@@ -74,7 +76,7 @@ impl Claim {
     }
 }
 
-impl Grant {
+impl AllocatedResources {
     fn of(spec: &PodSpec) -> Self {
         Self(pod::containers(spec).map(|container| (container.name.clone(), container.resources.clone())).collect())
     }
@@ -104,14 +106,16 @@ pub fn admit(
     stored: Option<&PodStatus>,
     cluster: &Snapshot,
 ) -> Ruling {
-    let mut grant = Grant::of(spec);
+    let mut grant = AllocatedResources::of(spec);
     let is_static = static_pods::is_static(object);
-    // Holding the roster makes checking and claiming one step.
+    // Holding the roster makes checking and allocating one step.
     let workers = context.workers.lock();
     let others =
-        || workers.values().filter(|other| !std::ptr::eq(&***other, worker)).map(|other| other.shown.lock().clone());
+        || workers.values().filter(|other| !std::ptr::eq(&***other, worker)).map(|other| other.status.lock().clone());
     // A static pod whose file has changed must not run twice.
-    if is_static && others().any(|other| other.claim.is_some() && other.object.is_some_and(|it| it.key == object.key)) {
+    if is_static
+        && others().any(|other| other.allocation.is_some() && other.object.is_some_and(|it| it.key == object.key))
+    {
         return Ruling::Wait;
     }
     if let Some(status) = stored.filter(|status| status.start_time.is_some()) {
@@ -125,22 +129,24 @@ pub fn admit(
         if let Some(why) = unwelcome(spec, node, &pressures) {
             return rejected(why);
         }
-        let (mut staying, mut all) = (Claim::default(), Claim::default());
+        let mut staying = PodAllocation::default();
+        let mut all = PodAllocation::default();
         for other in others() {
-            let (Some(claim), Some(pod)) = (other.claim, other.object) else { continue };
+            let (Some(allocation), Some(pod)) = (other.allocation, other.object) else { continue };
             let is_gone =
                 !static_pods::is_static(&pod) && cluster.get(&pod.key).is_none_or(|it| it.meta.uid != pod.meta.uid);
-            all.add(&claim);
+            all.add(&allocation);
             if !other.stopping && !is_gone {
-                staying.add(&claim);
+                staying.add(&allocation);
             }
         }
-        let (claim, room) = (Claim::of(spec), Resources::allocatable(node));
-        if claim.misfit(&all, &room).is_some() {
-            return claim.misfit(&staying, &room).map_or(Ruling::Wait, rejected);
+        let allocation = PodAllocation::of(spec);
+        let room = Resources::allocatable(node);
+        if allocation.misfit(&all, &room).is_some() {
+            return allocation.misfit(&staying, &room).map_or(Ruling::Wait, rejected);
         }
     }
-    worker.shown.lock().claim = Some(Arc::new(Claim::of(&grant.applied_to(spec))));
+    worker.status.lock().allocation = Some(Arc::new(PodAllocation::of(&grant.applied_to(spec))));
     Ruling::Granted(grant)
 }
 
@@ -148,27 +154,29 @@ pub fn admit(
 pub fn resize(
     context: &WorkerContext,
     worker: &Worker,
-    grant: &mut Grant,
+    grant: &mut AllocatedResources,
     spec: &PodSpec,
     cluster: &Snapshot,
 ) -> Option<Why> {
     if grant.covers(spec) {
         return None;
     }
-    let (claim, workers) = (Claim::of(spec), context.workers.lock());
-    if claim.resources != Claim::of(&grant.applied_to(spec)).resources {
+    let allocation = PodAllocation::of(spec);
+    let workers = context.workers.lock();
+    if allocation.resources != PodAllocation::of(&grant.applied_to(spec)).resources {
         let room = own_node(context, cluster).map(Resources::allocatable).unwrap_or_default();
-        let mut held = Claim::default();
+        let mut held = PodAllocation::default();
         let others = workers.values().filter(|other| !std::ptr::eq(&***other, worker));
         others
-            .filter_map(|other| other.shown.lock().claim.clone())
+            .filter_map(|other| other.status.lock().allocation.clone())
             .for_each(|other| held.resources += &other.resources);
-        if let Some(why) = claim.misfit(&held, &room) {
-            let never = claim.misfit(&Claim::default(), &room).is_some();
+        if let Some(why) = allocation.misfit(&held, &room) {
+            let never = allocation.misfit(&PodAllocation::default(), &room).is_some();
             return Some(Why::new(if never { "Infeasible" } else { "Deferred" }, why.message));
         }
     }
-    (*grant, worker.shown.lock().claim) = (Grant::of(spec), Some(Arc::new(claim)));
+    *grant = AllocatedResources::of(spec);
+    worker.status.lock().allocation = Some(Arc::new(allocation));
     None
 }
 

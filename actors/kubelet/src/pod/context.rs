@@ -9,27 +9,27 @@ use troupe_model::{Key, Object, Snapshot};
 
 use super::starts::Starts;
 use super::workers::Workers;
-use crate::api::ControlPlane;
+use crate::api::ApiWriter;
 use crate::csi::Csi;
-use crate::desired::Wanted;
+use crate::desired::DesiredPod;
 use crate::devices::Devices;
 use crate::error::Result;
 use crate::findings::SharedFindings;
 use crate::host::Host;
-use crate::inputs::{Inputs, Sources};
-use crate::runtime::Runtime;
+use crate::inputs::{Inputs, SourceCache};
+use crate::runtime::ContainerRuntime;
 use crate::wakes::Wakes;
 
 pub struct WorkerContext {
     pub host: Arc<Host>,
-    pub runtime: Arc<dyn Runtime>,
-    pub api: Arc<dyn ControlPlane>,
+    pub runtime: Arc<dyn ContainerRuntime>,
+    pub api: Arc<dyn ApiWriter>,
     pub devices: Arc<Devices>,
     pub csi: Arc<Csi>,
     pub findings: Arc<SharedFindings>,
     pub workers: Arc<Workers>,
     pub node_wakes: Wakes<()>,
-    /// The pods in the manifests folder.
+    /// The pods in the manifests directory.
     pub static_pods: Mutex<BTreeMap<Key, Arc<Object>>>,
     pub(super) pulls: Semaphore,
     pub(super) starts: Starts,
@@ -37,7 +37,7 @@ pub struct WorkerContext {
 }
 
 impl WorkerContext {
-    pub fn new(host: Host, runtime: Arc<dyn Runtime>, api: Arc<dyn ControlPlane>) -> Result<Arc<Self>> {
+    pub fn new(host: Host, runtime: Arc<dyn ContainerRuntime>, api: Arc<dyn ApiWriter>) -> Result<Arc<Self>> {
         let node_wakes = Wakes::default();
         Ok(Arc::new(Self {
             devices: Devices::load(host.layout.home.join("devices.json"))?.into(),
@@ -57,11 +57,19 @@ impl WorkerContext {
 
     pub(super) fn inputs<'a>(
         &'a self,
-        wanted: &'a Wanted<'a>,
+        desired: &'a DesiredPod<'a>,
         cluster: &'a Snapshot,
         addresses: &'a [String],
-        sources: &'a mut Sources,
+        sources: &'a mut SourceCache,
     ) -> Inputs<'a> {
-        Inputs { host: &self.host, api: &self.api, pod_wakes: &self.workers.wakes, wanted, cluster, addresses, sources }
+        Inputs {
+            host: &self.host,
+            api: &self.api,
+            pod_wakes: &self.workers.wakes,
+            desired,
+            cluster,
+            addresses,
+            sources,
+        }
     }
 }

@@ -7,30 +7,30 @@ use std::time::Duration;
 
 use super::WorkerContext;
 use crate::error::Result;
-use crate::host::{self, FolderWatch};
+use crate::host::{self, DirectoryWatch};
 use crate::static_pods::{FILE, read};
 
 /// An editor saves in several steps.
 const SETTLING: Duration = Duration::from_millis(100);
-/// For changes that give no event: the folder made anew, or the target of a link.
+/// For changes that give no event: the directory made anew, or the target of a link.
 const LOOK_ANYWAY: Duration = Duration::from_secs(20);
 
-/// Follows the folder.
+/// Follows the directory.
 pub async fn watch(context: Arc<WorkerContext>) -> Result<()> {
-    let mut folder = FolderWatch::new(manifests(&context))?;
+    let mut directory = DirectoryWatch::new(manifests(&context))?;
     let mut complaints = Vec::new();
     loop {
-        let earlier = std::mem::replace(&mut complaints, adopt(&context, folder.entries()?));
+        let earlier = std::mem::replace(&mut complaints, adopt(&context, directory.entries()?));
         for complaint in complaints.iter().filter(|complaint| !earlier.contains(complaint)) {
             tracing::warn!(complaint, "a static pod's manifest is not used");
         }
-        if folder.changes_within(LOOK_ANYWAY).await? {
+        if directory.changes_within(LOOK_ANYWAY).await? {
             tokio::time::sleep(SETTLING).await;
         }
     }
 }
 
-/// Reads the folder once. [`watch`] reports what is wrong in it.
+/// Reads the directory once. [`watch`] reports what is wrong in it.
 pub fn load(context: &WorkerContext) -> Result<()> {
     adopt(context, host::entries(&manifests(context))?);
     Ok(())
@@ -45,7 +45,8 @@ fn adopt(context: &WorkerContext, mut files: Vec<PathBuf>) -> Vec<String> {
     files.retain(|file| file.is_file() && !host::name_of(file).starts_with('.') && !host::name_of(file).ends_with('~'));
     files.sort();
     let before = context.static_pods.lock().clone();
-    let (mut after, mut complaints) = (BTreeMap::new(), Vec::new());
+    let mut after = BTreeMap::new();
+    let mut complaints = Vec::new();
     for file in &files {
         let last_good = || {
             before.values().find(|pod| pod.field(&["metadata", "annotations", FILE]) == host::name_of(file)).cloned()
@@ -61,7 +62,7 @@ fn adopt(context: &WorkerContext, mut files: Vec<PathBuf>) -> Vec<String> {
     context.static_pods.lock().clone_from(&after);
     for (these, those) in [(&before, &after), (&after, &before)] {
         for pod in these.values().filter(|pod| those.get(&pod.key).is_none_or(|other| other.meta.uid != pod.meta.uid)) {
-            context.workers.enlist(&pod.meta.uid).shown.lock().object.get_or_insert_with(|| pod.clone());
+            context.workers.enlist(&pod.meta.uid).status.lock().object.get_or_insert_with(|| pod.clone());
             context.workers.wakes.wake(pod.meta.uid.clone());
             context.report_wakes.wake(pod.key.clone());
         }

@@ -1,4 +1,4 @@
-//! One worker for each pod, keyed by UID, in the shared shell: events wake it, and `plan` decides.
+//! One worker for each pod, keyed by UID, in the shared runner: events wake it, and `plan` decides.
 
 mod admission;
 mod backoff;
@@ -18,15 +18,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Node, PersistentVolumeClaim, Pod, Secret};
-use troupe_bus::shell::{self, Reconciler, Turn};
-use troupe_bus::{ActorEnded, Backoff, Stage};
+use troupe_bus::runner::{self, ReconcileRequest, Reconciler};
+use troupe_bus::{ActorEnded, Backoff, Runtime};
 use troupe_model::meta::Uid;
 use troupe_model::storage::{CSI_DRIVERS, VOLUME_ATTACHMENTS};
-use troupe_model::{Event, Object, Resource, Snapshot, Typed};
+use troupe_model::{Delta, Object, Resource, Snapshot, Typed};
 
 pub use self::context::WorkerContext;
 use self::worker::Worker;
-pub use self::worker::{Shown, take_turn};
+pub use self::worker::{WorkerStatus, sync_pod};
 pub use self::workers::Workers;
 use crate::error::{Error, Result};
 use crate::runtime::label;
@@ -34,25 +34,25 @@ use crate::static_pods;
 
 static NAMED_BY_PODS: [Resource; 3] = [ConfigMap::RESOURCE, Secret::RESOURCE, PersistentVolumeClaim::RESOURCE];
 static ABOUT_DRIVERS: [Resource; 3] = [CSI_DRIVERS, VOLUME_ATTACHMENTS, Node::RESOURCE];
-const CONTROL_PLANE_PATIENCE: Duration = Duration::from_secs(2);
+const CONTROL_PLANE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Runs the workers.
-pub async fn run(stage: Stage, context: Arc<WorkerContext>) -> Result<(), ActorEnded> {
+pub async fn run(actor_runtime: Runtime, context: Arc<WorkerContext>) -> Result<(), ActorEnded> {
     // A cache that is behind could show a pod that has since moved on, so only static pods run until it has caught up.
     for failures in 1.. {
-        match tokio::time::timeout(CONTROL_PLANE_PATIENCE, stage.cache.catch_up()).await {
+        match tokio::time::timeout(CONTROL_PLANE_TIMEOUT, actor_runtime.cache.catch_up()).await {
             Ok(Ok(_)) => break,
             _ => tokio::time::sleep(Backoff::RECONNECT.after(failures)).await,
         }
         let uids: Vec<_> = context.static_pods.lock().values().map(|pod| pod.meta.uid.clone()).collect();
         for uid in uids {
-            if let Err(error) = take_turn(&context, &uid, &Snapshot::default(), None).await {
+            if let Err(error) = sync_pod(&context, &uid, &Snapshot::default(), None).await {
                 tracing::debug!(%error, %uid, "a static pod is not running yet");
             }
         }
     }
     context.workers.wake_all();
-    Err(shell::run(&stage, Arc::new(WorkerPool(context.clone())), context.workers.wakes.stream()).await)
+    Err(runner::run(&actor_runtime, Arc::new(WorkerPool(context.clone())), context.workers.wakes.stream()).await)
 }
 
 /// Gives a worker to everything that an earlier run left in the runtime or on disk: it is adopted, or cleared away.
@@ -74,18 +74,19 @@ struct WorkerPool(Arc<WorkerContext>);
 impl WorkerPool {
     fn select(&self, is_concerned: impl Fn(&Worker, &Object) -> bool) -> Vec<Uid> {
         let workers = self.0.workers.lock();
-        let concerned =
-            workers.iter().filter(|(_, it)| it.shown.lock().object.as_deref().is_some_and(|pod| is_concerned(it, pod)));
+        let concerned = workers
+            .iter()
+            .filter(|(_, it)| it.status.lock().object.as_deref().is_some_and(|pod| is_concerned(it, pod)));
         concerned.map(|(uid, _)| uid.clone()).collect()
     }
 
-    /// Whether a pod here could have been waiting for `event` in order to mount a driver's volume.
-    fn may_free_a_volume(&self, event: &Event) -> bool {
+    /// Whether a pod here could have been waiting for `delta` in order to mount a driver's volume.
+    fn may_free_a_volume(&self, delta: &Delta) -> bool {
         let in_use = |node: &Option<Arc<Object>>| node.as_ref().map(|node| node.field(&["status", "volumesInUse"]));
-        if event.key.is::<Node>() {
-            return event.key.name == self.0.host.settings.node_name && in_use(&event.before) != in_use(&event.after);
+        if delta.key.is::<Node>() {
+            return delta.key.name == self.0.host.settings.node_name && in_use(&delta.before) != in_use(&delta.after);
         }
-        event.key.resource == CSI_DRIVERS || event.sides().any(|attachment| is_bound_here(&self.0, attachment))
+        delta.key.resource == CSI_DRIVERS || delta.sides().any(|attachment| is_bound_here(&self.0, attachment))
     }
 }
 
@@ -93,43 +94,43 @@ impl Reconciler for WorkerPool {
     type Key = Uid;
     type Error = Error;
 
-    /// More than a node has pods, so that calls that hang can never use up the turns.
+    /// More than a node has pods, so that calls that hang can never use up the reconciles.
     const CONCURRENCY: usize = 4096;
-    const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(10) };
+    const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), max: Duration::from_secs(10) };
 
     fn watches(&self, resource: &Resource) -> bool {
         resource.is::<Pod>() || NAMED_BY_PODS.contains(resource) || ABOUT_DRIVERS.contains(resource)
     }
 
-    fn wakes(&self, event: &Event, _: &Snapshot) -> Vec<Uid> {
+    fn wakes(&self, delta: &Delta, _: &Snapshot) -> Vec<Uid> {
         let context = &self.0;
-        if NAMED_BY_PODS.contains(&event.key.resource) {
+        if NAMED_BY_PODS.contains(&delta.key.resource) {
             return self
-                .select(|worker, pod| pod.key.namespace == event.key.namespace && worker.names(pod, &event.key));
-        } else if ABOUT_DRIVERS.contains(&event.key.resource) {
-            return if self.may_free_a_volume(event) {
+                .select(|worker, pod| pod.key.namespace == delta.key.namespace && worker.names(pod, &delta.key));
+        } else if ABOUT_DRIVERS.contains(&delta.key.resource) {
+            return if self.may_free_a_volume(delta) {
                 self.select(|_, pod| may_use_a_driver(pod))
             } else {
                 Vec::new()
             };
         }
-        if event.after.is_none() && context.static_pods.lock().contains_key(&event.key) {
-            context.report_wakes.wake(event.key.clone());
+        if delta.after.is_none() && context.static_pods.lock().contains_key(&delta.key) {
+            context.report_wakes.wake(delta.key.clone());
         }
         let mut uids = Vec::new();
-        for pod in event.sides().filter(|pod| !is_superseded(event, pod)).filter(|pod| is_bound_here(context, pod)) {
+        for pod in delta.sides().filter(|pod| !is_superseded(delta, pod)).filter(|pod| is_bound_here(context, pod)) {
             if static_pods::mirrored_uid(pod).is_some() {
                 context.report_wakes.wake(pod.key.clone());
             } else {
-                context.workers.enlist(&pod.meta.uid).shown.lock().object.get_or_insert_with(|| pod.clone());
+                context.workers.enlist(&pod.meta.uid).status.lock().object.get_or_insert_with(|| pod.clone());
                 uids.push(pod.meta.uid.clone());
             }
         }
         uids
     }
 
-    async fn reconcile(&self, turn: Turn<Uid>) -> Result<Option<Duration>> {
-        take_turn(&self.0, &turn.key, &turn.cluster, turn.cause).await
+    async fn reconcile(&self, request: ReconcileRequest<Uid>) -> Result<Option<Duration>> {
+        sync_pod(&self.0, &request.key, &request.cluster, request.cause).await
     }
 }
 
@@ -142,8 +143,8 @@ fn may_use_a_driver(pod: &Object) -> bool {
 }
 
 /// Whether `side` is merely the older state of the event's pod.
-fn is_superseded(event: &Event, side: &Arc<Object>) -> bool {
-    event.after.as_ref().is_some_and(|after| after.meta.uid == side.meta.uid && !Arc::ptr_eq(after, side))
+fn is_superseded(delta: &Delta, side: &Arc<Object>) -> bool {
+    delta.after.as_ref().is_some_and(|after| after.meta.uid == side.meta.uid && !Arc::ptr_eq(after, side))
 }
 
 #[cfg(test)]

@@ -5,18 +5,18 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use troupe_model::{Key, Notice};
+use troupe_model::{Event, Key};
 
 use super::WorkerContext;
-use super::worker::Pass;
+use super::worker::SyncPass;
 use crate::containerd;
-use crate::desired::Member;
+use crate::desired::ContainerSpec;
 use crate::images::{logins, name};
 use crate::inputs;
 use crate::lifecycle::Why;
 use crate::lifecycle::plan::BACKOFF;
 use crate::runtime::cri;
-use crate::task::Errand;
+use crate::task::Task;
 
 /// A failure shows as `ErrImagePull` for this long, and as `ImagePullBackOff` for the rest of the wait.
 const FAILURE_SHOWN: Duration = Duration::from_secs(4);
@@ -25,23 +25,25 @@ pub struct Pull {
     image: String,
     earlier_failures: u32,
     backing_off: bool,
-    errand: Errand<Result<(), Failure>>,
+    task: Task<Result<(), PullFailure>>,
 }
 
 #[derive(Clone)]
-struct Failure {
+struct PullFailure {
     message: String,
     at: Timestamp,
 }
 
-impl Pass<'_> {
+impl SyncPass<'_> {
     /// The image, or `None` while it is on its way or between attempts.
-    pub async fn image(&mut self, member: &Member<'_>) -> Result<Option<cri::Image>, Why> {
-        let (name, image) = (member.name(), member.image());
-        let (mut pulled, mut failures) = (false, 0);
+    pub async fn image(&mut self, container_spec: &ContainerSpec<'_>) -> Result<Option<cri::Image>, Why> {
+        let name = container_spec.name();
+        let image = container_spec.image();
+        let mut pulled = false;
+        let mut failures = 0;
         if let Some(pull) = self.memory.pulls.get(name).filter(|pull| pull.image == image) {
             failures = pull.earlier_failures.saturating_add(1);
-            match pull.errand.outcome().cloned() {
+            match pull.task.outcome().cloned() {
                 None if failures > 1 => {
                     self.waiting
                         .insert(name.into(), Why::new("ImagePullBackOff", format!("Back-off pulling image {image:?}")));
@@ -49,7 +51,7 @@ impl Pass<'_> {
                 }
                 None => return Ok(None),
                 Some(Ok(())) => pulled = true,
-                Some(Err(failure)) if self.backs_off(member, &failure, failures) => return Ok(None),
+                Some(Err(failure)) if self.backs_off(container_spec, &failure, failures) => return Ok(None),
                 Some(Err(_)) => {}
             }
         }
@@ -60,7 +62,7 @@ impl Pass<'_> {
         name::check(image).map_err(misspelled)?;
         let present = self.context.runtime.image(image).await;
         let present = present.map_err(|status| Why::new("ImageInspectError", status.message()))?;
-        match (member.container.image_pull_policy.as_deref().unwrap_or("IfNotPresent"), present) {
+        match (container_spec.container.image_pull_policy.as_deref().unwrap_or("IfNotPresent"), present) {
             (policy, Some(present)) if pulled || policy != "Always" => Ok(Some(present)),
             ("Never", _) => {
                 let message = format!("Container image {image:?} is not present with pull policy of Never");
@@ -72,10 +74,10 @@ impl Pass<'_> {
             }
             _ => {
                 let logins = self.logins(image).await;
-                let notice = member.about(Notice::normal(self.wanted.object, "", ""));
-                let work = pull(self.context.clone(), image.into(), logins, notice);
-                let errand = Errand::start(&self.context.workers.wakes, self.wanted.uid().into(), work);
-                let pull = Pull { image: image.into(), earlier_failures: failures, backing_off: false, errand };
+                let event = container_spec.about(Event::normal(self.desired.object, "", ""));
+                let work = pull(self.context.clone(), image.into(), logins, event);
+                let task = Task::start(&self.context.workers.wakes, self.desired.uid().into(), work);
+                let pull = Pull { image: image.into(), earlier_failures: failures, backing_off: false, task };
                 self.memory.pulls.insert(name.into(), pull);
                 self.again_in(Duration::ZERO);
                 Ok(None)
@@ -83,7 +85,7 @@ impl Pass<'_> {
         }
     }
 
-    fn backs_off(&mut self, member: &Member, failure: &Failure, failures: u32) -> bool {
+    fn backs_off(&mut self, container_spec: &ContainerSpec, failure: &PullFailure, failures: u32) -> bool {
         let now = Timestamp::now();
         let [shown_until, retry_at] =
             [FAILURE_SHOWN, BACKOFF.after(failures)].map(|wait| failure.at.checked_add(wait).unwrap_or(now));
@@ -94,25 +96,32 @@ impl Pass<'_> {
             self.again_at(shown_until);
             Why::new("ErrImagePull", &failure.message)
         } else {
-            let message = format!("Back-off pulling image {:?}", member.image());
-            let pull = self.memory.pulls.get_mut(member.name());
+            let message = format!("Back-off pulling image {:?}", container_spec.image());
+            let pull = self.memory.pulls.get_mut(container_spec.name());
             if pull.is_some_and(|pull| !std::mem::replace(&mut pull.backing_off, true)) {
-                self.tell(member, "BackOff", message.clone());
-                self.notify(member.about(Notice::warning(self.wanted.object, "Failed", "Error: ImagePullBackOff")));
+                self.tell(container_spec, "BackOff", message.clone());
+                self.notify(container_spec.about(Event::warning(
+                    self.desired.object,
+                    "Failed",
+                    "Error: ImagePullBackOff",
+                )));
             }
             self.again_at(retry_at);
             Why::new("ImagePullBackOff", format!("{message}: ErrImagePull: {}", failure.message))
         };
-        self.waiting.insert(member.name().into(), why);
+        self.waiting.insert(container_spec.name().into(), why);
         true
     }
 
     async fn logins(&mut self, image: &str) -> Vec<cri::AuthConfig> {
-        let (context, wanted, cluster) = (self.context, self.wanted, self.cluster);
-        let mut inputs = context.inputs(wanted, cluster, &[], &mut self.memory.sources);
-        let (mut files, mut missing) = (Vec::new(), Vec::new());
-        for reference in wanted.spec.image_pull_secrets.iter().flatten() {
-            match inputs.fetch(Key::of::<Secret>(wanted.namespace(), &reference.name), false).await {
+        let context = self.context;
+        let desired = self.desired;
+        let cluster = self.cluster;
+        let mut inputs = context.inputs(desired, cluster, &[], &mut self.memory.sources);
+        let mut files = Vec::new();
+        let mut missing = Vec::new();
+        for reference in desired.spec.image_pull_secrets.iter().flatten() {
+            match inputs.fetch(Key::of::<Secret>(desired.namespace(), &reference.name), false).await {
                 Ok(secret) => files.extend(secret.iter().map(|secret| inputs::entries(secret))),
                 Err(_) => missing.push(reference.name.as_str()),
             }
@@ -133,15 +142,16 @@ async fn pull(
     context: Arc<WorkerContext>,
     image: String,
     logins: Vec<cri::AuthConfig>,
-    notice: Notice,
-) -> Result<(), Failure> {
+    event: Event,
+) -> Result<(), PullFailure> {
     let tell = |warning: bool, reason: &str, message: String| {
-        context.api.notify(Notice { warning, reason: reason.into(), message, ..notice.clone() }, None);
+        context.api.notify(Event { warning, reason: reason.into(), message, ..event.clone() }, None);
     };
     tell(false, "Pulling", format!("Pulling image {image:?}"));
     let asked = Instant::now();
-    let _turn = context.pulls.acquire().await;
-    let (began, mut message) = (Instant::now(), String::new());
+    let _permit = context.pulls.acquire().await;
+    let began = Instant::now();
+    let mut message = String::new();
     let anonymous = logins.is_empty().then_some(None);
     for login in logins.into_iter().map(Some).chain(anonymous) {
         match containerd::flushed(&context.host.settings, &*context.runtime, &image, async {
@@ -150,7 +160,8 @@ async fn pull(
         .await
         {
             Ok(()) => {
-                let (took, in_all) = (began.elapsed(), asked.elapsed());
+                let took = began.elapsed();
+                let in_all = asked.elapsed();
                 tell(
                     false,
                     "Pulled",
@@ -163,5 +174,5 @@ async fn pull(
     }
     tell(true, "Failed", format!("Failed to pull image {image:?}: {message}"));
     tell(true, "Failed", "Error: ErrImagePull".into());
-    Err(Failure { message, at: Timestamp::now() })
+    Err(PullFailure { message, at: Timestamp::now() })
 }

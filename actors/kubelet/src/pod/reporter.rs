@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Node, Pod, PodStatus};
-use troupe_bus::shell::{self, Reconciler, Turn};
-use troupe_bus::{ActorEnded, Backoff, Stage};
-use troupe_model::{Action, Event, Key, Object, Resource, Snapshot, Verb};
+use troupe_bus::runner::{self, ReconcileRequest, Reconciler};
+use troupe_bus::{ActorEnded, Backoff, Runtime};
+use troupe_model::{Action, Delta, Key, Object, Resource, Snapshot, Verb};
 
 use super::WorkerContext;
 use super::is_bound_here;
@@ -15,9 +15,9 @@ use crate::error::{Error, Result};
 use crate::lifecycle::PASSING_CONDITIONS;
 use crate::static_pods;
 
-pub async fn run(stage: Stage, context: Arc<WorkerContext>) -> Result<(), ActorEnded> {
+pub async fn run(actor_runtime: Runtime, context: Arc<WorkerContext>) -> Result<(), ActorEnded> {
     context.workers.roster().into_iter().for_each(|(pod, _)| context.report_wakes.wake(pod.key.clone()));
-    Err(shell::run(&stage, Arc::new(Reporter(context.clone())), context.report_wakes.stream()).await)
+    Err(runner::run(&actor_runtime, Arc::new(Reporter(context.clone())), context.report_wakes.stream()).await)
 }
 
 struct Reporter(Arc<WorkerContext>);
@@ -26,19 +26,20 @@ impl Reconciler for Reporter {
     type Key = Key;
     type Error = Error;
 
-    const BACKOFF: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(5) };
+    const BACKOFF: Backoff = Backoff { first: Duration::from_millis(10), max: Duration::from_secs(5) };
 
     fn watches(&self, _: &Resource) -> bool {
         false
     }
 
-    fn wakes(&self, _: &Event, _: &Snapshot) -> Vec<Key> {
+    fn wakes(&self, _: &Delta, _: &Snapshot) -> Vec<Key> {
         Vec::new()
     }
 
-    async fn reconcile(&self, turn: Turn<Key>) -> Result<Option<Duration>> {
-        let Some(action) = next_write(&self.0, &turn.key, &turn.cluster)? else { return Ok(None) };
-        let (cause, is_delete) = (turn.cluster.get(&turn.key).map(|pod| pod.revision), action.body().is_null());
+    async fn reconcile(&self, request: ReconcileRequest<Key>) -> Result<Option<Duration>> {
+        let Some(action) = next_write(&self.0, &request.key, &request.cluster)? else { return Ok(None) };
+        let cause = request.cluster.get(&request.key).map(|pod| pod.revision);
+        let is_delete = action.body().is_null();
         match self.0.api.send(action, cause).await {
             Err(status) if is_delete && status.is_not_found() => Ok(None),
             answer => Ok(answer.map(|_| None)?),
@@ -71,11 +72,11 @@ pub fn next_write(context: &WorkerContext, key: &Key, cluster: &Snapshot) -> Res
         Some(uid) => uid,
         None => stored.meta.uid.clone(),
     };
-    let Some(shown) = context.workers.shown(&uid) else { return Ok(None) };
-    if shown.cleared && stored.meta.is_deleting() {
+    let Some(worker_status) = context.workers.status_of(&uid) else { return Ok(None) };
+    if worker_status.cleared && stored.meta.is_deleting() {
         return Ok(finish());
     }
-    Ok(shown.status.and_then(|ours| status_patch(stored, pod, &ours)))
+    Ok(worker_status.status.and_then(|ours| status_patch(stored, pod, &ours)))
 }
 
 /// Others write conditions and a few fields too, and those are kept.
@@ -95,8 +96,8 @@ fn status_patch(stored: &Object, pod: &Pod, ours: &PodStatus) -> Option<Action> 
     };
     if troupe_model::pod::is_finished(pod) {
         after.phase.clone_from(&before.phase);
-        (after.reason, after.message) =
-            (before.reason.clone().or(after.reason), before.message.clone().or(after.message));
+        after.reason = before.reason.clone().or(after.reason);
+        after.message = before.message.clone().or(after.message);
     }
     Action::set_status(stored, &before, &after)
 }

@@ -8,8 +8,8 @@ use futures::FutureExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::worker::Pass;
-use crate::task::Errand;
+use super::worker::SyncPass;
+use crate::task::Task;
 
 /// Enough to keep a core busy while some starts wait for the disk or the kernel.
 const PROMPT_FOR_EACH_CORE: usize = 3;
@@ -30,10 +30,10 @@ pub struct Slot {
     _prompt: AbortOnDropHandle<()>,
 }
 
-/// A pod's place among those that start. It waits outside its turn, so one that is deleted meanwhile never starts.
-pub enum Ticket {
+/// A pod's place among those that start. It waits outside its reconcile, so one that is deleted meanwhile never starts.
+pub enum StartTicket {
     Admitted { _slot: Slot },
-    Queued(Errand<Slot>),
+    Queued(Task<Slot>),
 }
 
 impl Starts {
@@ -55,17 +55,17 @@ impl Starts {
     }
 }
 
-impl Pass<'_> {
-    /// Whether the pod may start something in this turn. If not, it is woken when it may.
+impl SyncPass<'_> {
+    /// Whether the pod may start something in this reconcile. If not, it is woken when it may.
     pub fn may_start(&mut self) -> bool {
         let ticket = self.memory.ticket.get_or_insert_with(|| {
             let mut slot = Box::pin(self.context.starts.clone().slot());
             match slot.as_mut().now_or_never() {
-                Some(slot) => Ticket::Admitted { _slot: slot },
-                None => Ticket::Queued(Errand::start(&self.context.workers.wakes, self.wanted.uid().into(), slot)),
+                Some(slot) => StartTicket::Admitted { _slot: slot },
+                None => StartTicket::Queued(Task::start(&self.context.workers.wakes, self.desired.uid().into(), slot)),
             }
         });
-        self.is_queued = matches!(ticket, Ticket::Queued(errand) if errand.outcome().is_none());
+        self.is_queued = matches!(ticket, StartTicket::Queued(task) if task.outcome().is_none());
         !self.is_queued
     }
 }
@@ -79,7 +79,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn slow_starts_make_way_but_only_for_so_many() {
-        let (starts, began) = (Starts::new(1), Instant::now());
+        let starts = Starts::new(1);
+        let began = Instant::now();
         let take = |count| join_all((0..count).map(|_| starts.clone().slot()));
         let mut held = take(PROMPT_FOR_EACH_CORE).await;
         held.pop();

@@ -4,18 +4,18 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use k8s_openapi::api::node::v1::RuntimeClass;
-use troupe_model::{Notice, time};
+use troupe_model::{Event, time};
 
-use super::worker::Pass;
+use super::worker::SyncPass;
 use crate::containerd;
-use crate::desired::Member;
+use crate::desired::ContainerSpec;
 use crate::error::{At, Error, Result};
 use crate::host::{self, Layout};
 use crate::lifecycle::Why;
-use crate::lifecycle::plan::Step;
-use crate::lifecycle::{Observed, Run};
+use crate::lifecycle::plan::SyncStep;
+use crate::lifecycle::{ContainerInstance, Observed};
 use crate::logs;
-use crate::prober::{Subject, Target};
+use crate::prober::{ProbeSubject, ProbeTarget};
 use crate::{config, desired};
 
 // Not DNS labels, so never a container's name.
@@ -25,34 +25,35 @@ const RESIZE: &str = "the resize";
 /// A volume that is on its way for longer than this is worth a warning.
 const SECONDS_TO_MOUNT: i64 = 30;
 
-impl Pass<'_> {
+impl SyncPass<'_> {
     /// True if the runtime has changed, and is worth another look. Nothing starts unless the volumes are `mounted`.
-    pub async fn take(&mut self, step: Step<'_>, observed: &Observed, mounted: bool) -> Result<bool> {
+    pub async fn take(&mut self, step: SyncStep<'_>, observed: &Observed, mounted: bool) -> Result<bool> {
         let runtime = &self.context.runtime;
         match step {
-            Step::StartSandbox { attempt } => return Ok(mounted && self.start_sandbox(attempt).await),
-            Step::Start { member, attempt, streak } => {
-                return Ok(mounted && self.launch(member, attempt, streak, observed).await);
+            SyncStep::StartSandbox { attempt } => return Ok(mounted && self.start_sandbox(attempt).await),
+            SyncStep::Start { container_spec, attempt, streak } => {
+                return Ok(mounted && self.launch(container_spec, attempt, streak, observed).await);
             }
-            Step::StopSandbox(sandbox) => {
+            SyncStep::StopSandbox(sandbox) => {
                 let stopped = runtime.stop_sandbox(&sandbox.id).await;
                 stopped.inspect_err(|status| {
                     self.warn("FailedKillPod", format!("error killing pod: {}", status.message()))
                 })?;
                 self.memory.stopped_sandboxes.insert(sandbox.id.clone());
             }
-            Step::RemoveSandbox(sandbox) => runtime.remove_sandbox(&sandbox.id).await?,
-            Step::Discard(id) => runtime.remove_container(id).await?,
-            Step::Remove(run) => self.remove(run).await?,
-            Step::Resize { member, run } => return Ok(self.resize(member, run).await),
-            Step::Stop { run, by, why, replace } => {
-                if let Some(attendant) = self.memory.attendants.get_mut(&run.id) {
-                    attendant.stop(by, why, replace);
+            SyncStep::RemoveSandbox(sandbox) => runtime.remove_sandbox(&sandbox.id).await?,
+            SyncStep::Discard(id) => runtime.remove_container(id).await?,
+            SyncStep::Remove(instance) => self.remove(instance).await?,
+            SyncStep::Resize { container_spec, instance } => return Ok(self.resize(container_spec, instance).await),
+            SyncStep::Stop { instance, by, why, replace } => {
+                if let Some(prober) = self.memory.probers.get_mut(&instance.id) {
+                    prober.stop(by, why, replace);
                 }
                 return Ok(false);
             }
-            Step::BackOff { member, wait, until } => {
-                let (name, object) = (member.name(), self.wanted.object);
+            SyncStep::BackOff { container_spec, wait, until } => {
+                let name = container_spec.name();
+                let object = self.desired.object;
                 let pod = format!("{}_{}({})", object.key.name, object.key.namespace, object.meta.uid);
                 let wait = match wait.as_secs() {
                     seconds @ ..60 => format!("{seconds}s"),
@@ -62,10 +63,10 @@ impl Pass<'_> {
                     "CrashLoopBackOff",
                     format!("back-off {wait} restarting failed container={name} pod={pod}"),
                 );
-                let latest = observed.latest(name).and_then(|run| self.memory.attendants.get_mut(&run.id));
-                if latest.is_some_and(|attendant| !std::mem::replace(&mut attendant.backing_off, true)) {
+                let latest = observed.latest(name).and_then(|instance| self.memory.probers.get_mut(&instance.id));
+                if latest.is_some_and(|prober| !std::mem::replace(&mut prober.backing_off, true)) {
                     let message = format!("Back-off restarting failed container {name} in pod {pod}");
-                    self.notify(member.about(Notice::warning(object, "BackOff", message)));
+                    self.notify(container_spec.about(Event::warning(object, "BackOff", message)));
                 }
                 self.waiting.insert(name.into(), why);
                 self.again_at(until);
@@ -77,9 +78,12 @@ impl Pass<'_> {
 
     /// Makes the volumes or brings them up to date. False while one of them is missing.
     pub async fn mount_volumes(&mut self, observed: &Observed) -> bool {
-        let (addresses, held_back) = (&self.addresses(observed), self.held_back(VOLUMES).is_some());
-        let (context, wanted, cluster) = (self.context, self.wanted, self.cluster);
-        let mut inputs = context.inputs(wanted, cluster, addresses, &mut self.memory.sources);
+        let addresses = &self.addresses(observed);
+        let held_back = self.held_back(VOLUMES).is_some();
+        let context = self.context;
+        let desired = self.desired;
+        let cluster = self.cluster;
+        let mut inputs = context.inputs(desired, cluster, addresses, &mut self.memory.sources);
         let failures = self.memory.volumes.prepare(&mut inputs, &context.csi, !held_back).await;
         if failures.is_empty() {
             self.overcome(VOLUMES);
@@ -105,9 +109,9 @@ impl Pass<'_> {
     }
 
     pub async fn limit_pod(&mut self) -> Result<()> {
-        let limits = desired::pod_limits(self.wanted.spec, &self.context.host.settings.tuning);
+        let limits = desired::pod_limits(self.desired.spec, &self.context.host.settings.tuning);
         if self.memory.limits != Some(limits) {
-            self.context.host.cgroups.limit(self.wanted.cgroup(), limits).await?;
+            self.context.host.cgroups.limit(self.desired.cgroup(), limits).await?;
             self.memory.limits = Some(limits);
         }
         Ok(())
@@ -120,7 +124,7 @@ impl Pass<'_> {
         }
         if attempt > 0 {
             let message = "Pod sandbox changed, it will be killed and re-created.";
-            self.notify(Notice::normal(self.wanted.object, "SandboxChanged", message));
+            self.notify(Event::normal(self.desired.object, "SandboxChanged", message));
         }
         let Err(error) = self.run_sandbox(attempt).await else {
             self.overcome(SANDBOX);
@@ -133,8 +137,9 @@ impl Pass<'_> {
     }
 
     async fn run_sandbox(&mut self, attempt: u32) -> Result<()> {
-        let (context, settings) = (self.context, &self.context.host.settings);
-        let handler = match self.wanted.spec.runtime_class_name.as_deref().filter(|name| !name.is_empty()) {
+        let context = self.context;
+        let settings = &self.context.host.settings;
+        let handler = match self.desired.spec.runtime_class_name.as_deref().filter(|name| !name.is_empty()) {
             Some(name) => {
                 let class = self.cluster.find::<RuntimeClass>("", name);
                 let class = class.ok_or_else(|| Error::refused(format!("RuntimeClass {name:?} not found")))?;
@@ -142,82 +147,88 @@ impl Pass<'_> {
             }
             None => String::new(),
         };
-        let sandbox = config::sandbox(&context.host, self.wanted, attempt)?;
+        let sandbox = config::sandbox(&context.host, self.desired, attempt)?;
         let handler = containerd::handler(settings, handler, !sandbox.port_mappings.is_empty())?;
-        let folder = context.host.layout.pod(self.wanted.uid());
-        tokio::fs::create_dir_all(&folder).await.at(&folder)?;
+        let directory = context.host.layout.pod(self.desired.uid());
+        tokio::fs::create_dir_all(&directory).await.at(&directory)?;
         self.limit_pod().await?;
         Ok(context.runtime.run_sandbox(sandbox, handler).await?)
     }
 
-    async fn resize(&mut self, member: &Member<'_>, run: &Run) -> bool {
+    async fn resize(&mut self, container_spec: &ContainerSpec<'_>, instance: &ContainerInstance) -> bool {
         if self.held_back(RESIZE).is_some() {
             return false;
         }
-        let resources = desired::container_resources(&self.context.host, self.wanted.spec, &member.container);
-        if let Err(status) = self.context.runtime.resize_container(&run.id, resources).await {
-            let message = format!("Container {} was not resized: {}", run.name, status.message());
+        let resources = desired::container_resources(&self.context.host, self.desired.spec, &container_spec.container);
+        if let Err(status) = self.context.runtime.resize_container(&instance.id, resources).await {
+            let message = format!("Container {} was not resized: {}", instance.name, status.message());
             self.fail(RESIZE, &Why::new("ResizeError", message));
             return false;
         }
         self.overcome(RESIZE);
-        if let Some(attendant) = self.memory.attendants.get(&run.id) {
-            attendant.resized(member.container.resources.clone().unwrap_or_default());
+        if let Some(prober) = self.memory.probers.get(&instance.id) {
+            prober.resized(container_spec.container.resources.clone().unwrap_or_default());
         }
         true
     }
 
-    async fn remove(&self, run: &Run) -> Result<()> {
+    async fn remove(&self, instance: &ContainerInstance) -> Result<()> {
         let layout = &self.context.host.layout;
-        let log = layout.logs(self.wanted.object).join(Layout::log_name(&run.name, run.attempt));
-        let message = layout.termination_message(self.wanted.uid(), &run.name, run.attempt);
+        let log = layout.logs(self.desired.object).join(Layout::log_name(&instance.name, instance.attempt));
+        let message = layout.termination_message(self.desired.uid(), &instance.name, instance.attempt);
         host::blocking(move || {
             let mut files = logs::rotated(&log)?.into_iter().chain([log, message]);
             files.try_for_each(|file| host::unless_absent(std::fs::remove_file(&file)).at(&file))
         })
         .await?;
-        Ok(self.context.runtime.remove_container(&run.id).await?)
+        Ok(self.context.runtime.remove_container(&instance.id).await?)
     }
 
-    /// Adds the container's termination message to a run that has ended.
-    pub async fn read_last_words(&self, member: &Member<'_>, run: &mut Run) {
-        let Some(end) = run.end.as_mut().filter(|_| run.sandbox.is_some()) else { return };
+    /// Adds the container's termination message to an instance that has ended.
+    pub async fn read_last_words(&self, container_spec: &ContainerSpec<'_>, instance: &mut ContainerInstance) {
+        let Some(end) = instance.end.as_mut().filter(|_| instance.sandbox.is_some()) else { return };
         let layout = &self.context.host.layout;
         let mut words =
-            logs::last_bytes(&layout.termination_message(self.wanted.uid(), &run.name, run.attempt), 4096).await;
-        let falls_back = member.container.termination_message_policy.as_deref() == Some("FallbackToLogsOnError");
+            logs::last_bytes(&layout.termination_message(self.desired.uid(), &instance.name, instance.attempt), 4096)
+                .await;
+        let falls_back =
+            container_spec.container.termination_message_policy.as_deref() == Some("FallbackToLogsOnError");
         if words.is_empty() && falls_back && end.code != 0 {
-            words =
-                logs::last_lines(layout.logs(self.wanted.object).join(Layout::log_name(&run.name, run.attempt))).await;
+            words = logs::last_lines(
+                layout.logs(self.desired.object).join(Layout::log_name(&instance.name, instance.attempt)),
+            )
+            .await;
         }
         if !words.is_empty() {
             end.message = if end.message.is_empty() { words } else { format!("{}: {words}", end.message) };
         }
     }
 
-    pub fn subject(&self, member: Option<&Member>, id: &str, address: &str) -> Subject {
-        let object = self.wanted.object;
-        let notice = Notice::normal(object, "", "");
-        let literals = member.iter().flat_map(|member| member.container.env.iter().flatten());
+    pub fn subject(&self, container_spec: Option<&ContainerSpec>, id: &str, address: &str) -> ProbeSubject {
+        let object = self.desired.object;
+        let event = Event::normal(object, "", "");
+        let literals = container_spec.iter().flat_map(|container_spec| container_spec.container.env.iter().flatten());
         let variables: HashMap<_, _> = literals.filter_map(|it| Some((it.name.clone(), it.value.clone()?))).collect();
-        let target = Target {
+        let target = ProbeTarget {
             runtime: self.context.runtime.clone(),
             id: id.into(),
             address: address.into(),
-            container: member.map(|member| member.container.clone().into_owned()).unwrap_or_default(),
+            container: container_spec
+                .map(|container_spec| container_spec.container.clone().into_owned())
+                .unwrap_or_default(),
             variables,
         };
-        let notice = member.map(|member| member.about(notice));
-        Subject {
+        let event = container_spec.map(|container_spec| container_spec.about(event));
+        ProbeSubject {
             api: self.context.api.clone(),
             pod_wakes: self.context.workers.wakes.clone(),
-            notice,
+            event,
             pod: object.meta.uid.clone(),
             target,
         }
     }
 
     fn fail(&mut self, what: &str, why: &Why) {
-        self.set_back(what, why.clone(), Notice::warning(self.wanted.object, &why.reason, &why.message));
+        self.back_off(what, why.clone(), Event::warning(self.desired.object, &why.reason, &why.message));
     }
 }

@@ -25,8 +25,8 @@ fn probed(kind: &str, command: &str) -> Value {
 fn assert_nothing_left(rig: &Rig) {
     let state = rig.runtime.state.lock();
     assert_eq!((state.sandboxes.len(), state.containers.len(), rig.context.workers.lock().len()), (0, 0, 0));
-    for folder in ["kubelet/pods", "kubelet/logs", "cgroups/cpu/kubepods/besteffort"] {
-        assert_eq!(host::entries(&rig.folder.path().join(folder)).unwrap().len(), 0, "{folder}");
+    for directory in ["kubelet/pods", "kubelet/logs", "cgroups/cpu/kubepods/besteffort"] {
+        assert_eq!(host::entries(&rig.directory.path().join(directory)).unwrap().len(), 0, "{directory}");
     }
 }
 
@@ -110,12 +110,14 @@ async fn one_pod_that_hangs_holds_up_no_other() {
         rig.create(&format!("pod-{number}"), json!({})).await;
     }
     rig.runtime.state.lock().hung = Some("pod-0".into());
-    let (context, cluster, began) = (rig.context.clone(), rig.cluster.clone(), tokio::time::Instant::now());
-    let stuck = tokio::spawn(async move { take_turn(&context, &"uid-pod-0".into(), &cluster, None).await });
+    let context = rig.context.clone();
+    let cluster = rig.cluster.clone();
+    let began = tokio::time::Instant::now();
+    let stuck = tokio::spawn(async move { sync_pod(&context, &"uid-pod-0".into(), &cluster, None).await });
     tokio::task::yield_now().await;
 
     rig.runtime.exit("pod-5", 137);
-    take_turn(&rig.context, &"uid-pod-5".into(), &rig.cluster, None).await.unwrap();
+    sync_pod(&rig.context, &"uid-pod-5".into(), &rig.cluster, None).await.unwrap();
     rig.report(&Key::of::<Pod>("default", "pod-5"));
     assert_eq!((&rig.container("pod-5")["restartCount"], rig.context.workers.roster().len()), (&json!(1), 10));
     assert!(began.elapsed() < HANG && !stuck.is_finished());
@@ -218,10 +220,10 @@ async fn a_pod_past_its_deadline_is_stopped_and_fails() {
 async fn a_container_has_all_the_periods_that_its_liveness_probe_allows() {
     let mut rig = Rig::new();
     rig.create("slow", probed("livenessProbe", "false")).await;
-    for (seconds, runs) in [(25, 1), (6, 2)] {
+    for (seconds, instances) in [(25, 1), (6, 2)] {
         tokio::time::sleep(Duration::from_secs(seconds)).await;
         rig.settle().await;
-        assert_eq!(rig.started().len(), runs);
+        assert_eq!(rig.started().len(), instances);
     }
     assert_eq!(rig.warnings(), ["slow Unhealthy"; 3]);
 }
@@ -229,7 +231,7 @@ async fn a_container_has_all_the_periods_that_its_liveness_probe_allows() {
 #[tokio::test]
 async fn a_static_pod_whose_file_is_put_back_while_it_stops_runs_again() {
     let mut rig = Rig::new();
-    let file = rig.folder.path().join("manifests/web.json");
+    let file = rig.directory.path().join("manifests/web.json");
     let put = |rig: &Rig| {
         fs::write(&file, crate::rig::pod("web", json!({})).to_string()).unwrap();
         manifests::load(&rig.context).unwrap();
@@ -240,7 +242,7 @@ async fn a_static_pod_whose_file_is_put_back_while_it_stops_runs_again() {
     let uid = rig.context.workers.lock().keys().next().unwrap().clone();
     fs::remove_file(&file).unwrap();
     manifests::load(&rig.context).unwrap();
-    take_turn(&rig.context, &uid, &rig.cluster, None).await.unwrap();
+    sync_pod(&rig.context, &uid, &rig.cluster, None).await.unwrap();
     put(&rig);
     rig.settle().await;
     assert_eq!(rig.started(), ["web-node-1/main"; 2]);
@@ -269,7 +271,7 @@ async fn a_step_that_fails_still_tells_that_the_container_has_ended() {
     rig.runtime.state.lock().fails_to_stop_sandboxes = true;
     rig.runtime.exit("job", 0);
     let uid = rig.get("job")["metadata"]["uid"].text().into();
-    take_turn(&rig.context, &uid, &rig.cluster, None).await.unwrap_err();
+    sync_pod(&rig.context, &uid, &rig.cluster, None).await.unwrap_err();
     rig.report(&Key::of::<Pod>("default", "job"));
     assert_eq!(rig.get("job")["status"]["phase"], "Succeeded");
 }

@@ -1,4 +1,4 @@
-//! One turn of one pod's worker: look, plan, act, and say what was seen.
+//! One sync of one pod's worker: look, plan, act, and say what was seen.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -10,34 +10,34 @@ use k8s_openapi::api::core::v1::{Pod, PodSpec, PodStatus};
 use parking_lot::Mutex;
 use serde_json::json;
 use troupe_model::meta::Uid;
-use troupe_model::{Key, Notice, Object, Revision, Snapshot, pod};
+use troupe_model::{Event, Key, Object, Revision, Snapshot, pod};
 
 use super::WorkerContext;
-use super::admission::{self, Claim, Grant, Ruling};
-use super::backoff::Setback;
+use super::admission::{self, AllocatedResources, PodAllocation, Ruling};
+use super::backoff::BackoffEntry;
 use super::is_bound_here;
 use super::pulls::Pull;
-use super::starts::Ticket;
-use crate::desired::Wanted;
+use super::starts::StartTicket;
+use crate::desired::DesiredPod;
 use crate::error::{Error, Result};
-use crate::host::Limits;
-use crate::inputs::Sources;
-use crate::lifecycle::plan::{Step, plan};
+use crate::host::CgroupLimits;
+use crate::inputs::SourceCache;
+use crate::lifecycle::plan::{SyncStep, plan};
 use crate::lifecycle::{Observed, bare_id, container_statuses, tells_of};
-use crate::lifecycle::{Report, Why};
-use crate::prober::Attendant;
+use crate::lifecycle::{StatusInputs, Why};
+use crate::prober::Prober;
 use crate::static_pods;
 use crate::volumes::Volumes;
 
-/// A turn looks again after each thing that it changes, and yields after this many looks.
-const MOST_ROUNDS: usize = 16;
+/// A reconcile looks again after each thing that it changes, and yields after this many looks.
+const MAX_ROUNDS: usize = 16;
 const WHILE_OTHERS_LEAVE: Duration = Duration::from_millis(200);
 const WHILE_RESIZE_WAITS: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Worker {
-    pub shown: Mutex<Shown>,
-    memory: tokio::sync::Mutex<Memory>,
+    pub status: Mutex<WorkerStatus>,
+    memory: tokio::sync::Mutex<WorkerMemory>,
     /// The objects that the pod names, as of a revision of it.
     named: Mutex<(Revision, Vec<Key>)>,
 }
@@ -53,14 +53,14 @@ impl Worker {
     }
 }
 
-/// What a worker shares with the kubelet's other actors. Reading it never waits for a turn.
+/// What a worker shares with the kubelet's other actors. Reading it never waits for a reconcile.
 #[derive(Clone, Default)]
-pub struct Shown {
+pub struct WorkerStatus {
     pub object: Option<Arc<Object>>,
     pub observed: Arc<Observed>,
     pub status: Option<Arc<PodStatus>>,
     /// What the pod holds of the node, from its admission to its end.
-    pub claim: Option<Arc<Claim>>,
+    pub allocation: Option<Arc<PodAllocation>>,
     /// Why the node refuses or ends the pod.
     pub verdict: Option<Why>,
     pub stopping: bool,
@@ -68,34 +68,34 @@ pub struct Shown {
     pub cleared: bool,
 }
 
-/// What a worker keeps between turns. All of it can be lost without harm to a running container.
+/// What a worker keeps between reconciles. All of it can be lost without harm to a running container.
 #[derive(Default)]
-pub(super) struct Memory {
-    grant: Option<Grant>,
+pub(super) struct WorkerMemory {
+    grant: Option<AllocatedResources>,
     pub stop_by: Option<Timestamp>,
     /// Only the pod's remains exist. A static pod whose file comes back stays gone until those are cleared away.
     pub gone: bool,
     addresses: Vec<String>,
-    pub limits: Option<Limits>,
-    pub ticket: Option<Ticket>,
-    pub sources: Sources,
+    pub limits: Option<CgroupLimits>,
+    pub ticket: Option<StartTicket>,
+    pub sources: SourceCache,
     pub volumes: Volumes,
     /// When the pod began to wait for volumes that are on their way.
     pub waiting_since: Option<Timestamp>,
     /// By container name.
     pub pulls: HashMap<String, Pull>,
     /// By container id.
-    pub attendants: HashMap<String, Attendant>,
+    pub probers: HashMap<String, Prober>,
     pub stopped_sandboxes: HashSet<String>,
     /// By what failed.
-    pub setbacks: HashMap<String, Setback>,
+    pub backoffs: HashMap<String, BackoffEntry>,
 }
 
-pub(super) struct Pass<'a> {
+pub(super) struct SyncPass<'a> {
     pub context: &'a Arc<WorkerContext>,
-    pub wanted: &'a Wanted<'a>,
+    pub desired: &'a DesiredPod<'a>,
     pub cluster: &'a Snapshot,
-    pub memory: &'a mut Memory,
+    pub memory: &'a mut WorkerMemory,
     /// Why containers are not starting, by name.
     pub waiting: HashMap<String, Why>,
     /// Why no container at all can start.
@@ -108,7 +108,7 @@ pub(super) struct Pass<'a> {
     again: Option<Timestamp>,
 }
 
-pub async fn take_turn(
+pub async fn sync_pod(
     context: &Arc<WorkerContext>,
     uid: &Uid,
     cluster: &Snapshot,
@@ -120,18 +120,19 @@ pub async fn take_turn(
         return Ok(None);
     }
     let memory = &mut *worker.memory.lock().await;
-    let known = worker.shown.lock().object.clone();
+    let known = worker.status.lock().object.clone();
     let current = find(context, uid, known.as_deref(), cluster).filter(|_| !memory.gone);
     let gone = current.is_none();
     memory.gone = gone;
-    worker.shown.lock().object = current.clone().or(known.clone());
+    worker.status.lock().object = current.clone().or(known.clone());
     let object = current.or(known).unwrap_or_else(|| nameless(uid));
     let pod: &Pod = object.decoded()?;
     let spec = pod.spec.as_ref().ok_or_else(|| Error::refused("the pod has no spec"))?;
 
     let stored = stored_status(&object, cluster);
     let mut pending_resize = None;
-    let is_ending = gone || object.meta.is_deleting() || pod::is_finished(pod) || worker.shown.lock().verdict.is_some();
+    let is_ending =
+        gone || object.meta.is_deleting() || pod::is_finished(pod) || worker.status.lock().verdict.is_some();
     if memory.grant.is_none() && !is_ending {
         match admission::admit(context, &worker, &object, spec, stored, cluster) {
             Ruling::Granted(grant) => memory.grant = Some(grant),
@@ -147,9 +148,9 @@ pub async fn take_turn(
         Some(grant) => grant.applied_to(spec),
         None => Cow::Borrowed(spec),
     };
-    let mut pass = Pass {
+    let mut pass = SyncPass {
         context,
-        wanted: &Wanted::new(&object, pod, &spec),
+        desired: &DesiredPod::new(&object, pod, &spec),
         cluster,
         memory,
         waiting: HashMap::new(),
@@ -196,11 +197,11 @@ fn stored_status<'a>(object: &'a Arc<Object>, cluster: &'a Snapshot) -> Option<&
     stored.decoded::<Pod>().ok()?.status.as_ref()
 }
 
-impl Pass<'_> {
+impl SyncPass<'_> {
     async fn drive(&mut self, stored: Option<&PodStatus>) -> Result<()> {
         let mut mounted = false;
-        for round in 0..MOST_ROUNDS {
-            let previous = self.worker.shown.lock().status.clone();
+        for round in 0..MAX_ROUNDS {
+            let previous = self.worker.status.lock().status.clone();
             let previous = previous.unwrap_or_else(|| Arc::new(stored.cloned().unwrap_or_default()));
             let observed = Arc::new(self.observe(&previous).await?);
             self.decide_whether_to_stop(&observed, &previous);
@@ -219,10 +220,10 @@ impl Pass<'_> {
                 let _ = self.limit_pod().await;
             }
 
-            let steps = plan(self.wanted, &observed, self.memory.stop_by, Timestamp::now());
+            let steps = plan(self.desired, &observed, self.memory.stop_by, Timestamp::now());
             self.waiting.clear();
             let changed = self.take_all(steps, &observed, mounted).await;
-            if !matches!(changed, Ok(true)) || round + 1 == MOST_ROUNDS {
+            if !matches!(changed, Ok(true)) || round + 1 == MAX_ROUNDS {
                 self.publish(&observed, &previous);
             }
             if !changed? {
@@ -235,8 +236,9 @@ impl Pass<'_> {
     }
 
     /// True if the runtime has changed. After a step that fails the others are still taken, but nothing is started.
-    async fn take_all(&mut self, steps: Vec<Step<'_>>, observed: &Observed, mounted: bool) -> Result<bool> {
-        let (mut changed, mut failure) = (false, None);
+    async fn take_all(&mut self, steps: Vec<SyncStep<'_>>, observed: &Observed, mounted: bool) -> Result<bool> {
+        let mut changed = false;
+        let mut failure = None;
         for step in steps {
             match self.take(step, observed, mounted && failure.is_none()).await {
                 Ok(has_changed) => changed |= has_changed,
@@ -247,60 +249,61 @@ impl Pass<'_> {
     }
 
     async fn observe(&mut self, previous: &PodStatus) -> Result<Observed> {
-        let mut observed = Observed::read(&*self.context.runtime, self.wanted.uid()).await?;
-        observed.forget_cut_starts(|id| self.memory.attendants.contains_key(id) || tells_of(previous, id));
-        observed.recall(self.wanted, previous, Timestamp::now());
+        let mut observed = Observed::read(&*self.context.runtime, self.desired.uid()).await?;
+        observed.forget_cut_starts(|id| self.memory.probers.contains_key(id) || tells_of(previous, id));
+        observed.recall(self.desired, previous, Timestamp::now());
         self.memory.stopped_sandboxes.retain(|id| observed.sandboxes.iter().any(|sandbox| sandbox.id == *id));
         for sandbox in &mut observed.sandboxes {
             sandbox.stopped = self.memory.stopped_sandboxes.contains(&sandbox.id);
         }
-        self.memory.attendants.retain(|id, _| observed.runs.iter().any(|run| run.id == *id));
+        self.memory.probers.retain(|id, _| observed.instances.iter().any(|instance| instance.id == *id));
         if let Some(sandbox) = observed.live_sandbox() {
             self.memory.addresses.clone_from(&sandbox.addresses);
         }
         let address = self.addresses(&observed).into_iter().next().unwrap_or_default();
-        for run in &mut observed.runs {
-            let member = self.wanted.member(&run.name);
-            if run.is_running() && !self.memory.attendants.contains_key(&run.id) {
-                let told = container_statuses(previous).find(|it| bare_id(it.container_id.as_deref()) == run.id);
-                let attendant = Attendant::adopt(self.subject(member, &run.id, &address), run.started, told);
-                self.memory.attendants.insert(run.id.clone(), attendant);
+        for instance in &mut observed.instances {
+            let container_spec = self.desired.container_spec(&instance.name);
+            if instance.is_running() && !self.memory.probers.contains_key(&instance.id) {
+                let told = container_statuses(previous).find(|it| bare_id(it.container_id.as_deref()) == instance.id);
+                let prober =
+                    Prober::adopt(self.subject(container_spec, &instance.id, &address), instance.started, told);
+                self.memory.probers.insert(instance.id.clone(), prober);
             }
-            if let Some(attendant) = self.memory.attendants.get_mut(&run.id) {
-                run.note = attendant.note(run.is_running());
+            if let Some(prober) = self.memory.probers.get_mut(&instance.id) {
+                instance.note = prober.note(instance.is_running());
             }
-            if let Some(member) = member {
-                self.read_last_words(member, run).await;
+            if let Some(container_spec) = container_spec {
+                self.read_last_words(container_spec, instance).await;
             }
         }
         Ok(observed)
     }
 
     fn publish(&mut self, observed: &Arc<Observed>, previous: &PodStatus) {
-        let mut shown = self.worker.shown.lock();
-        shown.observed = observed.clone();
+        let mut worker_status = self.worker.status.lock();
+        worker_status.observed = observed.clone();
         if self.memory.gone {
             return;
         }
-        let report = Report {
-            wanted: self.wanted,
+        let report = StatusInputs {
+            desired: self.desired,
             observed,
-            previous: shown.status.as_deref().unwrap_or(previous),
+            previous: worker_status.status.as_deref().unwrap_or(previous),
             waiting: &self.waiting,
             obstacle: self.obstacle.as_ref(),
-            verdict: shown.verdict.as_ref(),
+            verdict: worker_status.verdict.as_ref(),
             pending_resize: self.pending_resize.as_ref(),
             stopping: self.memory.stop_by.is_some(),
             last_addresses: &self.memory.addresses,
             host: self.context.host.settings.address,
             now: Timestamp::now(),
         };
-        shown.status = Some(Arc::new(report.status()));
-        self.context.report_wakes.wake(self.wanted.object.key.clone());
+        worker_status.status = Some(Arc::new(report.status()));
+        self.context.report_wakes.wake(self.desired.object.key.clone());
     }
 
     pub fn addresses(&self, observed: &Observed) -> Vec<String> {
-        match self.wanted.on_host_network() {
+        match self.desired.on_host_network() {
             true => vec![self.context.host.settings.address.to_string()],
             false => observed.live_sandbox().map(|sandbox| sandbox.addresses.clone()).unwrap_or_default(),
         }
@@ -314,13 +317,13 @@ impl Pass<'_> {
         self.again_at(Timestamp::now().checked_add(wait).unwrap_or(Timestamp::MAX));
     }
 
-    pub fn notify(&self, notice: Notice) {
+    pub fn notify(&self, event: Event) {
         if !self.memory.gone {
-            self.context.api.notify(notice, self.cause);
+            self.context.api.notify(event, self.cause);
         }
     }
 
     pub fn warn(&self, reason: &str, message: impl Into<String>) {
-        self.notify(Notice::warning(self.wanted.object, reason, message));
+        self.notify(Event::warning(self.desired.object, reason, message));
     }
 }

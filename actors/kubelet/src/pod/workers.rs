@@ -5,21 +5,21 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 use troupe_model::meta::Uid;
-use troupe_model::{Notice, Object};
+use troupe_model::{Event, Object};
 
-use super::worker::{Shown, Worker};
-use crate::api::ControlPlane;
+use super::worker::{Worker, WorkerStatus};
+use crate::api::ApiWriter;
 use crate::lifecycle::Why;
 use crate::wakes::Wakes;
 
 pub struct Workers {
     by_uid: Mutex<HashMap<Uid, Arc<Worker>>>,
     pub(super) wakes: Wakes<Uid>,
-    api: Arc<dyn ControlPlane>,
+    api: Arc<dyn ApiWriter>,
 }
 
 impl Workers {
-    pub(super) fn new(api: Arc<dyn ControlPlane>) -> Self {
+    pub(super) fn new(api: Arc<dyn ApiWriter>) -> Self {
         Self { by_uid: Mutex::default(), wakes: Wakes::default(), api }
     }
 
@@ -33,15 +33,15 @@ impl Workers {
     }
 
     /// What the worker for `uid` last saw and decided.
-    pub fn shown(&self, uid: &Uid) -> Option<Shown> {
-        self.lock().get(uid).map(|worker| worker.shown.lock().clone())
+    pub fn status_of(&self, uid: &Uid) -> Option<WorkerStatus> {
+        self.lock().get(uid).map(|worker| worker.status.lock().clone())
     }
 
     /// Every pod that has a worker, with what the worker last saw and decided.
-    pub fn roster(&self) -> Vec<(Arc<Object>, Shown)> {
+    pub fn roster(&self) -> Vec<(Arc<Object>, WorkerStatus)> {
         let workers = self.lock();
-        let shown = workers.values().map(|worker| worker.shown.lock().clone());
-        shown.filter_map(|shown| Some((shown.object.clone()?, shown))).collect()
+        let worker_status = workers.values().map(|worker| worker.status.lock().clone());
+        worker_status.filter_map(|worker_status| Some((worker_status.object.clone()?, worker_status))).collect()
     }
 
     pub fn wake_all(&self) {
@@ -51,10 +51,10 @@ impl Workers {
     /// Has `pod` end as Failed, unless it is condemned already.
     pub fn condemn(&self, pod: &Object, why: Why) {
         let Some(worker) = self.lock().get(&pod.meta.uid).cloned() else { return };
-        let mut shown = worker.shown.lock();
-        if shown.verdict.is_none() {
-            self.api.notify(Notice::warning(pod, &why.reason, &why.message), None);
-            shown.verdict = Some(why);
+        let mut worker_status = worker.status.lock();
+        if worker_status.verdict.is_none() {
+            self.api.notify(Event::warning(pod, &why.reason, &why.message), None);
+            worker_status.verdict = Some(why);
             self.wakes.wake(pod.meta.uid.clone());
         }
     }

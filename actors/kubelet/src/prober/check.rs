@@ -16,18 +16,18 @@ use tonic::transport::Endpoint;
 use troupe_bus::tls::Trust;
 
 use crate::inputs::expand;
-use crate::runtime::Runtime;
+use crate::runtime::ContainerRuntime;
 use crate::{grpc, http_client};
 
-const LONGEST_OUTPUT: usize = 1024;
-const MOST_REDIRECTS: usize = 10;
+const MAX_OUTPUT_BYTES: usize = 1024;
+const MAX_REDIRECTS: usize = 10;
 const SERVING: i32 = 1;
 
-type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
+type CheckResult<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
 /// One run of a container, with all that its hooks and probes need to know.
-pub struct Target {
-    pub runtime: Arc<dyn Runtime>,
+pub struct ProbeTarget {
+    pub runtime: Arc<dyn ContainerRuntime>,
     pub id: String,
     pub address: String,
     pub container: Container,
@@ -35,7 +35,7 @@ pub struct Target {
     pub variables: HashMap<String, String>,
 }
 
-pub enum Check<'a> {
+pub enum ProbeHandler<'a> {
     Command(Vec<String>),
     /// A hook passes on any answer, and a probe only on a good one.
     Http {
@@ -55,7 +55,7 @@ pub enum Check<'a> {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Outcome {
+pub enum ProbeResult {
     Passed,
     Failed(String),
     /// The check could not be made.
@@ -74,8 +74,8 @@ struct HealthResponse {
     status: i32,
 }
 
-impl<'a> Check<'a> {
-    pub fn of_probe(probe: &'a Probe, target: &'a Target) -> Self {
+impl<'a> ProbeHandler<'a> {
+    pub fn of_probe(probe: &'a Probe, target: &'a ProbeTarget) -> Self {
         match probe {
             Probe { exec: Some(exec), .. } => {
                 let words = exec.command.iter().flatten();
@@ -101,7 +101,7 @@ impl<'a> Check<'a> {
         }
     }
 
-    pub async fn run(&self, target: &Target, limit: Duration) -> Outcome {
+    pub async fn run(&self, target: &ProbeTarget, limit: Duration) -> ProbeResult {
         let attempt = async {
             match self {
                 Self::Http { action, any_answer } => match get(action, target).await? {
@@ -109,9 +109,7 @@ impl<'a> Check<'a> {
                     code => Err(format!("HTTP probe failed with statuscode: {code}").into()),
                 },
                 Self::Tcp { host, port } => dial(host, resolve(port, target)?).await.map(drop),
-                Self::Grpc { port, service } => {
-                    ask_health(&authority(&target.address, (*port).try_into()?), service).await
-                }
+                Self::Grpc { port, service } => ask_health(&ca(&target.address, (*port).try_into()?), service).await,
                 Self::Sleep(duration) => {
                     tokio::time::sleep(*duration).await;
                     Ok(())
@@ -123,32 +121,32 @@ impl<'a> Check<'a> {
             return execute(command, target, limit).await;
         }
         match tokio::time::timeout(limit, attempt).await {
-            Ok(Ok(())) => Outcome::Passed,
-            Ok(Err(error)) => Outcome::Failed(error.to_string()),
-            Err(_) => Outcome::Failed(format!("no answer in {limit:?}: context deadline exceeded")),
+            Ok(Ok(())) => ProbeResult::Passed,
+            Ok(Err(error)) => ProbeResult::Failed(error.to_string()),
+            Err(_) => ProbeResult::Failed(format!("no answer in {limit:?}: context deadline exceeded")),
         }
     }
 }
 
-async fn execute(command: &[String], target: &Target, limit: Duration) -> Outcome {
+async fn execute(command: &[String], target: &ProbeTarget, limit: Duration) -> ProbeResult {
     match target.runtime.execute(&target.id, command.into(), limit).await {
-        Ok(ended) if ended.exit_code == 0 => Outcome::Passed,
+        Ok(ended) if ended.exit_code == 0 => ProbeResult::Passed,
         Ok(ended) => {
-            let output: Vec<u8> = ended.stdout.into_iter().chain(ended.stderr).take(LONGEST_OUTPUT).collect();
-            Outcome::Failed(String::from_utf8_lossy(&output).into())
+            let output: Vec<u8> = ended.stdout.into_iter().chain(ended.stderr).take(MAX_OUTPUT_BYTES).collect();
+            ProbeResult::Failed(String::from_utf8_lossy(&output).into())
         }
         Err(status) if status.code() == tonic::Code::DeadlineExceeded => {
-            Outcome::Failed(format!("command timed out: {:?} timed out after {limit:?}", command.join(" ")))
+            ProbeResult::Failed(format!("command timed out: {:?} timed out after {limit:?}", command.join(" ")))
         }
-        Err(status) => Outcome::Unknown(status.message().into()),
+        Err(status) => ProbeResult::Unknown(status.message().into()),
     }
 }
 
-fn host<'a>(named: &'a Option<String>, target: &'a Target) -> &'a str {
+fn host<'a>(named: &'a Option<String>, target: &'a ProbeTarget) -> &'a str {
     named.as_deref().filter(|host| !host.is_empty()).unwrap_or(&target.address)
 }
 
-fn resolve(port: &IntOrString, target: &Target) -> Fallible<u16> {
+fn resolve(port: &IntOrString, target: &ProbeTarget) -> CheckResult<u16> {
     let number = match port {
         IntOrString::Int(number) => *number,
         IntOrString::String(name) => {
@@ -160,18 +158,19 @@ fn resolve(port: &IntOrString, target: &Target) -> Fallible<u16> {
     Ok(number.try_into()?)
 }
 
-fn authority(host: &str, port: u16) -> String {
+fn ca(host: &str, port: u16) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
-async fn dial(host: &str, port: u16) -> Fallible<TcpStream> {
-    let address = authority(host, port);
+async fn dial(host: &str, port: u16) -> CheckResult<TcpStream> {
+    let address = ca(host, port);
     Ok(TcpStream::connect(&address).await.map_err(|error| format!("dial tcp {address}: {}", error.kind()))?)
 }
 
 /// The status code at the end of the redirects that stay on the same host.
-async fn get(action: &HTTPGetAction, target: &Target) -> Fallible<u16> {
-    let (host, mut port) = (host(&action.host, target), resolve(&action.port, target)?);
+async fn get(action: &HTTPGetAction, target: &ProbeTarget) -> CheckResult<u16> {
+    let host = host(&action.host, target);
+    let mut port = resolve(&action.port, target)?;
     let mut secure = action.scheme.as_deref() == Some("HTTPS");
     let mut path =
         format!("/{}", action.path.as_deref().unwrap_or_default().trim_start_matches('/').replace(' ', "%20"));
@@ -179,11 +178,11 @@ async fn get(action: &HTTPGetAction, target: &Target) -> Fallible<u16> {
     for given in action.http_headers.iter().flatten() {
         headers.append(HeaderName::try_from(&given.name)?, given.value.parse()?);
     }
-    for _ in 0..MOST_REDIRECTS {
+    for _ in 0..MAX_REDIRECTS {
         let mut request = Request::get(&path).body(Empty::new())?;
         *request.headers_mut() = headers.clone();
         let usual = [
-            (header::HOST, authority(host, port)),
+            (header::HOST, ca(host, port)),
             (header::USER_AGENT, "kube-probe/1.34".into()),
             (header::ACCEPT, "*/*".into()),
             (header::CONNECTION, "close".into()),
@@ -206,12 +205,12 @@ async fn get(action: &HTTPGetAction, target: &Target) -> Fallible<u16> {
         }
         path = next.path_and_query().map_or("/", PathAndQuery::as_str).into();
     }
-    Err(format!("stopped after {MOST_REDIRECTS} redirects").into())
+    Err(format!("stopped after {MAX_REDIRECTS} redirects").into())
 }
 
-async fn ask_health(authority: &str, service: &str) -> Fallible<()> {
-    let connected = Endpoint::from_shared(format!("http://{authority}"))?.connect().await;
-    let channel = connected.map_err(|_| format!("failed to connect service {authority:?}"))?;
+async fn ask_health(ca: &str, service: &str) -> CheckResult<()> {
+    let connected = Endpoint::from_shared(format!("http://{ca}"))?.connect().await;
+    let channel = connected.map_err(|_| format!("failed to connect service {ca:?}"))?;
     let asked = grpc::call(channel, "/grpc.health.v1.Health/Check", HealthRequest { service: service.into() }).await;
     match asked.map_err(|status| format!("health rpc probe failed: {}", status.message()))? {
         HealthResponse { status: SERVING } => Ok(()),
@@ -220,6 +219,6 @@ async fn ask_health(authority: &str, service: &str) -> Fallible<()> {
 }
 
 /// An HTTPS probe asks whether the server answers, not who it is: pods seldom have a certificate for their address.
-fn trusting() -> Fallible<TlsConnector> {
+fn trusting() -> CheckResult<TlsConnector> {
     Ok(Arc::new(Trust::Anyone.client()?.with_no_client_auth()).into())
 }

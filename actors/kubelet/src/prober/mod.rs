@@ -11,15 +11,15 @@ use k8s_openapi::api::core::v1::{Container, ContainerStatus, LifecycleHandler, P
 use parking_lot::Mutex;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 use troupe_bus::Backoff;
-use troupe_model::Notice;
+use troupe_model::Event;
 use troupe_model::meta::Uid;
 
-pub use self::check::Target;
-use self::check::{Check, Outcome};
+pub use self::check::ProbeTarget;
+use self::check::{ProbeHandler, ProbeResult};
 pub use self::shutdown::{Termination, shut_down};
-use crate::api::ControlPlane;
-use crate::lifecycle::{Note, Sickness};
-use crate::task::Errand;
+use crate::api::ApiWriter;
+use crate::lifecycle::{ProbeFailure, ProbeState};
+use crate::task::Task;
 use crate::wakes::Wakes;
 
 /// However little of the grace period is left, a container has this long between TERM and KILL.
@@ -27,61 +27,67 @@ pub const MIN_GRACE_PERIOD: Duration = Duration::from_secs(2);
 const BETWEEN_STOPS: Duration = Duration::from_secs(2);
 /// Few programs answer at their first instant. So through a probe's first period no failure counts, and it is repeated
 /// this soon: a container is ready when it can be, and has all the time that its thresholds promise.
-const WARMING_UP: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(2) };
-const LONGEST_HOOK: Duration = Duration::from_secs(365 * 86_400);
+const WARMING_UP: Backoff = Backoff { first: Duration::from_millis(100), max: Duration::from_secs(2) };
+const HOOK_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
 
 /// One run of a container, and whom to tell what becomes of it.
-pub struct Subject {
-    pub api: Arc<dyn ControlPlane>,
+pub struct ProbeSubject {
+    pub api: Arc<dyn ApiWriter>,
     pub pod_wakes: Wakes<Uid>,
     pub pod: Uid,
-    /// A blank notice about the container, if its pod is known.
-    pub notice: Option<Notice>,
-    pub target: Target,
+    /// A blank Event about the container, if its pod is known.
+    pub event: Option<Event>,
+    pub target: ProbeTarget,
 }
 
-pub struct Attendant {
-    shared: Arc<Shared>,
-    watching: Option<Errand<()>>,
-    stopping: Option<(Timestamp, Errand<()>)>,
+pub struct Prober {
+    shared: Arc<ProberState>,
+    watching: Option<Task<()>>,
+    stopping: Option<(Timestamp, Task<()>)>,
     /// Users have been told that the next run is being held back.
     pub backing_off: bool,
 }
 
-struct Shared {
-    subject: Subject,
-    note: Mutex<Note>,
+struct ProberState {
+    subject: ProbeSubject,
+    note: Mutex<ProbeState>,
 }
 
-impl Attendant {
+impl Prober {
     /// For a container that has just started.
-    pub fn greet(subject: Subject) -> Self {
+    pub fn greet(subject: ProbeSubject) -> Self {
         let in_hook = subject.target.container.lifecycle.as_ref().is_some_and(|hooks| hooks.post_start.is_some());
-        Self::start(subject, Timestamp::now(), Note { in_hook, ..Default::default() }, None)
+        Self::start(subject, Timestamp::now(), ProbeState { in_hook, ..Default::default() }, None)
     }
 
     /// For one that was running before this kubelet was. It stays as ready as its pod's status says, until a probe differs.
-    pub fn adopt(subject: Subject, since: Timestamp, told: Option<&ContainerStatus>) -> Self {
+    pub fn adopt(subject: ProbeSubject, since: Timestamp, told: Option<&ContainerStatus>) -> Self {
         let (started, ready) = told.map_or((false, false), |told| (told.started == Some(true), told.ready));
         let resources = told.and_then(|told| told.resources.clone());
-        Self::start(subject, since, Note { started, ready, ..Default::default() }, resources)
+        Self::start(subject, since, ProbeState { started, ready, ..Default::default() }, resources)
     }
 
-    fn start(subject: Subject, since: Timestamp, mut note: Note, resources: Option<ResourceRequirements>) -> Self {
+    fn start(
+        subject: ProbeSubject,
+        since: Timestamp,
+        mut note: ProbeState,
+        resources: Option<ResourceRequirements>,
+    ) -> Self {
         let container = &subject.target.container;
         note.resources = resources.or_else(|| container.resources.clone()).unwrap_or_default();
         advance(&mut note, container);
         let has_probes = [&container.startup_probe, &container.liveness_probe, &container.readiness_probe];
         let has_work = note.in_hook || has_probes.iter().any(|probe| probe.is_some());
-        let shared = Arc::new(Shared { subject, note: Mutex::new(note) });
-        let watching = has_work.then(|| shared.errand(shared.clone().watch(since)));
+        let shared = Arc::new(ProberState { subject, note: Mutex::new(note) });
+        let watching = has_work.then(|| shared.task(shared.clone().watch(since)));
         Self { shared, watching, stopping: None, backing_off: false }
     }
 
     /// Once the container is no longer `running`, this also ends the work beside it.
-    pub fn note(&mut self, running: bool) -> Note {
+    pub fn note(&mut self, running: bool) -> ProbeState {
         if !running {
-            (self.watching, self.stopping) = (None, None);
+            self.watching = None;
+            self.stopping = None;
         }
         self.shared.note.lock().clone()
     }
@@ -100,24 +106,24 @@ impl Attendant {
         if is_first {
             self.shared.tell(false, "Killing", why);
         }
-        self.stopping = Some((by, self.shared.errand(self.shared.clone().stop(by, is_first))));
+        self.stopping = Some((by, self.shared.task(self.shared.clone().stop(by, is_first))));
     }
 }
 
 /// Passes the stages that the container has no probe for.
-fn advance(note: &mut Note, container: &Container) {
+fn advance(note: &mut ProbeState, container: &Container) {
     note.started |= !note.in_hook && container.startup_probe.is_none();
     note.ready |= note.started && container.readiness_probe.is_none();
 }
 
 /// Counts a probe's outcomes until enough in a row agree.
 #[derive(Default)]
-struct Tally {
+struct ProbeStreak {
     passing: bool,
     in_a_row: i32,
 }
 
-impl Tally {
+impl ProbeStreak {
     fn settles(&mut self, passed: bool, probe: &Probe) -> bool {
         *self = Self {
             passing: passed,
@@ -128,18 +134,18 @@ impl Tally {
     }
 }
 
-impl Shared {
-    fn errand(&self, work: impl Future<Output = ()> + Send + 'static) -> Errand<()> {
-        Errand::start(&self.subject.pod_wakes, self.subject.pod.clone(), work)
+impl ProberState {
+    fn task(&self, work: impl Future<Output = ()> + Send + 'static) -> Task<()> {
+        Task::start(&self.subject.pod_wakes, self.subject.pod.clone(), work)
     }
 
     fn tell(&self, warning: bool, reason: &str, message: String) {
-        if let Some(blank) = self.subject.notice.clone() {
-            self.subject.api.notify(Notice { warning, reason: reason.into(), message, ..blank }, None);
+        if let Some(blank) = self.subject.event.clone() {
+            self.subject.api.notify(Event { warning, reason: reason.into(), message, ..blank }, None);
         }
     }
 
-    fn update(&self, change: impl FnOnce(&mut Note)) {
+    fn update(&self, change: impl FnOnce(&mut ProbeState)) {
         let mut note = self.note.lock();
         let before = note.clone();
         change(&mut note);
@@ -151,7 +157,7 @@ impl Shared {
 
     fn sicken(&self, why: &str, probe: Option<&Probe>) {
         let grace_seconds = probe.and_then(|probe| probe.termination_grace_period_seconds);
-        self.update(|note| note.sickness = Some(Sickness { why: why.into(), grace_seconds }));
+        self.update(|note| note.probe_failure = Some(ProbeFailure { why: why.into(), grace_seconds }));
     }
 
     async fn watch(self: Arc<Self>, since: Timestamp) {
@@ -159,7 +165,7 @@ impl Shared {
         let in_hook = self.note.lock().in_hook;
         if let Some(hook) = container.lifecycle.as_ref().and_then(|hooks| hooks.post_start.as_ref()).filter(|_| in_hook)
         {
-            if !self.hook("PostStart", hook, LONGEST_HOOK).await {
+            if !self.hook("PostStart", hook, HOOK_TIMEOUT).await {
                 return self.sicken("failed its postStart hook", None);
             }
             self.update(|note| note.in_hook = false);
@@ -195,15 +201,18 @@ impl Shared {
             Duration::from_secs(field.filter(|seconds| *seconds > 0).unwrap_or(default).unsigned_abs().into())
         };
         let age = Timestamp::now().duration_since(since).try_into().unwrap_or_default();
-        let (delay, period) = (seconds(probe.initial_delay_seconds, 0), seconds(probe.period_seconds, 10));
-        let (mut warm_at, mut early_failures) = (Instant::now() + (delay + period).saturating_sub(age), 0);
+        let delay = seconds(probe.initial_delay_seconds, 0);
+        let period = seconds(probe.period_seconds, 10);
+        let mut warm_at = Instant::now() + (delay + period).saturating_sub(age);
+        let mut early_failures = 0;
         let mut ticks = interval_at(Instant::now() + delay.saturating_sub(age), period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (check, mut tally) = (Check::of_probe(probe, &self.subject.target), Tally::default());
+        let check = ProbeHandler::of_probe(probe, &self.subject.target);
+        let mut tally = ProbeStreak::default();
         loop {
             let began = ticks.tick().await;
             let passed = match check.run(&self.subject.target, seconds(probe.timeout_seconds, 1)).await {
-                Outcome::Passed => {
+                ProbeResult::Passed => {
                     warm_at = began;
                     true
                 }
@@ -212,12 +221,12 @@ impl Shared {
                     ticks.reset_at(warm_at.min(Instant::now() + WARMING_UP.after(early_failures)));
                     continue;
                 }
-                Outcome::Failed(why) => {
+                ProbeResult::Failed(why) => {
                     self.tell(true, "Unhealthy", format!("{kind} probe failed: {why}"));
                     false
                 }
                 // The runtime's trouble is not the container's, and must not get it killed.
-                Outcome::Unknown(why) => {
+                ProbeResult::Unknown(why) => {
                     self.tell(true, "Unhealthy", format!("{kind} probe errored and resulted in unknown state: {why}"));
                     continue;
                 }
@@ -229,8 +238,8 @@ impl Shared {
     }
 
     async fn hook(&self, kind: &str, hook: &LifecycleHandler, limit: Duration) -> bool {
-        let (Outcome::Failed(why) | Outcome::Unknown(why)) =
-            Check::of_hook(hook).run(&self.subject.target, limit).await
+        let (ProbeResult::Failed(why) | ProbeResult::Unknown(why)) =
+            ProbeHandler::of_hook(hook).run(&self.subject.target, limit).await
         else {
             return true;
         };
@@ -244,7 +253,7 @@ impl Shared {
         let left = || Duration::try_from(by.duration_since(Timestamp::now())).unwrap_or_default();
         let hook = self.subject.target.container.lifecycle.as_ref().and_then(|hooks| hooks.pre_stop.as_ref());
         if let Some(hook) = hook.filter(|_| with_hook && !left().is_zero()) {
-            self.hook("PreStop", hook, left().min(LONGEST_HOOK)).await;
+            self.hook("PreStop", hook, left().min(HOOK_TIMEOUT)).await;
         }
         while let Err(status) =
             self.subject.target.runtime.stop_container(&self.subject.target.id, left().max(MIN_GRACE_PERIOD)).await
@@ -261,7 +270,8 @@ mod tests {
 
     #[test]
     fn only_outcomes_in_a_row_reach_a_threshold() {
-        let (probe, mut tally) = (Probe { success_threshold: Some(2), ..Default::default() }, Tally::default());
+        let probe = Probe { success_threshold: Some(2), ..Default::default() };
+        let mut tally = ProbeStreak::default();
         let outcomes = [false, false, true, false, false, false, true, true];
         let settled = outcomes.map(|passed| tally.settles(passed, &probe));
         assert_eq!(settled, [false, false, false, false, false, true, false, true]);

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::MIN_GRACE_PERIOD;
-use super::check::{Check, Outcome, Target};
-use crate::desired::{DEFAULT_GRACE_SECONDS, Member, Role, Wanted};
-use crate::runtime::{Reply, Runtime, cri, label};
+use super::check::{ProbeHandler, ProbeResult, ProbeTarget};
+use crate::desired::{ContainerRole, ContainerSpec, DEFAULT_GRACE_SECONDS, DesiredPod};
+use crate::runtime::{ContainerRuntime, CriResult, cri, label};
 
 /// The value of [`label::TERMINATION`].
 #[derive(Default, Serialize, Deserialize)]
@@ -27,12 +27,14 @@ pub struct Termination {
 }
 
 impl Termination {
-    pub fn of(wanted: &Wanted, member: &Member) -> Self {
-        let pre_stop = member.container.lifecycle.as_ref().and_then(|hooks| hooks.pre_stop.clone());
+    pub fn of(desired: &DesiredPod, container_spec: &ContainerSpec) -> Self {
+        let pre_stop = container_spec.container.lifecycle.as_ref().and_then(|hooks| hooks.pre_stop.clone());
         Self {
-            grace_seconds: Some(wanted.grace_seconds()),
-            sidecar: wanted.with_role(&[Role::Sidecar]).position(|sidecar| sidecar.name() == member.name()),
-            ports: member.container.ports.clone().filter(|_| pre_stop.is_some()),
+            grace_seconds: Some(desired.grace_seconds()),
+            sidecar: desired
+                .with_role(&[ContainerRole::Sidecar])
+                .position(|sidecar| sidecar.name() == container_spec.name()),
+            ports: container_spec.container.ports.clone().filter(|_| pre_stop.is_some()),
             pre_stop,
         }
     }
@@ -46,14 +48,14 @@ impl Termination {
     }
 }
 
-/// The containers stop together, then the sidecars one by one from the last, then the sandbox. `longest` cuts the pod's
+/// The containers stop together, then the sidecars one by one from the last, then the sandbox. `max` cuts the pod's
 /// own grace period short. A pod on the host's network is reached at `host`.
 pub async fn shut_down(
-    runtime: &Arc<dyn Runtime>,
+    runtime: &Arc<dyn ContainerRuntime>,
     sandbox: &cri::PodSandbox,
     host: &str,
-    longest: Duration,
-) -> Reply<()> {
+    max: Duration,
+) -> CriResult<()> {
     let began = Instant::now();
     let mut running = runtime.containers(sandbox.labels.get(label::POD_UID).map(String::as_str)).await?;
     running.retain(|it| it.pod_sandbox_id == sandbox.id && it.state() == cri::ContainerState::ContainerRunning);
@@ -62,11 +64,12 @@ pub async fn shut_down(
 
     let stop = async |(id, termination): (String, Termination)| {
         let grace = Duration::from_secs(termination.grace_seconds.unwrap_or(DEFAULT_GRACE_SECONDS).unsigned_abs());
-        let left = || grace.min(longest).saturating_sub(began.elapsed());
+        let left = || grace.min(max).saturating_sub(began.elapsed());
         let container = Container { ports: termination.ports, ..Default::default() };
-        let target = Target { runtime: runtime.clone(), id, address: address.into(), container, variables: [].into() };
+        let target =
+            ProbeTarget { runtime: runtime.clone(), id, address: address.into(), container, variables: [].into() };
         if let Some(hook) = termination.pre_stop.filter(|_| !left().is_zero())
-            && Check::of_hook(&hook).run(&target, left()).await != Outcome::Passed
+            && ProbeHandler::of_hook(&hook).run(&target, left()).await != ProbeResult::Passed
         {
             tracing::warn!(container = target.id, "the preStop hook failed");
         }

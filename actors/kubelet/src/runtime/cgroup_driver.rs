@@ -3,12 +3,12 @@
 use serde_json::Value;
 use troupe_model::Json;
 
-use super::{Containerd, Reply, cri};
+use super::{Containerd, CriResult, cri};
 use crate::CgroupDriver;
 
 impl Containerd {
     /// `None` if the runtime does not tell.
-    pub async fn cgroup_driver(&self) -> Reply<Option<CgroupDriver>> {
+    pub async fn cgroup_driver(&self) -> CriResult<Option<CgroupDriver>> {
         match self.runtime_config().await {
             Ok(config) => Ok(config.linux.map(|linux| match linux.cgroup_driver() {
                 cri::CgroupDriver::Systemd => CgroupDriver::Systemd,

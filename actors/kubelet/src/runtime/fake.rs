@@ -9,14 +9,14 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tonic::Status;
 
-use super::{Door, Reply, Runtime, cri, label};
+use super::{ContainerRuntime, CriResult, Door, cri, label};
 use crate::host;
 
 /// How long a call hangs before the client gives it up.
 pub const HANG: Duration = Duration::from_secs(30);
 
 pub struct Fake {
-    /// The folder that stands in for the cgroups.
+    /// The directory that stands in for the cgroups.
     cgroups: PathBuf,
     pub state: Mutex<State>,
 }
@@ -47,7 +47,7 @@ impl Fake {
         own.for_each(|(_, status)| end(status, code));
     }
 
-    fn with_container<T>(&self, id: &str, work: impl FnOnce(&mut cri::ContainerStatus) -> T) -> Reply<T> {
+    fn with_container<T>(&self, id: &str, work: impl FnOnce(&mut cri::ContainerStatus) -> T) -> CriResult<T> {
         self.state.lock().containers.get_mut(id).map(|(_, status)| work(status)).ok_or_else(|| Status::not_found(id))
     }
 }
@@ -65,7 +65,9 @@ fn now() -> i64 {
 
 fn end(status: &mut cri::ContainerStatus, code: i32) {
     if status.state() == ContainerState::ContainerRunning {
-        (status.state, status.exit_code, status.finished_at) = (ContainerState::ContainerExited.into(), code, now());
+        status.state = ContainerState::ContainerExited.into();
+        status.exit_code = code;
+        status.finished_at = now();
     }
 }
 
@@ -73,13 +75,13 @@ fn is_of(pod: Option<&str>, labels: &HashMap<String, String>) -> bool {
     pod.is_none_or(|uid| labels[label::POD_UID] == uid)
 }
 
-fn absent<T>() -> Reply<T> {
+fn absent<T>() -> CriResult<T> {
     Err(Status::unimplemented("the system tests do this with containerd"))
 }
 
 #[tonic::async_trait]
-impl Runtime for Fake {
-    async fn sandboxes(&self, pod: Option<&str>) -> Reply<Vec<cri::PodSandbox>> {
+impl ContainerRuntime for Fake {
+    async fn sandboxes(&self, pod: Option<&str>) -> CriResult<Vec<cri::PodSandbox>> {
         let all = self.state.lock().sandboxes.clone().into_iter().map(|(id, (config, state))| {
             let cri::PodSandboxConfig { metadata, labels, .. } = config;
             cri::PodSandbox { id, metadata, labels, state: state.into(), ..Default::default() }
@@ -87,25 +89,25 @@ impl Runtime for Fake {
         Ok(all.filter(|sandbox| is_of(pod, &sandbox.labels)).collect())
     }
 
-    async fn sandbox_status(&self, _: &str) -> Reply<cri::PodSandboxStatus> {
+    async fn sandbox_status(&self, _: &str) -> CriResult<cri::PodSandboxStatus> {
         let network = cri::PodSandboxNetworkStatus { ip: "192.0.2.7".into(), ..Default::default() };
         Ok(cri::PodSandboxStatus { network: Some(network), ..Default::default() })
     }
 
-    async fn run_sandbox(&self, config: cri::PodSandboxConfig, _: String) -> Reply<()> {
+    async fn run_sandbox(&self, config: cri::PodSandboxConfig, _: String) -> CriResult<()> {
         let mut state = self.state.lock();
         let id = state.new_id();
         state.sandboxes.insert(id, (config, PodSandboxState::SandboxReady));
         Ok(())
     }
 
-    async fn stop_sandbox(&self, id: &str) -> Reply<()> {
+    async fn stop_sandbox(&self, id: &str) -> CriResult<()> {
         if self.state.lock().fails_to_stop_sandboxes {
             return Err(Status::unknown("failed to destroy network"));
         }
         if let Some((config, state)) = self.state.lock().sandboxes.get_mut(id) {
             *state = PodSandboxState::SandboxNotready;
-            // The kernel lets a cgroup be removed with its files in it, and a plain folder does not.
+            // The kernel lets a cgroup be removed with its files in it, and a plain directory does not.
             let group = config.linux.as_ref().unwrap().cgroup_parent.trim_start_matches('/');
             let groups = host::entries(&self.cgroups).unwrap().into_iter().map(|hierarchy| hierarchy.join(group));
             groups
@@ -115,14 +117,14 @@ impl Runtime for Fake {
         Ok(())
     }
 
-    async fn remove_sandbox(&self, id: &str) -> Reply<()> {
+    async fn remove_sandbox(&self, id: &str) -> CriResult<()> {
         let mut state = self.state.lock();
         state.sandboxes.remove(id);
         state.containers.retain(|_, (sandbox, _)| sandbox != id);
         Ok(())
     }
 
-    async fn containers(&self, pod: Option<&str>) -> Reply<Vec<cri::Container>> {
+    async fn containers(&self, pod: Option<&str>) -> CriResult<Vec<cri::Container>> {
         let all = self.state.lock().containers.clone().into_iter().filter(|(_, (_, it))| is_of(pod, &it.labels));
         let listed = |(id, (pod_sandbox_id, status)): (String, (String, cri::ContainerStatus))| {
             let cri::ContainerStatus { state, labels, annotations, .. } = status;
@@ -131,7 +133,7 @@ impl Runtime for Fake {
         Ok(all.map(listed).collect())
     }
 
-    async fn container_status(&self, id: &str) -> Reply<cri::ContainerStatus> {
+    async fn container_status(&self, id: &str) -> CriResult<cri::ContainerStatus> {
         let status = self.with_container(id, |status| status.clone())?;
         if self.state.lock().hung.as_ref() != Some(&status.labels[label::POD_NAME]) {
             return Ok(status);
@@ -140,7 +142,7 @@ impl Runtime for Fake {
         Err(Status::aborted("the container runtime did not answer"))
     }
 
-    async fn create_container(&self, request: cri::CreateContainerRequest) -> Reply<String> {
+    async fn create_container(&self, request: cri::CreateContainerRequest) -> CriResult<String> {
         let cri::ContainerConfig { metadata, image, labels, annotations, .. } = request.config.unwrap();
         let mut state = self.state.lock();
         let id = state.new_id();
@@ -150,10 +152,11 @@ impl Runtime for Fake {
         Ok(id)
     }
 
-    async fn start_container(&self, id: &str) -> Reply<()> {
+    async fn start_container(&self, id: &str) -> CriResult<()> {
         let exit_at_once = self.state.lock().exit_at_once;
         let name = self.with_container(id, |status| {
-            (status.state, status.started_at) = (ContainerState::ContainerRunning.into(), now());
+            status.state = ContainerState::ContainerRunning.into();
+            status.started_at = now();
             if exit_at_once {
                 end(status, 0);
             }
@@ -163,21 +166,21 @@ impl Runtime for Fake {
         Ok(())
     }
 
-    async fn stop_container(&self, id: &str, _: Duration) -> Reply<()> {
+    async fn stop_container(&self, id: &str, _: Duration) -> CriResult<()> {
         super::found(self.with_container(id, |status| end(status, 143))).map(drop)
     }
 
-    async fn remove_container(&self, id: &str) -> Reply<()> {
+    async fn remove_container(&self, id: &str) -> CriResult<()> {
         self.state.lock().containers.remove(id);
         Ok(())
     }
 
-    async fn resize_container(&self, id: &str, _: cri::LinuxContainerResources) -> Reply<()> {
+    async fn resize_container(&self, id: &str, _: cri::LinuxContainerResources) -> CriResult<()> {
         self.with_container(id, |_| ())
     }
 
     /// The commands `true` and `false` do what they always do, and any other never ends.
-    async fn execute(&self, _: &str, command: Vec<String>, _: Duration) -> Reply<cri::ExecSyncResponse> {
+    async fn execute(&self, _: &str, command: Vec<String>, _: Duration) -> CriResult<cri::ExecSyncResponse> {
         match command[0].as_str() {
             word @ ("true" | "false") => {
                 Ok(cri::ExecSyncResponse { exit_code: (word == "false").into(), ..Default::default() })
@@ -186,39 +189,39 @@ impl Runtime for Fake {
         }
     }
 
-    async fn image(&self, name: &str) -> Reply<Option<cri::Image>> {
+    async fn image(&self, name: &str) -> CriResult<Option<cri::Image>> {
         Ok(Some(cri::Image { id: name.into(), ..Default::default() }))
     }
 
-    async fn version(&self) -> Reply<cri::VersionResponse> {
+    async fn version(&self) -> CriResult<cri::VersionResponse> {
         absent()
     }
 
-    async fn conditions(&self) -> Reply<Vec<cri::RuntimeCondition>> {
+    async fn conditions(&self) -> CriResult<Vec<cri::RuntimeCondition>> {
         absent()
     }
 
-    async fn reopen_log(&self, _: &str) -> Reply<()> {
+    async fn reopen_log(&self, _: &str) -> CriResult<()> {
         absent()
     }
 
-    async fn open(&self, _: Door) -> Reply<String> {
+    async fn open(&self, _: Door) -> CriResult<String> {
         absent()
     }
 
-    async fn stats(&self) -> Reply<Vec<cri::ContainerStats>> {
+    async fn stats(&self) -> CriResult<Vec<cri::ContainerStats>> {
         absent()
     }
 
-    async fn images(&self) -> Reply<Vec<cri::Image>> {
+    async fn images(&self) -> CriResult<Vec<cri::Image>> {
         absent()
     }
 
-    async fn pull(&self, _: &str, _: Option<cri::AuthConfig>) -> Reply<()> {
+    async fn pull(&self, _: &str, _: Option<cri::AuthConfig>) -> CriResult<()> {
         Ok(())
     }
 
-    async fn remove_image(&self, _: &str) -> Reply<()> {
+    async fn remove_image(&self, _: &str) -> CriResult<()> {
         absent()
     }
 }

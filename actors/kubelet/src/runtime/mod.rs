@@ -14,7 +14,7 @@ pub use self::client::{Containerd, connect};
 /// A runtime that is starting answers within moments, and the node's readiness waits for it.
 const WHILE_STARTING: Duration = Duration::from_millis(10);
 
-pub type Reply<T> = Result<T, tonic::Status>;
+pub type CriResult<T> = Result<T, tonic::Status>;
 
 /// The labels that other tools look for on Kubernetes' sandboxes and containers, and Troupe's own marks.
 pub mod label {
@@ -41,51 +41,51 @@ pub enum Door {
 
 /// Stopping or removing what is already gone succeeds. A call that gets no answer in time fails as `Aborted`.
 #[tonic::async_trait]
-pub trait Runtime: Send + Sync {
-    async fn version(&self) -> Reply<cri::VersionResponse>;
-    async fn conditions(&self) -> Reply<Vec<cri::RuntimeCondition>>;
+pub trait ContainerRuntime: Send + Sync {
+    async fn version(&self) -> CriResult<cri::VersionResponse>;
+    async fn conditions(&self) -> CriResult<Vec<cri::RuntimeCondition>>;
 
     /// The sandboxes of one pod, or all of ours.
-    async fn sandboxes(&self, pod: Option<&str>) -> Reply<Vec<cri::PodSandbox>>;
-    async fn sandbox_status(&self, id: &str) -> Reply<cri::PodSandboxStatus>;
-    async fn run_sandbox(&self, config: cri::PodSandboxConfig, handler: String) -> Reply<()>;
-    async fn stop_sandbox(&self, id: &str) -> Reply<()>;
+    async fn sandboxes(&self, pod: Option<&str>) -> CriResult<Vec<cri::PodSandbox>>;
+    async fn sandbox_status(&self, id: &str) -> CriResult<cri::PodSandboxStatus>;
+    async fn run_sandbox(&self, config: cri::PodSandboxConfig, handler: String) -> CriResult<()>;
+    async fn stop_sandbox(&self, id: &str) -> CriResult<()>;
     /// Also removes its containers.
-    async fn remove_sandbox(&self, id: &str) -> Reply<()>;
+    async fn remove_sandbox(&self, id: &str) -> CriResult<()>;
 
     /// The containers of one pod, or everyone's.
-    async fn containers(&self, pod: Option<&str>) -> Reply<Vec<cri::Container>>;
-    async fn container_status(&self, id: &str) -> Reply<cri::ContainerStatus>;
-    async fn create_container(&self, request: cri::CreateContainerRequest) -> Reply<String>;
-    async fn start_container(&self, id: &str) -> Reply<()>;
-    async fn stop_container(&self, id: &str, grace: Duration) -> Reply<()>;
-    async fn remove_container(&self, id: &str) -> Reply<()>;
-    async fn resize_container(&self, id: &str, resources: cri::LinuxContainerResources) -> Reply<()>;
-    async fn reopen_log(&self, id: &str) -> Reply<()>;
+    async fn containers(&self, pod: Option<&str>) -> CriResult<Vec<cri::Container>>;
+    async fn container_status(&self, id: &str) -> CriResult<cri::ContainerStatus>;
+    async fn create_container(&self, request: cri::CreateContainerRequest) -> CriResult<String>;
+    async fn start_container(&self, id: &str) -> CriResult<()>;
+    async fn stop_container(&self, id: &str, grace: Duration) -> CriResult<()>;
+    async fn remove_container(&self, id: &str) -> CriResult<()>;
+    async fn resize_container(&self, id: &str, resources: cri::LinuxContainerResources) -> CriResult<()>;
+    async fn reopen_log(&self, id: &str) -> CriResult<()>;
     /// A command that outlasts `limit` fails as `DeadlineExceeded`.
-    async fn execute(&self, id: &str, command: Vec<String>, limit: Duration) -> Reply<cri::ExecSyncResponse>;
-    async fn open(&self, door: Door) -> Reply<String>;
-    async fn stats(&self) -> Reply<Vec<cri::ContainerStats>>;
+    async fn execute(&self, id: &str, command: Vec<String>, limit: Duration) -> CriResult<cri::ExecSyncResponse>;
+    async fn open(&self, door: Door) -> CriResult<String>;
+    async fn stats(&self) -> CriResult<Vec<cri::ContainerStats>>;
 
-    async fn image(&self, name: &str) -> Reply<Option<cri::Image>>;
-    async fn images(&self) -> Reply<Vec<cri::Image>>;
-    async fn pull(&self, name: &str, login: Option<cri::AuthConfig>) -> Reply<()>;
-    async fn remove_image(&self, id: &str) -> Reply<()>;
+    async fn image(&self, name: &str) -> CriResult<Option<cri::Image>>;
+    async fn images(&self) -> CriResult<Vec<cri::Image>>;
+    async fn pull(&self, name: &str, login: Option<cri::AuthConfig>) -> CriResult<()>;
+    async fn remove_image(&self, id: &str) -> CriResult<()>;
 }
 
-/// Gives a runtime that is starting up to `patience` to do so.
-pub async fn answering(runtime: &dyn Runtime, patience: Duration) -> Reply<cri::VersionResponse> {
+/// Gives a runtime that is starting up to `timeout` to do so.
+pub async fn answering(runtime: &dyn ContainerRuntime, timeout: Duration) -> CriResult<cri::VersionResponse> {
     let began = tokio::time::Instant::now();
     loop {
         match runtime.version().await {
-            Err(_) if began.elapsed() < patience => tokio::time::sleep(WHILE_STARTING + began.elapsed() / 32).await,
+            Err(_) if began.elapsed() < timeout => tokio::time::sleep(WHILE_STARTING + began.elapsed() / 32).await,
             answer => return answer,
         }
     }
 }
 
 /// `None` for what the runtime does not have, which is not the same as a failure to ask.
-pub fn found<T>(reply: Reply<T>) -> Reply<Option<T>> {
+pub fn found<T>(reply: CriResult<T>) -> CriResult<Option<T>> {
     match reply {
         Err(status) if status.code() == tonic::Code::NotFound => Ok(None),
         reply => reply.map(Some),

@@ -10,11 +10,11 @@ use troupe_model::pki::MASTERS;
 use troupe_model::{Action, Json, Resource, Status};
 use x509_parser::parse_x509_certificate;
 
-use super::Backend;
+use super::ServerContext;
 
 const TOKEN_REVIEWS: Resource = Resource::fixed("authentication.k8s.io", "tokenreviews");
 const ACCESS_REVIEWS: Resource = Resource::fixed("authorization.k8s.io", "subjectaccessreviews");
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Strangers can ask for reviews, and must not be able to flood the control plane through a node.
 static REVIEWS: Semaphore = Semaphore::const_new(4);
@@ -28,7 +28,7 @@ pub fn certified(chain: Option<&[CertificateDer]>) -> Option<Value> {
 }
 
 pub async fn authorize(
-    backend: &Backend,
+    backend: &ServerContext,
     certified: Option<&Value>,
     head: &http::request::Parts,
 ) -> Result<(), Status> {
@@ -47,12 +47,13 @@ pub async fn authorize(
             return Ok(());
         }
     }
-    let (name, subresource) = (user["username"].text(), subresources[0]);
+    let name = user["username"].text();
+    let subresource = subresources[0];
     let why = format!("Forbidden (user={name}, verb={verb}, resource=nodes, subresource={subresource})");
     Err(Status::new(403, "Forbidden", why))
 }
 
-async fn bearer(backend: &Backend, head: &http::request::Parts) -> Result<Value, Status> {
+async fn bearer(backend: &ServerContext, head: &http::request::Parts) -> Result<Value, Status> {
     let given = head.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let (_, token) =
         given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(Status::unauthorized)?;
@@ -74,13 +75,13 @@ fn rights_for(method: &Method, path: &str) -> (&'static str, &'static [&'static 
     }
 }
 
-async fn review(backend: &Backend, kind: Resource, spec: Value) -> Result<Value, Status> {
+async fn review(backend: &ServerContext, kind: Resource, spec: Value) -> Result<Value, Status> {
     let asked = async {
         let _turn = REVIEWS.acquire().await;
         backend.api.send(Action::create(kind.key("", ""), json!({"spec": spec})), None).await
     };
     let late = |_| Status::unavailable("the control plane does not answer");
-    Ok(tokio::time::timeout(PATIENCE, asked).await.map_err(late)??.object.remove("status"))
+    Ok(tokio::time::timeout(TIMEOUT, asked).await.map_err(late)??.object.remove("status"))
 }
 
 #[cfg(test)]

@@ -8,37 +8,44 @@ use k8s_openapi::api::core::v1::ContainerStatus;
 use std::sync::Arc;
 use troupe_model::{Object, Status, time};
 
-use super::Backend;
-use super::{Answer, Query, with_type};
+use super::ServerContext;
+use super::{HttpResult, QueryPairs, with_type};
 use crate::host::Layout;
 use crate::lifecycle::{bare_id, container_statuses};
-use crate::logs::{Options, Reader};
-use crate::pod::Shown;
+use crate::logs::{LogOptions, LogReader};
+use crate::pod::WorkerStatus;
 
 pub(super) async fn serve(
-    backend: &Arc<Backend>,
+    backend: &Arc<ServerContext>,
     pod: &Object,
-    shown: &Shown,
+    worker_status: &WorkerStatus,
     container: &str,
-    query: &Query,
-) -> Answer {
+    query: &QueryPairs,
+) -> HttpResult {
     let ago = |seconds: u32| time::after(Timestamp::now(), -i64::from(seconds));
-    let options = Options {
+    let options = LogOptions {
         tail: query.parsed("tailLines")?,
         since: query.parsed("sinceTime")?.or(query.parsed("sinceSeconds")?.map(ago)),
         timestamps: query.flag("timestamps"),
         limit: query.parsed("limitBytes")?,
     };
-    let status = shown.status.as_deref().and_then(|status| container_statuses(status).find(|it| it.name == container));
+    let status =
+        worker_status.status.as_deref().and_then(|status| container_statuses(status).find(|it| it.name == container));
     let id = choose(status, &pod.key.name, container, query.flag("previous"))?.to_owned();
     let lost = || Status::bad_request(format!("unable to retrieve container logs for containerd://{id}"));
-    let run = shown.observed.runs_of(container).find(|run| run.id == id).ok_or_else(lost)?;
-    let path = backend.host.layout.logs(pod).join(Layout::log_name(container, run.attempt));
-    let mut reader = Reader::open(path, options).await.map_err(|_| lost())?;
+    let instance =
+        worker_status.observed.instances_of(container).find(|instance| instance.id == id).ok_or_else(lost)?;
+    let path = backend.host.layout.logs(pod).join(Layout::log_name(container, instance.attempt));
+    let mut reader = LogReader::open(path, options).await.map_err(|_| lost())?;
     if query.flag("follow") {
-        let (backend, uid) = (backend.clone(), pod.meta.uid.clone());
-        let is_live =
-            move || backend.workers.shown(&uid).is_some_and(|shown| shown.observed.running().any(|run| run.id == id));
+        let backend = backend.clone();
+        let uid = pod.meta.uid.clone();
+        let is_live = move || {
+            backend
+                .workers
+                .status_of(&uid)
+                .is_some_and(|worker_status| worker_status.observed.running().any(|instance| instance.id == id))
+        };
         reader.is_live = Some(Box::new(is_live));
     }
     let chunks =
@@ -46,7 +53,7 @@ pub(super) async fn serve(
     Ok(with_type("text/plain", StreamBody::new(chunks).boxed_unsync()))
 }
 
-/// The id of the run whose log is meant.
+/// The id of the instance whose log is meant.
 fn choose<'a>(status: Option<&'a ContainerStatus>, pod: &str, name: &str, previous: bool) -> Result<&'a str, Status> {
     let refuse = |why: &str| Status::bad_request(format!("container {name:?} in pod {pod:?} {why}"));
     let status = status.ok_or_else(|| refuse("is not available"))?;

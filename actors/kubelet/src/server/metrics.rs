@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use serde_json::Value;
 use troupe_model::Json;
 
-use super::Backend;
+use super::ServerContext;
 
 /// Samples by metric. Labels hold only Kubernetes names, which need no escaping.
 #[derive(Default)]
-struct Page(BTreeMap<String, Vec<String>>);
+struct MetricsPage(BTreeMap<String, Vec<String>>);
 
-impl Page {
+impl MetricsPage {
     fn add(&mut self, metric: String, labels: &str, value: impl std::fmt::Display) {
         let sample = format!("{metric}{{{labels}}} {value}\n");
         self.0.entry(metric).or_default().push(sample);
@@ -27,21 +27,27 @@ impl Page {
     }
 }
 
-pub fn of_kubelet(backend: &Backend) -> String {
-    let (mut page, roster) = (Page::default(), backend.workers.roster());
-    let observed = || roster.iter().map(|(_, shown)| &shown.observed);
+pub fn of_kubelet(backend: &ServerContext) -> String {
+    let mut page = MetricsPage::default();
+    let roster = backend.workers.roster();
+    let observed = || roster.iter().map(|(_, worker_status)| &worker_status.observed);
     page.add("kubelet_node_name".into(), &format!("node={:?}", backend.host.settings.node_name), 1);
-    page.add("kubelet_active_pods".into(), "", roster.iter().filter(|(_, shown)| shown.claim.is_some()).count());
+    page.add(
+        "kubelet_active_pods".into(),
+        "",
+        roster.iter().filter(|(_, worker_status)| worker_status.allocation.is_some()).count(),
+    );
     page.add("kubelet_running_pods".into(), "", observed().filter_map(|it| it.live_sandbox()).count());
     for (state, running) in [("running", true), ("exited", false)] {
-        let count = observed().flat_map(|it| &it.runs).filter(|run| run.is_running() == running).count();
+        let count = observed().flat_map(|it| &it.instances).filter(|instance| instance.is_running() == running).count();
         page.add("kubelet_running_containers".into(), &format!("container_state={state:?}"), count);
     }
     page.text()
 }
 
 pub fn of_resources(summary: &Value) -> String {
-    let (mut page, now) = (Page::default(), Timestamp::now().as_millisecond());
+    let mut page = MetricsPage::default();
+    let now = Timestamp::now().as_millisecond();
     let mut add = |scope: &str, labels: &str, stats: &Value| {
         let seconds = stats["cpu"]["usageCoreNanoSeconds"].integer() as f64 / 1e9;
         page.add(format!("{scope}_cpu_usage_seconds_total"), labels, format_args!("{seconds} {now}"));

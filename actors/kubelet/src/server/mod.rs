@@ -29,43 +29,43 @@ use troupe_bus::Bus;
 use troupe_model::{Json, Object, Status};
 
 use crate::Settings;
-use crate::api::ControlPlane;
+use crate::api::ApiWriter;
 use crate::error::{At, Error, Result};
 use crate::host::Host;
-use crate::pod::{Shown, Workers};
-use crate::runtime::Runtime;
+use crate::pod::{WorkerStatus, Workers};
+use crate::runtime::ContainerRuntime;
 
-const MOST_CONNECTIONS: usize = 2048;
-const TO_SHAKE_HANDS: Duration = Duration::from_secs(10);
+const MAX_CONNECTIONS: usize = 2048;
+const SHAKE_HANDS_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Request = http::Request<Incoming>;
 type Response = http::Response<UnsyncBoxBody<Bytes, std::io::Error>>;
 /// A refusal is sent as its code and its plain message.
-type Answer = Result<Response, Status>;
+type HttpResult = Result<Response, Status>;
 
 #[derive(Clone)]
-pub struct Ports {
+pub struct Listeners {
     secure: Arc<std::net::TcpListener>,
     health: Arc<std::net::TcpListener>,
 }
 
 /// What requests are answered from.
-pub struct Backend {
+pub struct ServerContext {
     pub host: Arc<Host>,
-    pub runtime: Arc<dyn Runtime>,
-    pub api: Arc<dyn ControlPlane>,
+    pub runtime: Arc<dyn ContainerRuntime>,
+    pub api: Arc<dyn ApiWriter>,
     pub workers: Arc<Workers>,
 }
 
-struct Server {
-    backend: Arc<Backend>,
+struct KubeletServer {
+    backend: Arc<ServerContext>,
     rates: stats::Rates,
     streams: streams::Streams,
 }
 
-struct Query(Vec<(String, String)>);
+struct QueryPairs(Vec<(String, String)>);
 
-impl Ports {
+impl Listeners {
     pub fn bind(settings: &Settings) -> Result<Self> {
         let bind = |address: IpAddr, port: u16, setting| {
             let bound =
@@ -81,7 +81,7 @@ impl Ports {
     }
 }
 
-pub async fn serve_health(ports: Ports) -> Result<()> {
+pub async fn serve_health(ports: Listeners) -> Result<()> {
     let health = async |request: Request| match request.uri().path() {
         "/healthz" => Ok(text("ok")),
         _ => Err(Status::no_such_path()),
@@ -89,16 +89,19 @@ pub async fn serve_health(ports: Ports) -> Result<()> {
     accept(&ports.health, |stream| converse(stream, health)).await
 }
 
-pub async fn serve(backend: Arc<Backend>, bus: Bus, ports: Ports) -> Result<()> {
-    let identity = tls::Identity::obtain(&bus, &backend.host.settings).await?;
-    let server = Arc::new(Server { backend, rates: Default::default(), streams: Default::default() });
+pub async fn serve(backend: Arc<ServerContext>, bus: Bus, ports: Listeners) -> Result<()> {
+    let identity = tls::ServingIdentity::obtain(&bus, &backend.host.settings).await?;
+    let server = Arc::new(KubeletServer { backend, rates: Default::default(), streams: Default::default() });
     let connections = accept(&ports.secure, |stream| {
-        let (handshake, server) = (identity.acceptor().accept(stream), server.clone());
+        let handshake = identity.acceptor().accept(stream);
+        let server = server.clone();
         async move {
-            let Ok(Ok(stream)) = tokio::time::timeout(TO_SHAKE_HANDS, handshake).await else { return };
+            let Ok(Ok(stream)) = tokio::time::timeout(SHAKE_HANDS_TIMEOUT, handshake).await else { return };
             let user = access::certified(stream.get_ref().1.peer_certificates());
             let answer = move |request: Request| {
-                let (server, user, (head, body)) = (server.clone(), user.clone(), request.into_parts());
+                let server = server.clone();
+                let user = user.clone();
+                let (head, body) = request.into_parts();
                 async move {
                     access::authorize(&server.backend, user.as_ref(), &head).await?;
                     server.route(Request::from_parts(head, body)).await
@@ -122,7 +125,7 @@ where
     loop {
         tokio::select! {
             Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                 Ok((stream, _)) => drop(stream.set_nodelay(true).map(|()| connections.spawn(handle(stream)))),
                 // Most likely no file can be opened for now. The connections that are open should live on.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
@@ -133,7 +136,7 @@ where
 
 async fn converse<F>(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, answer: impl Fn(Request) -> F)
 where
-    F: Future<Output = Answer>,
+    F: Future<Output = HttpResult>,
 {
     let service = hyper::service::service_fn(|request| {
         let answer = answer(request);
@@ -145,15 +148,17 @@ where
     }
 }
 
-impl Server {
-    async fn route(&self, request: Request) -> Answer {
-        let (uri, backend) = (request.uri().clone(), &self.backend);
-        let query = Query(form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect());
+impl KubeletServer {
+    async fn route(&self, request: Request) -> HttpResult {
+        let uri = request.uri().clone();
+        let backend = &self.backend;
+        let query =
+            QueryPairs(form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect());
         let path: Vec<_> = uri.path().split('/').filter(|part| !part.is_empty()).collect();
         match path[..] {
             [verb @ ("exec" | "attach"), namespace, pod, container] => {
-                let shown = self.find(namespace, pod)?.1;
-                self.streams.command(backend, request, &query, &shown, container, verb == "attach").await
+                let worker_status = self.find(namespace, pod)?.1;
+                self.streams.command(backend, request, &query, &worker_status, container, verb == "attach").await
             }
             ["portForward", namespace, pod] => {
                 self.streams.port_forward(backend, request, &query, &self.find(namespace, pod)?.1).await
@@ -161,8 +166,8 @@ impl Server {
             ["relay", address] => self.streams.dial(backend, request, address).await,
             _ if request.method() != Method::GET => Err(Status::method_not_allowed("only GET is served at this path")),
             ["containerLogs", namespace, pod, container] => {
-                let (pod, shown) = self.find(namespace, pod)?;
-                logs::serve(backend, &pod, &shown, container, &query).await
+                let (pod, worker_status) = self.find(namespace, pod)?;
+                logs::serve(backend, &pod, &worker_status, container, &query).await
             }
             ["healthz"] => Ok(text("ok")),
             ["pods"] => Ok(document(&self.pods())),
@@ -174,14 +179,14 @@ impl Server {
     }
 
     /// For a moment there may be two pods of one name. The one that is not stopping is the one that is meant.
-    fn find(&self, namespace: &str, name: &str) -> Result<(Arc<Object>, Shown), Status> {
+    fn find(&self, namespace: &str, name: &str) -> Result<(Arc<Object>, WorkerStatus), Status> {
         let named = self
             .backend
             .workers
             .roster()
             .into_iter()
             .filter(|(pod, _)| pod.key.namespace == namespace && pod.key.name == name);
-        let found = named.max_by_key(|(pod, shown)| (pod.meta.created, !shown.stopping));
+        let found = named.max_by_key(|(pod, worker_status)| (pod.meta.created, !worker_status.stopping));
         found.ok_or_else(|| Status::new(404, "NotFound", format!("pod {name:?} does not exist")))
     }
 
@@ -190,16 +195,16 @@ impl Server {
     }
 
     fn pods(&self) -> Value {
-        let pods = self.backend.workers.roster().into_iter().filter_map(|(object, shown)| {
+        let pods = self.backend.workers.roster().into_iter().filter_map(|(object, worker_status)| {
             let mut pod = object.to_value().ok()?;
-            pod.set("status", json!(shown.status.as_deref()));
+            pod.set("status", json!(worker_status.status.as_deref()));
             Some(pod)
         });
         json!({"kind": "PodList", "apiVersion": "v1", "metadata": {}, "items": Vec::from_iter(pods)})
     }
 }
 
-impl Query {
+impl QueryPairs {
     fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
         self.0.iter().filter(move |(given, _)| given == name).map(|(_, value)| value.as_str())
     }

@@ -18,21 +18,21 @@ use super::spdy;
 
 /// In v5, a message on this channel closes the channel that it names.
 const CLOSING: u8 = 255;
-const LARGEST_MESSAGE: usize = 4 << 20;
+const MAX_MESSAGE_BYTES: usize = 4 << 20;
 const CHUNK: usize = 32 << 10;
-const TO_SAY_GOODBYE: Duration = Duration::from_secs(30);
+const SAY_GOODBYE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
 pub type Pipe = TokioIo<Upgraded>;
 
-pub enum Relay {
+pub enum StreamRelay {
     Untouched,
     /// With the WebSocket channel and the SPDY stream type of each stream, in the order in which they are opened.
     Channels(Vec<(u8, &'static str)>),
     Tunnel,
 }
 
-impl Relay {
+impl StreamRelay {
     pub async fn run(&self, mut caller: Pipe, mut runtime: impl AsyncRead + AsyncWrite + Unpin) -> Fallible<()> {
         let streams = match self {
             Self::Untouched => return Ok(tokio::io::copy_bidirectional(&mut caller, &mut runtime).await.map(drop)?),
@@ -44,8 +44,8 @@ impl Relay {
         runtime.write_all(&spdy::open_streams(streams.into_iter().flatten().map(|(_, kind)| *kind))).await?;
         let limits = WebSocketConfig::default()
             .read_buffer_size(CHUNK)
-            .max_message_size(Some(LARGEST_MESSAGE))
-            .max_frame_size(Some(LARGEST_MESSAGE));
+            .max_message_size(Some(MAX_MESSAGE_BYTES))
+            .max_frame_size(Some(MAX_MESSAGE_BYTES));
         let (mut to_caller, mut from_caller) =
             WebSocketStream::from_raw_socket(caller, Role::Server, Some(limits)).await.split();
         let (from_runtime, mut to_runtime) = tokio::io::split(runtime);
@@ -84,7 +84,7 @@ impl Relay {
             }
             to_caller.send(Message::Close(Some(CloseFrame { code: CloseCode::Normal, reason: "".into() }))).await?;
             // Closing the socket before the caller does could take unread output with it.
-            tokio::time::sleep(TO_SAY_GOODBYE).await;
+            tokio::time::sleep(SAY_GOODBYE_TIMEOUT).await;
             Ok(())
         };
         tokio::select! {

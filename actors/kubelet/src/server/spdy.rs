@@ -10,7 +10,7 @@ const CONTROL: u32 = 0x8000_0000;
 const VERSION: u32 = 3;
 const SYN_STREAM: u32 = 1;
 const FIN: u8 = 1;
-const LONGEST_DATA: usize = (1 << 24) - 1;
+const MAX_DATA_BYTES: usize = (1 << 24) - 1;
 /// Begins a zlib stream that has no dictionary.
 const ZLIB_HEADER: [u8; 2] = [0x78, 0x01];
 
@@ -36,7 +36,7 @@ pub fn open_streams<'a>(kinds: impl Iterator<Item = &'a str>) -> Vec<u8> {
 }
 
 pub fn data(stream: u32, content: &[u8]) -> Vec<u8> {
-    content.chunks(LONGEST_DATA).flat_map(|chunk| frame(stream, 0, chunk)).collect()
+    content.chunks(MAX_DATA_BYTES).flat_map(|chunk| frame(stream, 0, chunk)).collect()
 }
 
 /// Says that we will send no more on `stream`.
@@ -51,8 +51,9 @@ fn frame(first_word: u32, flags: u8, payload: &[u8]) -> Vec<u8> {
 /// The next data frame's stream and content. Control frames are skipped.
 pub async fn read_data(from: &mut (impl AsyncRead + Unpin)) -> io::Result<(u32, Vec<u8>)> {
     loop {
-        let (first_word, second_word) = (from.read_u32().await?, from.read_u32().await?);
-        let mut payload = vec![0; second_word as usize & LONGEST_DATA];
+        let first_word = from.read_u32().await?;
+        let second_word = from.read_u32().await?;
+        let mut payload = vec![0; second_word as usize & MAX_DATA_BYTES];
         from.read_exact(&mut payload).await?;
         if first_word & CONTROL == 0 {
             return Ok((first_word, payload));

@@ -12,16 +12,16 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use troupe_model::{Json, Object, pod, time};
 
-use super::Backend;
+use super::ServerContext;
 use crate::error::Result;
-use crate::host::{self, Disk, Group, Supply, Usage};
+use crate::host::{self, Cgroup, CgroupUsage, FileSystem, Supply};
 use crate::housekeeping::Storage;
-use crate::pod::Shown;
+use crate::pod::WorkerStatus;
 
 /// A rate is taken over the usual window if there is a reading that old, and never over less than the shortest.
-const SHORTEST_WINDOW: Duration = Duration::from_millis(500);
+const MIN_WINDOW: Duration = Duration::from_millis(500);
 const USUAL_WINDOW: Duration = Duration::from_secs(10);
-const LONGEST_WINDOW: Duration = Duration::from_secs(120);
+const MAX_WINDOW: Duration = Duration::from_secs(120);
 const NODE: &str = "";
 
 /// The last few readings, the oldest first.
@@ -32,26 +32,33 @@ struct Reading {
     at: Instant,
     time: Timestamp,
     /// By pod UID, container id, or [`NODE`].
-    usage: HashMap<String, Usage>,
+    usage: HashMap<String, CgroupUsage>,
 }
 
 /// Two readings, and what they say in the words of the summary.
 struct Span(Arc<Reading>, Arc<Reading>);
 
 impl Reading {
-    async fn take(backend: &Arc<Backend>) -> Result<Arc<Self>> {
+    async fn take(backend: &Arc<ServerContext>) -> Result<Arc<Self>> {
         let backend = backend.clone();
         host::blocking(move || {
-            let (at, time, cgroups) = (Instant::now(), Timestamp::now(), &backend.host.cgroups);
+            let at = Instant::now();
+            let time = Timestamp::now();
+            let cgroups = &backend.host.cgroups;
             // The root group of cgroup v2 does not count memory, so the machine's own figure serves for both versions.
             let used = Supply::memory()?.used();
-            let node = Usage { memory: used, working_set: used, ..cgroups.usage(&Group::default()) };
+            let node = CgroupUsage { memory: used, working_set: used, ..cgroups.usage(&Cgroup::default()) };
             let mut usage = HashMap::from([(NODE.to_owned(), node)]);
-            for (object, shown) in running(&backend) {
+            for (object, worker_status) in running(&backend) {
                 let Some(spec) = &object.decoded::<Pod>()?.spec else { continue };
-                let group = Group::of_pod(&object.meta.uid, pod::qos_class(spec));
+                let group = Cgroup::of_pod(&object.meta.uid, pod::qos_class(spec));
                 usage.insert(object.meta.uid.to_string(), cgroups.usage(&group));
-                usage.extend(shown.observed.running().map(|run| (run.id.clone(), cgroups.usage_in(&group, &run.id))));
+                usage.extend(
+                    worker_status
+                        .observed
+                        .running()
+                        .map(|instance| (instance.id.clone(), cgroups.usage_in(&group, &instance.id))),
+                );
             }
             Ok(Arc::new(Self { at, time, usage }))
         })
@@ -60,9 +67,9 @@ impl Reading {
 }
 
 impl Rates {
-    async fn measure(&self, backend: &Arc<Backend>) -> Result<Span> {
+    async fn measure(&self, backend: &Arc<ServerContext>) -> Result<Span> {
         let mut kept = self.0.lock().await;
-        kept.retain(|reading| reading.at.elapsed() < LONGEST_WINDOW);
+        kept.retain(|reading| reading.at.elapsed() < MAX_WINDOW);
         while kept.get(1).is_some_and(|next| next.at.elapsed() >= USUAL_WINDOW) {
             kept.pop_front();
         }
@@ -70,7 +77,7 @@ impl Rates {
             kept.push_back(Reading::take(backend).await?);
         }
         let before = kept[0].clone();
-        tokio::time::sleep_until(before.at + SHORTEST_WINDOW).await;
+        tokio::time::sleep_until(before.at + MIN_WINDOW).await;
         let after = Reading::take(backend).await?;
         if kept.back().is_none_or(|last| last.at.elapsed() >= USUAL_WINDOW / 2) {
             kept.push_back(after.clone());
@@ -80,19 +87,20 @@ impl Rates {
 }
 
 impl Span {
-    fn usage(&self, id: &str) -> Usage {
+    fn usage(&self, id: &str) -> CgroupUsage {
         self.1.usage.get(id).copied().unwrap_or_default()
     }
 
     /// What the earlier reading lacks has used all of its time since it `started`.
     fn figures(&self, id: &str, started: Option<Timestamp>) -> Value {
-        let (Self(before, after), time) = (self, time::seconds(self.1.time));
-        let Usage { cpu_nanos, memory, working_set, rss, .. } = self.usage(id);
+        let Self(before, after) = self;
+        let time = time::seconds(self.1.time);
+        let CgroupUsage { cpu_nanos, memory, working_set, rss, .. } = self.usage(id);
         let (nanos, since) = match before.usage.get(id) {
             Some(earlier) => (cpu_nanos - earlier.cpu_nanos, before.time),
             None => (cpu_nanos, started.unwrap_or(before.time)),
         };
-        let seconds = after.time.duration_since(since).as_secs_f64().max(SHORTEST_WINDOW.as_secs_f64());
+        let seconds = after.time.duration_since(since).as_secs_f64().max(MIN_WINDOW.as_secs_f64());
         let mut figures = json!({
             "cpu": {"time": time, "usageNanoCores": (nanos.max(0) as f64 / seconds) as i64, "usageCoreNanoSeconds": cpu_nanos},
             "memory": {"time": time, "usageBytes": memory, "workingSetBytes": working_set, "rssBytes": rss},
@@ -101,34 +109,34 @@ impl Span {
         figures
     }
 
-    fn of_pod(&self, pod: &Object, shown: &Shown) -> Value {
+    fn of_pod(&self, pod: &Object, worker_status: &WorkerStatus) -> Value {
         let uid = &pod.meta.uid;
         let mut figures =
-            self.figures(uid, shown.status.as_ref().and_then(|status| Some(status.start_time.as_ref()?.0)));
+            self.figures(uid, worker_status.status.as_ref().and_then(|status| Some(status.start_time.as_ref()?.0)));
         figures.set("podRef", json!({"name": pod.key.name, "namespace": pod.key.namespace, "uid": uid}));
         figures.set("process_stats", json!({"process_count": self.usage(uid).pids}));
         figures.set("containers", json!([]));
-        for run in shown.observed.running().filter(|run| self.1.usage.contains_key(&run.id)) {
-            let mut container = self.figures(&run.id, Some(run.started));
-            container.set("name", run.name.as_str());
+        for instance in worker_status.observed.running().filter(|instance| self.1.usage.contains_key(&instance.id)) {
+            let mut container = self.figures(&instance.id, Some(instance.started));
+            container.set("name", instance.name.as_str());
             figures.push("containers", container);
         }
         figures
     }
 }
 
-fn running(backend: &Backend) -> impl Iterator<Item = (Arc<Object>, Shown)> + use<> {
-    backend.workers.roster().into_iter().filter(|(_, shown)| shown.observed.live_sandbox().is_some())
+fn running(backend: &ServerContext) -> impl Iterator<Item = (Arc<Object>, WorkerStatus)> + use<> {
+    backend.workers.roster().into_iter().filter(|(_, worker_status)| worker_status.observed.live_sandbox().is_some())
 }
 
 /// The document of `/stats/summary`. `with_storage` adds what each pod has on disk, which is slower to measure.
-pub async fn summary(backend: &Arc<Backend>, rates: &Rates, with_storage: bool) -> Result<Value> {
+pub async fn summary(backend: &Arc<ServerContext>, rates: &Rates, with_storage: bool) -> Result<Value> {
     let span = rates.measure(backend).await?;
     let time = time::seconds(span.1.time);
     let layers = if with_storage { Some(Storage::layers(&*backend.runtime).await) } else { None };
     let mut pods = Vec::new();
-    for (pod, shown) in running(backend) {
-        let mut figures = span.of_pod(&pod, &shown);
+    for (pod, worker_status) in running(backend) {
+        let mut figures = span.of_pod(&pod, &worker_status);
         if let Some((layers, spec)) = layers.as_ref().zip(pod.decoded::<Pod>()?.spec.as_ref()) {
             let used = Storage::measure(&backend.host.layout, &pod, spec, layers).await?.total();
             figures.set("ephemeral-storage", json!({"time": time, "usedBytes": used}));
@@ -136,7 +144,7 @@ pub async fn summary(backend: &Arc<Backend>, rates: &Rates, with_storage: bool) 
         pods.push(figures);
     }
     let pids = Supply::pids().unwrap_or_default();
-    let disk = |Disk { bytes, inodes }| {
+    let disk = |FileSystem { bytes, inodes }| {
         json!({
             "time": time, "availableBytes": bytes.available, "capacityBytes": bytes.total, "usedBytes": bytes.used(),
             "inodesFree": inodes.available, "inodes": inodes.total, "inodesUsed": inodes.used(),
@@ -145,8 +153,8 @@ pub async fn summary(backend: &Arc<Backend>, rates: &Rates, with_storage: bool) 
     let mut node = span.figures(NODE, None);
     node.slot("memory").set("availableBytes", backend.host.machine.memory - span.usage(NODE).working_set);
     node.set("nodeName", backend.host.settings.node_name.as_str());
-    node.set("runtime", json!({"imageFs": disk(Disk::at(&backend.host.layout.images())?)}));
-    node.set("fs", disk(Disk::at(&backend.host.layout.home)?));
+    node.set("runtime", json!({"imageFs": disk(FileSystem::at(&backend.host.layout.images())?)}));
+    node.set("fs", disk(FileSystem::at(&backend.host.layout.home)?));
     node.set("rlimit", json!({"time": time, "maxpid": pids.total, "curproc": pids.used()}));
     Ok(json!({"node": node, "pods": pods, "windowMillis": (span.1.at - span.0.at).as_millis() as u64}))
 }
@@ -159,8 +167,9 @@ mod tests {
     fn a_rate_is_over_the_window_or_over_the_life_of_what_is_younger() {
         let second = |second| Timestamp::from_second(second).unwrap();
         let reading = |at, usage: &[(&str, i64)]| {
-            let usage =
-                usage.iter().map(|(id, nanos)| (id.to_string(), Usage { cpu_nanos: *nanos, ..Default::default() }));
+            let usage = usage
+                .iter()
+                .map(|(id, nanos)| (id.to_string(), CgroupUsage { cpu_nanos: *nanos, ..Default::default() }));
             Arc::new(Reading { at: Instant::now(), time: second(at), usage: usage.collect() })
         };
         let span = Span(reading(100, &[("old", 500)]), reading(110, &[("old", 1500), ("new", 1000)]));

@@ -16,11 +16,11 @@ use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use troupe_model::Status;
 
-use super::Backend;
-use super::relay::{Fallible, Pipe, Relay};
-use super::{Answer, Query, Request, Response, text};
+use super::ServerContext;
+use super::relay::{Fallible, Pipe, StreamRelay};
+use super::{HttpResult, QueryPairs, Request, Response, text};
 use crate::http_client;
-use crate::pod::Shown;
+use crate::pod::WorkerStatus;
 use crate::runtime::{Door, cri};
 
 const CHANNELS_V5: &str = "v5.channel.k8s.io";
@@ -29,31 +29,32 @@ const TUNNEL: &str = "SPDY/3.1+portforward.k8s.io";
 const PORT_FORWARD: &str = "portforward.k8s.io";
 const STREAM_PROTOCOL: HeaderName = HeaderName::from_static("x-stream-protocol-version");
 const WEBSOCKET_GUID: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
-const MOST_STREAMS: usize = 1024;
-const TO_CONNECT: Duration = Duration::from_secs(5);
+const MAX_STREAMS: usize = 1024;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Streams(Arc<Semaphore>);
 
 impl Default for Streams {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(MOST_STREAMS)))
+        Self(Arc::new(Semaphore::new(MAX_STREAMS)))
     }
 }
 
 impl Streams {
     pub async fn command(
         &self,
-        backend: &Backend,
+        backend: &ServerContext,
         request: Request,
-        query: &Query,
-        pod: &Shown,
+        query: &QueryPairs,
+        pod: &WorkerStatus,
         container: &str,
         attach: bool,
-    ) -> Answer {
-        let run = pod.observed.latest(container).filter(|run| run.is_running());
-        let run = run.ok_or_else(|| Status::internal(format!("container not found ({container:?})")))?;
+    ) -> HttpResult {
+        let instance = pod.observed.latest(container).filter(|instance| instance.is_running());
+        let instance = instance.ok_or_else(|| Status::internal(format!("container not found ({container:?})")))?;
         let [stdin, stdout, tty] = ["input", "output", "tty"].map(|name| query.flag(name));
-        let (container_id, stderr) = (run.id.clone(), query.flag("error") && !tty);
+        let container_id = instance.id.clone();
+        let stderr = query.flag("error") && !tty;
         if !(stdin || stdout || stderr) {
             return Err(Status::bad_request("you must specify at least 1 of stdin, stdout, stderr"));
         }
@@ -70,26 +71,33 @@ impl Streams {
             (tty, (4, "resize")),
         ];
         let streams = streams.into_iter().filter_map(|(wanted, stream)| wanted.then_some(stream)).collect();
-        let relay = if offers(&request, CHANNELS_V5) { Relay::Channels(streams) } else { Relay::Untouched };
+        let relay = if offers(&request, CHANNELS_V5) { StreamRelay::Channels(streams) } else { StreamRelay::Untouched };
         self.connect(backend, request, door, relay).await
     }
 
-    pub async fn port_forward(&self, backend: &Backend, request: Request, query: &Query, pod: &Shown) -> Answer {
+    pub async fn port_forward(
+        &self,
+        backend: &ServerContext,
+        request: Request,
+        query: &QueryPairs,
+        pod: &WorkerStatus,
+    ) -> HttpResult {
         let sandbox = pod.observed.live_sandbox().ok_or_else(|| Status::internal("the pod has no running sandbox"))?;
         let parse = |port: &str| {
             port.parse::<u16>().map(i32::from).map_err(|_| Status::bad_request(format!("{port:?} is not a port")))
         };
         let port = query.all("port").flat_map(|ports| ports.split(',')).map(parse).collect::<Result<_, _>>()?;
         let door = Door::PortForward(cri::PortForwardRequest { pod_sandbox_id: sandbox.id.clone(), port });
-        let relay = if offers(&request, TUNNEL) { Relay::Tunnel } else { Relay::Untouched };
+        let relay = if offers(&request, TUNNEL) { StreamRelay::Tunnel } else { StreamRelay::Untouched };
         self.connect(backend, request, door, relay).await
     }
 
     /// Connects to `address`, which must be that of a pod on this node.
-    pub async fn dial(&self, backend: &Backend, request: Request, address: &str) -> Answer {
+    pub async fn dial(&self, backend: &ServerContext, request: Request, address: &str) -> HttpResult {
         let address: SocketAddr =
             address.parse().map_err(|_| Status::bad_request(format!("{address:?} is not IP:PORT")))?;
-        let (permit, ip) = (self.admit(&request)?, address.ip().to_string());
+        let permit = self.admit(&request)?;
+        let ip = address.ip().to_string();
         if !backend
             .workers
             .roster()
@@ -98,26 +106,26 @@ impl Streams {
         {
             return Err(Status::new(403, "Forbidden", format!("no pod on this node has the address {ip}")));
         }
-        let connected = tokio::time::timeout(TO_CONNECT, TcpStream::connect(address)).await;
+        let connected = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await;
         let stream = connected.unwrap_or_else(|late| Err(late.into())).and_then(|it| it.set_nodelay(true).map(|()| it));
         let stream = stream.map_err(|error| Status::new(502, "BadGateway", format!("dial tcp {address}: {error}")))?;
-        Ok(switch(request, permit, Relay::Untouched, stream, upgrade("tcp", [])))
+        Ok(switch(request, permit, StreamRelay::Untouched, stream, upgrade("tcp", [])))
     }
 
     fn admit(&self, request: &Request) -> Result<OwnedSemaphorePermit, Status> {
         if !request.headers().contains_key(header::UPGRADE) {
             return Err(Status::bad_request("Upgrade request required"));
         }
-        let busy = |_| Status::too_many_requests(format!("this node has {MOST_STREAMS} streams open"));
+        let busy = |_| Status::too_many_requests(format!("this node has {MAX_STREAMS} streams open"));
         self.0.clone().try_acquire_owned().map_err(busy)
     }
 
-    async fn connect(&self, backend: &Backend, request: Request, door: Door, relay: Relay) -> Answer {
+    async fn connect(&self, backend: &ServerContext, request: Request, door: Door, relay: StreamRelay) -> HttpResult {
         let permit = self.admit(&request)?;
         let (method, headers, accepted) = match &relay {
-            Relay::Untouched => (request.method().clone(), request.headers().clone(), None),
-            Relay::Channels(_) => (Method::POST, ask_for_spdy(CHANNELS_V4), Some(accept(&request, CHANNELS_V5)?)),
-            Relay::Tunnel => (Method::POST, ask_for_spdy(PORT_FORWARD), Some(accept(&request, TUNNEL)?)),
+            StreamRelay::Untouched => (request.method().clone(), request.headers().clone(), None),
+            StreamRelay::Channels(_) => (Method::POST, ask_for_spdy(CHANNELS_V4), Some(accept(&request, CHANNELS_V5)?)),
+            StreamRelay::Tunnel => (Method::POST, ask_for_spdy(PORT_FORWARD), Some(accept(&request, TUNNEL)?)),
         };
         let url = backend.runtime.open(door).await.map_err(|status| Status::internal(status.message()))?;
         let (theirs, runtime) = enter(&url, method, headers).await.map_err(Status::bad_request)?;
@@ -129,7 +137,7 @@ impl Streams {
 fn switch(
     request: Request,
     permit: OwnedSemaphorePermit,
-    relay: Relay,
+    relay: StreamRelay,
     far_end: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     headers: HeaderMap,
 ) -> Response {
@@ -141,7 +149,8 @@ fn switch(
         drop(permit);
     });
     let mut response = text("");
-    (*response.status_mut(), *response.headers_mut()) = (StatusCode::SWITCHING_PROTOCOLS, headers);
+    *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
+    *response.headers_mut() = headers;
     response
 }
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use rcgen::CertificateParams;
 use tokio_rustls::TlsAcceptor;
 use troupe_bus::Bus;
-use troupe_model::pki::{ReadAuthority, SignNodeCertificate};
+use troupe_model::pki::{ReadCa, SignNodeCertificate};
 
 use crate::Settings;
 use crate::error::{Error, Result};
@@ -16,17 +16,17 @@ use crate::error::{Error, Result};
 /// Far more often than a certificate runs out, so that many renewals in a row may fail.
 const RENEW_EVERY: Duration = Duration::from_secs(6 * 3600);
 
-pub struct Identity(Mutex<TlsAcceptor>);
+pub struct ServingIdentity(Mutex<TlsAcceptor>);
 
-impl Identity {
+impl ServingIdentity {
     pub async fn obtain(bus: &Bus, settings: &Settings) -> Result<Self> {
         let key = troupe_bus::tls::new_key().map_err(Error::refused)?;
         let request =
             CertificateParams::default().serialize_request(&key).and_then(|it| it.pem()).map_err(Error::refused)?;
         let signing =
             SignNodeCertificate { node: settings.node_name.clone(), addresses: vec![settings.address], request };
-        let (authority, certificate) = tokio::try_join!(bus.ask(ReadAuthority), bus.ask(signing))?;
-        let config = troupe_bus::tls::server(&certificate, &key.serialize_pem(), &authority)
+        let (ca, certificate) = tokio::try_join!(bus.ask(ReadCa), bus.ask(signing))?;
+        let config = troupe_bus::tls::server(&certificate, &key.serialize_pem(), &ca)
             .map_err(|error| Error::refused(format!("the node's certificate: {error}")))?;
         Ok(Self(Mutex::new(Arc::new(config).into())))
     }

@@ -1,6 +1,6 @@
 //! Replaces all of a volume's files at once, in the layout that programs which watch such volumes expect.
 //!
-//! Each top-level name is a link into `..data`, which is a link to a folder of one generation and is swapped by a rename.
+//! Each top-level name is a link into `..data`, which is a link to a directory of one generation and is swapped by a rename.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Permissions};
@@ -38,8 +38,9 @@ pub fn write(volume: &Path, files: &Files, group: Option<u32>) -> Result<()> {
     let current = volume.join(CURRENT);
     if !holds(&current, files) {
         let generation = Timestamp::now().strftime("..%Y_%m_%d_%H_%M_%S.%9f").to_string();
-        let (next, folder) = (volume.join(NEXT), volume.join(&generation));
-        fill(&folder, files, group).at(&folder)?;
+        let next = volume.join(NEXT);
+        let directory = volume.join(&generation);
+        fill(&directory, files, group).at(&directory)?;
         unless_absent(fs::remove_file(&next)).and_then(|()| symlink(&generation, &next)).at(&next)?;
         fs::rename(&next, &current).at(&current)?;
     }
@@ -60,11 +61,12 @@ pub fn write(volume: &Path, files: &Files, group: Option<u32>) -> Result<()> {
 
 /// Whether `generation` has exactly these files. A restarted kubelet must not make a program reload for nothing.
 fn holds(generation: &Path, files: &Files) -> bool {
-    let (mut folders, mut count) = (vec![generation.to_owned()], 0);
-    while let Some(folder) = folders.pop() {
+    let mut directories = vec![generation.to_owned()];
+    let mut count = 0;
+    while let Some(directory) = directories.pop() {
         let (more, plain): (Vec<_>, Vec<_>) =
-            entries(&folder).unwrap_or_default().into_iter().partition(|it| it.is_dir());
-        folders.extend(more);
+            entries(&directory).unwrap_or_default().into_iter().partition(|it| it.is_dir());
+        directories.extend(more);
         count += plain.len();
     }
     let is_same = |(path, file): (&PathBuf, &File)| fs::read(generation.join(path)).is_ok_and(|it| it == file.content);
@@ -76,9 +78,10 @@ fn fill(generation: &Path, files: &Files, group: Option<u32>) -> io::Result<()> 
         chown(path, None, group)?;
         fs::set_permissions(path, Permissions::from_mode(if group.is_some() { mode | 0o440 } else { mode }))
     };
-    let folders: BTreeSet<_> = files.keys().flat_map(|path| path.ancestors().skip(1)).chain([Path::new("")]).collect();
-    for folder in folders.into_iter().map(|folder| generation.join(folder)) {
-        fs::create_dir(&folder).and_then(|()| grant(&folder, 0o755))?;
+    let directories: BTreeSet<_> =
+        files.keys().flat_map(|path| path.ancestors().skip(1)).chain([Path::new("")]).collect();
+    for directory in directories.into_iter().map(|directory| generation.join(directory)) {
+        fs::create_dir(&directory).and_then(|()| grant(&directory, 0o755))?;
     }
     files.iter().try_for_each(|(path, file)| {
         let path = generation.join(path);
@@ -96,8 +99,9 @@ mod tests {
 
     #[test]
     fn a_change_swaps_the_whole_set_and_no_change_touches_nothing() {
-        let folder = tempfile::tempdir().unwrap();
-        let (volume, generation) = (folder.path(), || fs::read_link(folder.path().join(CURRENT)).unwrap());
+        let directory = tempfile::tempdir().unwrap();
+        let volume = directory.path();
+        let generation = || fs::read_link(directory.path().join(CURRENT)).unwrap();
         write(volume, &files(&[("a", "1"), ("deep/er/b", "2")]), None).unwrap();
         let first = generation();
         write(volume, &files(&[("a", "1"), ("deep/er/b", "2")]), None).unwrap();
@@ -111,7 +115,7 @@ mod tests {
 
     #[test]
     fn the_layouts_own_names_are_refused() {
-        let folder = tempfile::tempdir().unwrap();
-        assert!(write(folder.path(), &files(&[("..data/x", "")]), None).is_err());
+        let directory = tempfile::tempdir().unwrap();
+        assert!(write(directory.path(), &files(&[("..data/x", "")]), None).is_err());
     }
 }

@@ -1,8 +1,8 @@
-//! A pod's volumes, as folders on the node.
+//! A pod's volumes, as directories on the node.
 
 mod atomic;
+pub mod directories;
 mod external;
-pub mod folders;
 mod projection;
 mod sharing;
 mod sub_path;
@@ -16,24 +16,24 @@ use std::path::{Component, Path, PathBuf};
 use k8s_openapi::api::core::v1::{EmptyDirVolumeSource, ProjectedVolumeSource, Volume};
 use troupe_model::Quantity;
 
-use self::external::Source;
+use self::external::VolumeSource;
 pub use self::sub_path::bind_sub_path;
 use crate::csi::Csi;
 use crate::desired::pod_limits;
 use crate::error::{At, Error, Result};
 use crate::host::{self, mounts};
 use crate::inputs::Inputs;
-use crate::task::Errand;
+use crate::task::Task;
 
 #[derive(Default)]
 pub struct Volumes {
     ready: HashMap<String, Prepared>,
-    attempts: HashMap<String, Attempt>,
+    attempts: HashMap<String, MountAttempt>,
 }
 
 /// A mount that may take long, and is made beside the worker.
-struct Attempt {
-    errand: Errand<Result<Prepared, String>>,
+struct MountAttempt {
+    task: Task<Result<Prepared, String>>,
     /// Why the one before failed, which stays in the pod's status meanwhile.
     earlier: Option<String>,
 }
@@ -44,9 +44,9 @@ pub struct Prepared {
     pub read_only: bool,
     /// The kubelet made it, for this pod alone.
     pub is_own: bool,
-    /// It is a block device, and no folder.
+    /// It is a block device, and no directory.
     pub is_device: bool,
-    /// It is looked for again before each start, since the runtime makes an empty folder for one that is missing.
+    /// It is looked for again before each start, since the runtime makes an empty directory for one that is missing.
     must_exist: bool,
     /// Of the files last written, for a volume that the kubelet fills.
     digest: Option<u64>,
@@ -71,17 +71,18 @@ impl Volumes {
     ///
     /// A slow mount that has failed is begun again only if `retry` is set.
     pub async fn prepare(&mut self, inputs: &mut Inputs<'_>, csi: &Csi, retry: bool) -> Vec<(String, Error)> {
-        let (wanted, mut failures) = (inputs.wanted, Vec::new());
+        let desired = inputs.desired;
+        let mut failures = Vec::new();
         self.ready.retain(|_, prepared| !prepared.must_exist || prepared.path.exists());
-        for volume in wanted.spec.volumes.iter().flatten() {
-            if !wanted.members.iter().any(|member| member.uses(&volume.name)) {
+        for volume in desired.spec.volumes.iter().flatten() {
+            if !desired.containers.iter().any(|container_spec| container_spec.uses(&volume.name)) {
                 continue;
             }
-            let folder = inputs.host.layout.volumes(wanted.uid()).join(&volume.name);
+            let directory = inputs.host.layout.volumes(desired.uid()).join(&volume.name);
             let outcome = match projection::of(volume) {
-                Some(projected) => self.project(inputs, volume, &projected, folder).await,
+                Some(projected) => self.project(inputs, volume, &projected, directory).await,
                 None if self.ready.contains_key(&volume.name) => Ok(()),
-                None => self.obtain(inputs, csi, volume, folder, retry).await.map(|prepared| {
+                None => self.obtain(inputs, csi, volume, directory, retry).await.map(|prepared| {
                     self.attempts.remove(&volume.name);
                     self.ready.insert(volume.name.clone(), prepared);
                 }),
@@ -96,25 +97,25 @@ impl Volumes {
         inputs: &mut Inputs<'_>,
         csi: &Csi,
         volume: &Volume,
-        folder: PathBuf,
+        directory: PathBuf,
         retry: bool,
     ) -> Result<Prepared> {
         let unfinished =
             |earlier: Option<String>| earlier.map_or(Error::Underway("it is being mounted".into()), Error::Refused);
-        let earlier = match self.attempts.get(&volume.name).map(|it| (it.errand.outcome(), &it.earlier)) {
+        let earlier = match self.attempts.get(&volume.name).map(|it| (it.task.outcome(), &it.earlier)) {
             None => None,
             Some((Some(Ok(prepared)), _)) => return Ok(prepared.clone()),
             Some((Some(Err(why)), _)) if retry => Some(why.clone()),
             Some((Some(Err(why)), _)) => return Err(Error::refused(why)),
             Some((None, earlier)) => return Err(unfinished(earlier.clone())),
         };
-        match external::source(inputs, csi, volume, &folder).await? {
-            Source::Scratch => empty_dir(inputs, volume.empty_dir.clone().unwrap_or_default(), folder).await,
-            Source::Present(prepared) => Ok(prepared),
-            Source::After(work, prepared) => {
+        match external::source(inputs, csi, volume, &directory).await? {
+            VolumeSource::Scratch => empty_dir(inputs, volume.empty_dir.clone().unwrap_or_default(), directory).await,
+            VolumeSource::Present(prepared) => Ok(prepared),
+            VolumeSource::After(work, prepared) => {
                 let work = async move { work.await.map(|()| prepared).map_err(|error| error.to_string()) };
-                let errand = Errand::start(inputs.pod_wakes, inputs.wanted.uid().into(), work);
-                self.attempts.insert(volume.name.clone(), Attempt { errand, earlier: earlier.clone() });
+                let task = Task::start(inputs.pod_wakes, inputs.desired.uid().into(), work);
+                self.attempts.insert(volume.name.clone(), MountAttempt { task, earlier: earlier.clone() });
                 Err(unfinished(earlier))
             }
         }
@@ -125,19 +126,20 @@ impl Volumes {
         inputs: &mut Inputs<'_>,
         volume: &Volume,
         projected: &ProjectedVolumeSource,
-        folder: PathBuf,
+        directory: PathBuf,
     ) -> Result<()> {
         let prepared =
-            |digest| Prepared { path: folder.clone(), read_only: true, is_own: true, digest, ..Default::default() };
+            |digest| Prepared { path: directory.clone(), read_only: true, is_own: true, digest, ..Default::default() };
         // What an earlier run of the kubelet wrote will do until the sources can be read.
-        if !self.ready.contains_key(&volume.name) && atomic::is_written(&folder) {
+        if !self.ready.contains_key(&volume.name) && atomic::is_written(&directory) {
             self.ready.insert(volume.name.clone(), prepared(None));
         }
         let files = projection::files(inputs, projected).await?;
         let digest = Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(&files));
         if self.ready.get(&volume.name).is_none_or(|written| written.digest != digest) {
-            let (target, group, may_be_secret) =
-                (folder.clone(), inputs.wanted.fs_group(), volume.config_map.is_none());
+            let target = directory.clone();
+            let group = inputs.desired.fs_group();
+            let may_be_secret = volume.config_map.is_none();
             host::blocking(move || {
                 fs::create_dir_all(&target).at(&target)?;
                 if may_be_secret {
@@ -153,12 +155,12 @@ impl Volumes {
     }
 }
 
-async fn empty_dir(inputs: &Inputs<'_>, source: EmptyDirVolumeSource, folder: PathBuf) -> Result<Prepared> {
+async fn empty_dir(inputs: &Inputs<'_>, source: EmptyDirVolumeSource, directory: PathBuf) -> Result<Prepared> {
     let medium = match source.medium.as_deref().unwrap_or_default() {
         "" => None,
         "Memory" => {
             let own = source.size_limit.as_ref().map(|limit| Quantity::of(limit).units()).filter(|bytes| *bytes > 0);
-            let of_pod = pod_limits(inputs.wanted.spec, &inputs.host.settings.tuning).memory;
+            let of_pod = pod_limits(inputs.desired.spec, &inputs.host.settings.tuning).memory;
             Some((
                 "tmpfs",
                 format!("size={}", own.into_iter().chain(of_pod).fold(inputs.host.machine.memory, i64::min)),
@@ -170,17 +172,19 @@ async fn empty_dir(inputs: &Inputs<'_>, source: EmptyDirVolumeSource, folder: Pa
             None => return Err(Error::refused(format!("unknown storage medium {other:?}"))),
         },
     };
-    let (path, group) = (folder.clone(), inputs.wanted.fs_group());
+    let path = directory.clone();
+    let group = inputs.desired.fs_group();
     host::blocking(move || {
-        // The pod may have changed the mode of a folder that it has been using.
-        let was_there = folder.exists() && (medium.is_none() || mounts::is_mounted(&folder)?);
-        if was_there && !host::entries(&folder)?.is_empty() {
+        // The pod may have changed the mode of a directory that it has been using.
+        let was_there = directory.exists() && (medium.is_none() || mounts::is_mounted(&directory)?);
+        if was_there && !host::entries(&directory)?.is_empty() {
             return Ok(());
         }
-        fs::create_dir_all(&folder).at(&folder)?;
-        medium.iter().try_for_each(|(kind, options)| mounts::in_memory(&folder, kind, options))?;
-        chown(&folder, None, group).at(&folder)?;
-        fs::set_permissions(&folder, Permissions::from_mode(if group.is_some() { 0o2777 } else { 0o777 })).at(&folder)
+        fs::create_dir_all(&directory).at(&directory)?;
+        medium.iter().try_for_each(|(kind, options)| mounts::in_memory(&directory, kind, options))?;
+        chown(&directory, None, group).at(&directory)?;
+        fs::set_permissions(&directory, Permissions::from_mode(if group.is_some() { 0o2777 } else { 0o777 }))
+            .at(&directory)
     })
     .await?;
     Ok(Prepared { path, is_own: true, ..Default::default() })

@@ -32,7 +32,8 @@ pub fn of(volume: &Volume) -> Option<ProjectedVolumeSource> {
 }
 
 pub async fn files(inputs: &mut Inputs<'_>, volume: &ProjectedVolumeSource) -> Result<Files> {
-    let (namespace, mut found) = (inputs.wanted.namespace(), Vec::new());
+    let namespace = inputs.desired.namespace();
+    let mut found = Vec::new();
     for source in volume.sources.iter().flatten() {
         match source {
             VolumeProjection { config_map: Some(it), .. } => {
@@ -53,7 +54,7 @@ pub async fn files(inputs: &mut Inputs<'_>, volume: &ProjectedVolumeSource) -> R
             VolumeProjection { service_account_token: Some(it), .. } => {
                 let seconds = it.expiration_seconds.unwrap_or(DEFAULT_TOKEN_SECONDS);
                 let token = inputs.token(it.audience.as_deref().unwrap_or_default(), seconds).await?;
-                found.push((it.path.clone(), token.into(), inputs.wanted.fs_group().map(|_| 0o600)));
+                found.push((it.path.clone(), token.into(), inputs.desired.fs_group().map(|_| 0o600)));
             }
             _ if *source == VolumeProjection::default() => {}
             _ => return Err(Error::refused("it has a kind of source that this node does not support")),
@@ -73,7 +74,8 @@ async fn select(
     items: &Option<Vec<KeyToPath>>,
     optional: Option<bool>,
 ) -> Result<Vec<(String, Vec<u8>, Option<i32>)>> {
-    let (optional, kind) = (optional == Some(true), if key.is::<Secret>() { "secret" } else { "config" });
+    let optional = optional == Some(true);
+    let kind = if key.is::<Secret>() { "secret" } else { "config" };
     let data = inputs.fetch(key, optional).await?.map(|object| entries(&object)).unwrap_or_default();
     let Some(items) = items.as_ref().filter(|items| !items.is_empty()) else {
         return Ok(data.into_iter().map(|(name, content)| (name, content, None)).collect());

@@ -12,8 +12,10 @@ use crate::inputs::Inputs;
 
 /// The work of giving `root` to the pod's group, if it has one.
 pub fn share(inputs: &Inputs, root: &Path) -> Option<impl Future<Output = Result<()>> + Send + use<>> {
-    let policy = inputs.wanted.spec.security_context.as_ref()?.fs_group_change_policy.as_deref();
-    let (root, group, always) = (root.to_owned(), inputs.wanted.fs_group()?, policy != Some("OnRootMismatch"));
+    let policy = inputs.desired.spec.security_context.as_ref()?.fs_group_change_policy.as_deref();
+    let root = root.to_owned();
+    let group = inputs.desired.fs_group()?;
+    let always = policy != Some("OnRootMismatch");
     Some(host::blocking(move || share_with(&root, group, always).at(&root)))
 }
 

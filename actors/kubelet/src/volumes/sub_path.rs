@@ -14,7 +14,7 @@ use nix::sys::stat::{Mode, fchmod, fstat, mkdirat};
 use crate::error::{At, Error, Result};
 use crate::host::mounts;
 
-/// Mounts `sub_path` of `volume` at `target`. Folders that it lacks are made, with the mode of the volume.
+/// Mounts `sub_path` of `volume` at `target`. Directories that it lacks are made, with the mode of the volume.
 pub fn bind_sub_path(volume: &Path, sub_path: &str, target: &Path) -> Result<()> {
     let opened = open_below(volume, &super::confined(sub_path)?).map_err(|errno| match errno {
         Errno::EXDEV => Error::refused(format!("subPath {sub_path:?} leads out of its volume")),

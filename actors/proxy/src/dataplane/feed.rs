@@ -17,8 +17,8 @@ use troupe_bus::Client;
 use troupe_model::object::Body;
 use troupe_model::{Key, Resource, Revision, Snapshot, Typed};
 
-use crate::Context;
-use crate::catalog::Name;
+use crate::ProxyContext;
+use crate::catalog::ServiceName;
 use crate::error::{Error, cannot};
 use crate::ingress::{Certificates, KeyPair};
 
@@ -29,7 +29,7 @@ const RETRY_CERTIFICATES: Duration = Duration::from_secs(1);
 #[derive(Serialize, Deserialize)]
 pub enum Update {
     Object(Key, Revision, Option<Body>),
-    Certificate(Name, Option<KeyPair>),
+    Certificate(ServiceName, Option<KeyPair>),
     /// The objects so far are a state that the cluster had.
     Whole,
 }
@@ -46,22 +46,23 @@ pub fn updates(stream: UnixStream) -> Updates {
 }
 
 /// Ends when the dataplane does.
-pub async fn feed(Context { stage, settings, .. }: Context, socket: PathBuf) -> Result<Infallible, Error> {
+pub async fn feed(ProxyContext { runtime, settings, .. }: ProxyContext, socket: PathBuf) -> Result<Infallible, Error> {
     let failed = || cannot("reach the process that serves DNS and Ingress");
     let stream = UnixStream::connect(socket).await.map_err(failed())?;
     let mut connection = Framed::new(stream, LengthDelimitedCodec::new());
-    let mut follower = stage.cache.follow(|resource| WATCHED.contains(resource));
-    let mut certificates = Certificates::new(Client::for_node(&stage, "ingress", &settings.node_name));
-    let (mut cluster, mut is_first) = (Snapshot::default(), true);
+    let mut follower = runtime.cache.follow(|resource| WATCHED.contains(resource));
+    let mut certificates = Certificates::new(Client::for_node(&runtime, "ingress", &settings.node_name));
+    let mut cluster = Snapshot::default();
+    let mut is_first = true;
     loop {
         let mut updates = Vec::new();
         tokio::select! {
             changes = follower.next() => {
                 certificates.note(&changes);
-                let events = changes.events.into_iter().filter(|event| !event.key.is::<Secret>());
-                updates.extend(events.map(|event| match event.after {
-                    Some(object) => Update::Object(event.key, object.revision, Some(object.body().clone())),
-                    None => Update::Object(event.key, event.revision, None),
+                let deltas = changes.deltas.into_iter().filter(|delta| !delta.key.is::<Secret>());
+                updates.extend(deltas.map(|delta| match delta.after {
+                    Some(object) => Update::Object(delta.key, object.revision, Some(object.body().clone())),
+                    None => Update::Object(delta.key, delta.revision, None),
                 }));
                 cluster = changes.cluster;
             }

@@ -25,7 +25,8 @@ pub fn socket_beside(other: &Path) -> PathBuf {
 pub async fn give(successor: &UnixStream, sockets: impl Iterator<Item = BorrowedFd<'_>>) -> io::Result<()> {
     for socket in sockets {
         let send = || {
-            let (mut space, attached) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [socket]);
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+            let attached = [socket];
             let mut control = SendAncillaryBuffer::new(&mut space);
             control.push(SendAncillaryMessage::ScmRights(&attached));
             Ok(sendmsg(successor, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?)

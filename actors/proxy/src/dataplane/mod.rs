@@ -20,7 +20,7 @@ use troupe_model::Snapshot;
 
 pub(crate) use self::feed::feed;
 use self::feed::{Update, Updates};
-use crate::catalog::{Catalog, Directory};
+use crate::catalog::{Catalog, SharedCatalog};
 use crate::error::{Error, cannot};
 use crate::sockets::{OpenPorts, Port, Socket};
 use crate::{Settings, dns, health, ingress};
@@ -31,12 +31,12 @@ const RETRY_PORTS: Duration = Duration::from_secs(1);
 /// How long a process that has been replaced goes on with the connections that it has, such as WebSockets.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// What keeps the process whose socket is in `folder` from serving.
-pub fn failures(folder: &Path) -> Vec<String> {
-    fs::read_to_string(folder.join(FAILURES)).unwrap_or_default().lines().map(String::from).collect()
+/// What keeps the process whose socket is in `directory` from serving.
+pub fn failures(directory: &Path) -> Vec<String> {
+    fs::read_to_string(directory.join(FAILURES)).unwrap_or_default().lines().map(String::from).collect()
 }
 
-/// Serves what the proxy tells it at `socket`, until another process takes over. Only root may reach the socket's folder.
+/// Serves what the proxy tells it at `socket`, until another process takes over. Only root may reach the socket's directory.
 pub async fn serve(settings: Settings, socket: &Path) -> Result<(), Error> {
     let proxies = listen(socket)?;
     let mut dataplane = Dataplane::new(settings, socket).await?;
@@ -88,10 +88,10 @@ fn listen(socket: &Path) -> Result<UnixListener, Error> {
 struct Dataplane {
     settings: Arc<Settings>,
     cluster: Snapshot,
-    directory: Directory,
-    dns: Arc<dns::Server>,
+    shared_catalog: SharedCatalog,
+    dns: Arc<dns::DnsServer>,
     dns_ports: [Port; 2],
-    ingress: ingress::Server,
+    ingress: ingress::IngressServer,
     ports: OpenPorts,
     retiring: CancellationToken,
     failures: String,
@@ -100,31 +100,34 @@ struct Dataplane {
 
 impl Dataplane {
     async fn new(settings: Settings, socket: &Path) -> Result<Self, Error> {
-        let (settings, directory, retiring) = (Arc::new(settings), Directory::default(), CancellationToken::new());
+        let settings = Arc::new(settings);
+        let shared_catalog = SharedCatalog::default();
+        let retiring = CancellationToken::new();
         let failures_file = socket.with_file_name(FAILURES);
         Ok(Self {
-            dns: Arc::new(dns::Server::new(settings.clone(), directory.clone())),
+            dns: Arc::new(dns::DnsServer::new(settings.clone(), shared_catalog.clone())),
             dns_ports: dns::take_address(&settings).await?,
-            ingress: ingress::Server::new(directory.clone(), retiring.clone())?,
+            ingress: ingress::IngressServer::new(shared_catalog.clone(), retiring.clone())?,
             cluster: Snapshot::default(),
             ports: OpenPorts::default(),
             failures: fs::read_to_string(&failures_file).unwrap_or_default(),
             failures_file,
             settings,
-            directory,
+            shared_catalog,
             retiring,
         })
     }
 
     fn show(&mut self, cluster: &Snapshot) {
-        let (mut catalog, mut reroute) = (self.directory.latest().unwrap_or_default(), false);
-        for event in cluster.changes_since(&self.cluster, |_| true) {
-            reroute |= event.key.is::<Ingress>() || event.key.is::<IngressClass>();
-            if Catalog::watches(&event.key.resource) {
-                catalog.apply(&event, &self.settings.node_name);
+        let mut catalog = self.shared_catalog.latest().unwrap_or_default();
+        let mut reroute = false;
+        for delta in cluster.changes_since(&self.cluster, |_| true) {
+            reroute |= delta.key.is::<Ingress>() || delta.key.is::<IngressClass>();
+            if Catalog::watches(&delta.key.resource) {
+                catalog.apply(&delta, &self.settings.node_name);
             }
         }
-        self.directory.publish(catalog);
+        self.shared_catalog.publish(catalog);
         if reroute {
             self.ingress.route(cluster);
         }
@@ -132,18 +135,21 @@ impl Dataplane {
     }
 
     async fn open_ports(&mut self) {
-        let (ingress_ports, catalog) = (self.ingress.ports(), self.directory.latest().unwrap_or_default());
+        let ingress_ports = self.ingress.ports();
+        let catalog = self.shared_catalog.latest().unwrap_or_default();
         let public = ingress_ports.iter().chain(catalog.health_ports.iter().map(|(port, _)| port));
         let public = public.map(|port| Port::Tcp(SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, *port)));
         let wanted: BTreeSet<_> = public.chain(self.dns_ports).collect();
         let serve = |port: Port, socket| -> BoxFuture<'static, ()> {
-            let (number, retiring) = (port.address().port(), self.retiring.clone());
+            let number = port.address().port();
+            let retiring = self.retiring.clone();
             match socket {
                 Socket::Tcp(listener) if ingress_ports.contains(&number) => {
                     self.ingress.clone().serve(listener, number).boxed()
                 }
                 Socket::Tcp(listener) if !self.dns_ports.contains(&port) => {
-                    health::serve(listener, number, self.settings.clone(), self.directory.clone(), retiring).boxed()
+                    health::serve(listener, number, self.settings.clone(), self.shared_catalog.clone(), retiring)
+                        .boxed()
                 }
                 socket => self.dns.clone().serve(socket, retiring),
             }

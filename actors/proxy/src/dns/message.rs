@@ -5,14 +5,14 @@ use hickory_resolver::proto::rr::rdata::{CNAME, PTR, SOA, SRV};
 use hickory_resolver::proto::rr::{DNSClass, Name, RData, Record as ResourceRecord, RecordType};
 use hickory_resolver::proto::serialize::binary::{BinEncodable, BinEncoder};
 
-use super::zone::{Lookup, Record, Zone};
+use super::zone::{Lookup, Zone, ZoneRecord};
 
 /// Short, because resolvers that cache cannot be told of a change.
 const TIME_TO_LIVE: u32 = 5;
-const MOST_ALIASES: usize = 8;
+const MAX_ALIASES: usize = 8;
 const HEADER_BYTES: usize = 12;
 const PLAIN_DATAGRAM_BYTES: u16 = 512;
-pub const LARGEST_DATAGRAM_BYTES: u16 = 4096;
+pub const MAX_DATAGRAM_BYTES: u16 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Transport {
@@ -20,15 +20,15 @@ pub enum Transport {
     Tcp,
 }
 
-pub enum Decision {
+pub enum DnsDecision {
     /// It is no query, and answering could start a loop between servers.
     Ignore,
-    Answer(Reply),
+    Answer(DnsReply),
     /// The reply needs upstream's answer about a name outside: the one that was asked for, or an alias's target.
-    Forward(Reply, Query),
+    Forward(DnsReply, Query),
 }
 
-pub struct Reply {
+pub struct DnsReply {
     message: Message,
     max_bytes: u16,
 }
@@ -40,24 +40,24 @@ pub struct Forwarded {
     pub authorities: Vec<ResourceRecord>,
 }
 
-pub fn decide(query: &[u8], transport: Transport, zone: Option<Zone>) -> Decision {
-    let Some(&[high, low, flags, ..]) = query.first_chunk::<HEADER_BYTES>() else { return Decision::Ignore };
+pub fn decide(query: &[u8], transport: Transport, zone: Option<Zone>) -> DnsDecision {
+    let Some(&[high, low, flags, ..]) = query.first_chunk::<HEADER_BYTES>() else { return DnsDecision::Ignore };
     if flags & 0x80 != 0 {
-        return Decision::Ignore;
+        return DnsDecision::Ignore;
     }
     let Ok(query) = Message::from_vec(query) else {
         let message = Message::error_msg(u16::from_be_bytes([high, low]), OpCode::Query, ResponseCode::FormErr);
-        return Decision::Answer(Reply { message, max_bytes: PLAIN_DATAGRAM_BYTES });
+        return DnsDecision::Answer(DnsReply { message, max_bytes: PLAIN_DATAGRAM_BYTES });
     };
-    let reply = Reply::new(&query, transport);
+    let reply = DnsReply::new(&query, transport);
     match (&query.queries[..], zone) {
-        _ if query.metadata.op_code != OpCode::Query => Decision::Answer(reply.with(ResponseCode::NotImp)),
+        _ if query.metadata.op_code != OpCode::Query => DnsDecision::Answer(reply.with(ResponseCode::NotImp)),
         ([question], _) if ![DNSClass::IN, DNSClass::ANY].contains(&question.query_class()) => {
-            Decision::Answer(reply.with(ResponseCode::NotImp))
+            DnsDecision::Answer(reply.with(ResponseCode::NotImp))
         }
         ([question], Some(zone)) => resolve(question, reply, &zone),
-        ([_], None) => Decision::Answer(reply.with(ResponseCode::ServFail)),
-        _ => Decision::Answer(reply.with(ResponseCode::FormErr)),
+        ([_], None) => DnsDecision::Answer(reply.with(ResponseCode::ServFail)),
+        _ => DnsDecision::Answer(reply.with(ResponseCode::FormErr)),
     }
 }
 
@@ -70,23 +70,23 @@ fn record(owner: Name, data: RData) -> ResourceRecord {
     ResourceRecord::from_rdata(owner, TIME_TO_LIVE, data)
 }
 
-fn data(record: &Record) -> Option<RData> {
+fn data(record: &ZoneRecord) -> Option<RData> {
     Some(match record {
-        Record::Address(address) => RData::A((*address).into()),
-        Record::Alias(target) => RData::CNAME(CNAME(name(target)?)),
-        Record::Pointer(target) => RData::PTR(PTR(name(target)?)),
-        Record::Service { target, port } => RData::SRV(SRV::new(0, 100, *port, name(target)?)),
+        ZoneRecord::Address(address) => RData::A((*address).into()),
+        ZoneRecord::Alias(target) => RData::CNAME(CNAME(name(target)?)),
+        ZoneRecord::Pointer(target) => RData::PTR(PTR(name(target)?)),
+        ZoneRecord::Service { target, port } => RData::SRV(SRV::new(0, 100, *port, name(target)?)),
     })
 }
 
-fn resolve(question: &Query, mut reply: Reply, zone: &Zone) -> Decision {
+fn resolve(question: &Query, mut reply: DnsReply, zone: &Zone) -> DnsDecision {
     let wanted = question.query_type();
     let mut owner = question.name().clone();
-    for _ in 0..MOST_ALIASES {
+    for _ in 0..MAX_ALIASES {
         let mut found: Vec<_> = match zone.look_up(owner.to_lowercase().to_ascii().trim_end_matches('.')) {
             Lookup::Found(records) => records.iter().filter_map(data).collect(),
-            Lookup::NoSuchName => return Decision::Answer(reply.with(ResponseCode::NXDomain).denied_by(zone)),
-            Lookup::Elsewhere => return Decision::Forward(reply, Query::query(owner, wanted)),
+            Lookup::NoSuchName => return DnsDecision::Answer(reply.with(ResponseCode::NXDomain).denied_by(zone)),
+            Lookup::Elsewhere => return DnsDecision::Forward(reply, Query::query(owner, wanted)),
         };
         reply.message.metadata.authoritative = true;
         if let [alias @ RData::CNAME(CNAME(target))] = &found[..]
@@ -98,27 +98,27 @@ fn resolve(question: &Query, mut reply: Reply, zone: &Zone) -> Decision {
         found.retain(|data| wanted == RecordType::ANY || wanted == data.record_type());
         // Most clients take the first address, so each query starts somewhere else.
         let Some(start) = usize::from(reply.message.metadata.id).checked_rem(found.len()) else {
-            return Decision::Answer(reply.denied_by(zone));
+            return DnsDecision::Answer(reply.denied_by(zone));
         };
         found.rotate_left(start);
         reply.message.answers.extend(found.into_iter().map(|data| record(owner.clone(), data)));
-        return Decision::Answer(reply);
+        return DnsDecision::Answer(reply);
     }
     reply.message.answers.clear();
-    Decision::Answer(reply.with(ResponseCode::ServFail))
+    DnsDecision::Answer(reply.with(ResponseCode::ServFail))
 }
 
-impl Reply {
+impl DnsReply {
     fn new(query: &Message, transport: Transport) -> Self {
         let mut message = Message::response(query.metadata.id, query.metadata.op_code);
         message.metadata.recursion_available = true;
         message.metadata.recursion_desired = query.metadata.recursion_desired;
         message.queries.extend(query.queries.first().cloned());
         if query.edns.is_some() {
-            message.edns.insert(Edns::new()).set_max_payload(LARGEST_DATAGRAM_BYTES);
+            message.edns.insert(Edns::new()).set_max_payload(MAX_DATAGRAM_BYTES);
         }
         let max_bytes = match transport {
-            Transport::Udp => query.max_payload().clamp(PLAIN_DATAGRAM_BYTES, LARGEST_DATAGRAM_BYTES),
+            Transport::Udp => query.max_payload().clamp(PLAIN_DATAGRAM_BYTES, MAX_DATAGRAM_BYTES),
             Transport::Tcp => u16::MAX,
         };
         Self { message, max_bytes }

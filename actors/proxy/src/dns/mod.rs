@@ -16,48 +16,48 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use self::message::{Decision, LARGEST_DATAGRAM_BYTES, Transport};
+use self::message::{DnsDecision, MAX_DATAGRAM_BYTES, Transport};
 use self::upstream::Upstream;
 use self::zone::Zone;
 use crate::Settings;
-use crate::catalog::Directory;
+use crate::binary::IP;
+use crate::catalog::SharedCatalog;
 use crate::error::Error;
-use crate::program::IP;
-use crate::sockets::{self, CLIENT_PATIENCE, Port, Socket};
+use crate::sockets::{self, CLIENT_TIMEOUT, Port, Socket};
 
 pub const PORT: u16 = 53;
 const SERVER_PORT: u16 = 10_053;
 /// Marks the loopback device's extra address as ours.
 const ADDRESS_LABEL: &str = "lo:troupe";
-const MOST_CONNECTIONS: usize = 256;
+const MAX_CONNECTIONS: usize = 256;
 
 /// Where the server listens. The rules send [`PORT`] there.
 pub fn server_address(settings: &Settings) -> SocketAddrV4 {
     SocketAddrV4::new(settings.cluster_dns, SERVER_PORT)
 }
 
-pub struct Server {
+pub struct DnsServer {
     settings: Arc<Settings>,
-    directory: Directory,
+    shared_catalog: SharedCatalog,
     upstream: Upstream,
 }
 
-impl Server {
-    pub fn new(settings: Arc<Settings>, directory: Directory) -> Self {
+impl DnsServer {
+    pub fn new(settings: Arc<Settings>, shared_catalog: SharedCatalog) -> Self {
         let upstream = Upstream::new("/etc/resolv.conf".into(), settings.cluster_dns.into());
-        Self { settings, directory, upstream }
+        Self { settings, shared_catalog, upstream }
     }
 
-    fn decide(&self, query: &[u8], transport: Transport) -> Decision {
-        let catalog = self.directory.latest();
+    fn decide(&self, query: &[u8], transport: Transport) -> DnsDecision {
+        let catalog = self.shared_catalog.latest();
         message::decide(query, transport, catalog.as_ref().map(|catalog| Zone { catalog, settings: &self.settings }))
     }
 
-    async fn carry_out(&self, decision: Decision) -> Option<Vec<u8>> {
+    async fn carry_out(&self, decision: DnsDecision) -> Option<Vec<u8>> {
         match decision {
-            Decision::Ignore => None,
-            Decision::Answer(reply) => reply.encode(),
-            Decision::Forward(reply, query) => reply.completed_by(self.upstream.ask(query).await).encode(),
+            DnsDecision::Ignore => None,
+            DnsDecision::Answer(reply) => reply.encode(),
+            DnsDecision::Forward(reply, query) => reply.completed_by(self.upstream.ask(query).await).encode(),
         }
     }
 
@@ -67,14 +67,15 @@ impl Server {
             Socket::Tcp(listener) => {
                 let told = retiring.clone();
                 let serve = move |stream, _| self.clone().serve_connection(stream, told.clone());
-                sockets::accept(listener, MOST_CONNECTIONS, retiring, serve).boxed()
+                sockets::accept(listener, MAX_CONNECTIONS, retiring, serve).boxed()
             }
         }
     }
 
     /// The cluster's own names are answered in turn, so a slow upstream cannot hold them up.
     async fn serve_datagrams(self: Arc<Self>, socket: Arc<UdpSocket>, retiring: CancellationToken) {
-        let (mut buffer, mut waiting) = (vec![0; LARGEST_DATAGRAM_BYTES.into()], JoinSet::new());
+        let mut buffer = vec![0; MAX_DATAGRAM_BYTES.into()];
+        let mut waiting = JoinSet::new();
         while let Some(received) = retiring.run_until_cancelled(socket.recv_from(&mut buffer)).await {
             let (query, client) = match received {
                 Ok((length, client)) => (buffer.get(..length).unwrap_or_default(), client),
@@ -84,8 +85,9 @@ impl Server {
                 }
             };
             let decision = self.decide(query, Transport::Udp);
-            let is_local = matches!(decision, Decision::Ignore | Decision::Answer(_));
-            let (server, socket) = (self.clone(), socket.clone());
+            let is_local = matches!(decision, DnsDecision::Ignore | DnsDecision::Answer(_));
+            let server = self.clone();
+            let socket = socket.clone();
             let respond = async move {
                 if let Some(answer) = server.carry_out(decision).await
                     && let Err(error) = socket.send_to(&answer, client).await
@@ -105,10 +107,10 @@ impl Server {
 
     async fn serve_connection(self: Arc<Self>, mut stream: TcpStream, retiring: CancellationToken) -> io::Result<()> {
         loop {
-            let query = timeout(CLIENT_PATIENCE, read_framed(&mut stream)).await??;
+            let query = timeout(CLIENT_TIMEOUT, read_framed(&mut stream)).await??;
             let decision = self.decide(&query, Transport::Tcp);
             let Some(answer) = self.carry_out(decision).await else { return Ok(()) };
-            timeout(CLIENT_PATIENCE, write_framed(&mut stream, &answer)).await??;
+            timeout(CLIENT_TIMEOUT, write_framed(&mut stream, &answer)).await??;
             if retiring.is_cancelled() {
                 return Ok(());
             }

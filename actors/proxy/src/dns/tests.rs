@@ -9,9 +9,9 @@ use serde_json::json;
 
 use super::*;
 use crate::Forwarder;
-use crate::testing::{Machine, World, endpoint, service, settings};
+use crate::testing::{Machine, Scenario, endpoint, service, settings};
 
-fn world() -> World {
+fn scenario() -> Scenario {
     let members = [
         json!({"addresses": ["10.244.0.2"], "hostname": "db-0"}),
         json!({"addresses": ["10.244.0.3"]}),
@@ -28,7 +28,7 @@ fn world() -> World {
         alias("circle", "circle.default.svc.cluster.local"),
         alias("away", "example.test"),
     ];
-    World::of(objects.concat())
+    Scenario::of(objects.concat())
 }
 
 /// A `$` in `name` stands for the default namespace's domain.
@@ -56,12 +56,16 @@ async fn exchange(query: Vec<u8>, transport: Transport) -> io::Result<Vec<u8>> {
     }
     let socket = UdpSocket::bind("0.0.0.0:0").await?;
     socket.send_to(&query, SERVER).await?;
-    let mut answer = Vec::with_capacity(LARGEST_DATAGRAM_BYTES.into());
+    let mut answer = Vec::with_capacity(MAX_DATAGRAM_BYTES.into());
     socket.recv_buf(&mut answer).await.map(|_| answer)
 }
 
-fn decide(world: &World, query: &[u8], transport: Transport) -> Decision {
-    message::decide(query, transport, Some(Zone { catalog: &world.catalog, settings: &settings("here", "192.0.2.2") }))
+fn decide(scenario: &Scenario, query: &[u8], transport: Transport) -> DnsDecision {
+    message::decide(
+        query,
+        transport,
+        Some(Zone { catalog: &scenario.catalog, settings: &settings("here", "192.0.2.2") }),
+    )
 }
 
 #[test]
@@ -91,10 +95,10 @@ fn names_have_the_records_that_the_specification_gives_them() {
         ("1.2.0.192.in-addr.arpa", RecordType::PTR, "upstream"),
         ("mycluster.local", RecordType::A, "upstream"),
     ];
-    let world = world();
+    let scenario = scenario();
     for (name, kind, wanted) in cases {
-        let answer = match decide(&world, &query(name, kind), Transport::Udp) {
-            Decision::Answer(reply) => summary(&reply.encode().unwrap()),
+        let answer = match decide(&scenario, &query(name, kind), Transport::Udp) {
+            DnsDecision::Answer(reply) => summary(&reply.encode().unwrap()),
             _ => "upstream".into(),
         };
         assert_eq!(answer, wanted, "{name} {kind:?}");
@@ -111,11 +115,14 @@ fn a_pod_is_answered_over_udp_and_tcp_also_about_names_outside() {
         .unwrap();
     let upstream = Upstream::new(resolv_conf.path().into(), [10, 96, 0, 10].into());
     node.run(async {
-        let (settings, directory, catalog) = (settings("here", "192.0.2.2"), Directory::default(), world().catalog);
+        let settings = settings("here", "192.0.2.2");
+        let shared_catalog = SharedCatalog::default();
+        let catalog = scenario().catalog;
         Forwarder::new(settings.clone()).unwrap().sync(&catalog).await.unwrap();
-        directory.publish(catalog);
+        shared_catalog.publish(catalog);
         let wanted = take_address(&settings).await.unwrap().into();
-        let (server, mut ports) = (Arc::new(Server { settings, directory, upstream }), sockets::OpenPorts::default());
+        let server = Arc::new(DnsServer { settings, shared_catalog, upstream });
+        let mut ports = sockets::OpenPorts::default();
         assert!(ports.set(wanted, |_, socket| server.clone().serve(socket, CancellationToken::new())).await.is_empty());
         tokio::spawn(ports.drain());
         tokio::spawn(answer_everything(UdpSocket::bind("127.0.0.1:53").await.unwrap()));
@@ -133,7 +140,8 @@ fn a_pod_is_answered_over_udp_and_tcp_also_about_names_outside() {
     std::fs::write(&resolv_conf, "nameserver 127.0.0.2\n").unwrap();
     assert_eq!(summary(&ask("example.test", Transport::Udp)), "ServFail");
 
-    let (cut, whole) = (ask("many.$", Transport::Udp), ask("many.$", Transport::Tcp));
+    let cut = ask("many.$", Transport::Udp);
+    let whole = ask("many.$", Transport::Tcp);
     assert!(cut.len() <= 512 && Message::from_vec(&cut).unwrap().metadata.truncation);
     assert_eq!(Message::from_vec(&whole).unwrap().answers.len(), 200);
 
@@ -160,7 +168,8 @@ async fn answer_everything(socket: UdpSocket) {
 fn a_damaged_query_gets_a_readable_answer_or_none() {
     let config =
         ProptestConfig { cases: 8192, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() };
-    let (world, whole) = (world(), query("alias.$", RecordType::A));
+    let scenario = scenario();
+    let whole = query("alias.$", RecordType::A);
     proptest!(config, |(
         edits in prop::collection::vec((0..whole.len(), prop_oneof![0..3u8, Just(0xc0), any::<u8>()]), 0..4),
         tail in prop::collection::vec(prop_oneof![0..3u8, Just(41), any::<u8>()], 0..30),
@@ -169,7 +178,7 @@ fn a_damaged_query_gets_a_readable_answer_or_none() {
         let mut query = [&whole[..], &tail].concat();
         edits.into_iter().for_each(|(position, byte)| query[position] = byte);
         query.truncate(length);
-        if let Decision::Answer(reply) | Decision::Forward(reply, _) = decide(&world, &query, Transport::Udp) {
+        if let DnsDecision::Answer(reply) | DnsDecision::Forward(reply, _) = decide(&scenario, &query, Transport::Udp) {
             let answer = reply.encode().unwrap();
             prop_assert_eq!(Message::from_vec(&answer).unwrap().metadata.id.to_be_bytes(), [query[0], query[1]]);
         }

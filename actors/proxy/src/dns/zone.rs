@@ -5,11 +5,11 @@ use std::net::Ipv4Addr;
 use k8s_openapi::api::core::v1::ServicePort;
 
 use crate::Settings;
-use crate::catalog::{Catalog, Endpoint, Entry, port_number, protocol_of};
+use crate::catalog::{Catalog, CatalogEntry, Endpoint, port_number, protocol_of};
 
 /// Names are in lower case, with no final dot.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Record {
+pub enum ZoneRecord {
     Address(Ipv4Addr),
     Alias(String),
     Pointer(String),
@@ -19,7 +19,7 @@ pub enum Record {
 #[derive(Debug, PartialEq)]
 pub enum Lookup {
     /// The name exists, and these are its records of all types.
-    Found(Vec<Record>),
+    Found(Vec<ZoneRecord>),
     NoSuchName,
     /// The name is not the cluster's to answer for.
     Elsewhere,
@@ -46,7 +46,7 @@ impl Zone<'_> {
         match labels[..] {
             [] | ["svc" | "pod"] => Lookup::Found(Vec::new()),
             [namespace, "svc" | "pod"] if self.catalog.has_namespace(namespace) => Lookup::Found(Vec::new()),
-            [dashed, _, "pod"] => found(dashed.replace('-', ".").parse().into_iter().map(Record::Address)),
+            [dashed, _, "pod"] => found(dashed.replace('-', ".").parse().into_iter().map(ZoneRecord::Address)),
             [ref leading @ .., service, namespace, "svc"] => match self.catalog.get(namespace, service) {
                 Some(entry) => within_service(entry, &self.service_name(namespace, service), leading),
                 None => Lookup::NoSuchName,
@@ -69,19 +69,19 @@ impl Zone<'_> {
                 None => names.extend(ready(entry).filter(|it| it.address == address).map(|it| member_name(&it, &name))),
             }
         }
-        let is_ours = self.settings.pod_range.contains(&address) || self.settings.service_range.contains(&address);
-        if names.is_empty() && !is_ours { Lookup::Elsewhere } else { found(names.into_iter().map(Record::Pointer)) }
+        let is_ours = self.settings.pod_cidr.contains(&address) || self.settings.service_cidr.contains(&address);
+        if names.is_empty() && !is_ours { Lookup::Elsewhere } else { found(names.into_iter().map(ZoneRecord::Pointer)) }
     }
 }
 
-fn found(records: impl Iterator<Item = Record>) -> Lookup {
+fn found(records: impl Iterator<Item = ZoneRecord>) -> Lookup {
     let mut records: Vec<_> = records.collect();
     records.sort();
     records.dedup();
     if records.is_empty() { Lookup::NoSuchName } else { Lookup::Found(records) }
 }
 
-fn ready(entry: &Entry) -> impl Iterator<Item = Endpoint<'_>> {
+fn ready(entry: &CatalogEntry) -> impl Iterator<Item = Endpoint<'_>> {
     entry.endpoints().filter(Endpoint::is_ready)
 }
 
@@ -94,21 +94,21 @@ fn member_name(endpoint: &Endpoint, service: &str) -> String {
 }
 
 /// The records of the Service that is called `name`, or of the name that has `leading` labels before that.
-fn within_service(entry: &Entry, name: &str, leading: &[&str]) -> Lookup {
+fn within_service(entry: &CatalogEntry, name: &str, leading: &[&str]) -> Lookup {
     let alias = entry.spec().filter(|spec| spec.type_.as_deref() == Some("ExternalName"));
     match (leading, alias.and_then(|spec| spec.external_name.as_ref())) {
-        ([], Some(target)) => Lookup::Found(vec![Record::Alias(target.trim_end_matches('.').to_ascii_lowercase())]),
+        ([], Some(target)) => Lookup::Found(vec![ZoneRecord::Alias(target.trim_end_matches('.').to_ascii_lowercase())]),
         ([], None) => {
             let addresses = match entry.cluster_ip() {
                 Some(address) => vec![address],
                 None => ready(entry).map(|endpoint| endpoint.address).collect(),
             };
             let ports = entry.ports().flat_map(|port| locations(entry, name, port));
-            found(addresses.into_iter().map(Record::Address).chain(ports))
+            found(addresses.into_iter().map(ZoneRecord::Address).chain(ports))
         }
         ([host], None) => {
             let named = |it: &Endpoint| it.written.hostname.as_deref() == Some(host) || dashed(it.address) == *host;
-            found(ready(entry).filter(named).map(|endpoint| Record::Address(endpoint.address)))
+            found(ready(entry).filter(named).map(|endpoint| ZoneRecord::Address(endpoint.address)))
         }
         ([port_label, protocol_label], None) => {
             let named = |port: &&ServicePort| {
@@ -123,11 +123,14 @@ fn within_service(entry: &Entry, name: &str, leading: &[&str]) -> Lookup {
 }
 
 /// Where a port is served: at the Service's own name or, if it is headless, at each member's.
-fn locations(entry: &Entry, name: &str, port: &ServicePort) -> Vec<Record> {
+fn locations(entry: &CatalogEntry, name: &str, port: &ServicePort) -> Vec<ZoneRecord> {
     if entry.cluster_ip().is_some() {
-        return port_number(port.port).map(|port| Record::Service { target: name.into(), port }).into_iter().collect();
+        return port_number(port.port)
+            .map(|port| ZoneRecord::Service { target: name.into(), port })
+            .into_iter()
+            .collect();
     }
     let location =
-        |it: Endpoint| Some(Record::Service { port: it.target(port)?.port(), target: member_name(&it, name) });
+        |it: Endpoint| Some(ZoneRecord::Service { port: it.target(port)?.port(), target: member_name(&it, name) });
     ready(entry).filter_map(location).collect()
 }

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use troupe_model::Json;
 
 use super::{COMMENT, NEEDED, firewalld, iptables};
+use crate::binary::NFT;
 use crate::error::Error;
-use crate::program::NFT;
 
 pub struct Chains(Vec<Chain>);
 
@@ -24,7 +24,7 @@ struct Chain {
     policy: String,
 }
 
-pub struct Filter {
+pub struct FilterChain {
     chain: Chain,
     /// It drops what no rule accepts.
     pub denies: bool,
@@ -63,13 +63,13 @@ impl Chains {
         self.of_table(table).any(|chain| chain.name == name)
     }
 
-    pub async fn filters(&self) -> Result<Vec<Filter>, Error> {
+    pub async fn filters(&self) -> Result<Vec<FilterChain>, Error> {
         let mut filters = Vec::new();
         for chain in self.0.iter().filter(|chain| chain.is_native_filter()) {
             let rules = list(&["chain", &chain.family, &chain.table, &chain.name], "rule").await?;
             let own_rules = rules.iter().filter(|rule| rule["comment"] == COMMENT).map(|rule| rule["handle"].integer());
             let denies = chain.policy == "drop" || rules.iter().any(denies_all);
-            filters.push(Filter { chain: chain.clone(), denies, own_rules: own_rules.collect() });
+            filters.push(FilterChain { chain: chain.clone(), denies, own_rules: own_rules.collect() });
         }
         Ok(filters)
     }
@@ -94,7 +94,7 @@ fn denies_all(rule: &Value) -> bool {
     matches!(Vec::from_iter(statements.filter(|name| !matches!(*name, "counter" | "log")))[..], ["drop" | "reject"])
 }
 
-impl Filter {
+impl FilterChain {
     fn rule(&self, field: &str, value: Value) -> Value {
         let Chain { family, table, name, .. } = &self.chain;
         json!({"rule": {"family": family, "table": table, "chain": name, "comment": COMMENT, field: value}})
@@ -115,7 +115,7 @@ impl Filter {
     }
 }
 
-impl fmt::Display for Filter {
+impl fmt::Display for FilterChain {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "the chain {} of the nftables table {}", self.chain.name, self.chain.table)
     }

@@ -9,8 +9,8 @@ use troupe_model::network::LINKS;
 use super::Peers;
 use super::chains::Chains;
 use crate::Settings;
+use crate::binary::FIREWALL_CMD;
 use crate::error::{Error, cannot};
-use crate::program::FIREWALL_CMD;
 use crate::routes::TUNNEL_PORT;
 
 pub const TABLE: &str = "firewalld";
@@ -29,7 +29,7 @@ pub fn is_closed(chains: &Chains) -> bool {
 }
 
 /// What the files of [`RULES`] hold.
-fn rules(Settings { pod_range, kubelet_port, .. }: &Settings) -> [String; 3] {
+fn rules(Settings { pod_cidr, kubelet_port, .. }: &Settings) -> [String; 3] {
     let links: String = LINKS.iter().map(|link| format!("<interface name='{link}'/>\n")).collect();
     let policy = |to: &str, matches: [String; 2]| {
         let rules: String = matches.iter().map(|it| format!("<rule family='ipv4'>{it}<accept/></rule>\n")).collect();
@@ -41,7 +41,7 @@ fn rules(Settings { pod_range, kubelet_port, .. }: &Settings) -> [String; 3] {
     let ports = [("udp", TUNNEL_PORT), ("tcp", *kubelet_port)];
     [
         format!("<zone target='ACCEPT'>\n{links}<forward/>\n</zone>\n"),
-        policy("troupe", [from_peers.into(), format!("<source address='{}'/>", pod_range.trunc())]),
+        policy("troupe", [from_peers.into(), format!("<source address='{}'/>", pod_cidr.trunc())]),
         policy(
             "HOST",
             ports.map(|(protocol, port)| format!("{from_peers}<port port='{port}' protocol='{protocol}'/>")),
@@ -56,7 +56,8 @@ fn listed_peers() -> Peers {
 
 /// True if the file has changed. firewalld does not start with one that is cut short, so it is replaced whole.
 fn write(name: &str, text: &str) -> Result<bool, Error> {
-    let (file, draft) = (path(name), path("troupe.draft"));
+    let file = path(name);
+    let draft = path("troupe.draft");
     if fs::read_to_string(&file).is_ok_and(|present| present == text) {
         return Ok(false);
     }

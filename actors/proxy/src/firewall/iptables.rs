@@ -4,13 +4,13 @@ use std::fmt;
 
 use super::chains::Chains;
 use super::{COMMENT, NEEDED};
+use crate::binary::{Binary, IPTABLES, IPTABLES_LEGACY};
 use crate::error::Error;
-use crate::program::{IPTABLES, IPTABLES_LEGACY, Program};
 
 pub const TABLE: &str = "filter";
 
-pub struct Filter {
-    program: Program,
+pub struct IptablesChain {
+    binary: Binary,
     chain: &'static str,
     /// It drops what no rule accepts.
     pub denies: bool,
@@ -23,14 +23,14 @@ pub fn has_legacy_filter() -> bool {
 }
 
 /// Only tables that exist are asked about, since asking would make them.
-pub async fn filters(chains: &Chains) -> Result<Vec<Filter>, Error> {
-    let programs = [chains.has_table(TABLE).then_some(IPTABLES), has_legacy_filter().then_some(IPTABLES_LEGACY)];
+pub async fn filters(chains: &Chains) -> Result<Vec<IptablesChain>, Error> {
+    let binaries = [chains.has_table(TABLE).then_some(IPTABLES), has_legacy_filter().then_some(IPTABLES_LEGACY)];
     let mut filters = Vec::new();
-    for program in programs.into_iter().flatten().filter(|program| program.locate().is_ok()) {
+    for binary in binaries.into_iter().flatten().filter(|binary| binary.locate().is_ok()) {
         for chain in ["INPUT", "FORWARD"] {
-            let rules = program.output(&["--wait", "--list-rules", chain]).await?;
+            let rules = binary.output(&["--wait", "--list-rules", chain]).await?;
             let has_rule = rules.lines().any(|line| line == format!("-A {chain} {}", rule()));
-            filters.push(Filter { program, chain, denies: denies(&rules), has_rule });
+            filters.push(IptablesChain { binary, chain, denies: denies(&rules), has_rule });
         }
     }
     Ok(filters)
@@ -47,7 +47,7 @@ fn denies(rules: &str) -> bool {
     rules.lines().any(is_default)
 }
 
-impl Filter {
+impl IptablesChain {
     pub async fn open(&self) -> Result<(), Error> {
         tracing::info!(firewall = %self, "letting the cluster's traffic through");
         self.change("--insert").await
@@ -59,15 +59,15 @@ impl Filter {
 
     async fn change(&self, verb: &str) -> Result<(), Error> {
         let rule = rule();
-        self.program
+        self.binary
             .output(&Vec::from_iter(["--wait", verb, self.chain].into_iter().chain(rule.split(' '))))
             .await
             .map(drop)
     }
 }
 
-impl fmt::Display for Filter {
+impl fmt::Display for IptablesChain {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "the chain {} of {}", self.chain, self.program.name)
+        write!(formatter, "the chain {} of {}", self.chain, self.binary.name)
     }
 }

@@ -15,8 +15,9 @@ pub fn removal() -> String {
 }
 
 /// From outside, only node ports, balancers and host ports are marked. Each is translated, or bound for masquerading.
-pub fn table(Settings { pod_range, kubelet_port, .. }: &Settings, peers: &Peers) -> String {
-    let (pods, links) = (pod_range.trunc(), LINKS.map(|link| format!("{link:?}")).join(", "));
+pub fn table(Settings { pod_cidr, kubelet_port, .. }: &Settings, peers: &Peers) -> String {
+    let pods = pod_cidr.trunc();
+    let links = LINKS.map(|link| format!("{link:?}")).join(", ");
     let mark = format!("ct mark set ct mark | {NEEDED}");
     let elements = peers.iter().map(|peer| format!("add element ip {TABLE} peers {{ {peer} }}\n"));
     format!(

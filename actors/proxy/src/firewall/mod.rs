@@ -19,21 +19,21 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use netlink_sys::protocols::NETLINK_NETFILTER;
 use nix::libc::{NFNLGRP_NFTABLES, NFT_MSG_DELRULE};
 use tokio::sync::Mutex;
-use troupe_bus::shell::{self, Reconciler, Turn};
-use troupe_bus::{Backoff, Stage};
-use troupe_model::{Event, Json, Key, Resource, Snapshot};
+use troupe_bus::runner::{self, ReconcileRequest, Reconciler};
+use troupe_bus::{Backoff, Runtime};
+use troupe_model::{Delta, Json, Key, Resource, Snapshot};
 
 use self::chains::Chains;
+use crate::binary::NFT;
 use crate::error::{Error, cannot};
-use crate::netlink::{Notices, attribute, netfilter_attributes};
-use crate::program::NFT;
+use crate::netlink::{Notifications, attribute, netfilter_attributes};
 use crate::{Settings, routes, services};
 
 /// The bit of a connection's mark that says that the cluster needs it.
 const NEEDED: u32 = 0x1000;
 /// On the rules that Troupe puts in others' chains.
 const COMMENT: &str = "troupe";
-/// The older tables give no notice of a change.
+/// The older tables give no notification of a change.
 const LEGACY_CHECK: Duration = Duration::from_secs(5);
 /// Lets a firewall finish loading.
 const PAUSE_AFTER_CHANGE: Duration = Duration::from_millis(100);
@@ -42,13 +42,14 @@ const MONITORING: &str = "follow changes to the firewall";
 /// The addresses of the other nodes, and of the API.
 type Peers = BTreeSet<Ipv4Addr>;
 
-pub fn start(stage: &Stage, settings: &Settings) {
-    stage.supervisor.spawn("proxy/firewall", (stage.clone(), settings.clone()), |(stage, settings)| async move {
-        let notices = Notices::subscribe(NETLINK_NETFILTER, &[NFNLGRP_NFTABLES as u32]).map_err(cannot(MONITORING))?;
-        let wakes =
-            stream::iter([Task::Open, Task::LookAtLegacy]).chain(notices.arrivals().map(|()| Task::ReadNotices));
-        let firewall = Firewall { settings, notices, marked_for: Mutex::default() };
-        Err::<(), Error>(shell::run(&stage, Arc::new(firewall), wakes).await.into())
+pub fn start(runtime: &Runtime, settings: &Settings) {
+    runtime.supervisor.spawn("proxy/firewall", (runtime.clone(), settings.clone()), |(runtime, settings)| async move {
+        let notifications =
+            Notifications::subscribe(NETLINK_NETFILTER, &[NFNLGRP_NFTABLES as u32]).map_err(cannot(MONITORING))?;
+        let wakes = stream::iter([FirewallTask::Open, FirewallTask::LookAtLegacy])
+            .chain(notifications.arrivals().map(|()| FirewallTask::ReadNotifications));
+        let firewall = Firewall { settings, notifications, marked_for: Mutex::default() };
+        Err::<(), Error>(runner::run(&runtime, Arc::new(firewall), wakes).await.into())
     });
 }
 
@@ -83,7 +84,8 @@ pub async fn reset() -> Result<(), Error> {
 /// `marked_for` are the peers that the table of marks was last written for.
 async fn open(settings: &Settings, peers: Peers, marked_for: &mut Option<Peers>) -> Result<(), Error> {
     let chains = Chains::read().await?;
-    let (of_iptables, of_nftables) = (iptables::filters(&chains).await?, chains.filters().await?);
+    let of_iptables = iptables::filters(&chains).await?;
+    let of_nftables = chains.filters().await?;
     let is_needed = of_iptables.iter().any(|it| it.denies) || of_nftables.iter().any(|it| it.denies);
     if is_needed && (marked_for.as_ref() != Some(&peers) || !chains.has_table(marks::TABLE)) {
         NFT.apply(&marks::table(settings, &peers)).await?;
@@ -113,15 +115,15 @@ fn peers(cluster: &Snapshot, settings: &Settings) -> Peers {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Task {
+enum FirewallTask {
     Open,
-    ReadNotices,
+    ReadNotifications,
     LookAtLegacy,
 }
 
 struct Firewall {
     settings: Settings,
-    notices: Notices,
+    notifications: Notifications,
     marked_for: Mutex<Option<Peers>>,
 }
 
@@ -129,9 +131,9 @@ impl Firewall {
     /// Whether a table, a chain or a rule has changed, other than for Services.
     fn has_changed(&self) -> Result<bool, Error> {
         let mut changed = false;
-        let whole = self.notices.drain(|notice| {
-            let table = attribute(netfilter_attributes(&notice), &[1]).and_then(|name| name.strip_suffix(&[0]));
-            changed |= i32::from(notice.message_type() & 0xff) <= NFT_MSG_DELRULE
+        let whole = self.notifications.drain(|notification| {
+            let table = attribute(netfilter_attributes(&notification), &[1]).and_then(|name| name.strip_suffix(&[0]));
+            changed |= i32::from(notification.message_type() & 0xff) <= NFT_MSG_DELRULE
                 && table != Some(services::TABLE_NAME.as_bytes());
         });
         Ok(!whole.map_err(cannot(MONITORING))? || changed)
@@ -139,38 +141,38 @@ impl Firewall {
 }
 
 impl Reconciler for Firewall {
-    type Key = Task;
+    type Key = FirewallTask;
     type Error = Error;
 
-    const BACKOFF: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(30) };
+    const BACKOFF: Backoff = Backoff { first: Duration::from_millis(200), max: Duration::from_secs(30) };
 
     fn watches(&self, resource: &Resource) -> bool {
         resource.is::<Node>() || resource.is::<EndpointSlice>()
     }
 
-    fn wakes(&self, event: &Event, _: &Snapshot) -> Vec<Task> {
+    fn wakes(&self, delta: &Delta, _: &Snapshot) -> Vec<FirewallTask> {
         let address = |side: &Option<Arc<_>>| side.as_deref().and_then(routes::address_of);
-        let has_moved = if event.key.is::<Node>() {
-            address(&event.before) != address(&event.after)
+        let has_moved = if delta.key.is::<Node>() {
+            address(&delta.before) != address(&delta.after)
         } else {
-            event.key == api_slice()
+            delta.key == api_slice()
         };
-        Vec::from_iter(has_moved.then_some(Task::Open))
+        Vec::from_iter(has_moved.then_some(FirewallTask::Open))
     }
 
-    async fn reconcile(&self, turn: Turn<Task>) -> Result<Option<Duration>, Error> {
-        let is_due = match turn.key {
-            Task::Open => true,
-            Task::LookAtLegacy => iptables::has_legacy_filter(),
-            Task::ReadNotices => {
+    async fn reconcile(&self, request: ReconcileRequest<FirewallTask>) -> Result<Option<Duration>, Error> {
+        let is_due = match request.key {
+            FirewallTask::Open => true,
+            FirewallTask::LookAtLegacy => iptables::has_legacy_filter(),
+            FirewallTask::ReadNotifications => {
                 tokio::time::sleep(PAUSE_AFTER_CHANGE).await;
-                self.has_changed()? || turn.failures > 0
+                self.has_changed()? || request.failures > 0
             }
         };
         if is_due {
-            open(&self.settings, peers(&turn.cluster, &self.settings), &mut *self.marked_for.lock().await).await?;
+            open(&self.settings, peers(&request.cluster, &self.settings), &mut *self.marked_for.lock().await).await?;
         }
-        Ok((turn.key == Task::LookAtLegacy).then_some(LEGACY_CHECK))
+        Ok((request.key == FirewallTask::LookAtLegacy).then_some(LEGACY_CHECK))
     }
 }
 

@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::*;
 use crate::Forwarder;
-use crate::program::IPTABLES;
-use crate::testing::{Machine, World, endpoint, service, settings};
+use crate::binary::IPTABLES;
+use crate::testing::{Machine, Scenario, endpoint, service, settings};
 
 /// Each refuses rather than drops, so that no test has to wait to see that it is shut.
 async fn with_iptables() {
@@ -29,7 +29,7 @@ fn opens_only_what_the_cluster_needs(firewall: impl Future<Output = ()> + Send +
     [(&node, "node"), (&pod, "pod"), (&stranger, "stranger")].into_iter().for_each(|(it, name)| it.serve(name));
     let ports = json!([{"name": "web", "port": 80, "targetPort": 8080, "nodePort": 30080}]);
     let spec = json!({"type": "NodePort", "clusterIP": "10.96.0.5", "ports": ports});
-    let catalog = World::of(service("web", spec, [endpoint("10.244.0.2", "here")])).catalog;
+    let catalog = Scenario::of(service("web", spec, [endpoint("10.244.0.2", "here")])).catalog;
     let rules = || node.run(async { NFT.output(&["--stateless", "list", "ruleset"]).await.unwrap() });
     let settings = settings("here", "192.0.2.1");
     let own = settings.clone();

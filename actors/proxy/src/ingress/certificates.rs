@@ -13,12 +13,12 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use troupe_bus::{Changes, Client, tls};
+use troupe_bus::{Client, Deltas, tls};
 use troupe_model::ingress::is_built_in;
-use troupe_model::{Action, Json, Key, Notice, Snapshot, Verb};
+use troupe_model::{Action, Event, Json, Key, Snapshot, Verb};
 
 use super::routing;
-use crate::catalog::Name;
+use crate::catalog::ServiceName;
 
 const READS_AT_ONCE: usize = 16;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
@@ -45,7 +45,7 @@ impl KeyPair {
     }
 }
 
-pub fn named(cluster: &Snapshot) -> BTreeSet<Name> {
+pub fn named(cluster: &Snapshot) -> BTreeSet<ServiceName> {
     let served = cluster.all::<Ingress>(None).filter(|ingress| is_built_in(ingress, cluster));
     served.flat_map(|ingress| routing::secrets(ingress)).collect()
 }
@@ -53,7 +53,7 @@ pub fn named(cluster: &Snapshot) -> BTreeSet<Name> {
 pub struct Certificates {
     client: Client,
     /// Whether each Secret that is named has been read since it last changed.
-    is_read: HashMap<Name, bool>,
+    is_read: HashMap<ServiceName, bool>,
 }
 
 impl Certificates {
@@ -61,13 +61,13 @@ impl Certificates {
         Self { client, is_read: HashMap::new() }
     }
 
-    pub fn note(&mut self, Changes { events, cluster }: &Changes) {
-        if events.iter().any(|event| event.key.is::<Ingress>() || event.key.is::<IngressClass>()) {
-            let is_read = |secret: Name| (secret.clone(), self.is_read.get(&secret) == Some(&true));
+    pub fn note(&mut self, Deltas { deltas, cluster }: &Deltas) {
+        if deltas.iter().any(|delta| delta.key.is::<Ingress>() || delta.key.is::<IngressClass>()) {
+            let is_read = |secret: ServiceName| (secret.clone(), self.is_read.get(&secret) == Some(&true));
             self.is_read = named(cluster).into_iter().map(is_read).collect();
         }
-        for event in events.iter().filter(|event| event.key.is::<Secret>()) {
-            self.is_read.entry((event.key.namespace.clone(), event.key.name.clone())).and_modify(|it| *it = false);
+        for delta in deltas.iter().filter(|delta| delta.key.is::<Secret>()) {
+            self.is_read.entry((delta.key.namespace.clone(), delta.key.name.clone())).and_modify(|it| *it = false);
         }
     }
 
@@ -77,9 +77,9 @@ impl Certificates {
 
     /// What has changed, with `None` for a Secret that is gone. While the API is away, or a Secret is damaged, the last
     /// good certificate stays in use.
-    pub async fn read(&mut self, cluster: &Snapshot) -> Vec<(Name, Option<KeyPair>)> {
+    pub async fn read(&mut self, cluster: &Snapshot) -> Vec<(ServiceName, Option<KeyPair>)> {
         let unread = self.is_read.iter().filter(|(_, is_read)| !**is_read).map(|(secret, _)| secret.clone());
-        let ask = |secret: Name| {
+        let ask = |secret: ServiceName| {
             let answer = self.client.send(Action::new(Key::of::<Secret>(&secret.0, &secret.1), Verb::Get), None);
             async { (secret, tokio::time::timeout(READ_TIMEOUT, answer).await) }
         };
@@ -106,11 +106,11 @@ impl Certificates {
         changed
     }
 
-    fn warn(&self, cluster: &Snapshot, secret: &Name, why: &str) {
+    fn warn(&self, cluster: &Snapshot, secret: &ServiceName, why: &str) {
         let message = format!("The Secret {:?} cannot be used for TLS: {why}", secret.1);
         for ingress in cluster.all::<Ingress>(Some(&secret.0)) {
             if routing::secrets(ingress).contains(secret) && is_built_in(ingress, cluster) {
-                self.client.notify(Notice::warning(ingress, "BadCertificate", &message), None);
+                self.client.notify(Event::warning(ingress, "BadCertificate", &message), None);
             }
         }
     }

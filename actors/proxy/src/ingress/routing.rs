@@ -10,28 +10,29 @@ use smol_str::SmolStr;
 use troupe_model::ingress::is_built_in;
 use troupe_model::{Json, Object, Snapshot};
 
-use crate::catalog::Name;
+use crate::catalog::ServiceName;
 
 /// The Secrets that hold an Ingress's certificates.
-pub fn secrets(ingress: &Object) -> Vec<Name> {
+pub fn secrets(ingress: &Object) -> Vec<ServiceName> {
     ingress.field(&["spec", "tls"]).items().iter().filter_map(|entry| secret(ingress, entry)).collect()
 }
 
-fn secret(ingress: &Object, entry: &Value) -> Option<Name> {
+fn secret(ingress: &Object, entry: &Value) -> Option<ServiceName> {
     Some((ingress.key.namespace.clone(), entry["secretName"].as_str().filter(|name| !name.is_empty())?.into()))
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Backend {
+pub struct IngressBackend {
     /// The name is empty for a backend that is no Service.
-    pub service: Name,
+    pub service: ServiceName,
     port_name: SmolStr,
     port_number: i64,
 }
 
-impl Backend {
+impl IngressBackend {
     fn new(ingress: &Object, written: &Value) -> Option<Self> {
-        let (service, port) = (&written["service"], &written["service"]["port"]);
+        let port = &written["service"]["port"];
+        let service = &written["service"];
         written.is_object().then(|| Self {
             service: (ingress.key.namespace.clone(), service["name"].text().into()),
             port_name: port["name"].text().into(),
@@ -51,7 +52,7 @@ struct Path {
     /// A prefix has no final slash.
     text: String,
     exact: bool,
-    backend: Backend,
+    backend: IngressBackend,
 }
 
 impl Path {
@@ -65,14 +66,14 @@ impl Path {
 struct Site {
     /// The longest first, then exact ones, then those of older Ingresses.
     paths: Vec<Path>,
-    fallback: Option<Backend>,
+    fallback: Option<IngressBackend>,
 }
 
 /// Hosts are as written: a name, a wildcard, or empty for any.
 #[derive(Default)]
 pub struct Routing {
     sites: HashMap<String, Site>,
-    certificates: HashMap<String, Name>,
+    certificates: HashMap<String, ServiceName>,
 }
 
 impl Routing {
@@ -90,15 +91,16 @@ impl Routing {
 
     fn add(&mut self, ingress: &Object) {
         let spec = ingress.field(&["spec"]);
-        let fallback = Backend::new(ingress, &spec["defaultBackend"]);
+        let fallback = IngressBackend::new(ingress, &spec["defaultBackend"]);
         let any_host = fallback.is_some().then_some(&Value::Null);
         for rule in spec["rules"].items().iter().chain(any_host) {
             let site = self.sites.entry(rule["host"].text().into()).or_default();
             site.fallback = site.fallback.take().or_else(|| fallback.clone());
             site.paths.extend(rule["http"]["paths"].items().iter().filter_map(|path| {
-                let (exact, text) = (path["pathType"] == "Exact", path["path"].text());
+                let exact = path["pathType"] == "Exact";
+                let text = path["path"].text();
                 let text = if exact { text } else { text.trim_end_matches('/') };
-                Some(Path { text: text.into(), exact, backend: Backend::new(ingress, &path["backend"])? })
+                Some(Path { text: text.into(), exact, backend: IngressBackend::new(ingress, &path["backend"])? })
             }));
         }
         for entry in spec["tls"].items() {
@@ -117,13 +119,13 @@ impl Routing {
         !self.certificates.is_empty()
     }
 
-    pub fn backend(&self, host: &str, path: &str) -> Option<&Backend> {
+    pub fn backend(&self, host: &str, path: &str) -> Option<&IngressBackend> {
         let site = for_host(&self.sites, host)?;
         let ruled = site.paths.iter().find(|rule| rule.matches(path)).map(|rule| &rule.backend);
         ruled.or(site.fallback.as_ref()).or_else(|| self.sites.get("")?.fallback.as_ref())
     }
 
-    pub fn certificate(&self, host: &str) -> Option<&Name> {
+    pub fn certificate(&self, host: &str) -> Option<&ServiceName> {
         for_host(&self.certificates, host)
     }
 }

@@ -11,7 +11,7 @@ use troupe_model::ingress::CONTROLLER;
 
 use super::*;
 use crate::sockets::{OpenPorts, Port, Socket};
-use crate::testing::{Machine, World, endpoint, service};
+use crate::testing::{Machine, Scenario, endpoint, service};
 
 fn class(name: &str, controller: &str, default: bool) -> Value {
     json!({
@@ -44,7 +44,7 @@ fn the_most_specific_host_and_the_longest_path_win() {
     ];
     let mut classless = ingress("classless", None, &[]);
     classless["spec"]["defaultBackend"] = backend("last");
-    let mut world = World::of([
+    let mut scenario = Scenario::of([
         class("troupe", CONTROLLER, false),
         class("other", "other.test/ingress", true),
         ingress("ours", Some("troupe"), &rules),
@@ -61,9 +61,9 @@ fn the_most_specific_host_and_the_longest_path_win() {
         ("a.b.shop.test", "/any", "any"),
         ("theirs.test", "/", "last"),
     ];
-    assert_eq!(Routing::of(&world.cluster).backend("shop.test", "/cartoon"), None);
-    world.put([class("troupe", CONTROLLER, true)]);
-    let routing = Routing::of(&world.cluster);
+    assert_eq!(Routing::of(&scenario.cluster).backend("shop.test", "/cartoon"), None);
+    scenario.put([class("troupe", CONTROLLER, true)]);
+    let routing = Routing::of(&scenario.cluster);
     for (host, path, service) in cases {
         assert_eq!(routing.backend(host, path).unwrap().service.1, service, "{host}{path}");
     }
@@ -71,7 +71,8 @@ fn the_most_specific_host_and_the_longest_path_win() {
 
 /// Answers a request with its own head, or upgrades it and echoes what follows.
 async fn mirror(stream: TcpStream) -> std::io::Result<()> {
-    let (mut stream, mut head) = (BufReader::new(stream), String::new());
+    let mut stream = BufReader::new(stream);
+    let mut head = String::new();
     while stream.read_line(&mut head).await? > 2 {}
     if !head.contains("upgrade: websocket") {
         return stream.write_all(format!("HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{head}").as_bytes()).await;
@@ -90,8 +91,8 @@ async fn get(mut stream: impl AsyncRead + AsyncWrite + Unpin, path: &str, rest: 
 }
 
 /// Gives what went wrong.
-async fn route(server: &Server, ports: &mut OpenPorts, world: &World) -> String {
-    server.route(&world.cluster);
+async fn route(server: &IngressServer, ports: &mut OpenPorts, scenario: &Scenario) -> String {
+    server.route(&scenario.cluster);
     let wanted =
         server.ports().into_iter().map(|port| Port::Tcp(std::net::SocketAddrV4::new(0.into(), port))).collect();
     let serve = |port: Port, socket| {
@@ -109,19 +110,20 @@ fn requests_websockets_and_tls_pass_only_while_an_ingress_asks() {
         let mut shop =
             ingress("shop", Some("troupe"), &rules.each_ref().map(|(to, at)| ["shop.test", "Prefix", at, to]));
         shop["spec"]["tls"] = json!([{"hosts": ["shop.test"], "secretName": "shop"}]);
-        let mut world = World::of([class("troupe", CONTROLLER, false), shop.clone()]);
-        world.put(service("web", json!({"clusterIP": "None"}), [endpoint("127.0.0.2", "here")]));
-        world.put(service("dead", json!({"clusterIP": "10.96.0.5"}), [endpoint("127.0.0.3", "here")]));
+        let mut scenario = Scenario::of([class("troupe", CONTROLLER, false), shop.clone()]);
+        scenario.put(service("web", json!({"clusterIP": "None"}), [endpoint("127.0.0.2", "here")]));
+        scenario.put(service("dead", json!({"clusterIP": "10.96.0.5"}), [endpoint("127.0.0.3", "here")]));
         let pod = TcpListener::bind("127.0.0.2:8080").await.unwrap();
         tokio::spawn(sockets::accept(pod, 8, CancellationToken::new(), |stream, _| mirror(stream)));
-        let directory = Directory::default();
-        directory.publish(world.catalog.clone());
-        let (server, mut ports) = (Server::new(directory, CancellationToken::new()).unwrap(), OpenPorts::default());
+        let shared_catalog = SharedCatalog::default();
+        shared_catalog.publish(scenario.catalog.clone());
+        let server = IngressServer::new(shared_catalog, CancellationToken::new()).unwrap();
+        let mut ports = OpenPorts::default();
 
         let squatter = TcpListener::bind("0.0.0.0:80").await.unwrap();
-        assert!(route(&server, &mut ports, &world).await.starts_with("cannot listen on port 80"));
+        assert!(route(&server, &mut ports, &scenario).await.starts_with("cannot listen on port 80"));
         drop(squatter);
-        assert_eq!(route(&server, &mut ports, &world).await, "");
+        assert_eq!(route(&server, &mut ports, &scenario).await, "");
         let connect = async |port| TcpStream::connect(("127.0.0.1", port)).await.unwrap();
 
         let seen = get(connect(80).await, "/web/a?b=c", CLOSE).await;
@@ -148,8 +150,8 @@ fn requests_websockets_and_tls_pass_only_while_an_ingress_asks() {
         let secure = tls.connect("shop.test".try_into().unwrap(), connect(443).await).await.unwrap();
         assert!(get(secure, "/web", CLOSE).await.contains("x-forwarded-proto: https"));
 
-        world.delete([shop]);
-        assert_eq!(route(&server, &mut ports, &world).await, "");
+        scenario.delete([shop]);
+        assert_eq!(route(&server, &mut ports, &scenario).await, "");
         while TcpListener::bind("0.0.0.0:80").await.and(TcpListener::bind("0.0.0.0:443").await).is_err() {
             tokio::task::yield_now().await;
         }

@@ -10,14 +10,14 @@ use k8s_openapi::api::core::v1::Node;
 use netlink_sys::protocols::NETLINK_ROUTE;
 use nix::libc::{RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV4_ROUTE};
 use serde::Deserialize;
-use troupe_bus::shell::{self, Reconciler, Turn};
+use troupe_bus::runner::{self, ReconcileRequest, Reconciler};
 use troupe_model::network::{TUNNEL, pod_mtu};
-use troupe_model::{Event, Object, Resource, Snapshot};
+use troupe_model::{Delta, Object, Resource, Snapshot};
 
+use crate::binary::{BRIDGE, IP};
 use crate::error::{Error, cannot};
-use crate::netlink::Notices;
-use crate::program::{BRIDGE, IP};
-use crate::{Context, Settings};
+use crate::netlink::Notifications;
+use crate::{ProxyContext, Settings};
 
 /// With the value `always` on a Node, for networks that drop packets from addresses that they did not hand out.
 const TUNNEL_LABEL: &str = "troupe.io/tunnel";
@@ -108,11 +108,9 @@ fn plan(cluster: &Snapshot, settings: &Settings, links: &[Link], routes: &[Kerne
     let peers = cluster.all::<Node>(None).filter_map(|node| whereabouts(node));
     let wanted: BTreeMap<_, _> = peers
         .filter(|it| {
-            settings.pod_range.contains(&it.pods) && !it.pods.contains(&own.pods) && !own.pods.contains(&it.pods)
+            settings.pod_cidr.contains(&it.pods) && !it.pods.contains(&own.pods) && !own.pods.contains(&it.pods)
         })
-        .filter(|it| {
-            it.address != own_address && !it.address.is_loopback() && !settings.pod_range.contains(&it.address)
-        })
+        .filter(|it| it.address != own_address && !it.address.is_loopback() && !settings.pod_cidr.contains(&it.address))
         .map(|peer| {
             let shares_link = uplink.is_some_and(|(subnet, _)| subnet.contains(&peer.address));
             (
@@ -126,25 +124,26 @@ fn plan(cluster: &Snapshot, settings: &Settings, links: &[Link], routes: &[Kerne
         .collect();
 
     let mut scripts = Scripts::default();
-    let (has_tunnel, needs_tunnel) =
-        (links.iter().any(|it| it.ifname == TUNNEL), wanted.values().any(|it| it.tunnelled));
-    for (range, hop) in present.iter().filter(|(range, hop)| wanted.get(range) != Some(hop)) {
-        scripts.ip += &format!("route delete {range} proto {ROUTE_PROTOCOL} metric {METRIC}\n");
+    let has_tunnel = links.iter().any(|it| it.ifname == TUNNEL);
+    let needs_tunnel = wanted.values().any(|it| it.tunnelled);
+    for (cidr, hop) in present.iter().filter(|(cidr, hop)| wanted.get(cidr) != Some(hop)) {
+        scripts.ip += &format!("route delete {cidr} proto {ROUTE_PROTOCOL} metric {METRIC}\n");
         if hop.tunnelled && needs_tunnel && !wanted.values().any(|other| other == hop) {
             scripts.ip += &format!("neighbour delete {} dev {TUNNEL}\n", hop.node);
             scripts.bridge += &format!("fdb delete {} dev {TUNNEL} self\n", tunnel_mac(hop.node));
         }
     }
     // The node's address, or the link that has it, may have changed since the tunnel was made.
-    let (mac, mtu) = (tunnel_mac(own_address), pod_mtu(uplink.map(|(_, mtu)| mtu)));
+    let mac = tunnel_mac(own_address);
+    let mtu = pod_mtu(uplink.map(|(_, mtu)| mtu));
     let is_outdated =
         needs_tunnel && links.iter().any(|it| it.ifname == TUNNEL && (it.address != mac || it.mtu != mtu));
     if is_outdated {
         scripts.ip += &format!("link set {TUNNEL} address {mac} mtu {mtu}\n");
     }
     // A new MAC address empties the link's table of neighbours.
-    let is_missing = |range, hop: &Hop| present.get(range) != Some(hop) || is_outdated && hop.tunnelled;
-    let missing = || wanted.iter().filter(|(range, hop)| is_missing(*range, hop));
+    let is_missing = |cidr, hop: &Hop| present.get(cidr) != Some(hop) || is_outdated && hop.tunnelled;
+    let missing = || wanted.iter().filter(|(cidr, hop)| is_missing(*cidr, hop));
     if has_tunnel && !needs_tunnel {
         scripts.ip += &format!("link delete {TUNNEL}\n");
     } else if missing().any(|(_, hop)| hop.tunnelled) {
@@ -153,11 +152,11 @@ fn plan(cluster: &Snapshot, settings: &Settings, links: &[Link], routes: &[Kerne
                 "link add {TUNNEL} address {mac} mtu {mtu} type vxlan id {TUNNEL_ID} dstport {TUNNEL_PORT} nolearning\n"
             );
         }
-        // With an address in the pod range, what the node itself sends is answered through the tunnel too.
+        // With an address in the pod CIDR, what the node itself sends is answered through the tunnel too.
         scripts.ip += &format!("address replace {}/32 dev {TUNNEL}\nlink set {TUNNEL} up\n", own.pods.network());
     }
-    for (range, Hop { node, tunnelled }) in missing() {
-        let mut route = format!("route replace {range} via {node} proto {ROUTE_PROTOCOL} metric {METRIC}");
+    for (cidr, Hop { node, tunnelled }) in missing() {
+        let mut route = format!("route replace {cidr} via {node} proto {ROUTE_PROTOCOL} metric {METRIC}");
         if *tunnelled {
             let mac = tunnel_mac(*node);
             scripts.ip += &format!("neighbour replace {node} lladdr {mac} dev {TUNNEL} nud permanent\n");
@@ -180,7 +179,7 @@ pub async fn sync(cluster: &Snapshot, settings: &Settings) -> Result<(), Error> 
 
 struct Routes {
     settings: Arc<Settings>,
-    notices: Notices,
+    notifications: Notifications,
 }
 
 impl Reconciler for Routes {
@@ -191,22 +190,22 @@ impl Reconciler for Routes {
         resource.is::<Node>()
     }
 
-    fn wakes(&self, event: &Event, _: &Snapshot) -> Vec<()> {
-        let [before, after] = [&event.before, &event.after].map(|side| side.as_deref().and_then(whereabouts));
+    fn wakes(&self, delta: &Delta, _: &Snapshot) -> Vec<()> {
+        let [before, after] = [&delta.before, &delta.after].map(|side| side.as_deref().and_then(whereabouts));
         if before == after { Vec::new() } else { vec![()] }
     }
 
-    async fn reconcile(&self, turn: Turn<()>) -> Result<Option<Duration>, Error> {
-        self.notices.drain(|_| ()).map_err(cannot(MONITORING))?;
-        sync(&turn.cluster, &self.settings).await.map(|()| None)
+    async fn reconcile(&self, request: ReconcileRequest<()>) -> Result<Option<Duration>, Error> {
+        self.notifications.drain(|_| ()).map_err(cannot(MONITORING))?;
+        sync(&request.cluster, &self.settings).await.map(|()| None)
     }
 }
 
-pub(crate) async fn run(Context { stage, settings, .. }: Context) -> Result<(), Error> {
+pub(crate) async fn run(ProxyContext { runtime, settings, .. }: ProxyContext) -> Result<(), Error> {
     let groups = [RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV4_IFADDR];
-    let notices = Notices::subscribe(NETLINK_ROUTE, &groups).map_err(cannot(MONITORING))?;
-    let wakes = notices.arrivals();
-    Err(shell::run(&stage, Arc::new(Routes { settings, notices }), wakes).await.into())
+    let notifications = Notifications::subscribe(NETLINK_ROUTE, &groups).map_err(cannot(MONITORING))?;
+    let wakes = notifications.arrivals();
+    Err(runner::run(&runtime, Arc::new(Routes { settings, notifications }), wakes).await.into())
 }
 
 pub async fn remove() -> Result<(), Error> {

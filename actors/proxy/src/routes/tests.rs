@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::Forwarder;
-use crate::testing::{Machine, World, endpoint, service, settings};
+use crate::testing::{Machine, Scenario, endpoint, service, settings};
 
 const ADDRESSES: [&str; 3] = ["192.0.2.2", "192.0.2.3", "198.51.100.2"];
 
@@ -16,8 +16,9 @@ fn node(number: usize, address: &str) -> Value {
     })
 }
 
-fn settle(machine: &Machine, number: usize, world: &World) {
-    let (cluster, catalog) = (world.cluster.clone(), world.catalog.clone());
+fn settle(machine: &Machine, number: usize, scenario: &Scenario) {
+    let cluster = scenario.cluster.clone();
+    let catalog = scenario.catalog.clone();
     let settings = settings(&number.to_string(), ADDRESSES[number]);
     let work = async move {
         sync(&cluster, &settings).await?;
@@ -33,18 +34,18 @@ fn routes(machine: &Machine) -> Vec<String> {
 
 #[test]
 fn pods_reach_each_other_unmasked_on_one_link_and_across_subnets() {
-    // The router knows nothing of the pod range, so only a tunnel gets pods' packets past it.
+    // The router knows nothing of the pod CIDR, so only a tunnel gets pods' packets past it.
     let router = Machine::new();
     router.add_bridge("east", "192.0.2.1");
     router.add_bridge("west", "198.51.100.1");
     router.run(tokio::fs::write("/proc/sys/net/ipv4/ip_forward", "1")).unwrap();
     let nodes = [("east", 0), ("east", 1), ("west", 2)].map(|(link, number)| router.plug(link, ADDRESSES[number]));
-    let mut world = World::of((0..3).map(|number| node(number, ADDRESSES[number])));
+    let mut scenario = Scenario::of((0..3).map(|number| node(number, ADDRESSES[number])));
     let spec = json!({"clusterIP": "10.96.0.5", "ports": [{"port": 80, "targetPort": 8080, "nodePort": 30080}]});
-    world.put(service("web", spec, [endpoint("10.244.2.2", "2")]));
+    scenario.put(service("web", spec, [endpoint("10.244.2.2", "2")]));
     let pods = [0, 1, 2].map(|number| {
         nodes[number].add_bridge("troupe0", &format!("10.244.{number}.1"));
-        settle(&nodes[number], number, &world);
+        settle(&nodes[number], number, &scenario);
         nodes[number].plug("troupe0", &format!("10.244.{number}.2"))
     });
     pods.iter().for_each(|pod| pod.serve("pod"));
@@ -58,20 +59,20 @@ fn pods_reach_each_other_unmasked_on_one_link_and_across_subnets() {
 
     let mut shy = node(1, ADDRESSES[1]);
     shy["metadata"]["labels"] = json!({TUNNEL_LABEL: "always"});
-    world.put([shy]);
-    (0..2).for_each(|number| settle(&nodes[number], number, &world));
+    scenario.put([shy]);
+    (0..2).for_each(|number| settle(&nodes[number], number, &scenario));
     assert_eq!(routes(&nodes[1]), ["10.244.0.0/24 troupe-vxlan", "10.244.2.0/24 troupe-vxlan"]);
     assert_eq!(pods[0].call("10.244.1.2:8080"), "pod saw 10.244.0.2");
 
-    world.delete([node(1, "")]);
+    scenario.delete([node(1, "")]);
     nodes[0].ip(&format!("link delete {TUNNEL}"));
-    settle(&nodes[0], 0, &world);
-    settle(&nodes[2], 2, &world);
+    settle(&nodes[0], 0, &scenario);
+    settle(&nodes[2], 2, &scenario);
     assert_eq!(routes(&nodes[2]), ["10.244.0.0/24 troupe-vxlan"]);
     assert_eq!(pods[2].call("10.244.0.2:8080"), "pod saw 10.244.2.2");
 
-    world.put([node(2, ADDRESSES[1])]);
-    settle(&nodes[0], 0, &world);
+    scenario.put([node(2, ADDRESSES[1])]);
+    settle(&nodes[0], 0, &scenario);
     assert_eq!(routes(&nodes[0]), ["10.244.2.0/24 eth0"]);
     for machine in [&nodes[0], &nodes[2]] {
         machine.run(crate::reset()).unwrap();
@@ -81,9 +82,9 @@ fn pods_reach_each_other_unmasked_on_one_link_and_across_subnets() {
 
 #[test]
 fn a_node_cannot_draw_traffic_that_is_not_for_other_pods() {
-    let claiming = |number, range: &str, address| {
+    let claiming = |number, cidr: &str, address| {
         let mut node = node(number, address);
-        node["spec"]["podCIDR"] = range.into();
+        node["spec"]["podCIDR"] = cidr.into();
         node
     };
     let nodes = [
@@ -93,5 +94,5 @@ fn a_node_cannot_draw_traffic_that_is_not_for_other_pods() {
         node(3, "10.244.3.1"),
         node(4, "192.0.2.5\nlink delete eth0"),
     ];
-    assert_eq!(plan(&World::of(nodes).cluster, &settings("0", ADDRESSES[0]), &[], &[]), Scripts::default());
+    assert_eq!(plan(&Scenario::of(nodes).cluster, &settings("0", ADDRESSES[0]), &[], &[]), Scripts::default());
 }

@@ -21,26 +21,28 @@ const REPLY: u16 = 2;
 const ZONE: u16 = 18;
 const PROTOCOL: [u16; 2] = [2, 1];
 /// The paths to an address and a port within a direction's tuple.
-type End = [[u16; 2]; 2];
-const SOURCE: End = [[1, 1], [2, 2]];
-const DESTINATION: End = [[1, 2], [2, 3]];
+type TupleEnd = [[u16; 2]; 2];
+const SOURCE: TupleEnd = [[1, 1], [2, 2]];
+const DESTINATION: TupleEnd = [[1, 2], [2, 3]];
 
 /// Forgets the flows to each of `changed` that do not end at one of its backends.
 ///
-/// If `changed` has every frontend there is, pass the service range as `all_of`: other flows into it are stale too.
+/// If `changed` has every frontend there is, pass the service CIDR as `all_of`: other flows into it are stale too.
 pub fn forget_stale(changed: &HashMap<Frontend, BTreeSet<SocketAddrV4>>, all_of: Option<Ipv4Net>) -> io::Result<()> {
     let own: Vec<_> = nix::ifaddrs::getifaddrs()?.filter_map(|it| Some(it.address?.as_sockaddr_in()?.ip())).collect();
     let is_stale = |flow: &[u8]| {
         let original = attribute(flow, &[ORIGINAL])?;
         attribute(original, &PROTOCOL).filter(|protocol| *protocol == [IPPROTO_UDP as u8])?;
-        let (asked, reached) = (end(original, DESTINATION)?, end(attribute(flow, &[REPLY])?, SOURCE)?);
+        let asked = end(original, DESTINATION)?;
+        let reached = end(attribute(flow, &[REPLY])?, SOURCE)?;
         let backends = |address| changed.get(&Frontend { address, protocol: Protocol::Udp, port: asked.port() });
         match backends(*asked.ip()).or_else(|| backends(Frontend::NODE).filter(|_| own.contains(asked.ip()))) {
             Some(backends) => Some(!backends.contains(&reached)),
             None => all_of.map(|range| range.contains(asked.ip())),
         }
     };
-    let (netfilter, mut stale) = (Netfilter::open()?, Vec::new());
+    let netfilter = Netfilter::open()?;
+    let mut stale = Vec::new();
     netfilter.ask(GET, NLM_F_DUMP, &[], |flow| {
         if is_stale(flow) == Some(true) {
             stale.push(identity(flow));
@@ -55,8 +57,9 @@ pub fn forget_stale(changed: &HashMap<Frontend, BTreeSet<SocketAddrV4>>, all_of:
     Ok(())
 }
 
-fn end(tuple: &[u8], [address, port]: End) -> Option<SocketAddrV4> {
-    let (address, port) = (attribute(tuple, &address)?.first_chunk::<4>()?, attribute(tuple, &port)?.first_chunk()?);
+fn end(tuple: &[u8], [address, port]: TupleEnd) -> Option<SocketAddrV4> {
+    let address = attribute(tuple, &address)?.first_chunk::<4>()?;
+    let port = attribute(tuple, &port)?.first_chunk()?;
     Some(SocketAddrV4::new(Ipv4Addr::from(*address), u16::from_be_bytes(*port)))
 }
 

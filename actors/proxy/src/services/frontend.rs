@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
 use k8s_openapi::api::discovery::v1::EndpointHints;
 use troupe_model::Key;
 
-use crate::catalog::{Endpoint, Entry, port_number, protocol_of};
+use crate::catalog::{CatalogEntry, Endpoint, port_number, protocol_of};
 
 /// A Service with this label is another proxy's.
 const OTHER_PROXY: &str = "service.kubernetes.io/service-proxy-name";
@@ -95,7 +95,7 @@ pub struct Locality<'a> {
     pub zone: Option<&'a str>,
 }
 
-pub fn frontends(entry: &Entry, here: Locality) -> Vec<(Frontend, Precedence, Handling)> {
+pub fn frontends(entry: &CatalogEntry, here: Locality) -> Vec<(Frontend, Precedence, Handling)> {
     let (Some(object), Some(service), Some(spec), Some(cluster_ip)) =
         (&entry.object, entry.service(), entry.spec(), entry.cluster_ip())
     else {
@@ -155,9 +155,9 @@ fn load_balancer_ips(service: &Service) -> impl Iterator<Item = &String> {
 
 fn sources(service: &Service, spec: &ServiceSpec) -> Option<Vec<Ipv4Net>> {
     let annotated = || service.metadata.annotations.as_ref()?.get(SOURCE_RANGES).filter(|it| !it.trim().is_empty());
-    let written = spec.load_balancer_source_ranges.as_ref().filter(|ranges| !ranges.is_empty());
-    let written = written.map(|ranges| ranges.join(",")).or_else(|| annotated().cloned())?;
-    Some(written.split(',').filter_map(|range| range.trim().parse::<Ipv4Net>().ok()).map(|it| it.trunc()).collect())
+    let written = spec.load_balancer_source_ranges.as_ref().filter(|cidrs| !cidrs.is_empty());
+    let written = written.map(|cidrs| cidrs.join(",")).or_else(|| annotated().cloned())?;
+    Some(written.split(',').filter_map(|cidr| cidr.trim().parse::<Ipv4Net>().ok()).map(|it| it.trunc()).collect())
 }
 
 fn affinity(spec: &ServiceSpec, cluster_frontend: Frontend) -> Option<Affinity> {
@@ -167,7 +167,7 @@ fn affinity(spec: &ServiceSpec, cluster_frontend: Frontend) -> Option<Affinity> 
 }
 
 /// The routes to the port's endpoints in the whole cluster, and to those on this node.
-fn routes(entry: &Entry, port: &ServicePort, here: Locality) -> (Route, Route) {
+fn routes(entry: &CatalogEntry, port: &ServicePort, here: Locality) -> (Route, Route) {
     let all: Vec<_> = entry.endpoints().filter(|endpoint| endpoint.target(port).is_some()).collect();
     let backends = |endpoints: Vec<&Endpoint>| -> BTreeSet<_> {
         let backend = |it: &Endpoint| {

@@ -13,17 +13,17 @@ use std::time::Duration;
 use futures::stream;
 use tokio::sync::Mutex;
 use troupe_bus::Backoff;
-use troupe_bus::shell::{self, Reconciler, Turn};
-use troupe_model::{Event, Resource, Snapshot};
+use troupe_bus::runner::{self, ReconcileRequest, Reconciler};
+use troupe_model::{Delta, Resource, Snapshot};
 
 pub use self::frontend::usable;
 use self::monitor::Monitor;
 pub(crate) use self::nftables::{MASQUERADE, TABLE_NAME};
-use self::table::{Table, Update};
-use crate::catalog::{Catalog, Directory};
+use self::table::{ServiceTable, TableUpdate};
+use crate::binary::NFT;
+use crate::catalog::{Catalog, SharedCatalog};
 use crate::error::{Error, cannot};
-use crate::program::NFT;
-use crate::{Context, Settings};
+use crate::{ProxyContext, Settings};
 
 /// Lets a firewall finish reloading, and keeps a quarrel with another program slow.
 const PAUSE_BEFORE_REPAIR: Duration = Duration::from_millis(100);
@@ -34,7 +34,7 @@ pub struct Forwarder {
     settings: Arc<Settings>,
     monitor: Monitor,
     /// What the kernel holds, if that is known.
-    table: Option<Table>,
+    table: Option<ServiceTable>,
 }
 
 impl Forwarder {
@@ -68,13 +68,13 @@ impl Forwarder {
     }
 
     /// Returns the new table, and whether that took a transaction.
-    async fn write(&self, known: Option<Table>, catalog: &Catalog) -> Result<(Table, bool), Error> {
-        let all_of = known.is_none().then_some(self.settings.service_range);
+    async fn write(&self, known: Option<ServiceTable>, catalog: &Catalog) -> Result<(ServiceTable, bool), Error> {
+        let all_of = known.is_none().then_some(self.settings.service_cidr);
         let (mut table, mut script) = match known {
             Some(table) => (table, String::new()),
-            None => (Table::default(), nftables::skeleton(&self.settings, prepare_kernel().await?)),
+            None => (ServiceTable::default(), nftables::skeleton(&self.settings, prepare_kernel().await?)),
         };
-        let Update { script: changes, udp } = table.advance(catalog, &self.settings);
+        let TableUpdate { script: changes, udp } = table.advance(catalog, &self.settings);
         script.push_str(&changes);
         NFT.apply(&script).await?;
         if !udp.is_empty() {
@@ -101,7 +101,7 @@ async fn prepare_kernel() -> Result<bool, Error> {
 }
 
 struct Services {
-    directory: Directory,
+    shared_catalog: SharedCatalog,
     forwarder: Mutex<Forwarder>,
 }
 
@@ -109,29 +109,29 @@ impl Reconciler for Services {
     type Key = ();
     type Error = Error;
 
-    const BACKOFF: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(5) };
+    const BACKOFF: Backoff = Backoff { first: Duration::from_millis(50), max: Duration::from_secs(5) };
 
     fn watches(&self, _: &Resource) -> bool {
         false
     }
 
-    fn wakes(&self, _: &Event, _: &Snapshot) -> Vec<()> {
+    fn wakes(&self, _: &Delta, _: &Snapshot) -> Vec<()> {
         Vec::new()
     }
 
-    async fn reconcile(&self, _: Turn<()>) -> Result<Option<Duration>, Error> {
-        if let Some(catalog) = self.directory.latest() {
+    async fn reconcile(&self, _: ReconcileRequest<()>) -> Result<Option<Duration>, Error> {
+        if let Some(catalog) = self.shared_catalog.latest() {
             self.forwarder.lock().await.sync(&catalog).await?;
         }
         Ok(None)
     }
 }
 
-pub(crate) async fn run(Context { stage, settings, directory }: Context) -> Result<(), Error> {
+pub(crate) async fn run(ProxyContext { runtime, settings, shared_catalog }: ProxyContext) -> Result<(), Error> {
     let forwarder = Forwarder::new(settings)?;
-    let wakes = stream::select(directory.changes(), forwarder.monitor.alerts());
-    let services = Services { directory, forwarder: Mutex::new(forwarder) };
-    Err(shell::run(&stage, Arc::new(services), wakes).await.into())
+    let wakes = stream::select(shared_catalog.changes(), forwarder.monitor.alerts());
+    let services = Services { shared_catalog, forwarder: Mutex::new(forwarder) };
+    Err(runner::run(&runtime, Arc::new(services), wakes).await.into())
 }
 
 pub(crate) async fn remove() -> Result<(), Error> {

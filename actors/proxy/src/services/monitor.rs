@@ -7,46 +7,47 @@ use netlink_sys::protocols::NETLINK_NETFILTER;
 use nix::libc::{NFNL_SUBSYS_NFTABLES, NFNLGRP_NFTABLES, NFT_MSG_GETGEN, NFT_MSG_NEWGEN};
 
 use super::nftables::TABLE_NAME;
-use crate::netlink::{Netfilter, Notices, attribute, netfilter_attributes};
+use crate::netlink::{Netfilter, Notifications, attribute, netfilter_attributes};
 
 const GET_GENERATION: u16 = (NFNL_SUBSYS_NFTABLES << 8 | NFT_MSG_GETGEN) as u16;
-/// Ends the notices of one transaction.
+/// Ends the notifications of one transaction.
 const NEW_GENERATION: u16 = (NFNL_SUBSYS_NFTABLES << 8 | NFT_MSG_NEWGEN) as u16;
-/// The table's name in a notice of a change, and the number in that of a generation.
+/// The table's name in a notification of a change, and the number in that of a generation.
 const FIRST_ATTRIBUTE: [u16; 1] = [1];
 
 pub struct Monitor {
-    notices: Notices,
+    notifications: Notifications,
     /// The kernel's count of transactions at the last look.
     generation: u32,
-    /// Whether the transaction whose notices are being read has touched the table.
+    /// Whether the transaction whose notifications are being read has touched the table.
     touching: bool,
 }
 
 impl Monitor {
     pub fn start() -> io::Result<Self> {
-        let notices = Notices::subscribe(NETLINK_NETFILTER, &[NFNLGRP_NFTABLES as u32])?;
-        Ok(Self { notices, generation: generation()?, touching: false })
+        let notifications = Notifications::subscribe(NETLINK_NETFILTER, &[NFNLGRP_NFTABLES as u32])?;
+        Ok(Self { notifications, generation: generation()?, touching: false })
     }
 
     pub fn alerts(&self) -> impl Stream<Item = ()> + Send + use<> {
-        self.notices.arrivals()
+        self.notifications.arrivals()
     }
 
     /// Whether the table may have had more than our `own` number of transactions since the last look.
     pub fn was_disturbed(&mut self, own: u32) -> io::Result<bool> {
         let mut touches = 0;
-        let whole = self.notices.drain(|notice| {
-            if notice.message_type() == NEW_GENERATION {
+        let whole = self.notifications.drain(|notification| {
+            if notification.message_type() == NEW_GENERATION {
                 touches += u32::from(std::mem::take(&mut self.touching));
-            } else if let Some(name) = attribute(netfilter_attributes(&notice), &FIRST_ATTRIBUTE) {
+            } else if let Some(name) = attribute(netfilter_attributes(&notification), &FIRST_ATTRIBUTE) {
                 self.touching |= name.strip_suffix(&[0]) == Some(TABLE_NAME.as_bytes());
             }
         })?;
         let before = std::mem::replace(&mut self.generation, generation()?);
         if !whole {
-            // Any of the transactions, whichever table it was for, could be among the lost notices.
-            (touches, self.touching) = (self.generation.wrapping_sub(before).max(1), false);
+            // Any of the transactions, whichever table it was for, could be among the lost notifications.
+            touches = self.generation.wrapping_sub(before).max(1);
+            self.touching = false;
         }
         Ok(touches > own)
     }

@@ -23,32 +23,31 @@ pub const MASQUERADE: u32 = 0x4000;
 
 /// A part of the table. Several frontends may need the same one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Item {
+pub enum TableItem {
     Set { keyword: &'static str, name: String, definition: &'static str },
     Chain { name: String, rules: Vec<String> },
     Element { set: String, key: String, value: Option<String> },
 }
 
-fn element(set: &str, key: impl ToString, value: Option<String>) -> Item {
-    Item::Element { set: set.into(), key: key.to_string(), value }
+fn element(set: &str, key: impl ToString, value: Option<String>) -> TableItem {
+    TableItem::Element { set: set.into(), key: key.to_string(), value }
 }
 
 /// Replaces the table with one that has the fixed parts only.
 ///
 /// Unless `bridges_filtered`, an answer from one pod to another on the same bridge would miss the reverse translation,
 /// so such connections are masqueraded.
-pub fn skeleton(
-    Settings { pod_range: pods, service_range: services, .. }: &Settings,
-    bridges_filtered: bool,
-) -> String {
-    let (pods, services) = (pods.trunc(), services.trunc());
+pub fn skeleton(Settings { pod_cidr: pods, service_cidr: services, .. }: &Settings, bridges_filtered: bool) -> String {
+    let pods = pods.trunc();
+    let services = services.trunc();
     let frontend_map = "type ipv4_addr . inet_proto . inet_service : verdict";
     let look_up = |map| {
         format!(
             "{DESTINATION} vmap @{map}\nfib daddr type local ip daddr != 127.0.0.0/8 {NODE_DESTINATION} vmap @{map}"
         )
     };
-    let (inside, everyone) = (look_up("inside-frontends"), look_up("frontends"));
+    let inside = look_up("inside-frontends");
+    let everyone = look_up("frontends");
     let same_bridge = if bridges_filtered { "" } else { "ct status dnat iifname troupe0 oifname troupe0 masquerade" };
     format!(
         "{REMOVE_TABLE}table {TABLE} {{
@@ -97,7 +96,7 @@ pub fn skeleton(
 }
 
 /// All that the table must hold for `frontend` to be handled so.
-pub fn items(frontend: Frontend, handling: &Handling, settings: &Settings) -> Vec<Item> {
+pub fn items(frontend: Frontend, handling: &Handling, settings: &Settings) -> Vec<TableItem> {
     let mut builder = Builder { frontend, settings, affinity: handling.affinity, items: Vec::new() };
     builder.route("frontends", &handling.route);
     if let Some(route) = &handling.inside {
@@ -107,9 +106,9 @@ pub fn items(frontend: Frontend, handling: &Handling, settings: &Settings) -> Ve
         let rules = sources.iter().map(|range| format!("ip saddr {range} return")).chain(["drop".into()]).collect();
         let name = format!("guard-{}", label(frontend));
         builder.items.push(element("guards", key(frontend), Some(format!("jump {name}"))));
-        builder.items.push(Item::Chain { name, rules });
+        builder.items.push(TableItem::Chain { name, rules });
     }
-    if settings.service_range.contains(&frontend.address) && frontend.address != settings.cluster_dns {
+    if settings.service_cidr.contains(&frontend.address) && frontend.address != settings.cluster_dns {
         builder.items.push(element("cluster-ips", frontend.address, None));
     }
     builder.items
@@ -127,7 +126,7 @@ struct Builder<'a> {
     frontend: Frontend,
     settings: &'a Settings,
     affinity: Option<Affinity>,
-    items: Vec<Item>,
+    items: Vec<TableItem>,
 }
 
 impl Builder<'_> {
@@ -146,7 +145,7 @@ impl Builder<'_> {
 
     /// An outside client is given the node's address, so that the answer comes back this way.
     fn marking(&self, route: &Route) -> Vec<String> {
-        let rule = format!("ip saddr != {} meta mark set meta mark | {MASQUERADE}", self.settings.pod_range.trunc());
+        let rule = format!("ip saddr != {} meta mark set meta mark | {MASQUERADE}", self.settings.pod_cidr.trunc());
         if route.keeps_source { Vec::new() } else { vec![rule] }
     }
 
@@ -158,7 +157,8 @@ impl Builder<'_> {
             Frontend::NODE => ("node-port", NODE_DESTINATION),
             _ => ("address", DESTINATION),
         };
-        let (count, key) = (route.backends.len(), key(self.frontend));
+        let count = route.backends.len();
+        let key = key(self.frontend);
         let name = format!("{door}-{}one-of-{count}", if route.keeps_source { "direct-" } else { "" });
         for (slot, backend) in route.backends.iter().enumerate() {
             let value = format!("{} . {}", backend.address.ip(), backend.address.port());
@@ -169,58 +169,66 @@ impl Builder<'_> {
             "meta l4proto {{ tcp, udp, sctp }} dnat ip to {destination} . numgen random mod {count} map @{name}"
         ));
         let definition = "typeof ip daddr . meta l4proto . th dport . numgen random mod 1 : ip daddr . th dport";
-        self.items.push(Item::Set { keyword: "map", name: name.clone(), definition });
-        self.items.push(Item::Chain { name: name.clone(), rules });
+        self.items.push(TableItem::Set { keyword: "map", name: name.clone(), definition });
+        self.items.push(TableItem::Chain { name: name.clone(), rules });
         name
     }
 
     /// Adds a chain that remembers each backend's clients, and returns its name.
     fn sticky(&mut self, map: &str, route: &Route, Affinity { seconds, cluster_frontend }: Affinity) -> String {
-        let (mut rules, mut newcomers) = (self.marking(route), Vec::new());
+        let mut rules = self.marking(route);
+        let mut newcomers = Vec::new();
         for (position, backend) in route.backends.iter().enumerate() {
-            let (address, protocol) = (backend.address, self.frontend.protocol);
+            let address = backend.address;
+            let protocol = self.frontend.protocol;
             let name = format!("clients-{}-{}-{}", label(cluster_frontend), address.ip(), address.port());
             let send =
                 format!("update @{name} {{ ip saddr timeout {seconds}s }} meta l4proto {protocol} dnat to {address}");
             rules.push(format!("ip saddr @{name} {send}"));
             newcomers.push(format!("numgen random mod {} 0 {send}", route.backends.len() - position));
-            self.items.push(Item::Set { keyword: "set", name, definition: "type ipv4_addr; flags dynamic, timeout" });
+            self.items.push(TableItem::Set {
+                keyword: "set",
+                name,
+                definition: "type ipv4_addr; flags dynamic, timeout",
+            });
         }
         rules.append(&mut newcomers);
         // A client that finds the sets full is served, and not remembered.
         rules.push(format!("goto {}", self.picker(route)));
         let name = format!("sticky-{map}-{}", label(self.frontend));
-        self.items.push(Item::Chain { name: name.clone(), rules });
+        self.items.push(TableItem::Chain { name: name.clone(), rules });
         name
     }
 }
 
 /// One transaction that takes `removed` out of the table and puts `added` in. Nothing is named before it exists.
-pub fn script(removed: &[Item], added: &[Item]) -> String {
+pub fn script(removed: &[TableItem], added: &[TableItem]) -> String {
     let mut phases: [String; 7] = Default::default();
     let [unlink, flush, declare, rules_in, link, drop_chains, drop_sets] = &mut phases;
-    let rewritten: HashSet<_> =
-        added.iter().filter_map(|item| if let Item::Chain { name, .. } = item { Some(name) } else { None }).collect();
+    let rewritten: HashSet<_> = added
+        .iter()
+        .filter_map(|item| if let TableItem::Chain { name, .. } = item { Some(name) } else { None })
+        .collect();
     // Writing to a String cannot fail.
     for item in removed {
         let _ = match item {
-            Item::Element { set, key, .. } => writeln!(unlink, "delete element {TABLE} {set} {{ {key} }}"),
-            Item::Set { keyword, name, .. } => writeln!(drop_sets, "delete {keyword} {TABLE} {name}"),
-            Item::Chain { name, .. } if rewritten.contains(name) => writeln!(flush, "flush chain {TABLE} {name}"),
-            Item::Chain { name, .. } => writeln!(flush, "flush chain {TABLE} {name}")
+            TableItem::Element { set, key, .. } => writeln!(unlink, "delete element {TABLE} {set} {{ {key} }}"),
+            TableItem::Set { keyword, name, .. } => writeln!(drop_sets, "delete {keyword} {TABLE} {name}"),
+            TableItem::Chain { name, .. } if rewritten.contains(name) => writeln!(flush, "flush chain {TABLE} {name}"),
+            TableItem::Chain { name, .. } => writeln!(flush, "flush chain {TABLE} {name}")
                 .and_then(|()| writeln!(drop_chains, "delete chain {TABLE} {name}")),
         };
     }
     for item in added {
         let _ = match item {
-            Item::Element { set, key, value: None } => writeln!(link, "add element {TABLE} {set} {{ {key} }}"),
-            Item::Element { set, key, value: Some(value) } => {
+            TableItem::Element { set, key, value: None } => writeln!(link, "add element {TABLE} {set} {{ {key} }}"),
+            TableItem::Element { set, key, value: Some(value) } => {
                 writeln!(link, "add element {TABLE} {set} {{ {key} : {value} }}")
             }
-            Item::Set { keyword, name, definition } => {
+            TableItem::Set { keyword, name, definition } => {
                 writeln!(declare, "add {keyword} {TABLE} {name} {{ {definition}; }}")
             }
-            Item::Chain { name, rules } => writeln!(declare, "add chain {TABLE} {name}")
+            TableItem::Chain { name, rules } => writeln!(declare, "add chain {TABLE} {name}")
                 .and_then(|()| rules.iter().try_for_each(|rule| writeln!(rules_in, "add rule {TABLE} {name} {rule}"))),
         };
     }

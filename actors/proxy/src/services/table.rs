@@ -4,34 +4,34 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddrV4;
 
 use super::frontend::{self, Backend, Frontend, Handling, Locality, Precedence, Protocol, Route};
-use super::nftables::{self, Item};
-use crate::catalog::{Catalog, Entry};
+use super::nftables::{self, TableItem};
+use crate::catalog::{Catalog, CatalogEntry};
 use crate::{Settings, dns};
 
 #[derive(Default)]
-pub struct Table {
+pub struct ServiceTable {
     /// `None` while the table is empty.
     catalog: Option<Catalog>,
-    claims: HashMap<Frontend, BTreeMap<Precedence, Handling>>,
+    reservations: HashMap<Frontend, BTreeMap<Precedence, Handling>>,
     /// How many frontends need each item.
-    uses: HashMap<Item, isize>,
+    uses: HashMap<TableItem, isize>,
 }
 
-pub struct Update {
+pub struct TableUpdate {
     pub script: String,
     /// The UDP frontends that changed, each with the backends that its flows may keep.
     pub udp: HashMap<Frontend, BTreeSet<SocketAddrV4>>,
 }
 
 /// The frontends that were touched, and how each was handled before.
-type Touched = HashMap<Frontend, Option<Handling>>;
+type TouchedFrontends = HashMap<Frontend, Option<Handling>>;
 
-impl Table {
-    pub fn advance(&mut self, catalog: &Catalog, settings: &Settings) -> Update {
-        let mut touched = Touched::new();
+impl ServiceTable {
+    pub fn advance(&mut self, catalog: &Catalog, settings: &Settings) -> TableUpdate {
+        let mut touched = TouchedFrontends::new();
         let older = self.catalog.replace(catalog.clone()).unwrap_or_else(|| {
             for (frontend, handling) in dns_frontends(settings) {
-                self.claim(frontend, Precedence::default(), Some(handling), &mut touched);
+                self.reserve(frontend, Precedence::default(), Some(handling), &mut touched);
             }
             Catalog::default()
         });
@@ -41,38 +41,47 @@ impl Table {
             false => empty.changes_since(&older).chain(catalog.changes_since(&empty)).collect(),
         };
         let here = Locality { node: &settings.node_name, zone: catalog.zone.as_deref() };
-        let frontends = |entry: Option<&Entry>| entry.map(|it| frontend::frontends(it, here)).unwrap_or_default();
+        let frontends =
+            |entry: Option<&CatalogEntry>| entry.map(|it| frontend::frontends(it, here)).unwrap_or_default();
         for [before, after] in changes {
             for (frontend, precedence, _) in frontends(before) {
-                self.claim(frontend, precedence, None, &mut touched);
+                self.reserve(frontend, precedence, None, &mut touched);
             }
             for (frontend, precedence, handling) in frontends(after) {
-                self.claim(frontend, precedence, Some(handling), &mut touched);
+                self.reserve(frontend, precedence, Some(handling), &mut touched);
             }
         }
         self.update(touched, settings)
     }
 
     fn handling(&self, frontend: &Frontend) -> Option<&Handling> {
-        self.claims.get(frontend)?.values().next()
+        self.reservations.get(frontend)?.values().next()
     }
 
-    fn claim(&mut self, frontend: Frontend, by: Precedence, handling: Option<Handling>, touched: &mut Touched) {
+    fn reserve(
+        &mut self,
+        frontend: Frontend,
+        by: Precedence,
+        handling: Option<Handling>,
+        touched: &mut TouchedFrontends,
+    ) {
         touched.entry(frontend).or_insert_with(|| self.handling(&frontend).cloned());
-        let claims = self.claims.entry(frontend).or_default();
+        let reservations = self.reservations.entry(frontend).or_default();
         match handling {
-            Some(handling) => claims.insert(by, handling),
-            None => claims.remove(&by),
+            Some(handling) => reservations.insert(by, handling),
+            None => reservations.remove(&by),
         };
-        if claims.is_empty() {
-            self.claims.remove(&frontend);
+        if reservations.is_empty() {
+            self.reservations.remove(&frontend);
         }
     }
 
-    fn update(&mut self, touched: Touched, settings: &Settings) -> Update {
-        let (mut differences, mut udp) = (BTreeMap::<Item, isize>::new(), HashMap::new());
+    fn update(&mut self, touched: TouchedFrontends, settings: &Settings) -> TableUpdate {
+        let mut differences = BTreeMap::<TableItem, isize>::new();
+        let mut udp = HashMap::new();
         for (frontend, before) in touched {
-            let (before, after) = (before.as_ref(), self.handling(&frontend));
+            let before = before.as_ref();
+            let after = self.handling(&frontend);
             if before == after {
                 continue;
             }
@@ -86,7 +95,8 @@ impl Table {
                 udp.insert(frontend, routes.flat_map(|it| &it.backends).map(|backend| backend.address).collect());
             }
         }
-        let (mut removed, mut added) = (Vec::new(), Vec::new());
+        let mut removed = Vec::new();
+        let mut added = Vec::new();
         for (item, change) in differences.into_iter().filter(|(_, change)| *change != 0) {
             let before = self.uses.remove(&item).unwrap_or_default();
             if before == 0 {
@@ -97,7 +107,7 @@ impl Table {
                 after => drop(self.uses.insert(item, after)),
             }
         }
-        Update { script: nftables::script(&removed, &added), udp }
+        TableUpdate { script: nftables::script(&removed, &added), udp }
     }
 }
 

@@ -11,7 +11,7 @@ use troupe_model::Json;
 
 use super::frontend::{Locality, frontends};
 use super::*;
-use crate::testing::{Machine, World, endpoint, service, settings};
+use crate::testing::{Machine, Scenario, endpoint, service, settings};
 
 #[test]
 fn backends_are_ready_or_else_draining_and_as_near_as_hints_allow() {
@@ -31,8 +31,9 @@ fn backends_are_ready_or_else_draining_and_as_near_as_hints_allow() {
         (vec![noded(1, "there"), noded(2, "here")], vec![2]),
     ];
     for (endpoints, wanted) in cases {
-        let world = World::of(service("web", json!({"clusterIP": "10.96.0.5"}), endpoints.clone()));
-        let found = frontends(world.catalog.get("default", "web").unwrap(), Locality { node: "here", zone: Some("a") });
+        let scenario = Scenario::of(service("web", json!({"clusterIP": "10.96.0.5"}), endpoints.clone()));
+        let found =
+            frontends(scenario.catalog.get("default", "web").unwrap(), Locality { node: "here", zone: Some("a") });
         let chosen: Vec<_> = found[0].2.route.backends.iter().map(|it| it.address.ip().octets()[3]).collect();
         assert_eq!(chosen, wanted, "{endpoints:?}");
     }
@@ -44,13 +45,14 @@ fn a_change_to_one_service_sends_only_its_own_elements() {
         let endpoints = [endpoint(&format!("10.244.1.{last}"), "there")];
         service(&format!("web-{number}"), json!({"clusterIP": format!("10.96.1.{number}")}), endpoints)
     };
-    let mut world = World::of((1..50).flat_map(|number| web(number, 1)));
-    let (mut table, settings) = (Table::default(), settings("here", "192.0.2.2"));
-    table.advance(&world.catalog, &settings);
-    world.put(web(7, 2));
-    world.put(web(8, 1));
+    let mut scenario = Scenario::of((1..50).flat_map(|number| web(number, 1)));
+    let mut table = ServiceTable::default();
+    let settings = settings("here", "192.0.2.2");
+    table.advance(&scenario.catalog, &settings);
+    scenario.put(web(7, 2));
+    scenario.put(web(8, 1));
     assert_eq!(
-        table.advance(&world.catalog, &settings).script,
+        table.advance(&scenario.catalog, &settings).script,
         "delete element ip troupe address-one-of-1 { 10.96.1.7 . tcp . 80 . 0 }\n\
          add element ip troupe address-one-of-1 { 10.96.1.7 . tcp . 80 . 0 : 10.244.1.2 . 8080 }\n"
     );
@@ -61,7 +63,7 @@ struct Site {
     node: Machine,
     pods: [Machine; 2],
     outside: Machine,
-    world: World,
+    scenario: Scenario,
     forwarder: Arc<Mutex<Forwarder>>,
 }
 
@@ -77,16 +79,17 @@ impl Site {
         pods[1].serve("b");
         outside.serve("outside");
         let forwarder = node.run(async { Forwarder::new(settings("here", "192.0.2.2")).unwrap() });
-        Self { node, pods, outside, world: World::default(), forwarder: Arc::new(forwarder.into()) }
+        Self { node, pods, outside, scenario: Scenario::default(), forwarder: Arc::new(forwarder.into()) }
     }
 
     fn put(&mut self, objects: Vec<Value>) {
-        self.world.put(objects);
+        self.scenario.put(objects);
         self.sync();
     }
 
     fn sync(&self) {
-        let (forwarder, catalog) = (self.forwarder.clone(), self.world.catalog.clone());
+        let forwarder = self.forwarder.clone();
+        let catalog = self.scenario.catalog.clone();
         self.node.run(async move { forwarder.lock().await.sync(&catalog).await }).unwrap();
     }
 
@@ -201,10 +204,12 @@ fn an_external_ip_cannot_take_another_services_address() {
 fn one_udp_socket_follows_its_backend_from_one_to_none_to_another() {
     let mut site = Site::new();
     let bind = |machine: &Machine| Arc::new(machine.run(UdpSocket::bind("0.0.0.0:8080")).unwrap());
-    let ([a, b], client) = (site.pods.each_ref().map(bind), bind(&site.outside));
+    let [a, b] = site.pods.each_ref().map(bind);
+    let client = bind(&site.outside);
     let spec = json!({"ports": [{"port": 7, "targetPort": 8080, "nodePort": 30007, "protocol": "UDP"}]});
     let heard = |socket: &Arc<UdpSocket>| {
-        let (socket, mut word) = (socket.clone(), Vec::with_capacity(16));
+        let socket = socket.clone();
+        let mut word = Vec::with_capacity(16);
         async move { socket.recv_buf(&mut word).await.map(|_| String::from_utf8(word).unwrap()).unwrap() }
     };
     for address in ["10.96.0.5:7", "192.0.2.2:30007"].map(|text| text.parse::<SocketAddr>().unwrap()) {
@@ -283,7 +288,7 @@ proptest! {
     fn the_kernel_ends_up_the_same_by_steps_as_at_once(steps in prop::collection::vec((any_service(), 0..5u8), 20)) {
         let mut site = Site::new();
         for (objects, fate) in steps {
-            if fate == 0 { site.world.delete(objects) } else { site.world.put(objects) }
+            if fate == 0 { site.scenario.delete(objects) } else { site.scenario.put(objects) }
             site.sync();
         }
         let by_steps = site.listing();

@@ -2,26 +2,26 @@
 
 use smol_str::{SmolStr, format_smolstr};
 
-use super::{BEST, Context, Rules, as_given};
+use super::{BEST, PluginContext, Rules, as_given};
 use crate::node::Node;
 
 /// Less than this is not worth a detour.
-const LEAST_BYTES: f64 = (23 << 20) as f64;
+const MIN_BYTES: f64 = (23 << 20) as f64;
 /// More than this for each container earns nothing further.
-const MOST_BYTES: f64 = (1000 << 20) as f64;
+const MAX_BYTES: f64 = (1000 << 20) as f64;
 
-pub fn prepare(context: &Context, rules: &mut Rules) {
-    let Context { pod, cluster, .. } = context;
+pub fn prepare(context: &PluginContext, rules: &mut Rules) {
+    let PluginContext { pod, cluster, .. } = context;
     let held = |name: SmolStr| {
         let holders = cluster.holders_of(&name);
         (holders > 0).then(|| (name, holders as f64 / cluster.nodes().len() as f64))
     };
     let images: Vec<_> = pod.images.iter().map(with_tag).filter_map(held).collect();
-    let most = MOST_BYTES * pod.images.len() as f64;
+    let most = MAX_BYTES * pod.images.len() as f64;
     if !images.is_empty() {
         rules.score(1, as_given, move |node: &Node| {
             let present = images.iter().filter_map(|(name, share)| Some(*node.offer.images.get(name)? as f64 * share));
-            ((present.sum::<f64>().clamp(LEAST_BYTES, most) - LEAST_BYTES) / (most - LEAST_BYTES) * BEST as f64) as i64
+            ((present.sum::<f64>().clamp(MIN_BYTES, most) - MIN_BYTES) / (most - MIN_BYTES) * BEST as f64) as i64
         });
     }
 }

@@ -4,50 +4,50 @@
 //! for a node is remembered, for all pods of the template, until that node's pods change. One whose answer depends on
 //! the pods of other nodes has a [`Census`] instead, and is asked every time.
 
-mod allocation;
-mod balance;
-mod cordon;
-mod exclusive_claims;
-mod host_ports;
 mod image_locality;
+mod inter_pod_affinity;
+mod inter_pod_affinity_score;
 mod node_affinity;
-mod pod_affinity;
-mod pod_preferences;
-mod resources;
-mod spread;
-mod taints;
-mod volumes;
+mod node_ports;
+mod node_resources_balanced_allocation;
+mod node_resources_fit;
+mod node_resources_score;
+mod node_unschedulable;
+mod pod_topology_spread;
+mod taint_toleration;
+mod volume_binding;
+mod volume_restrictions;
 
 use crate::cluster::Cluster;
 use crate::node::Node;
 use crate::settings::Profile;
-use crate::template::{Shared, Template};
+use crate::template::{SharedTemplate, Template};
 use crate::verdict::{Fit, Reason};
 
 /// A node is explained by the first filter that turns it down, so this order shows in messages.
 const PLUGINS: &[(&str, Plugin)] = &[
-    ("cordon", cordon::prepare),
-    ("taints", taints::prepare),
-    ("node-affinity", node_affinity::prepare),
-    ("host-ports", host_ports::prepare),
-    ("resources", resources::prepare),
-    ("exclusive-claims", exclusive_claims::prepare),
-    ("volumes", volumes::prepare),
-    ("spread", spread::prepare),
-    ("pod-affinity", pod_affinity::prepare),
-    ("pod-preferences", pod_preferences::prepare),
-    ("allocation", allocation::prepare),
-    ("balance", balance::prepare),
-    ("image-locality", image_locality::prepare),
+    ("NodeUnschedulable", node_unschedulable::prepare),
+    ("TaintToleration", taint_toleration::prepare),
+    ("NodeAffinity", node_affinity::prepare),
+    ("NodePorts", node_ports::prepare),
+    ("NodeResourcesFit", node_resources_fit::prepare),
+    ("VolumeRestrictions", volume_restrictions::prepare),
+    ("VolumeBinding", volume_binding::prepare),
+    ("PodTopologySpread", pod_topology_spread::prepare),
+    ("InterPodAffinity", inter_pod_affinity::prepare),
+    ("InterPodAffinity", inter_pod_affinity_score::prepare),
+    ("NodeResourcesFit", node_resources_score::prepare),
+    ("NodeResourcesBalancedAllocation", node_resources_balanced_allocation::prepare),
+    ("ImageLocality", image_locality::prepare),
 ];
 
-type Plugin = fn(&Context, &mut Rules);
+type Plugin = fn(&PluginContext, &mut Rules);
 
 /// The best score that a plugin can give, before its weight.
 pub const BEST: i64 = 100;
 
-pub struct Context<'a> {
-    pub pod: &'a Shared,
+pub struct PluginContext<'a> {
+    pub pod: &'a SharedTemplate,
     pub cluster: &'a Cluster,
     pub profile: Profile,
 }
@@ -87,7 +87,7 @@ impl<F: Fn(&Node) -> i64 + Send> Score for F {
 }
 
 /// Brings the scores of the nodes that fit into the range from 0 to [`BEST`].
-pub type Scale = fn(&mut [i64]);
+pub type Normalization = fn(&mut [i64]);
 
 /// For scores that are in range already.
 pub fn as_given(_: &mut [i64]) {}
@@ -101,7 +101,7 @@ pub fn against_highest(scores: &mut [i64]) {
 
 pub struct Weighted {
     pub weight: i64,
-    pub scale: Scale,
+    pub scale: Normalization,
     pub rule: Box<dyn Score>,
 }
 
@@ -117,7 +117,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn prepare(context: &Context) -> Self {
+    pub fn prepare(context: &PluginContext) -> Self {
         let mut rules = Self::default();
         for (name, plugin) in PLUGINS {
             plugin(context, &mut rules);
@@ -130,7 +130,7 @@ impl Rules {
         self.filters.push(Box::new(rule));
     }
 
-    fn score(&mut self, weight: i64, scale: Scale, rule: impl Score + 'static) {
+    fn score(&mut self, weight: i64, scale: Normalization, rule: impl Score + 'static) {
         self.scores.push(Weighted { weight, scale, rule: Box::new(rule) });
     }
 

@@ -2,14 +2,15 @@
 
 use troupe_model::selector::{Operator, Requirement};
 
-use super::{Context, Filter, Rules, against_highest};
+use super::{Filter, PluginContext, Rules, against_highest};
 use crate::node::Node;
-use crate::template::Shared;
-use crate::verdict::{Changes, Fit, Reason};
+use crate::template::SharedTemplate;
+use crate::verdict::{ClusterChanges, Fit, Reason};
 
-const UNWANTED: Reason = Reason::fixed("node(s) didn't match Pod's node affinity/selector", Changes::NODE_LABELS);
+const UNWANTED: Reason =
+    Reason::fixed("node(s) didn't match Pod's node affinity/selector", ClusterChanges::NODE_LABELS);
 
-pub fn prepare(context: &Context, rules: &mut Rules) {
+pub fn prepare(context: &PluginContext, rules: &mut Rules) {
     rules.filter(Required(context.pod.clone()));
     if !context.pod.preferred_nodes.is_empty() {
         let pod = context.pod.clone();
@@ -20,7 +21,7 @@ pub fn prepare(context: &Context, rules: &mut Rules) {
     }
 }
 
-struct Required(Shared);
+struct Required(SharedTemplate);
 
 impl Filter for Required {
     fn check(&self, node: &Node) -> Fit {

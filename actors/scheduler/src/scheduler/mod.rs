@@ -10,18 +10,18 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as api, Namespace, PersistentVolume, PersistentVolumeClaim, Pod, Service};
 use k8s_openapi::api::storage::v1::StorageClass;
 use smol_str::SmolStr;
-use troupe_model::{Event, Key, Object, Resource, Revision, Snapshot, Undecodable, pod};
+use troupe_model::{Delta, Key, Object, Resource, Revision, Snapshot, Undecodable, pod};
 
-use crate::claims::Claims;
 use crate::cluster::Cluster;
 use crate::node::Offer;
-use crate::order::{self, Order, Step, Ticket};
+use crate::order::{self, Order, OrderStep, Ticket};
 use crate::plan::Plans;
 use crate::preemption::{self, Preemption};
+use crate::pvcs::PodPvcs;
 use crate::queue::Queue;
 use crate::settings::{DEFAULT_PROFILE, Profile};
-use crate::template::{Shared, Template, Templates};
-use crate::verdict::Changes;
+use crate::template::{SharedTemplate, Template, Templates};
+use crate::verdict::ClusterChanges;
 
 #[derive(Default)]
 pub struct Scheduler {
@@ -34,8 +34,8 @@ pub struct Scheduler {
     /// Where the next search begins, so that every node gets its chance.
     cursor: usize,
     /// What has happened since the parked pods were last looked at.
-    changes: Changes,
-    arrivals: HashSet<Shared>,
+    changes: ClusterChanges,
+    arrivals: HashSet<SharedTemplate>,
 }
 
 impl Scheduler {
@@ -57,14 +57,14 @@ impl Scheduler {
     /// Takes in what differs between `snapshot` and the one before.
     pub fn observe(&mut self, snapshot: Snapshot) {
         let older = std::mem::replace(&mut self.cluster.snapshot, snapshot);
-        for event in self.cluster.snapshot.changes_since(&older, Self::watches) {
-            if let Err(error) = self.absorb(&event) {
+        for delta in self.cluster.snapshot.changes_since(&older, Self::watches) {
+            if let Err(error) = self.absorb(&delta) {
                 tracing::warn!(%error, "an object is taken to be as it was");
             }
         }
     }
 
-    fn absorb(&mut self, Event { key, before, after, .. }: &Event) -> Result<(), Undecodable> {
+    fn absorb(&mut self, Delta { key, before, after, .. }: &Delta) -> Result<(), Undecodable> {
         if key.is::<Pod>() {
             if before.as_ref().is_some_and(|before| after.as_ref().is_none_or(|it| it.meta.uid != before.meta.uid)) {
                 self.forget(key);
@@ -84,14 +84,15 @@ impl Scheduler {
         } else {
             self.plans.clear();
             if !key.is::<Service>() {
-                self.changes.add(Changes::STORAGE);
+                self.changes.add(ClusterChanges::STORAGE);
             }
         }
         Ok(())
     }
 
     fn absorb_pod(&mut self, object: &Arc<Object>) -> Result<(), Undecodable> {
-        let (key, pod) = (&object.key, object.decoded::<Pod>()?);
+        let key = &object.key;
+        let pod = object.decoded::<Pod>()?;
         let bound_to = pod::node_name(pod);
         let is_ours = |spec: &api::PodSpec| spec.scheduler_name.as_deref().unwrap_or(DEFAULT_PROFILE) == self.name;
         let waits = |spec: &api::PodSpec| {
@@ -137,7 +138,7 @@ impl Scheduler {
         self.unplace(key);
     }
 
-    fn place(&mut self, key: &Key, pod: &Shared, node: &SmolStr) {
+    fn place(&mut self, key: &Key, pod: &SharedTemplate, node: &SmolStr) {
         if self.cluster.place_of(key) != Some((node, pod)) {
             self.unplace(key);
             self.cluster.place(key, pod, node);
@@ -149,11 +150,11 @@ impl Scheduler {
     fn unplace(&mut self, key: &Key) -> Option<SmolStr> {
         let (node, pod) = self.cluster.unplace(key)?;
         self.plans.record(&pod, &node, -1, &self.cluster);
-        self.changes.add(Changes::POD_LEFT);
+        self.changes.add(ClusterChanges::POD_LEFT);
         Some(node)
     }
 
-    fn nominate(&mut self, key: &Key, pod: &Shared, node: Option<&SmolStr>) {
+    fn nominate(&mut self, key: &Key, pod: &SharedTemplate, node: Option<&SmolStr>) {
         let before = self.cluster.withdraw(key);
         if let Some(node) = node {
             self.cluster.nominate(key, pod, node);
@@ -165,13 +166,13 @@ impl Scheduler {
 
     /// Either promised room is free again, or a nominee of lower priority has lost its own and must look anew.
     fn promises_changed(&mut self) {
-        self.changes.add(Changes::POD_LEFT);
+        self.changes.add(ClusterChanges::POD_LEFT);
         self.plans.forget_refusals();
     }
 
     /// Whether a pod is waiting for its turn.
     pub fn has_work(&mut self) -> bool {
-        if self.changes != Changes::default() || !self.arrivals.is_empty() {
+        if self.changes != ClusterChanges::default() || !self.arrivals.is_empty() {
             self.queue.react(std::mem::take(&mut self.changes), &self.arrivals);
             self.arrivals.clear();
         }
@@ -194,7 +195,8 @@ impl Scheduler {
         let mut orders = Vec::new();
         for _ in 0..turns {
             let Some(waiting) = self.queue.next(now) else { break };
-            let (object, pod) = (waiting.object.clone(), waiting.pod.clone());
+            let object = waiting.object.clone();
+            let pod = waiting.pod.clone();
             // A pod that waited for its volumes held its place until now.
             let expected = self.unplace(&object.key).or_else(|| self.cluster.nomination_of(&object.key).cloned());
             let order = match self.choose(&object.key, &pod, expected) {
@@ -209,7 +211,7 @@ impl Scheduler {
         orders
     }
 
-    fn choose(&mut self, key: &Key, pod: &Shared, expected: Option<SmolStr>) -> Option<SmolStr> {
+    fn choose(&mut self, key: &Key, pod: &SharedTemplate, expected: Option<SmolStr>) -> Option<SmolStr> {
         let cluster = &self.cluster;
         let plan = self.plans.get(pod, cluster, self.profile);
         if plan.rules.obstacle.is_some() || (plan.refusal.is_some() && expected.is_none()) {
@@ -226,22 +228,23 @@ impl Scheduler {
         plan.best(&candidates).map(|node| node.name.clone())
     }
 
-    /// Takes the place, and binds the pod to it, or first sees to the claims that waited for this choice.
-    fn assign(&mut self, object: &Object, pod: &Shared, node: &SmolStr) -> Option<Order> {
+    /// Takes the place, and binds the pod to it, or first sees to the PVCs that waited for this choice.
+    fn assign(&mut self, object: &Object, pod: &SharedTemplate, node: &SmolStr) -> Option<Order> {
         self.nominate(&object.key, pod, None);
         self.place(&object.key, pod, node);
-        let claims = Claims::of(pod, &self.cluster.snapshot).unwrap_or_default();
-        let sources = self.cluster.node(node).and_then(|node| claims.sources_on(node).ok()).unwrap_or_default();
+        let pvcs = PodPvcs::of(pod, &self.cluster.snapshot).unwrap_or_default();
+        let sources = self.cluster.node(node).and_then(|node| pvcs.sources_on(node).ok()).unwrap_or_default();
         if sources.is_empty() {
             return Some(Order::bind(object, node));
         }
-        let steps: Vec<Step> = sources.iter().filter_map(|source| source.request(node)).map(Step::from).collect();
-        self.queue.park(&object.key, Changes::STORAGE.with(Changes::NODE_SET), None);
+        let steps: Vec<OrderStep> =
+            sources.iter().filter_map(|source| source.request(node)).map(OrderStep::from).collect();
+        self.queue.park(&object.key, ClusterChanges::STORAGE.with(ClusterChanges::NODE_SET), None);
         (!steps.is_empty()).then(|| Order::new(object, steps))
     }
 
     /// Parks the pod, says why, and makes room for it if that can be done.
-    fn refuse(&mut self, object: &Object, pod: &Shared, now: Instant, date: Timestamp) -> Option<Order> {
+    fn refuse(&mut self, object: &Object, pod: &SharedTemplate, now: Instant, date: Timestamp) -> Option<Order> {
         let key = &object.key;
         let plan = self.plans.get(pod, &self.cluster, self.profile);
         let is_typical = self.cluster.nomination_of(key).is_none();
@@ -283,7 +286,7 @@ impl Scheduler {
         } else {
             self.unplace(key);
             let alarm = self.queue.back_off(key, now);
-            self.queue.park(key, Changes::default(), alarm);
+            self.queue.park(key, ClusterChanges::default(), alarm);
         }
     }
 }

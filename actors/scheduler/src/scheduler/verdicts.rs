@@ -21,11 +21,12 @@ impl Scheduler {
         let foreign = is_foreign.then(|| format!("it asks for the scheduler {name:?}, which is not Troupe's"));
 
         // A pod that holds a place while it waits for its volumes must not stand in its own way.
-        let (changes, held) = (self.changes, self.unplace(key));
+        let changes = self.changes;
+        let held = self.unplace(key);
         let template = self.templates.share(Template::new(object, pod, spec, &snapshot));
         let plan = self.plans.get(&template, &self.cluster, self.profile);
-        let claims = plan.rules.obstacle.iter().map(|reason| reason.text.to_string());
-        let obstacles = foreign.into_iter().chain(holds(object, spec)).chain(claims).collect();
+        let pvcs = plan.rules.obstacle.iter().map(|reason| reason.text.to_string());
+        let obstacles = foreign.into_iter().chain(holds(object, spec)).chain(pvcs).collect();
         let mut nodes: Vec<_> = (self.cluster.nodes().iter())
             .map(|node| NodeVerdict { node: node.name.clone(), objections: plan.objections(key, node, &self.cluster) })
             .collect();

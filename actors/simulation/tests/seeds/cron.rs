@@ -7,7 +7,7 @@ use k8s_openapi::api::batch::v1::{CronJob, Job};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use serde_json::json;
-use troupe_model::{Action, Event, Json, Key, Object, Snapshot, Verb, condition};
+use troupe_model::{Action, Delta, Json, Key, Object, Snapshot, Verb, condition};
 
 use crate::{BEGINNING, NAMESPACE, NODES, Simulation};
 
@@ -64,9 +64,9 @@ fn is_complete(job: &Object) -> bool {
 pub struct Runs(BTreeSet<String>);
 
 impl Runs {
-    pub fn inspect(&mut self, event: &Event, cluster: &Snapshot) {
-        let Some(cron_job) = cluster.get(&key()).filter(|_| event.before.is_none()) else { return };
-        assert!(self.0.insert(event.key.name.to_string()), "{} runs twice", event.key);
+    pub fn inspect(&mut self, delta: &Delta, cluster: &Snapshot) {
+        let Some(cron_job) = cluster.get(&key()).filter(|_| delta.before.is_none()) else { return };
+        assert!(self.0.insert(delta.key.name.to_string()), "{} runs twice", delta.key);
         let active = cluster.all::<Job>(None).filter(|job| !job.meta.is_deleting() && !is_complete(job)).count();
         let may_overlap = cron_job.field(&["spec", "concurrencyPolicy"]) == "Allow";
         assert!(may_overlap || active == 1, "the CronJob is beyond its concurrency");

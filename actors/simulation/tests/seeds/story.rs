@@ -100,8 +100,9 @@ impl User<'_> {
     /// With so few images, many edits are rollbacks.
     fn edit(&mut self, workload: Workload) {
         let random = &mut self.simulation.random;
-        let (image, coin, rarely) =
-            (*["v1", "v2", "v3"].choose(random).unwrap(), random.random::<bool>(), random.random_bool(0.2));
+        let image = *["v1", "v2", "v3"].choose(random).unwrap();
+        let coin = random.random::<bool>();
+        let rarely = random.random_bool(0.2);
         match workload {
             Workload::Batch => self.patch(workload, json!({"suspend": coin})),
             Workload::Rolling if rarely => self.patch(workload, json!({"paused": coin})),
@@ -112,7 +113,8 @@ impl User<'_> {
 
     fn disrupt(&mut self, workload: Workload) {
         let Simulation { random, store, kubelets, .. } = &mut *self.simulation;
-        let (node, replicas) = (*NODES.choose(random).unwrap(), random.random_range(0..=4));
+        let node = *NODES.choose(random).unwrap();
+        let replicas = random.random_range(0..=4);
         let propagation =
             [Propagation::Background, Propagation::Foreground, Propagation::Orphan].choose(random).copied();
         match (random.random_range(0..6), workload) {

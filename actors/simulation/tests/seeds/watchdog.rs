@@ -7,7 +7,7 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod, ResourceQuota};
 use serde_json::Value;
 use troupe_model::meta::Uid;
-use troupe_model::{Action, Event, Json, Object, Snapshot, Status, Timestamp, pod, time};
+use troupe_model::{Action, Delta, Json, Object, Snapshot, Status, Timestamp, pod, time};
 use troupe_simulation::{Kubelets, Observer};
 
 use crate::workloads::Workload;
@@ -37,13 +37,13 @@ fn is_available(object: &Object, spec: &Value, now: Timestamp) -> bool {
 }
 
 impl Observer for Watchdog {
-    fn changed(&mut self, author: &str, event: &Event, cluster: &Snapshot, kubelets: &Kubelets, now: Timestamp) {
-        if event.key.is::<Pod>() {
-            assert!(kubelets.running().filter(|pod| **pod == event.key).count() <= 1, "two pods run under one name");
-            inspect_quota(event, cluster);
+    fn changed(&mut self, author: &str, delta: &Delta, cluster: &Snapshot, kubelets: &Kubelets, now: Timestamp) {
+        if delta.key.is::<Pod>() {
+            assert!(kubelets.running().filter(|pod| **pod == delta.key).count() <= 1, "two pods run under one name");
+            inspect_quota(delta, cluster);
             self.inspect_budget(cluster);
         }
-        self.inspect(author, event, cluster, now);
+        self.inspect(author, delta, cluster, now);
     }
 
     /// Only a lost race, a quota, a budget or a namespace that is not ready excuses a refusal.
@@ -53,8 +53,8 @@ impl Observer for Watchdog {
     }
 }
 
-fn inspect_quota(event: &Event, cluster: &Snapshot) {
-    for quota in cluster.all::<ResourceQuota>(None).filter(|_| event.before.is_none()) {
+fn inspect_quota(delta: &Delta, cluster: &Snapshot) {
+    for quota in cluster.all::<ResourceQuota>(None).filter(|_| delta.before.is_none()) {
         let hard: usize = quota.field(&["spec", "hard", "pods"]).text().parse().unwrap();
         let active = cluster.all::<Pod>(Some(NAMESPACE)).filter(|pod| is_active(pod)).count();
         assert!(active <= hard, "the namespace is beyond its quota, with {active} pods");
@@ -74,45 +74,45 @@ impl Watchdog {
         [&self.succeeded, &self.failed].map(|pods| pods.len() as i64)
     }
 
-    fn inspect(&mut self, author: &str, event: &Event, cluster: &Snapshot, now: Timestamp) {
-        if event.key.is::<Pod>() {
-            let app = event.sides().next().unwrap().meta.labels.get("app");
+    fn inspect(&mut self, author: &str, delta: &Delta, cluster: &Snapshot, now: Timestamp) {
+        if delta.key.is::<Pod>() {
+            let app = delta.sides().next().unwrap().meta.labels.get("app");
             if app == Some(cron::NAME) {
                 return;
             }
             let workload = Workload::ALL.into_iter().find(|workload| app == Some(&workload.name())).unwrap();
             let spec = cluster.get(&workload.key()).map(|object| object.field(&["spec"])).unwrap_or_default();
             if workload == Workload::Batch {
-                self.inspect_job(event, &spec, cluster);
+                self.inspect_job(delta, &spec, cluster);
             } else if self.undisturbed.contains(&workload) {
                 inspect_rollout(workload, &spec, cluster, now);
             }
-        } else if let Some(deployment) = event.after.as_ref().filter(|_| event.key == Workload::Rolling.key()) {
+        } else if let Some(deployment) = delta.after.as_ref().filter(|_| delta.key == Workload::Rolling.key()) {
             let spec = deployment.field(&["spec"]);
             let allowed = spec["replicas"].integer() + spec["strategy"]["rollingUpdate"]["maxSurge"].integer();
             self.most_allowed = self.most_allowed.max(allowed);
-        } else if event.key.is::<Job>() {
-            self.cron_runs.inspect(event, cluster);
-        } else if event.key.is::<ReplicaSet>() && author == "deployment-controller" {
-            self.inspect_surge(event, cluster);
-        } else if event.key.is::<PersistentVolume>() && event.after.is_none() {
-            let claims = cluster.all::<PersistentVolumeClaim>(None);
-            let bereft: Vec<_> = claims.filter(|it| it.field(&["spec", "volumeName"]) == *event.key.name).collect();
+        } else if delta.key.is::<Job>() {
+            self.cron_runs.inspect(delta, cluster);
+        } else if delta.key.is::<ReplicaSet>() && author == "deployment-controller" {
+            self.inspect_surge(delta, cluster);
+        } else if delta.key.is::<PersistentVolume>() && delta.after.is_none() {
+            let pvcs = cluster.all::<PersistentVolumeClaim>(None);
+            let bereft: Vec<_> = pvcs.filter(|it| it.field(&["spec", "volumeName"]) == *delta.key.name).collect();
             assert!(bereft.is_empty(), "{bereft:?} lost its data");
         }
     }
 
-    fn inspect_surge(&self, event: &Event, cluster: &Snapshot) {
+    fn inspect_surge(&self, delta: &Delta, cluster: &Snapshot) {
         let size = |set: &Object| set.field(&["spec", "replicas"]).integer();
-        let grown = event.after.as_ref().filter(|set| size(set) > event.before.as_deref().map_or(0, size));
+        let grown = delta.after.as_ref().filter(|set| size(set) > delta.before.as_deref().map_or(0, size));
         let owner = grown.and_then(|set| set.meta.controller()).filter(|owner| owner.name == Workload::Rolling.name());
         let total: i64 = owner.iter().flat_map(|owner| cluster.dependents(&owner.uid)).map(|set| size(set)).sum();
         assert!(total <= self.most_allowed, "the Deployment is beyond its surge, with {total} pods");
     }
 
-    fn inspect_job(&mut self, event: &Event, spec: &Value, cluster: &Snapshot) {
-        // A pod without the finalizer has been counted, or was dismissed.
-        if let Some(tracked) = event.after.as_ref().filter(|pod| !pod.meta.finalizers.is_empty() && !is_active(pod)) {
+    fn inspect_job(&mut self, delta: &Delta, spec: &Value, cluster: &Snapshot) {
+        // A pod without the finalizer has been counted, or was deleted as surplus.
+        if let Some(tracked) = delta.after.as_ref().filter(|pod| !pod.meta.finalizers.is_empty() && !is_active(pod)) {
             let has_succeeded = pod::phase(tracked.decoded().unwrap()) == "Succeeded";
             if has_succeeded { &mut self.succeeded } else { &mut self.failed }.insert(tracked.meta.uid.clone());
         }

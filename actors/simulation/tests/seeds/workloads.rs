@@ -52,9 +52,10 @@ impl Workload {
 
     pub fn manifest(self, random: &mut Random) -> Value {
         let (surge, unavailable) = *[(1, 0), (0, 1), (2, 1)].choose(random).unwrap();
-        let (replicas, min_ready) = (random.random_range(2..=4), *[0, 0, 2].choose(random).unwrap());
+        let replicas = random.random_range(2..=4);
+        let min_ready = *[0, 0, 2].choose(random).unwrap();
         let either = |random: &mut Random, choices: [&'static str; 2]| *choices.choose(random).unwrap();
-        let claim = json!({
+        let pvc = json!({
             "metadata": {"name": "data"},
             "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
         });
@@ -65,7 +66,7 @@ impl Workload {
             }),
             Self::Recreating => json!({"replicas": 2, "revisionHistoryLimit": 1, "strategy": {"type": "Recreate"}}),
             Self::Stateful => json!({
-                "replicas": replicas, "minReadySeconds": min_ready, "volumeClaimTemplates": [claim],
+                "replicas": replicas, "minReadySeconds": min_ready, "volumeClaimTemplates": [pvc],
                 "podManagementPolicy": either(random, ["OrderedReady", "Parallel"]),
                 "persistentVolumeClaimRetentionPolicy": {
                     "whenScaled": either(random, ["Retain", "Delete"]), "whenDeleted": either(random, ["Retain", "Delete"]),
@@ -112,8 +113,10 @@ impl Workload {
     pub fn has_converged(self, simulation: &Simulation) -> Result<(), String> {
         let cluster = &simulation.store;
         let stored = cluster.get(&self.key()).ok_or_else(|| format!("{self:?} is missing"))?;
-        let (object, pods) = (stored.to_value().unwrap(), self.pods(cluster));
-        let (spec, status) = (&object["spec"], &object["status"]);
+        let object = stored.to_value().unwrap();
+        let pods = self.pods(cluster);
+        let spec = &object["spec"];
+        let status = &object["status"];
         let amiss = || format!("{object}, with {pods:?}");
         if self == Self::Batch {
             let is_complete = status["conditions"].items().iter().any(|condition| condition["type"] == "Complete");
@@ -138,12 +141,13 @@ impl Workload {
             pod::is_ready(pod.decoded().unwrap()) && pod.field(&["spec", "containers"])[0]["image"] == *image
         };
         require(pods.len() as i64 == wanted && pods.iter().all(is_right), amiss)?;
-        let (names, endpoints) = (pods.iter().map(|pod| pod.key.name.to_string()), self.endpoints(cluster));
+        let names = pods.iter().map(|pod| pod.key.name.to_string());
+        let endpoints = self.endpoints(cluster);
         require(endpoints == names.collect::<BTreeSet<_>>(), || format!("{self:?} has the endpoints {endpoints:?}"))?;
         require(cluster.dependents(&stored.meta.uid).filter(|it| it.key.is::<ReplicaSet>()).count() <= 2, amiss)?;
         let has_its_volume = |pod: &&Object| {
-            let claim = cluster.find::<PersistentVolumeClaim>(NAMESPACE, &format!("data-{}", pod.key.name));
-            claim.is_some_and(|claim| claim.field(&["status", "phase"]) == "Bound")
+            let pvc = cluster.find::<PersistentVolumeClaim>(NAMESPACE, &format!("data-{}", pod.key.name));
+            pvc.is_some_and(|pvc| pvc.field(&["status", "phase"]) == "Bound")
         };
         require(self != Self::Stateful || pods.iter().all(has_its_volume), amiss)
     }

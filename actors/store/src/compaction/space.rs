@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use troupe_model::store::StoreError;
 
 use crate::database::{Pool, answer};
-use crate::{Disk, Limits};
+use crate::{Disk, StoreLimits};
 
 /// Enough for a write that is sent twice to be recognised.
 const LOG_WHEN_FULL: i64 = 4 << 20;
@@ -37,7 +37,7 @@ pub struct Space {
 }
 
 impl Space {
-    pub fn new(limits: &Limits) -> Self {
+    pub fn new(limits: &StoreLimits) -> Self {
         let limits = Sizes { log: limits.log_size, history: limits.history_size };
         Self { limits, bounds: limits, unswept: 0, next_rewrite: Instant::now() }
     }
@@ -93,7 +93,7 @@ mod tests {
 
     #[test]
     fn a_disk_that_fills_cuts_the_log_and_only_stops_the_history() {
-        let mut space = Space::new(&Limits::default());
+        let mut space = Space::new(&StoreLimits::default());
         // What is free and what the history holds, and then the two bounds, all in MiB.
         for (free, history, expected) in [
             (50_000, 0, [1024, 1024]),

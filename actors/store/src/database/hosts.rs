@@ -32,8 +32,8 @@ fn split(url: &str) -> Vec<String> {
     let kept = query.split('&').filter(|option| !option.is_empty() && !option.starts_with("target_session_attrs="));
     let query = kept.collect::<Vec<_>>().join("&");
     let Some((scheme, rest)) = place.split_once("://") else { return vec![url.into()] };
-    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-    let (user, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
+    let (ca, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    let (user, hosts) = ca.split_at(ca.rfind('@').map_or(0, |at| at + 1));
     hosts.split(',').map(|host| format!("{scheme}://{user}{host}{path}?{query}")).collect()
 }
 

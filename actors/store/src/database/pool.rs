@@ -14,14 +14,14 @@ use sqlx::pool::PoolConnection;
 use sqlx::postgres::{PgPoolOptions, PgQueryResult, PgRow, PgStatement, PgTypeInfo};
 use sqlx::{Connection, Either, Execute, Executor, PgPool, Postgres, SqlStr};
 
-use super::primary::{Primary, Server};
+use super::primary::{Primary, WritableServer};
 
-const LONGEST_WAIT_FOR_CONNECTION: Duration = Duration::from_secs(3);
+const POOL_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Pool {
     primary: Arc<Primary>,
     size: u32,
-    current: Mutex<(Server, PgPool)>,
+    current: Mutex<(WritableServer, PgPool)>,
 }
 
 impl fmt::Debug for Pool {
@@ -45,7 +45,7 @@ impl Pool {
         self.primary.attend(&server, query(pool)).await
     }
 
-    fn current(&self) -> (Server, PgPool) {
+    fn current(&self) -> (WritableServer, PgPool) {
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         if current.0 != self.primary.server() {
             *current = open(&self.primary, self.size);
@@ -54,12 +54,12 @@ impl Pool {
     }
 }
 
-fn open(primary: &Arc<Primary>, size: u32) -> (Server, PgPool) {
+fn open(primary: &Arc<Primary>, size: u32) -> (WritableServer, PgPool) {
     let server = primary.server();
     let expected = (primary.clone(), server.clone());
     let pool = PgPoolOptions::new()
         .max_connections(size)
-        .acquire_timeout(LONGEST_WAIT_FOR_CONNECTION)
+        .acquire_timeout(POOL_TIMEOUT)
         .idle_timeout(Duration::from_secs(15))
         .test_before_acquire(false)
         .after_connect(move |connection, _| {

@@ -17,14 +17,14 @@ use troupe_bus::Cache;
 /// No query is given up sooner.
 pub const SLOW: Duration = Duration::from_millis(500);
 /// A host that takes longer to accept a connection counts as away.
-const LONGEST_PROBE: Duration = Duration::from_secs(5);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const BETWEEN_PROBES: Duration = Duration::from_millis(250);
 const TOO_MANY_CONNECTIONS: &str = "53300";
 const PROTOCOL_VIOLATION: &str = "08P01";
 
 /// A server that takes writes.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Server {
+pub struct WritableServer {
     /// Its place in the URL.
     host: usize,
     /// Where the host's name led, since a failover may move the name.
@@ -35,14 +35,14 @@ pub struct Server {
 
 #[derive(Clone, Debug, PartialEq)]
 struct Belief {
-    server: Server,
+    server: WritableServer,
     /// Why it was of no use when it was last asked.
     trouble: Option<String>,
 }
 
 impl Belief {
     /// Takes in what `host` said of itself. An earlier timeline is never gone back to: its server has been deposed.
-    fn learn(&mut self, host: usize, answer: Result<Server, String>) {
+    fn learn(&mut self, host: usize, answer: Result<WritableServer, String>) {
         let is_believed = host == self.server.host;
         match answer {
             Ok(server) if server.timeline >= self.server.timeline => {
@@ -68,7 +68,8 @@ pub struct Primary {
 impl Primary {
     /// Asks every host, and gives a connection to the one that was promoted last.
     pub async fn find(hosts: Vec<PgConnectOptions>) -> Result<(Self, PgConnection), String> {
-        let (mut found, mut troubles) = (Vec::new(), Vec::new());
+        let mut found = Vec::new();
+        let mut troubles = Vec::new();
         for (options, answer) in hosts.iter().zip(join_all((0..hosts.len()).map(|host| probe(&hosts, host))).await) {
             match answer {
                 Ok(primary) => found.push(primary),
@@ -89,16 +90,16 @@ impl Primary {
         Self { cache: Some(cache.clone()), ..self }
     }
 
-    pub fn server(&self) -> Server {
+    pub fn server(&self) -> WritableServer {
         self.belief.borrow().server.clone()
     }
 
-    pub fn options(&self, server: &Server) -> &PgConnectOptions {
+    pub fn options(&self, server: &WritableServer) -> &PgConnectOptions {
         &self.hosts[server.host]
     }
 
     /// Checks a new connection: by now its host may be a standby, whose answers would be stale, or have lost writes.
-    pub async fn verify(&self, server: &Server, connection: &mut PgConnection) -> sqlx::Result<()> {
+    pub async fn verify(&self, server: &WritableServer, connection: &mut PgConnection) -> sqlx::Result<()> {
         let found = identify(&self.hosts, server.host, connection).await?;
         if found.timeline < server.timeline {
             return Err(failure("the server was deposed in a failover"));
@@ -110,7 +111,11 @@ impl Primary {
     }
 
     /// Awaits a query to `server`, but not once that is known to be away or replaced.
-    pub async fn attend<T>(&self, server: &Server, query: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+    pub async fn attend<T>(
+        &self,
+        server: &WritableServer,
+        query: impl Future<Output = sqlx::Result<T>>,
+    ) -> sqlx::Result<T> {
         let hopeless = async {
             loop {
                 sleep(SLOW).await;
@@ -159,9 +164,10 @@ impl Primary {
         }
     }
 
-    fn learn(&self, host: usize, answer: Result<Server, String>) {
+    fn learn(&self, host: usize, answer: Result<WritableServer, String>) {
         self.belief.send_modify(|belief| {
-            let (before, host_name) = (belief.clone(), name(&self.hosts[host]));
+            let before = belief.clone();
+            let host_name = name(&self.hosts[host]);
             belief.learn(host, answer);
             match &belief.trouble {
                 Some(cause) if before.trouble.is_none() => tracing::warn!(host = host_name, cause, "Postgres is away"),
@@ -172,7 +178,7 @@ impl Primary {
     }
 }
 
-async fn probe(hosts: &[PgConnectOptions], host: usize) -> sqlx::Result<(Server, PgConnection)> {
+async fn probe(hosts: &[PgConnectOptions], host: usize) -> sqlx::Result<(WritableServer, PgConnection)> {
     let ask = async {
         let mut connection = hosts[host].connect().await?;
         match identify(hosts, host, &mut connection).await {
@@ -180,10 +186,14 @@ async fn probe(hosts: &[PgConnectOptions], host: usize) -> sqlx::Result<(Server,
             Err(error) => connection.close().await.and(Err(error)),
         }
     };
-    timeout(LONGEST_PROBE, ask).await.unwrap_or_else(|_| Err(failure("the server does not answer")))
+    timeout(PROBE_TIMEOUT, ask).await.unwrap_or_else(|_| Err(failure("the server does not answer")))
 }
 
-async fn identify(hosts: &[PgConnectOptions], host: usize, connection: &mut PgConnection) -> sqlx::Result<Server> {
+async fn identify(
+    hosts: &[PgConnectOptions],
+    host: usize,
+    connection: &mut PgConnection,
+) -> sqlx::Result<WritableServer> {
     // The name of a WAL file begins with its timeline, in hexadecimal.
     let query = sqlx::query_as(
         "SELECT host(inet_server_addr()), CASE
@@ -194,7 +204,7 @@ async fn identify(hosts: &[PgConnectOptions], host: usize, connection: &mut PgCo
     // Not kept, so that it also works through a pooler, which can then be named as the trouble.
     let (address, timeline): (_, Option<i64>) =
         query.bind(hosts.len() > 1).persistent(false).fetch_one(connection).await?;
-    Ok(Server { host, address, timeline: timeline.ok_or_else(|| failure("the server is a standby"))? })
+    Ok(WritableServer { host, address, timeline: timeline.ok_or_else(|| failure("the server is a standby"))? })
 }
 
 fn name(options: &PgConnectOptions) -> String {
@@ -211,7 +221,7 @@ mod tests {
 
     #[test]
     fn the_latest_timeline_is_followed_and_never_left_for_an_earlier_one() {
-        let server = |host, timeline| Server { host, address: None, timeline };
+        let server = |host, timeline| WritableServer { host, address: None, timeline };
         let mut belief = Belief { server: server(0, 1), trouble: None };
         // The host that was asked and its timeline, and then the host believed in and whether it is in trouble.
         for (host, timeline, expected) in [

@@ -22,7 +22,7 @@ struct Asked {
 }
 
 #[derive(Default, Serialize)]
-struct Page {
+struct ListingPage {
     revision: String,
     /// By the `subject` that their events have.
     objects: BTreeMap<String, Box<RawValue>>,
@@ -36,12 +36,12 @@ pub async fn page(store: &Store, request: Vec<u8>) -> Vec<u8> {
     page.unwrap_or_else(|status| json!({"error": status.message}).to_string().into())
 }
 
-async fn read(store: &Store, request: &[u8]) -> Result<Page, Status> {
+async fn read(store: &Store, request: &[u8]) -> Result<ListingPage, Status> {
     let asked = if request.is_empty() { Ok(Asked::default()) } else { serde_json::from_slice(request) };
     let asked = asked.map_err(|error| Status::bad_request(format_args!("the request cannot be read: {error}")))?;
     let after = asked.r#continue.unwrap_or_default();
     let ObjectPage { objects, head } = reads::object_page(&store.database.inquiries, &after, Secrets::Redacted).await?;
-    let mut page = Page { revision: head.to_string(), ..Page::default() };
+    let mut page = ListingPage { revision: head.to_string(), ..ListingPage::default() };
     for (key, revision, body) in objects {
         page.objects.insert(key.to_string(), present(&key, revision, body)?.1);
         page.r#continue = Some(key);

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use troupe_bus::accounts::{Account, Accounts};
-use troupe_bus::feed::{Admission, AdmitSubscriber, ListSubscribers, Publisher, RevokeSubscriber, permit};
+use troupe_bus::feed::{AdmitSubscriber, FeedLoginResponse, FeedPublisher, ListSubscribers, RevokeSubscriber, permit};
 use troupe_model::request::Request;
 use troupe_model::store::ReadHead;
 use troupe_model::{Status, Timestamp, time};
@@ -23,16 +23,18 @@ impl Request for FeedUsed {
 
 pub fn accounts(store: &Store) -> Result<&Accounts, Status> {
     let why = "the feed needs an account of its own, and this cluster's NATS does not have Troupe's accounts";
-    store.stage.bus.accounts().ok_or_else(|| Status::new(501, "NotImplemented", why))
+    store.runtime.bus.accounts().ok_or_else(|| Status::new(501, "NotImplemented", why))
 }
 
-pub async fn admit(store: Store, AdmitSubscriber { name }: AdmitSubscriber) -> Result<Admission, Status> {
-    let (accounts, pool, time) = (accounts(&store)?, &store.database.inquiries, Timestamp::now());
+pub async fn admit(store: Store, AdmitSubscriber { name }: AdmitSubscriber) -> Result<FeedLoginResponse, Status> {
+    let accounts = accounts(&store)?;
+    let pool = &store.database.inquiries;
+    let time = Timestamp::now();
     let revision = reads::head(store.database.clone(), ReadHead).await?;
     answer(sqlx::query("INSERT INTO troupe.feed DEFAULT VALUES ON CONFLICT DO NOTHING").execute(pool)).await?;
     // The stream is there by the time that the login is, whichever store publishes to it.
-    Publisher::open(&accounts.connect(Account::Feed).await?).await?;
-    store.stage.bus.tell(FeedUsed).await?;
+    FeedPublisher::open(&accounts.connect(Account::Feed).await?).await?;
+    store.runtime.bus.tell(FeedUsed).await?;
 
     let expires = name.is_none().then(|| time::after(time, NAMELESS_SECONDS));
     let login = accounts.login(Account::Feed, &permit(name.as_deref().unwrap_or("tail"), expires))?;
@@ -40,7 +42,7 @@ pub async fn admit(store: Store, AdmitSubscriber { name }: AdmitSubscriber) -> R
         let record = sqlx::query("INSERT INTO troupe.feed_logins (public_key, name) VALUES ($1, $2)");
         answer(record.bind(login.user()?).bind(name).execute(pool)).await?;
     }
-    Ok(Admission { login, revision, time })
+    Ok(FeedLoginResponse { login, revision, time })
 }
 
 pub async fn revoke(store: Store, RevokeSubscriber { name }: RevokeSubscriber) -> Result<usize, Status> {

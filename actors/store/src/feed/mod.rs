@@ -13,7 +13,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use sqlx::Row;
 use troupe_bus::accounts::Account;
-use troupe_bus::feed::{self, Publisher};
+use troupe_bus::feed::{self, FeedPublisher};
 use troupe_bus::{Bus, BusError};
 use troupe_model::feed::{Address, CloudEvent};
 use troupe_model::history::Entry;
@@ -21,22 +21,22 @@ use troupe_model::object::{Body, Part};
 use troupe_model::{Json, Key, Object, Revision, Status};
 
 use crate::database::answer;
-use crate::{MOST_INQUIRIES, Store, first_use, history};
+use crate::{MAX_INQUIRIES, Store, first_use, history};
 
 /// How far back a stream that is new, or has lost its end, is filled in. A subscriber that needs more lists again.
-const MOST_REPUBLISHED: i64 = 100_000;
+const MAX_REPUBLISHED: i64 = 100_000;
 const PAGE_ROWS: i64 = 500;
 const PAGE_BYTES: i64 = 1 << 20;
 /// Under load, changes gather for this long and share one read.
 const GATHERING: Duration = Duration::from_millis(10);
 
 pub fn start(store: &Store) {
-    let troupe_bus::Stage { supervisor, bus, .. } = &store.stage;
-    supervisor.serve(bus, MOST_INQUIRIES, store.clone(), logins::admit);
-    supervisor.serve(bus, MOST_INQUIRIES, store.clone(), logins::revoke);
-    supervisor.serve(bus, MOST_INQUIRIES, store.clone(), logins::list);
+    let troupe_bus::Runtime { supervisor, bus, .. } = &store.runtime;
+    supervisor.serve(bus, MAX_INQUIRIES, store.clone(), logins::admit);
+    supervisor.serve(bus, MAX_INQUIRIES, store.clone(), logins::revoke);
+    supervisor.serve(bus, MAX_INQUIRIES, store.clone(), logins::list);
     supervisor.spawn("store/feed", store.clone(), |store| async move {
-        store.stage.leases.hold("feed", |_| run(&store)).await
+        store.runtime.leases.hold("feed", |_| run(&store)).await
     });
 }
 
@@ -53,12 +53,12 @@ async fn run(store: &Store) -> Result<Infallible, Status> {
 }
 
 async fn publish(store: &Store, feed: &Bus) -> Result<Infallible, Status> {
-    let (mut publisher, stream_end) = Publisher::open(feed).await?;
+    let (mut publisher, stream_end) = FeedPublisher::open(feed).await?;
     let query = sqlx::query_as("SELECT 'urn:uuid:' || source, revision FROM troupe.feed, troupe.head");
     let (source, head): (String, i64) = answer(query.fetch_one(&store.database.reads)).await?;
-    let mut published = stream_end.unwrap_or_default().clamp(Revision(head - MOST_REPUBLISHED), Revision(head));
+    let mut published = stream_end.unwrap_or_default().clamp(Revision(head - MAX_REPUBLISHED), Revision(head));
     loop {
-        store.stage.cache.reaches(published.next()).await;
+        store.runtime.cache.reaches(published.next()).await;
         let changes = changes_after(store, published).await?;
         if let Some((first, _)) = changes.first()
             && stream_end.is_some()
@@ -67,9 +67,9 @@ async fn publish(store: &Store, feed: &Bus) -> Result<Infallible, Status> {
             tracing::warn!(after = published.0, "the feed fell behind the log, and has a hole");
         }
         published = changes.last().map_or(published, |(entry, _)| entry.revision);
-        let events = changes.iter().map(|(entry, previous)| event(&source, entry, *previous));
-        publisher.publish(events.collect::<Result<_, _>>()?).await?;
-        if store.stage.cache.revision() < Some(Revision(published.0 + PAGE_ROWS)) {
+        let deltas = changes.iter().map(|(entry, previous)| delta(&source, entry, *previous));
+        publisher.publish(deltas.collect::<Result<_, _>>()?).await?;
+        if store.runtime.cache.revision() < Some(Revision(published.0 + PAGE_ROWS)) {
             tokio::time::sleep(GATHERING).await;
         }
     }
@@ -94,7 +94,7 @@ async fn changes_after(store: &Store, after: Revision) -> Result<Vec<(Entry, Opt
     Ok(answer(read).await?)
 }
 
-fn event(source: &str, entry: &Entry, previous: Option<Revision>) -> Result<(String, CloudEvent), BusError> {
+fn delta(source: &str, entry: &Entry, previous: Option<Revision>) -> Result<(String, CloudEvent), BusError> {
     let Key { resource, namespace, name } = &entry.key;
     let (kind, data) = present(&entry.key, entry.revision, entry.body.clone())?;
     let [group, kind, namespace, name] = [resource.group.as_str(), &kind, namespace, name].map(Some);
@@ -104,7 +104,8 @@ fn event(source: &str, entry: &Entry, previous: Option<Revision>) -> Result<(Str
 
 /// An object's kind, and its JSON with the `resourceVersion` in it.
 fn present(key: &Key, revision: Revision, body: Body) -> Result<(String, Box<RawValue>), BusError> {
-    let (object, mut text) = (Object::new(key.clone(), revision, body), Vec::new());
+    let object = Object::new(key.clone(), revision, body);
+    let mut text = Vec::new();
     // A Secret's text is laid out anew when its values are taken out, so it cannot be copied. Damaged text is told
     // as an object with nothing but its revision: left out, it would look like a hole.
     if object.write_json(Part::Whole, &mut text).is_err() {

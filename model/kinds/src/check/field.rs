@@ -17,12 +17,12 @@ use troupe_model::{FieldError, FieldPath, Json};
 use crate::edit::{get, is_zero};
 
 #[derive(Default)]
-pub struct Findings {
+pub struct FieldFindings {
     errors: RefCell<Vec<FieldError>>,
     warnings: RefCell<Vec<String>>,
 }
 
-impl Findings {
+impl FieldFindings {
     /// What `check` finds in `object`, which replaces `old`.
     pub fn of(object: &Value, old: Option<&Value>, check: impl FnOnce(Field)) -> Self {
         let findings = Self::default();
@@ -45,7 +45,7 @@ pub struct Field<'v, 'p> {
     /// What was here before this write: `None` on a create, and `null` if the old object lacked the field.
     pub old: Option<&'v Value>,
     pub path: FieldPath<'p>,
-    findings: Option<&'p Findings>,
+    findings: Option<&'p FieldFindings>,
 }
 
 impl Index<&str> for Field<'_, '_> {
@@ -345,7 +345,7 @@ impl<'v> Field<'v, '_> {
         self.report_if(self.size() > most, |path| path.too_long(most))
     }
 
-    pub fn most_items(self, most: usize) -> Self {
+    pub fn max_items(self, most: usize) -> Self {
         self.report_if(self.size() > most, |path| path.too_many(self.size(), most))
     }
 
@@ -415,8 +415,9 @@ mod tests {
 
     #[test]
     fn a_chain_stops_where_there_is_nothing_more_to_check() {
-        let (old, new) = (json!({"size": 1}), json!({"size": 2, "ports": [{"name": "a"}, {"name": "a"}, {}]}));
-        let found = Findings::of(&new, Some(&old), |object| {
+        let old = json!({"size": 1});
+        let new = json!({"size": 2, "ports": [{"name": "a"}, {"name": "a"}, {}]});
+        let found = FieldFindings::of(&new, Some(&old), |object| {
             object.optional("absent").is(dns_label);
             object.at("size").immutable().at_least(3).at_least(4);
             object.at("ports").distinct_by("name").each(|port| {

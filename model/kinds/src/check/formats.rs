@@ -80,7 +80,7 @@ pub fn no_backsteps(path: &str) -> Check {
     require(path.split('/').all(|part| part != ".."), "must not contain '..'")
 }
 
-/// A path that stays below the folder it starts in.
+/// A path that stays below the directory it starts in.
 pub fn descending_path(path: &str) -> Check {
     require(!path.starts_with('/'), "must be a relative path")?;
     no_backsteps(path)

@@ -6,7 +6,7 @@ use troupe_model::names::{dns_subdomain, label_value, qualified_name};
 use super::Field;
 use super::formats::caseless_qualified_name;
 
-const MOST_ANNOTATION_BYTES: usize = 256 << 10;
+const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 const NEEDS_VALUES: &str = "must be specified when `operator` is 'In' or 'NotIn'";
 const TAKES_NO_VALUES: &str = "may not be specified when `operator` is 'Exists' or 'DoesNotExist'";
 
@@ -22,7 +22,7 @@ pub fn annotations(annotations: Field) {
         annotations.text_is(key, caseless_qualified_name);
         bytes += key.len() + value.text().len();
     }
-    annotations.when(bytes > MOST_ANNOTATION_BYTES).report(|path| path.too_long(MOST_ANNOTATION_BYTES));
+    annotations.when(bytes > MAX_ANNOTATION_BYTES).report(|path| path.too_long(MAX_ANNOTATION_BYTES));
 }
 
 /// The labels and annotations of a template's metadata.
@@ -71,7 +71,8 @@ pub fn node_selector_term(term: Field) {
         requirement.at("key").is(qualified_name);
     });
     term.at("matchFields").each(|requirement| {
-        let (key, values) = (requirement.at("key"), requirement.at("values"));
+        let key = requirement.at("key");
+        let values = requirement.at("values");
         if matches!(requirement["operator"].text(), "In" | "NotIn") {
             let detail = "must be only one value when `operator` is 'In' or 'NotIn' for node field selector";
             values.missing_if(values.size() != 1, detail);

@@ -10,4 +10,4 @@ pub mod network;
 pub mod resources;
 pub mod webhook;
 
-pub use field::{Field, Findings};
+pub use field::{Field, FieldFindings};

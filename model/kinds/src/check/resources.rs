@@ -76,8 +76,10 @@ pub fn amount_of(name: &str, amount: Field) {
 
 /// The `limits` and `requests` of a container or pod, whose resources' names must pass `name_check`.
 pub fn requirements(resources: Field, name_check: impl Fn(&str, Field)) {
-    let (limits, requests) = (resources.at("limits"), resources.at("requests"));
-    let (mut huge_pages, mut compute) = (false, false);
+    let limits = resources.at("limits");
+    let requests = resources.at("requests");
+    let mut huge_pages = false;
+    let mut compute = false;
     for (name, amount) in limits.entries().chain(requests.entries()) {
         name_check(name, amount);
         amount_of(name, amount);
@@ -91,7 +93,8 @@ pub fn requirements(resources: Field, name_check: impl Fn(&str, Field)) {
         }
     }
     for (name, request) in requests.entries() {
-        let (limit, shown) = (limits.key(name), requests.holding(request.value));
+        let limit = limits.key(name);
+        let shown = requests.holding(request.value);
         let order = quantity(request.value).cmp(&quantity(limit.value));
         if !limit.is_set() {
             limits.missing_if(!can_overcommit(name), "Limit must be set for non overcommitable resources");

@@ -14,7 +14,7 @@ use crate::check::{Field, labels};
 use crate::declaration::{USER_METADATA, WITH_SPEC};
 use crate::edit::{each, fill};
 use crate::table::{AGE, Column, NAME, UNSET};
-use crate::{Declaration, Ignored, Names, Write};
+use crate::{Declaration, Ignored, Names, WriteContext};
 
 const RULE_LISTS: &[&str] = &["resourceRules", "excludeResourceRules"];
 const ADMISSION: Declaration = Declaration {
@@ -62,7 +62,7 @@ pub static POLICY_BINDING: Declaration = Declaration {
     ..ADMISSION
 };
 
-fn validate_policy(_: &Write, policy: Field) {
+fn validate_policy(_: &WriteContext, policy: Field) {
     let spec = policy.at("spec");
     spec.at("failurePolicy").one_of(FAILURE_POLICIES);
     spec.optional("paramKind").then(|kind| {
@@ -108,7 +108,7 @@ fn expression(field: Field) {
         .then(crate::check::expression::stored);
 }
 
-fn validate_binding(_: &Write, binding: Field) {
+fn validate_binding(_: &WriteContext, binding: Field) {
     let spec = binding.at("spec");
     spec.required("policyName").is(dns_subdomain);
     spec.optional("paramRef").then(|reference| {

@@ -10,7 +10,7 @@ use crate::check::Field;
 use crate::declaration::USER_METADATA;
 use crate::edit::fill;
 use crate::table::{AGE, Column, NAME, condition};
-use crate::{Declaration, Ignored, Names, Write};
+use crate::{Declaration, Ignored, Names, WriteContext};
 
 pub static API_SERVICE: Declaration = Declaration {
     names: Names::of::<APIService>().category("api-extensions").with(&[Subresource::Status]),
@@ -35,7 +35,7 @@ pub static API_SERVICE: Declaration = Declaration {
     ..Declaration::PLAIN
 };
 
-fn prepare(write: &Write, service: &mut Value) {
+fn prepare(write: &WriteContext, service: &mut Value) {
     if write.old.is_none() && service["spec"]["service"].is_null() {
         let available = json!({
             "type": "Available", "status": "True", "lastTransitionTime": time::seconds(write.now),
@@ -45,10 +45,12 @@ fn prepare(write: &Write, service: &mut Value) {
     }
 }
 
-fn validate(_: &Write, service: Field) {
+fn validate(_: &WriteContext, service: Field) {
     let spec = service.at("spec");
-    let (group, version) = (spec["group"].text(), spec["version"].text());
-    let (name, expected) = (service.filled("metadata.name"), format!("{version}.{group}"));
+    let group = spec["group"].text();
+    let version = spec["version"].text();
+    let name = service.filled("metadata.name");
+    let expected = format!("{version}.{group}");
     name.invalid_if(name.text() != expected, format_args!("must be `spec.version+\".\"+spec.group`: {expected:?}"));
     spec.at("group").missing_if(
         group.is_empty() && version != "v1",

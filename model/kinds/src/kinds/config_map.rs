@@ -7,10 +7,10 @@ use crate::check::Field;
 use crate::check::formats::{byte_count, data_key};
 use crate::nodes::NodeAccess;
 use crate::table::{AGE, Column, NAME};
-use crate::{Declaration, Names, Write};
+use crate::{Declaration, Names, WriteContext};
 
 /// The most data that a ConfigMap or a Secret may hold.
-pub const MOST_BYTES: usize = 1 << 20;
+pub const MAX_BYTES: usize = 1 << 20;
 
 pub static CONFIG_MAP: Declaration = Declaration {
     names: Names::of::<ConfigMap>().short(&["cm"]),
@@ -26,7 +26,7 @@ pub static CONFIG_MAP: Declaration = Declaration {
     ..Declaration::PLAIN
 };
 
-fn validate(_: &Write, map: Field) {
+fn validate(_: &WriteContext, map: Field) {
     let mut bytes = 0;
     for (key, entry) in map.at("data").entries() {
         entry.text_is(key, data_key);
@@ -38,7 +38,7 @@ fn validate(_: &Write, map: Field) {
         entry.text_is(key, data_key);
         bytes += byte_count(entry.value);
     }
-    map.key("").when(bytes > MOST_BYTES).report(|path| path.too_long(MOST_BYTES));
+    map.key("").when(bytes > MAX_BYTES).report(|path| path.too_long(MAX_BYTES));
     validate_frozen(map, &["data", "binaryData"]);
 }
 

@@ -14,10 +14,10 @@ use crate::check::formats::require;
 use crate::check::metadata::warn_of_pod_names;
 use crate::edit::{each, get};
 use crate::table::{self, AGE, Column, NAME, NONE, age, moment};
-use crate::{Declaration, Names, Write};
+use crate::{Declaration, Names, WriteContext};
 
 /// A Job's name is this one and eleven more characters, and must fit in a label.
-const LONGEST_NAME: usize = 52;
+const MAX_NAME_LENGTH: usize = 52;
 
 pub static CRON_JOB: Declaration = Declaration {
     names: Names::of::<CronJob>().short(&["cj"]).category("all").with(&[Subresource::Status]),
@@ -55,10 +55,11 @@ fn defaults(cron_job: &mut Value) {
     });
 }
 
-fn validate(_: &Write, cron_job: Field) {
-    let (name, spec) = (cron_job.at("metadata.name"), cron_job.at("spec"));
+fn validate(_: &WriteContext, cron_job: Field) {
+    let name = cron_job.at("metadata.name");
+    let spec = cron_job.at("spec");
     name.if_new()
-        .invalid_if(name.size() > LONGEST_NAME, format_args!("must be no more than {LONGEST_NAME} characters"));
+        .invalid_if(name.size() > MAX_NAME_LENGTH, format_args!("must be no more than {MAX_NAME_LENGTH} characters"));
     spec.required("schedule").is(schedule);
     spec.counts(&["startingDeadlineSeconds", "successfulJobsHistoryLimit", "failedJobsHistoryLimit"]);
     spec.optional("timeZone").if_new().is(time_zone);

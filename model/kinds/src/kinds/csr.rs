@@ -19,7 +19,7 @@ use crate::declaration::selectable;
 use crate::edit::{copy, each};
 use crate::nodes::{Grant, NodeAccess, READ};
 use crate::table::{AGE, Column, NAME, NONE, condition, duration, join};
-use crate::{Declaration, Names, Write};
+use crate::{Declaration, Names, WriteContext};
 
 const VERDICTS: [&str; 2] = ["Approved", "Denied"];
 const FINAL: [&str; 3] = ["Approved", "Denied", "Failed"];
@@ -54,7 +54,7 @@ pub static CSR: Declaration = Declaration {
     ..Declaration::PLAIN
 };
 
-fn prepare(write: &Write, request: &mut Value) {
+fn prepare(write: &WriteContext, request: &mut Value) {
     let Some(old) = write.old else {
         let spec = request.slot("spec");
         return copy(spec, &json!(write.user), &["username", "uid", "groups", "extra"]);
@@ -70,7 +70,7 @@ fn prepare(write: &Write, request: &mut Value) {
     });
 }
 
-fn validate(write: &Write, request: Field) {
+fn validate(write: &WriteContext, request: Field) {
     if write.subresource == Some(Subresource::Approval) {
         return validate_status(request, false);
     }
@@ -112,7 +112,8 @@ fn signer_name(name: &str) -> Check {
 
 /// The `signer` sets the certificate, and an approver the verdict.
 fn validate_status(request: Field, signer: bool) {
-    let (conditions, mut seen) = (request.at("status.conditions"), BTreeSet::new());
+    let conditions = request.at("status.conditions");
+    let mut seen = BTreeSet::new();
     conditions.each(|condition| {
         let sort = condition.required("type").text();
         condition.required("status").one_of(if FINAL.contains(&sort) { &["True"] } else { TRUTHS });
@@ -121,7 +122,8 @@ fn validate_status(request: Field, signer: bool) {
         condition.at("type").invalid_if(contradicts, "Approved and Denied conditions are mutually exclusive");
     });
     for sort in FINAL {
-        let (before, after) = (condition(request.before(), sort), condition(request.value, sort));
+        let before = condition(request.before(), sort);
+        let after = condition(request.value, sort);
         let verb = match (before.is_null(), after.is_null()) {
             (false, true) => "remove",
             _ if !signer || !VERDICTS.contains(&sort) || before == after => continue,

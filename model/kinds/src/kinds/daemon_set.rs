@@ -11,7 +11,7 @@ use crate::check::formats::{count_or_percentage, share};
 use crate::edit::{each, fill, get};
 use crate::pod::validate_template;
 use crate::table::{self, AGE, Column, NAME};
-use crate::{Declaration, Names, Write};
+use crate::{Declaration, Names, WriteContext};
 
 /// Counts the changes of the template.
 const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
@@ -66,7 +66,7 @@ fn defaults(set: &mut Value) {
     });
 }
 
-fn prepare(write: &Write, set: &mut Value) {
+fn prepare(write: &WriteContext, set: &mut Value) {
     let count = |set: &Value| set["metadata"]["annotations"][TEMPLATE_GENERATION].text().parse::<i64>().unwrap_or(0);
     let count = match write.old {
         Some(old) => count(old).saturating_add((old["spec"]["template"] != set["spec"]["template"]).into()),
@@ -75,7 +75,7 @@ fn prepare(write: &Write, set: &mut Value) {
     set.slot("metadata").slot("annotations").set(TEMPLATE_GENERATION, count.to_string());
 }
 
-fn validate(_: &Write, set: Field) {
+fn validate(_: &WriteContext, set: Field) {
     let spec = set.at("spec");
     spec.optional("selector").then(|_| _ = workload::validate_selector(spec, "daemonset"));
     spec.when(workload::is_valid(&spec["selector"])).then(workload::validate_match);

@@ -12,7 +12,7 @@ use crate::check::metadata::warn_of_pod_names;
 use crate::declaration::Generation;
 use crate::edit::each;
 use crate::table::{AGE, Column, NAME};
-use crate::{Declaration, Names, Write};
+use crate::{Declaration, Names, WriteContext};
 
 pub static DEPLOYMENT: Declaration = Declaration {
     names: Names::of::<Deployment>()
@@ -52,7 +52,7 @@ fn defaults(deployment: &mut Value) {
     });
 }
 
-fn validate(_: &Write, deployment: Field) {
+fn validate(_: &WriteContext, deployment: Field) {
     let spec = deployment.at("spec");
     workload::validate_replicas(spec);
     spec.counts(&["revisionHistoryLimit", "progressDeadlineSeconds"]);

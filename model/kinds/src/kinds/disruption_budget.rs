@@ -10,7 +10,7 @@ use crate::check::formats::share;
 use crate::check::{Field, labels};
 use crate::declaration::WITH_SPEC;
 use crate::table::{AGE, Column, NAME, or, plain};
-use crate::{Declaration, Names, Write};
+use crate::{Declaration, Names, WriteContext};
 
 const COUNTS: [&str; 4] = ["disruptionsAllowed", "currentHealthy", "desiredHealthy", "expectedPods"];
 
@@ -37,8 +37,9 @@ pub static DISRUPTION_BUDGET: Declaration = Declaration {
     ..Declaration::PLAIN
 };
 
-fn validate(_: &Write, budget: Field) {
-    let (spec, bounds) = (budget.at("spec"), ["minAvailable", "maxUnavailable"]);
+fn validate(_: &WriteContext, budget: Field) {
+    let spec = budget.at("spec");
+    let bounds = ["minAvailable", "maxUnavailable"];
     spec.invalid_if(spec.count(&bounds) == 2, "minAvailable and maxUnavailable cannot be both set");
     for bound in bounds {
         spec.optional(bound).then(share);

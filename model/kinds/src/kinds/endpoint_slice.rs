@@ -14,7 +14,7 @@ use crate::declaration::Generation;
 use crate::edit::{discard, fill};
 use crate::nodes::NodeAccess;
 use crate::table::{AGE, Column, NAME, UNSET, first_few, plain};
-use crate::{Declaration, Ignored, Names, Write};
+use crate::{Declaration, Ignored, Names, WriteContext};
 
 pub static ENDPOINT_SLICE: Declaration = Declaration {
     names: Names::of::<EndpointSlice>(),
@@ -38,12 +38,12 @@ pub static ENDPOINT_SLICE: Declaration = Declaration {
     ..Declaration::PLAIN
 };
 
-fn validate(_: &Write, slice: Field) {
+fn validate(_: &WriteContext, slice: Field) {
     let sort = slice.required("addressType").one_of(&["FQDN", "IPv4", "IPv6"]).text();
     slice.at("addressType").immutable();
-    slice.at("endpoints").most_items(1000).each(|endpoint| {
+    slice.at("endpoints").max_items(1000).each(|endpoint| {
         let addresses = endpoint.at("addresses");
-        addresses.or_missing("must contain at least 1 address").most_items(100);
+        addresses.or_missing("must contain at least 1 address").max_items(100);
         addresses.all_are(|text| address(sort, text));
         for text in addresses.value.texts().filter(|_| sort.starts_with("IP")) {
             let is_foreign = parse_ip(text).is_some_and(|ip| ip.is_ipv4() != (sort == "IPv4"));
@@ -51,19 +51,15 @@ fn validate(_: &Write, slice: Field) {
         }
         endpoint.optional("nodeName").is(dns_subdomain);
         endpoint.optional("hostname").is(dns_label);
-        endpoint
-            .at("hints.forZones")
-            .most_items(8)
-            .distinct_by("name")
-            .each(|zone| _ = zone.at("name").is(label_value));
+        endpoint.at("hints.forZones").max_items(8).distinct_by("name").each(|zone| _ = zone.at("name").is(label_value));
         endpoint
             .at("hints.forNodes")
-            .most_items(8)
+            .max_items(8)
             .distinct_by("name")
             .each(|node| _ = node.at("name").is(dns_subdomain));
     });
     let mut names = BTreeSet::new();
-    slice.at("ports").most_items(20_000).each(|port| {
+    slice.at("ports").max_items(20_000).each(|port| {
         port.filled("name").is(dns_label);
         port.at("name").unique(&mut names);
         port.at("protocol").one_of(PROTOCOLS);
@@ -79,7 +75,7 @@ fn address(sort: &str, text: &str) -> Check {
     }
 }
 
-fn warn(_: &Write, slice: Field) {
+fn warn(_: &WriteContext, slice: Field) {
     if slice["addressType"] == "FQDN" {
         return slice.say("spec.addressType: FQDN endpoints are deprecated");
     }

@@ -10,7 +10,7 @@ use crate::check::network::{PROTOCOLS, reachable_ip, warn_of_ip};
 use crate::edit::fill;
 use crate::nodes::{Grant, NodeAccess, READ};
 use crate::table::{AGE, Column, NAME, NONE, first_few};
-use crate::{Declaration, Names, Write};
+use crate::{Declaration, Names, WriteContext};
 
 const ADDRESS_LISTS: [&str; 2] = ["addresses", "notReadyAddresses"];
 
@@ -26,7 +26,7 @@ pub static ENDPOINTS: Declaration = Declaration {
     ..Declaration::PLAIN
 };
 
-fn validate(_: &Write, endpoints: Field) {
+fn validate(_: &WriteContext, endpoints: Field) {
     endpoints.at("subsets").each(|subset| {
         subset.missing_if(subset.count(&ADDRESS_LISTS) == 0, "must specify `addresses` or `notReadyAddresses`");
         for list in ADDRESS_LISTS {
@@ -47,7 +47,7 @@ fn validate(_: &Write, endpoints: Field) {
     });
 }
 
-fn warn(_: &Write, endpoints: Field) {
+fn warn(_: &WriteContext, endpoints: Field) {
     endpoints.at("subsets").each(|subset| {
         for list in ADDRESS_LISTS {
             subset.at(list).each(|address| warn_of_ip(address.at("ip")));

@@ -10,7 +10,7 @@ use crate::declaration::{Conversion, Selectable, selectable};
 use crate::edit::get;
 use crate::nodes::{Grant, NodeAccess, WRITE};
 use crate::table::{Column, NAME, since};
-use crate::{Declaration, Deletion, Names, Write};
+use crate::{Declaration, Deletion, Names, WriteContext};
 
 const NEWER_VERSION: &str = "events.k8s.io/v1";
 /// Each field's stored name, and its name in the newer API.
@@ -116,7 +116,8 @@ fn from_stored(event: &mut Value) {
 
 /// `reporter` is what the requested version calls `reportingComponent`.
 fn validate(event: Field, reporter: &str) {
-    let (subject, home) = (event.at("involvedObject.namespace"), event["metadata.namespace"].text());
+    let subject = event.at("involvedObject.namespace");
+    let home = event["metadata.namespace"].text();
     let misplaced = match subject.text() {
         "" => home != "default" && (home != "kube-system" || !event.has("eventTime")),
         namespace => namespace != home && !event.has("eventTime"),
@@ -132,7 +133,7 @@ fn validate(event: Field, reporter: &str) {
     }
 }
 
-fn validate_strictly(write: &Write, event: Field) {
+fn validate_strictly(write: &WriteContext, event: Field) {
     validate(event, "reportingController");
     event.optional("series").if_new().then(|series| {
         series.at("count").number(|count| count >= 2, "should be at least 2");

@@ -10,7 +10,7 @@ use crate::check::Field;
 use crate::declaration::{USER_METADATA, WITH_SPEC};
 use crate::edit::{each, fill, fill_zero, get};
 use crate::table::{AGE, Column, NAME, NONE, condition, or};
-use crate::{Declaration, Ignored, Names, Write};
+use crate::{Declaration, Ignored, Names, WriteContext};
 
 const VERBS: &[&str] = &["create", "delete", "deletecollection", "get", "list", "patch", "proxy", "update", "watch"];
 /// Each kind of subject, and the field that describes it.
@@ -93,7 +93,7 @@ fn default_level(level: &mut Value) {
     });
 }
 
-fn validate_schema(_: &Write, schema: Field) {
+fn validate_schema(_: &WriteContext, schema: Field) {
     let spec = schema.at("spec");
     spec.at("matchingPrecedence")
         .number(|precedence| precedence > 0, "must be a positive value")
@@ -171,9 +171,11 @@ fn subject(subject: Field) {
     }
 }
 
-fn validate_level(_: &Write, level: Field) {
+fn validate_level(_: &WriteContext, level: Field) {
     let spec = level.at("spec");
-    let (sort, exempt, limited) = (spec.at("type"), spec.at("exempt"), spec.at("limited"));
+    let sort = spec.at("type");
+    let exempt = spec.at("exempt");
+    let limited = spec.at("limited");
     sort.invalid_if(
         (level["metadata.name"] == "exempt") != (sort.text() == "Exempt"),
         "must be 'Exempt' if and only if `name` is 'exempt'",

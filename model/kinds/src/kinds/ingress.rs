@@ -16,7 +16,7 @@ use crate::declaration::WITH_SPEC;
 use crate::edit::fill;
 use crate::nodes::{Edge, NodeAccess, Vertex};
 use crate::table::{AGE, Column, NAME, NONE, join, with_group};
-use crate::{Declaration, Ignored, Names, Write};
+use crate::{Declaration, Ignored, Names, WriteContext};
 
 const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
 
@@ -57,7 +57,7 @@ pub static INGRESS_CLASS: Declaration = Declaration {
     ..Declaration::PLAIN
 };
 
-fn validate(write: &Write, ingress: Field) {
+fn validate(write: &WriteContext, ingress: Field) {
     let spec = ingress.at("spec");
     spec.invalid_if(
         spec.count(&["rules", "defaultBackend"]) == 0,
@@ -92,7 +92,8 @@ fn wildcard_or(host: &str, otherwise: fn(&str) -> Check) -> Check {
 }
 
 fn path(route: Field) {
-    let (sort, path) = (route.at("pathType"), route.at("path"));
+    let sort = route.at("pathType");
+    let path = route.at("path");
     if !sort.is_set() {
         return sort.missing("pathType must be specified");
     }
@@ -136,7 +137,7 @@ fn reference(object: Field) {
     object.required("name").is(path_segment);
 }
 
-fn warn(write: &Write, ingress: Field) {
+fn warn(write: &WriteContext, ingress: Field) {
     let only_annotated =
         !ingress["metadata.annotations"][CLASS_ANNOTATION].is_null() && !ingress.has("spec.ingressClassName");
     let advice =
@@ -145,7 +146,7 @@ fn warn(write: &Write, ingress: Field) {
     ingress.at("status.loadBalancer.ingress").if_changed().each(|point| warn_of_ip(point.inline("ip")));
 }
 
-fn validate_class(_: &Write, class: Field) {
+fn validate_class(_: &WriteContext, class: Field) {
     let controller = class.at("spec.controller");
     controller.or_missing("").is(domain_prefixed_path).most_bytes(250);
     controller.immutable();

@@ -11,7 +11,7 @@ use crate::check::Field;
 use crate::check::formats::require;
 use crate::check::resources::{can_overcommit, container_resource_name, resource_name};
 use crate::edit::{each, fill_entries, quantity, round_resources};
-use crate::{Declaration, Names, Write};
+use crate::{Declaration, Names, WriteContext};
 
 const LISTS: [&str; 5] = ["max", "min", "default", "defaultRequest", "maxLimitRequestRatio"];
 
@@ -32,7 +32,7 @@ fn default_limit(limit: &mut Value) {
     LISTS.iter().for_each(|list| round_resources(limit, list));
 }
 
-fn validate(_: &Write, range: Field) {
+fn validate(_: &WriteContext, range: Field) {
     range.at("spec.limits").distinct_by("type").each(|limit| {
         let sort = limit.at("type").is(qualified_name).text();
         let known = sort.contains('/') || ["Pod", "Container", "PersistentVolumeClaim"].contains(&sort);

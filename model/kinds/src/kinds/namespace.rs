@@ -11,7 +11,7 @@ use crate::check::metadata::owned_finalizer;
 use crate::declaration::selectable;
 use crate::edit::{copy, fill};
 use crate::table::{AGE, Column, NAME, is_deleting};
-use crate::{Declaration, Deletion, Names, Write};
+use crate::{Declaration, Deletion, Names, WriteContext};
 
 /// Held until everything in the namespace is gone.
 const CONTENTS_FINALIZER: &str = "kubernetes";
@@ -47,7 +47,7 @@ fn label_with_name(namespace: &mut Value) {
     }
 }
 
-fn prepare(write: &Write, namespace: &mut Value) {
+fn prepare(write: &WriteContext, namespace: &mut Value) {
     label_with_name(namespace);
     match write.old {
         Some(old) if write.subresource == Some(Subresource::Finalize) => copy(namespace, old, &["status"]),
@@ -57,7 +57,7 @@ fn prepare(write: &Write, namespace: &mut Value) {
     }
 }
 
-fn validate(write: &Write, namespace: Field) {
+fn validate(write: &WriteContext, namespace: Field) {
     let finalizers = namespace.at("spec.finalizers");
     for finalizer in finalizers.items() {
         let shown = if write.old.is_some() { finalizer } else { finalizers.holding(finalizer.value) };

@@ -10,7 +10,7 @@ use crate::check::{Field, labels};
 use crate::declaration::WITH_SPEC;
 use crate::edit::{each, fill};
 use crate::table::{self, AGE, Column, NAME};
-use crate::{Declaration, Ignored, Names, Write};
+use crate::{Declaration, Ignored, Names, WriteContext};
 
 /// Each list of rules, and the field in which its rules list their peers.
 const DIRECTIONS: [(&str, &str); 2] = [("spec.ingress", "from"), ("spec.egress", "to")];
@@ -43,7 +43,7 @@ fn defaults(policy: &mut Value) {
     });
 }
 
-fn validate(_: &Write, policy: Field) {
+fn validate(_: &WriteContext, policy: Field) {
     policy.at("spec.podSelector").then(labels::selector);
     for (rules, peers) in DIRECTIONS {
         policy.at(rules).each(|rule| {
@@ -81,7 +81,7 @@ fn peer(peer: Field) {
         .forbidden_if(given > 1 && block.is_set(), "may not specify both ipBlock and another peer");
 }
 
-fn warn(_: &Write, policy: Field) {
+fn warn(_: &WriteContext, policy: Field) {
     for (rules, peers) in DIRECTIONS {
         policy.at(rules).each(|rule| {
             rule.at(peers).each(|peer| {

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Secret
 use serde_json::{Value, json};
 use troupe_model::kinds::Subresource;
 use troupe_model::names::{dns_label, dns_subdomain};
-use troupe_model::storage::{FOLDER_NODE, is_folder_on};
+use troupe_model::storage::{DIRECTORY_NODE, is_directory_on};
 use troupe_model::{Json, time};
 use troupe_model::{Key, Object};
 
@@ -15,7 +15,7 @@ use crate::edit::{discard, each, fill, round_resources};
 use crate::nodes::{Edge, Grant, NodeAccess, Scope, Vertex};
 use crate::pod::{default_volume_source, volume_sources, warn_of_dead_source};
 use crate::table::{AGE, Column, NAME};
-use crate::{Declaration, Deletion, Ignored, Names, Write};
+use crate::{Declaration, Deletion, Ignored, Names, WriteContext};
 
 /// The sources in the order that decides which of two is the one too many.
 const SOURCES: &[&str] = &[
@@ -46,7 +46,7 @@ const CSI_SECRETS: [&str; 4] =
     ["controllerPublishSecretRef", "controllerExpandSecretRef", "nodePublishSecretRef", "nodeExpandSecretRef"];
 
 const ACCESS: NodeAccess =
-    NodeAccess::NEEDED.granting(&[Grant::new(&["patch", "delete"], Scope::Where(is_folder_on))]).leading_to(needs);
+    NodeAccess::NEEDED.granting(&[Grant::new(&["patch", "delete"], Scope::Where(is_directory_on))]).leading_to(needs);
 
 pub static PERSISTENT_VOLUME: Declaration = Declaration {
     names: Names::of::<PersistentVolume>().short(&["pv"]).with(&[Subresource::Status]),
@@ -66,7 +66,7 @@ pub static PERSISTENT_VOLUME: Declaration = Declaration {
         Column::new("Access Modes", "How it can be mounted.", |volume| pvc::access_modes(&volume["spec"])),
         Column::text("Reclaim Policy", "What becomes of it after its claim.", "spec.persistentVolumeReclaimPolicy", ""),
         STATUS,
-        Column::new("Claim", "The claim that it is bound to.", bound_claim),
+        Column::new("Claim", "The claim that it is bound to.", bound_pvc),
         CLASS,
         ATTRIBUTES,
         Column::text("Reason", "Why it failed.", "status.reason", ""),
@@ -84,7 +84,7 @@ pub fn default_spec(spec: &mut Value) {
 }
 
 /// Notes when the phase changed, unless the writer has.
-fn prepare(write: &Write, volume: &mut Value) {
+fn prepare(write: &WriteContext, volume: &mut Value) {
     const CHANGED_AT: &str = "lastPhaseTransitionTime";
     let now = time::seconds(write.now);
     let Some(old) = write.old.map(|old| &old["status"]) else {
@@ -97,7 +97,7 @@ fn prepare(write: &Write, volume: &mut Value) {
     }
 }
 
-fn validate(write: &Write, volume: Field) {
+fn validate(write: &WriteContext, volume: Field) {
     let spec = volume.at("spec");
     validate_source(spec, volume["metadata.name"].text());
     let capacity = spec.at("capacity");
@@ -156,7 +156,7 @@ pub fn validate_source(spec: Field, name: &str) {
     spec.missing_if(!found, "must specify a volume type");
 }
 
-fn warn(write: &Write, volume: Field) {
+fn warn(write: &WriteContext, volume: Field) {
     let spec = volume.at("spec").when(write.subresource != Some(Subresource::Status));
     spec.then(|_| pvc::warn_of_class_annotation(volume));
     let policy = spec.at("persistentVolumeReclaimPolicy");
@@ -168,9 +168,9 @@ fn warn(write: &Write, volume: Field) {
     warn_of_dead_source(spec);
 }
 
-fn bound_claim(volume: &Value) -> Value {
-    let claim = volume["spec"].get("claimRef");
-    claim.map(|claim| format!("{}/{}", claim["namespace"].text(), claim["name"].text())).unwrap_or_default().into()
+fn bound_pvc(volume: &Value) -> Value {
+    let pvc = volume["spec"].get("claimRef");
+    pvc.map(|pvc| format!("{}/{}", pvc["namespace"].text(), pvc["name"].text())).unwrap_or_default().into()
 }
 
 /// It is needed through the PVC that it is bound to, or by the node that has its directory, and needs its Secrets.
@@ -181,7 +181,7 @@ fn needs(volume: &Object) -> Vec<Edge> {
         let pvc = Key::of::<PersistentVolumeClaim>(spec["claimRef"]["namespace"].text(), name);
         edges.push(Edge::new(Vertex::link(pvc, volume.key.clone()), volume.key.clone()));
     }
-    if let Some(node) = volume.field(&["metadata", "annotations", FOLDER_NODE]).as_str() {
+    if let Some(node) = volume.field(&["metadata", "annotations", DIRECTORY_NODE]).as_str() {
         edges.push(Edge::new(Vertex::node(node), volume.key.clone()));
     }
     for field in ["nodeStageSecretRef", "nodePublishSecretRef", "nodeExpandSecretRef"] {

@@ -7,7 +7,7 @@ use crate::check::Field;
 use crate::declaration::Generation;
 use crate::pod::scheduling::preemption_policy;
 use crate::table::{AGE, Column, NAME};
-use crate::{Declaration, Names, Write};
+use crate::{Declaration, Names, WriteContext};
 
 const HIGHEST_FOR_USERS: i64 = 1_000_000_000;
 const SYSTEM_CLASSES: [(&str, i64); 2] =
@@ -28,12 +28,13 @@ pub static PRIORITY_CLASS: Declaration = Declaration {
     ..Declaration::PLAIN
 };
 
-fn validate(write: &Write, class: Field) {
+fn validate(write: &WriteContext, class: Field) {
     if write.old.is_some() {
         class.at("value").if_changed().forbidden("may not be changed in an update.");
         return class.fixed(&["preemptionPolicy"]);
     }
-    let (name, value) = (class.at("metadata.name"), class["value"].integer());
+    let name = class.at("metadata.name");
+    let value = class["value"].integer();
     if name.text().starts_with("system-") {
         let is_known = SYSTEM_CLASSES.contains(&(name.text(), value)) && !class["globalDefault"].flag();
         name.forbidden_if(!is_known, format_args!(

@@ -10,7 +10,7 @@ use crate::check::{Field, labels, resources};
 use crate::edit::{copy, each, fill, quantity, round_resources};
 use crate::nodes::{Edge, Grant, NodeAccess, Scope, Vertex};
 use crate::table::{AGE, Column, NAME, UNSET, is_deleting, join};
-use crate::{Declaration, Deletion, Names, Write};
+use crate::{Declaration, Deletion, Names, WriteContext};
 
 /// The older way to name a storage class.
 pub const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
@@ -52,9 +52,9 @@ pub static PVC: Declaration = Declaration {
         NAME,
         STATUS,
         Column::text("Volume", "The volume that it is bound to.", "spec.volumeName", ""),
-        Column::new("Capacity", "The size of its volume.", |claim| once_bound(claim, capacity(&claim["status"]))),
-        Column::new("Access Modes", "How its volume can be mounted.", |claim| {
-            once_bound(claim, access_modes(&claim["status"]))
+        Column::new("Capacity", "The size of its volume.", |pvc| once_bound(pvc, capacity(&pvc["status"]))),
+        Column::new("Access Modes", "How its volume can be mounted.", |pvc| {
+            once_bound(pvc, access_modes(&pvc["status"]))
         }),
         CLASS,
         ATTRIBUTES,
@@ -64,11 +64,11 @@ pub static PVC: Declaration = Declaration {
     ..Declaration::PLAIN
 };
 
-pub fn defaults(claim: &mut Value) {
-    each(claim, "spec", default_spec);
-    fill(claim, "status.phase", "Pending");
-    round_resources(claim, "status.capacity");
-    round_resources(claim, "status.allocatedResources");
+pub fn defaults(pvc: &mut Value) {
+    each(pvc, "spec", default_spec);
+    fill(pvc, "status.phase", "Pending");
+    round_resources(pvc, "status.capacity");
+    round_resources(pvc, "status.allocatedResources");
 }
 
 pub fn default_spec(spec: &mut Value) {
@@ -78,11 +78,11 @@ pub fn default_spec(spec: &mut Value) {
 }
 
 /// `dataSource` and `dataSourceRef` are the old and the new name of one thing, and are kept equal.
-fn prepare(write: &Write, claim: &mut Value) {
+fn prepare(write: &WriteContext, pvc: &mut Value) {
     if write.subresource == Some(Subresource::Status) {
         return;
     }
-    let spec = claim.slot("spec");
+    let spec = pvc.slot("spec");
     if !spec["dataSourceRef"]["namespace"].is_null() {
         spec.remove("dataSourceRef");
     }
@@ -125,22 +125,22 @@ pub fn validate_access_modes(modes: Field) {
     modes.forbidden_if(single_pod && others.contains(&true), "may not use ReadWriteOncePod with other access modes");
 }
 
-fn validate(write: &Write, claim: Field) {
-    let spec = claim.at("spec");
+fn validate(write: &WriteContext, pvc: Field) {
+    let spec = pvc.at("spec");
     validate_spec(spec);
     let Some(old) = write.old else { return };
-    let bound = claim["status.phase"] == "Bound";
+    let bound = pvc["status.phase"] == "Bound";
     let mut rest = spec.value.clone();
     if old["spec"]["volumeName"].is_null() {
         rest.remove("volumeName");
     }
-    // A claim without a class may get one, and one that has it as an annotation may move it to the field.
+    // A PVC without a class may get one, and one that has it as an annotation may move it to the field.
     let old_annotation = &old["metadata"]["annotations"][CLASS_ANNOTATION];
     let gains_class = old["spec"]["storageClassName"].is_null() && spec.has("storageClassName");
     if gains_class && (old_annotation.is_null() || *old_annotation == spec["storageClassName"]) {
         rest.remove("storageClassName");
     } else {
-        let annotation = claim.at("metadata.annotations");
+        let annotation = pvc.at("metadata.annotations");
         annotation
             .at(CLASS_ANNOTATION)
             .holding(&annotation.value[CLASS_ANNOTATION])
@@ -161,7 +161,7 @@ fn validate(write: &Write, claim: Field) {
         shrinks && quantity(size.value) <= quantity(&old["status"]["capacity"]["storage"]),
         "field can not be less than status.capacity",
     );
-    claim.shown_as("spec.volumeMode", "volumeMode").immutable();
+    pvc.shown_as("spec.volumeMode", "volumeMode").immutable();
     let attributes = spec
         .at("volumeAttributesClassName")
         .if_changed()
@@ -173,8 +173,8 @@ fn validate(write: &Write, claim: Field) {
     );
 }
 
-fn validate_status(claim: Field) {
-    let status = claim.at("status");
+fn validate_status(pvc: Field) {
+    let status = pvc.at("status");
     for list in ["capacity", "allocatedResources"] {
         status.at(list).entries().for_each(|(_, amount)| resources::not_negative(amount));
     }
@@ -188,10 +188,10 @@ fn validate_status(claim: Field) {
     states.value.entries().for_each(|(_, state)| _ = states.holding(state).one_of(RESIZE_STATES));
 }
 
-fn warn(write: &Write, claim: Field) {
+fn warn(write: &WriteContext, pvc: Field) {
     if write.subresource.is_none() {
-        warn_of_class_annotation(claim);
-        warn_of_spec(claim.at("spec"));
+        warn_of_class_annotation(pvc);
+        warn_of_spec(pvc.at("spec"));
     }
 }
 
@@ -213,8 +213,8 @@ fn class(object: &Value) -> &str {
     object["metadata"]["annotations"].get(CLASS_ANNOTATION).unwrap_or(&object["spec"]["storageClassName"]).text()
 }
 
-fn once_bound(claim: &Value, cell: Value) -> Value {
-    if claim["spec"]["volumeName"].is_null() { "".into() } else { cell }
+fn once_bound(pvc: &Value, cell: Value) -> Value {
+    if pvc["spec"]["volumeName"].is_null() { "".into() } else { cell }
 }
 
 pub fn capacity(holder: &Value) -> Value {

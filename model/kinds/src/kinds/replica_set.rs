@@ -14,7 +14,7 @@ use crate::declaration::selectable;
 use crate::edit::{fill, get};
 use crate::pod::validate_template;
 use crate::table::{self, AGE, Column, NAME};
-use crate::{Declaration, Deletion, Names, Write};
+use crate::{Declaration, Deletion, Names, WriteContext};
 
 const DESIRED: Column = Column::number("Desired", "Pods wanted.", "spec.replicas");
 const CURRENT: Column = Column::number("Current", "Pods that exist.", "status.replicas");
@@ -69,7 +69,7 @@ fn default_controller(controller: &mut Value) {
     fill(controller, "spec.replicas", 1);
 }
 
-fn validate_controller(_: &Write, controller: Field) {
+fn validate_controller(_: &WriteContext, controller: Field) {
     let spec = controller.at("spec");
     spec.counts(&["replicas", "minReadySeconds"]);
     spec.required("selector");

@@ -9,7 +9,7 @@ use crate::check::Field;
 use crate::check::resources::{amount_of, is_standard_quota, resource_name};
 use crate::edit::round_resources;
 use crate::table::{AGE, Column, NAME};
-use crate::{Declaration, Deletion, Names, Write};
+use crate::{Declaration, Deletion, Names, WriteContext};
 
 const POD_COMPUTE: &[&str] =
     &["pods", "cpu", "memory", "limits.cpu", "limits.memory", "requests.cpu", "requests.memory"];
@@ -51,7 +51,7 @@ fn validate_amounts(list: Field) {
     }
 }
 
-fn validate(_: &Write, quota: Field) {
+fn validate(_: &WriteContext, quota: Field) {
     let spec = quota.at("spec");
     validate_amounts(spec.at("hard"));
     let scopes = spec.at("scopes");

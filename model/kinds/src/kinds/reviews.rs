@@ -9,7 +9,7 @@ use serde_json::Value;
 use troupe_model::names::dns_subdomain;
 use troupe_model::{FieldError, Json};
 
-use crate::check::{Field, Findings, labels, metadata};
+use crate::check::{Field, FieldFindings, labels, metadata};
 use crate::nodes::{Grant, NodeAccess};
 use crate::{Declaration, Handler, Names, Review};
 
@@ -92,7 +92,8 @@ fn validate_review(review: Field, namespaced: bool) {
 }
 
 fn validate_selector(selector: Field, of_labels: bool) {
-    let (raw, requirements) = (selector.at("rawSelector"), selector.at("requirements"));
+    let raw = selector.at("rawSelector");
+    let requirements = selector.at("requirements");
     raw.invalid_if(raw.is_set() && requirements.is_set(), "may not specified at the same time as requirements");
     let detail = format_args!("when {} is specified, requirements or rawSelector is required", selector.path);
     requirements.missing_if(!raw.is_set() && !requirements.is_set(), detail);
@@ -116,7 +117,7 @@ fn validate_subject(review: Field) {
 
 /// What is wrong with an `autoscaling/v1` Scale.
 pub fn validate_scale(scale: &Value) -> Vec<FieldError> {
-    let findings = Findings::of(scale, None, |scale| {
+    let findings = FieldFindings::of(scale, None, |scale| {
         metadata::validate(scale.at("metadata"), dns_subdomain, !scale["metadata.namespace"].text().is_empty());
         scale.at("spec.replicas").not_negative();
     });
@@ -125,6 +126,6 @@ pub fn validate_scale(scale: &Value) -> Vec<FieldError> {
 
 /// What is wrong with a TokenRequest.
 pub fn validate_token_request(request: &Value) -> Vec<FieldError> {
-    Findings::of(request, None, |request| crate::pod::token_lifetime(request.optional("spec.expirationSeconds")))
+    FieldFindings::of(request, None, |request| crate::pod::token_lifetime(request.optional("spec.expirationSeconds")))
         .errors()
 }

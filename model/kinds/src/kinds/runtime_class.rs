@@ -10,7 +10,7 @@ use crate::check::{Field, labels, resources};
 use crate::nodes::NodeAccess;
 use crate::pod::scheduling::toleration;
 use crate::table::{AGE, Column, NAME};
-use crate::{Declaration, Names, Write};
+use crate::{Declaration, Names, WriteContext};
 
 pub static RUNTIME_CLASS: Declaration = Declaration {
     names: Names::of::<RuntimeClass>(),
@@ -24,7 +24,7 @@ pub static RUNTIME_CLASS: Declaration = Declaration {
     ..Declaration::PLAIN
 };
 
-fn validate(_: &Write, class: Field) {
+fn validate(_: &WriteContext, class: Field) {
     class.at("handler").immutable().is(dns_label);
     class.shown_as("overhead.podFixed", "overhead").if_set().then(resources::overhead);
     class.at("scheduling.nodeSelector").then(labels::labels);

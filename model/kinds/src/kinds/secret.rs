@@ -6,13 +6,13 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Map, Value};
 use troupe_model::Json;
 
-use super::config_map::{MOST_BYTES, validate_frozen};
+use super::config_map::{MAX_BYTES, validate_frozen};
 use crate::check::Field;
 use crate::check::formats::{byte_count, bytes, data_key};
 use crate::declaration::selectable;
 use crate::nodes::NodeAccess;
 use crate::table::{AGE, Column, NAME};
-use crate::{Declaration, Names, Write};
+use crate::{Declaration, Names, WriteContext};
 
 pub static SECRET: Declaration = Declaration {
     names: Names::of::<Secret>(),
@@ -41,13 +41,13 @@ fn encode_string_data(secret: &mut Value) {
     }
 }
 
-fn validate(_: &Write, secret: Field) {
+fn validate(_: &WriteContext, secret: Field) {
     let data = secret.at("data");
     for (key, entry) in data.entries() {
         entry.text_is(key, data_key);
     }
     let size: usize = data.value.entries().map(|(_, value)| byte_count(value)).sum();
-    data.when(size > MOST_BYTES).report(|path| path.too_long(MOST_BYTES));
+    data.when(size > MAX_BYTES).report(|path| path.too_long(MAX_BYTES));
     let lacks = |key: &str| data.value.get(key).is_none();
     let needs = |keys: [&str; 2], missing: &dyn Fn(&str) -> bool| {
         keys.map(|key| data.key(key).missing_if(missing(key), "").is_live())
@@ -73,7 +73,7 @@ fn json_object(entry: Field) {
     entry.report(|path| path.invalid("<secret contents redacted>", "must be a JSON object"));
 }
 
-fn warn(_: &Write, secret: Field) {
+fn warn(_: &WriteContext, secret: Field) {
     let has_pem = |key: &str| bytes(&secret["data"][key]).windows(11).any(|start| start == b"-----BEGIN ");
     if secret["type"] == "kubernetes.io/tls"
         && let Some((_, input)) = [("tls.crt", "certificate"), ("tls.key", "key")].iter().find(|(key, _)| !has_pem(key))

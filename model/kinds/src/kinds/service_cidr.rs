@@ -1,4 +1,4 @@
-//! ServiceCIDRs, the ranges that Services' addresses come from, and IPAddresses, which record those in use.
+//! ServiceCIDRs, the CIDRs that Services' addresses come from, and IPAddresses, which record those in use.
 
 use k8s_openapi::api::networking::v1::{IPAddress, ServiceCIDR};
 use serde_json::Value;
@@ -12,7 +12,7 @@ use crate::check::network::{cidr, ip, one_per_family, parse_cidr, parse_ip};
 use crate::declaration::USER_METADATA;
 use crate::nodes::{Grant, NodeAccess, READ};
 use crate::table::{AGE, Column, NAME, NONE, join, with_group};
-use crate::{Declaration, Ignored, Names, Write};
+use crate::{Declaration, Ignored, Names, WriteContext};
 
 pub static SERVICE_CIDR: Declaration = Declaration {
     names: Names::of::<ServiceCIDR>().with(&[Subresource::Status]),
@@ -20,8 +20,8 @@ pub static SERVICE_CIDR: Declaration = Declaration {
     ignored: Ignored::Kind,
     creates_with_status: true,
     status_keeps: USER_METADATA,
-    validate: validate_ranges,
-    columns: &[NAME, Column::new("CIDRs", "Its ranges.", |ranges| join(ranges["spec"]["cidrs"].texts(), "")), AGE],
+    validate: validate_cidrs,
+    columns: &[NAME, Column::new("CIDRs", "Its ranges.", |cidrs| join(cidrs["spec"]["cidrs"].texts(), "")), AGE],
     ..Declaration::PLAIN
 };
 
@@ -42,28 +42,28 @@ fn canonical_ip(text: &str) -> Check {
 
 fn canonical_cidr(text: &str) -> Check {
     cidr(text)?;
-    let Some(range) = parse_cidr(text) else { return Ok(()) };
-    require(range == range.trunc(), "must not have bits set beyond the prefix length")?;
-    require(range.to_string() == text, &format!("must be in canonical form (\"{range}\")"))
+    let Some(block) = parse_cidr(text) else { return Ok(()) };
+    require(block == block.trunc(), "must not have bits set beyond the prefix length")?;
+    require(block.to_string() == text, &format!("must be in canonical form (\"{block}\")"))
 }
 
-fn validate_ranges(_: &Write, object: Field) {
-    let ranges = object.at("spec.cidrs");
-    // The one change allowed is to add a range of the other family.
-    let count = ranges.before().items().len();
-    if ranges.old.is_some() && ranges.size() != count && (count, ranges.size()) != (1, 2) {
-        return ranges.invalid("field is immutable");
+fn validate_cidrs(_: &WriteContext, object: Field) {
+    let cidrs = object.at("spec.cidrs");
+    // The one change allowed is to add a CIDR of the other family.
+    let count = cidrs.before().items().len();
+    if cidrs.old.is_some() && cidrs.size() != count && (count, cidrs.size()) != (1, 2) {
+        return cidrs.invalid("field is immutable");
     }
-    ranges.items().take(count).for_each(|range| _ = range.immutable());
-    let mixed = one_per_family(ranges.value.texts().filter_map(parse_cidr).map(|range| range.addr()));
-    ranges
+    cidrs.items().take(count).for_each(|block| _ = block.immutable());
+    let mixed = one_per_family(cidrs.value.texts().filter_map(parse_cidr).map(|block| block.addr()));
+    cidrs
         .or_missing("at least one CIDR required")
-        .invalid_if(ranges.size() > 2, "may only hold up to 2 values")
+        .invalid_if(cidrs.size() > 2, "may only hold up to 2 values")
         .all_are(canonical_cidr)
         .invalid_if(!mixed, "may specify no more than one IP for each IP family, i.e 192.168.0.0/24 and 2001:db8::/64");
 }
 
-fn validate_address(_: &Write, address: Field) {
+fn validate_address(_: &WriteContext, address: Field) {
     let parent = address.required("spec.parentRef");
     parent.filled("group").is(dns_subdomain);
     parent.required("resource").is(path_segment);

@@ -14,7 +14,7 @@ use crate::check::Field;
 use crate::edit::{each, fill};
 use crate::pod::validate_template;
 use crate::table::{AGE, Column, NAME};
-use crate::{Declaration, Names, Write};
+use crate::{Declaration, Names, WriteContext};
 
 const RETENTION: &str = "persistentVolumeClaimRetentionPolicy";
 const MUTABLE: [&str; 7] =
@@ -67,7 +67,7 @@ fn defaults(set: &mut Value) {
     });
 }
 
-fn validate(write: &Write, set: Field) {
+fn validate(write: &WriteContext, set: Field) {
     let spec = set.at("spec");
     let policy = spec.required("podManagementPolicy");
     policy.invalid_if(!matches!(policy.text(), "OrderedReady" | "Parallel"), "must be 'OrderedReady' or 'Parallel'");
@@ -85,7 +85,7 @@ fn validate(write: &Write, set: Field) {
     spec.counts(&["replicas", "minReadySeconds", "ordinals.start"]);
     if workload::validate_selector(spec, "statefulset") {
         workload::validate_match(spec);
-        validate_template(spec.at("template").holding(&with_claims(spec.value)));
+        validate_template(spec.at("template").holding(&with_pvcs(spec.value)));
     } else {
         spec.at("selector").invalid("");
     }
@@ -102,19 +102,19 @@ fn validate(write: &Write, set: Field) {
     );
 }
 
-/// The template as its pods will be: each claim template is a volume, in place of any of the same name.
-fn with_claims(spec: &Value) -> Value {
+/// The template as its pods will be: each PVC template is a volume, in place of any of the same name.
+fn with_pvcs(spec: &Value) -> Value {
     let mut template = spec["template"].clone();
-    let claims: BTreeSet<&str> =
-        spec["volumeClaimTemplates"].items().iter().map(|claim| claim["metadata"]["name"].text()).collect();
+    let pvcs: BTreeSet<&str> =
+        spec["volumeClaimTemplates"].items().iter().map(|pvc| pvc["metadata"]["name"].text()).collect();
     let own = template.slot("spec").remove("volumes");
-    let own = own.items().iter().filter(|volume| !claims.contains(volume["name"].text())).cloned();
-    let claimed = claims.iter().map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}}));
+    let own = own.items().iter().filter(|volume| !pvcs.contains(volume["name"].text())).cloned();
+    let claimed = pvcs.iter().map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}}));
     template.slot("spec").set("volumes", claimed.chain(own).collect::<Value>());
     template
 }
 
-fn warn(_: &Write, set: Field) {
+fn warn(_: &WriteContext, set: Field) {
     let spec = set.at("spec");
     spec.at("volumeClaimTemplates").each(|template| pvc::warn_of_spec(template.inline("spec")));
     let limit = spec.at("revisionHistoryLimit");

@@ -10,9 +10,9 @@ use troupe_model::names::qualified_name;
 use crate::check::formats::{caseless_qualified_name, driver_name};
 use crate::check::{Field, labels};
 use crate::table::{AGE, Column, NAME};
-use crate::{Declaration, Deletion, Ignored, Names, Write};
+use crate::{Declaration, Deletion, Ignored, Names, WriteContext};
 
-const MOST_PARAMETER_BYTES: usize = 256 << 10;
+const MAX_PARAMETER_BYTES: usize = 256 << 10;
 
 pub static STORAGE_CLASS: Declaration = Declaration {
     names: Names::of::<StorageClass>().short(&["sc"]),
@@ -52,14 +52,15 @@ pub static VOLUME_ATTRIBUTES_CLASS: Declaration = Declaration {
     ..Declaration::PLAIN
 };
 
-fn validate(_: &Write, class: Field) {
+fn validate(_: &WriteContext, class: Field) {
     class.required("provisioner").is(caseless_qualified_name);
     parameters(class.at("parameters"));
     class.filled("reclaimPolicy").one_of(&["Delete", "Retain"]);
     class.at("volumeBindingMode").immutable().one_of(&["Immediate", "WaitForFirstConsumer"]);
     let mut terms = BTreeSet::new();
     class.at("allowedTopologies").each(|term| {
-        let (expressions, mut meaning) = (term.at("matchLabelExpressions"), BTreeMap::new());
+        let expressions = term.at("matchLabelExpressions");
+        let mut meaning = BTreeMap::new();
         expressions.distinct_by("key").each(|expression| {
             let key = expression.at("key").is(qualified_name).text();
             meaning.insert(key, expression.required("values").distinct().value.texts().collect::<BTreeSet<_>>());
@@ -73,7 +74,7 @@ fn parameters(parameters: Field) {
     parameters.when(parameters.size() > 512).report(|path| path.too_long(512));
     parameters.invalid_if(parameters.value.get("").is_some(), "field can not be empty.");
     let bytes: usize = parameters.value.entries().map(|(key, value)| key.len() + value.text().len()).sum();
-    parameters.when(bytes > MOST_PARAMETER_BYTES).report(|path| path.too_long(MOST_PARAMETER_BYTES));
+    parameters.when(bytes > MAX_PARAMETER_BYTES).report(|path| path.too_long(MAX_PARAMETER_BYTES));
 }
 
 fn no_updates(class: Field, names: &[&str]) {

@@ -17,7 +17,7 @@ use crate::declaration::{Generation, USER_METADATA};
 use crate::edit::each;
 use crate::nodes::{Edge, Grant, NodeAccess, Scope, Vertex};
 use crate::table::{AGE, Column, NAME, NONE, UNSET, join, join_field};
-use crate::{Declaration, Deletion, Ignored, Names, Write};
+use crate::{Declaration, Deletion, Ignored, Names, WriteContext};
 
 const PUBLISHED: Declaration =
     Declaration { needs_version_to_update: true, deletion: Deletion::RETURNS_OBJECT, ..Declaration::PLAIN };
@@ -112,7 +112,7 @@ fn default_driver(driver: &mut Value) {
     spec.set_default("volumeLifecycleModes", json!(["Persistent"]));
 }
 
-fn validate_driver(_: &Write, driver: Field) {
+fn validate_driver(_: &WriteContext, driver: Field) {
     let spec = driver.at("spec");
     spec.optional("fsGroupPolicy").one_of(&["File", "None", "ReadWriteOnceWithFSType"]);
     let modes = spec.at("volumeLifecycleModes").immutable();
@@ -127,7 +127,7 @@ fn validate_driver(_: &Write, driver: Field) {
     });
 }
 
-fn validate_node(_: &Write, node: Field) {
+fn validate_node(_: &WriteContext, node: Field) {
     let drivers = node.at("spec.drivers");
     drivers.distinct_by("name").each(|driver| {
         driver_name(driver.at("name"));
@@ -148,15 +148,13 @@ fn validate_node(_: &Write, node: Field) {
     });
 }
 
-fn validate_attachment(_: &Write, attachment: Field) {
+fn validate_attachment(_: &WriteContext, attachment: Field) {
     let spec = attachment.at("spec").immutable();
     driver_name(spec.at("attacher"));
     spec.at("nodeName").is(dns_subdomain);
     let source = spec.at("source");
-    let (given, detail) = (
-        source.count(&["persistentVolumeName", "inlineVolumeSpec"]),
-        "must specify exactly one of inlineVolumeSpec and persistentVolumeName",
-    );
+    let given = source.count(&["persistentVolumeName", "inlineVolumeSpec"]);
+    let detail = "must specify exactly one of inlineVolumeSpec and persistentVolumeName";
     let source = source.missing_if(given == 0, detail).forbidden_if(given == 2, detail);
     source.optional("persistentVolumeName").is(dns_subdomain).or_missing("must specify non empty persistentVolumeName");
     source.optional("inlineVolumeSpec").then(|volume| {

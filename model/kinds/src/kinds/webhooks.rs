@@ -12,7 +12,7 @@ use crate::check::{Field, expression, labels, webhook};
 use crate::declaration::Generation;
 use crate::edit::{each, fill};
 use crate::table::{AGE, Column, NAME};
-use crate::{Declaration, Names, Write};
+use crate::{Declaration, Names, WriteContext};
 
 pub const FAILURE_POLICIES: &[&str] = &["Fail", "Ignore"];
 
@@ -56,7 +56,7 @@ pub fn default_matching(matcher: &mut Value, lists: &[&str]) {
     }
 }
 
-fn validate(_: &Write, configuration: Field) {
+fn validate(_: &WriteContext, configuration: Field) {
     configuration.at("webhooks").distinct_by("name").each(|hook| {
         hook.required("name").is(|name| domain_of(3, name));
         validate_matching(hook, &["rules"]);
@@ -82,7 +82,7 @@ pub fn validate_matching(matcher: Field, lists: &[&str]) {
 }
 
 pub fn validate_conditions(conditions: Field, check: fn(Field)) {
-    conditions.most_items(64).distinct_by("name").each(|condition| {
+    conditions.max_items(64).distinct_by("name").each(|condition| {
         check(condition.at("expression"));
         condition.required("name").is(qualified_name);
     });

@@ -5,7 +5,7 @@ use troupe_model::{Json, Selector};
 
 use crate::Declaration;
 use crate::check::formats::count_or_percentage;
-use crate::check::{Field, Findings, labels};
+use crate::check::{Field, FieldFindings, labels};
 use crate::declaration::WITH_SPEC;
 use crate::edit::get;
 use crate::pod::validate_template;
@@ -42,12 +42,13 @@ pub fn default_rolling_update<T: Into<Value>>(strategy: &mut Value, unavailable:
 
 /// Whether a label selector can be used.
 pub fn is_valid(selector: &Value) -> bool {
-    Findings::of(selector, None, labels::selector).errors().is_empty()
+    FieldFindings::of(selector, None, labels::selector).errors().is_empty()
 }
 
 /// The selector of a workload, which is called `noun` in errors. Tells whether it can be used.
 pub fn validate_selector(spec: Field, noun: &str) -> bool {
-    let (selector, errors_before) = (spec.at("selector"), spec.error_count());
+    let selector = spec.at("selector");
+    let errors_before = spec.error_count();
     selector.or_missing("").then(labels::selector);
     let usable = !selector.is_set() || spec.error_count() == errors_before;
     selector.if_set().invalid_if(selector.size() == 0, format_args!("empty selector is invalid for {noun}"));
@@ -56,7 +57,8 @@ pub fn validate_selector(spec: Field, noun: &str) -> bool {
 
 /// A template must be one that its own selector picks. An absent selector picks nothing.
 pub fn validate_match(spec: Field) {
-    let (selector, labels) = (&spec.value["selector"], spec.at("template.metadata.labels"));
+    let selector = &spec.value["selector"];
+    let labels = spec.at("template.metadata.labels");
     let matches = !selector.is_null() && Selector::from_json(selector).matches(labels.value);
     labels.invalid_if(!matches, "`selector` does not match template `labels`");
 }

@@ -61,7 +61,8 @@ fn seccomp_profile(annotation: &str) -> Option<Value> {
 fn agree_with_fields(annotations: &Value, spec: Field) {
     let agree = |subject: &str, field: Field, implied: Option<Value>| {
         let implied = implied.unwrap_or_default();
-        let (kind, name) = (field.at("type"), field.at("localhostProfile"));
+        let kind = field.at("type");
+        let name = field.at("localhostProfile");
         let kind = kind.when(matches!(kind.text(), "Localhost" | "RuntimeDefault" | "Unconfined"));
         kind.forbidden_if(
             implied["type"] != *kind.value,

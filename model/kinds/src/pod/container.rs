@@ -7,7 +7,7 @@ use troupe_model::Json;
 use troupe_model::field_error::Problem;
 use troupe_model::names::dns_label;
 
-use super::volumes::Volumes;
+use super::volumes::ValidVolumes;
 use super::{environment, is_sidecar, resources, security};
 use crate::check::Field;
 use crate::check::formats::{descending_path, header_name, no_backsteps, port_name, port_number_or_name};
@@ -16,20 +16,20 @@ use crate::check::network::PROTOCOLS;
 const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
 
 /// What a container's rules need to know of its pod.
-struct Pod<'a> {
+struct PodFacts<'a> {
     spec: &'a Value,
-    volumes: &'a Volumes<'a>,
+    volumes: &'a ValidVolumes<'a>,
     claims: BTreeSet<&'a str>,
 }
 
-pub fn validate_all(spec: Field, volumes: &Volumes) {
+pub fn validate_all(spec: Field, volumes: &ValidVolumes) {
     let claims = spec.value["resourceClaims"]
         .items()
         .iter()
         .map(|claim| claim["name"].text())
         .filter(|name| !name.is_empty())
         .collect();
-    let pod = Pod { spec: spec.value, volumes, claims };
+    let pod = PodFacts { spec: spec.value, volumes, claims };
     let mut names = BTreeSet::new();
     let mut host_ports = BTreeSet::new();
     spec.required("containers").each(|container| {
@@ -56,7 +56,7 @@ pub fn validate_all(spec: Field, volumes: &Volumes) {
     });
 }
 
-fn common(container: Field, pod: &Pod) {
+fn common(container: Field, pod: &PodFacts) {
     container.required("name").is(dns_label);
     container.required("image");
     container.required("terminationMessagePolicy").one_of(&["File", "FallbackToLogsOnError"]);
@@ -75,7 +75,7 @@ fn common(container: Field, pod: &Pod) {
     container.optional("securityContext").then(|context| security::validate_container(context, pod.spec));
 }
 
-fn init_container(container: Field, pod: &Pod) {
+fn init_container(container: Field, pod: &PodFacts) {
     if is_sidecar(container.value) {
         return probes_and_hooks(container, pod);
     }
@@ -108,10 +108,11 @@ fn distinct_host_ports(container: Field, taken: &mut BTreeSet<String>) {
     });
 }
 
-fn resize_policy(policies: Field, pod: &Pod) {
+fn resize_policy(policies: Field, pod: &PodFacts) {
     let mut seen = BTreeSet::new();
     for (index, policy) in policies.value.items().iter().enumerate() {
-        let (resource, restart) = (&policy["resourceName"], &policy["restartPolicy"]);
+        let resource = &policy["resourceName"];
+        let restart = &policy["restartPolicy"];
         policies.item(index).inline("resourceName").unique(&mut seen);
         policies.holding(resource).or_missing("").one_of(&["cpu", "memory"]);
         policies.holding(restart).or_missing("").one_of(&["NotRequired", "RestartContainer"]);
@@ -120,7 +121,7 @@ fn resize_policy(policies: Field, pod: &Pod) {
     }
 }
 
-fn probes_and_hooks(container: Field, pod: &Pod) {
+fn probes_and_hooks(container: Field, pod: &PodFacts) {
     for hook in ["lifecycle.postStart", "lifecycle.preStop"] {
         container.optional(hook).then(|hook| handler(hook, pod));
     }
@@ -145,7 +146,7 @@ fn probes_and_hooks(container: Field, pod: &Pod) {
     }
 }
 
-fn handler(handler: Field, pod: &Pod) {
+fn handler(handler: Field, pod: &PodFacts) {
     let actions = ["exec", "httpGet", "tcpSocket", "grpc", "sleep"];
     let found = handler.first_of(&actions, "may not specify more than 1 handler type", |name, action| match name {
         "exec" => action.requires(&["command"]),
@@ -171,12 +172,15 @@ fn values_of<'v>(list: &'v Value, name: &str) -> BTreeSet<&'v str> {
     list.items().iter().map(|item| item[name].text()).collect()
 }
 
-fn mounts(container: Field, volumes: &Volumes) {
+fn mounts(container: Field, volumes: &ValidVolumes) {
     let devices = &container.value["volumeDevices"];
-    let (device_names, device_paths) = (values_of(devices, "name"), values_of(devices, "devicePath"));
-    let (list, mut paths) = (container.at("volumeMounts"), BTreeSet::new());
+    let device_names = values_of(devices, "name");
+    let device_paths = values_of(devices, "devicePath");
+    let list = container.at("volumeMounts");
+    let mut paths = BTreeSet::new();
     for mount in list.items() {
-        let (name, path) = (mount.at("name"), mount.at("mountPath"));
+        let name = mount.at("name");
+        let path = mount.at("mountPath");
         name.or_missing("");
         name.when(!volumes.contains_key(name.text())).problem(Problem::NotFound, "");
         name.invalid_if(device_names.contains(name.text()), "must not already exist in volumeDevices");
@@ -201,13 +205,16 @@ fn mounts(container: Field, volumes: &Volumes) {
     }
 }
 
-fn devices(container: Field, volumes: &Volumes) {
+fn devices(container: Field, volumes: &ValidVolumes) {
     container.optional("volumeDevices").then(|devices| {
         let mounts = &container.value["volumeMounts"];
-        let (mount_names, mount_paths) = (values_of(mounts, "name"), values_of(mounts, "mountPath"));
-        let (mut names, mut paths) = (BTreeSet::new(), BTreeSet::new());
+        let mount_names = values_of(mounts, "name");
+        let mount_paths = values_of(mounts, "mountPath");
+        let mut names = BTreeSet::new();
+        let mut paths = BTreeSet::new();
         for device in devices.items() {
-            let (name, path) = (device.at("name"), device.at("devicePath"));
+            let name = device.at("name");
+            let path = device.at("devicePath");
             name.or_missing("");
             name.invalid_if(!names.insert(name.text()), "must be unique");
             match volumes.get(name.text()) {

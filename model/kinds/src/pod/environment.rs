@@ -77,7 +77,8 @@ fn value_from(source: Field, has_value: bool) {
 }
 
 pub fn field_reference(reference: Field, readable: &[&str]) {
-    let (version, path) = (reference["apiVersion"].text(), reference.required("fieldPath"));
+    let version = reference["apiVersion"].text();
+    let path = reference.required("fieldPath");
     let refuse = |why: &str, subject: &str| path.invalid(format_args!("error converting fieldPath: {why}: {subject}"));
     let text = if path.text() == "spec.host" { "spec.nodeName" } else { path.text() };
     match text.strip_suffix("']").and_then(|text| text.split_once("['")) {

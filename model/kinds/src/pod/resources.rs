@@ -62,9 +62,11 @@ pub fn quality_of_service(spec: &Value) -> &'static str {
 
 pub fn validate_container(resources: Field, pod_claims: &BTreeSet<&str>) {
     container_requirements(resources);
-    let (mut whole, mut parts) = (BTreeSet::new(), BTreeSet::new());
+    let mut whole = BTreeSet::new();
+    let mut parts = BTreeSet::new();
     resources.at("claims").each(|claim| {
-        let (name, request) = (claim.value["name"].text(), claim.value["request"].text());
+        let name = claim.value["name"].text();
+        let request = claim.value["request"].text();
         let named = claim.inline("name").or_missing("");
         claim.filled("request").is(dns_label);
         let has_parts = parts.range((name, "")..).next().is_some_and(|(other, _)| *other == name);

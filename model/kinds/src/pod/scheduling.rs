@@ -108,7 +108,8 @@ fn spread(constraints: Field) {
 }
 
 pub fn toleration(toleration: Field) {
-    let (operator, effect) = (toleration.at("operator"), toleration.at("effect"));
+    let operator = toleration.at("operator");
+    let effect = toleration.at("effect");
     toleration.filled("key").is(qualified_name);
     operator.invalid_if(
         !toleration.has("key") && operator.text() != "Exists",

@@ -94,7 +94,8 @@ fn seccomp(profile: Field) {
 }
 
 fn app_armor(profile: Field) {
-    let (kind, name) = (profile.at("type"), profile.at("localhostProfile"));
+    let kind = profile.at("type");
+    let name = profile.at("localhostProfile");
     kind.or_missing("type is required when appArmorProfile is set").one_of(&[
         "Localhost",
         "RuntimeDefault",
@@ -159,7 +160,8 @@ fn sysctls(sysctls: Field, spec: &Value) {
 /// Either all of a pod's containers are Windows host processes, on the host's network, or none is.
 fn host_process(spec: Field) {
     const PATH: &str = "securityContext.windowsOptions.hostProcess";
-    let (pod, mut hosted) = (spec[PATH].as_bool(), 0);
+    let pod = spec[PATH].as_bool();
+    let mut hosted = 0;
     each_container(spec, |container| {
         let own = container.at(PATH);
         hosted += usize::from(own.value.as_bool().or(pod) == Some(true));
@@ -184,7 +186,8 @@ fn operating_system(spec: Field) {
         fields.iter().for_each(|name| owner.optional(name).forbidden(detail))
     };
     if name == "linux" {
-        let (path, detail) = (["securityContext.windowsOptions"], "windows options cannot be set for a linux pod");
+        let path = ["securityContext.windowsOptions"];
+        let detail = "windows options cannot be set for a linux pod";
         forbid(spec, &path, detail);
         each_container(spec, |container| forbid(container, &path, detail));
     } else if name == "windows" {

@@ -11,7 +11,8 @@ use crate::check::{Field, labels, network};
 
 /// A template's labels and annotations are reported without `metadata` in their path.
 pub fn validate_template(template: Field) {
-    let (metadata, spec) = (template.inline("metadata"), template.at("spec"));
+    let metadata = template.inline("metadata");
+    let spec = template.at("spec");
     labels::labels_and_annotations(metadata);
     annotations::validate_annotations(metadata.at("annotations"), spec);
     validate_spec(spec);
@@ -69,7 +70,8 @@ fn resource_claims(claims: Field) {
 fn dns(spec: Field) {
     spec.required("dnsPolicy").one_of(&["ClusterFirstWithHostNet", "ClusterFirst", "Default", "None"]);
     let config = spec.at("dnsConfig");
-    let (servers, searches) = (config.at("nameservers"), config.at("searches"));
+    let servers = config.at("nameservers");
+    let searches = config.at("searches");
     if spec["dnsPolicy"] == "None" {
         config.or_missing("must provide `dnsConfig` when `dnsPolicy` is None");
         servers.when(config.is_set()).or_missing("must provide at least one DNS nameserver when `dnsPolicy` is None");

@@ -115,7 +115,8 @@ fn iscsi_name(name: &str) -> Check {
 }
 
 fn fibre_channel(source: Field) {
-    let (targets, given) = (source.at("targetWWNs"), source.count(&["targetWWNs", "wwids"]));
+    let targets = source.at("targetWWNs");
+    let given = source.count(&["targetWWNs", "wwids"]);
     targets.missing_if(given == 0, "must specify either targetWWNs or wwids, but not both");
     targets.invalid_if(given == 2, "targetWWNs and wwids can not be specified simultaneously");
     let lun = source.at("lun").when(targets.is_set());

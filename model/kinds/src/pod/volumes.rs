@@ -47,10 +47,10 @@ const SOURCES: &[&str] = &[
 ];
 
 /// The valid volumes of a pod, by name. A mount of any other is an error too.
-pub type Volumes<'a> = BTreeMap<&'a str, &'a Value>;
+pub type ValidVolumes<'a> = BTreeMap<&'a str, &'a Value>;
 
-pub fn validate<'v>(list: Field<'v, '_>) -> Volumes<'v> {
-    let mut valid = Volumes::new();
+pub fn validate<'v>(list: Field<'v, '_>) -> ValidVolumes<'v> {
+    let mut valid = ValidVolumes::new();
     for volume in list.items() {
         let name = volume.value["name"].text();
         let errors_before = list.error_count();
@@ -92,7 +92,7 @@ fn source(kind: &str, source: Field, volume: Field) {
             let secret = source.optional("nodePublishSecretRef");
             secret.required("name").then(|name| _ = source.at("name").text_is(name.text(), dns_subdomain));
         }
-        "ephemeral" => _ = source.required("volumeClaimTemplate").then(claim_template),
+        "ephemeral" => _ = source.required("volumeClaimTemplate").then(pvc_template),
         "gcePersistentDisk" => volume_sources::validate(kind, volume.shown_as(kind, "persistentDisk"), "", false),
         _ => volume_sources::validate(kind, source, volume["name"].text(), false),
     }
@@ -166,12 +166,12 @@ pub fn token_lifetime(seconds: Field) {
         .number(|seconds| seconds <= 1 << 32, "may not specify a duration larger than 2^32 seconds");
 }
 
-fn claim_template(template: Field) {
+fn pvc_template(template: Field) {
     template_metadata(template.at("metadata"));
     pvc::validate_spec(template.at("spec"));
 }
 
-/// The metadata of a claim that is yet to be made, and named.
+/// The metadata of a PVC that is yet to be made, and named.
 pub fn template_metadata(metadata: Field) {
     labels::labels_and_annotations(metadata);
     for (name, value) in metadata.value.entries().filter(|(name, _)| !matches!(*name, "labels" | "annotations")) {

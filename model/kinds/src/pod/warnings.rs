@@ -37,7 +37,8 @@ const DEAD_SOURCES: [(&str, &str); 9] = [
 
 /// Warns of anything that has a pod's `metadata` and `spec`.
 pub fn warn_of_pod(pod: Field) {
-    let (annotations, spec) = (pod.at("metadata.annotations"), pod.at("spec"));
+    let annotations = pod.at("metadata.annotations");
+    let spec = pod.at("spec");
     scheduling(spec);
     for (key, advice) in DEAD_ANNOTATIONS {
         annotations.key(key).if_set().warn(advice);
@@ -118,7 +119,8 @@ fn hidden_variables(variables: Field) {
 }
 
 fn old_app_armor(template: Field) {
-    let (annotations, spec) = (template.optional("metadata.annotations"), template.at("spec"));
+    let annotations = template.optional("metadata.annotations");
+    let spec = template.at("spec");
     each_container(spec.when(annotations.is_set()), |container| {
         let key = format!("{APP_ARMOR_PREFIX}{}", container["name"].text());
         let annotation = annotations.key(&key).if_set();
@@ -132,7 +134,7 @@ fn old_app_armor(template: Field) {
 
 fn ports(spec: Field) {
     /// Enough to show the mistake, without comparing every pair of a long list.
-    const MOST_COMPARED: usize = 16;
+    const MAX_COMPARED: usize = 16;
     let several = super::containers(spec.value).flat_map(|container| container["ports"].items()).nth(1).is_some();
     let mut numbers: BTreeMap<(i64, &str), Vec<(String, &Value)>> = BTreeMap::new();
     let mut names: BTreeMap<&str, String> = BTreeMap::new();
@@ -145,8 +147,9 @@ fn ports(spec: Field) {
             }
             if !several { return; }
 let others = numbers.entry((this["containerPort"].integer(), this["protocol"].text())).or_default();
-            for (path, other) in others.iter().take(MOST_COMPARED) {
-                let ((ip, number), (other_ip, other_number)) = (host(this), host(other));
+            for (path, other) in others.iter().take(MAX_COMPARED) {
+                let (ip, number) = host(this);
+                let (other_ip, other_number) = host(other);
                 if number == other_number && ip == other_ip {
                     port.warn(format_args!("duplicate port definition with {path}"));
                 } else if number == 0 || other_number == 0 {
@@ -212,10 +215,10 @@ fn overlaps<'a>(files: impl Iterator<Item = (&'a str, String)>, say: impl Fn(Str
     let mut seen: BTreeMap<&str, String> = BTreeMap::new();
     for (path, origin) in files {
         let path = path.trim_end_matches('/');
-        let folders = path.match_indices('/').map(|(end, _)| &path[..end]).chain([path]);
-        let folder = format!("{path}/");
-        let below = seen.range(folder.as_str()..).next().filter(|(other, _)| other.starts_with(&folder));
-        for (other, other_origin) in folders.filter_map(|folder| seen.get_key_value(folder)).chain(below) {
+        let directories = path.match_indices('/').map(|(end, _)| &path[..end]).chain([path]);
+        let directory = format!("{path}/");
+        let below = seen.range(directory.as_str()..).next().filter(|(other, _)| other.starts_with(&directory));
+        for (other, other_origin) in directories.filter_map(|directory| seen.get_key_value(directory)).chain(below) {
             let mut pair = [format!("{other:?}{other_origin}"), format!("{path:?}{origin}")];
             if path.len() > other.len() {
                 pair.reverse();

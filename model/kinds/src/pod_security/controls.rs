@@ -6,7 +6,7 @@ use std::fmt::Display;
 use serde_json::Value;
 use troupe_model::Json;
 
-use super::{Level, Policy, Version, Violation};
+use super::{Level, Policy, PolicyVersion, Violation};
 use crate::edit::get;
 use crate::pod::{APP_ARMOR_PREFIX, POD_SECCOMP, SECCOMP_PREFIX, containers};
 
@@ -45,7 +45,7 @@ const SAFE_SYSCTLS: [(&str, u32); 12] = [
 const SAFE_SELINUX_TYPES: [(&str, u32); 5] =
     [("", 0), ("container_t", 0), ("container_init_t", 0), ("container_kvm_t", 0), ("container_engine_t", 31)];
 
-type Control = fn(&Pod) -> Option<Violation>;
+type Control = fn(&CheckedPod) -> Option<Violation>;
 
 /// In the order that they are reported: each with its level, and the minor version that it came in.
 const CONTROLS: [(Level, u32, Control); 18] = [
@@ -70,20 +70,20 @@ const CONTROLS: [(Level, u32, Control); 18] = [
 ];
 
 pub fn failed(policy: Policy, metadata: &Value, spec: &Value) -> Vec<Violation> {
-    let pod = Pod { policy, annotations: &metadata["annotations"], spec };
+    let pod = CheckedPod { policy, annotations: &metadata["annotations"], spec };
     let applicable = CONTROLS.iter().filter(|(level, since, _)| *level <= policy.level && pod.since(*since));
     applicable.filter_map(|(_, _, control)| control(&pod)).collect()
 }
 
-struct Pod<'a> {
+struct CheckedPod<'a> {
     policy: Policy,
     annotations: &'a Value,
     spec: &'a Value,
 }
 
-impl Pod<'_> {
+impl CheckedPod<'_> {
     fn since(&self, minor: u32) -> bool {
-        self.policy.version >= Version::Minor(minor)
+        self.policy.version >= PolicyVersion::Minor(minor)
     }
 
     /// Whether a restricted control that came in `minor` takes the place of its baseline form.
@@ -158,7 +158,7 @@ fn unconfined_type(value: &Value) -> Option<&str> {
     value.as_str().filter(|sort| !CONFINED.contains(sort))
 }
 
-fn app_armor(pod: &Pod) -> Option<Violation> {
+fn app_armor(pod: &CheckedPod) -> Option<Violation> {
     let mut types = BTreeSet::new();
     let setters = pod.setters("appArmorProfile.type", |sort| gather(&mut types, unconfined_type(sort)));
     let is_confined = |profile: &str| matches!(profile, "" | "runtime/default") || profile.starts_with("localhost/");
@@ -179,7 +179,7 @@ fn app_armor(pod: &Pod) -> Option<Violation> {
     )
 }
 
-fn capabilities_beyond(pod: &Pod, allowed: &[&str]) -> Option<String> {
+fn capabilities_beyond(pod: &CheckedPod, allowed: &[&str]) -> Option<String> {
     let mut added = BTreeSet::new();
     let who = pod.containers_with("capabilities.add", |list| {
         gather(&mut added, list.texts().filter(|name| !allowed.contains(name)))
@@ -187,27 +187,27 @@ fn capabilities_beyond(pod: &Pod, allowed: &[&str]) -> Option<String> {
     Some(format!("{who} must not include {} in securityContext.capabilities.add", quoted(added)))
 }
 
-fn added_capabilities(pod: &Pod) -> Option<Violation> {
+fn added_capabilities(pod: &CheckedPod) -> Option<Violation> {
     violation(
         "non-default capabilities",
         capabilities_beyond(pod, DEFAULT_CAPABILITIES).filter(|_| !pod.is_restricted_since(22))?,
     )
 }
 
-fn kept_capabilities(pod: &Pod) -> Option<Violation> {
+fn kept_capabilities(pod: &CheckedPod) -> Option<Violation> {
     let keeping = pod.containers_with("capabilities.drop", |list| !list.texts().any(|name| name == "ALL"));
     let keeping = keeping.map(|who| format!(r#"{who} must set securityContext.capabilities.drop=["ALL"]"#));
     let detail = joined([keeping, capabilities_beyond(pod, &["NET_BIND_SERVICE"])], "; ");
     violation("unrestricted capabilities", detail.filter(|_| !pod.is_exempt_as_windows())?)
 }
 
-fn host_namespaces(pod: &Pod) -> Option<Violation> {
+fn host_namespaces(pod: &CheckedPod) -> Option<Violation> {
     let shared =
         ["hostNetwork", "hostPID", "hostIPC"].map(|name| pod.spec[name].flag().then(|| format!("{name}=true")));
     violation("host namespaces", joined(shared, ", ")?)
 }
 
-fn host_paths(pod: &Pod) -> Option<Violation> {
+fn host_paths(pod: &CheckedPod) -> Option<Violation> {
     let volumes = pod.spec["volumes"]
         .items()
         .iter()
@@ -215,7 +215,7 @@ fn host_paths(pod: &Pod) -> Option<Violation> {
     violation("hostPath volumes", listed("volume", volumes.map(|volume| volume["name"].text()))?)
 }
 
-fn volume_types(pod: &Pod) -> Option<Violation> {
+fn volume_types(pod: &CheckedPod) -> Option<Violation> {
     let mut types = BTreeSet::new();
     let volumes = pod.spec["volumes"].items().iter().filter(|volume| {
         gather(
@@ -227,7 +227,7 @@ fn volume_types(pod: &Pod) -> Option<Violation> {
     violation("restricted volume types", format_args!("{} {}", using(&who), listed("restricted volume type", types)?))
 }
 
-fn host_ports(pod: &Pod) -> Option<Violation> {
+fn host_ports(pod: &CheckedPod) -> Option<Violation> {
     let mut ports = BTreeSet::new();
     let who = pod.containers(|container| {
         gather(
@@ -241,7 +241,7 @@ fn host_ports(pod: &Pod) -> Option<Violation> {
     )
 }
 
-fn probe_hosts(pod: &Pod) -> Option<Violation> {
+fn probe_hosts(pod: &CheckedPod) -> Option<Violation> {
     let mut hosts = BTreeSet::new();
     let who = pod.containers(|container| {
         let handlers = ["livenessProbe", "readinessProbe", "startupProbe", "lifecycle.postStart", "lifecycle.preStop"];
@@ -252,22 +252,23 @@ fn probe_hosts(pod: &Pod) -> Option<Violation> {
     violation("probe or lifecycle host", format_args!("{} {}", using(&who), listed("probe or lifecycle host", hosts)?))
 }
 
-fn privileged(pod: &Pod) -> Option<Violation> {
+fn privileged(pod: &CheckedPod) -> Option<Violation> {
     violation(
         "privileged",
         pod.containers_with("privileged", Json::flag)? + " must not set securityContext.privileged=true",
     )
 }
 
-fn proc_mount(pod: &Pod) -> Option<Violation> {
+fn proc_mount(pod: &CheckedPod) -> Option<Violation> {
     let mut types = BTreeSet::new();
     let who = pod
         .containers_with("procMount", |mount| gather(&mut types, mount.as_str().filter(|mount| *mount != "Default")))?;
     violation("procMount", format_args!("{who} must not set securityContext.procMount to {}", quoted(types)))
 }
 
-fn se_linux(pod: &Pod) -> Option<Violation> {
-    let (mut types, mut others) = (BTreeSet::new(), BTreeSet::new());
+fn se_linux(pod: &CheckedPod) -> Option<Violation> {
+    let mut types = BTreeSet::new();
+    let mut others = BTreeSet::new();
     let who = pod.setters("seLinuxOptions", |options| {
         let is_safe = |sort: &&str| SAFE_SELINUX_TYPES.iter().any(|(safe, since)| safe == sort && pod.since(*since));
         let bad_type = gather(&mut types, options["type"].as_str().filter(|sort| !is_safe(sort)));
@@ -278,13 +279,13 @@ fn se_linux(pod: &Pod) -> Option<Violation> {
     violation("seLinuxOptions", format_args!("{who} set forbidden securityContext.seLinuxOptions: {what}"))
 }
 
-fn unconfined_profiles(pod: &Pod) -> Option<String> {
+fn unconfined_profiles(pod: &CheckedPod) -> Option<String> {
     let mut types = BTreeSet::new();
     let who = pod.setters("seccompProfile.type", |sort| gather(&mut types, unconfined_type(sort)))?;
     Some(format!("{who} must not set securityContext.seccompProfile.type to {}", quoted(types)))
 }
 
-fn unconfined(pod: &Pod) -> Option<Violation> {
+fn unconfined(pod: &CheckedPod) -> Option<Violation> {
     if pod.since(19) {
         return violation("seccompProfile", unconfined_profiles(pod).filter(|_| !pod.is_restricted_since(19))?);
     }
@@ -299,7 +300,7 @@ fn unconfined(pod: &Pod) -> Option<Violation> {
     )
 }
 
-fn seccomp(pod: &Pod) -> Option<Violation> {
+fn seccomp(pod: &CheckedPod) -> Option<Violation> {
     let lacking = || {
         let who = pod.lacking("seccompProfile.type", |sort| CONFINED.contains(&sort.text()))?;
         Some(format!(r#"pod or {who} must set securityContext.seccompProfile.type to "RuntimeDefault" or "Localhost""#))
@@ -307,25 +308,25 @@ fn seccomp(pod: &Pod) -> Option<Violation> {
     violation("seccompProfile", unconfined_profiles(pod).or_else(lacking).filter(|_| !pod.is_exempt_as_windows())?)
 }
 
-fn sysctls(pod: &Pod) -> Option<Violation> {
+fn sysctls(pod: &CheckedPod) -> Option<Violation> {
     let names = pod.spec["securityContext"]["sysctls"].items().iter().map(|sysctl| sysctl["name"].text());
     let is_safe = |name: &str| SAFE_SYSCTLS.iter().any(|(safe, since)| *safe == name && pod.since(*since));
     violation("forbidden sysctls", joined(names.map(|name| (!is_safe(name)).then(|| name.into())), ", ")?)
 }
 
-fn host_process(pod: &Pod) -> Option<Violation> {
+fn host_process(pod: &CheckedPod) -> Option<Violation> {
     let who = pod.setters("windowsOptions.hostProcess", Json::flag)?;
     violation("hostProcess", who + " must not set securityContext.windowsOptions.hostProcess=true")
 }
 
-fn escalation(pod: &Pod) -> Option<Violation> {
+fn escalation(pod: &CheckedPod) -> Option<Violation> {
     let who = pod
         .containers_with("allowPrivilegeEscalation", |allowed| *allowed != false)
         .filter(|_| !pod.is_exempt_as_windows())?;
     violation("allowPrivilegeEscalation != false", who + " must set securityContext.allowPrivilegeEscalation=false")
 }
 
-fn non_root(pod: &Pod) -> Option<Violation> {
+fn non_root(pod: &CheckedPod) -> Option<Violation> {
     let refusing = pod
         .setters("runAsNonRoot", |flag| *flag == false)
         .map(|who| who + " must not set securityContext.runAsNonRoot=false");
@@ -335,6 +336,6 @@ fn non_root(pod: &Pod) -> Option<Violation> {
     violation("runAsNonRoot != true", refusing.or_else(lacking)?)
 }
 
-fn root_user(pod: &Pod) -> Option<Violation> {
+fn root_user(pod: &CheckedPod) -> Option<Violation> {
     violation("runAsUser=0", pod.setters("runAsUser", |user| *user == 0)? + " must not set runAsUser=0")
 }

@@ -1,11 +1,11 @@
 //! The Pod Security Standards: which level a namespace asks for, and how a pod falls short of it.
 //!
 //! An admission plugin reads a namespace's labels with [`Policy::of`], once for each [`Mode`], and passes a pod, or
-//! the template that [`pod_spec`](crate::pod_spec) finds, to [`violations`]:
+//! the template that [`pod_spec`](crate::Declaration::pod_spec) finds, to [`violations`]:
 //!
 //! ```
 //! use serde_json::json;
-//! use troupe_rules::pod_security::{Mode, Policy, describe, violations};
+//! use troupe_kinds::pod_security::{Mode, Policy, describe, violations};
 //!
 //! let policy = Policy::of(&json!({"pod-security.kubernetes.io/enforce": "baseline"}), Mode::Enforce);
 //! let found = violations(policy, &json!({}), &json!({"hostNetwork": true}));
@@ -39,7 +39,7 @@ pub enum Level {
 
 /// The release of Kubernetes whose form of a level applies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Version {
+pub enum PolicyVersion {
     /// `v1.N`.
     Minor(u32),
     #[default]
@@ -58,7 +58,7 @@ pub enum Mode {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Policy {
     pub level: Level,
-    pub version: Version,
+    pub version: PolicyVersion,
 }
 
 /// One control that a pod fails. It prints as `reason (detail)`.
@@ -75,7 +75,7 @@ impl Level {
     }
 }
 
-impl Version {
+impl PolicyVersion {
     fn parse(text: &str) -> Option<Self> {
         let minor =
             || text.strip_prefix("v1.")?.parse().ok().map(Self::Minor).filter(|version| version.to_string() == text);
@@ -99,7 +99,7 @@ impl Policy {
     /// namespace says otherwise, it warns of what it enforces, so that the author of a workload hears of it.
     pub fn of(labels: &Value, mode: Mode) -> Self {
         let [level, version] = mode.labels().map(|key| labels[key].as_str());
-        let version = version.map(|text| Version::parse(text).unwrap_or_default());
+        let version = version.map(|text| PolicyVersion::parse(text).unwrap_or_default());
         let unreadable = if mode == Mode::Enforce { Level::Restricted } else { Level::Privileged };
         let implied =
             if mode == Mode::Warn && level.is_none() { Self::of(labels, Mode::Enforce) } else { Self::default() };
@@ -117,7 +117,7 @@ pub fn label_errors(labels: &Value) -> Vec<FieldError> {
     let errors = keys.filter_map(|key| {
         let text = labels[key].as_str()?;
         let why = if key.ends_with("-version") {
-            Version::parse(text).is_none().then_some(r#"must be "latest" or "v1.x""#)
+            PolicyVersion::parse(text).is_none().then_some(r#"must be "latest" or "v1.x""#)
         } else {
             Level::parse(text).is_none().then_some("must be one of privileged, baseline, restricted")
         };
@@ -136,7 +136,7 @@ pub fn describe(violations: &[Violation]) -> String {
     violations.iter().map(Violation::to_string).collect::<Vec<_>>().join(", ")
 }
 
-impl fmt::Display for Version {
+impl fmt::Display for PolicyVersion {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Minor(minor) => write!(formatter, "v1.{minor}"),

@@ -10,7 +10,7 @@ use serde_json::map::Entry;
 use serde_json::{Map, Value};
 use troupe_model::{FieldPath, Status};
 
-use super::{Decoded, MOST_DEPTH, MOST_DUPLICATES, too_deep};
+use super::{Decoded, MAX_DEPTH, MAX_DUPLICATES, too_deep};
 
 pub fn read(bytes: &[u8]) -> Result<Decoded, Status> {
     // Like Go, take a byte that is not UTF-8 for U+FFFD.
@@ -32,26 +32,26 @@ fn without_lone_surrogates(text: &str) -> Cow<'_, str> {
 fn parse(text: &str) -> Result<Decoded, Status> {
     let mut deserializer = serde_json::Deserializer::from_str(text);
     let mut duplicates = Vec::new();
-    let reader = Reader { path: &FieldPath::Root, depth: 0, duplicates: &mut duplicates };
+    let reader = JsonReader { path: &FieldPath::Root, depth: 0, duplicates: &mut duplicates };
     match reader.deserialize(&mut deserializer).and_then(|value| deserializer.end().map(|()| value)) {
         Ok(value) => Ok(Decoded { value, duplicates }),
         Err(error) => Err(Status::bad_request(format_args!("json parse error: {error}"))),
     }
 }
 
-struct Reader<'a> {
+struct JsonReader<'a> {
     path: &'a FieldPath<'a>,
     depth: usize,
     duplicates: &'a mut Vec<String>,
 }
 
-impl Reader<'_> {
+impl JsonReader<'_> {
     fn inner_depth<E: de::Error>(&self) -> Result<usize, E> {
-        if self.depth < MOST_DEPTH { Ok(self.depth + 1) } else { Err(E::custom(too_deep())) }
+        if self.depth < MAX_DEPTH { Ok(self.depth + 1) } else { Err(E::custom(too_deep())) }
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Reader<'_> {
+impl<'de> DeserializeSeed<'de> for JsonReader<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
@@ -59,7 +59,7 @@ impl<'de> DeserializeSeed<'de> for Reader<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Reader<'_> {
+impl<'de> Visitor<'de> for JsonReader<'_> {
     type Value = Value;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -91,8 +91,9 @@ impl<'de> Visitor<'de> for Reader<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
-        let (depth, mut items) = (self.inner_depth()?, Vec::new());
-        while let Some(item) = source.next_element_seed(Reader {
+        let depth = self.inner_depth()?;
+        let mut items = Vec::new();
+        while let Some(item) = source.next_element_seed(JsonReader {
             path: &self.path.index(items.len()),
             depth,
             duplicates: self.duplicates,
@@ -103,16 +104,20 @@ impl<'de> Visitor<'de> for Reader<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
-        let (depth, mut members) = (self.inner_depth()?, Map::new());
+        let depth = self.inner_depth()?;
+        let mut members = Map::new();
         while let Some(name) = source.next_key::<String>()? {
-            let member =
-                source.next_value_seed(Reader { path: &self.path.child(&name), depth, duplicates: self.duplicates })?;
+            let member = source.next_value_seed(JsonReader {
+                path: &self.path.child(&name),
+                depth,
+                duplicates: self.duplicates,
+            })?;
             match members.entry(name) {
                 Entry::Vacant(entry) => drop(entry.insert(member)),
                 Entry::Occupied(mut entry) => {
-                    let notice = format!("duplicate field {:?}", self.path.child(entry.key()).to_string());
-                    if self.duplicates.len() < MOST_DUPLICATES && !self.duplicates.contains(&notice) {
-                        self.duplicates.push(notice);
+                    let warning = format!("duplicate field {:?}", self.path.child(entry.key()).to_string());
+                    if self.duplicates.len() < MAX_DUPLICATES && !self.duplicates.contains(&warning) {
+                        self.duplicates.push(warning);
                     }
                     entry.insert(member);
                 }

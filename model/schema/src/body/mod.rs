@@ -10,10 +10,10 @@ use crate::{protobuf, scalar};
 
 /// How deep objects and lists may nest. With its managed fields, and inside a list or a review, an object then stays
 /// within the 128 levels that `serde_json` reads.
-pub const MOST_DEPTH: usize = 100;
+pub const MAX_DEPTH: usize = 100;
 
 /// How many duplicate fields are reported.
-const MOST_DUPLICATES: usize = 100;
+const MAX_DUPLICATES: usize = 100;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
@@ -25,7 +25,7 @@ pub struct Decoded {
 }
 
 pub(crate) fn too_deep() -> Status {
-    Status::bad_request(format_args!("exceeded max depth: objects and lists may nest {MOST_DEPTH} levels deep"))
+    Status::bad_request(format_args!("exceeded max depth: objects and lists may nest {MAX_DEPTH} levels deep"))
 }
 
 /// How many levels of objects and lists `value` has.
@@ -108,8 +108,8 @@ mod tests {
     fn nesting_is_limited() {
         for content_type in ["application/json", "application/yaml"] {
             let nested = |levels| decode(content_type, ("[".repeat(levels) + &"]".repeat(levels)).as_bytes());
-            assert_eq!(depth(&nested(MOST_DEPTH).unwrap().value), MOST_DEPTH);
-            assert!(nested(MOST_DEPTH + 1).unwrap_err().message.contains("100 levels"));
+            assert_eq!(depth(&nested(MAX_DEPTH).unwrap().value), MAX_DEPTH);
+            assert!(nested(MAX_DEPTH + 1).unwrap_err().message.contains("100 levels"));
             assert_eq!(nested(100_000).unwrap_err().code, 400);
         }
     }

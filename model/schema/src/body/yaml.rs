@@ -9,15 +9,15 @@ use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 use troupe_model::Status;
 
-use super::{Decoded, MOST_DEPTH, MOST_DUPLICATES, depth, size, too_deep};
+use super::{Decoded, MAX_DEPTH, MAX_DUPLICATES, depth, size, too_deep};
 use crate::scalar::{BASE64, drop_zero_fractions};
 
 /// How many bytes anchors and aliases may copy in all.
-const MOST_ALIASED: usize = 6 << 20;
+const MAX_ALIASED: usize = 6 << 20;
 
 pub fn read(bytes: &[u8]) -> Result<Decoded, Status> {
     let text = to_text(bytes).ok_or_else(|| refusal("the text is neither UTF-8 nor UTF-16"))?;
-    let mut reader = Reader {
+    let mut reader = YamlReader {
         parser: Parser::new_from_str(&text),
         line: 0,
         anchors: HashMap::new(),
@@ -48,7 +48,7 @@ fn to_text(bytes: &[u8]) -> Option<Cow<'_, str>> {
     (!is_malformed).then_some(text)
 }
 
-struct Reader<'a> {
+struct YamlReader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     line: usize,
     anchors: HashMap<usize, Value>,
@@ -56,7 +56,7 @@ struct Reader<'a> {
     duplicates: Vec<String>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> YamlReader<'a> {
     fn next(&mut self) -> Result<Event<'a>, Status> {
         let (event, span) = self.parser.next_event().ok_or_else(|| refusal("unexpected end"))?.map_err(refusal)?;
         self.line = span.start.line();
@@ -73,16 +73,12 @@ impl<'a> Reader<'a> {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 (scalar(&value, style, tag.as_deref()).map_err(|cause| self.refuse(cause))?, anchor_id)
             }
-            Event::SequenceStart { .. } | Event::MappingStart { .. } if level >= MOST_DEPTH => return Err(too_deep()),
+            Event::SequenceStart { .. } | Event::MappingStart { .. } if level >= MAX_DEPTH => return Err(too_deep()),
             Event::SequenceStart { anchor_id, .. } => (self.sequence(level + 1)?, anchor_id),
             Event::MappingStart { anchor_id, .. } => (self.mapping(level + 1)?, anchor_id),
             Event::Alias { anchor_id, .. } => {
                 let value = self.anchors.get(&anchor_id).ok_or_else(|| self.refuse("an anchor contains itself"))?;
-                return if level + depth(value) > MOST_DEPTH {
-                    Err(too_deep())
-                } else {
-                    copy(value, &mut self.aliased)
-                };
+                return if level + depth(value) > MAX_DEPTH { Err(too_deep()) } else { copy(value, &mut self.aliased) };
             }
             _ => return Err(self.refuse("expected a value")),
         };
@@ -110,7 +106,8 @@ impl<'a> Reader<'a> {
                 event if matches!(event.scalar(), Some(("<<", ScalarStyle::Plain { .. }))) => None,
                 event => Some(self.node(event, level)?),
             };
-            let (event, line) = (self.next()?, self.line);
+            let event = self.next()?;
+            let line = self.line;
             let value = self.node(event, level)?;
             let name = match key {
                 None => {
@@ -124,7 +121,7 @@ impl<'a> Reader<'a> {
                 }
                 Some(_) => return Err(self.refuse("a map key must be a string, a number or a boolean")),
             };
-            if members.contains_key(&name) && self.duplicates.len() < MOST_DUPLICATES {
+            if members.contains_key(&name) && self.duplicates.len() < MAX_DUPLICATES {
                 self.duplicates.push(format!("line {line}: key {name:?} already set in map"));
             }
             members.insert(name, value);
@@ -146,8 +143,8 @@ impl<'a> Reader<'a> {
 
 fn copy(value: &Value, aliased: &mut usize) -> Result<Value, Status> {
     *aliased += size(value);
-    if *aliased > MOST_ALIASED {
-        let most = MOST_ALIASED >> 20;
+    if *aliased > MAX_ALIASED {
+        let most = MAX_ALIASED >> 20;
         return Err(refusal(format_args!("document contains excessive aliasing: aliases may copy {most} MiB")));
     }
     Ok(value.clone())

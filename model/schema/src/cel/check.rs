@@ -14,7 +14,7 @@ use super::library;
 use super::values::{TYPE_NAMES, type_name, unescape};
 use crate::custom::{EMBEDDED, compile_pattern, largest_size, member_schema};
 
-const MOST_DEPTH: usize = 100;
+const MAX_DEPTH: usize = 100;
 
 /// All that a rule may know of its resource's metadata.
 static VISIBLE_METADATA: LazyLock<Value> = LazyLock::new(|| {
@@ -53,7 +53,8 @@ impl<'a> Type<'a> {
     }
 
     fn field(self, field: &str) -> Result<Self, String> {
-        let (name, is_resource) = (unescape(field), self.is_root || self.schema[EMBEDDED].flag());
+        let name = unescape(field);
+        let is_resource = self.is_root || self.schema[EMBEDDED].flag();
         match (self.name, member_schema(self.schema, &name)) {
             ("map", _) if self.schema.is_null() => Ok(Self::ANY),
             ("map", _) if self.is_root && field == "metadata" => Ok(Self::of(&VISIBLE_METADATA, false)),
@@ -102,8 +103,8 @@ impl<'a> Checker<'a> {
     }
 
     pub fn check(&mut self, expression: &IdedExpr, depth: usize) -> Result<Type<'a>, String> {
-        if depth > MOST_DEPTH {
-            return Err(format!("the expression nests deeper than {MOST_DEPTH} levels"));
+        if depth > MAX_DEPTH {
+            return Err(format!("the expression nests deeper than {MAX_DEPTH} levels"));
         }
         let depth = depth + 1;
         match &expression.expr {
@@ -133,7 +134,8 @@ impl<'a> Checker<'a> {
                 Ok(Type::named("map"))
             }
             Expr::Comprehension(each) => {
-                let (range, start) = (self.check(&each.iter_range, depth)?, self.check(&each.accu_init, depth)?);
+                let range = self.check(&each.iter_range, depth)?;
+                let start = self.check(&each.accu_init, depth)?;
                 let item = if range.name == "list" { range.contents().1 } else { Type::ANY };
                 let variables = [(each.accu_var.as_str(), start), (each.iter_var.as_str(), item)];
                 self.each(range, variables, [&each.loop_cond, &each.loop_step], depth)?;
@@ -157,7 +159,8 @@ impl<'a> Checker<'a> {
         body: impl IntoIterator<Item = &'e IdedExpr>,
         depth: usize,
     ) -> Result<(), String> {
-        let (outer, repeats) = (self.scope.len(), self.repeats);
+        let outer = self.scope.len();
+        let repeats = self.repeats;
         self.repeats = repeats.saturating_mul(largest_size(range.schema));
         self.scope.extend(variables.map(|(name, of)| (name.to_owned(), of)));
         self.all(body, depth)?;
@@ -173,11 +176,13 @@ impl<'a> Checker<'a> {
             let body = each.filter.into_iter().chain([each.body]);
             return self.each(range, [(each.key, key), (each.value, value)], body, depth).map(|()| Type::ANY);
         }
-        let (mut function, mut target) = (call.func_name.clone(), call.target.as_deref());
+        let mut function = call.func_name.clone();
+        let mut target = call.target.as_deref();
         if let Some(Expr::Ident(prefix)) = target.map(|target| &target.expr)
             && self.variable(prefix).is_none()
         {
-            (function, target) = (format!("{prefix}.{function}"), None);
+            function = format!("{prefix}.{function}");
+            target = None;
         }
         let before = self.cost;
         let types = self.all(target.into_iter().chain(&call.args), depth)?;

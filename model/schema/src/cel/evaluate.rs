@@ -9,17 +9,17 @@ use kube_cel::cel::{ExecutionError, IdedExpr, Value};
 use regex::Regex;
 
 use super::values::{self, TYPE_NAMES, as_optional, optional};
-use super::{MOST_COST, library};
+use super::{MAX_COST, library};
 
 /// The cost of compiling a regular expression that is known only at run time.
 const PATTERN_COST: usize = 500;
 
 /// Loops can wrap a value again and again. Deeper ones are not handed to code that recurses.
-const MOST_VALUE_DEPTH: usize = 2 * crate::body::MOST_DEPTH;
+const MAX_VALUE_DEPTH: usize = 2 * crate::body::MAX_DEPTH;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
-    #[error("call cost exceeds limit: the cost limit is {MOST_COST} steps for one expression")]
+pub enum CelError {
+    #[error("call cost exceeds limit: the cost limit is {MAX_COST} steps for one expression")]
     Cost,
     #[error("no such key: {0}")]
     NoSuchKey(String),
@@ -29,16 +29,16 @@ pub enum Failure {
     Library(Box<ExecutionError>),
 }
 
-impl From<ExecutionError> for Failure {
+impl From<ExecutionError> for CelError {
     fn from(error: ExecutionError) -> Self {
         Self::Library(Box::new(error))
     }
 }
 
-type Outcome = Result<Value, Failure>;
+type CelResult = Result<Value, CelError>;
 
-pub fn truth(value: Value) -> Result<bool, Failure> {
-    if let Value::Bool(flag) = value { Ok(flag) } else { Err(Failure::Overload) }
+pub fn truth(value: Value) -> Result<bool, CelError> {
+    if let Value::Bool(flag) = value { Ok(flag) } else { Err(CelError::Overload) }
 }
 
 /// A macro that the parser takes for a call: `range.all(key, value, body)`, or `optional.optMap(value, body)`.
@@ -67,23 +67,23 @@ impl<'a> Macro<'a> {
     }
 }
 
-pub struct Run<'a> {
+pub struct Evaluation<'a> {
     pub patterns: &'a HashMap<String, Regex>,
     pub scope: Vec<(&'a str, Value)>,
     pub left: usize,
 }
 
-impl<'a> Run<'a> {
+impl<'a> Evaluation<'a> {
     /// Once the budget is spent every step fails, so that no `||` can hide it.
-    fn spend(&mut self, cost: usize) -> Result<(), Failure> {
+    fn spend(&mut self, cost: usize) -> Result<(), CelError> {
         self.left = self.left.saturating_sub(cost);
-        if self.left == 0 { Err(Failure::Cost) } else { Ok(()) }
+        if self.left == 0 { Err(CelError::Cost) } else { Ok(()) }
     }
 
     /// Pays for going through all of `value`, and returns what that cost.
-    fn weigh(&mut self, value: &Value, depth: usize) -> Result<usize, Failure> {
+    fn weigh(&mut self, value: &Value, depth: usize) -> Result<usize, CelError> {
         let before = self.left;
-        self.spend(if depth > MOST_VALUE_DEPTH { usize::MAX } else { 1 })?;
+        self.spend(if depth > MAX_VALUE_DEPTH { usize::MAX } else { 1 })?;
         let mut inner = |value| self.weigh(value, depth + 1).map(drop);
         match value {
             Value::List(items) => items.iter().try_for_each(inner)?,
@@ -99,17 +99,18 @@ impl<'a> Run<'a> {
         self.scope.iter_mut().rev().find(|(known, _)| *known == name).map(|(_, value)| value)
     }
 
-    pub fn evaluate(&mut self, expression: &'a IdedExpr) -> Outcome {
+    pub fn evaluate(&mut self, expression: &'a IdedExpr) -> CelResult {
         self.spend(1)?;
         match &expression.expr {
             Expr::Literal(_) => Ok(library::literal(expression)?),
             Expr::Ident(name) => match self.variable(name) {
                 Some(value) => Ok(value.clone()),
                 None if TYPE_NAMES.contains(&name.as_str()) => Ok(name.clone().into()),
-                None => Err(Failure::NoSuchKey(name.clone())),
+                None => Err(CelError::NoSuchKey(name.clone())),
             },
             Expr::Select(select) => {
-                let (operand, field) = (self.evaluate(&select.operand)?, Value::from(select.field.clone()));
+                let operand = self.evaluate(&select.operand)?;
+                let field = Value::from(select.field.clone());
                 let found = index(&operand, &field, true, select.test)?;
                 Ok(if select.test { as_optional(&found).flatten().is_some().into() } else { found })
             }
@@ -123,7 +124,7 @@ impl<'a> Run<'a> {
             Expr::Map(map) => {
                 let mut entries = HashMap::new();
                 for entry in &map.entries {
-                    let EntryExpr::MapEntry(entry) = &entry.expr else { return Err(Failure::Overload) };
+                    let EntryExpr::MapEntry(entry) = &entry.expr else { return Err(CelError::Overload) };
                     let key = to_key(self.evaluate(&entry.key)?)?;
                     entries.extend(self.element(&entry.value, entry.optional)?.map(|value| (key, value)));
                 }
@@ -131,18 +132,18 @@ impl<'a> Run<'a> {
             }
             Expr::Comprehension(each) => self.comprehension(each),
             Expr::Call(call) => self.call(call),
-            Expr::Struct(_) | Expr::Unspecified => Err(Failure::Overload),
+            Expr::Struct(_) | Expr::Unspecified => Err(CelError::Overload),
         }
     }
 
-    fn element(&mut self, expression: &'a IdedExpr, is_optional: bool) -> Result<Option<Value>, Failure> {
+    fn element(&mut self, expression: &'a IdedExpr, is_optional: bool) -> Result<Option<Value>, CelError> {
         let value = self.evaluate(expression)?;
         self.weigh(&value, 0)?;
-        if is_optional { Ok(as_optional(&value).ok_or(Failure::Overload)?.cloned()) } else { Ok(Some(value)) }
+        if is_optional { Ok(as_optional(&value).ok_or(CelError::Overload)?.cloned()) } else { Ok(Some(value)) }
     }
 
     /// The indexes and items of a list, or the keys and values of a map.
-    fn pairs(&mut self, range: &Value) -> Result<Vec<(Value, Value)>, Failure> {
+    fn pairs(&mut self, range: &Value) -> Result<Vec<(Value, Value)>, CelError> {
         let pairs: Vec<_> = match range {
             Value::List(items) => (0..).map(Value::Int).zip(items.iter().cloned()).collect(),
             Value::Map(map) => {
@@ -150,12 +151,12 @@ impl<'a> Run<'a> {
                 entries.sort_by_key(|(key, _)| *key);
                 entries.into_iter().map(|(key, value)| (key.into(), value.clone())).collect()
             }
-            _ => return Err(Failure::Overload),
+            _ => return Err(CelError::Overload),
         };
         self.spend(pairs.len() / 10).map(|()| pairs)
     }
 
-    fn with<const N: usize>(&mut self, variables: [(&'a str, Value); N], body: &'a IdedExpr) -> Outcome {
+    fn with<const N: usize>(&mut self, variables: [(&'a str, Value); N], body: &'a IdedExpr) -> CelResult {
         let outer = self.scope.len();
         self.scope.extend(variables);
         let outcome = self.evaluate(body);
@@ -163,9 +164,11 @@ impl<'a> Run<'a> {
         outcome
     }
 
-    fn comprehension(&mut self, each: &'a ComprehensionExpr) -> Outcome {
-        let (range, mut so_far) = (self.evaluate(&each.iter_range)?, self.evaluate(&each.accu_init)?);
-        let (total, mut failure) = (each.accu_var.as_str(), None);
+    fn comprehension(&mut self, each: &'a ComprehensionExpr) -> CelResult {
+        let range = self.evaluate(&each.iter_range)?;
+        let mut so_far = self.evaluate(&each.accu_init)?;
+        let total = each.accu_var.as_str();
+        let mut failure = None;
         for (key, item) in self.pairs(&range)? {
             let item = if matches!(range, Value::Map(_)) { key } else { item };
             // A list is handed over, not shared, so that appending to it copies nothing.
@@ -185,10 +188,11 @@ impl<'a> Run<'a> {
         failure.map_or_else(|| self.with([(total, so_far)], &each.result), Err)
     }
 
-    fn expand(&mut self, function: &str, each: &Macro<'a>) -> Outcome {
-        let (range, mut results) = (self.evaluate(each.range)?, Vec::new());
+    fn expand(&mut self, function: &str, each: &Macro<'a>) -> CelResult {
+        let range = self.evaluate(each.range)?;
+        let mut results = Vec::new();
         if each.key.is_empty() {
-            let Some(held) = as_optional(&range).ok_or(Failure::Overload)? else { return Ok(range) };
+            let Some(held) = as_optional(&range).ok_or(CelError::Overload)? else { return Ok(range) };
             let result = self.with([(each.value, held.clone())], each.body)?;
             return Ok(if function == "optMap" { optional(Some(result)) } else { result });
         }
@@ -209,7 +213,7 @@ impl<'a> Run<'a> {
             "transformMapEntry" => {
                 let mut entries = HashMap::new();
                 for (_, result) in results {
-                    let Value::Map(more) = result? else { return Err(Failure::Overload) };
+                    let Value::Map(more) = result? else { return Err(CelError::Overload) };
                     entries.extend(more.map.iter().map(|(key, value)| (key.clone(), value.clone())));
                 }
                 Ok(values::map(entries))
@@ -225,7 +229,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn call(&mut self, call: &'a CallExpr) -> Outcome {
+    fn call(&mut self, call: &'a CallExpr) -> CelResult {
         let function = call.func_name.as_str();
         match (function, &call.args[..]) {
             (operators::CONDITIONAL, [test, yes, no]) => {
@@ -233,7 +237,8 @@ impl<'a> Run<'a> {
                 return self.evaluate(chosen);
             }
             (operators::LOGICAL_AND | operators::LOGICAL_OR, [left, right]) => {
-                let (decisive, left) = (function == operators::LOGICAL_OR, self.evaluate(left).and_then(truth));
+                let decisive = function == operators::LOGICAL_OR;
+                let left = self.evaluate(left).and_then(truth);
                 let decided = matches!(left, Ok(flag) if flag == decisive) || truth(self.evaluate(right)?)? == decisive;
                 return if decided { Ok(decisive.into()) } else { left.map(Value::Bool) };
             }
@@ -263,7 +268,7 @@ impl<'a> Run<'a> {
         self.function(function, target.is_some(), arguments)
     }
 
-    fn function(&mut self, function: &str, has_target: bool, mut arguments: Vec<Value>) -> Outcome {
+    fn function(&mut self, function: &str, has_target: bool, mut arguments: Vec<Value>) -> CelResult {
         let count = |length: usize| Ok(Value::Int(length.try_into().unwrap_or(i64::MAX)));
         match (function, &arguments[..]) {
             (operators::INDEX, [operand, key]) => return index(operand, key, false, false),
@@ -278,7 +283,8 @@ impl<'a> Run<'a> {
             _ => {}
         }
         let weights = arguments.iter().map(|argument| self.weigh(argument, 0)).collect::<Result<Vec<_>, _>>()?;
-        let (first, last) = (weights.first().copied().unwrap_or(1), weights.last().copied().unwrap_or(1));
+        let first = weights.first().copied().unwrap_or(1);
+        let last = weights.last().copied().unwrap_or(1);
         match (function, &arguments[..]) {
             (operators::EQUALS, [left, right]) => return Ok((left == right).into()),
             (operators::NOT_EQUALS, [left, right]) => return Ok((left != right).into()),
@@ -301,12 +307,12 @@ impl<'a> Run<'a> {
     }
 }
 
-fn to_key(value: Value) -> Result<Key, Failure> {
-    value.try_into().map_err(|_| Failure::Overload)
+fn to_key(value: Value) -> Result<Key, CelError> {
+    value.try_into().map_err(|_| CelError::Overload)
 }
 
 /// An element of a list or map. If the access or the operand is optional, so is the result.
-fn index(operand: &Value, key: &Value, is_field: bool, is_optional: bool) -> Outcome {
+fn index(operand: &Value, key: &Value, is_field: bool, is_optional: bool) -> CelResult {
     let found = match (operand, key) {
         (Value::List(items), Value::Int(place)) => usize::try_from(*place).ok().and_then(|place| items.get(place)),
         (Value::Map(map), Value::String(name)) if is_field => map
@@ -315,15 +321,15 @@ fn index(operand: &Value, key: &Value, is_field: bool, is_optional: bool) -> Out
             .or_else(|| map.map.get(&Key::from(values::unescape(name).into_owned()))),
         (Value::Map(map), _) => map.map.get(&to_key(key.clone())?),
         _ => {
-            let held = as_optional(operand).ok_or(Failure::Overload)?;
+            let held = as_optional(operand).ok_or(CelError::Overload)?;
             return held.map_or(Ok(optional(None)), |held| index(held, key, is_field, true));
         }
     };
     match (found, key) {
         _ if is_optional => Ok(optional(found.cloned())),
         (Some(found), _) => Ok(found.clone()),
-        (None, Value::String(name)) => Err(Failure::NoSuchKey(name.to_string())),
-        (None, Value::Int(place)) => Err(Failure::NoSuchKey(place.to_string())),
-        (None, _) => Err(Failure::Overload),
+        (None, Value::String(name)) => Err(CelError::NoSuchKey(name.to_string())),
+        (None, Value::Int(place)) => Err(CelError::NoSuchKey(place.to_string())),
+        (None, _) => Err(CelError::Overload),
     }
 }

@@ -12,20 +12,20 @@ use kube_cel::cel::{IdedExpr, Value};
 use regex::Regex;
 
 pub(crate) use self::check::Type;
-pub(crate) use self::evaluate::Failure;
+pub(crate) use self::evaluate::CelError;
 pub(crate) use self::values::{from_json, optional};
 
 /// How many steps one evaluation may take. An item, or ten bytes, that a function handles is a step too.
-pub const MOST_COST: usize = 1_000_000;
+pub const MAX_COST: usize = 1_000_000;
 
 /// How many bytes an expression may have.
-pub const MOST_SOURCE: usize = 16 << 10;
+pub const MAX_SOURCE: usize = 16 << 10;
 
 /// The parser recurses once for each operator of a chain, with large frames.
 const PARSER_STACK: usize = 256 << 20;
 
 #[derive(Debug)]
-pub(crate) struct Program {
+pub(crate) struct CelProgram {
     tree: IdedExpr,
     /// The regular expressions that are written out in it.
     patterns: HashMap<String, Regex>,
@@ -34,11 +34,11 @@ pub(crate) struct Program {
     pub worst_cost: u64,
 }
 
-impl Program {
+impl CelProgram {
     /// Parses `source`, and checks that it gives a `result` from these variables.
     pub fn compile(source: &str, variables: &[(&str, Type<'_>)], result: &str) -> Result<Self, String> {
-        if source.len() > MOST_SOURCE {
-            return Err(format!("compilation failed: an expression may have at most {MOST_SOURCE} bytes"));
+        if source.len() > MAX_SOURCE {
+            return Err(format!("compilation failed: an expression may have at most {MAX_SOURCE} bytes"));
         }
         let compile = || {
             let tree = Parser::new().enable_optional_syntax(true).parse(source).map_err(|errors| errors.to_string())?;
@@ -63,9 +63,9 @@ impl Program {
     }
 
     /// Evaluates it, and takes its cost from `budget`.
-    pub fn run(&self, variables: &[(&str, Value)], budget: &mut usize) -> Result<Value, Failure> {
-        let allowed = MOST_COST.min(*budget);
-        let mut run = evaluate::Run { patterns: &self.patterns, scope: variables.to_vec(), left: allowed };
+    pub fn run(&self, variables: &[(&str, Value)], budget: &mut usize) -> Result<Value, CelError> {
+        let allowed = MAX_COST.min(*budget);
+        let mut run = evaluate::Evaluation { patterns: &self.patterns, scope: variables.to_vec(), left: allowed };
         let outcome = run.evaluate(&self.tree);
         *budget -= allowed - run.left;
         outcome
@@ -74,19 +74,19 @@ impl Program {
 
 /// A test on an admission request, such as one of a webhook's `matchConditions`.
 #[derive(Debug)]
-pub struct Condition(Program);
+pub struct MatchCondition(CelProgram);
 
-impl Condition {
+impl MatchCondition {
     /// The expression may name `object`, `oldObject`, `request`, `namespaceObject`, `params` and `variables`.
     pub fn compile(source: &str) -> Result<Self, String> {
         let names = ["object", "oldObject", "request", "namespaceObject", "params", "variables"];
-        Program::compile(source, &names.map(|name| (name, Type::ANY)), "bool").map(Self)
+        CelProgram::compile(source, &names.map(|name| (name, Type::ANY)), "bool").map(Self)
     }
 
     pub fn holds(&self, variables: &[(&str, &serde_json::Value)]) -> Result<bool, String> {
         let used = variables.iter().filter(|(name, _)| self.0.mentions(name));
         let variables: Vec<_> = used.map(|(name, value)| (*name, from_json(value, &serde_json::Value::Null))).collect();
-        let mut budget = MOST_COST;
+        let mut budget = MAX_COST;
         self.0.run(&variables, &mut budget).and_then(evaluate::truth).map_err(|failure| failure.to_string())
     }
 }
@@ -100,7 +100,7 @@ mod tests {
 
     fn holds(source: &str) -> Result<bool, String> {
         let object = json!({"a-b": 1, "name": "gänse", "list": [1, 2, 3], "map": {"k": "v"}, "namespace": "n"});
-        Condition::compile(source)?.holds(&[("object", &object), ("oldObject", &json!(null))])
+        MatchCondition::compile(source)?.holds(&[("object", &object), ("oldObject", &json!(null))])
     }
 
     #[test]
@@ -142,7 +142,7 @@ mod tests {
             (format!("[1]{} == []", ".map(x, [x, x])".repeat(40)), "cost limit"),
             (format!("{}1 > 0", "1+".repeat(2000)), "nests deeper"),
             (format!("{}true{}", "(".repeat(2000), ")".repeat(2000)), "compilation failed"),
-            ("1".repeat(MOST_SOURCE + 1), "at most 16384 bytes"),
+            ("1".repeat(MAX_SOURCE + 1), "at most 16384 bytes"),
         ];
         for (source, cause) in cases {
             let message = holds(&source).unwrap_err();

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use serde_json::Value;
 use troupe_model::{FieldError, FieldPath, Json};
 
-use super::rules::{self, REASONS, Rules};
-use super::structural::{self, Level, each_branch, each_inner, wrong};
+use super::rules::{self, CelRules, REASONS};
+use super::structural::{self, SchemaLevel, each_branch, each_inner, wrong};
 use super::{LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, VALIDATIONS, cost, patterns, prune, validate};
 use crate::normalize::Walk;
 
@@ -21,7 +21,7 @@ pub fn check_schema(open_api_v3: &Value, path: &FieldPath<'_>) -> Vec<FieldError
         errors.push(path.child("nullable").forbidden("nullable cannot be true at the root"));
     }
     if check_keywords(open_api_v3, path, &mut errors) {
-        structural::check(open_api_v3, path, Level::Root, &mut errors);
+        structural::check(open_api_v3, path, SchemaLevel::Root, &mut errors);
     }
     if open_api_v3["properties"]["metadata"].get("default").is_some() {
         errors.push(
@@ -33,9 +33,9 @@ pub fn check_schema(open_api_v3: &Value, path: &FieldPath<'_>) -> Vec<FieldError
     }
     // Defaults and rules have a meaning only in a sound schema.
     if errors.is_empty() {
-        let root = Position { level: Level::Root, has_past: true, copies: Some(1) };
+        let root = SchemaPosition { level: SchemaLevel::Root, has_past: true, copies: Some(1) };
         let total = check_contents(open_api_v3, path, root, &mut errors);
-        errors.extend(cost::excess(path, "the total cost of the rules", total, cost::MOST_FOR_SCHEMA));
+        errors.extend(cost::excess(path, "the total cost of the rules", total, cost::MAX_FOR_SCHEMA));
     }
     errors
 }
@@ -85,7 +85,9 @@ fn check_keywords(schema: &Value, path: &FieldPath<'_>, errors: &mut Vec<FieldEr
 }
 
 fn check_list(schema: &Value, path: &FieldPath<'_>, errors: &mut Vec<FieldError>) {
-    let (list_type, items, items_path) = (schema[LIST_TYPE].text(), &schema["items"], path.child("items"));
+    let list_type = schema[LIST_TYPE].text();
+    let items_path = path.child("items");
+    let items = &schema["items"];
     if list_type != "map" && !schema[LIST_KEYS].is_null() {
         errors.push(wrong(schema, path, LIST_TYPE, format_args!("must be map if {LIST_KEYS} is non-empty")));
     }
@@ -112,9 +114,11 @@ fn check_list(schema: &Value, path: &FieldPath<'_>, errors: &mut Vec<FieldError>
         return errors
             .extend(items.is_object().then(|| items_path.child("type").invalid(items["type"].text(), detail)));
     }
-    let (mut seen, properties) = (HashSet::new(), items_path.child("properties"));
+    let mut seen = HashSet::new();
+    let properties = items_path.child("properties");
     for name in schema[LIST_KEYS].texts() {
-        let (key, key_path) = (&items["properties"][name], properties.key(name));
+        let key = &items["properties"][name];
+        let key_path = properties.key(name);
         if key.is_null() || !seen.insert(name) {
             errors.push(wrong(schema, path, LIST_KEYS, "entries must all be names of item properties, each once"));
             continue;
@@ -143,7 +147,8 @@ fn check_list(schema: &Value, path: &FieldPath<'_>, errors: &mut Vec<FieldError>
 }
 
 fn check_rule_fields(schema: &Value, rule: &Value, path: &FieldPath<'_>, errors: &mut Vec<FieldError>) {
-    let (source, message) = (rule["rule"].text().trim(), rule["message"].as_str().map(str::trim));
+    let source = rule["rule"].text().trim();
+    let message = rule["message"].as_str().map(str::trim);
     if source.is_empty() {
         errors.push(path.child("rule").required("rule is not specified"));
     } else if message.is_some_and(|message| message.is_empty() || message.contains('\n')) {
@@ -161,8 +166,8 @@ fn check_rule_fields(schema: &Value, rule: &Value, path: &FieldPath<'_>, errors:
 }
 
 #[derive(Clone, Copy)]
-struct Position {
-    level: Level,
+struct SchemaPosition {
+    level: SchemaLevel,
     /// Whether a value here can be matched with its old self.
     has_past: bool,
     /// How many such values one object may have, if the lists and maps around them all have a bound.
@@ -170,16 +175,18 @@ struct Position {
 }
 
 /// Checks defaults, compiles rules, and returns their estimated cost.
-fn check_contents(schema: &Value, path: &FieldPath<'_>, position: Position, errors: &mut Vec<FieldError>) -> u64 {
-    let Position { level, has_past, copies } = position;
-    let (is_root, known, mut total) = (level == Level::Root, errors.len(), 0u64);
+fn check_contents(schema: &Value, path: &FieldPath<'_>, position: SchemaPosition, errors: &mut Vec<FieldError>) -> u64 {
+    let SchemaPosition { level, has_past, copies } = position;
+    let is_root = level == SchemaLevel::Root;
+    let known = errors.len();
+    let mut total = 0u64;
     for (index, rule) in schema[VALIDATIONS].items().iter().enumerate() {
         let list = path.child(VALIDATIONS);
         let path = list.index(index);
         let program = rules::compile(schema, is_root, rule, "rule");
         let once = program.as_ref().map_or(0, |program| program.worst_cost);
         let estimate = once.saturating_mul(copies.unwrap_or_else(|| cost::most_in_a_request(schema)));
-        errors.extend(cost::excess(&path.child("rule"), "estimated rule cost", estimate, cost::MOST_FOR_RULE));
+        errors.extend(cost::excess(&path.child("rule"), "estimated rule cost", estimate, cost::MAX_FOR_RULE));
         total = total.saturating_add(estimate);
         match program.map(|program| program.mentions("oldSelf")) {
             Err(cause) => errors.push(wrong(rule, &path, "rule", cause)),
@@ -203,9 +210,9 @@ fn check_contents(schema: &Value, path: &FieldPath<'_>, position: Position, erro
         }
     }
     each_inner(schema, path, |inner, path, level| {
-        let has_past = has_past && (level != Level::Item || schema[LIST_TYPE] == "map");
+        let has_past = has_past && (level != SchemaLevel::Item || schema[LIST_TYPE] == "map");
         let copies = copies.zip(cost::copies_inside(schema)).map(|(outer, inner)| outer.saturating_mul(inner));
-        total = total.saturating_add(check_contents(inner, path, Position { level, has_past, copies }, errors));
+        total = total.saturating_add(check_contents(inner, path, SchemaPosition { level, has_past, copies }, errors));
     });
     if let Some(default) = schema.get("default").filter(|_| errors.len() == known) {
         errors.extend(check_default(schema, default, &path.child("default")));
@@ -214,7 +221,8 @@ fn check_contents(schema: &Value, path: &FieldPath<'_>, position: Position, erro
 }
 
 fn check_default(schema: &Value, default: &Value, path: &FieldPath<'_>) -> Vec<FieldError> {
-    let (mut walk, mut pruned) = (Walk::default(), default.clone());
+    let mut walk = Walk::default();
+    let mut pruned = default.clone();
     match prune::part(&mut walk, schema, &mut pruned, path, false) {
         Err(cause) => return vec![path.invalid(default, cause)],
         Ok(()) if !walk.unknown.is_empty() => return vec![path.invalid(default, "must not have unknown fields")],
@@ -222,7 +230,7 @@ fn check_default(schema: &Value, default: &Value, path: &FieldPath<'_>) -> Vec<F
     }
     let mut errors = validate::values(&patterns(schema), schema, default, None, path);
     if errors.is_empty() {
-        Rules::compile(schema, false).validate(schema, default, None, path, &mut errors);
+        CelRules::compile(schema, false).validate(schema, default, None, path, &mut errors);
     }
     errors
 }

@@ -1,12 +1,12 @@
 //! How large the values of a schema can get, which decides whether its rules are affordable.
 //!
-//! The estimates stay below kube-apiserver's, so that no definition that it accepts is refused.
+//! The estimates stay below kube-apiserver's, so that no CRD that it accepts is refused.
 
 use serde_json::Value;
 use troupe_model::{FieldError, FieldPath, Json};
 
-pub const MOST_FOR_RULE: u64 = 10_000_000;
-pub const MOST_FOR_SCHEMA: u64 = 100_000_000;
+pub const MAX_FOR_RULE: u64 = 10_000_000;
+pub const MAX_FOR_SCHEMA: u64 = 100_000_000;
 
 const REQUEST_BYTES: u64 = 3 << 20;
 

@@ -20,9 +20,9 @@ pub use self::check::check_schema;
 pub(crate) use self::cost::largest_size;
 pub(crate) use self::pattern::compile_pattern;
 pub(crate) use self::prune::{apply_defaults, prune};
-pub use self::rules::MOST_OBJECT_COST;
-use self::rules::Rules;
-use crate::shape::{Facts, Field, Identity, Record, Shape};
+use self::rules::CelRules;
+pub use self::rules::MAX_OBJECT_COST;
+use crate::shape::{Facts, ItemIdentity, Record, SchemaField, Shape};
 use crate::table::{self, OBJECT_META};
 
 pub(crate) const EMBEDDED: &str = "x-kubernetes-embedded-resource";
@@ -35,16 +35,16 @@ const VALIDATIONS: &str = "x-kubernetes-validations";
 const JUNCTORS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
 
 /// The schema of one version. What takes time to compile is compiled when the first object is validated.
-pub(crate) struct Custom {
+pub(crate) struct CustomSchema {
     pub schema: Value,
     pub shape: Shape,
-    compiled: OnceLock<(Patterns, Rules)>,
+    compiled: OnceLock<(Patterns, CelRules)>,
 }
 
 /// The regular expressions of a schema, by their source.
 type Patterns = HashMap<String, Regex>;
 
-impl Custom {
+impl CustomSchema {
     pub fn new(schema: &Value) -> Self {
         let mut schema = schema.clone();
         drop_descriptions(&mut schema);
@@ -53,7 +53,7 @@ impl Custom {
 
     pub fn validate(&self, new: &Value, old: Option<&Value>) -> Vec<FieldError> {
         let (patterns, rules) =
-            self.compiled.get_or_init(|| (patterns(&self.schema), Rules::compile(&self.schema, true)));
+            self.compiled.get_or_init(|| (patterns(&self.schema), CelRules::compile(&self.schema, true)));
         let mut errors = validate::values(patterns, &self.schema, new, old, &FieldPath::Root);
         rules.validate(&self.schema, new, old, &FieldPath::Root, &mut errors);
         for error in errors.iter_mut().filter(|error| error.field.is_empty()) {
@@ -87,7 +87,8 @@ fn inner_schemas(schema: &Value) -> impl Iterator<Item = &Value> {
 }
 
 fn patterns(schema: &Value) -> Patterns {
-    let (mut patterns, mut pending) = (Patterns::new(), vec![schema]);
+    let mut patterns = Patterns::new();
+    let mut pending = vec![schema];
     while let Some(schema) = pending.pop() {
         if let Some(source) = schema["pattern"].as_str().filter(|source| !patterns.contains_key(*source)) {
             patterns.extend(compile_pattern(source).map(|pattern| (source.to_owned(), pattern)));
@@ -124,14 +125,14 @@ fn shape(schema: &Value, is_root: bool, open: bool) -> Shape {
         "string" => Shape::Text,
         "array" => {
             let identity = match schema[LIST_TYPE].text() {
-                "set" => Identity::Value,
-                "map" => Identity::keys(schema[LIST_KEYS].texts()),
-                _ => Identity::Atomic,
+                "set" => ItemIdentity::Value,
+                "map" => ItemIdentity::keys(schema[LIST_KEYS].texts()),
+                _ => ItemIdentity::Atomic,
             };
             Shape::list(shape(&schema["items"], false, open), identity)
         }
         name if name == "object" || is_root => {
-            let field = |name: &str, shape, default: Option<&Value>| Field {
+            let field = |name: &str, shape, default: Option<&Value>| SchemaField {
                 name: name.into(),
                 shape,
                 default: default.cloned(),

@@ -3,12 +3,13 @@
 use regex::{Regex, RegexBuilder};
 
 /// Enough for a thousand letters of any script.
-const LARGEST_PROGRAM: usize = 64 << 20;
+const MAX_PROGRAM_BYTES: usize = 64 << 20;
 /// Go's shorthand classes are ASCII.
 const SHORTHANDS: [(char, &str); 3] = [('d', "0-9"), ('s', r"\t\n\f\r "), ('w', "0-9A-Za-z_")];
 
 pub fn compile_pattern(source: &str) -> Result<Regex, String> {
-    let (mut translated, mut rest) = (String::new(), source);
+    let mut translated = String::new();
+    let mut rest = source;
     while let Some(letter) = take(&mut rest) {
         match letter {
             '\\' => translated += &escape(&mut rest),
@@ -18,7 +19,7 @@ pub fn compile_pattern(source: &str) -> Result<Regex, String> {
             _ => translated.push(letter),
         }
     }
-    let compiled = RegexBuilder::new(&translated).octal(true).size_limit(LARGEST_PROGRAM).build();
+    let compiled = RegexBuilder::new(&translated).octal(true).size_limit(MAX_PROGRAM_BYTES).build();
     compiled.map_err(|error| format!("must be a valid regular expression, but isn't: {error}"))
 }
 
@@ -55,13 +56,15 @@ fn class(rest: &mut &str) -> String {
         translated.extend(take(rest));
     }
     let start = translated.len();
-    let (mut can_start_range, mut in_range) = (false, false);
+    let mut can_start_range = false;
+    let mut in_range = false;
     while let Some(letter) = take(rest) {
         let member = match letter {
             ']' if translated.len() > start => return translated + "]",
             '-' if can_start_range && !rest.starts_with(']') => {
                 translated.push('-');
-                (can_start_range, in_range) = (false, true);
+                can_start_range = false;
+                in_range = true;
                 continue;
             }
             '[' if rest.starts_with(':') && rest.contains(":]") => format!("[{}]", take_until(rest, "]")),
@@ -69,7 +72,8 @@ fn class(rest: &mut &str) -> String {
             _ => regex::escape(letter.encode_utf8(&mut [0; 4])),
         };
         let is_one_letter = !["[", r"\p", r"\P"].iter().any(|start| member.starts_with(start));
-        (can_start_range, in_range) = (is_one_letter && !in_range, false);
+        can_start_range = is_one_letter && !in_range;
+        in_range = false;
         translated += &member;
     }
     translated

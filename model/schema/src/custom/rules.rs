@@ -7,12 +7,12 @@ use serde_json::Value;
 use troupe_model::field_error::Problem;
 use troupe_model::{FieldError, FieldPath, Json};
 
-use super::validate::MOST_ERRORS;
+use super::validate::MAX_ERRORS;
 use super::{VALIDATIONS, member_schema, predecessors};
-use crate::cel::{self, Failure, Program, Type};
+use crate::cel::{self, CelError, CelProgram, Type};
 
 /// How many steps all the rules may take for one object.
-pub const MOST_OBJECT_COST: usize = 10 * cel::MOST_COST;
+pub const MAX_OBJECT_COST: usize = 10 * cel::MAX_COST;
 
 pub const REASONS: [(&str, Problem); 4] = [
     ("FieldValueDuplicate", Problem::Duplicate),
@@ -23,25 +23,25 @@ pub const REASONS: [(&str, Problem); 4] = [
 
 /// The rules of a schema and of those inside it. Branches without any are left out.
 #[derive(Default)]
-pub struct Rules {
+pub struct CelRules {
     own: Vec<Rule>,
-    properties: BTreeMap<String, Rules>,
+    properties: BTreeMap<String, CelRules>,
     /// For the items of a list, or the values of a map.
-    elements: Option<Box<Rules>>,
+    elements: Option<Box<CelRules>>,
 }
 
 struct Rule {
     written: Value,
-    test: Result<Program, String>,
-    message: Option<Program>,
+    test: Result<CelProgram, String>,
+    message: Option<CelProgram>,
 }
 
 /// Compiles the member `part` of a rule that `schema` has.
-pub fn compile(schema: &Value, is_root: bool, rule: &Value, part: &str) -> Result<Program, String> {
+pub fn compile(schema: &Value, is_root: bool, rule: &Value, part: &str) -> Result<CelProgram, String> {
     let of_self = Type::of(schema, is_root);
     let of_old = if rule["optionalOldSelf"].flag() { Type::ANY } else { of_self };
     let result = if part == "rule" { "bool" } else { "string" };
-    Program::compile(rule[part].text(), &[("self", of_self), ("oldSelf", of_old)], result)
+    CelProgram::compile(rule[part].text(), &[("self", of_self), ("oldSelf", of_old)], result)
 }
 
 /// Follows a rule's `fieldPath`, such as `.a['b.c']`, and spells it as the end of an error's field.
@@ -59,7 +59,7 @@ pub fn follow(mut schema: &Value, mut field_path: &str) -> Option<String> {
     Some(spelled)
 }
 
-impl Rules {
+impl CelRules {
     pub fn compile(schema: &Value, is_root: bool) -> Self {
         let rule = |written: &Value| Rule {
             written: written.clone(),
@@ -102,35 +102,40 @@ impl Rules {
                  correct the existing errors to complete validation",
             ));
         } else if !self.is_empty() {
-            Run { errors, budget: MOST_OBJECT_COST }.walk(self, schema, Change::new(new, old, false), path);
+            RuleEvaluation { errors, budget: MAX_OBJECT_COST }.walk(
+                self,
+                schema,
+                Transition::new(new, old, false),
+                path,
+            );
         }
     }
 }
 
 /// A part of an object, beside what it was.
 #[derive(Clone, Copy)]
-struct Change<'a> {
+struct Transition<'a> {
     new: &'a Value,
     old: Option<&'a Value>,
     /// This part, or one around it, is as it was.
     unchanged: bool,
 }
 
-impl<'a> Change<'a> {
+impl<'a> Transition<'a> {
     fn new(new: &'a Value, old: Option<&'a Value>, unchanged: bool) -> Self {
         Self { new, old: old.filter(|old| !old.is_null()), unchanged: unchanged || old == Some(new) }
     }
 }
 
-struct Run<'a> {
+struct RuleEvaluation<'a> {
     errors: &'a mut Vec<FieldError>,
     budget: usize,
 }
 
-impl Run<'_> {
-    fn walk(&mut self, rules: &Rules, schema: &Value, change: Change<'_>, path: &FieldPath<'_>) {
-        let Change { new, old, unchanged } = change;
-        if new.is_null() || self.budget == 0 || self.errors.len() >= MOST_ERRORS {
+impl RuleEvaluation<'_> {
+    fn walk(&mut self, rules: &CelRules, schema: &Value, change: Transition<'_>, path: &FieldPath<'_>) {
+        let Transition { new, old, unchanged } = change;
+        if new.is_null() || self.budget == 0 || self.errors.len() >= MAX_ERRORS {
             return;
         }
         self.own(rules, schema, change, path);
@@ -140,20 +145,26 @@ impl Run<'_> {
                 (None, Some(inner)) => (&**inner, path.key(name)),
                 (None, None) => continue,
             };
-            let change = Change::new(member, old.and_then(|old| old.get(name)), unchanged);
+            let change = Transition::new(member, old.and_then(|old| old.get(name)), unchanged);
             self.walk(inner, member_schema(schema, name), change, &path);
         }
         if let Some(inner) = &rules.elements {
             let predecessor = predecessors(schema, old);
             for (index, item) in new.items().iter().enumerate() {
-                self.walk(inner, &schema["items"], Change::new(item, predecessor(item), unchanged), &path.index(index));
+                self.walk(
+                    inner,
+                    &schema["items"],
+                    Transition::new(item, predecessor(item), unchanged),
+                    &path.index(index),
+                );
             }
         }
     }
 
-    fn own(&mut self, rules: &Rules, schema: &Value, change: Change<'_>, path: &FieldPath<'_>) {
-        let Change { new, old, unchanged } = change;
-        let (mut new_value, mut old_value) = (None, None);
+    fn own(&mut self, rules: &CelRules, schema: &Value, change: Transition<'_>, path: &FieldPath<'_>) {
+        let Transition { new, old, unchanged } = change;
+        let mut new_value = None;
+        let mut old_value = None;
         let invalid = |detail: String| path.invalid(schema["type"].text(), detail);
         for rule in &rules.own {
             let test = match &rule.test {
@@ -163,7 +174,8 @@ impl Run<'_> {
                     continue;
                 }
             };
-            let (on_change, old_is_optional) = (test.mentions("oldSelf"), rule.written["optionalOldSelf"].flag());
+            let on_change = test.mentions("oldSelf");
+            let old_is_optional = rule.written["optionalOldSelf"].flag();
             let applies = if on_change { old.is_some() || old_is_optional } else { !unchanged };
             if !applies {
                 continue;
@@ -178,10 +190,10 @@ impl Run<'_> {
             match test.run(&variables, &mut self.budget) {
                 Ok(CelValue::Bool(true)) => {}
                 Ok(_) => self.broken(rule, schema, &variables, path),
-                Err(failure @ Failure::Cost) => {
+                Err(failure @ CelError::Cost) => {
                     self.budget = 0;
                     let detail =
-                        format!("{failure} and {MOST_OBJECT_COST} for one object; no more rules are run after: {name}");
+                        format!("{failure} and {MAX_OBJECT_COST} for one object; no more rules are run after: {name}");
                     return self.errors.push(invalid(detail));
                 }
                 Err(failure) => self.errors.push(invalid(format!("{failure} evaluating rule: {name}"))),

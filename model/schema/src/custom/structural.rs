@@ -7,7 +7,7 @@ use super::{EMBEDDED, INT_OR_STRING, JUNCTORS, PRESERVE, compile_pattern};
 
 /// Where a schema stands.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Level {
+pub enum SchemaLevel {
     Root,
     Field,
     Item,
@@ -17,12 +17,12 @@ pub enum Level {
 pub fn each_inner<'a>(
     schema: &'a Value,
     path: &FieldPath<'_>,
-    mut visit: impl FnMut(&'a Value, &FieldPath<'_>, Level),
+    mut visit: impl FnMut(&'a Value, &FieldPath<'_>, SchemaLevel),
 ) {
     for (name, property) in schema["properties"].entries() {
-        visit(property, &path.child("properties").key(name), Level::Field);
+        visit(property, &path.child("properties").key(name), SchemaLevel::Field);
     }
-    for (keyword, level) in [("additionalProperties", Level::Field), ("items", Level::Item)] {
+    for (keyword, level) in [("additionalProperties", SchemaLevel::Field), ("items", SchemaLevel::Item)] {
         if schema[keyword].is_object() {
             visit(&schema[keyword], &path.child(keyword), level);
         }
@@ -41,20 +41,21 @@ pub fn each_branch(schema: &Value, path: &FieldPath<'_>, mut visit: impl FnMut(&
     schema.get("not").into_iter().for_each(|branch| visit(branch, &path.child("not")));
 }
 
-pub fn check(schema: &Value, path: &FieldPath<'_>, level: Level, errors: &mut Vec<FieldError>) {
-    let (type_name, type_path) = (schema["type"].text(), path.child("type"));
+pub fn check(schema: &Value, path: &FieldPath<'_>, level: SchemaLevel, errors: &mut Vec<FieldError>) {
+    let type_name = schema["type"].text();
+    let type_path = path.child("type");
     let [embedded, preserves, int_or_string] =
         [EMBEDDED, PRESERVE, INT_OR_STRING].map(|keyword| schema[keyword].flag());
     if embedded && type_name != "object" {
         errors.push(wrong(schema, path, "type", format_args!("must be object if {EMBEDDED} is true")));
     } else if type_name.is_empty() && !int_or_string && !preserves {
         errors.push(type_path.required(match level {
-            Level::Root => "must not be empty at the root",
-            Level::Field => "must not be empty for specified object fields",
-            Level::Item => "must not be empty for specified array items",
+            SchemaLevel::Root => "must not be empty at the root",
+            SchemaLevel::Field => "must not be empty for specified object fields",
+            SchemaLevel::Item => "must not be empty for specified array items",
         }));
     }
-    if level == Level::Root && !["", "object"].contains(&type_name) {
+    if level == SchemaLevel::Root && !["", "object"].contains(&type_name) {
         errors.push(type_path.invalid(type_name, "must be object at the root"));
     }
     if type_name == "array" && schema["items"].is_null() {
@@ -69,7 +70,7 @@ pub fn check(schema: &Value, path: &FieldPath<'_>, level: Level, errors: &mut Ve
                 .required(format_args!("must not be empty if {EMBEDDED} is true without {PRESERVE}")),
         );
     }
-    if embedded || level == Level::Root {
+    if embedded || level == SchemaLevel::Root {
         check_resource(schema, path, level, errors);
     }
     check_pattern(schema, path, errors);
@@ -82,7 +83,7 @@ pub fn check(schema: &Value, path: &FieldPath<'_>, level: Level, errors: &mut Ve
         if !excused(branch) {
             check_branch(branch, branch_path, errors);
         }
-        if level == Level::Root {
+        if level == SchemaLevel::Root {
             check_complete(schema, path, branch, branch_path, errors);
         }
     });
@@ -102,7 +103,7 @@ fn check_pattern(schema: &Value, path: &FieldPath<'_>, errors: &mut Vec<FieldErr
     }
 }
 
-fn check_resource(schema: &Value, path: &FieldPath<'_>, level: Level, errors: &mut Vec<FieldError>) {
+fn check_resource(schema: &Value, path: &FieldPath<'_>, level: SchemaLevel, errors: &mut Vec<FieldError>) {
     if !schema["additionalProperties"].is_null() {
         errors.push(path.child("additionalProperties").forbidden("must not be used at the root of a resource"));
     }
@@ -119,7 +120,7 @@ fn check_resource(schema: &Value, path: &FieldPath<'_>, level: Level, errors: &m
         "properties" => value.entries().any(|(name, _)| name != "name" && name != "generateName"),
         _ => true,
     });
-    if level == Level::Root && says_too_much {
+    if level == SchemaLevel::Root && says_too_much {
         let detail = "must not specify anything other than name and generateName, but metadata is implicitly specified";
         errors.push(properties.key("metadata").forbidden(detail));
     }
@@ -148,7 +149,8 @@ fn check_complete(
     if schema.is_null() {
         return errors.push(path.required(format_args!("because it is defined in {branch_path}")));
     }
-    let (properties, branch_properties) = (path.child("properties"), branch_path.child("properties"));
+    let branch_properties = branch_path.child("properties");
+    let properties = path.child("properties");
     for (name, inner) in branch["properties"].entries() {
         check_complete(&schema["properties"][name], &properties.key(name), inner, &branch_properties.key(name), errors);
     }

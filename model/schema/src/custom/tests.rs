@@ -1,4 +1,4 @@
-//! Custom resources from definition to validation.
+//! Custom resources from CRD to validation.
 
 use serde_json::json;
 
@@ -81,7 +81,7 @@ fn rules_see_the_new_and_the_old() {
 }
 
 #[test]
-fn definitions_are_checked() {
+fn crds_are_checked() {
     let pairs = |most: u32| {
         json!({"type": "array", "maxItems": most, "items": {"type": "integer"},
             VALIDATIONS: [{"rule": "self.all(a, self.all(b, a >= b))"}]})

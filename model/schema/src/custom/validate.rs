@@ -12,7 +12,7 @@ use super::{EMBEDDED, INT_OR_STRING, LIST_TYPE, Patterns, formats, keys_of, memb
 use crate::normalize::json_type;
 
 /// After this many errors the rest of an object is not looked at.
-pub const MOST_ERRORS: usize = 1000;
+pub const MAX_ERRORS: usize = 1000;
 
 /// What is wrong with `value`. A part that is as it was in `old` is not judged again, so that an object outlives a
 /// stricter schema.
@@ -23,12 +23,12 @@ pub fn values(
     old: Option<&Value>,
     path: &FieldPath<'_>,
 ) -> Vec<FieldError> {
-    let mut validator = Validator { patterns, errors: Vec::new() };
+    let mut validator = SchemaValidator { patterns, errors: Vec::new() };
     validator.value(schema, value, old, path);
     validator.errors
 }
 
-struct Validator<'a> {
+struct SchemaValidator<'a> {
     patterns: &'a Patterns,
     errors: Vec<FieldError>,
 }
@@ -44,7 +44,7 @@ fn compare(number: &Number, bound: &Value) -> Option<Ordering> {
     }
 }
 
-impl Validator<'_> {
+impl SchemaValidator<'_> {
     fn should(&mut self, path: &FieldPath<'_>, value: impl serde::Serialize, wish: impl Display) {
         self.errors.push(path.invalid(value, format_args!("{path} in body should {wish}")));
     }
@@ -55,7 +55,7 @@ impl Validator<'_> {
     }
 
     fn value(&mut self, schema: &Value, value: &Value, old: Option<&Value>, path: &FieldPath<'_>) {
-        if !schema.is_object() || old == Some(value) || self.errors.len() >= MOST_ERRORS {
+        if !schema.is_object() || old == Some(value) || self.errors.len() >= MAX_ERRORS {
             return;
         }
         let wanted = if schema[INT_OR_STRING].flag() { "integer,string" } else { schema["type"].text() };
@@ -124,7 +124,8 @@ impl Validator<'_> {
             ("maximum", "exclusiveMaximum", Ordering::Greater, "less"),
         ];
         for (keyword, exclusive, beyond, word) in bounds {
-            let (bound, exclusive) = (&schema[keyword], schema[exclusive].flag());
+            let bound = &schema[keyword];
+            let exclusive = schema[exclusive].flag();
             if compare(number, bound).is_some_and(|side| side == beyond || exclusive && side.is_eq()) {
                 self.should(
                     path,
@@ -136,7 +137,8 @@ impl Validator<'_> {
     }
 
     fn text(&mut self, schema: &Value, text: &str, path: &FieldPath<'_>) {
-        let (length, source) = (text.chars().count(), schema["pattern"].text());
+        let length = text.chars().count();
+        let source = schema["pattern"].text();
         if let Some(most) = limit(schema, "maxLength").filter(|most| length > *most) {
             self.errors.push(path.too_long(most));
         } else if let Some(least) = limit(schema, "minLength").filter(|least| length < *least) {
@@ -157,8 +159,10 @@ impl Validator<'_> {
     }
 
     fn items(&mut self, schema: &Value, items: &[Value], old: Option<&Value>, path: &FieldPath<'_>) {
-        let (predecessor, list_type) = (predecessors(schema, old), schema[LIST_TYPE].text());
-        let (mut seen, mut reported) = (HashSet::new(), HashSet::new());
+        let predecessor = predecessors(schema, old);
+        let list_type = schema[LIST_TYPE].text();
+        let mut seen = HashSet::new();
+        let mut reported = HashSet::new();
         for (index, item) in items.iter().enumerate() {
             self.value(&schema["items"], item, predecessor(item), &path.index(index));
             let identity = match list_type {
@@ -203,7 +207,8 @@ impl Validator<'_> {
                 }
             });
         }
-        let (metadata, path) = (members.get("metadata").unwrap_or(&Value::Null), path.child("metadata"));
+        let path = path.child("metadata");
+        let metadata = members.get("metadata").unwrap_or(&Value::Null);
         let mut check = |field, text: &str, rule: fn(&str) -> names::Check| {
             self.errors.extend(rule(text).err().map(|why| path.child(field).invalid(text, why)));
         };

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use troupe_model::kinds::group_of;
 use troupe_model::{Json, Status};
 
-use super::entries::{self, Entries, Operation};
+use super::entries::{self, ManagedFields, ManagedOperation};
 use super::set::{self, FieldSet};
 use super::{Manager, Resets, conflicts, differing, merge, parts, update};
 use crate::Schema;
@@ -12,7 +12,7 @@ use crate::normalize::zero;
 
 /// Where client-side apply keeps what it last sent.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-const MOST_ANNOTATION_BYTES: usize = 256 << 10;
+const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
 /// The object that results when `manager` applies `applied`, with its managed fields. It is normalized, and has yet to
 /// get its defaults. `applied` is as the user wrote it: normalizing would add fields that the user has no opinion on.
@@ -24,13 +24,14 @@ pub fn apply(
     force: bool,
 ) -> Result<Value, Status> {
     check(schema, &applied)?;
-    let (shape, blank) = (schema.shape(), zero(schema.shape()));
+    let shape = schema.shape();
+    let blank = zero(schema.shape());
     let mut before = live.unwrap_or(&blank).clone();
-    let mut others = Entries::stored(entries::take(&mut before));
+    let mut others = ManagedFields::stored(entries::take(&mut before));
     if others.is_empty() {
         update(schema, &mut others, &blank, &before, &Manager { name: "before-first-apply", ..*manager });
     }
-    let mut entry = others.remove(manager, Operation::Apply);
+    let mut entry = others.remove(manager, ManagedOperation::Apply);
     let earlier = entry.remove("fieldsV1");
     entry.set("fieldsV1", opinions(schema, &applied, manager.resets));
     let client_side = before["metadata"]["annotations"][LAST_APPLIED].as_str().filter(|_| manager.name == "kubectl");
@@ -66,7 +67,8 @@ pub fn apply(
 }
 
 fn check(schema: &Schema, applied: &Value) -> Result<(), Status> {
-    let (metadata, api_version) = (&applied["metadata"], applied["apiVersion"].text());
+    let metadata = &applied["metadata"];
+    let api_version = applied["apiVersion"].text();
     if !applied.is_object() {
         return Err(Status::bad_request("error decoding YAML: an apply patch must be an object"));
     }
@@ -75,7 +77,8 @@ fn check(schema: &Schema, applied: &Value) -> Result<(), Status> {
     }
     merge::check(schema.shape(), applied).map_err(|cause| {
         let [namespace, name, kind] = [&metadata["namespace"], &metadata["name"], &applied["kind"]].map(Json::text);
-        let (group, version) = (group_of(api_version), api_version.rsplit('/').next().unwrap_or_default());
+        let group = group_of(api_version);
+        let version = api_version.rsplit('/').next().unwrap_or_default();
         Status::bad_request(format_args!(
             "failed to create typed patch object ({namespace}/{name}; {group}/{version}, Kind={kind}): {cause}"
         ))
@@ -104,7 +107,7 @@ fn refresh_last_applied(object: &mut Value, mut applied: Value) {
     }
     let annotations = object.slot("metadata").slot("annotations");
     annotations.set(LAST_APPLIED, format!("{applied}\n"));
-    if annotations.entries().map(|(key, value)| key.len() + value.text().len()).sum::<usize>() > MOST_ANNOTATION_BYTES {
+    if annotations.entries().map(|(key, value)| key.len() + value.text().len()).sum::<usize>() > MAX_ANNOTATION_BYTES {
         annotations.remove(LAST_APPLIED);
     }
 }

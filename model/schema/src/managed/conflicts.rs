@@ -3,10 +3,10 @@
 use serde_json::Value;
 use troupe_model::{Json, Status};
 
-use super::entries::{self, Entries};
+use super::entries::{self, ManagedFields};
 use super::set::{self, FieldSet};
 
-pub fn check(others: &Entries, changed: &FieldSet) -> Result<(), Status> {
+pub fn check(others: &ManagedFields, changed: &FieldSet) -> Result<(), Status> {
     let paths = |entry| Some(set::common_paths(changed, entries::fields(entry)?)).filter(|paths| !paths.is_empty());
     let mut conflicts: Vec<_> =
         others.all().iter().filter_map(|entry| Some((paths(entry)?, describe(entry)))).collect();

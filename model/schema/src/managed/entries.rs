@@ -9,17 +9,17 @@ use super::Manager;
 use super::set::{self, FieldSet};
 
 /// Beyond this many entries of updates, the oldest are merged.
-const MOST_UPDATES: usize = 10;
+const MAX_UPDATES: usize = 10;
 const MERGED_UPDATES: &str = "ancient-changes";
 
 #[derive(Clone, Copy)]
-pub enum Operation {
+pub enum ManagedOperation {
     Apply,
     Update,
 }
 
 #[derive(Default)]
-pub struct Entries(Vec<Value>);
+pub struct ManagedFields(Vec<Value>);
 
 pub fn of(object: &Value) -> &[Value] {
     object["metadata"]["managedFields"].items()
@@ -48,7 +48,7 @@ pub fn fields(entry: &Value) -> Option<&FieldSet> {
     entry["fieldsV1"].as_object().filter(|steps| !steps.is_empty())
 }
 
-impl Entries {
+impl ManagedFields {
     pub fn stored(entries: Vec<Value>) -> Self {
         Self(entries)
     }
@@ -81,10 +81,10 @@ impl Entries {
     }
 
     /// Takes the manager's entry out of the list, or makes one that owns nothing.
-    pub fn remove(&mut self, manager: &Manager<'_>, operation: Operation) -> Value {
+    pub fn remove(&mut self, manager: &Manager<'_>, operation: ManagedOperation) -> Value {
         let (operation, version) = match operation {
-            Operation::Apply => ("Apply", ""),
-            Operation::Update => ("Update", manager.api_version),
+            ManagedOperation::Apply => ("Apply", ""),
+            ManagedOperation::Update => ("Update", manager.api_version),
         };
         let found =
             self.0.iter().position(|entry| identity(entry) == [manager.name, operation, manager.subresource, version]);
@@ -114,7 +114,7 @@ impl Entries {
     /// Merges the oldest updates of each API version into one entry, until few enough are left.
     pub fn limit_updates(&mut self) {
         let is_update = |entry: &Value| entry["operation"] == "Update" && fields(entry).is_some();
-        let mut excess = self.0.iter().filter(|entry| is_update(entry)).count().saturating_sub(MOST_UPDATES);
+        let mut excess = self.0.iter().filter(|entry| is_update(entry)).count().saturating_sub(MAX_UPDATES);
         if excess == 0 {
             return;
         }

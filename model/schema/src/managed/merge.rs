@@ -93,7 +93,8 @@ fn merge_items(list: &List, live: Vec<Value>, mut applied: Vec<Value>) -> Vec<Va
             applied[place] = item;
         }
     }
-    let (mut merged, mut others) = (Vec::new(), others.into_iter().peekable());
+    let mut merged = Vec::new();
+    let mut others = others.into_iter().peekable();
     for (place, item) in applied.into_iter().enumerate() {
         merged.extend(std::iter::from_fn(|| others.next_if(|(passed, _)| *passed <= place)).map(|(_, other)| other));
         merged.push(item);

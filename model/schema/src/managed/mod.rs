@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use troupe_model::{Json, Timestamp};
 
 pub use self::apply::apply;
-use self::entries::{Entries, Operation};
+use self::entries::{ManagedFields, ManagedOperation};
 use self::set::FieldSet;
 use crate::Schema;
 use crate::normalize::zero;
@@ -75,10 +75,10 @@ pub fn record_update(schema: &Schema, old: Option<&Value>, new: &mut Value, mana
     let sent = entries::take(new);
     let stored = old.map_or(&[][..], entries::of);
     let mut entries = match sent.as_slice() {
-        _ if !manager.subresource.is_empty() => Entries::stored(stored.to_vec()),
-        [only] if only.as_object().is_some_and(Map::is_empty) => Entries::default(),
-        _ if sent == stored => Entries::stored(sent),
-        _ => Entries::sent(sent).unwrap_or_else(|| Entries::stored(stored.to_vec())),
+        _ if !manager.subresource.is_empty() => ManagedFields::stored(stored.to_vec()),
+        [only] if only.as_object().is_some_and(Map::is_empty) => ManagedFields::default(),
+        _ if sent == stored => ManagedFields::stored(sent),
+        _ => ManagedFields::sent(sent).unwrap_or_else(|| ManagedFields::stored(stored.to_vec())),
     };
     match old {
         // An object without owners stays so until its first apply.
@@ -89,14 +89,14 @@ pub fn record_update(schema: &Schema, old: Option<&Value>, new: &mut Value, mana
     entries.put(new);
 }
 
-fn update(schema: &Schema, entries: &mut Entries, old: &Value, new: &Value, manager: &Manager<'_>) {
+fn update(schema: &Schema, entries: &mut ManagedFields, old: &Value, new: &Value, manager: &Manager<'_>) {
     let changed = differing(schema, new, old, manager.resets);
     if !entries.is_empty() {
         entries.disown(&changed);
         entries.disown(&differing(schema, old, new, manager.resets));
     }
     if !changed.is_empty() {
-        let mut entry = entries.remove(manager, Operation::Update);
+        let mut entry = entries.remove(manager, ManagedOperation::Update);
         set::add(entry.slot("fieldsV1"), changed);
         entries::stamp(&mut entry, manager);
         entries.push(entry);
@@ -110,7 +110,8 @@ pub fn keep_times_if_unchanged(old: &Value, new: &mut Value) {
     fn same_but(name: &str, left: &Value, right: &Value) -> bool {
         left.entries().filter(|member| member.0 != name).eq(right.entries().filter(|member| member.0 != name))
     }
-    let (before, after) = (entries::of(old), entries::of(new));
+    let before = entries::of(old);
+    let after = entries::of(new);
     let unchanged = same_but("metadata", old, new)
         && same_but("managedFields", &old["metadata"], &new["metadata"])
         && before != after

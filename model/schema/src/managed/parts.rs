@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::set::{self, FieldSet};
-use crate::shape::{Field, Identity, List, Shape};
+use crate::shape::{ItemIdentity, List, SchemaField, Shape};
 
 pub enum Parts<'a> {
     /// The value is owned as a whole.
@@ -32,7 +32,7 @@ pub fn has_members(shape: &Shape) -> bool {
 
 /// Whether each item of such a list has its own owners.
 pub fn has_items(shape: &Shape) -> bool {
-    matches!(shape, Shape::List(list) if !matches!(list.identity, Identity::Atomic))
+    matches!(shape, Shape::List(list) if !matches!(list.identity, ItemIdentity::Atomic))
 }
 
 /// Whether `value` could have parts, and has none.
@@ -55,8 +55,8 @@ pub fn member_step(name: &str) -> String {
 
 /// The step to an item. A key that the item leaves out counts with its default.
 pub fn item_step(list: &List, item: &Value) -> String {
-    let Identity::Keys(names) = &list.identity else { return format!("v:{item}") };
-    let unset = |field: &Field| {
+    let ItemIdentity::Keys(names) = &list.identity else { return format!("v:{item}") };
+    let unset = |field: &SchemaField| {
         // A key that is `""` is left out of the stored item, and must still name the item that was applied.
         field.implied().or_else(|| (matches!(field.shape, Shape::Text) && field.facts.number != 0).then(|| "".into()))
     };
@@ -78,7 +78,8 @@ pub fn differing(shape: &Shape, value: &Value, base: Option<&Value>) -> Option<V
     if base == Some(value) {
         return None;
     }
-    let (mut below, base_parts) = (FieldSet::new(), base.map_or(Parts::None, |base| of(shape, base)));
+    let mut below = FieldSet::new();
+    let base_parts = base.map_or(Parts::None, |base| of(shape, base));
     let base_is_whole = matches!(base_parts, Parts::None);
     match of(shape, value) {
         Parts::None => return set::node(base_is_whole || !is_hollow(shape, value), below),

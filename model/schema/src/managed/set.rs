@@ -86,7 +86,8 @@ pub fn subtract(steps: &mut FieldSet, unwanted: &FieldSet) {
 
 /// The members that both sets have, as paths such as `.spec.containers[name="a"].image`.
 pub fn common_paths(left: &FieldSet, right: &FieldSet) -> Vec<String> {
-    let (mut members, mut deeper) = (Vec::new(), Vec::new());
+    let mut members = Vec::new();
+    let mut deeper = Vec::new();
     for (step, ours) in left.iter().filter(|(step, _)| *step != ITSELF) {
         if let (Value::Object(below), Some(theirs @ Value::Object(beside))) = (ours, right.get(step)) {
             let step = show(step);

@@ -35,7 +35,8 @@ impl Story {
     }
 
     fn patch(&mut self, name: &str, patch: Value) -> &Value {
-        let (manager, mut object) = (self.manager(name), self.live.clone().unwrap_or_default());
+        let manager = self.manager(name);
+        let mut object = self.live.clone().unwrap_or_default();
         crate::patch::merge(&mut object, &patch);
         self.schema.normalize(&mut object).unwrap();
         record_update(&self.schema, self.live.as_ref(), &mut object, &manager);

@@ -6,9 +6,9 @@ use serde_json::{Map, Value, json};
 use troupe_model::Json;
 use troupe_model::kinds::group_of;
 
-use super::{Dialect, Served, descriptions};
+use super::{DescribedKind, Dialect, descriptions};
 use crate::custom::change_inner;
-use crate::shape::{Field, Identity, Shape};
+use crate::shape::{ItemIdentity, SchemaField, Shape};
 use crate::table::{self, Form, Message, OBJECT_META};
 
 const KIND_EXTENSION: &str = "x-kubernetes-group-version-kind";
@@ -48,7 +48,7 @@ impl Definitions {
     }
 
     /// Includes a kind and its list, and returns references to the two.
-    pub fn add_kind(&mut self, served: &Served<'_>) -> (Value, Value) {
+    pub fn add_kind(&mut self, served: &DescribedKind<'_>) -> (Value, Value) {
         let kind = served.kind;
         let Some(custom) = served.custom else {
             let [object, list] =
@@ -122,7 +122,7 @@ impl Definitions {
         schema
     }
 
-    fn of_field(&mut self, field: &Field) -> Value {
+    fn of_field(&mut self, field: &SchemaField) -> Value {
         let facts = &field.facts;
         let schema = self.of_shape(&field.shape, facts.choices);
         let mut schema = self.annotatable(schema);
@@ -131,7 +131,7 @@ impl Definitions {
         schema.set("x-kubernetes-list-type", some(facts.list_type));
         schema.set("x-kubernetes-map-type", some(facts.map_type));
         if let Shape::List(list) = &field.shape
-            && let Identity::Keys(keys) = &list.identity
+            && let ItemIdentity::Keys(keys) = &list.identity
         {
             schema.set("x-kubernetes-list-map-keys", json!(keys));
         }

@@ -5,10 +5,10 @@
 use serde_json::Value;
 use troupe_model::Json;
 
-use crate::protobuf::wire::Writer;
+use crate::protobuf::wire::WireWriter;
 
 pub fn v2_protobuf(document: &Value) -> Vec<u8> {
-    let mut out = Writer::default();
+    let mut out = WireWriter::default();
     texts(&mut out, document, &[(1, "swagger")]);
     out.message(2, |out| texts(out, &document["info"], &[(1, "title"), (2, "version")]));
     out.message(8, |out| named(out, 2, document["paths"].entries(), path_item));
@@ -17,7 +17,7 @@ pub fn v2_protobuf(document: &Value) -> Vec<u8> {
 }
 
 /// Writes members that are a string or a list of strings.
-fn texts(out: &mut Writer, object: &Value, fields: &[(u32, &str)]) {
+fn texts(out: &mut WireWriter, object: &Value, fields: &[(u32, &str)]) {
     for (number, name) in fields {
         object[name].as_str().into_iter().chain(object[name].texts()).for_each(|text| out.bytes(*number, text));
     }
@@ -25,10 +25,10 @@ fn texts(out: &mut Writer, object: &Value, fields: &[(u32, &str)]) {
 
 /// Writes a map as gnostic does: a list of names with values.
 fn named<'a>(
-    out: &mut Writer,
+    out: &mut WireWriter,
     number: u32,
     entries: impl Iterator<Item = (&'a str, &'a Value)>,
-    write: fn(&mut Writer, &Value),
+    write: fn(&mut WireWriter, &Value),
 ) {
     for (name, value) in entries {
         out.message(number, |out| {
@@ -39,7 +39,7 @@ fn named<'a>(
 }
 
 /// Writes `value` inside one message for each of `numbers`, if it is an object.
-fn inside(out: &mut Writer, numbers: &[u32], value: &Value, write: fn(&mut Writer, &Value)) {
+fn inside(out: &mut WireWriter, numbers: &[u32], value: &Value, write: fn(&mut WireWriter, &Value)) {
     match numbers.split_first() {
         _ if !value.is_object() => {}
         Some((number, rest)) => out.message(*number, |out| inside(out, rest, value, write)),
@@ -48,36 +48,36 @@ fn inside(out: &mut Writer, numbers: &[u32], value: &Value, write: fn(&mut Write
 }
 
 /// Any value travels as YAML, which JSON is.
-fn any(out: &mut Writer, value: &Value) {
+fn any(out: &mut WireWriter, value: &Value) {
     out.bytes(2, value.to_string());
 }
 
-fn extensions(out: &mut Writer, number: u32, object: &Value) {
+fn extensions(out: &mut WireWriter, number: u32, object: &Value) {
     named(out, number, object.entries().filter(|(name, _)| name.starts_with("x-")), any);
 }
 
-fn path_item(out: &mut Writer, item: &Value) {
+fn path_item(out: &mut WireWriter, item: &Value) {
     for (number, method) in [(2, "get"), (3, "put"), (4, "post"), (5, "delete"), (8, "patch")] {
         inside(out, &[number], &item[method], operation);
     }
     item["parameters"].items().iter().for_each(|each| inside(out, &[9, 1], each, parameter));
 }
 
-fn operation(out: &mut Writer, operation: &Value) {
+fn operation(out: &mut WireWriter, operation: &Value) {
     texts(out, operation, &[(6, "produces"), (7, "consumes")]);
     operation["parameters"].items().iter().for_each(|each| inside(out, &[8, 1], each, parameter));
     out.message(9, |out| named(out, 1, operation["responses"].entries(), response));
     extensions(out, 13, operation);
 }
 
-fn response(out: &mut Writer, response: &Value) {
+fn response(out: &mut WireWriter, response: &Value) {
     out.message(1, |out| {
         texts(out, response, &[(1, "description")]);
         inside(out, &[2, 1], &response["schema"], schema);
     });
 }
 
-fn parameter(out: &mut Writer, parameter: &Value) {
+fn parameter(out: &mut WireWriter, parameter: &Value) {
     let required = parameter["required"].flag().into();
     let (place, type_number) = match parameter["in"].text() {
         "query" => (3, 6),
@@ -98,7 +98,7 @@ fn parameter(out: &mut Writer, parameter: &Value) {
     });
 }
 
-fn schema(out: &mut Writer, described: &Value) {
+fn schema(out: &mut WireWriter, described: &Value) {
     texts(out, described, &[(1, "$ref"), (2, "format"), (4, "description"), (19, "required")]);
     described["enum"].items().iter().for_each(|choice| out.message(20, |out| any(out, choice)));
     inside(out, &[21, 1], &described["additionalProperties"], schema);

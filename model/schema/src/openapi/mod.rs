@@ -13,7 +13,7 @@ pub use self::gnostic::v2_protobuf;
 
 /// A kind that the API serves.
 #[derive(Clone, Copy, Debug)]
-pub struct Served<'a> {
+pub struct DescribedKind<'a> {
     pub kind: &'a Kind,
     /// The `openAPIV3Schema` of a custom resource's version.
     pub custom: Option<&'a Value>,
@@ -25,7 +25,7 @@ enum Dialect {
     V3,
 }
 
-fn describe(kinds: &[Served<'_>], dialect: Dialect) -> (Value, Value) {
+fn describe(kinds: &[DescribedKind<'_>], dialect: Dialect) -> (Value, Value) {
     let mut definitions = Definitions::new(dialect);
     let paths = kinds.iter().flat_map(|served| paths::of(served, &mut definitions)).collect();
     (paths, definitions.finish())
@@ -36,14 +36,14 @@ fn info() -> Value {
 }
 
 /// The document at `/openapi/v3/apis/GROUP/VERSION`.
-pub fn v3(kinds_of_one_group_version: &[Served<'_>]) -> Vec<u8> {
+pub fn v3(kinds_of_one_group_version: &[DescribedKind<'_>]) -> Vec<u8> {
     let mut document = json!({"openapi": "3.0.0", "info": info()});
     (document["paths"], document["components"]["schemas"]) = describe(kinds_of_one_group_version, Dialect::V3);
     document.to_string().into_bytes()
 }
 
 /// The document at `/openapi/v2`.
-pub fn v2(all: &[Served<'_>]) -> Value {
+pub fn v2(all: &[DescribedKind<'_>]) -> Value {
     let mut document = json!({"swagger": "2.0", "info": info()});
     (document["paths"], document["definitions"]) = describe(all, Dialect::V2);
     document
@@ -59,10 +59,10 @@ mod tests {
     use super::*;
     use crate::protobuf::wire;
 
-    fn built_in(api_version: &str) -> Vec<Served<'static>> {
+    fn built_in(api_version: &str) -> Vec<DescribedKind<'static>> {
         static KINDS: LazyLock<Vec<Kind>> = LazyLock::new(|| BUILT_IN.iter().map(|it| it.names.to_kind()).collect());
         let kinds = KINDS.iter().filter(|kind| kind.api_version.starts_with(api_version));
-        kinds.map(|kind| Served { kind, custom: None }).collect()
+        kinds.map(|kind| DescribedKind { kind, custom: None }).collect()
     }
 
     fn assert_references_resolve(document: &Value, part: &Value) {
@@ -112,7 +112,7 @@ mod tests {
             "age": {"type": "integer", "nullable": true},
             "diet": {"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": {"a": {}}},
         }});
-        let served = [Served { kind: &kind, custom: Some(&schema) }];
+        let served = [DescribedKind { kind: &kind, custom: Some(&schema) }];
         let document: Value = serde_json::from_slice(&v3(&served)).unwrap();
         assert_references_resolve(&document, &document);
         let goose = &document["components"]["schemas"]["test.farm.v1.Goose"]["properties"];

@@ -5,7 +5,7 @@ use troupe_model::Json;
 use troupe_model::kinds::{Subresource, group_of};
 
 use super::definitions::{Definitions, group_version_kind};
-use super::{Dialect, Served};
+use super::{DescribedKind, Dialect};
 use crate::{protobuf, table};
 
 /// The name, type and meaning of a query parameter.
@@ -35,25 +35,25 @@ const LISTING: &[Parameter] = &[
 
 /// What a path reads and writes.
 #[derive(Clone)]
-struct Subject {
+struct PathBody {
     group_version_kind: Value,
     object: Value,
     list: Value,
     custom: bool,
 }
 
-pub fn of(served: &Served<'_>, definitions: &mut Definitions) -> Vec<(String, Value)> {
+pub fn of(served: &DescribedKind<'_>, definitions: &mut Definitions) -> Vec<(String, Value)> {
     let kind = served.kind;
     let (object, list) = definitions.add_kind(served);
     let custom = served.custom.is_some();
     let subject =
-        Subject { group_version_kind: group_version_kind(&kind.api_version, &kind.name), object, list, custom };
+        PathBody { group_version_kind: group_version_kind(&kind.api_version, &kind.name), object, list, custom };
     let root = if group_of(&kind.api_version).is_empty() { "api" } else { "apis" };
     let scope = if kind.namespaced { "/namespaces/{namespace}" } else { "" };
     let collection = format!("/{root}/{}{scope}/{}", kind.api_version, kind.resource.plural);
 
     let offered = |verbs: &[&'static str]| verbs.iter().copied().filter(|verb| kind.verbs.contains(verb)).collect();
-    let mut paths: Vec<(String, Vec<&str>, Subject)> = vec![
+    let mut paths: Vec<(String, Vec<&str>, PathBody)> = vec![
         (collection.clone(), offered(&["list", "create", "deletecollection"]), subject.clone()),
         (format!("{collection}/{{name}}"), offered(&["get", "update", "patch", "delete"]), subject.clone()),
     ];
@@ -80,7 +80,7 @@ fn is_stream(subresource: Subresource) -> bool {
     matches!(subresource, Attach | Exec | Log | PortForward | Proxy)
 }
 
-fn path_item(path: &str, verbs: &[&str], subject: &Subject, definitions: &mut Definitions) -> Value {
+fn path_item(path: &str, verbs: &[&str], subject: &PathBody, definitions: &mut Definitions) -> Value {
     let mut item: Value = verbs.iter().map(|verb| operation(verb, subject, definitions)).collect();
     for name in path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}')) {
         let parameter = json!({"name": name, "in": "path", "required": true});
@@ -96,7 +96,7 @@ fn typed(mut parameter: Value, name: &str, dialect: Dialect) -> Value {
 }
 
 /// The HTTP method of a verb, and its description.
-fn operation(verb: &str, subject: &Subject, definitions: &mut Definitions) -> (&'static str, Value) {
+fn operation(verb: &str, subject: &PathBody, definitions: &mut Definitions) -> (&'static str, Value) {
     let (method, parameters): (_, &[Parameter]) = match verb {
         "list" => ("get", LISTING),
         "create" => ("post", &[DRY_RUN, MANAGER, VALIDATION]),
@@ -131,7 +131,8 @@ fn operation(verb: &str, subject: &Subject, definitions: &mut Definitions) -> (&
         let parameter = json!({"name": name, "in": "query", "description": description});
         operation.push("parameters", typed(parameter, type_name, definitions.dialect));
     }
-    let (mut response, required) = (json!({"description": "OK"}), method != "delete");
+    let mut response = json!({"description": "OK"});
+    let required = method != "delete";
     if definitions.dialect == Dialect::V2 {
         response.set("schema", answer);
         if let Some(body) = body {

@@ -5,5 +5,5 @@ mod strategic;
 
 pub use json_patch::merge;
 
-pub use self::operations::{MOST_COPIED, MOST_OPERATIONS, json};
+pub use self::operations::{MAX_COPIED, MAX_OPERATIONS, json};
 pub use self::strategic::strategic;

@@ -6,31 +6,34 @@ use json_patch::PatchOperation;
 use serde_json::Value;
 use troupe_model::{Json, Status};
 
-use crate::body::{MOST_DEPTH, depth, size, too_deep};
+use crate::body::{MAX_DEPTH, depth, size, too_deep};
 
-pub const MOST_OPERATIONS: usize = 10_000;
+pub const MAX_OPERATIONS: usize = 10_000;
 
 /// How many bytes the operations of one patch may copy, or move to a deeper place.
-pub const MOST_COPIED: usize = 3 << 20;
+pub const MAX_COPIED: usize = 3 << 20;
 
 pub fn json(object: &mut Value, patch: &Value) -> Result<(), Status> {
     let Some(operations) = patch.as_array().filter(|operations| operations.iter().all(Value::is_object)) else {
         return Err(Status::bad_request("a JSON patch must be an array of operations"));
     };
-    if operations.len() > MOST_OPERATIONS {
+    if operations.len() > MAX_OPERATIONS {
         return Err(Status::too_large(format_args!(
-            "The allowed maximum operations in a JSON patch is {MOST_OPERATIONS}, got {}",
+            "The allowed maximum operations in a JSON patch is {MAX_OPERATIONS}, got {}",
             operations.len()
         )));
     }
     let mut copied = 0;
     for (index, written) in operations.iter().enumerate() {
         let failure = |cause: &dyn Display| {
-            let (verb, path) = (written["op"].text(), written["path"].text());
+            let verb = written["op"].text();
+            let path = written["path"].text();
             Status::new(422, "Invalid", format_args!("operation {index} of the patch ({verb:?} at {path:?}): {cause}"))
         };
         let Some(strict) = to_strict(object, written) else { continue };
-        let (verb, path, from) = (strict["op"].text(), strict["path"].text(), strict["from"].text());
+        let verb = strict["op"].text();
+        let path = strict["path"].text();
+        let from = strict["from"].text();
         let level = |pointer: &str| pointer.matches('/').count();
         let placed = match verb {
             "add" | "replace" => strict.get("value"),
@@ -39,10 +42,10 @@ pub fn json(object: &mut Value, patch: &Value) -> Result<(), Status> {
             }
             _ => None,
         };
-        if copied > MOST_COPIED {
-            return Err(failure(&format_args!("a patch may copy at most {MOST_COPIED} bytes")));
+        if copied > MAX_COPIED {
+            return Err(failure(&format_args!("a patch may copy at most {MAX_COPIED} bytes")));
         }
-        if placed.is_some_and(|value| level(path) + depth(value) > MOST_DEPTH) {
+        if placed.is_some_and(|value| level(path) + depth(value) > MAX_DEPTH) {
             return Err(too_deep());
         }
         let operation: PatchOperation = serde_json::from_value(strict).map_err(|error| failure(&error))?;
@@ -105,7 +108,7 @@ mod tests {
     #[test]
     fn count_growth_and_depth_are_limited() {
         let test = json!({"op": "test", "path": "/a/0", "value": 1});
-        assert_eq!(patched(vec![test; MOST_OPERATIONS + 1].into()), Err(413));
+        assert_eq!(patched(vec![test; MAX_OPERATIONS + 1].into()), Err(413));
         let mut doubling = vec![json!({"op": "copy", "from": "/a", "path": "/a/-"}); 60];
         doubling.insert(0, json!({"op": "add", "path": "/a/-", "value": "x".repeat(9999)}));
         assert_eq!(patched(doubling.into()), Err(422));

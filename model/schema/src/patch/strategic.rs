@@ -6,14 +6,14 @@ use serde_json::{Map, Value};
 use troupe_model::{Json, Status};
 
 use crate::Schema;
-use crate::shape::{Field, Shape};
+use crate::shape::{SchemaField, Shape};
 
 const DIRECTIVE: &str = "$patch";
 const RETAIN_KEYS: &str = "$retainKeys";
 const SET_ORDER: &str = "$setElementOrder/";
 const DELETE_VALUES: &str = "$deleteFromPrimitiveList/";
 
-type Members = Map<String, Value>;
+type JsonMap = Map<String, Value>;
 
 pub fn strategic(schema: &Schema, object: &mut Value, patch: &Value) -> Result<(), Status> {
     match (object, patch) {
@@ -22,7 +22,7 @@ pub fn strategic(schema: &Schema, object: &mut Value, patch: &Value) -> Result<(
     }
 }
 
-fn merge_members(shape: &Shape, object: &mut Members, patch: &Members) -> Result<(), Status> {
+fn merge_members(shape: &Shape, object: &mut JsonMap, patch: &JsonMap) -> Result<(), Status> {
     if let Some(directive) = patch.get(DIRECTIVE) {
         *object = match directive.text() {
             "replace" => patch.clone(),
@@ -55,7 +55,7 @@ fn merge_members(shape: &Shape, object: &mut Members, patch: &Members) -> Result
     Ok(())
 }
 
-fn merge_member(shape: &Shape, object: &mut Members, name: &str, change: &Value) -> Result<(), Status> {
+fn merge_member(shape: &Shape, object: &mut JsonMap, name: &str, change: &Value) -> Result<(), Status> {
     let strategy = || shape.field(name).map_or("", |field| field.facts.patch_strategy);
     match (object.get_mut(name), change) {
         (Some(Value::Object(members)), Value::Object(change)) if strategy() != "replace" => {
@@ -91,7 +91,7 @@ fn unknown_directive(directive: &Value) -> Status {
     Status::bad_request(format_args!("unknown patch type: {directive}"))
 }
 
-fn retain_keys(object: &mut Members, patch: &Members, retained: &Value) -> Result<(), Status> {
+fn retain_keys(object: &mut JsonMap, patch: &JsonMap, retained: &Value) -> Result<(), Status> {
     if !retained.is_array() {
         return Err(Status::bad_request("invalid patch format of retainKeys"));
     }
@@ -116,9 +116,9 @@ struct ListRules<'a> {
 }
 
 impl<'a> ListRules<'a> {
-    fn of(field: Option<&'a Field>) -> Self {
+    fn of(field: Option<&'a SchemaField>) -> Self {
         match field {
-            Some(Field { shape: Shape::List(list), facts, .. }) => {
+            Some(SchemaField { shape: Shape::List(list), facts, .. }) => {
                 Self { merges: facts.patch_strategy.contains("merge"), key: facts.merge_key, item: &list.item }
             }
             _ => Self { merges: false, key: "", item: &Shape::Free },
@@ -146,7 +146,9 @@ impl<'a> ListRules<'a> {
 
     /// Merges `patch` into `items`, new items last, and returns how many of them were there before.
     fn merge(&self, items: &mut Vec<Value>, patch: &[Value]) -> Result<usize, Status> {
-        let (mut deleted, mut changes, mut replaces) = (HashSet::new(), Vec::new(), !self.merges);
+        let mut deleted = HashSet::new();
+        let mut changes = Vec::new();
+        let mut replaces = !self.merges;
         for change in patch {
             match change.get(DIRECTIVE).filter(|_| self.merges) {
                 None => changes.push(change),
@@ -164,7 +166,8 @@ impl<'a> ListRules<'a> {
             let mut seen = HashSet::new();
             items.retain(|item| seen.insert(item.clone()));
         }
-        let (known, mut positions) = (items.len(), self.positions(&*items));
+        let known = items.len();
+        let mut positions = self.positions(&*items);
         for change in changes {
             let position = *positions.entry(self.required_identity(change)?.clone()).or_insert(items.len());
             match (items.get_mut(position), change) {
@@ -200,7 +203,7 @@ impl<'a> ListRules<'a> {
     /// Obeys `$setElementOrder/name`, together with the change to that list if there is one.
     fn merge_in_order(
         &self,
-        object: &mut Members,
+        object: &mut JsonMap,
         name: &str,
         change: Option<&Value>,
         order: &Value,
@@ -209,7 +212,8 @@ impl<'a> ListRules<'a> {
             return Err(Status::bad_request("invalid patch format of setElementOrder list"));
         };
         let listed = order.iter().map(|item| self.required_identity(item)).collect::<Result<Vec<_>, _>>()?;
-        let (changes, mut rest) = (change.map_or(&[][..], Value::items), listed.iter());
+        let changes = change.map_or(&[][..], Value::items);
+        let mut rest = listed.iter();
         let mut kept = changes.iter().filter(|item| item.get(DIRECTIVE).is_none());
         if !order.is_empty() && !kept.all(|item| rest.any(|listed| *listed == self.identity(item))) {
             return Err(Status::bad_request(format_args!(

@@ -7,7 +7,7 @@ mod write;
 use serde_json::Value;
 use troupe_model::{Json, Status};
 
-use self::wire::{Malformed, Writer};
+use self::wire::{WireError, WireWriter};
 use crate::Schema;
 use crate::shape::Shape;
 
@@ -15,13 +15,13 @@ pub const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
 
 const MAGIC: &[u8] = b"k8s\0";
 
-fn refusal(cause: Malformed) -> Status {
+fn refusal(cause: WireError) -> Status {
     Status::bad_request(format_args!("cannot decode the protobuf body: {cause}"))
 }
 
 /// The API version, the kind and the message.
-fn open(bytes: &[u8]) -> Result<(String, String, &[u8]), Malformed> {
-    let envelope = bytes.strip_prefix(MAGIC).ok_or(Malformed::Magic)?;
+fn open(bytes: &[u8]) -> Result<(String, String, &[u8]), WireError> {
+    let envelope = bytes.strip_prefix(MAGIC).ok_or(WireError::Magic)?;
     let type_meta = wire::last_bytes(envelope, 1)?;
     Ok((wire::last_text(type_meta, 1)?, wire::last_text(type_meta, 2)?, wire::last_bytes(envelope, 2)?))
 }
@@ -51,7 +51,7 @@ pub(crate) fn encode(object: &Value) -> Option<Vec<u8>> {
 /// Writes an object that need not name its kind. Custom resources have no protobuf form.
 pub fn encode_as(schema: &Schema, object: &Value) -> Option<Vec<u8>> {
     matches!(schema.shape(), Shape::Named { .. }).then(|| {
-        let mut out = Writer(MAGIC.to_vec());
+        let mut out = WireWriter(MAGIC.to_vec());
         out.message(1, |out| {
             out.bytes(1, object["apiVersion"].text());
             out.bytes(2, object["kind"].text());

@@ -5,14 +5,14 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 use troupe_model::Json;
 
-use super::wire::{self, Malformed, Payload};
-use crate::body::{self, MOST_DEPTH};
+use super::wire::{self, Payload, WireError};
+use crate::body::{self, MAX_DEPTH};
 use crate::scalar::{self, BASE64};
-use crate::shape::{Field, Shape};
+use crate::shape::{SchemaField, Shape};
 use crate::table::{Form, Message};
 
 /// Reads one value, which is inside `level` objects and lists.
-pub fn value(shape: &Shape, payload: Payload<'_>, level: usize) -> Result<Value, Malformed> {
+pub fn value(shape: &Shape, payload: Payload<'_>, level: usize) -> Result<Value, WireError> {
     Ok(match (shape, payload) {
         (Shape::Bool, Payload::Varint(flag)) => (flag != 0).into(),
         (Shape::Int32, Payload::Varint(number)) => (number as i32).into(),
@@ -31,14 +31,14 @@ pub fn value(shape: &Shape, payload: Payload<'_>, level: usize) -> Result<Value,
             items
         }
         (Shape::Named { message, .. }, Payload::Bytes(bytes)) => named(message, bytes, level)?,
-        _ => return Err(Malformed::WireType),
+        _ => return Err(WireError::WireType),
     })
 }
 
-fn named(message: &Message, bytes: &[u8], level: usize) -> Result<Value, Malformed> {
+fn named(message: &Message, bytes: &[u8], level: usize) -> Result<Value, WireError> {
     let mut read = Value::Null;
     match message.form {
-        Form::Record if level >= MOST_DEPTH => return Err(Malformed::TooDeep),
+        Form::Record if level >= MAX_DEPTH => return Err(WireError::TooDeep),
         Form::Record => {
             let mut members = Map::new();
             record(message, bytes, &mut members, level + 1)?;
@@ -54,8 +54,9 @@ fn named(message: &Message, bytes: &[u8], level: usize) -> Result<Value, Malform
         }
         Form::Time | Form::MicroTime if bytes.is_empty() => {}
         Form::Time | Form::MicroTime => {
-            let (seconds, nanoseconds) = (wire::last_varint(bytes, 1)?, wire::last_varint(bytes, 2)?);
-            let moment = Timestamp::new(seconds.cast_signed(), nanoseconds as i32).map_err(|_| Malformed::Time)?;
+            let seconds = wire::last_varint(bytes, 1)?;
+            let nanoseconds = wire::last_varint(bytes, 2)?;
+            let moment = Timestamp::new(seconds.cast_signed(), nanoseconds as i32).map_err(|_| WireError::Time)?;
             scalar::write_time(&mut read, moment, message.form);
         }
         Form::Quantity if bytes.is_empty() => read = "0".into(),
@@ -67,21 +68,21 @@ fn named(message: &Message, bytes: &[u8], level: usize) -> Result<Value, Malform
             if !json.is_empty() {
                 read = serde_json::from_slice(json)?;
             }
-            if level + body::depth(&read) > MOST_DEPTH {
-                return Err(Malformed::TooDeep);
+            if level + body::depth(&read) > MAX_DEPTH {
+                return Err(WireError::TooDeep);
             }
         }
     }
     Ok(read)
 }
 
-fn numbered(message: &Message, number: u64) -> Option<&Field> {
+fn numbered(message: &Message, number: u64) -> Option<&SchemaField> {
     let fields = message.declared();
     let index = fields.binary_search_by_key(&number, |field| field.facts.number.into()).ok()?;
     fields.get(index).filter(|_| number != 0)
 }
 
-fn record(message: &Message, bytes: &[u8], members: &mut Map<String, Value>, level: usize) -> Result<(), Malformed> {
+fn record(message: &Message, bytes: &[u8], members: &mut Map<String, Value>, level: usize) -> Result<(), WireError> {
     for field in wire::fields(bytes) {
         let (number, payload) = field?;
         let Some(field) = numbered(message, number) else { continue };
@@ -97,7 +98,7 @@ fn record(message: &Message, bytes: &[u8], members: &mut Map<String, Value>, lev
 }
 
 /// Takes one occurrence of a field: an item of a list, an entry of a map, or else the whole value.
-fn add(shape: &Shape, target: &mut Value, payload: Payload<'_>, level: usize) -> Result<(), Malformed> {
+fn add(shape: &Shape, target: &mut Value, payload: Payload<'_>, level: usize) -> Result<(), WireError> {
     match shape {
         Shape::List(list) => {
             let mut items = if let Value::Array(items) = target.take() { items } else { Vec::new() };

@@ -5,7 +5,7 @@ use prost::encoding::{decode_varint, encode_varint};
 use crate::body::too_deep;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Malformed {
+pub enum WireError {
     #[error("it does not start with \"k8s\\0\"")]
     Magic,
     #[error("it ends in the middle of a field")]
@@ -30,29 +30,29 @@ pub enum Payload<'a> {
 }
 
 impl<'a> Payload<'a> {
-    pub fn varint(self) -> Result<u64, Malformed> {
-        if let Self::Varint(number) = self { Ok(number) } else { Err(Malformed::WireType) }
+    pub fn varint(self) -> Result<u64, WireError> {
+        if let Self::Varint(number) = self { Ok(number) } else { Err(WireError::WireType) }
     }
 
-    pub fn bytes(self) -> Result<&'a [u8], Malformed> {
-        if let Self::Bytes(bytes) = self { Ok(bytes) } else { Err(Malformed::WireType) }
+    pub fn bytes(self) -> Result<&'a [u8], WireError> {
+        if let Self::Bytes(bytes) = self { Ok(bytes) } else { Err(WireError::WireType) }
     }
 }
 
-pub fn take_varint(rest: &mut &[u8]) -> Result<u64, Malformed> {
-    decode_varint(rest).map_err(|_| Malformed::Truncated)
+pub fn take_varint(rest: &mut &[u8]) -> Result<u64, WireError> {
+    decode_varint(rest).map_err(|_| WireError::Truncated)
 }
 
-fn take_field<'a>(rest: &mut &'a [u8]) -> Result<(u64, Payload<'a>), Malformed> {
+fn take_field<'a>(rest: &mut &'a [u8]) -> Result<(u64, Payload<'a>), WireError> {
     let tag = take_varint(rest)?;
     let length = match tag & 7 {
         0 => return Ok((tag >> 3, Payload::Varint(take_varint(rest)?))),
         1 => 8,
         2 => usize::try_from(take_varint(rest)?).unwrap_or(usize::MAX),
         5 => 4,
-        _ => return Err(Malformed::WireType),
+        _ => return Err(WireError::WireType),
     };
-    let bytes = rest.split_off(..length).ok_or(Malformed::Truncated)?;
+    let bytes = rest.split_off(..length).ok_or(WireError::Truncated)?;
     let payload = match (tag & 7, bytes.try_into()) {
         (1, Ok(double)) => Payload::Double(f64::from_le_bytes(double)),
         (2, _) => Payload::Bytes(bytes),
@@ -62,32 +62,32 @@ fn take_field<'a>(rest: &mut &'a [u8]) -> Result<(u64, Payload<'a>), Malformed> 
 }
 
 /// The number and payload of each field of a message. Nothing after an error has meaning.
-pub fn fields(mut message: &[u8]) -> impl Iterator<Item = Result<(u64, Payload<'_>), Malformed>> {
+pub fn fields(mut message: &[u8]) -> impl Iterator<Item = Result<(u64, Payload<'_>), WireError>> {
     std::iter::from_fn(move || (!message.is_empty()).then(|| take_field(&mut message)))
 }
 
 /// The field `number`. If it comes several times, the last counts.
-pub fn last(message: &[u8], number: u64) -> Result<Option<Payload<'_>>, Malformed> {
+pub fn last(message: &[u8], number: u64) -> Result<Option<Payload<'_>>, WireError> {
     fields(message)
         .try_fold(None, |found, field| field.map(|field| if field.0 == number { Some(field.1) } else { found }))
 }
 
-pub fn last_varint(message: &[u8], number: u64) -> Result<u64, Malformed> {
+pub fn last_varint(message: &[u8], number: u64) -> Result<u64, WireError> {
     last(message, number)?.map_or(Ok(0), Payload::varint)
 }
 
-pub fn last_bytes(message: &[u8], number: u64) -> Result<&[u8], Malformed> {
+pub fn last_bytes(message: &[u8], number: u64) -> Result<&[u8], WireError> {
     last(message, number)?.map_or(Ok(&[]), Payload::bytes)
 }
 
-pub fn last_text(message: &[u8], number: u64) -> Result<String, Malformed> {
+pub fn last_text(message: &[u8], number: u64) -> Result<String, WireError> {
     Ok(String::from_utf8_lossy(last_bytes(message, number)?).into())
 }
 
 #[derive(Default)]
-pub struct Writer(pub Vec<u8>);
+pub struct WireWriter(pub Vec<u8>);
 
-impl Writer {
+impl WireWriter {
     fn tag(&mut self, number: u32, wire_type: u64) {
         encode_varint(u64::from(number) << 3 | wire_type, &mut self.0);
     }

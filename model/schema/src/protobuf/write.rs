@@ -5,14 +5,14 @@ use jiff::Timestamp;
 use serde_json::Value;
 use troupe_model::Json;
 
-use super::wire::Writer;
+use super::wire::WireWriter;
 use crate::normalize::alternative;
 use crate::scalar::BASE64;
 use crate::shape::Shape;
 use crate::table::{Form, Message};
 
 /// Writes `held` as the field `number`.
-pub fn value(out: &mut Writer, number: u32, shape: &Shape, held: &Value) {
+pub fn value(out: &mut WireWriter, number: u32, shape: &Shape, held: &Value) {
     match shape {
         Shape::Bool => out.varint(number, held.flag().into()),
         Shape::Int32 | Shape::Int64 => out.varint(number, held.integer()),
@@ -37,7 +37,7 @@ pub fn value(out: &mut Writer, number: u32, shape: &Shape, held: &Value) {
     }
 }
 
-fn named(out: &mut Writer, message: &Message, held: &Value) {
+fn named(out: &mut WireWriter, message: &Message, held: &Value) {
     match message.form {
         Form::Record => {
             for field in message.declared().iter().filter(|field| field.facts.number != 0) {

@@ -22,7 +22,8 @@ pub fn check(operations: &[Operation], log: &[&Change]) -> Result<(), String> {
     let (states, writers) = replay(&operations, log)?;
 
     // The earliest place that will do is always the best, since it leaves the most to later operations.
-    let (mut floor, mut running) = (0, BinaryHeap::new());
+    let mut floor = 0;
+    let mut running = BinaryHeap::new();
     for (index, operation) in operations.iter().enumerate() {
         while let Some(Reverse((_, place))) = running.peek().filter(|Reverse((ended, _))| *ended < operation.began) {
             floor = floor.max(*place);
@@ -60,9 +61,11 @@ fn replay(operations: &[&Operation], log: &[&Change]) -> Result<(Vec<State>, Has
             _ => {}
         }
     }
-    let (mut states, mut writers) = (vec![State { revision: 0, registers: Registers::new() }], HashMap::new());
+    let mut states = vec![State { revision: 0, registers: Registers::new() }];
+    let mut writers = HashMap::new();
     for Change { revision, name: key, body, .. } in log {
-        let (revision, mut registers) = (*revision, states[states.len() - 1].registers.clone());
+        let revision = *revision;
+        let mut registers = states[states.len() - 1].registers.clone();
         let value = body["data"]["value"].as_str().map(String::from);
         let swap = Swap { key: key.clone(), over: revision_of(&registers, key), value };
         let writer = asked.remove(&swap).filter(|(_, answered)| answered.is_none_or(|answered| answered == revision));

@@ -27,7 +27,8 @@ pub fn check(history: &History, log: &[Change]) -> BTreeMap<Promise, String> {
         let is_ours = |change: &&Change| change.resource == "configmaps" && change.namespace == history.namespace;
         log.iter().filter(is_ours).filter(|change| change.name.starts_with(prefix)).collect()
     };
-    let (registers, gap) = (maps(REGISTER), log.windows(2).find(|pair| pair[1].revision != pair[0].revision + 1));
+    let registers = maps(REGISTER);
+    let gap = log.windows(2).find(|pair| pair[1].revision != pair[0].revision + 1);
     let findings = [
         (Promise::GaplessLog, gap.map(|pair| format!("{} follows {}", pair[1].revision, pair[0].revision))),
         (Promise::Linearizable, linearizability::check(&history.operations, &registers).err()),
@@ -43,7 +44,8 @@ pub fn check(history: &History, log: &[Change]) -> BTreeMap<Promise, String> {
 
 /// A watch must be exactly the log, up to where it came.
 fn flaw_in(watched: &Watched, registers: &[&Change]) -> Option<String> {
-    let (mut values, mut seen) = (BTreeMap::new(), watched.events.iter());
+    let mut values = BTreeMap::new();
+    let mut seen = watched.events.iter();
     for Change { revision, name, body, .. } in registers.iter().take_while(|change| change.revision <= watched.reached)
     {
         let (kind, value) = match (values.remove(name), body["data"]["value"].as_str()) {
@@ -53,7 +55,8 @@ fn flaw_in(watched: &Watched, registers: &[&Change]) -> Option<String> {
                 (if last.is_some() { "MODIFIED" } else { "ADDED" }, value)
             }
         };
-        let (due, came) = ((*revision, kind.to_owned(), name.clone(), value.to_owned()), seen.next());
+        let due = (*revision, kind.to_owned(), name.clone(), value.to_owned());
+        let came = seen.next();
         if came != Some(&due) {
             return Some(format!("{due:?} was due, and {came:?} came"));
         }
@@ -62,7 +65,8 @@ fn flaw_in(watched: &Watched, registers: &[&Change]) -> Option<String> {
 }
 
 fn deposed(write: &Change, grants: &[(i64, i64)]) -> Option<String> {
-    let (epoch, revision) = (write.body["data"]["epoch"].text().parse::<i64>().ok()?, write.revision);
+    let epoch = write.body["data"]["epoch"].text().parse::<i64>().ok()?;
+    let revision = write.revision;
     let (later, since) = grants.iter().find(|(other, since)| *other > epoch && *since < revision)?;
     Some(format!("epoch {epoch} wrote revision {revision}, although epoch {later} began at {since}"))
 }

@@ -46,7 +46,8 @@ fn good() -> (History, Vec<Change>) {
     ];
     let events = [(1, "ADDED", "a"), (2, "MODIFIED", "b")];
     let events = events.map(|(revision, kind, value)| (revision, kind.into(), KEY.into(), value.into())).into();
-    let (watches, grants) = (vec![Watched { events, reached: 3 }], vec![(1, 0), (2, 3)]);
+    let watches = vec![Watched { events, reached: 3 }];
+    let grants = vec![(1, 0), (2, 3)];
     (History { namespace: "here".into(), operations, watches, grants, ..History::default() }, log)
 }
 

@@ -8,11 +8,11 @@ use troupe_model::pki::{CLIENT_SIGNER, MASTERS};
 use troupe_model::{Json, Resource, Status};
 use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
-use super::Change;
+use super::Attributes;
 use crate::attempt::Attempt;
 use crate::auth::Access;
 
-pub fn check(attempt: &mut Attempt, change: &Change, request: &Value) -> Result<(), Status> {
+pub fn check(attempt: &mut Attempt, change: &Attributes, request: &Value) -> Result<(), Status> {
     if !change.resource.is::<CertificateSigningRequest>() {
         return Ok(());
     }

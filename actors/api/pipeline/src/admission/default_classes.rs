@@ -1,4 +1,4 @@
-//! Gives a new claim or Ingress that names no class the cluster's default one.
+//! Gives a new PVC or Ingress that names no class the cluster's default one.
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
@@ -6,10 +6,10 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::Value;
 use troupe_model::{Json, Status, Typed};
 
-use super::Change;
+use super::Attributes;
 use crate::attempt::Attempt;
 
-pub fn assign(attempt: &mut Attempt, change: &Change, object: &mut Value) -> Result<(), Status> {
+pub fn assign(attempt: &mut Attempt, change: &Attributes, object: &mut Value) -> Result<(), Status> {
     let (classes, field, older_form, marks): (_, _, _, &[&str]) = if change.creates::<PersistentVolumeClaim>() {
         let marks =
             &["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];

@@ -5,14 +5,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use troupe_model::{Json, Key, Status, Typed};
 
-use super::Change;
+use super::Attributes;
 use crate::attempt::Attempt;
 use crate::auth::{Access, rbac};
 
 /// A role can multiply out to millions of permissions. The message names only this many.
-const MOST_NAMED: usize = 20;
+const MAX_NAMED: usize = 20;
 
-pub fn forbid(attempt: &mut Attempt, change: &Change, object: &Value) -> Result<(), Status> {
+pub fn forbid(attempt: &mut Attempt, change: &Attributes, object: &Value) -> Result<(), Status> {
     let is_role = change.writes::<Role>() || change.writes::<ClusterRole>();
     let is_binding = change.writes::<RoleBinding>() || change.writes::<ClusterRoleBinding>();
     // Whoever collects garbage may change owners and finalizers without holding the role.
@@ -23,8 +23,11 @@ pub fn forbid(attempt: &mut Attempt, change: &Change, object: &Value) -> Result<
     if !(is_role || is_binding) || change.old.is_some_and(same) {
         return Ok(());
     }
-    let (cluster, user, namespace) = (&attempt.cluster, &attempt.request.user, &attempt.key.namespace);
-    let (kind, name) = (object["roleRef"]["kind"].text(), object["roleRef"]["name"].text());
+    let cluster = &attempt.cluster;
+    let user = &attempt.request.user;
+    let namespace = &attempt.key.namespace;
+    let kind = object["roleRef"]["kind"].text();
+    let name = object["roleRef"]["name"].text();
     let role = if kind == "Role" { Role::RESOURCE } else { ClusterRole::RESOURCE }.key(namespace, name);
     let exemption = if is_role { Access::to("escalate", &attempt.key, "") } else { Access::to("bind", &role, "") };
     if attempt.authorizer().allows(user, exemption) {
@@ -40,7 +43,7 @@ pub fn forbid(attempt: &mut Attempt, change: &Change, object: &Value) -> Result<
         Option::<Vec<_>>::deserialize(rules).map_err(Status::internal)?.unwrap_or_default()
     };
     let held: Vec<&PolicyRule> = rbac::grants(cluster, user, namespace).flat_map(|grant| grant.rules).collect();
-    let missing: Vec<String> = given.iter().flat_map(|rule| rbac::not_held(&held, rule)).take(MOST_NAMED).collect();
+    let missing: Vec<String> = given.iter().flat_map(|rule| rbac::not_held(&held, rule)).take(MAX_NAMED).collect();
     if missing.is_empty() {
         return Ok(());
     }

@@ -1,11 +1,11 @@
-//! LimitRanges: default requests and limits for containers, and bounds for containers, pods and claims.
+//! LimitRanges: default requests and limits for containers, and bounds for containers, pods and PVCs.
 
 use k8s_openapi::api::core::v1::{LimitRange, PersistentVolumeClaim, Pod};
 use serde_json::Value;
 use troupe_model::kinds::Subresource;
 use troupe_model::{Json, Quantity, Status, Typed, quota};
 
-use super::{Change, forbid_all};
+use super::{Attributes, forbid_all};
 use crate::attempt::Attempt;
 
 /// The `limits` of every LimitRange in the namespace.
@@ -14,7 +14,7 @@ fn limits(attempt: &Attempt) -> Vec<Value> {
     ranges.flat_map(|range| range.field(&["spec", "limits"]).items().to_vec()).collect()
 }
 
-pub fn set_defaults(attempt: &mut Attempt, change: &Change, pod: &mut Value) -> Result<(), Status> {
+pub fn set_defaults(attempt: &mut Attempt, change: &Attributes, pod: &mut Value) -> Result<(), Status> {
     if change.creates::<Pod>() {
         apply_defaults(&limits(attempt), pod);
     }
@@ -50,15 +50,16 @@ fn apply_defaults(limits: &[Value], pod: &mut Value) {
     }
 }
 
-pub fn enforce(attempt: &mut Attempt, change: &Change, object: &Value) -> Result<(), Status> {
+pub fn enforce(attempt: &mut Attempt, change: &Attributes, object: &Value) -> Result<(), Status> {
     let is_pod = change.creates::<Pod>() || change.subresource == Some(Subresource::Resize);
-    let is_claim = change.writes::<PersistentVolumeClaim>() && object["metadata"]["deletionTimestamp"].is_null();
-    if !is_pod && !is_claim {
+    let is_pvc = change.writes::<PersistentVolumeClaim>() && object["metadata"]["deletionTimestamp"].is_null();
+    if !is_pod && !is_pvc {
         return Ok(());
     }
     let amount =
         |resources: &Value, side: &str, name: &str| resources[side][name].as_str().and_then(|text| text.parse().ok());
-    let (spec, mut faults) = (&object["spec"], Vec::new());
+    let spec = &object["spec"];
+    let mut faults = Vec::new();
     for limit in limits(attempt) {
         match limit["type"].text() {
             "Container" if is_pod => {
@@ -70,7 +71,7 @@ pub fn enforce(attempt: &mut Attempt, change: &Change, object: &Value) -> Result
                 let total = quota::usage(&Pod::RESOURCE, object, attempt.now);
                 check(&limit, &mut faults, |side, name| total.get(&format!("{side}.{name}")).copied());
             }
-            "PersistentVolumeClaim" if is_claim => {
+            "PersistentVolumeClaim" if is_pvc => {
                 check(&limit, &mut faults, |side, name| {
                     amount(&spec["resources"], side, name).filter(|_| side == "requests")
                 });
@@ -84,8 +85,9 @@ pub fn enforce(attempt: &mut Attempt, change: &Change, object: &Value) -> Result
 /// Adds what is wrong with the amounts that `used` gives for `requests` or `limits` and a resource's name.
 fn check(limit: &Value, faults: &mut Vec<String>, used: impl Fn(&str, &str) -> Option<Quantity>) {
     let per = limit["type"].text();
-    // A minimum is first of all on the request. A maximum is on the limit, but for a claim, which has none.
-    let (request, cap) = (("requests", "request"), ("limits", "limit"));
+    // A minimum is first of all on the request. A maximum is on the limit, but for a PVC, which has none.
+    let request = ("requests", "request");
+    let cap = ("limits", "limit");
     let for_maximum = if per == "PersistentVolumeClaim" { [request, cap] } else { [cap, request] };
     for (field, bound_is, sides) in [("min", "minimum", [request, cap]), ("max", "maximum", for_maximum)] {
         for (name, bound) in quota::amounts(&limit[field]) {

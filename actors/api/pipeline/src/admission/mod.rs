@@ -23,8 +23,8 @@ use troupe_model::{Resource, Status, Typed};
 use crate::attempt::Attempt;
 use crate::request::Request;
 
-type Mutator = fn(&mut Attempt, &Change, &mut Value) -> Result<(), Status>;
-type Validator = fn(&mut Attempt, &Change, &Value) -> Result<(), Status>;
+type Mutator = fn(&mut Attempt, &Attributes, &mut Value) -> Result<(), Status>;
+type Validator = fn(&mut Attempt, &Attributes, &Value) -> Result<(), Status>;
 
 const MUTATORS: &[Mutator] = &[
     namespace_lifecycle::require_active,
@@ -53,7 +53,7 @@ const VALIDATORS: &[Validator] = &[
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verb {
+pub enum AdmissionVerb {
     Create,
     Update,
     Delete,
@@ -61,21 +61,21 @@ pub enum Verb {
 }
 
 /// What is being admitted. The object goes beside it, and is `null` for a deletion.
-pub struct Change<'a> {
-    pub verb: Verb,
+pub struct Attributes<'a> {
+    pub verb: AdmissionVerb,
     /// Where the object is stored.
     pub resource: &'a Resource,
     pub subresource: Option<Subresource>,
     pub old: Option<&'a Value>,
 }
 
-impl<'a> Change<'a> {
-    pub fn new(request: &'a Request, verb: Verb, old: Option<&'a Value>) -> Self {
+impl<'a> Attributes<'a> {
+    pub fn new(request: &'a Request, verb: AdmissionVerb, old: Option<&'a Value>) -> Self {
         Self { verb, resource: &request.served.stored_as, subresource: request.subresource, old }
     }
 
     fn creates<K: Typed>(&self) -> bool {
-        self.verb == Verb::Create && self.writes::<K>()
+        self.verb == AdmissionVerb::Create && self.writes::<K>()
     }
 
     /// Whether it creates or updates an object of this kind, and not a subresource of one.
@@ -84,19 +84,24 @@ impl<'a> Change<'a> {
     }
 
     fn is_write(&self) -> bool {
-        matches!(self.verb, Verb::Create | Verb::Update) && self.subresource.is_none()
+        matches!(self.verb, AdmissionVerb::Create | AdmissionVerb::Update) && self.subresource.is_none()
     }
 }
 
 /// Runs all of admission on something that is not itself stored, such as a Binding.
-pub async fn admit(attempt: &mut Attempt<'_>, verb: Verb, old: Option<&Value>, body: &mut Value) -> Result<(), Status> {
-    let change = Change::new(attempt.request, verb, old);
+pub async fn admit(
+    attempt: &mut Attempt<'_>,
+    verb: AdmissionVerb,
+    old: Option<&Value>,
+    body: &mut Value,
+) -> Result<(), Status> {
+    let change = Attributes::new(attempt.request, verb, old);
     mutate(attempt, &change, body).await?;
     validate(attempt, &change, body).await
 }
 
 /// Runs the mutating plugins and then the mutating webhooks, and all again if a webhook changed the object.
-pub async fn mutate(attempt: &mut Attempt<'_>, change: &Change<'_>, object: &mut Value) -> Result<(), Status> {
+pub async fn mutate(attempt: &mut Attempt<'_>, change: &Attributes<'_>, object: &mut Value) -> Result<(), Status> {
     let built_in = |attempt: &mut Attempt, object: &mut Value| {
         MUTATORS.iter().try_for_each(|plugin| plugin(attempt, change, object))
     };
@@ -110,7 +115,7 @@ pub async fn mutate(attempt: &mut Attempt<'_>, change: &Change<'_>, object: &mut
 }
 
 /// Runs the validating plugins and webhooks. Quota comes last, so that only what is admitted is charged.
-pub async fn validate(attempt: &mut Attempt<'_>, change: &Change<'_>, object: &Value) -> Result<(), Status> {
+pub async fn validate(attempt: &mut Attempt<'_>, change: &Attributes<'_>, object: &Value) -> Result<(), Status> {
     VALIDATORS.iter().try_for_each(|plugin| plugin(attempt, change, object))?;
     webhooks::validate(attempt, change, object).await?;
     resource_quota::charge(attempt, change, object)

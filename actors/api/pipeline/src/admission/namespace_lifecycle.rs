@@ -5,19 +5,19 @@ use serde_json::Value;
 use troupe_model::store::Guard;
 use troupe_model::{Key, Status};
 
-use super::{Change, Verb};
+use super::{AdmissionVerb, Attributes};
 use crate::attempt::Attempt;
 
 const PERMANENT: [&str; 3] = ["default", "kube-system", "kube-public"];
 
-pub fn require_active(attempt: &mut Attempt, change: &Change, _: &mut Value) -> Result<(), Status> {
-    if change.verb == Verb::Delete
+pub fn require_active(attempt: &mut Attempt, change: &Attributes, _: &mut Value) -> Result<(), Status> {
+    if change.verb == AdmissionVerb::Delete
         && change.resource.is::<Namespace>()
         && PERMANENT.contains(&attempt.key.name.as_str())
     {
         return Err(attempt.forbid("this namespace may not be deleted"));
     }
-    if change.verb != Verb::Create
+    if change.verb != AdmissionVerb::Create
         || attempt.key.namespace.is_empty()
         || change.resource.group == "authorization.k8s.io"
     {

@@ -3,11 +3,11 @@
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 use troupe_model::kinds::Subresource;
-use troupe_model::storage::FOLDER_UNMADE;
+use troupe_model::storage::DIRECTORY_UNMADE;
 use troupe_model::{Json, Status};
 
 use super::service_account::is_mirror;
-use super::{Change, Verb};
+use super::{AdmissionVerb, Attributes};
 use crate::attempt::Attempt;
 
 /// The labels under `kubernetes.io` and `k8s.io` that a node may set on itself. Others steer pods, and with them Secrets.
@@ -25,7 +25,7 @@ const OWN_LABELS: [&str; 11] = [
     "node.kubernetes.io/instance-type",
 ];
 
-pub fn confine(attempt: &mut Attempt, change: &Change, object: &Value) -> Result<(), Status> {
+pub fn confine(attempt: &mut Attempt, change: &Attributes, object: &Value) -> Result<(), Status> {
     let Some(node) = attempt.request.user.node() else { return Ok(()) };
     let bound_pod = |name: &str| {
         attempt.cluster.find::<Pod>(&attempt.key.namespace, name).filter(|pod| pod.field(&["spec", "nodeName"]) == node)
@@ -34,7 +34,7 @@ pub fn confine(attempt: &mut Attempt, change: &Change, object: &Value) -> Result
     let fault = match (change.resource.plural.as_str(), change.subresource) {
         ("nodes" | "leases" | "csinodes", _) if name != node => Some("can only change its own".into()),
         ("nodes", _) => fault_in_node(change.old, object),
-        ("pods", None) if change.verb == Verb::Create => {
+        ("pods", None) if change.verb == AdmissionVerb::Create => {
             let own_mirror = is_mirror(object) && object["spec"]["nodeName"] == node;
             let mut owners = object["metadata"]["ownerReferences"].items().iter();
             let own_owner = owners.all(|owner| owner["kind"] == "Node" && owner["name"] == node);
@@ -45,9 +45,9 @@ pub fn confine(attempt: &mut Attempt, change: &Change, object: &Value) -> Result
             let relabelled = change.old.is_some_and(|old| old["metadata"]["labels"] != object["metadata"]["labels"]);
             relabelled.then(|| "cannot update labels through pod status".into())
         }
-        ("persistentvolumes", _) if change.verb == Verb::Update => {
-            let is_allowed = change.old.is_some_and(|old| only_marks_folder_made(old, object));
-            (!is_allowed).then(|| "can only record that it has made a volume's folder".into())
+        ("persistentvolumes", _) if change.verb == AdmissionVerb::Update => {
+            let is_allowed = change.old.is_some_and(|old| only_marks_directory_made(old, object));
+            (!is_allowed).then(|| "can only record that it has made a volume's directory".into())
         }
         ("serviceaccounts", Some(Subresource::Token)) => {
             let wanted = &object["spec"]["boundObjectRef"];
@@ -59,9 +59,9 @@ pub fn confine(attempt: &mut Attempt, change: &Change, object: &Value) -> Result
     fault.map_or(Ok(()), |fault: String| Err(attempt.forbid(format_args!("node {node:?} {fault}"))))
 }
 
-fn only_marks_folder_made(old: &Value, volume: &Value) -> bool {
+fn only_marks_directory_made(old: &Value, volume: &Value) -> bool {
     let mut expected = old["metadata"].clone();
-    expected.slot("annotations").remove(FOLDER_UNMADE);
+    expected.slot("annotations").remove(DIRECTORY_UNMADE);
     let kept = ["annotations", "labels", "finalizers", "ownerReferences"];
     old["spec"] == volume["spec"] && kept.into_iter().all(|field| expected[field] == volume["metadata"][field])
 }
@@ -71,7 +71,8 @@ fn fault_in_node(old: Option<&Value>, node: &Value) -> Option<String> {
     if let Some(pointer) = ["/spec/taints", "/metadata/ownerReferences"].into_iter().find(changed) {
         return Some(format!("is not allowed to modify {}", pointer.rsplit('/').next().unwrap_or_default()));
     }
-    let (before, after) = (old.map_or(&Value::Null, |old| &old["metadata"]["labels"]), &node["metadata"]["labels"]);
+    let before = old.map_or(&Value::Null, |old| &old["metadata"]["labels"]);
+    let after = &node["metadata"]["labels"];
     let mut labels = before.entries().chain(after.entries()).map(|(label, _)| label);
     labels
         .find(|label| before[label] != after[label] && is_reserved(label))
@@ -91,13 +92,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_node_changes_nothing_of_a_volume_but_the_mark_of_an_unmade_folder() {
+    fn a_node_changes_nothing_of_a_volume_but_the_mark_of_an_unmade_directory() {
         let volume = |annotations: Value, path: &str| json!({"metadata": {"annotations": annotations}, "spec": {"hostPath": {"path": path}}});
-        let (unmade, made) = (volume(json!({"a": "b", FOLDER_UNMADE: "true"}), "/v"), volume(json!({"a": "b"}), "/v"));
-        assert!(only_marks_folder_made(&unmade, &made));
-        assert!(!only_marks_folder_made(&made, &unmade));
-        assert!(!only_marks_folder_made(&unmade, &volume(json!({"a": "c"}), "/v")));
-        assert!(!only_marks_folder_made(&unmade, &volume(json!({"a": "b"}), "/etc")));
+        let unmade = volume(json!({"a": "b", DIRECTORY_UNMADE: "true"}), "/v");
+        let made = volume(json!({"a": "b"}), "/v");
+        assert!(only_marks_directory_made(&unmade, &made));
+        assert!(!only_marks_directory_made(&made, &unmade));
+        assert!(!only_marks_directory_made(&unmade, &volume(json!({"a": "c"}), "/v")));
+        assert!(!only_marks_directory_made(&unmade, &volume(json!({"a": "b"}), "/etc")));
     }
 
     #[test]

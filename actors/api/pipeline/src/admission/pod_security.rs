@@ -8,12 +8,12 @@ use troupe_kinds::pod_security::{Level, Mode, Policy, describe, label_errors, vi
 use troupe_model::kinds::Subresource;
 use troupe_model::{Json, Status};
 
-use super::{Change, Verb};
+use super::{AdmissionVerb, Attributes};
 use crate::attempt::Attempt;
 
-const MOST_PODS_CHECKED: usize = 3000;
+const MAX_PODS_CHECKED: usize = 3000;
 
-pub fn enforce(attempt: &mut Attempt, change: &Change, object: &Value) -> Result<(), Status> {
+pub fn enforce(attempt: &mut Attempt, change: &Attributes, object: &Value) -> Result<(), Status> {
     if change.writes::<Namespace>() {
         return check_namespace(attempt, change.old, object);
     }
@@ -23,7 +23,10 @@ pub fn enforce(attempt: &mut Attempt, change: &Change, object: &Value) -> Result
     };
     let is_pod = change.resource.is::<Pod>();
     // A pod that runs already can still be relabelled, scaled away and deleted, whatever the level has become.
-    if is_pod && change.verb == Verb::Update && change.old.is_some_and(|old| images(&old["spec"]).eq(images(spec))) {
+    if is_pod
+        && change.verb == AdmissionVerb::Update
+        && change.old.is_some_and(|old| images(&old["spec"]).eq(images(spec)))
+    {
         return Ok(());
     }
     let Some(namespace) = attempt.cluster.find::<Namespace>("", &attempt.key.namespace) else { return Ok(()) };
@@ -49,15 +52,15 @@ fn images(spec: &Value) -> impl Iterator<Item = &Value> {
 }
 
 fn check_namespace(attempt: &mut Attempt, old: Option<&Value>, namespace: &Value) -> Result<(), Status> {
-    let (before, labels) =
-        (old.map_or(&Value::Null, |old| &old["metadata"]["labels"]), &namespace["metadata"]["labels"]);
+    let before = old.map_or(&Value::Null, |old| &old["metadata"]["labels"]);
+    let labels = &namespace["metadata"]["labels"];
     attempt.require_valid(&label_errors(labels))?;
     let policy = Policy::of(labels, Mode::Enforce);
     if policy.level == Level::Privileged || policy == Policy::of(before, Mode::Enforce) {
         return Ok(());
     }
     let mut offenders = BTreeMap::<String, Vec<&str>>::new();
-    for pod in attempt.cluster.all::<Pod>(Some(&attempt.key.name)).take(MOST_PODS_CHECKED) {
+    for pod in attempt.cluster.all::<Pod>(Some(&attempt.key.name)).take(MAX_PODS_CHECKED) {
         let reasons: Vec<_> = violations(policy, &pod.field(&["metadata"]), &pod.field(&["spec"]))
             .iter()
             .map(|found| found.reason)

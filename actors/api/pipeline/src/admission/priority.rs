@@ -5,7 +5,7 @@ use k8s_openapi::api::scheduling::v1::PriorityClass;
 use serde_json::Value;
 use troupe_model::{Json, Object, Status};
 
-use super::{Change, Verb};
+use super::{AdmissionVerb, Attributes};
 use crate::attempt::Attempt;
 
 fn default_class<'a>(attempt: &'a Attempt) -> Option<(&'a Object, &'a PriorityClass)> {
@@ -16,7 +16,7 @@ fn default_class<'a>(attempt: &'a Attempt) -> Option<(&'a Object, &'a PriorityCl
     classes.filter(|(_, class)| class.global_default == Some(true)).min_by_key(|(_, class)| class.value)
 }
 
-pub fn resolve(attempt: &mut Attempt, change: &Change, pod: &mut Value) -> Result<(), Status> {
+pub fn resolve(attempt: &mut Attempt, change: &Attributes, pod: &mut Value) -> Result<(), Status> {
     if !change.writes::<Pod>() {
         return Ok(());
     }
@@ -53,7 +53,7 @@ pub fn resolve(attempt: &mut Attempt, change: &Change, pod: &mut Value) -> Resul
     Ok(())
 }
 
-pub fn keep_one_default(attempt: &mut Attempt, change: &Change, class: &Value) -> Result<(), Status> {
+pub fn keep_one_default(attempt: &mut Attempt, change: &Attributes, class: &Value) -> Result<(), Status> {
     if change.writes::<PriorityClass>()
         && class["globalDefault"].flag()
         && let Some((other, _)) = default_class(attempt).filter(|(other, _)| other.key != attempt.key)
@@ -66,8 +66,11 @@ pub fn keep_one_default(attempt: &mut Attempt, change: &Change, class: &Value) -
     Ok(())
 }
 
-pub fn keep_system_classes(attempt: &mut Attempt, change: &Change, _: &Value) -> Result<(), Status> {
-    if change.verb == Verb::Delete && change.resource.is::<PriorityClass>() && attempt.key.name.starts_with("system-") {
+pub fn keep_system_classes(attempt: &mut Attempt, change: &Attributes, _: &Value) -> Result<(), Status> {
+    if change.verb == AdmissionVerb::Delete
+        && change.resource.is::<PriorityClass>()
+        && attempt.key.name.starts_with("system-")
+    {
         return Err(attempt.forbid("this is a system priority class and cannot be deleted"));
     }
     Ok(())

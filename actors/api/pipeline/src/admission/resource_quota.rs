@@ -3,13 +3,13 @@
 use k8s_openapi::api::core::v1::{Pod, ResourceQuota};
 use serde_json::Value;
 use troupe_model::kinds::Subresource;
-use troupe_model::quota::{self, Usage};
+use troupe_model::quota::{self, QuotaUsage};
 use troupe_model::{Json, Object, Status};
 
-use super::Change;
+use super::Attributes;
 use crate::attempt::Attempt;
 
-pub fn charge(attempt: &mut Attempt, change: &Change, object: &Value) -> Result<(), Status> {
+pub fn charge(attempt: &mut Attempt, change: &Attributes, object: &Value) -> Result<(), Status> {
     let charged = change.is_write() || change.subresource == Some(Subresource::Resize);
     if !charged || attempt.key.namespace.is_empty() || !attempt.request.served.kind.is_stored() {
         return Ok(());
@@ -33,7 +33,8 @@ pub fn charge(attempt: &mut Attempt, change: &Change, object: &Value) -> Result<
                 return Err(attempt.forbid(format_args!("failed quota: {name}: must specify {}", missing.join("; "))));
             }
         }
-        let (hard, used) = (quota::amounts(&quota["spec"]["hard"]), quota::amounts(&quota["status"]["used"]));
+        let hard = quota::amounts(&quota["spec"]["hard"]);
+        let used = quota::amounts(&quota["status"]["used"]);
         let old = change.old.filter(|old| quota::in_scope(&quota, change.resource, old));
         let before = old.map(|old| quota::usage(change.resource, old, attempt.now)).unwrap_or_default();
         let mut more = quota::usage(change.resource, object, attempt.now);
@@ -59,9 +60,9 @@ pub fn charge(attempt: &mut Attempt, change: &Change, object: &Value) -> Result<
 }
 
 /// What `more` would take beyond `hard`, in words. Both other maps have all of its names.
-fn excess(more: &Usage, used: &Usage, hard: &Usage) -> Option<String> {
+fn excess(more: &QuotaUsage, used: &QuotaUsage, hard: &QuotaUsage) -> Option<String> {
     let exceeded: Vec<&String> = more.keys().filter(|name| used[*name] + more[*name] > hard[*name]).collect();
-    let listed = |amounts: &Usage| {
+    let listed = |amounts: &QuotaUsage| {
         exceeded.iter().map(|name| format!("{name}={}", amounts[*name])).collect::<Vec<_>>().join(",")
     };
     (!exceeded.is_empty())

@@ -5,10 +5,10 @@ use k8s_openapi::api::node::v1::RuntimeClass;
 use serde_json::Value;
 use troupe_model::{Json, Status};
 
-use super::Change;
+use super::Attributes;
 use crate::attempt::Attempt;
 
-pub fn apply(attempt: &mut Attempt, change: &Change, pod: &mut Value) -> Result<(), Status> {
+pub fn apply(attempt: &mut Attempt, change: &Attributes, pod: &mut Value) -> Result<(), Status> {
     if !change.creates::<Pod>() {
         return Ok(());
     }

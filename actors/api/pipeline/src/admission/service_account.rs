@@ -6,7 +6,7 @@ use troupe_kinds::named_by;
 use troupe_model::kinds::Subresource;
 use troupe_model::{Json, Status, names};
 
-use super::Change;
+use super::Attributes;
 use crate::attempt::Attempt;
 
 const VOLUME_PREFIX: &str = "kube-api-access-";
@@ -18,14 +18,15 @@ pub fn is_mirror(pod: &Value) -> bool {
     !pod["metadata"]["annotations"]["kubernetes.io/config.mirror"].is_null()
 }
 
-pub fn attach(attempt: &mut Attempt, change: &Change, pod: &mut Value) -> Result<(), Status> {
+pub fn attach(attempt: &mut Attempt, change: &Attributes, pod: &mut Value) -> Result<(), Status> {
     if !change.creates::<Pod>() || is_mirror(pod) {
         return Ok(());
     }
     let spec = pod.slot("spec");
     spec.set_default("serviceAccountName", "default");
     spec.set("serviceAccount", spec["serviceAccountName"].clone());
-    let (namespace, name) = (&attempt.key.namespace, spec["serviceAccountName"].text());
+    let namespace = &attempt.key.namespace;
+    let name = spec["serviceAccountName"].text();
     let Some(account) = attempt.cluster.find::<ServiceAccount>(namespace, name) else {
         attempt.refusal_may_pass = name == "default";
         return Err(attempt.forbid(format_args!(
@@ -69,7 +70,7 @@ fn mount_token(spec: &mut Value, entropy: u64) {
 }
 
 /// A node writes its own mirror pods, so one that named an object would let the node read whatever it liked.
-pub fn check_mirror_pod(attempt: &mut Attempt, change: &Change, pod: &Value) -> Result<(), Status> {
+pub fn check_mirror_pod(attempt: &mut Attempt, change: &Attributes, pod: &Value) -> Result<(), Status> {
     if change.creates::<Pod>()
         && is_mirror(pod)
         && let Some(named) = named_by(&attempt.key, &pod["spec"]).first()
@@ -80,7 +81,7 @@ pub fn check_mirror_pod(attempt: &mut Attempt, change: &Change, pod: &Value) -> 
 }
 
 /// An account can confine its pods to the Secrets that it lists.
-pub fn check_secrets(attempt: &mut Attempt, change: &Change, pod: &Value) -> Result<(), Status> {
+pub fn check_secrets(attempt: &mut Attempt, change: &Attributes, pod: &Value) -> Result<(), Status> {
     if !change.creates::<Pod>() && change.subresource != Some(Subresource::EphemeralContainers) {
         return Ok(());
     }

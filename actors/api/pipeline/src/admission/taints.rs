@@ -4,14 +4,14 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use serde_json::{Value, json};
 use troupe_model::{Json, Status};
 
-use super::Change;
+use super::Attributes;
 use crate::attempt::Attempt;
 
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
 const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 const TOLERATED_SECONDS: i64 = 300;
 
-pub fn taint_new_node(_: &mut Attempt, change: &Change, node: &mut Value) -> Result<(), Status> {
+pub fn taint_new_node(_: &mut Attempt, change: &Attributes, node: &mut Value) -> Result<(), Status> {
     let is_it = |taint: &Value| taint["key"] == NOT_READY && taint["effect"] == "NoSchedule";
     if change.creates::<Node>() && !node["spec"]["taints"].items().iter().any(is_it) {
         node.slot("spec").push("taints", json!({"key": NOT_READY, "effect": "NoSchedule"}));
@@ -19,7 +19,7 @@ pub fn taint_new_node(_: &mut Attempt, change: &Change, node: &mut Value) -> Res
     Ok(())
 }
 
-pub fn tolerate_brief_outages(_: &mut Attempt, change: &Change, pod: &mut Value) -> Result<(), Status> {
+pub fn tolerate_brief_outages(_: &mut Attempt, change: &Attributes, pod: &mut Value) -> Result<(), Status> {
     for key in [NOT_READY, UNREACHABLE].into_iter().filter(|_| change.writes::<Pod>()) {
         let covers = |found: &Value| {
             [key, ""].contains(&found["key"].text()) && matches!(found["effect"].text(), "NoExecute" | "")

@@ -11,7 +11,7 @@ use troupe_model::kinds::{self, Subresource};
 use troupe_model::{Json, Selector, Status, Typed};
 use troupe_schema::patch;
 
-use super::{Change, Verb};
+use super::{AdmissionVerb, Attributes};
 use crate::attempt::Attempt;
 use crate::env::WebhookCall;
 use crate::registry::Served;
@@ -32,19 +32,21 @@ impl Round {
     pub async fn mutate(
         &mut self,
         attempt: &mut Attempt<'_>,
-        change: &Change<'_>,
+        change: &Attributes<'_>,
         object: &mut Value,
     ) -> Result<bool, Status> {
         let configured =
             || attempt.pipeline.webhooks.mutating.get(&attempt.cluster, &MutatingWebhookConfiguration::RESOURCE);
-        let (webhooks, mut changed) = (self.webhooks.get_or_insert_with(configured).clone(), false);
+        let webhooks = self.webhooks.get_or_insert_with(configured).clone();
+        let mut changed = false;
         for (index, webhook) in webhooks.iter().enumerate() {
             if self.second && !self.left.iter().any(|(called, left)| *called == index && left != object) {
                 continue;
             }
             let Some(consulted) = webhook.consult(attempt, change, object).await? else { continue };
             if let Some(patched) = webhook.heed(attempt, consulted).await?.filter(|patched| patched != object) {
-                (*object, changed) = (patched, true);
+                *object = patched;
+                changed = true;
             }
             if !self.second && webhook.settings["reinvocationPolicy"] == "IfNeeded" {
                 self.left.push((index, object.clone()));
@@ -56,7 +58,7 @@ impl Round {
 }
 
 /// Calls the validating webhooks, all at once.
-pub async fn validate(attempt: &mut Attempt<'_>, change: &Change<'_>, object: &Value) -> Result<(), Status> {
+pub async fn validate(attempt: &mut Attempt<'_>, change: &Attributes<'_>, object: &Value) -> Result<(), Status> {
     let webhooks =
         attempt.pipeline.webhooks.validating.get(&attempt.cluster, &ValidatingWebhookConfiguration::RESOURCE);
     let answers =
@@ -85,7 +87,7 @@ impl Webhook {
     async fn consult(
         &self,
         attempt: &Attempt<'_>,
-        change: &Change<'_>,
+        change: &Attributes<'_>,
         object: &Value,
     ) -> Result<Option<Consulted>, Status> {
         let Some(version) = self.version_for(attempt, change).filter(|_| self.selects(attempt, change, object)) else {
@@ -99,7 +101,8 @@ impl Webhook {
             true => attempt.request.served.convert_for(attempt.env, &version, object.clone()).await,
             false => Ok(object.clone()),
         };
-        let (shown, old) = (in_version(object).await?, in_version(change.old.unwrap_or(&Value::Null)).await?);
+        let shown = in_version(object).await?;
+        let old = in_version(change.old.unwrap_or(&Value::Null)).await?;
         let mut request = describe(attempt, change, &version, object);
         let variables = [("object", &shown), ("oldObject", &old), ("request", &request)];
         let results: Vec<_> = self
@@ -118,7 +121,8 @@ impl Webhook {
             }
             None => {}
         }
-        (*request.slot("object"), *request.slot("oldObject")) = (shown.clone(), old);
+        *request.slot("object") = shown.clone();
+        *request.slot("oldObject") = old;
         let call = WebhookCall {
             client_config: &self.settings["clientConfig"],
             review: ("admission.k8s.io", "AdmissionReview"),
@@ -136,7 +140,7 @@ impl Webhook {
     }
 
     /// The version of the request's resource that one of the webhook's rules names.
-    fn version_for(&self, attempt: &Attempt, change: &Change) -> Option<Arc<Served>> {
+    fn version_for(&self, attempt: &Attempt, change: &Attributes) -> Option<Arc<Served>> {
         let requested = &attempt.request.served;
         // No webhook can stand in the way of its own removal.
         if requested.kind.resource.group == "admissionregistration.k8s.io" {
@@ -153,7 +157,7 @@ impl Webhook {
         attempt.pipeline.registry.equivalents(&attempt.cluster, requested).into_iter().find(named)
     }
 
-    fn selects(&self, attempt: &Attempt, change: &Change, object: &Value) -> bool {
+    fn selects(&self, attempt: &Attempt, change: &Attributes, object: &Value) -> bool {
         let [namespaces, objects] =
             ["namespaceSelector", "objectSelector"].map(|field| Selector::from_json(&self.settings[field]));
         let mut sides = [Some(object).filter(|object| !object.is_null()), change.old]
@@ -175,7 +179,8 @@ impl Webhook {
         if response["allowed"].flag() {
             return Ok(());
         }
-        let (status, denied) = (&response["status"], format!("admission webhook {:?} denied the request", self.name()));
+        let status = &response["status"];
+        let denied = format!("admission webhook {:?} denied the request", self.name());
         let code = u16::try_from(status["code"].integer()).ok().filter(|code| (400..600).contains(code)).unwrap_or(400);
         let message =
             match [&status["message"], &status["reason"]].map(Json::text).into_iter().find(|why| !why.is_empty()) {
@@ -219,20 +224,20 @@ impl Webhook {
 }
 
 /// Whether what is admitted is the resource's own object, and not something like its Scale.
-fn is_own_kind(change: &Change) -> bool {
-    change.verb != Verb::Connect && change.subresource.and_then(Subresource::body).is_none()
+fn is_own_kind(change: &Attributes) -> bool {
+    change.verb != AdmissionVerb::Connect && change.subresource.and_then(Subresource::body).is_none()
 }
 
-fn operation(verb: Verb) -> &'static str {
+fn operation(verb: AdmissionVerb) -> &'static str {
     match verb {
-        Verb::Create => "CREATE",
-        Verb::Update => "UPDATE",
-        Verb::Delete => "DELETE",
-        Verb::Connect => "CONNECT",
+        AdmissionVerb::Create => "CREATE",
+        AdmissionVerb::Update => "UPDATE",
+        AdmissionVerb::Delete => "DELETE",
+        AdmissionVerb::Connect => "CONNECT",
     }
 }
 
-fn covers(rule: &Value, kind: &kinds::Kind, change: &Change) -> bool {
+fn covers(rule: &Value, kind: &kinds::Kind, change: &Attributes) -> bool {
     let fits = |pattern: &str, wanted: &str| pattern == "*" || pattern == wanted;
     let has = |field: &str, wanted: &str| rule[field].texts().any(|pattern| fits(pattern, wanted));
     let names_resource = rule["resources"].texts().any(|pattern| {
@@ -247,7 +252,7 @@ fn covers(rule: &Value, kind: &kinds::Kind, change: &Change) -> bool {
 }
 
 /// An AdmissionRequest without its two objects.
-fn describe(attempt: &Attempt, change: &Change, version: &Served, object: &Value) -> Value {
+fn describe(attempt: &Attempt, change: &Attributes, version: &Served, object: &Value) -> Value {
     let request = attempt.request;
     let resource = |kind: &kinds::Kind| json!({"group": kind.resource.group, "version": kind.version, "resource": kind.resource.plural});
     let kind = |kind: &kinds::Kind| {
@@ -260,7 +265,7 @@ fn describe(attempt: &Attempt, change: &Change, version: &Served, object: &Value
     };
     let (mut options, options_kind) = match (&request.operation, change.verb) {
         (Operation::Delete(options), _) => (options.to_json(), "DeleteOptions"),
-        (_, Verb::Create) => (json!({"fieldManager": request.options.manager}), "CreateOptions"),
+        (_, AdmissionVerb::Create) => (json!({"fieldManager": request.options.manager}), "CreateOptions"),
         _ => (json!({"fieldManager": request.options.manager}), "UpdateOptions"),
     };
     options.set("apiVersion", "meta.k8s.io/v1");
@@ -270,7 +275,7 @@ fn describe(attempt: &Attempt, change: &Change, version: &Served, object: &Value
         "kind": kind(&version.kind), "resource": resource(&version.kind),
         "requestKind": kind(&request.served.kind), "requestResource": resource(&request.served.kind),
         "operation": operation(change.verb), "userInfo": *request.user, "dryRun": request.options.dry_run,
-        "options": (change.verb != Verb::Connect).then_some(options),
+        "options": (change.verb != AdmissionVerb::Connect).then_some(options),
     });
     let subresource = change.subresource.map_or("", Subresource::name);
     let namespace = if change.resource.is::<Namespace>() { &attempt.key.name } else { &attempt.key.namespace };
@@ -301,7 +306,12 @@ mod tests {
         ];
         for (pattern, expected) in cases {
             let rule = json!({"operations": ["UPDATE"], "apiGroups": [""], "apiVersions": ["*"], "resources": [pattern], "scope": "*"});
-            let change = |subresource| Change { verb: Verb::Update, resource: &kind.resource, subresource, old: None };
+            let change = |subresource| Attributes {
+                verb: AdmissionVerb::Update,
+                resource: &kind.resource,
+                subresource,
+                old: None,
+            };
             assert_eq!(
                 [None, Some(Subresource::Status)].map(|subresource| covers(&rule, &kind, &change(subresource))),
                 expected,

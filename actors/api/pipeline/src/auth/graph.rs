@@ -11,7 +11,7 @@ use imbl::ordmap::DiffItem;
 use parking_lot::Mutex;
 use troupe_kinds::declaration_of;
 use troupe_kinds::nodes::{Edge, Root, Vertex, Visible};
-use troupe_model::{Event, Key, Resource, Revision, Snapshot};
+use troupe_model::{Delta, Key, Resource, Revision, Snapshot};
 
 /// It follows the cache on demand, so it costs nothing while no node asks.
 #[derive(Default)]
@@ -146,20 +146,20 @@ impl Graph {
     fn advance(&mut self, cluster: &Snapshot) {
         if cluster.revision() > self.reachable.cluster.revision() {
             let older = std::mem::replace(&mut self.reachable.cluster, cluster.clone());
-            cluster.changes_since(&older, is_in_graph).into_iter().for_each(|event| self.apply(event));
+            cluster.changes_since(&older, is_in_graph).into_iter().for_each(|delta| self.apply(delta));
         }
     }
 
-    fn apply(&mut self, event: Event) {
-        if let Some(edges_of) = declaration_of(&event.key.resource).and_then(|it| it.nodes.edges) {
-            let [before, after] = [&event.before, &event.after].map(|side| side.as_deref().map(edges_of));
+    fn apply(&mut self, delta: Delta) {
+        if let Some(edges_of) = declaration_of(&delta.key.resource).and_then(|it| it.nodes.edges) {
+            let [before, after] = [&delta.before, &delta.after].map(|side| side.as_deref().map(edges_of));
             if before != after {
                 after.iter().flatten().for_each(|edge| self.count_edge(edge, Direction::Up));
                 before.iter().flatten().for_each(|edge| self.count_edge(edge, Direction::Down));
             }
         }
-        for root in self.holders.members(&event.key.clone().into()) {
-            self.record(&root, &event.key, Direction::Up);
+        for root in self.holders.members(&delta.key.clone().into()) {
+            self.record(&root, &delta.key, Direction::Up);
         }
     }
 

@@ -52,7 +52,7 @@ pub struct Authorizer<'a> {
 
 impl Authorizer<'_> {
     /// Why `user` may, if they may.
-    pub(crate) fn grant<'a>(&'a self, user: &'a User, access: Access) -> Option<Option<rbac::Grant<'a>>> {
+    pub(crate) fn grant<'a>(&'a self, user: &'a User, access: Access) -> Option<Option<rbac::RoleGrant<'a>>> {
         if user.is_in(MASTERS) || user.node().is_some_and(|node| node::allows(self, node, access)) {
             return Some(None);
         }
@@ -75,7 +75,8 @@ impl Authorizer<'_> {
             }
             Access::Resource { verb, key, subresource, .. } => {
                 let slash = if subresource.is_empty() { "" } else { "/" };
-                let (resource, group) = (format!("{}{slash}{subresource}", key.resource.plural), &key.resource.group);
+                let resource = format!("{}{slash}{subresource}", key.resource.plural);
+                let group = &key.resource.group;
                 let scope = match access.namespace() {
                     "" => "at the cluster scope".into(),
                     namespace => format!("in the namespace {namespace:?}"),

@@ -36,7 +36,7 @@ mod tests {
     #[test]
     fn a_node_reads_what_its_pods_name_for_as_long_as_they_exist() {
         let object = |kind: &str, name: &str, spec| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
-        let claim = |name: &str| json!({"persistentVolumeClaim": {"claimName": name}});
+        let pvc = |name: &str| json!({"persistentVolumeClaim": {"claimName": name}});
         let mut cluster = fixture::cluster([
             object("PersistentVolumeClaim", "data", json!({"volumeName": "disk"})),
             object("PersistentVolumeClaim", "grab", json!({"volumeName": "disk"})),
@@ -44,10 +44,10 @@ mod tests {
             object(
                 "Pod",
                 "two",
-                json!({"nodeName": "n2", "imagePullSecrets": [{"name": "pull"}], "volumes": [claim("grab")]}),
+                json!({"nodeName": "n2", "imagePullSecrets": [{"name": "pull"}], "volumes": [pvc("grab")]}),
             ),
         ]);
-        let volumes = json!([{"secret": {"secretName": "tls"}}, claim("data")]);
+        let volumes = json!([{"secret": {"secretName": "tls"}}, pvc("data")]);
         let pod = fixture::put(&mut cluster, object("Pod", "one", json!({"nodeName": "n1", "volumes": volumes})));
         let graph = NodeGraph::default();
         let may = |cluster: &_, node, verb, plural, namespace, name| {

@@ -10,21 +10,22 @@ use super::Access;
 
 /// One binding that applies to a user.
 #[derive(Clone, Copy)]
-pub struct Grant<'a> {
+pub struct RoleGrant<'a> {
     binding: &'a Key,
     role: &'a RoleRef,
     subject: &'a Subject,
     pub rules: &'a [PolicyRule],
 }
 
-impl fmt::Display for Grant<'_> {
+impl fmt::Display for RoleGrant<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { binding, role, subject, .. } = self;
         let qualified =
             |name: &str, namespace: &str| [name, namespace].join(if namespace.is_empty() { "" } else { "/" });
         let kind = if binding.namespace.is_empty() { "ClusterRoleBinding" } else { "RoleBinding" };
         let home = if subject.kind == "ServiceAccount" { home_of(subject, binding) } else { "" };
-        let (binding, who) = (qualified(&binding.name, &binding.namespace), qualified(&subject.name, home));
+        let binding = qualified(&binding.name, &binding.namespace);
+        let who = qualified(&subject.name, home);
         write!(
             formatter,
             "RBAC: allowed by {kind} {binding:?} of {} {:?} to {} {who:?}",
@@ -34,7 +35,7 @@ impl fmt::Display for Grant<'_> {
 }
 
 /// The first binding that allows `access`.
-pub fn grant<'a>(cluster: &'a Snapshot, user: &'a User, access: Access) -> Option<Grant<'a>> {
+pub fn grant<'a>(cluster: &'a Snapshot, user: &'a User, access: Access) -> Option<RoleGrant<'a>> {
     grants(cluster, user, access.namespace()).find(|grant| grant.rules.iter().any(|rule| allows(rule, access)))
 }
 
@@ -46,9 +47,18 @@ pub fn missing_role(cluster: &Snapshot, user: &User, access: Access) -> Option<S
 }
 
 /// Every binding that gives `user` a role in `namespace`.
-pub fn grants<'a>(cluster: &'a Snapshot, user: &'a User, namespace: &str) -> impl Iterator<Item = Grant<'a>> + use<'a> {
+pub fn grants<'a>(
+    cluster: &'a Snapshot,
+    user: &'a User,
+    namespace: &str,
+) -> impl Iterator<Item = RoleGrant<'a>> + use<'a> {
     bindings(cluster, user, namespace).filter_map(move |(binding, role, subject)| {
-        Some(Grant { binding, role, subject, rules: rules_of(cluster, &role.kind, &binding.namespace, &role.name)? })
+        Some(RoleGrant {
+            binding,
+            role,
+            subject,
+            rules: rules_of(cluster, &role.kind, &binding.namespace, &role.name)?,
+        })
     })
 }
 
@@ -165,7 +175,8 @@ mod tests {
             json!({"apiVersion": api_version, "kind": "RoleBinding", "metadata": {"name": "b"},
                 "roleRef": {"kind": "ClusterRole", "name": "r"}, "subjects": [{"kind": "ServiceAccount", "name": "s"}]}),
         ]);
-        let (ours, theirs) = (User::service_account("default", "s"), User::service_account("other", "s"));
+        let ours = User::service_account("default", "s");
+        let theirs = User::service_account("other", "s");
         let cases = [
             (&ours, "get", "default", "web", "", true),
             (&ours, "get", "default", "db", "", false),

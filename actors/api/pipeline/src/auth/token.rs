@@ -1,7 +1,7 @@
 //! Whether what a service account's token says still holds, and who that makes its bearer.
 
 use k8s_openapi::api::core::v1::{Node, Pod, Secret, ServiceAccount};
-use troupe_model::token::{Claims, Reference};
+use troupe_model::token::{Reference, TokenClaims};
 use troupe_model::{Key, Snapshot, Timestamp, User, time};
 
 /// The key in a user's `extra` that names their token or certificate.
@@ -22,7 +22,12 @@ pub enum BadToken {
 }
 
 /// The user of a signed token, if it is meant for one of `audiences` and all that it is bound to still exists.
-pub fn token_user(claims: &Claims, audiences: &[String], cluster: &Snapshot, now: Timestamp) -> Result<User, BadToken> {
+pub fn token_user(
+    claims: &TokenClaims,
+    audiences: &[String],
+    cluster: &Snapshot,
+    now: Timestamp,
+) -> Result<User, BadToken> {
     if now.as_second() >= claims.exp {
         return Err(BadToken::Expired);
     } else if !audiences.iter().any(|audience| claims.aud.contains(audience)) {
@@ -73,7 +78,7 @@ mod tests {
             pod: Some(reference("web")),
             ..Bound::default()
         };
-        let claims = Claims { aud: vec!["api".into()], exp: 100, bound, ..Claims::default() };
+        let claims = TokenClaims { aud: vec!["api".into()], exp: 100, bound, ..TokenClaims::default() };
         let check = |pod_uid: &str, audience: &str, second| {
             let cluster = fixture::cluster([
                 json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "robot"}}),

@@ -80,7 +80,7 @@ fn defaults() -> Vec<Value> {
     ]
 }
 
-/// What tells other programs about this cluster: its groups, its service range and its authority.
+/// What tells other programs about this cluster: its groups, its service CIDR and its CA.
 fn descriptions(pipeline: &Pipeline, api: &ApiFacts, now: Timestamp) -> Vec<Value> {
     let mut objects = vec![
         json!({

@@ -62,7 +62,8 @@ pub fn select<'a>(root: &'a Value, mut path: &str) -> Vec<&'a Value> {
 
 /// Splits off a member's name, in which a backslash protects a dot.
 fn member(path: &str) -> (String, &str) {
-    let (mut name, mut letters) = (String::new(), path.char_indices());
+    let mut name = String::new();
+    let mut letters = path.char_indices();
     while let Some((index, letter)) = letters.next() {
         match letter {
             '.' | '[' => return (name, &path[index..]),

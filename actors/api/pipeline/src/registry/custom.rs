@@ -16,8 +16,8 @@ use super::columns::PrinterColumn;
 const VERBS: &[&str] = &["delete", "deletecollection", "get", "list", "patch", "create", "update", "watch"];
 
 pub struct Custom {
-    /// The definition that this was made from.
-    pub definition: Guard,
+    /// The CRD that this was made from.
+    pub crd: Guard,
     /// The `apiVersion` that new writes are stored in.
     pub storage_version: SmolStr,
     /// The schema of each `apiVersion`, served or not: stored objects may be in any of them.
@@ -32,10 +32,11 @@ pub struct Custom {
     pub deprecation: Option<String>,
 }
 
-/// The served versions of `definition`, the preferred one first. There are none until it is established.
-pub fn versions(definition: &Object) -> Result<Vec<Served>, Status> {
-    let whole = definition.to_value()?;
-    let (spec, status) = (&whole["spec"], &whole["status"]);
+/// The served versions of `crd`, the preferred one first. There are none until it is established.
+pub fn versions(crd: &Object) -> Result<Vec<Served>, Status> {
+    let whole = crd.to_value()?;
+    let spec = &whole["spec"];
+    let status = &whole["status"];
     if !condition::holds(status, "Established") {
         return Ok(Vec::new());
     }
@@ -54,14 +55,15 @@ pub fn versions(definition: &Object) -> Result<Vec<Served>, Status> {
             None => {
                 let mut better = versions.iter().take_while(|other| other["name"] != version["name"]);
                 let successor = better.find(|other| other["served"].flag() && !other["deprecated"].flag());
-                let (group, name) = (&kind.resource.group, &kind.name);
+                let group = &kind.resource.group;
+                let name = &kind.name;
                 let advice = successor.map(|other| format!("; use {group}/{} {name}", other["name"].text()));
                 format!("{api_version} {name} is deprecated{}", advice.unwrap_or_default())
             }
         });
         let selectable = version["selectableFields"].items().iter().map(|field| field["jsonPath"].text());
         let custom = Custom {
-            definition: Guard { key: definition.key.clone(), revision: Some(definition.revision) },
+            crd: Guard { key: crd.key.clone(), revision: Some(crd.revision) },
             storage_version: storage_version.clone().unwrap_or_else(|| api_version.clone()),
             schemas: schemas.clone(),
             conversion_webhook: spec["conversion"]["webhook"].clone(),

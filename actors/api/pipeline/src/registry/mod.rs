@@ -66,7 +66,7 @@ type Versions = Arc<[Arc<Served>]>;
 
 pub struct Registry {
     built_in: Vec<Arc<Served>>,
-    /// By the name of the definition, as of the revision given.
+    /// By the name of the CRD, as of the revision given.
     custom: Mutex<HashMap<SmolStr, (Revision, Versions)>>,
 }
 
@@ -86,16 +86,16 @@ impl Registry {
         if let Some(served) = self.built_in.iter().find(wanted) {
             return Ok(served.clone());
         }
-        let definition = cluster.get(&CRDS.key("", &resource.to_string()));
-        let versions = self.versions(cluster, definition.ok_or_else(Status::no_such_path)?)?;
+        let crd = cluster.get(&CRDS.key("", &resource.to_string()));
+        let versions = self.versions(cluster, crd.ok_or_else(Status::no_such_path)?)?;
         versions.iter().find(wanted).cloned().ok_or_else(Status::no_such_path)
     }
 
-    /// Every version of every resource, the built-in ones first. A definition that cannot be read adds nothing.
+    /// Every version of every resource, the built-in ones first. A CRD that cannot be read adds nothing.
     pub fn all(&self, cluster: &Snapshot) -> Vec<Arc<Served>> {
         let mut all = self.built_in.clone();
-        for definition in cluster.list(&CRDS, None) {
-            all.extend(self.versions(cluster, definition).iter().flat_map(|versions| versions.iter().cloned()));
+        for crd in cluster.list(&CRDS, None) {
+            all.extend(self.versions(cluster, crd).iter().flat_map(|versions| versions.iter().cloned()));
         }
         all
     }
@@ -105,22 +105,22 @@ impl Registry {
         match &served.custom {
             None => self.built_in.iter().filter(|other| other.stored_as == served.stored_as).cloned().collect(),
             Some(custom) => {
-                let versions = cluster.get(&custom.definition.key).and_then(|crd| self.versions(cluster, crd).ok());
+                let versions = cluster.get(&custom.crd.key).and_then(|crd| self.versions(cluster, crd).ok());
                 versions.map(|versions| versions.to_vec()).unwrap_or_default()
             }
         }
     }
 
-    fn versions(&self, cluster: &Snapshot, definition: &Object) -> Result<Versions, Status> {
-        if let Some((revision, versions)) = self.custom.lock().get(&definition.key.name)
-            && *revision == definition.revision
+    fn versions(&self, cluster: &Snapshot, crd: &Object) -> Result<Versions, Status> {
+        if let Some((revision, versions)) = self.custom.lock().get(&crd.key.name)
+            && *revision == crd.revision
         {
             return Ok(versions.clone());
         }
-        let versions: Versions = custom::versions(definition)?.into_iter().map(Arc::new).collect();
+        let versions: Versions = custom::versions(crd)?.into_iter().map(Arc::new).collect();
         let mut known = self.custom.lock();
         known.retain(|name, _| cluster.get(&CRDS.key("", name)).is_some());
-        known.insert(definition.key.name.clone(), (definition.revision, versions.clone()));
+        known.insert(crd.key.name.clone(), (crd.revision, versions.clone()));
         Ok(versions)
     }
 }

@@ -35,9 +35,9 @@ impl Served {
     /// Whether the stored text of `object` is already what a client should get.
     fn is_verbatim(&self, object: &Object) -> bool {
         match &self.custom {
-            // One that was written under an earlier definition may lack a default, or have a field that is gone.
+            // One that was written under an earlier CRD may lack a default, or have a field that is gone.
             Some(custom) => {
-                Some(object.revision) > custom.definition.revision && object.type_meta().0 == self.kind.api_version
+                Some(object.revision) > custom.crd.revision && object.type_meta().0 == self.kind.api_version
             }
             None => !self.declaration.converts() && !self.declaration.is_sealed,
         }
@@ -128,7 +128,7 @@ impl Custom {
             strays.iter_mut().for_each(|object| object.set("apiVersion", api_version));
         } else if !strays.is_empty() {
             self.ask_webhook(env, &mut strays, api_version).await.map_err(|why| {
-                Status::internal(format_args!("conversion webhook for {} failed: {why}", self.definition.key.name))
+                Status::internal(format_args!("conversion webhook for {} failed: {why}", self.crd.key.name))
             })?;
         }
         strays.into_iter().try_for_each(|object| self.conform(object))

@@ -5,14 +5,15 @@ use serde_json::Value;
 use troupe_model::kinds::Subresource;
 use troupe_model::{Condition, FieldPath, Json, Key, Status};
 
-use crate::admission::{self, Verb};
-use crate::attempt::{Answer, Attempt};
+use crate::admission::{self, AdmissionVerb};
+use crate::attempt::{Attempt, Handled};
 use crate::request::{Preconditions, Request};
 
-pub async fn bind(attempt: &mut Attempt<'_>, body: &Value) -> Result<Answer, Status> {
+pub async fn bind(attempt: &mut Attempt<'_>, body: &Value) -> Result<Handled, Status> {
     let mut binding = attempt.receive(body.clone())?;
-    admission::admit(attempt, Verb::Create, None, &mut binding).await?;
-    let (target, path) = (&binding["target"], FieldPath::new("target"));
+    admission::admit(attempt, AdmissionVerb::Create, None, &mut binding).await?;
+    let path = FieldPath::new("target");
+    let target = &binding["target"];
     let errors = [
         (!matches!(target["kind"].text(), "" | "Node"))
             .then(|| path.child("kind").unsupported(&target["kind"], &["Node", "<empty>"])),
@@ -45,7 +46,7 @@ pub async fn bind(attempt: &mut Attempt<'_>, body: &Value) -> Result<Answer, Sta
     }
     set_pod_condition(&mut pod, "PodScheduled", "", "", attempt);
     attempt.store_also(&stored, troupe_model::Object::encode(&pod));
-    Ok(Answer::success(201, "code", 201))
+    Ok(Handled::success(201, "code", 201))
 }
 
 /// Makes a condition of `pod` true.

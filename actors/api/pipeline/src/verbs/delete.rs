@@ -3,14 +3,14 @@
 use serde_json::{Value, json};
 use troupe_model::{Json, Object, Status};
 
-use crate::admission::{self, Verb};
-use crate::attempt::{Answer, Attempt};
+use crate::admission::{self, AdmissionVerb};
+use crate::attempt::{Attempt, Handled};
 use crate::request::DeleteOptions;
 
-pub async fn delete(attempt: &mut Attempt<'_>, options: &DeleteOptions) -> Result<Answer, Status> {
+pub async fn delete(attempt: &mut Attempt<'_>, options: &DeleteOptions) -> Result<Handled, Status> {
     let (stored, old) = attempt.existing().await?;
     options.preconditions.check(&attempt.key, &stored)?;
-    admission::admit(attempt, Verb::Delete, Some(&old), &mut Value::Null).await?;
+    admission::admit(attempt, AdmissionVerb::Delete, Some(&old), &mut Value::Null).await?;
     if options.propagation.is_none() {
         attempt.warnings.extend(attempt.request.served.declaration.deletion.warning.map(String::from));
     }
@@ -24,7 +24,7 @@ pub async fn remove(
     old: &Value,
     mut object: Value,
     options: &DeleteOptions,
-) -> Result<Answer, Status> {
+) -> Result<Handled, Status> {
     let served = &attempt.request.served;
     let deletion = &served.declaration.deletion;
     deletion.mark(&mut object, options.grace_seconds, options.propagation, attempt.now);
@@ -35,7 +35,7 @@ pub async fn remove(
             let resource = &attempt.key.resource;
             let mut details = json!({"name": attempt.key.name, "kind": resource.plural, "uid": stored.meta.uid});
             details.set("group", Some(resource.group.as_str()).filter(|group| !group.is_empty()));
-            return Ok(Answer::success(200, "details", details));
+            return Ok(Handled::success(200, "details", details));
         }
         object = old.clone();
     } else if object != *old {
@@ -43,5 +43,5 @@ pub async fn remove(
         attempt.then_deletes = due;
     }
     served.to_requested(&mut object)?;
-    Ok(Answer::written(if options.accepts_later && !due { 202 } else { 200 }, object))
+    Ok(Handled::written(if options.accepts_later && !due { 202 } else { 200 }, object))
 }

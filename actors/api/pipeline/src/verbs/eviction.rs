@@ -6,16 +6,16 @@ use troupe_model::{Condition, Json, Object, Selector, Status, condition, time};
 
 use super::binding::set_pod_condition;
 use super::delete;
-use crate::admission::{self, Verb};
-use crate::attempt::{Answer, Attempt};
+use crate::admission::{self, AdmissionVerb};
+use crate::attempt::{Attempt, Handled};
 use crate::request::DeleteOptions;
 
 /// A budget remembers each pod that it let go until its controller has seen that; this bounds the list.
-const MOST_DISRUPTED_PODS: usize = 2000;
+const MAX_DISRUPTED_PODS: usize = 2000;
 
-pub async fn evict(attempt: &mut Attempt<'_>, body: &Value) -> Result<Answer, Status> {
+pub async fn evict(attempt: &mut Attempt<'_>, body: &Value) -> Result<Handled, Status> {
     let mut eviction = attempt.receive(body.clone())?;
-    admission::admit(attempt, Verb::Create, None, &mut eviction).await?;
+    admission::admit(attempt, AdmissionVerb::Create, None, &mut eviction).await?;
     let options = DeleteOptions::from_json(&eviction["deleteOptions"])?;
     let (stored, old) = attempt.existing().await?;
     options.preconditions.check(&attempt.key, &stored)?;
@@ -25,7 +25,7 @@ pub async fn evict(attempt: &mut Attempt<'_>, body: &Value) -> Result<Answer, St
     let mut pod = old.clone();
     set_pod_condition(&mut pod, "DisruptionTarget", "EvictionByEvictionAPI", "Eviction API: evicting", attempt);
     delete::remove(attempt, &stored, &old, pod, &options).await?;
-    Ok(Answer::success(201, "code", 201))
+    Ok(Handled::success(201, "code", 201))
 }
 
 fn charge_budget(attempt: &mut Attempt, stored: &Object, pod: &Value) -> Result<(), Status> {
@@ -44,7 +44,9 @@ fn charge_budget(attempt: &mut Attempt, stored: &Object, pod: &Value) -> Result<
     }
     let mut budget = found.to_value()?;
     let count = |field: &str| budget["status"][field].integer();
-    let (healthy, needed, allowed) = (count("currentHealthy"), count("desiredHealthy"), count("disruptionsAllowed"));
+    let healthy = count("currentHealthy");
+    let needed = count("desiredHealthy");
+    let allowed = count("disruptionsAllowed");
 
     // A pod that is not ready is not counted as healthy, so it may go for free.
     let ready = condition::holds(&pod["status"], "Ready");
@@ -58,7 +60,7 @@ fn charge_budget(attempt: &mut Attempt, stored: &Object, pod: &Value) -> Result<
     if count("observedGeneration") < found.meta.generation {
         attempt.refusal_may_pass = true;
         return Err(refusal("is still being processed by the server.".into()).retry_after(10));
-    } else if budget["status"]["disruptedPods"].entries().count() > MOST_DISRUPTED_PODS {
+    } else if budget["status"]["disruptedPods"].entries().count() > MAX_DISRUPTED_PODS {
         return Err(Status::forbidden(&found.key, "too many evictions are not yet confirmed by its controller"));
     } else if allowed <= 0 {
         return Err(refusal(format!("needs {needed} healthy pods and has {healthy} currently")));

@@ -4,15 +4,16 @@ use serde_json::{Value, json};
 use troupe_kinds::Review;
 use troupe_model::{Json, Resource, Status, User, time};
 
-use crate::admission::{self, Verb};
-use crate::attempt::{Answer, Attempt};
+use crate::admission::{self, AdmissionVerb};
+use crate::attempt::{Attempt, Handled};
 use crate::auth::{Access, BadToken, rbac, token_user};
 
-pub async fn answer(attempt: &mut Attempt<'_>, question: Review, body: &Value) -> Result<Answer, Status> {
-    let (request, served) = (attempt.request, &attempt.request.served);
+pub async fn answer(attempt: &mut Attempt<'_>, question: Review, body: &Value) -> Result<Handled, Status> {
+    let request = attempt.request;
+    let served = &attempt.request.served;
     let mut review = attempt.receive(body.clone())?;
     served.declaration.default(&mut review);
-    let write = troupe_kinds::Write {
+    let write = troupe_kinds::WriteContext {
         old: None,
         subresource: None,
         user: &request.user,
@@ -20,7 +21,7 @@ pub async fn answer(attempt: &mut Attempt<'_>, question: Review, body: &Value) -
         now: attempt.now,
     };
     attempt.require_valid(&served.declaration.validate(&write, &review, served.kind.namespaced))?;
-    admission::admit(attempt, Verb::Create, None, &mut review).await?;
+    admission::admit(attempt, AdmissionVerb::Create, None, &mut review).await?;
 
     let spec = &review["spec"];
     let status = match question {
@@ -42,7 +43,7 @@ pub async fn answer(attempt: &mut Attempt<'_>, question: Review, body: &Value) -
     };
     review.set("status", status);
     served.schema.normalize(&mut review)?;
-    Ok(Answer::plain(201, review))
+    Ok(Handled::plain(201, review))
 }
 
 fn token(attempt: &Attempt, spec: &Value) -> Result<Value, Status> {
@@ -65,7 +66,8 @@ fn token(attempt: &Attempt, spec: &Value) -> Result<Value, Status> {
 }
 
 fn access(attempt: &Attempt, user: &User, spec: &Value) -> Value {
-    let (asked, path) = (&spec["resourceAttributes"], &spec["nonResourceAttributes"]);
+    let asked = &spec["resourceAttributes"];
+    let path = &spec["nonResourceAttributes"];
     let key = Resource::new(asked["group"].text(), asked["resource"].text())
         .key(asked["namespace"].text(), asked["name"].text());
     let access = match asked {

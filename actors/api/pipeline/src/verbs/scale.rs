@@ -5,8 +5,8 @@ use troupe_model::{FieldError, FieldPath, Json, Status};
 use troupe_schema::managed;
 
 use super::write;
-use crate::admission::{self, Verb};
-use crate::attempt::{Answer, Attempt};
+use crate::admission::{self, AdmissionVerb};
+use crate::attempt::{Attempt, Handled};
 use crate::registry::Served;
 use crate::request::{Operation, PatchKind};
 
@@ -46,8 +46,9 @@ pub fn validate_paths(served: &Served, object: &Value) -> impl Iterator<Item = F
     })
 }
 
-pub async fn change(attempt: &mut Attempt<'_>) -> Result<Answer, Status> {
-    let (request, served) = (attempt.request, &attempt.request.served);
+pub async fn change(attempt: &mut Attempt<'_>) -> Result<Handled, Status> {
+    let request = attempt.request;
+    let served = &attempt.request.served;
     let (stored, old) = attempt.existing().await?;
     let old_scale = view(served, &old);
     let mut scale = match &request.operation {
@@ -62,7 +63,7 @@ pub async fn change(attempt: &mut Attempt<'_>) -> Result<Answer, Status> {
     if served.custom.is_none() {
         attempt.require_valid(&troupe_kinds::validate_scale(&scale))?;
     }
-    admission::admit(attempt, Verb::Update, Some(&old_scale), &mut scale).await?;
+    admission::admit(attempt, AdmissionVerb::Update, Some(&old_scale), &mut scale).await?;
 
     let replicas = scale["spec"]["replicas"].integer();
     let with_replicas = |mut object: Value| {
@@ -88,5 +89,5 @@ pub async fn change(attempt: &mut Attempt<'_>) -> Result<Answer, Status> {
     };
     write::prepare(attempt, Some(&old), &mut object)?;
     let answer = write::replace(attempt, &stored, old, object).await?;
-    Ok(Answer { body: view(served, &answer.body), ..answer })
+    Ok(Handled { body: view(served, &answer.body), ..answer })
 }

@@ -2,15 +2,15 @@
 
 use k8s_openapi::api::core::v1::{Node, Pod, Secret};
 use serde_json::{Value, json};
-use troupe_model::token::{Bound, Claims, Reference};
+use troupe_model::token::{Bound, Reference, TokenClaims};
 use troupe_model::{Json, Key, Object, Status, Timestamp, User, time};
 
-use crate::admission::{self, Verb};
-use crate::attempt::{Answer, Attempt};
+use crate::admission::{self, AdmissionVerb};
+use crate::attempt::{Attempt, Handled};
 
 const DEFAULT_SECONDS: i64 = 3600;
 
-pub async fn issue(attempt: &mut Attempt<'_>, body: &Value) -> Result<Answer, Status> {
+pub async fn issue(attempt: &mut Attempt<'_>, body: &Value) -> Result<Handled, Status> {
     let mut request = attempt.receive(body.clone())?;
     let account = attempt.find()?.ok_or_else(|| Status::not_found(&attempt.key))?;
     request.slot("spec").set_default("expirationSeconds", DEFAULT_SECONDS);
@@ -18,9 +18,10 @@ pub async fn issue(attempt: &mut Attempt<'_>, body: &Value) -> Result<Answer, St
         request.slot("spec").set("audiences", [attempt.pipeline.issuer()]);
     }
     attempt.require_valid(&troupe_kinds::validate_token_request(&request))?;
-    admission::admit(attempt, Verb::Create, None, &mut request).await?;
+    admission::admit(attempt, AdmissionVerb::Create, None, &mut request).await?;
 
-    let (spec, now) = (&request["spec"], attempt.now);
+    let spec = &request["spec"];
+    let now = attempt.now;
     let expires = time::after(now, spec["expirationSeconds"].integer());
     let bound = bind(attempt, &account, &spec["boundObjectRef"])?;
     let claims = claims(attempt, bound, spec["audiences"].texts().map(String::from).collect(), now, expires);
@@ -28,11 +29,11 @@ pub async fn issue(attempt: &mut Attempt<'_>, body: &Value) -> Result<Answer, St
     request.slot("metadata").set("uid", account.meta.uid.as_str());
     request.slot("metadata").set("creationTimestamp", time::seconds(now));
     request.set("status", json!({"token": token, "expirationTimestamp": time::seconds(expires)}));
-    Ok(Answer::plain(201, request))
+    Ok(Handled::plain(201, request))
 }
 
-fn claims(attempt: &Attempt, bound: Bound, audiences: Vec<String>, now: Timestamp, expires: Timestamp) -> Claims {
-    Claims {
+fn claims(attempt: &Attempt, bound: Bound, audiences: Vec<String>, now: Timestamp, expires: Timestamp) -> TokenClaims {
+    TokenClaims {
         iss: attempt.pipeline.issuer(),
         sub: User::service_account(&bound.namespace, &bound.serviceaccount.name).name.into(),
         aud: audiences,

@@ -10,16 +10,17 @@ use troupe_schema::managed::{self, Manager};
 use troupe_schema::{Schema, patch};
 
 use super::scale;
-use crate::admission::{self, Change, Verb};
-use crate::attempt::{Answer, Attempt};
+use crate::admission::{self, AdmissionVerb, Attributes};
+use crate::attempt::{Attempt, Handled};
 use crate::auth::Access;
 use crate::request::{Operation, PatchKind, Preconditions};
 
 const NAME_ATTEMPTS: usize = 8;
 const STALE: &str = "the object has been modified; please apply your changes to the latest version and try again";
 
-pub async fn write(attempt: &mut Attempt<'_>) -> Result<Answer, Status> {
-    let (request, served) = (attempt.request, &attempt.request.served);
+pub async fn write(attempt: &mut Attempt<'_>) -> Result<Handled, Status> {
+    let request = attempt.request;
+    let served = &attempt.request.served;
     let stored = if matches!(request.operation, Operation::Create(_)) { None } else { attempt.find()? };
     let old = match &stored {
         Some(stored) => Some(served.load(attempt.env, stored).await?),
@@ -43,7 +44,11 @@ pub async fn write(attempt: &mut Attempt<'_>) -> Result<Answer, Status> {
     }
     served.to_working(&mut object)?;
 
-    let change = Change::new(request, if old.is_some() { Verb::Update } else { Verb::Create }, old.as_ref());
+    let change = Attributes::new(
+        request,
+        if old.is_some() { AdmissionVerb::Update } else { AdmissionVerb::Create },
+        old.as_ref(),
+    );
     admission::mutate(attempt, &change, &mut object).await?;
     attempt.identify(object.slot("metadata"))?;
     prepare(attempt, old.as_ref(), &mut object)?;
@@ -99,13 +104,15 @@ pub fn wanted(attempt: &mut Attempt, schema: &Schema, shown: Option<&Value>) -> 
 pub fn manager<'a>(attempt: &Attempt<'a>) -> Manager<'a> {
     let request = attempt.request;
     let resets = request.served.declaration.resets(request.subresource, request.served.kind.has(Subresource::Status));
-    let (name, subresource) = (&request.options.manager, request.subresource.map_or("", Subresource::name));
+    let subresource = request.subresource.map_or("", Subresource::name);
+    let name = &request.options.manager;
     Manager { name, api_version: &request.served.kind.api_version, subresource, now: attempt.now, resets }
 }
 
 /// Refuses an object that was made from an older state than `stored`, or from another object of the same name.
 pub fn require_current(attempt: &Attempt, stored: &Object, object: &Value) -> Result<(), Status> {
-    let (request, metadata) = (attempt.request, &object["metadata"]);
+    let request = attempt.request;
+    let metadata = &object["metadata"];
     let replaces = matches!(request.operation, Operation::Update(_));
     if replaces {
         let uid = metadata["uid"].as_str().map(String::from);
@@ -143,7 +150,8 @@ fn require_new(attempt: &Attempt, object: &Value) -> Result<(), Status> {
 
 /// Sets what only the server may set, applies the kind's own rules, and validates the result.
 pub fn prepare(attempt: &mut Attempt, old: Option<&Value>, object: &mut Value) -> Result<(), Status> {
-    let (request, served) = (attempt.request, &attempt.request.served);
+    let request = attempt.request;
+    let served = &attempt.request.served;
     let subresource = request.subresource.filter(|subresource| *subresource != Subresource::Scale);
     match old {
         Some(old) => keep_metadata(&old["metadata"], object.slot("metadata")),
@@ -163,7 +171,7 @@ pub fn prepare(attempt: &mut Attempt, old: Option<&Value>, object: &mut Value) -
         (None, _) if served.kind.has(Subresource::Status) => object.set("status", old.map(|old| old["status"].clone())),
         _ => {}
     }
-    let write = troupe_kinds::Write {
+    let write = troupe_kinds::WriteContext {
         old,
         subresource,
         user: &request.user,
@@ -236,7 +244,7 @@ fn keep_metadata(old: &Value, metadata: &mut Value) {
     }
 }
 
-async fn create(attempt: &mut Attempt<'_>, mut object: Value) -> Result<Answer, Status> {
+async fn create(attempt: &mut Attempt<'_>, mut object: Value) -> Result<Handled, Status> {
     let request = attempt.request;
     if !matches!(request.operation, Operation::Create(_)) {
         object.slot("metadata").remove("resourceVersion");
@@ -249,19 +257,19 @@ async fn create(attempt: &mut Attempt<'_>, mut object: Value) -> Result<Answer, 
         return Err(Status::already_exists(&attempt.key));
     }
     if let Some(custom) = &request.served.custom {
-        guard_definition(attempt, &custom.definition.key)?;
+        guard_crd(attempt, &custom.crd.key)?;
     }
     attempt.store(None, Some(&object)).await?;
-    Ok(Answer::written(201, object))
+    Ok(Handled::written(201, object))
 }
 
-/// A custom resource must not be made after its definition's clean-up has begun, or it would be left behind.
-fn guard_definition(attempt: &mut Attempt, definition: &Key) -> Result<(), Status> {
-    let found = attempt.cluster.get(definition).ok_or_else(Status::no_such_path)?;
+/// A custom resource must not be made after its CRD's clean-up has begun, or it would be left behind.
+fn guard_crd(attempt: &mut Attempt, crd: &Key) -> Result<(), Status> {
+    let found = attempt.cluster.get(crd).ok_or_else(Status::no_such_path)?;
     if found.meta.is_deleting() {
         return Err(attempt.forbid("create not allowed while custom resource definition is terminating"));
     }
-    attempt.guard(troupe_model::store::Guard { key: definition.clone(), revision: Some(found.revision) });
+    attempt.guard(troupe_model::store::Guard { key: crd.clone(), revision: Some(found.revision) });
     Ok(())
 }
 
@@ -272,17 +280,17 @@ pub async fn replace(
     stored: &Arc<Object>,
     old: Value,
     mut object: Value,
-) -> Result<Answer, Status> {
+) -> Result<Handled, Status> {
     if attempt.request.served.declaration.deletion.is_due(&object) {
         attempt.store(Some((stored, &old)), None).await?;
-        return Ok(Answer::plain(200, object));
+        return Ok(Handled::plain(200, object));
     }
     let outdated =
         attempt.request.served.custom.as_ref().is_some_and(|custom| custom.storage_version != stored.type_meta().0);
     managed::keep_times_if_unchanged(&old, &mut object);
     if !outdated && old == object {
-        return Ok(Answer::plain(200, old));
+        return Ok(Handled::plain(200, old));
     }
     attempt.store(Some((stored, &old)), Some(&object)).await?;
-    Ok(Answer::written(200, object))
+    Ok(Handled::written(200, object))
 }

@@ -9,7 +9,7 @@ use troupe_model::pod::{self, CPU, MEMORY};
 use troupe_model::usage::PodUsage;
 use troupe_model::{Json, Quantity, time};
 
-use crate::kit::{SeenPod, Usage};
+use crate::framework::{SeenPod, UsageResult};
 
 /// Usage within this share of the target changes nothing.
 const TOLERANCE: f64 = 0.1;
@@ -75,7 +75,7 @@ pub fn of(
     metric: &MetricSpec,
     current: i64,
     pods: &[SeenPod],
-    usage: &Usage,
+    usage: &UsageResult,
     now: Timestamp,
 ) -> Result<Demand, Obstacle> {
     let obstacle = |message: String| Obstacle::new(format!("FailedGet{}Metric", metric.type_), message);

@@ -8,11 +8,11 @@ mod tests;
 use k8s_openapi::api::autoscaling::v2::{HorizontalPodAutoscaler, HorizontalPodAutoscalerSpec};
 use serde_json::json;
 use troupe_model::kinds::{self, Subresource};
-use troupe_model::{Action, Event, Json, Key, Notice, Object, Snapshot, time};
+use troupe_model::{Action, Delta, Event, Json, Key, Object, Snapshot, time};
 
 use self::demand::{Demand, Obstacle};
-use self::pace::History;
-use crate::kit::{Controller, Outcome, Plan, Report, Scale, Usage, Watch, World, wake};
+use self::pace::ScalingHistory;
+use crate::framework::{Context, Controller, Plan, PlanResult, Report, Scale, UsageResult, Watch, wake};
 use troupe_model::Condition;
 
 /// Usage has no events, so it is looked at this often.
@@ -25,35 +25,35 @@ pub const CONTROLLER: Controller =
         .reporting();
 
 /// Its own status must not wake it, since every look at the usage gives another.
-fn edited(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    let edited = wake::differs(event, |_, autoscaler: &HorizontalPodAutoscaler| &autoscaler.spec);
-    if edited { wake::itself(event, cluster) } else { Vec::new() }
+fn edited(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    let edited = wake::differs(delta, |_, autoscaler: &HorizontalPodAutoscaler| &autoscaler.spec);
+    if edited { wake::itself(delta, cluster) } else { Vec::new() }
 }
 
 struct Autoscaler<'a> {
     object: &'a Object,
     spec: &'a HorizontalPodAutoscalerSpec,
     report: Report<'a>,
-    history: History,
+    history: ScalingHistory,
 }
 
-fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
+fn decide(object: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let spec = object.decoded::<HorizontalPodAutoscaler>()?.spec.as_ref();
     let Some(spec) = spec.filter(|_| !object.meta.is_deleting()) else { return Ok(()) };
-    let history = world.recall::<History>().filter(|history| history.of == object.meta.uid).cloned();
-    let history = history.unwrap_or_else(|| History::new(object.meta.uid.clone()));
-    let mut autoscaler = Autoscaler { object, spec, report: Report::of(object, world.now), history };
-    match target(object, spec, world.cluster) {
-        Ok((target, scale)) => autoscaler.steer(target, &scale, world, plan)?,
+    let history = context.recall::<ScalingHistory>().filter(|history| history.of == object.meta.uid).cloned();
+    let history = history.unwrap_or_else(|| ScalingHistory::new(object.meta.uid.clone()));
+    let mut autoscaler = Autoscaler { object, spec, report: Report::of(object, context.now), history };
+    match target(object, spec, context.cluster) {
+        Ok((target, scale)) => autoscaler.steer(target, &scale, context, plan)?,
         Err(why) => {
             let message = format!("the HPA controller was unable to get the target's current scale: {why}");
             autoscaler.report.set_condition(Condition::new(ABLE, false, "FailedGetScale", message));
-            plan.notify(Notice::warning(object, "FailedGetScale", why));
+            plan.notify(Event::warning(object, "FailedGetScale", why));
         }
     }
     plan.status = autoscaler.report.action();
     plan.remember(autoscaler.history);
-    plan.wake_at(time::after(world.now, PERIOD_SECONDS));
+    plan.wake_at(time::after(context.now, PERIOD_SECONDS));
     Ok(())
 }
 
@@ -63,7 +63,8 @@ fn target<'a>(
     cluster: &'a Snapshot,
 ) -> Result<(&'a Object, Scale), String> {
     let named = &spec.scale_target_ref;
-    let (group, kind) = (kinds::group_of(named.api_version.as_deref().unwrap_or_default()), &named.kind);
+    let group = kinds::group_of(named.api_version.as_deref().unwrap_or_default());
+    let kind = &named.kind;
     let (resource, _) = troupe_kinds::resource_of(cluster, group, kind)
         .ok_or_else(|| format!("no matches for kind {kind:?} in group {group:?}"))?;
     let target = cluster.get(&resource.key(&autoscaler.key.namespace, &named.name));
@@ -73,8 +74,9 @@ fn target<'a>(
 }
 
 impl Autoscaler<'_> {
-    fn steer(&mut self, target: &Object, scale: &Scale, world: &World, plan: &mut Plan) -> Outcome {
-        let (fewest, most) = (i64::from(self.spec.min_replicas.unwrap_or(1)), i64::from(self.spec.max_replicas));
+    fn steer(&mut self, target: &Object, scale: &Scale, context: &Context, plan: &mut Plan) -> PlanResult {
+        let fewest = i64::from(self.spec.min_replicas.unwrap_or(1));
+        let most = i64::from(self.spec.max_replicas);
         let current = scale.replicas;
         let mut able = Condition::new(
             ABLE,
@@ -95,11 +97,11 @@ impl Autoscaler<'_> {
         } else if current < fewest {
             (fewest, "Current number of replicas below Spec.MinReplicas".into())
         } else {
-            let Some(usage) = plan.usage(&self.object.key.namespace, world) else { return Ok(()) };
-            match self.measure(scale, usage, world, plan)? {
+            let Some(usage) = plan.usage(&self.object.key.namespace, context) else { return Ok(()) };
+            match self.measure(scale, usage, context, plan)? {
                 None => (current, String::new()),
                 Some(Demand { replicas, metric, .. }) => {
-                    let pace = self.history.pace(self.spec, current, replicas, world.now);
+                    let pace = self.history.pace(self.spec, current, replicas, context.now);
                     able = pace.stabilized;
                     self.report.set_condition(pace.limited);
                     let rises = pace.replicas > current;
@@ -113,12 +115,12 @@ impl Autoscaler<'_> {
 
         if let Some(last) = self.history.last_change() {
             self.report.set("lastScaleTime", time::seconds(last));
-            if world.now < time::after(last, PERIOD_SECONDS) {
+            if context.now < time::after(last, PERIOD_SECONDS) {
                 let message = format!("the HPA controller was able to update the target scale to {current}");
                 able = Condition::new(ABLE, true, "SucceededRescale", message);
             }
         }
-        if let Some(refusal) = world.refusal() {
+        if let Some(refusal) = context.refusal() {
             let message = format!("the HPA controller was unable to update the target scale: {}", refusal.status);
             able = Condition::new(ABLE, false, "FailedUpdateScale", message);
         }
@@ -126,7 +128,7 @@ impl Autoscaler<'_> {
         self.report.count("currentReplicas", current);
         self.report.set("desiredReplicas", desired);
         if desired != current {
-            self.history.record_change(desired - current, world.now);
+            self.history.record_change(desired - current, context.now);
             let message = format!("New size: {desired}; reason: {why}");
             plan.act(Action::patch(target, json!({"spec": {"replicas": desired}})).through(Subresource::Scale))
                 .on_success(self.object, "SuccessfulRescale", &message)
@@ -136,9 +138,16 @@ impl Autoscaler<'_> {
     }
 
     /// The greatest demand among the metrics. One that cannot be read might ask for more, so it allows no shrinking.
-    fn measure(&mut self, scale: &Scale, usage: &Usage, world: &World, plan: &mut Plan) -> Outcome<Option<Demand>> {
-        let (mut demands, mut obstacles) = (Vec::new(), Vec::new());
-        match (&scale.selector, self.rival(world)?) {
+    fn measure(
+        &mut self,
+        scale: &Scale,
+        usage: &UsageResult,
+        context: &Context,
+        plan: &mut Plan,
+    ) -> PlanResult<Option<Demand>> {
+        let mut demands = Vec::new();
+        let mut obstacles = Vec::new();
+        match (&scale.selector, self.rival(context)?) {
             (None, _) => {
                 obstacles.push(Obstacle::new("InvalidSelector", "the HPA target's scale is missing a selector"))
             }
@@ -147,9 +156,9 @@ impl Autoscaler<'_> {
                 obstacles.push(Obstacle::new("AmbiguousSelector", message));
             }
             (Some(selector), None) => {
-                let pods = world.pods_matching(&self.object.key.namespace, selector)?;
+                let pods = context.pods_matching(&self.object.key.namespace, selector)?;
                 for metric in self.spec.metrics.iter().flatten() {
-                    match demand::of(metric, scale.replicas, &pods, usage, world.now) {
+                    match demand::of(metric, scale.replicas, &pods, usage, context.now) {
                         Ok(demand) => demands.push(demand),
                         Err(obstacle) => obstacles.push(obstacle),
                     }
@@ -166,7 +175,7 @@ impl Autoscaler<'_> {
             self.report.set("currentMetrics", shown);
         }
         for Obstacle { reason, message } in &obstacles {
-            plan.notify(Notice::warning(self.object, reason, message));
+            plan.notify(Event::warning(self.object, reason, message));
         }
         let greatest = demands.into_iter().max_by_key(|demand| demand.replicas);
         let greatest = greatest.filter(|demand| obstacles.is_empty() || demand.replicas >= scale.replicas);
@@ -181,9 +190,9 @@ impl Autoscaler<'_> {
     }
 
     /// Two autoscalers of one target would undo each other's work.
-    fn rival<'w>(&self, world: &World<'w>) -> Outcome<Option<&'w str>> {
+    fn rival<'w>(&self, context: &Context<'w>) -> PlanResult<Option<&'w str>> {
         let own = &self.spec.scale_target_ref;
-        let all = world.all::<HorizontalPodAutoscaler>(Some(&self.object.key.namespace))?;
+        let all = context.all::<HorizontalPodAutoscaler>(Some(&self.object.key.namespace))?;
         let rival = all.into_iter().find(|(other, typed)| {
             let target = typed.spec.as_ref().map(|spec| &spec.scale_target_ref);
             other.key != self.object.key && target.is_some_and(|it| it.kind == own.kind && it.name == own.name)

@@ -9,14 +9,14 @@ use troupe_model::Condition;
 
 const SCALE_DOWN_WINDOW_SECONDS: i32 = 300;
 /// The longest window or period that the API allows.
-const LONGEST_SECONDS: i64 = 3600;
+const MAX_SECONDS: i64 = 3600;
 /// Type, value and period.
 const DEFAULT_UP: &[(&str, i32, i32)] = &[("Pods", 4, 15), ("Percent", 100, 15)];
 const DEFAULT_DOWN: &[(&str, i32, i32)] = &[("Percent", 100, 15)];
 
 /// What one autoscaler has lately seen and done. It is kept in memory, so a new leader starts its windows afresh.
 #[derive(Clone)]
-pub struct History {
+pub struct ScalingHistory {
     pub of: Uid,
     demands: Vec<(Timestamp, i64)>,
     /// Replicas added or, if negative, removed.
@@ -37,11 +37,11 @@ fn within(entries: &[(Timestamp, i64)], seconds: i32, now: Timestamp) -> impl It
 }
 
 fn append(entries: &mut Vec<(Timestamp, i64)>, number: i64, now: Timestamp) {
-    entries.retain(|(at, _)| *at > time::after(now, -LONGEST_SECONDS));
+    entries.retain(|(at, _)| *at > time::after(now, -MAX_SECONDS));
     entries.push((now, number));
 }
 
-impl History {
+impl ScalingHistory {
     pub fn new(of: Uid) -> Self {
         Self { of, demands: Vec::new(), changes: Vec::new() }
     }
@@ -71,7 +71,8 @@ impl History {
         );
         append(&mut self.demands, demand, now);
 
-        let (fewest, most) = (i64::from(spec.min_replicas.unwrap_or(1)), i64::from(spec.max_replicas));
+        let fewest = i64::from(spec.min_replicas.unwrap_or(1));
+        let most = i64::from(spec.max_replicas);
         let ceiling = current + self.allowance(up, DEFAULT_UP, 1, current, now);
         let floor = current - self.allowance(down, DEFAULT_DOWN, -1, current, now);
         let (replicas, reason, remark) = match steady {
@@ -134,12 +135,13 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::kit::check::NOW;
+    use crate::framework::check::NOW;
 
     /// The replicas after each of `demands`, which come 15 s apart.
     fn follow(behavior: Value, mut current: i64, demands: &[i64]) -> Vec<i64> {
         let spec = json!({"scaleTargetRef": {}, "minReplicas": 2, "maxReplicas": 50, "behavior": behavior});
-        let (spec, mut history) = (serde_json::from_value(spec).unwrap(), History::new("uid".into()));
+        let spec = serde_json::from_value(spec).unwrap();
+        let mut history = ScalingHistory::new("uid".into());
         let steps = demands.iter().zip(0..).map(|(demand, step)| {
             let now = time::after(NOW, step * 15);
             let replicas = history.pace(&spec, current, *demand, now).replicas;

@@ -5,8 +5,8 @@ use troupe_model::Status;
 use troupe_model::usage::{ContainerUsage, PodUsage};
 
 use super::*;
-use crate::kit::check::{Fixture, NOW, Past, ago, check, check_after, object, pod, workload};
-use crate::kit::{Learned, Refusal};
+use crate::framework::check::{Fixture, Given, NOW, ago, check, check_after, object, pod, workload};
+use crate::framework::{Learned, Refusal};
 
 fn metric(resource: &str, target: Value) -> Value {
     json!({"type": "Resource", "resource": {"name": resource, "target": target}})
@@ -36,7 +36,7 @@ fn cluster<const N: usize>(metrics: Value, pods: [Value; N]) -> Vec<Value> {
 }
 
 /// Each pod uses 1Mi of memory for each millicore.
-fn measured() -> Past {
+fn measured() -> Given {
     let pods = [("idle", 5), ("idle2", 5), ("even", 52), ("busy", 100), ("busy2", 100), ("frantic", 900)];
     let usage = pods.map(|(name, millis)| PodUsage {
         name: name.into(),
@@ -49,7 +49,7 @@ fn measured() -> Past {
             memory_bytes: millis << 20,
         }],
     });
-    Past { learned: Learned { usage: Some(Ok(usage.into())), ..Learned::default() }, ..Past::default() }
+    Given { learned: Learned { usage: Some(Ok(usage.into())), ..Learned::default() }, ..Given::default() }
 }
 
 #[test]

@@ -4,8 +4,8 @@ use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, ReplicaSet, Replica
 use serde_json::Value;
 use troupe_model::{Json, Object};
 
-use super::sizes::{Bounds, Size};
-use crate::kit::{Outcome, annotation, pods, scaled};
+use super::sizes::{RolloutBounds, Size};
+use crate::framework::{PlanResult, annotation, pods, scaled};
 
 pub const HASH_LABEL: &str = "pod-template-hash";
 pub const REVISION: &str = "deployment.kubernetes.io/revision";
@@ -15,12 +15,12 @@ pub const REVISION_HISTORY: &str = "deployment.kubernetes.io/revision-history";
 pub const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-replicas";
 pub const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
 
-pub struct Set<'a> {
+pub struct OwnedReplicaSet<'a> {
     pub object: &'a Object,
     pub typed: &'a ReplicaSet,
 }
 
-impl Set<'_> {
+impl OwnedReplicaSet<'_> {
     pub fn name(&self) -> &str {
         &self.object.key.name
     }
@@ -66,19 +66,19 @@ pub struct Rollout<'a> {
     pub typed: &'a Deployment,
     pub spec: &'a DeploymentSpec,
     pub template: Value,
-    pub bounds: Bounds,
+    pub bounds: RolloutBounds,
     /// The set that has the Deployment's template.
-    pub new: Option<Set<'a>>,
+    pub new: Option<OwnedReplicaSet<'a>>,
     /// The others, oldest first.
-    pub old: Vec<Set<'a>>,
+    pub old: Vec<OwnedReplicaSet<'a>>,
 }
 
 impl<'a> Rollout<'a> {
-    pub fn of(object: &'a Object, sets: Vec<&'a Object>) -> Outcome<Option<Self>> {
+    pub fn of(object: &'a Object, sets: Vec<&'a Object>) -> PlanResult<Option<Self>> {
         let typed: &Deployment = object.decoded()?;
         let Some(spec) = &typed.spec else { return Ok(None) };
-        let sets = sets.into_iter().map(|object| Ok(Set { object, typed: object.decoded()? }));
-        let mut old = sets.collect::<Outcome<Vec<_>>>()?;
+        let sets = sets.into_iter().map(|object| Ok(OwnedReplicaSet { object, typed: object.decoded()? }));
+        let mut old = sets.collect::<PlanResult<Vec<_>>>()?;
         old.sort_by_key(|set| (set.object.meta.created, set.revision()));
         let template = unhashed_template(object);
         let new = old.iter().position(|set| unhashed_template(set.object) == template).map(|place| old.remove(place));
@@ -86,11 +86,11 @@ impl<'a> Rollout<'a> {
     }
 
     /// The old sets, then the new one.
-    pub fn sets(&self) -> impl Iterator<Item = &Set<'a>> {
+    pub fn sets(&self) -> impl Iterator<Item = &OwnedReplicaSet<'a>> {
         self.old.iter().chain(&self.new)
     }
 
-    pub fn total(&self, count: impl Fn(&Set<'a>) -> i64) -> i64 {
+    pub fn total(&self, count: impl Fn(&OwnedReplicaSet<'a>) -> i64) -> i64 {
         self.sets().map(count).sum()
     }
 
@@ -99,14 +99,18 @@ impl<'a> Rollout<'a> {
     }
 
     pub fn is_complete(&self) -> bool {
-        let counts = [self.total(Set::pods), self.total(Set::wanted), self.total(|set| set.size().available)];
+        let counts = [
+            self.total(OwnedReplicaSet::pods),
+            self.total(OwnedReplicaSet::wanted),
+            self.total(|set| set.size().available),
+        ];
         self.new.as_ref().is_some_and(|new| new.pods() == self.bounds.replicas) && counts == [self.bounds.replicas; 3]
     }
 
     /// The revision that the new set has, or is to get.
     pub fn revision(&self) -> i64 {
-        let next = self.old.iter().map(Set::revision).max().unwrap_or_default().saturating_add(1);
-        next.max(self.new.as_ref().map_or(0, Set::revision))
+        let next = self.old.iter().map(OwnedReplicaSet::revision).max().unwrap_or_default().saturating_add(1);
+        next.max(self.new.as_ref().map_or(0, OwnedReplicaSet::revision))
     }
 }
 
@@ -120,14 +124,14 @@ pub fn unhashed_template(owner: &Object) -> Value {
     template
 }
 
-fn bounds(spec: &DeploymentSpec) -> Bounds {
+fn bounds(spec: &DeploymentSpec) -> RolloutBounds {
     let replicas = spec.replicas.unwrap_or(1).into();
     let Some(rolling) = spec.strategy.as_ref().and_then(|it| it.rolling_update.as_ref()).filter(|_| !recreates(spec))
     else {
-        return Bounds { replicas, surge: 0, unavailable: 0 };
+        return RolloutBounds { replicas, surge: 0, unavailable: 0 };
     };
     let surge = scaled(rolling.max_surge.as_ref(), replicas, f64::ceil);
     // Percentages can both round to nothing, and then no step could be taken.
     let unavailable = scaled(rolling.max_unavailable.as_ref(), replicas, f64::floor).max((surge == 0).into());
-    Bounds { replicas, surge, unavailable: unavailable.min(replicas) }
+    RolloutBounds { replicas, surge, unavailable: unavailable.min(replicas) }
 }

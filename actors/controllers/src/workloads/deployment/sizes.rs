@@ -2,13 +2,13 @@
 
 /// What a Deployment asks for, with its percentages worked out.
 #[derive(Clone, Copy, Debug)]
-pub struct Bounds {
+pub struct RolloutBounds {
     pub replicas: i64,
     pub surge: i64,
     pub unavailable: i64,
 }
 
-impl Bounds {
+impl RolloutBounds {
     pub fn most(self) -> i64 {
         self.replicas + self.surge
     }
@@ -22,7 +22,7 @@ impl Bounds {
 pub struct Size {
     pub replicas: i64,
     pub available: i64,
-    /// [`Bounds::most`] at the time that `replicas` was chosen.
+    /// [`RolloutBounds::most`] at the time that `replicas` was chosen.
     pub out_of: i64,
 }
 
@@ -34,14 +34,14 @@ impl Size {
 }
 
 /// Gives the new set what room there is. False if there is none.
-pub fn grow(bounds: Bounds, new: &mut Size, old: &[Size]) -> bool {
+pub fn grow(bounds: RolloutBounds, new: &mut Size, old: &[Size]) -> bool {
     let others: i64 = old.iter().map(|set| set.replicas).sum();
     let grown = bounds.replicas.min(new.replicas.max(bounds.most() - others));
     std::mem::replace(&mut new.replicas, grown) != grown
 }
 
 /// Takes what can be spared from the `old` sets, oldest first.
-pub fn shrink(bounds: Bounds, new: Size, old: &mut [Size]) {
+pub fn shrink(bounds: RolloutBounds, new: Size, old: &mut [Size]) {
     let total = new.replicas + old.iter().map(|set| set.replicas).sum::<i64>();
     // Pods that are not available cost nothing to lose, so they go first, but not faster than new ones become so.
     let mut spare = (total - bounds.fewest_available() - (new.replicas - new.dependable())).max(0);
@@ -55,7 +55,7 @@ pub fn shrink(bounds: Bounds, new: Size, old: &mut [Size]) {
 }
 
 /// Spreads a change of scale over `sets`, oldest first, in proportion to their sizes.
-pub fn spread(bounds: Bounds, sets: &mut [Size]) {
+pub fn spread(bounds: RolloutBounds, sets: &mut [Size]) {
     let total: i64 = sets.iter().map(|set| set.replicas).sum();
     let allowed = if bounds.replicas > 0 { bounds.most() } else { 0 };
     let mut left = allowed - total;
@@ -85,12 +85,12 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::kit::check::seeded;
+    use crate::framework::check::seeded;
 
     #[test]
     fn growth_is_shared_by_size() {
         let mut sets = [8, 5].map(|replicas| Size { replicas, available: 0, out_of: 13 });
-        spread(Bounds { replicas: 15, surge: 3, unavailable: 2 }, &mut sets);
+        spread(RolloutBounds { replicas: 15, surge: 3, unavailable: 2 }, &mut sets);
         assert_eq!(sets.map(|set| set.replicas), [11, 7]);
     }
 
@@ -101,7 +101,7 @@ mod tests {
         fn a_rollout_ends_and_keeps_its_bounds_though_statuses_lag(
             (replicas, surge, unavailable) in (1..20i64, 0..4i64, 0..4i64), split in 0..20i64, lags in any::<u64>(),
         ) {
-            let bounds = Bounds { replicas, surge, unavailable: unavailable.max((surge == 0).into()).min(replicas) };
+            let bounds = RolloutBounds { replicas, surge, unavailable: unavailable.max((surge == 0).into()).min(replicas) };
             let sizes = [0, split.min(replicas), replicas - split.min(replicas)];
             let [mut new, mut old @ ..] = sizes.map(|replicas| Size { replicas, available: replicas, out_of: 0 });
             for step in 0..200 {
@@ -123,7 +123,7 @@ mod tests {
         #[test]
         fn a_spread_adds_up(sets in prop::collection::vec((1..50i64, 0..60i64), 1..5), replicas in 0..100i64) {
             let mut sets: Vec<_> = sets.into_iter().map(|(replicas, out_of)| Size { replicas, available: 0, out_of }).collect();
-            spread(Bounds { replicas, surge: 2, unavailable: 0 }, &mut sets);
+            spread(RolloutBounds { replicas, surge: 2, unavailable: 0 }, &mut sets);
             prop_assert!(sets.iter().all(|set| set.replicas >= 0));
             prop_assert_eq!(sets.iter().map(|set| set.replicas).sum::<i64>(), if replicas > 0 { replicas + 2 } else { 0 });
         }

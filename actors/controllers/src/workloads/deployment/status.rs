@@ -4,8 +4,8 @@ use serde_json::json;
 use troupe_model::kinds::Subresource;
 use troupe_model::{Action, Json, time};
 
-use super::rollout::{REVISION, REVISION_HISTORY, Rollout, Set};
-use crate::kit::{Plan, REPLICA_FAILURE, Report, World, annotation};
+use super::rollout::{OwnedReplicaSet, REVISION, REVISION_HISTORY, Rollout};
+use crate::framework::{Context, Plan, REPLICA_FAILURE, Report, annotation};
 use troupe_model::Condition;
 
 pub const CREATE_ERROR: &str = "ReplicaSetCreateError";
@@ -16,9 +16,10 @@ const ADVANCING: &str = "ReplicaSetUpdated";
 const TIMED_OUT: &str = "ProgressDeadlineExceeded";
 const UPDATED_AT: &str = "lastUpdateTime";
 
-pub fn report(rollout: &Rollout, world: &World, plan: &mut Plan) -> Option<Action> {
-    let mut report = Report::of(rollout.object, world.now);
-    let (pods, updated) = (rollout.total(Set::pods), rollout.new.as_ref().map_or(0, Set::pods));
+pub fn report(rollout: &Rollout, context: &Context, plan: &mut Plan) -> Option<Action> {
+    let mut report = Report::of(rollout.object, context.now);
+    let updated = rollout.new.as_ref().map_or(0, OwnedReplicaSet::pods);
+    let pods = rollout.total(OwnedReplicaSet::pods);
     let ready = rollout.total(|set| set.counted(|status| status.ready_replicas));
     let available = rollout.total(|set| set.size().available);
     let before = |field| report.get(field).integer();
@@ -32,7 +33,7 @@ pub fn report(rollout: &Rollout, world: &World, plan: &mut Plan) -> Option<Actio
     report.count("updatedReplicas", updated);
     report.count("readyReplicas", ready);
     report.count("availableReplicas", available);
-    report.count("unavailableReplicas", (rollout.total(Set::wanted) - available).max(0));
+    report.count("unavailableReplicas", (rollout.total(OwnedReplicaSet::wanted) - available).max(0));
     set(
         &mut report,
         match available >= rollout.bounds.fewest_available() {
@@ -53,14 +54,14 @@ pub fn report(rollout: &Rollout, world: &World, plan: &mut Plan) -> Option<Actio
     match rollout.spec.progress_deadline_seconds.filter(|seconds| *seconds < i32::MAX) {
         None => report.remove_condition(PROGRESSING),
         Some(deadline) => {
-            if let Some(condition) = progress(rollout, &report, world, begun.is_some(), advanced) {
+            if let Some(condition) = progress(rollout, &report, context, begun.is_some(), advanced) {
                 // Every advance restarts the deadline, though the condition may read the same.
                 if condition.reason == ADVANCING {
                     report.stamp(PROGRESSING, UPDATED_AT);
                 }
                 set(&mut report, condition);
             }
-            watch_deadline(rollout, &mut report, deadline, world, plan);
+            watch_deadline(rollout, &mut report, deadline, context, plan);
         }
     }
 
@@ -85,13 +86,13 @@ fn set(report: &mut Report, condition: Condition) {
 }
 
 /// The Progressing condition, if there is news. `begun` says that the new set has only just become that.
-fn progress(rollout: &Rollout, report: &Report, world: &World, begun: bool, advanced: bool) -> Option<Condition> {
+fn progress(rollout: &Rollout, report: &Report, context: &Context, begun: bool, advanced: bool) -> Option<Condition> {
     let reason = report.condition(PROGRESSING)["reason"].text();
     let moving = |reason, message: String| Some(Condition::new(PROGRESSING, true, reason, message));
     if rollout.is_paused() {
         return (reason != TIMED_OUT).then(|| Condition::unknown(PROGRESSING, PAUSED, "Deployment is paused"));
     }
-    if let Some(refusal) = world.refusal().filter(|refusal| refusal.reason == CREATE_ERROR) {
+    if let Some(refusal) = context.refusal().filter(|refusal| refusal.reason == CREATE_ERROR) {
         let message = format!("Failed to create new replica set: {}", refusal.status);
         return Some(Condition::new(PROGRESSING, false, CREATE_ERROR, message));
     }
@@ -105,18 +106,18 @@ fn progress(rollout: &Rollout, report: &Report, world: &World, begun: bool, adva
         Some(new) if begun => moving("NewReplicaSetCreated", format!("Created new replica set {:?}", new.name())),
         _ if reason == PAUSED => Some(Condition::unknown(PROGRESSING, "DeploymentResumed", "Deployment is resumed")),
         // Scaling a finished rollout, or losing one of its pods, does not start another.
-        Some(new) if reason == COMPLETE && new.pods() == rollout.total(Set::pods) => None,
+        Some(new) if reason == COMPLETE && new.pods() == rollout.total(OwnedReplicaSet::pods) => None,
         _ if advanced || reason.is_empty() => moving(ADVANCING, format!("{} is progressing.", subject(rollout))),
         _ => None,
     }
 }
 
-fn watch_deadline(rollout: &Rollout, report: &mut Report, deadline: i32, world: &World, plan: &mut Plan) {
+fn watch_deadline(rollout: &Rollout, report: &mut Report, deadline: i32, context: &Context, plan: &mut Plan) {
     let condition = report.condition(PROGRESSING);
     let running = ![COMPLETE, TIMED_OUT, PAUSED, CREATE_ERROR].contains(&condition["reason"].text());
     let Some(since) = condition[UPDATED_AT].text().parse().ok().filter(|_| running) else { return };
     // The stored time is cut to a whole second, so one more makes sure that the deadline has really passed.
-    if plan.has_come(time::after(since, i64::from(deadline) + 1), world.now) {
+    if plan.has_come(time::after(since, i64::from(deadline) + 1), context.now) {
         let message = format!("{} has timed out progressing.", subject(rollout));
         set(report, Condition::new(PROGRESSING, false, TIMED_OUT, message));
     }

@@ -1,7 +1,7 @@
 //! Deployments, case by case.
 
 use super::*;
-use crate::kit::check::{Fixture, ago, check, pod, workload};
+use crate::framework::check::{Fixture, ago, check, pod, workload};
 
 fn deployment(replicas: i32) -> Value {
     let strategy = json!({"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}});

@@ -5,7 +5,7 @@ use k8s_openapi::api::batch::v1::{JobSpec, PodFailurePolicyRule};
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use troupe_model::{pod, time};
 
-use crate::kit::{SeenPod, annotation};
+use crate::framework::{SeenPod, annotation};
 
 /// Keeps a pod until its Job has counted it.
 pub const TRACKING_FINALIZER: &str = "batch.kubernetes.io/job-tracking";
@@ -13,7 +13,7 @@ pub const INDEX: &str = "batch.kubernetes.io/job-completion-index";
 pub const INDEX_FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum End {
+pub enum PodEnd {
     Succeeded,
     Failed,
     /// The failure policy does not hold it against the Job.
@@ -23,19 +23,19 @@ pub enum End {
     FailsJob(String),
 }
 
-pub struct Attempt<'a> {
+pub struct JobPod<'a> {
     pub pod: SeenPod<'a>,
     /// `None` if the Job has no indexes, or none like this pod's.
     pub index: Option<i64>,
-    pub end: Option<End>,
+    pub end: Option<PodEnd>,
 }
 
-impl<'a> Attempt<'a> {
+impl<'a> JobPod<'a> {
     pub fn of(pod: SeenPod<'a>, job: &JobSpec) -> Self {
         let end = match pod::phase(pod.pod) {
-            "Succeeded" => Some(End::Succeeded),
+            "Succeeded" => Some(PodEnd::Succeeded),
             "Failed" => Some(judge(pod, job)),
-            _ => (pod.is_deleting() && !waits_for_termination(job)).then_some(End::Failed),
+            _ => (pod.is_deleting() && !waits_for_termination(job)).then_some(PodEnd::Failed),
         };
         let indexes = 0..job.completions.filter(|_| is_indexed(job)).unwrap_or_default().into();
         let index = annotation(&pod.pod.metadata, INDEX).and_then(|index| index.parse().ok());
@@ -56,11 +56,11 @@ impl<'a> Attempt<'a> {
 
     /// Whether it failed, even if that is not held against the Job.
     pub fn went_wrong(&self) -> bool {
-        self.end.as_ref().is_some_and(|end| *end != End::Succeeded)
+        self.end.as_ref().is_some_and(|end| *end != PodEnd::Succeeded)
     }
 
     pub fn counts_as_failed(&self) -> bool {
-        self.went_wrong() && self.end != Some(End::Ignored)
+        self.went_wrong() && self.end != Some(PodEnd::Ignored)
     }
 
     /// The failures of its index, up to and with this pod.
@@ -98,16 +98,16 @@ fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
 }
 
 /// The first rule of the failure policy that matches decides.
-fn judge(pod: SeenPod, job: &JobSpec) -> End {
+fn judge(pod: SeenPod, job: &JobSpec) -> PodEnd {
     let mut rules = job.pod_failure_policy.iter().flat_map(|policy| &policy.rules).enumerate();
     let Some((place, rule, what)) = rules.find_map(|(place, rule)| Some((place, rule, matched(rule, pod)?))) else {
-        return End::Failed;
+        return PodEnd::Failed;
     };
     match rule.action.as_str() {
-        "Ignore" => End::Ignored,
-        "FailIndex" => End::FailsIndex,
-        "FailJob" => End::FailsJob(format!("{what} matching FailJob rule at index {place}")),
-        _ => End::Failed,
+        "Ignore" => PodEnd::Ignored,
+        "FailIndex" => PodEnd::FailsIndex,
+        "FailJob" => PodEnd::FailsJob(format!("{what} matching FailJob rule at index {place}")),
+        _ => PodEnd::Failed,
     }
 }
 

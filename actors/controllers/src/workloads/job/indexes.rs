@@ -30,7 +30,8 @@ impl Indexes {
         }
         while let Some((&start, &end)) = self.0.range(..=last + 1).next_back().filter(|(_, end)| **end >= first - 1) {
             self.0.remove(&start);
-            (first, last) = (first.min(start), last.max(end));
+            first = first.min(start);
+            last = last.max(end);
         }
         self.0.insert(first, last);
     }
@@ -78,7 +79,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::kit::check::seeded;
+    use crate::framework::check::seeded;
 
     #[test]
     fn text_is_cut_and_merged() {
@@ -90,7 +91,8 @@ mod tests {
 
         #[test]
         fn runs_agree_with_a_plain_set(inserted in prop::collection::vec(0..30i64, 0..40)) {
-            let (mut indexes, plain) = (Indexes::default(), BTreeSet::from_iter(inserted.clone()));
+            let mut indexes = Indexes::default();
+            let plain = BTreeSet::from_iter(inserted.clone());
             inserted.into_iter().for_each(|index| indexes.insert(index));
             prop_assert!((0..30).all(|index| indexes.contains(index) == plain.contains(&index)));
             prop_assert!(indexes.gaps(30).eq((0..30).filter(|index| !plain.contains(index))));

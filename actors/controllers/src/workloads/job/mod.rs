@@ -3,8 +3,8 @@
 mod attempt;
 pub mod expiry;
 mod indexes;
+mod manage;
 pub mod release;
-mod staffing;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -12,12 +12,12 @@ mod tests;
 use k8s_openapi::api::batch::v1::{Job, JobCondition, JobSpec};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
-use troupe_model::{Action, Json, Notice, Object, time};
+use troupe_model::{Action, Event, Json, Object, time};
 
-use self::attempt::{Attempt, TRACKING_FINALIZER};
-use self::staffing::Staffing;
-use self::tally::{SUCCESS_CRITERIA_MET, Tally};
-use crate::kit::{Controller, Outcome, Plan, Report, Watch, World, ownership, pods, wake};
+use self::attempt::{JobPod, TRACKING_FINALIZER};
+use self::manage::PodManager;
+use self::tally::{JobTally, SUCCESS_CRITERIA_MET};
+use crate::framework::{Context, Controller, Plan, PlanResult, Report, Watch, ownership, pods, wake};
 use troupe_model::Condition;
 
 const SUSPENDED: &str = "Suspended";
@@ -39,27 +39,28 @@ fn is_managed_here(spec: &JobSpec) -> bool {
     spec.managed_by.as_deref().is_none_or(|manager| manager == "kubernetes.io/job-controller")
 }
 
-fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
+fn decide(object: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let job: &Job = object.decoded()?;
     let running = ending(job).is_none() && !object.meta.is_deleting();
     let Some(spec) = job.spec.as_ref().filter(|spec| running && is_managed_here(spec)) else { return Ok(()) };
-    let Some(pods) = ownership::claim_pods::<Job>(object, world, plan, |_| true)? else { return Ok(()) };
-    let attempts: Vec<_> = pods.into_iter().map(|pod| Attempt::of(pod, spec)).collect();
+    let Some(pods) = ownership::adopt_pods::<Job>(object, context, plan, |_| true)? else { return Ok(()) };
+    let attempts: Vec<_> = pods.into_iter().map(|pod| JobPod::of(pod, spec)).collect();
     let status = job.status.clone().unwrap_or_default();
-    let tally = Tally::of(spec, &status, &attempts);
+    let tally = JobTally::of(spec, &status, &attempts);
 
-    let mut report = Report::of(object, world.now);
+    let mut report = Report::of(object, context.now);
     let stored = tally::stored_verdict(&status);
     if stored.is_none() {
-        report_suspension(object, spec, &mut report, world, plan);
+        report_suspension(object, spec, &mut report, context, plan);
     }
     let started = report.get("startTime").text().parse().ok().filter(|_| spec.suspend != Some(true));
-    let verdict = stored.clone().or_else(|| tally.verdict(spec, &attempts, started, world.now, plan));
+    let verdict = stored.clone().or_else(|| tally.verdict(spec, &attempts, started, context.now, plan));
 
     // A new verdict is stored before anything is done about it, since its evidence may go with the pods.
     if stored.is_some() == verdict.is_some() {
-        let (settled, last_failures) = (tally.settled_indexes(), staffing::last_failures(spec, &attempts));
-        let is_awaited = |attempt: &Attempt| {
+        let settled = tally.settled_indexes();
+        let last_failures = manage::last_failures(spec, &attempts);
+        let is_awaited = |attempt: &JobPod| {
             let last =
                 attempt.index.filter(|index| !settled.contains(*index)).and_then(|index| last_failures.get(&index));
             verdict.is_none() && last.is_some_and(|last| last.uid() == attempt.uid())
@@ -68,7 +69,7 @@ fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
             plan.act(Action::remove_finalizer(recorded.pod.object, TRACKING_FINALIZER));
         }
         if verdict.is_none() {
-            Staffing { job: object, spec, attempts: &attempts, tally: &tally }.plan(world, plan);
+            PodManager { job: object, spec, attempts: &attempts, tally: &tally }.plan(context, plan);
         } else {
             let active = attempts.iter().filter(|attempt| attempt.pod.is_active());
             active.take(pods::BURST).for_each(|attempt| pods::delete(plan, object, attempt.pod));
@@ -76,11 +77,11 @@ fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
     }
 
     report_counts(spec, &attempts, &tally, &mut report);
-    report.note(world.refusal());
+    report.note(context.refusal());
     if let Some(verdict) = verdict {
         set(&mut report, verdict.clone());
         if attempts.iter().all(|attempt| attempt.pod.is_finished() && !attempt.is_tracked()) {
-            finish(object, verdict, &mut report, world, plan);
+            finish(object, verdict, &mut report, context, plan);
         }
     }
     plan.status = report.action();
@@ -92,24 +93,24 @@ fn set(report: &mut Report, condition: Condition) -> bool {
 }
 
 /// A Job's clock starts when it first runs, and anew each time that it is resumed.
-fn report_suspension(job: &Object, spec: &JobSpec, report: &mut Report, world: &World, plan: &mut Plan) {
+fn report_suspension(job: &Object, spec: &JobSpec, report: &mut Report, context: &Context, plan: &mut Plan) {
     if spec.suspend == Some(true) {
         if set(report, Condition::new(SUSPENDED, true, "JobSuspended", "Job suspended")) {
-            plan.announce(Notice::normal(job, "Suspended", "Job suspended"));
+            plan.announce(Event::normal(job, "Suspended", "Job suspended"));
         }
         return;
     }
     let resumes = report.condition(SUSPENDED)["status"] == "True";
     if resumes {
         set(report, Condition::new(SUSPENDED, false, "JobResumed", "Job resumed"));
-        plan.announce(Notice::normal(job, "Resumed", "Job resumed"));
+        plan.announce(Event::normal(job, "Resumed", "Job resumed"));
     }
     if resumes || report.get("startTime").is_null() {
-        report.set("startTime", time::seconds(world.now));
+        report.set("startTime", time::seconds(context.now));
     }
 }
 
-fn report_counts(spec: &JobSpec, attempts: &[Attempt], tally: &Tally, report: &mut Report) {
+fn report_counts(spec: &JobSpec, attempts: &[JobPod], tally: &JobTally, report: &mut Report) {
     let active = || attempts.iter().filter(|attempt| attempt.pod.is_active());
     report.count("active", active().count());
     report.set("ready", active().filter(|attempt| attempt.pod.is_ready()).count());
@@ -126,13 +127,13 @@ fn report_counts(spec: &JobSpec, attempts: &[Attempt], tally: &Tally, report: &m
     report.set("failedIndexes", spec.backoff_limit_per_index.map(|_| tally.failed_indexes.to_string()));
 }
 
-fn finish(job: &Object, verdict: Condition, report: &mut Report, world: &World, plan: &mut Plan) {
+fn finish(job: &Object, verdict: Condition, report: &mut Report, context: &Context, plan: &mut Plan) {
     if verdict.name == SUCCESS_CRITERIA_MET {
-        report.set("completionTime", time::seconds(world.now));
-        plan.announce(Notice::normal(job, "Completed", "Job completed"));
+        report.set("completionTime", time::seconds(context.now));
+        plan.announce(Event::normal(job, "Completed", "Job completed"));
         set(report, Condition { name: "Complete", ..verdict });
     } else {
-        plan.announce(Notice::warning(job, &verdict.reason, &verdict.message));
+        plan.announce(Event::warning(job, &verdict.reason, &verdict.message));
         set(report, Condition { name: "Failed", ..verdict });
     }
 }

@@ -2,15 +2,15 @@
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
-use troupe_model::{Action, Event, Key, Object, Snapshot};
+use troupe_model::{Action, Delta, Key, Object, Snapshot};
 
 use super::attempt::TRACKING_FINALIZER;
 use super::{ending, is_managed_here};
-use crate::kit::{Controller, Outcome, Plan, Watch, World, wake};
+use crate::framework::{Context, Controller, Plan, PlanResult, Watch, wake};
 
 pub const CONTROLLER: Controller = Controller::of_objects(
     "job-pod-releaser",
-    &[Watch::on::<Pod>(|event, _| wake::itself_if(event, is_tracked)), Watch::on::<Job>(abandoned)],
+    &[Watch::on::<Pod>(|delta, _| wake::itself_if(delta, is_tracked)), Watch::on::<Job>(abandoned)],
     decide,
 );
 
@@ -22,17 +22,19 @@ fn has_stopped_counting(object: &Object, job: &Job) -> bool {
     job.spec.as_ref().is_none_or(is_managed_here) && (object.meta.is_deleting() || ending(job).is_some())
 }
 
-fn abandoned(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    let job = event.before.iter().filter(|_| wake::differs(event, has_stopped_counting));
+fn abandoned(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    let job = delta.before.iter().filter(|_| wake::differs(delta, has_stopped_counting));
     job.flat_map(|job| cluster.dependents(&job.meta.uid))
         .filter(|pod| is_tracked(pod))
         .map(|pod| pod.key.clone())
         .collect()
 }
 
-fn decide(pod: &Object, world: &World, plan: &mut Plan) -> Outcome {
+fn decide(pod: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let job = match pod.meta.controller() {
-        Some(owner) => world.find::<Job>(&pod.key.namespace, &owner.name)?.filter(|(job, _)| job.meta.uid == owner.uid),
+        Some(owner) => {
+            context.find::<Job>(&pod.key.namespace, &owner.name)?.filter(|(job, _)| job.meta.uid == owner.uid)
+        }
         None => None,
     };
     if is_tracked(pod) && job.is_none_or(|(object, job)| has_stopped_counting(object, job)) {

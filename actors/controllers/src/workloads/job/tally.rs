@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::{JobSpec, JobStatus};
 use troupe_model::time;
 
-use super::attempt::{Attempt, End, is_indexed};
+use super::attempt::{JobPod, PodEnd, is_indexed};
 use super::indexes::Indexes;
-use crate::kit::Plan;
+use crate::framework::Plan;
 use troupe_model::Condition;
 
 pub const FAILURE_TARGET: &str = "FailureTarget";
@@ -22,17 +22,12 @@ pub struct Count<'a> {
 }
 
 impl<'a> Count<'a> {
-    fn new(
-        counted: Option<i32>,
-        stored: &[String],
-        tracked: &[&Attempt<'a>],
-        is_new: impl Fn(&Attempt) -> bool,
-    ) -> Self {
-        let is_stored = |attempt: &Attempt| stored.iter().any(|uid| uid == attempt.uid());
-        let (mut uncounted, others): (Vec<&Attempt>, Vec<_>) = tracked.iter().partition(|attempt| is_stored(attempt));
+    fn new(counted: Option<i32>, stored: &[String], tracked: &[&JobPod<'a>], is_new: impl Fn(&JobPod) -> bool) -> Self {
+        let is_stored = |attempt: &JobPod| stored.iter().any(|uid| uid == attempt.uid());
+        let (mut uncounted, others): (Vec<&JobPod>, Vec<_>) = tracked.iter().partition(|attempt| is_stored(attempt));
         let counted = i64::from(counted.unwrap_or_default()) + stored.len().saturating_sub(uncounted.len()) as i64;
         uncounted.extend(others.into_iter().filter(|attempt| is_new(attempt)));
-        Self { counted, uncounted: uncounted.into_iter().map(Attempt::uid).collect() }
+        Self { counted, uncounted: uncounted.into_iter().map(JobPod::uid).collect() }
     }
 
     pub fn total(&self) -> i64 {
@@ -40,37 +35,38 @@ impl<'a> Count<'a> {
     }
 }
 
-pub struct Tally<'a> {
+pub struct JobTally<'a> {
     pub succeeded: Count<'a>,
     pub failed: Count<'a>,
     pub completed_indexes: Indexes,
     pub failed_indexes: Indexes,
     /// The ended pods that still have their finalizer, and that the stored status fully accounts for.
-    pub recorded: Vec<&'a Attempt<'a>>,
+    pub recorded: Vec<&'a JobPod<'a>>,
 }
 
-impl<'a> Tally<'a> {
-    pub fn of(spec: &JobSpec, status: &JobStatus, attempts: &'a [Attempt<'a>]) -> Self {
+impl<'a> JobTally<'a> {
+    pub fn of(spec: &JobSpec, status: &JobStatus, attempts: &'a [JobPod<'a>]) -> Self {
         let uncounted = status.uncounted_terminated_pods.clone().unwrap_or_default();
         let [successes, failures] = [uncounted.succeeded, uncounted.failed].map(Option::unwrap_or_default);
-        let is_stored = |attempt: &Attempt| successes.iter().chain(&failures).any(|uid| uid == attempt.uid());
+        let is_stored = |attempt: &JobPod| successes.iter().chain(&failures).any(|uid| uid == attempt.uid());
         let tracked: Vec<_> = attempts.iter().filter(|attempt| attempt.end.is_some() && attempt.is_tracked()).collect();
         // Pods that are stopped because the Job has succeeded have not failed.
         let won = stored_verdict(status).is_some_and(|verdict| verdict.name == SUCCESS_CRITERIA_MET);
-        let is_failure = |it: &Attempt| it.counts_as_failed() && !won && it.index.is_some() == is_indexed(spec);
-        let is_success = |it: &Attempt| it.end == Some(End::Succeeded) && !is_indexed(spec);
+        let is_failure = |it: &JobPod| it.counts_as_failed() && !won && it.index.is_some() == is_indexed(spec);
+        let is_success = |it: &JobPod| it.end == Some(PodEnd::Succeeded) && !is_indexed(spec);
 
         let completions = spec.completions.unwrap_or_default().into();
         let [was_completed, was_failed] = [&status.completed_indexes, &status.failed_indexes]
             .map(|text| Indexes::parse(text.as_deref(), completions));
-        let (mut completed_indexes, mut failed_indexes) = (was_completed.clone(), was_failed.clone());
-        for index in tracked.iter().filter(|it| it.end == Some(End::Succeeded)).filter_map(|it| it.index) {
+        let mut completed_indexes = was_completed.clone();
+        let mut failed_indexes = was_failed.clone();
+        for index in tracked.iter().filter(|it| it.end == Some(PodEnd::Succeeded)).filter_map(|it| it.index) {
             if !was_failed.contains(index) {
                 completed_indexes.insert(index);
             }
         }
-        let is_last_try = |it: &Attempt| {
-            let spent = |limit: i32| it.end == Some(End::FailsIndex) || it.index_failures() > limit.into();
+        let is_last_try = |it: &JobPod| {
+            let spent = |limit: i32| it.end == Some(PodEnd::FailsIndex) || it.index_failures() > limit.into();
             is_failure(it) && spec.backoff_limit_per_index.is_some_and(spent)
         };
         for index in tracked.iter().filter(|it| is_last_try(it)).filter_map(|it| it.index) {
@@ -84,7 +80,7 @@ impl<'a> Tally<'a> {
         if is_indexed(spec) {
             succeeded.counted = completed_indexes.count();
         }
-        let is_recorded = |it: &&Attempt| {
+        let is_recorded = |it: &&JobPod| {
             let has_news = |index| {
                 completed_indexes.contains(index) != was_completed.contains(index)
                     || failed_indexes.contains(index) != was_failed.contains(index)
@@ -104,22 +100,22 @@ impl<'a> Tally<'a> {
     pub fn verdict(
         &self,
         spec: &JobSpec,
-        attempts: &[Attempt],
+        attempts: &[JobPod],
         started: Option<Timestamp>,
         now: Timestamp,
         plan: &mut Plan,
     ) -> Option<Condition> {
         let failure = |reason, message: &str| Some(Condition::new(FAILURE_TARGET, true, reason, message));
         let success = |reason, message: &str| Some(Condition::new(SUCCESS_CRITERIA_MET, true, reason, message));
-        if let Some(End::FailsJob(why)) =
-            attempts.iter().filter_map(|it| it.end.as_ref()).find(|end| matches!(end, End::FailsJob(_)))
+        if let Some(PodEnd::FailsJob(why)) =
+            attempts.iter().filter_map(|it| it.end.as_ref()).find(|end| matches!(end, PodEnd::FailsJob(_)))
         {
             return failure("PodFailurePolicy", why);
         }
         let limit = i64::from(spec.backoff_limit.unwrap_or(i32::MAX));
         let in_place =
             spec.template.spec.as_ref().is_some_and(|pod| pod.restart_policy.as_deref() == Some("OnFailure"));
-        let restarts: i64 = attempts.iter().filter(|it| in_place && !it.pod.is_finished()).map(Attempt::restarts).sum();
+        let restarts: i64 = attempts.iter().filter(|it| in_place && !it.pod.is_finished()).map(JobPod::restarts).sum();
         if self.failed.total() > limit || restarts >= limit.max(1) {
             return failure("BackoffLimitExceeded", "Job has reached the specified backoff limit");
         }

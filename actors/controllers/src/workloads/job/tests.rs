@@ -2,7 +2,7 @@
 
 use super::attempt::{INDEX, INDEX_FAILURES};
 use super::*;
-use crate::kit::check::{Fixture, Past, ago, check, check_after, object, pod, workload};
+use crate::framework::check::{Fixture, Given, ago, check, check_after, object, pod, workload};
 
 fn job(spec: Value) -> Value {
     workload("Job", "web", json!({"completions": 3, "parallelism": 2, "backoffLimit": 2}))
@@ -62,7 +62,7 @@ fn the_right_pods_run() {
             &["status Suspended.status=False Resumed", "wake 9s"]),
         ("someone else's Job", vec![job(json!({"managedBy": "a.test/other"}))], &[]),
     ]);
-    check_after(&CONTROLLER, &Past::refused("FailedCreate"), [("refused", vec![plain()], &["status ReplicaFailure.message=quota"])]);
+    check_after(&CONTROLLER, &Given::refused("FailedCreate"), [("refused", vec![plain()], &["status ReplicaFailure.message=quota"])]);
 }
 
 #[test]

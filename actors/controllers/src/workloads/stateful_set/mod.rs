@@ -1,6 +1,6 @@
 //! StatefulSets: pods with fixed names and their own volumes, started in order and replaced in reverse.
 
-mod claims;
+mod pvcs;
 #[cfg(test)]
 mod tests;
 
@@ -9,11 +9,11 @@ use std::ops::Range;
 
 use k8s_openapi::api::apps::v1::{ControllerRevision, StatefulSet, StatefulSetSpec};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
-use troupe_model::{Action, Event, Json, Key, Object, Snapshot, pod};
+use troupe_model::{Action, Delta, Json, Key, Object, Snapshot, pod};
 
-use self::claims::Claims;
-use super::history::{self, History, REVISION_LABEL};
-use crate::kit::{Controller, Outcome, Plan, Report, SeenPod, Watch, World, ownership, pods, wake};
+use self::pvcs::SetPvcs;
+use super::history::{self, REVISION_LABEL, Revisions};
+use crate::framework::{Context, Controller, Plan, PlanResult, Report, SeenPod, Watch, ownership, pods, wake};
 
 pub const CONTROLLER: Controller = Controller::of_objects(
     "statefulset-controller",
@@ -22,36 +22,36 @@ pub const CONTROLLER: Controller = Controller::of_objects(
         Watch::on::<Pod>(pods::claimants::<StatefulSet>),
         Watch::on::<Pod>(vacated),
         Watch::on::<ControllerRevision>(ownership::claimants::<StatefulSet>),
-        Watch::on::<PersistentVolumeClaim>(claims::users),
+        Watch::on::<PersistentVolumeClaim>(pvcs::users),
     ],
     decide,
 )
 .reporting();
 
 /// The set that may be waiting for the name of a pod that was not its own.
-fn vacated(event: &Event, cluster: &Snapshot) -> Vec<Key> {
-    let stem = event.key.name.rsplit_once('-').filter(|_| event.after.is_none());
-    let set = stem.and_then(|(stem, _)| cluster.find::<StatefulSet>(&event.key.namespace, stem));
+fn vacated(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    let stem = delta.key.name.rsplit_once('-').filter(|_| delta.after.is_none());
+    let set = stem.and_then(|(stem, _)| cluster.find::<StatefulSet>(&delta.key.namespace, stem));
     set.map(|set| set.key.clone()).into_iter().collect()
 }
 
-struct Set<'a> {
+struct StatefulSetSync<'a> {
     object: &'a Object,
     spec: &'a StatefulSetSpec,
     ordinals: Range<i64>,
-    members: BTreeMap<i64, Member<'a>>,
+    members: BTreeMap<i64, Replica<'a>>,
     /// The version that the last finished rollout left, and the one to move to.
     current: &'a Object,
     latest: &'a Object,
 }
 
 #[derive(Clone, Copy)]
-struct Member<'a> {
+struct Replica<'a> {
     pod: SeenPod<'a>,
     available: bool,
 }
 
-impl Member<'_> {
+impl Replica<'_> {
     fn is_healthy(self) -> bool {
         self.available && self.pod.is_active()
     }
@@ -63,26 +63,26 @@ impl Member<'_> {
 
 /// What is to become of one ordinal.
 #[derive(Clone, Copy)]
-enum Move<'a> {
+enum OrdinalStep<'a> {
     Create(i64),
     Delete(SeenPod<'a>),
 }
 
-fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
+fn decide(object: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let typed: &StatefulSet = object.decoded()?;
     let Some(spec) = &typed.spec else { return Ok(()) };
-    let pods = ownership::claim_pods::<StatefulSet>(object, world, plan, |pod| ordinal(object, pod).is_some())?;
-    let history = History::of::<StatefulSet>(object, "controller.kubernetes.io/hash", world, plan)?;
+    let pods = ownership::adopt_pods::<StatefulSet>(object, context, plan, |pod| ordinal(object, pod).is_some())?;
+    let history = Revisions::of::<StatefulSet>(object, "controller.kubernetes.io/hash", context, plan)?;
     let (Some(pods), Some(history)) = (pods, history) else { return Ok(()) };
 
     let start = i64::from(spec.ordinals.as_ref().and_then(|ordinals| ordinals.start).unwrap_or_default());
     let current = typed.status.as_ref().and_then(|status| status.current_revision.as_deref());
     let current = history.earlier.iter().find(|revision| current == Some(&revision.key.name));
     let members = pods.into_iter().filter_map(|pod| {
-        let available = pod.is_available(spec.min_ready_seconds, world.now, plan);
-        Some((ordinal(object, pod.object)?, Member { pod, available }))
+        let available = pod.is_available(spec.min_ready_seconds, context.now, plan);
+        Some((ordinal(object, pod.object)?, Replica { pod, available }))
     });
-    let set = Set {
+    let set = StatefulSetSync {
         object,
         spec,
         ordinals: start..start + i64::from(spec.replicas.unwrap_or(1)),
@@ -93,9 +93,9 @@ fn decide(object: &Object, world: &World, plan: &mut Plan) -> Outcome {
     if !object.meta.is_deleting() {
         let in_use = |revision: &Object| revision == set.current || set.members.values().any(|it| it.runs(revision));
         history.prune(spec.revision_history_limit, in_use, plan);
-        set.act(world, plan)?;
+        set.act(context, plan)?;
     }
-    plan.status = set.report(world);
+    plan.status = set.report(context);
     Ok(())
 }
 
@@ -104,33 +104,33 @@ fn ordinal(set: &Object, pod: &Object) -> Option<i64> {
     digits.parse::<u32>().ok().filter(|number| number.to_string() == digits).map(i64::from)
 }
 
-impl<'a> Set<'a> {
-    fn act(&self, world: &World, plan: &mut Plan) -> Outcome {
-        let claims = Claims::of(self.object, self.spec);
+impl<'a> StatefulSetSync<'a> {
+    fn act(&self, context: &Context, plan: &mut Plan) -> PlanResult {
+        let pvcs = SetPvcs::of(self.object, self.spec);
         for (ordinal, member) in &self.members {
             let wanted = self.ordinals.contains(ordinal);
-            claims.retain(member.pod, wanted, world, plan)?;
+            pvcs.retain(member.pod, wanted, context, plan)?;
             if wanted && pod::phase(member.pod.pod) == "Pending" && !member.pod.is_deleting() {
-                claims.provide(member.pod.name(), world, plan)?;
+                pvcs.provide(member.pod.name(), context, plan)?;
             }
         }
         let mut moves = Vec::new();
         for next in self.moves() {
-            if !matches!(next, Move::Create(ordinal) if !claims.provide(&self.pod_name(ordinal), world, plan)?) {
+            if !matches!(next, OrdinalStep::Create(ordinal) if !pvcs.provide(&self.pod_name(ordinal), context, plan)?) {
                 moves.push(next);
             }
         }
         plan.then();
         for next in moves {
             let (verb, done, failed, name, step) = match next {
-                Move::Create(ordinal) => (
+                OrdinalStep::Create(ordinal) => (
                     "create",
                     "SuccessfulCreate",
                     "FailedCreate",
                     self.pod_name(ordinal),
-                    plan.act(self.create(ordinal, &claims)),
+                    plan.act(self.create(ordinal, &pvcs)),
                 ),
-                Move::Delete(pod) => {
+                OrdinalStep::Delete(pod) => {
                     ("delete", "SuccessfulDelete", "FailedDelete", pod.name().into(), plan.delete(pod.object))
                 }
             };
@@ -142,14 +142,16 @@ impl<'a> Set<'a> {
     }
 
     /// Filling the ordinals comes first, then removing the surplus, then updating. In order, each waits for the last.
-    fn moves(&self) -> Vec<Move<'a>> {
+    fn moves(&self) -> Vec<OrdinalStep<'a>> {
         let ordered = self.spec.pod_management_policy.as_deref() != Some("Parallel");
         let mut moves = Vec::new();
         for ordinal in self.ordinals.clone() {
             let member = self.members.get(&ordinal);
             match member {
-                None => moves.push(Move::Create(ordinal)),
-                Some(Member { pod, .. }) if pod.is_finished() && !pod.is_deleting() => moves.push(Move::Delete(*pod)),
+                None => moves.push(OrdinalStep::Create(ordinal)),
+                Some(Replica { pod, .. }) if pod.is_finished() && !pod.is_deleting() => {
+                    moves.push(OrdinalStep::Delete(*pod))
+                }
                 Some(_) => {}
             }
             if moves.len() >= pods::BURST || (ordered && !member.is_some_and(|member| member.is_healthy())) {
@@ -159,18 +161,22 @@ impl<'a> Set<'a> {
         let mut surplus =
             self.members.iter().rev().filter(|(ordinal, _)| !self.ordinals.contains(ordinal)).map(|(_, it)| it);
         if !ordered {
-            moves.extend(surplus.filter(|it| !it.pod.is_deleting()).take(pods::BURST).map(|it| Move::Delete(it.pod)));
+            moves.extend(
+                surplus.filter(|it| !it.pod.is_deleting()).take(pods::BURST).map(|it| OrdinalStep::Delete(it.pod)),
+            );
         } else if let Some(last) = surplus.next() {
             // An unhealthy pod goes only if it is the one unhealthy pod: a quorum may be at stake.
             let may_go = !last.pod.is_deleting() && (last.is_healthy() || surplus.all(|other| other.is_healthy()));
-            return may_go.then_some(Move::Delete(last.pod)).into_iter().collect();
+            return may_go.then_some(OrdinalStep::Delete(last.pod)).into_iter().collect();
         }
         if self.rolls() {
             // A pod that is down is seen to first, so that an update never takes a second one down.
             let staged = || (self.partition()..self.ordinals.end).rev().map(|ordinal| self.members.get(&ordinal));
             let down = staged().find(|member| !member.is_some_and(|it| it.is_healthy()));
             let next = down.unwrap_or_else(|| staged().flatten().find(|member| !member.runs(self.latest)));
-            moves.extend(next.filter(|it| it.pod.is_active() && !it.runs(self.latest)).map(|it| Move::Delete(it.pod)));
+            moves.extend(
+                next.filter(|it| it.pod.is_active() && !it.runs(self.latest)).map(|it| OrdinalStep::Delete(it.pod)),
+            );
         }
         moves
     }
@@ -189,9 +195,9 @@ impl<'a> Set<'a> {
         format!("{}-{ordinal}", self.object.key.name)
     }
 
-    fn create(&self, ordinal: i64, claims: &Claims) -> Action {
-        let (name, revision) =
-            (self.pod_name(ordinal), if ordinal < self.partition() { self.current } else { self.latest });
+    fn create(&self, ordinal: i64, pvcs: &SetPvcs) -> Action {
+        let name = self.pod_name(ordinal);
+        let revision = if ordinal < self.partition() { self.current } else { self.latest };
         let mut pod = pods::from_template(self.object, history::template_of(revision));
         let labels = pod.slot("metadata").slot("labels");
         labels.set(REVISION_LABEL, revision.key.name.as_str());
@@ -200,19 +206,19 @@ impl<'a> Set<'a> {
         let spec = pod.slot("spec");
         spec.set("hostname", name.as_str());
         spec.set("subdomain", self.spec.service_name.as_deref().filter(|service| !service.is_empty()));
-        claims.mount(&name, spec);
+        pvcs.mount(&name, spec);
         Action::create(Key::of::<Pod>(&self.object.key.namespace, &name), pod)
     }
 
-    fn report(&self, world: &World) -> Option<Action> {
-        let count = |counts: &dyn Fn(Member) -> bool| self.members.values().filter(|member| counts(**member)).count();
+    fn report(&self, context: &Context) -> Option<Action> {
+        let count = |counts: &dyn Fn(Replica) -> bool| self.members.values().filter(|member| counts(**member)).count();
         let running = |revision| count(&|member| member.runs(revision) && !member.pod.is_deleting());
         let ready = count(&|member| member.pod.is_ready());
         let wanted = usize::try_from(self.ordinals.end - self.ordinals.start).unwrap_or_default();
         let finished = [self.members.len(), ready, running(self.latest)] == [wanted; 3];
         let current = if finished { self.latest } else { self.current };
 
-        let mut report = Report::of(self.object, world.now);
+        let mut report = Report::of(self.object, context.now);
         report.observe_generation();
         report.set("replicas", self.members.len());
         report.set("availableReplicas", count(&|member| member.available));
@@ -222,7 +228,7 @@ impl<'a> Set<'a> {
         report.set("currentRevision", current.key.name.as_str());
         report.set("updateRevision", self.latest.key.name.as_str());
         report.set("collisionCount", report.get("collisionCount").integer());
-        report.note(world.refusal());
+        report.note(context.refusal());
         report.action()
     }
 }

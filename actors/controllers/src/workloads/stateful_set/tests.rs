@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::kit::check::{Fixture, Past, check, check_after, object, pod, workload};
+use crate::framework::check::{Fixture, Given, check, check_after, object, pod, workload};
 
 /// A set that is moving from the version `old` to `new`.
 fn cluster<const N: usize>(spec: Value, others: [Value; N]) -> Vec<Value> {
@@ -38,24 +38,24 @@ fn pods_come_in_order_and_go_in_reverse() {
         ("a rollback renumbers, and history is cut", cluster(json!({"replicas": 0, "revisionHistoryLimit": 0}), [history::fixture("StatefulSet", "bad", 3)]),
             &["patch controllerrevisions/new revision=4", "delete controllerrevisions/bad"]),
     ]);
-    check_after(&CONTROLLER, &Past::refused("FailedCreate"), [("refused", cluster(plain(), []), &["status ReplicaFailure.message=quota"])]);
+    check_after(&CONTROLLER, &Given::refused("FailedCreate"), [("refused", cluster(plain(), []), &["status ReplicaFailure.message=quota"])]);
 }
 
 #[test]
 #[rustfmt::skip]
-fn claims_outlive_pods_unless_told_otherwise() {
+fn pvcs_outlive_pods_unless_told_otherwise() {
     let spec = |replicas: i32, policy: Value| json!({
         "replicas": replicas, "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": {"storageClassName": "x"}}],
         "persistentVolumeClaimRetentionPolicy": policy,
     });
-    let claim = || object("PersistentVolumeClaim", "data-web-0", json!({}));
+    let pvc = || object("PersistentVolumeClaim", "data-web-0", json!({}));
     check(&CONTROLLER, [
         ("made before the pod", cluster(spec(1, json!({"whenDeleted": "Delete"})), []),
             &["create persistentvolumeclaims/data-web-0 labels.app=web storageClassName=x kind=StatefulSet", "then create pods/web-0 claimName=data-web-0"]),
-        ("kept", cluster(spec(0, json!({})), [member(0, "new"), claim()]), &["delete pods/web-0"]),
-        ("handed to a pod that is scaled away", cluster(spec(0, json!({"whenScaled": "Delete"})), [member(0, "new"), claim()]),
+        ("kept", cluster(spec(0, json!({})), [member(0, "new"), pvc()]), &["delete pods/web-0"]),
+        ("handed to a pod that is scaled away", cluster(spec(0, json!({"whenScaled": "Delete"})), [member(0, "new"), pvc()]),
             &["patch persistentvolumeclaims kind=Pod", "then delete pods/web-0"]),
-        ("and not reused while it goes", cluster(spec(1, json!({})), [claim().owned_by("Pod", "web-0")]), &["status"]),
-        ("let go when the policy changes", cluster(spec(1, json!({})), [member(0, "new"), claim().owned_by("StatefulSet", "web")]), &["patch ownerReferences=[]"]),
+        ("and not reused while it goes", cluster(spec(1, json!({})), [pvc().owned_by("Pod", "web-0")]), &["status"]),
+        ("let go when the policy changes", cluster(spec(1, json!({})), [member(0, "new"), pvc().owned_by("StatefulSet", "web")]), &["patch ownerReferences=[]"]),
     ]);
 }

@@ -17,17 +17,17 @@ use troupe_bus::Backoff;
 use crate::containerd;
 use crate::error::{Error, Result};
 use crate::pod::WorkerContext;
-use crate::runtime::{Containerd, Reply, answering, label};
+use crate::runtime::{Containerd, CriResult, answering, label};
 
 const EXITS: &str = r#"topic=="/tasks/exit",namespace=="k8s.io""#;
 const EXITS_AT_ONCE: usize = 512;
-const SETTLING: Backoff = Backoff { first: Duration::from_millis(4), longest: Duration::from_millis(100) };
+const SETTLING: Backoff = Backoff { first: Duration::from_millis(4), max: Duration::from_millis(100) };
 const MAX_POLLS: u32 = 50;
-const TO_START: Duration = Duration::from_secs(10);
+const START_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Runs for as long as the runtime does.
 pub async fn follow(context: Arc<WorkerContext>, channel: Channel) -> Result<()> {
-    let version = answering(&*context.runtime, TO_START).await?;
+    let version = answering(&*context.runtime, START_TIMEOUT).await?;
     if containerd::is_private(&context.host.settings) {
         containerd::discard_unflushed(&context.host.settings, &*context.runtime).await?;
         containerd::provide_sandbox_image(&context.host.settings, &*context.runtime).await?;
@@ -76,7 +76,7 @@ async fn relay_exits(context: &WorkerContext, channel: Channel) -> Result<()> {
 }
 
 /// CRI learns of an exit from the same event as we do. This waits until it has, and gives the pod's UID.
-async fn settled(runtime: &Containerd, id: &str) -> Reply<Option<String>> {
+async fn settled(runtime: &Containerd, id: &str) -> CriResult<Option<String>> {
     for poll in 1..=MAX_POLLS {
         tokio::time::sleep(SETTLING.after(poll)).await;
         let Some((ended, mut labels)) = runtime.look_up(id).await? else { break };

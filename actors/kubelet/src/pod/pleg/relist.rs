@@ -9,14 +9,14 @@ use troupe_bus::Backoff;
 use troupe_model::meta::Uid;
 
 use crate::pod::WorkerContext;
-use crate::runtime::{Reply, cri, label};
+use crate::runtime::{CriResult, cri, label};
 
 /// A subscription gives no sign of when it became live, so the first relists follow each other closely.
-const BEHIND_EVENTS: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(10) };
-const WITHOUT_EVENTS: Backoff = Backoff { longest: Duration::from_secs(1), ..BEHIND_EVENTS };
+const BEHIND_EVENTS: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(10) };
+const WITHOUT_EVENTS: Backoff = Backoff { max: Duration::from_secs(1), ..BEHIND_EVENTS };
 
 /// Ends when the runtime is gone.
-pub async fn run(context: &WorkerContext, has_events: &AtomicBool) -> Reply<Infallible> {
+pub async fn run(context: &WorkerContext, has_events: &AtomicBool) -> CriResult<Infallible> {
     let mut relists = 0u32;
     loop {
         relists = relists.saturating_add(1);
@@ -32,7 +32,7 @@ pub async fn run(context: &WorkerContext, has_events: &AtomicBool) -> Reply<Infa
 }
 
 /// The pods that have other sandboxes and containers alive than their workers last saw, or that have no worker.
-pub async fn outdated(context: &WorkerContext) -> Reply<Vec<Uid>> {
+pub async fn outdated(context: &WorkerContext) -> CriResult<Vec<Uid>> {
     let (sandboxes, containers) = tokio::try_join!(context.runtime.sandboxes(None), context.runtime.containers(None))?;
     let sandboxes = sandboxes.iter().map(|it| (&it.labels, &it.id, it.state() == cri::PodSandboxState::SandboxReady));
     let containers =
@@ -45,7 +45,7 @@ pub async fn outdated(context: &WorkerContext) -> Reply<Vec<Uid>> {
     }
     let mut outdated = Vec::new();
     for (uid, worker) in context.workers.lock().iter() {
-        let observed = worker.shown.lock().observed.clone();
+        let observed = worker.status.lock().observed.clone();
         if alive.remove(uid).unwrap_or_default() != observed.alive().collect() {
             outdated.push(uid.clone());
         }

@@ -111,7 +111,8 @@ fn make(simulation: &mut Simulation, change: Change) {
 
 /// A binding breaks no rule, and evictions are of lower pods only and make room.
 fn check_order(simulation: &Simulation, order: &Order) {
-    let (mut oracle, pod) = (Oracle::new(&simulation.snapshot), simulation.get(&order.ticket.pod));
+    let mut oracle = Oracle::new(&simulation.snapshot);
+    let pod = simulation.get(&order.ticket.pod);
     let deleted = order.steps.iter().filter(|step| matches!(step.action.verb, Verb::Delete { .. }));
     let victims: Vec<_> = deleted.map(|step| simulation.get(&step.action.target)).collect();
     let node = match victims.first() {

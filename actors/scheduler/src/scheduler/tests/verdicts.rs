@@ -28,20 +28,20 @@ fn every_rule_that_objects_says_what_is_wrong_with_the_node() {
             vec![old(asks(json!({"cpu": "1500m", "memory": "7500M"})))],
             asks(json!({"cpu": "1", "memory": "2Gi", "a.test/gpu": "1"})),
             &[
-                "resources: has 500m cpu free of 2, and the pod asks for 1",
-                "resources: has 1039Mi memory free of 8Gi, and the pod asks for 2Gi",
-                "resources: has no a.test/gpu, and the pod asks for 1",
+                "NodeResourcesFit: has 500m cpu free of 2, and the pod asks for 1",
+                "NodeResourcesFit: has 1039Mi memory free of 8Gi, and the pod asks for 2Gi",
+                "NodeResourcesFit: has no a.test/gpu, and the pod asks for 1",
             ],
         ),
         (
             vec![with(a(), json!({"spec": {"unschedulable": true, "taints": taints}}))],
             json!({"nodeSelector": {"disk": "ssd", ZONE: "west"}}),
             &[
-                "cordon: is cordoned",
-                "taints: has the taint gpu=yes:NoSchedule, which the pod does not tolerate",
-                "taints: has the taint k:NoExecute, which the pod does not tolerate",
-                "node-affinity: lacks the label disk=ssd",
-                "node-affinity: has topology.kubernetes.io/zone=east, and the pod needs topology.kubernetes.io/zone=west",
+                "NodeUnschedulable: is cordoned",
+                "TaintToleration: has the taint gpu=yes:NoSchedule, which the pod does not tolerate",
+                "TaintToleration: has the taint k:NoExecute, which the pod does not tolerate",
+                "NodeAffinity: lacks the label disk=ssd",
+                "NodeAffinity: has topology.kubernetes.io/zone=east, and the pod needs topology.kubernetes.io/zone=west",
             ],
         ),
         (
@@ -49,24 +49,24 @@ fn every_rule_that_objects_says_what_is_wrong_with_the_node() {
             json!({"affinity": {"nodeAffinity": {
                 "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms},
             }}}),
-            &["node-affinity: lacks the label size, and the pod needs size>3"],
+            &["NodeAffinity: lacks the label size, and the pod needs size>3"],
         ),
-        (vec![old(port.clone())], port, &["host-ports: has a pod on host port 80/TCP"]),
+        (vec![old(port.clone())], port, &["NodePorts: has a pod on host port 80/TCP"]),
         (
             vec![old(required("podAntiAffinity", near("new", ZONE)))],
             with(required("podAffinity", near("db", HOSTNAME)), required("podAntiAffinity", near("old", HOSTNAME))),
             &[
-                "pod-affinity: has no pod with app=db in kubernetes.io/hostname=a, which the pod must be near",
-                "pod-affinity: has a pod with app=old in kubernetes.io/hostname=a, which the pod avoids",
-                "pod-affinity: has a pod in topology.kubernetes.io/zone=east whose anti-affinity selects this one",
+                "InterPodAffinity: has no pod with app=db in kubernetes.io/hostname=a, which the pod must be near",
+                "InterPodAffinity: has a pod with app=old in kubernetes.io/hostname=a, which the pod avoids",
+                "InterPodAffinity: has a pod in topology.kubernetes.io/zone=east whose anti-affinity selects this one",
             ],
         ),
         (
             vec![pod("new-0", 0, json!({"nodeName": "a"}))],
             spread(HOSTNAME),
-            &["spread: would bring the skew of kubernetes.io/hostname=a to 2, and maxSkew is 1"],
+            &["PodTopologySpread: would bring the skew of kubernetes.io/hostname=a to 2, and maxSkew is 1"],
         ),
-        (vec![], spread("rack"), &["spread: lacks the label rack, over which the pod spreads"]),
+        (vec![], spread("rack"), &["PodTopologySpread: lacks the label rack, over which the pod spreads"]),
         (vec![nominee], json!({}), &["nominations: keeps its room for a waiting pod of the same or a higher priority"]),
     ];
     for (objects, spec, wanted) in cases {

@@ -1,4 +1,4 @@
-//! Pods with claims.
+//! Pods with PVCs.
 
 use super::*;
 
@@ -6,13 +6,13 @@ fn user(name: &str) -> Value {
     pod(name, 1, json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}))
 }
 
-fn claim(spec: Value) -> Value {
+fn pvc(spec: Value) -> Value {
     let asked = json!({"storageClassName": "late", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "2Gi"}}});
     json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": with(asked, spec)})
 }
 
 fn bound_to(volume: &str) -> Value {
-    with(claim(json!({"volumeName": volume})), json!({"status": {"phase": "Bound"}}))
+    with(pvc(json!({"volumeName": volume})), json!({"status": {"phase": "Bound"}}))
 }
 
 fn volume(name: &str, size: &str, node: &str) -> Value {
@@ -38,20 +38,20 @@ fn cluster(objects: impl IntoIterator<Item = Value>) -> Simulation {
 }
 
 #[test]
-fn a_pod_waits_for_its_claim_and_follows_its_volume() {
+fn a_pod_waits_for_its_pvc_and_follows_its_volume() {
     let mut simulation = cluster([]);
     assert!(
         simulation.outcome("new").starts_with("0/2 nodes are available: persistentvolumeclaim \"data\" not found.")
     );
-    assert!(simulation.put(claim(json!({}))).run().outcome("new").contains("unbound immediate"));
+    assert!(simulation.put(pvc(json!({}))).run().outcome("new").contains("unbound immediate"));
     assert!(simulation.put(volume("v", "2Gi", "c")).put(bound_to("v")).run().outcome("new").contains("node affinity"));
     assert_eq!(simulation.put(volume("v", "2Gi", "b")).run().outcome("new"), "b");
 }
 
 #[test]
-fn a_waiting_claim_is_told_its_node_where_the_pod_keeps_its_place_until_the_volume_is_made() {
+fn a_waiting_pvc_is_told_its_node_where_the_pod_keeps_its_place_until_the_volume_is_made() {
     let allowed = json!({"allowedTopologies": [{"matchLabelExpressions": [{"key": HOSTNAME, "values": ["b"]}]}]});
-    let mut simulation = cluster([with(class("a.test/disks"), allowed), claim(json!({}))]);
+    let mut simulation = cluster([with(class("a.test/disks"), allowed), pvc(json!({}))]);
     let annotated = simulation.get(&Key::of::<PersistentVolumeClaim>("default", "data"));
     assert_eq!(annotated["metadata"]["annotations"]["volume.kubernetes.io/selected-node"], "b");
 
@@ -61,8 +61,8 @@ fn a_waiting_claim_is_told_its_node_where_the_pod_keeps_its_place_until_the_volu
 }
 
 #[test]
-fn a_waiting_claim_is_given_the_smallest_volume_that_will_do() {
-    let mut simulation = cluster([class("kubernetes.io/no-provisioner"), claim(json!({})), volume("tiny", "1Gi", "a")]);
+fn a_waiting_pvc_is_given_the_smallest_volume_that_will_do() {
+    let mut simulation = cluster([class("kubernetes.io/no-provisioner"), pvc(json!({})), volume("tiny", "1Gi", "a")]);
     assert!(simulation.outcome("new").contains("2 node(s) didn't find available persistent volumes to bind"));
     simulation.put(volume("big", "9Gi", "b")).put(volume("snug", "3Gi", "b")).run();
     let holder = |name| simulation.get(&Key::of::<PersistentVolume>("", name))["spec"]["claimRef"]["uid"].clone();
@@ -71,7 +71,7 @@ fn a_waiting_claim_is_given_the_smallest_volume_that_will_do() {
 }
 
 #[test]
-fn an_exclusive_claim_serves_one_pod_at_a_time() {
+fn an_exclusive_pvc_serves_one_pod_at_a_time() {
     let exclusive = with(bound_to("v"), json!({"spec": {"accessModes": ["ReadWriteOncePod"]}}));
     let mut simulation = cluster([exclusive, volume("v", "2Gi", "a"), user("second")]);
     assert!(simulation.outcome("second").contains("ReadWriteOncePod"));
@@ -79,7 +79,7 @@ fn an_exclusive_claim_serves_one_pod_at_a_time() {
 }
 
 #[test]
-fn an_ephemeral_volume_takes_only_the_claim_that_was_made_for_its_pod() {
+fn an_ephemeral_volume_takes_only_the_pvc_that_was_made_for_its_pod() {
     let owned_by = |uid: &str| {
         let metadata = json!({"name": "new-data", "ownerReferences": [{"uid": uid, "controller": true}]});
         with(bound_to("v"), json!({"metadata": metadata}))

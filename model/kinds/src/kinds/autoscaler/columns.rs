@@ -6,7 +6,7 @@ use troupe_model::Json;
 use super::SOURCES;
 use crate::table::{AGE, Column, NAME, NONE, UNKNOWN, UNSET, or, plain};
 
-const MOST_SHOWN: usize = 2;
+const MAX_SHOWN: usize = 2;
 
 pub const COLUMNS: &[Column] = &[
     NAME,
@@ -23,7 +23,7 @@ pub const COLUMNS: &[Column] = &[
 
 fn targets(autoscaler: &Value) -> Value {
     let metrics = autoscaler["spec"]["metrics"].items();
-    let shown = metrics.iter().take(MOST_SHOWN).enumerate();
+    let shown = metrics.iter().take(MAX_SHOWN).enumerate();
     let shown: Vec<String> =
         shown.map(|(index, metric)| target(metric, &autoscaler["status"]["currentMetrics"][index])).collect();
     match metrics.len() - shown.len() {
@@ -36,7 +36,8 @@ fn target(metric: &Value, status: &Value) -> String {
     let Some((_, name)) = SOURCES.iter().find(|(sort, _)| metric["type"] == *sort) else {
         return "<unknown type>".into();
     };
-    let (source, resource) = (&metric[name], metric[name]["name"].as_str());
+    let source = &metric[name];
+    let resource = metric[name]["name"].as_str();
     let averaged = !source["target"]["averageValue"].is_null();
     let (field, unit) = match resource {
         _ if averaged => ("averageValue", ""),

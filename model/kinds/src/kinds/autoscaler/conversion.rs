@@ -16,9 +16,9 @@ const TARGET_PERCENT: &str = "targetCPUUtilizationPercentage";
 const CURRENT_PERCENT: &str = "currentCPUUtilizationPercentage";
 
 /// A field of a metric's source in the older layout, where `*` is `target` or `current`, and its path in v2.
-type Layout = &'static [(&'static str, &'static str)];
+type MovedField = &'static [(&'static str, &'static str)];
 
-fn layout(source: &str) -> Layout {
+fn layout(source: &str) -> MovedField {
     match source {
         "object" => &[
             ("target", "describedObject"),
@@ -182,10 +182,12 @@ pub fn to_stored(autoscaler: &mut Value) {
 
 pub fn from_stored(autoscaler: &mut Value) {
     let spec = autoscaler.slot("spec");
-    let (metrics, behavior) = (spec.remove("metrics"), spec.remove("behavior"));
+    let metrics = spec.remove("metrics");
+    let behavior = spec.remove("behavior");
     spec.set(TARGET_PERCENT, metrics.items().iter().find_map(|metric| cpu_percent(metric, "target")));
     let status = autoscaler.slot("status");
-    let (current, conditions) = (status.remove("currentMetrics"), status.remove("conditions"));
+    let current = status.remove("currentMetrics");
+    let conditions = status.remove("conditions");
     status.set(CURRENT_PERCENT, current.items().iter().rev().find_map(|metric| cpu_percent(metric, "current")));
     status.set_default("currentReplicas", 0);
     let others = metrics.items().iter().filter(|metric| cpu_percent(metric, "target").is_none());

@@ -14,7 +14,7 @@ use crate::check::Field;
 use crate::check::resources::container_resource_name;
 use crate::declaration::Conversion;
 use crate::edit::{each, fill, quantity};
-use crate::{Declaration, Ignored, Names, Write};
+use crate::{Declaration, Ignored, Names, WriteContext};
 
 /// Each type of metric, and the field that describes it.
 const SOURCES: [(&str, &str); 5] = [
@@ -70,7 +70,7 @@ fn defaults(autoscaler: &mut Value) {
     });
 }
 
-fn validate(_: &Write, autoscaler: Field) {
+fn validate(_: &WriteContext, autoscaler: Field) {
     let spec = autoscaler.at("spec");
     let least = spec.optional("minReplicas").at_least(1).integer();
     spec.at("maxReplicas").positive();
@@ -128,8 +128,9 @@ fn source(name: &str, source: Field) {
         amount.invalid_if(quantity(amount.value) <= Quantity::default(), "must be positive");
     }
     target.optional("averageUtilization").positive();
-    let (value, average, utilization) =
-        (target.at("value"), target.at("averageValue"), target.at("averageUtilization"));
+    let value = target.at("value");
+    let average = target.at("averageValue");
+    let utilization = target.at("averageUtilization");
     let neither = |other: Field| !average.is_set() && !other.is_set();
     if matches!(name, "resource" | "containerResource") {
         let resource = source.at("name").or_missing("must specify a resource name");

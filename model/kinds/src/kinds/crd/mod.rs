@@ -14,7 +14,7 @@ use crate::check::{Field, webhook};
 use crate::declaration::WITH_SPEC;
 use crate::edit::{each, fill};
 use crate::table::holds;
-use crate::{Declaration, Deletion, Names, Write};
+use crate::{Declaration, Deletion, Names, WriteContext};
 
 const APPROVAL: &str = "api-approved.kubernetes.io";
 
@@ -33,7 +33,7 @@ pub static CRD: Declaration = Declaration {
     generation: WITH_SPEC,
     prepare,
     validate,
-    validate_status: |definition| validate_names(definition.at("status.acceptedNames")),
+    validate_status: |crd| validate_names(crd.at("status.acceptedNames")),
     needs_version_to_update: true,
     ..Declaration::PLAIN
 };
@@ -46,8 +46,8 @@ fn begin_deletion(crd: &mut Value, now: Timestamp) {
     Condition::new("Terminating", true, "InstanceDeletionPending", why).set_in(crd.slot("status"), now);
 }
 
-fn defaults(definition: &mut Value) {
-    each(definition, "spec", |spec| {
+fn defaults(crd: &mut Value) {
+    each(crd, "spec", |spec| {
         each(spec, "names", |names| {
             if let Some(kind) = names["kind"].as_str().filter(|kind| !kind.is_empty()).map(String::from) {
                 names.set_default("singular", kind.to_lowercase());
@@ -60,18 +60,18 @@ fn defaults(definition: &mut Value) {
 }
 
 /// Notes that objects may now be kept in the storage version.
-fn prepare(write: &Write, definition: &mut Value) {
-    let storage = definition["spec"]["versions"].items().iter().find(|version| version["storage"].flag());
+fn prepare(write: &WriteContext, crd: &mut Value) {
+    let storage = crd["spec"]["versions"].items().iter().find(|version| version["storage"].flag());
     let Some(name) = storage.map(|version| version["name"].clone()) else { return };
-    let stored = definition["status"]["storedVersions"].items();
+    let stored = crd["status"]["storedVersions"].items();
     if !stored.contains(&name) && (write.subresource.is_none() || stored.is_empty()) {
-        definition.slot("status").push("storedVersions", name);
+        crd.slot("status").push("storedVersions", name);
     }
 }
 
-fn validate(_: &Write, definition: Field) {
-    let spec = definition.at("spec");
-    let name = definition.filled("metadata.name").if_new();
+fn validate(_: &WriteContext, crd: Field) {
+    let spec = crd.at("spec");
+    let name = crd.filled("metadata.name").if_new();
     let expected = format!("{}.{}", spec["names.plural"].text(), spec["group"].text());
     name.invalid_if(name.text() != expected, r#"must be spec.names.plural+"."+spec.group"#);
     spec.required("group")
@@ -82,11 +82,11 @@ fn validate(_: &Write, definition: Field) {
     spec.filled("preserveUnknownFields").if_new().invalid(
         "cannot set to true, set x-kubernetes-preserve-unknown-fields to true in spec.versions[*].schema instead",
     );
-    versions::validate(definition);
+    versions::validate(crd);
     validate_conversion(spec.at("conversion"));
-    validate_approval(definition);
+    validate_approval(crd);
     spec.fixed(&["group", "names.plural"]);
-    spec.when(holds(definition.before(), "Established")).fixed(&["scope", "names.kind"]);
+    spec.when(holds(crd.before(), "Established")).fixed(&["scope", "names.kind"]);
 }
 
 pub fn kind_name(kind: &str) -> Check {
@@ -120,11 +120,11 @@ fn validate_conversion(conversion: Field) {
 }
 
 /// A group under the Kubernetes project's domains must say where its API was approved.
-fn validate_approval(definition: Field) {
+fn validate_approval(crd: Field) {
     const GUIDE: &str = "see https://github.com/kubernetes/enhancements/pull/1111";
-    let group = format!(".{}", definition["spec.group"].text());
+    let group = format!(".{}", crd["spec.group"].text());
     let annotations =
-        definition.at("metadata.annotations").when(group.ends_with(".k8s.io") || group.ends_with(".kubernetes.io"));
+        crd.at("metadata.annotations").when(group.ends_with(".k8s.io") || group.ends_with(".kubernetes.io"));
     let approval = annotations.key(APPROVAL).if_new();
     let is_url = approval.text().split_once("://").is_some_and(|(scheme, rest)| !scheme.is_empty() && !rest.is_empty());
     approval.or_missing(format_args!("protected groups must have approval annotation {APPROVAL:?}, {GUIDE}")).invalid_if(

@@ -12,7 +12,7 @@ use crate::check::formats::require;
 
 const COLUMN_TYPES: [&str; 5] = ["boolean", "date", "integer", "number", "string"];
 const COLUMN_FORMATS: [&str; 8] = ["byte", "date", "date-time", "double", "float", "int32", "int64", "password"];
-const MOST_SELECTABLE: usize = 8;
+const MAX_SELECTABLE: usize = 8;
 /// Keywords that judge a whole object, which cannot be done when its status is written apart from the rest.
 #[rustfmt::skip]
 const NOT_BESIDE_STATUS: [&str; 14] = [
@@ -21,8 +21,9 @@ const NOT_BESIDE_STATUS: [&str; 14] = [
     "x-kubernetes-map-type",
 ];
 
-pub fn validate(definition: Field) {
-    let (spec, versions) = (definition.at("spec"), definition.at("spec.versions"));
+pub fn validate(crd: Field) {
+    let versions = crd.at("spec.versions");
+    let spec = crd.at("spec");
     versions.each(|version| {
         version.at("name").is(dns_1035_label);
         version.at("schema.openAPIV3Schema").or_missing("");
@@ -44,7 +45,7 @@ pub fn validate(definition: Field) {
     versions.invalid_if(names.len() != versions.size(), "must contain unique version names");
     let storage: Vec<&Value> = versions.value.items().iter().filter(|version| version["storage"].flag()).collect();
     versions.invalid_if(storage.len() != 1, "must have exactly one version marked as storage version");
-    let stored = definition.at("status.storedVersions");
+    let stored = crd.at("status.storedVersions");
     let stored = stored.invalid_if(stored.is_zero(), "must have at least one stored version");
     for name in storage.iter().map(|version| &version["name"]).filter(|name| !stored.value.items().contains(name)) {
         stored.invalid(format_args!("must have the storage version {}", name.text()));
@@ -99,7 +100,8 @@ fn subresources(subresources: Field, _: &Value) {
 
 fn column(column: Field) {
     column.required("name");
-    let (types, sort) = (format!("must be one of {}", COLUMN_TYPES.join(",")), column.at("type"));
+    let types = format!("must be one of {}", COLUMN_TYPES.join(","));
+    let sort = column.at("type");
     sort.or_missing(&types).invalid_if(!COLUMN_TYPES.contains(&sort.text()), &types);
     let format = column.filled("format");
     format.invalid_if(
@@ -124,5 +126,5 @@ fn selectable_fields(fields: Field, version: &Value) {
         path.invalid_if(!is_scalar, "must point to a field of type string, boolean or integer. Enum string fields and strings with formats are allowed.");
         path.unique(&mut seen);
     });
-    fields.when(seen.len() > MOST_SELECTABLE).report(|path| path.too_many(seen.len(), MOST_SELECTABLE));
+    fields.when(seen.len() > MAX_SELECTABLE).report(|path| path.too_many(seen.len(), MAX_SELECTABLE));
 }

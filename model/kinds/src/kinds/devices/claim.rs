@@ -9,13 +9,13 @@ use troupe_model::Json;
 use troupe_model::names::{dns_label, dns_subdomain};
 
 use super::slice::{attribute_name, pool_name};
-use super::{DEVICE_KIND, MOST, configuration, selectors};
+use super::{DEVICE_KIND, MAX, configuration, selectors};
 use crate::check::formats::{driver_name, require};
 use crate::check::{Field, labels};
 use crate::declaration::USER_METADATA;
 use crate::edit::{discard, each};
 use crate::table::{AGE, Column, NAME, is_deleting, join};
-use crate::{Declaration, Names, Write};
+use crate::{Declaration, Names, WriteContext};
 
 const IDENTITY: [&str; 3] = ["driver", "pool", "device"];
 const REQUESTS: [&str; 2] = ["devices.requests.exactly", "devices.requests.firstAvailable"];
@@ -72,7 +72,7 @@ fn is_allocated(status: &Value, device: &Value) -> bool {
 }
 
 /// A device that is given back takes its status with it.
-fn prepare(write: &Write, claim: &mut Value) {
+fn prepare(write: &WriteContext, claim: &mut Value) {
     each(claim, "spec", drop_disabled);
     if let Some(old) = write.old {
         let status = claim.slot("status");
@@ -111,7 +111,7 @@ fn request_reference(reference: Field, known: &BTreeSet<String>) {
 
 fn validate_spec(spec: Field) {
     let devices = spec.at("devices");
-    devices.at("requests").most_items(MOST).distinct_by("name").each(|request| {
+    devices.at("requests").max_items(MAX).distinct_by("name").each(|request| {
         request.at("name").is(dns_label);
         let given = request.count(&["exactly", "firstAvailable"]);
         let request =
@@ -120,21 +120,21 @@ fn validate_spec(spec: Field) {
                 "exactly one of `exactly` or `firstAvailable` is required, but multiple fields are set",
             );
         request.optional("exactly").then(exact_request);
-        request.at("firstAvailable").most_items(8).distinct_by("name").each(|alternative| {
+        request.at("firstAvailable").max_items(8).distinct_by("name").each(|alternative| {
             alternative.at("name").is(dns_label);
             exact_request(alternative);
         });
     });
     let known = request_names(devices.value);
     let references =
-        |owner: Field| _ = owner.at("requests").most_items(MOST).distinct().each(|it| request_reference(it, &known));
-    devices.at("constraints").most_items(MOST).each(|constraint| {
+        |owner: Field| _ = owner.at("requests").max_items(MAX).distinct().each(|it| request_reference(it, &known));
+    devices.at("constraints").max_items(MAX).each(|constraint| {
         references(constraint);
         let attribute = constraint.at("matchAttribute");
         let attribute = attribute.missing_if(!attribute.is_set(), "").then(attribute_name);
         attribute.invalid_if(!attribute.is_zero() && !attribute.text().contains('/'), "must include a domain");
     });
-    devices.at("config").most_items(MOST).each(|config| {
+    devices.at("config").max_items(MAX).each(|config| {
         references(config);
         configuration(config);
     });
@@ -151,10 +151,12 @@ fn exact_request(request: Field) {
 }
 
 fn validate_status(claim: Field) {
-    let (status, known) = (claim.at("status"), request_names(&claim["spec.devices"]));
-    let (users, allocation) = (status.at("reservedFor"), status.at("allocation"));
+    let status = claim.at("status");
+    let known = request_names(&claim["spec.devices"]);
+    let users = status.at("reservedFor");
+    let allocation = status.at("allocation");
     let mut seen = BTreeSet::new();
-    users.most_items(256).each(|user| {
+    users.max_items(256).each(|user| {
         user.requires(&["resource", "name", "uid"]);
         user.at("uid").unique(&mut seen);
     });
@@ -166,11 +168,11 @@ fn validate_status(claim: Field) {
     );
     let allocation = allocation.if_set().if_changed().invalid_if(!allocation.before().is_null(), "field is immutable");
     allocation.optional("nodeSelector").then(labels::node_selector);
-    allocation.at("devices.results").most_items(MOST).each(|result| {
+    allocation.at("devices.results").max_items(MAX).each(|result| {
         request_reference(result.at("request"), &known);
         device_identity(result);
     });
-    allocation.at("devices.config").most_items(2 * MOST).each(|config| {
+    allocation.at("devices.config").max_items(2 * MAX).each(|config| {
         config.required("source").one_of(&["FromClaim", "FromClass"]);
         configuration(config);
     });
@@ -180,7 +182,7 @@ fn validate_status(claim: Field) {
         device_identity(device);
 
         device.invalid_if(!is_allocated(status.value, device.value), "must be an allocated device in the claim");
-        crate::check::conditions::conditions(device.at("conditions").most_items(8));
+        crate::check::conditions::conditions(device.at("conditions").max_items(8));
     });
 }
 
@@ -191,7 +193,8 @@ fn device_identity(device: Field) {
 }
 
 fn state(claim: &Value) -> Value {
-    let (deleted, allocated) = (is_deleting(claim), !claim["status"]["allocation"].is_null());
+    let deleted = is_deleting(claim);
+    let allocated = !claim["status"]["allocation"].is_null();
     let reserved = allocated && !claim["status"]["reservedFor"].is_null();
     let words = [("deleted", deleted), ("allocated", allocated), ("reserved", reserved)];
     join(words.into_iter().filter_map(|(word, applies)| applies.then_some(word)), "pending")

@@ -14,8 +14,8 @@ use crate::table::{AGE, NAME};
 use crate::{Declaration, Deletion, Ignored, Names};
 
 /// The longest that most lists may be.
-const MOST: usize = 32;
-const MOST_TEXT_BYTES: usize = 10 << 10;
+const MAX: usize = 32;
+const MAX_TEXT_BYTES: usize = 10 << 10;
 
 const DEVICE_KIND: Declaration = Declaration {
     deletion: Deletion::RETURNS_OBJECT,
@@ -30,14 +30,14 @@ pub static DEVICE_CLASS: Declaration = Declaration {
     generation: WITH_SPEC,
     validate: |_, class| {
         selectors(class.at("spec.selectors"));
-        class.at("spec.config").most_items(MOST).each(configuration);
+        class.at("spec.config").max_items(MAX).each(configuration);
     },
     ..DEVICE_KIND
 };
 
 fn selectors(selectors: Field) {
-    selectors.most_items(MOST).each(|selector| {
-        _ = selector.required("cel").at("expression").most_bytes(MOST_TEXT_BYTES).then(expression::stored)
+    selectors.max_items(MAX).each(|selector| {
+        _ = selector.required("cel").at("expression").most_bytes(MAX_TEXT_BYTES).then(expression::stored)
     });
 }
 
@@ -48,6 +48,6 @@ fn configuration(configuration: Field) {
     let parameters = parameters
         .missing_if(!parameters.is_set(), "")
         .invalid_if(!parameters.value.is_object(), "parameters must be a valid JSON object");
-    let detail = format_args!("may not be more than {MOST_TEXT_BYTES} bytes");
-    parameters.when(parameters.value.to_string().len() > MOST_TEXT_BYTES).problem(Problem::TooLong, detail);
+    let detail = format_args!("may not be more than {MAX_TEXT_BYTES} bytes");
+    parameters.when(parameters.value.to_string().len() > MAX_TEXT_BYTES).problem(Problem::TooLong, detail);
 }

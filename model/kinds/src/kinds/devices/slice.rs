@@ -4,13 +4,13 @@ use k8s_openapi::api::resource::v1::ResourceSlice;
 use troupe_model::kinds::ALL_VERBS;
 use troupe_model::names::{Check, dns_label, dns_subdomain};
 
-use super::{DEVICE_KIND, MOST};
+use super::{DEVICE_KIND, MAX};
 use crate::check::formats::{driver_name, is_made_of, require};
 use crate::check::{Field, labels};
 use crate::declaration::{WITH_SPEC, selectable};
 use crate::nodes::{Grant, NodeAccess, Scope};
 use crate::table::{AGE, Column, NAME};
-use crate::{Declaration, Names, Write};
+use crate::{Declaration, Names, WriteContext};
 
 pub static RESOURCE_SLICE: Declaration = Declaration {
     names: Names::of::<ResourceSlice>(),
@@ -44,7 +44,7 @@ pub static RESOURCE_SLICE: Declaration = Declaration {
     ..DEVICE_KIND
 };
 
-fn validate(_: &Write, slice: Field) {
+fn validate(_: &WriteContext, slice: Field) {
     let spec = slice.at("spec");
     driver_name(spec.at("driver"));
     pool_name(spec.at("pool.name"));
@@ -59,15 +59,16 @@ fn validate(_: &Write, slice: Field) {
     let given = ["nodeName", "nodeSelector", "allNodes"].iter().filter(|name| !spec.at(name).is_zero()).count();
     let detail = "exactly one of `nodeName`, `nodeSelector`, `allNodes`, `perDeviceNodeSelection` is required";
     spec.missing_if(given == 0, detail).invalid_if(given > 1, format_args!("{detail}, but multiple fields are set"));
-    spec.at("devices").most_items(128).distinct_by("name").each(device);
+    spec.at("devices").max_items(128).distinct_by("name").each(device);
 }
 
 fn device(device: Field) {
     device.at("name").is(dns_label);
-    let (attributes, capacity) = (device.at("attributes"), device.at("capacity"));
+    let attributes = device.at("attributes");
+    let capacity = device.at("capacity");
     device.invalid_if(
-        attributes.size() + capacity.size() > MOST,
-        format_args!("the total number of attributes and capacities must not exceed {MOST}"),
+        attributes.size() + capacity.size() > MAX,
+        format_args!("the total number of attributes and capacities must not exceed {MAX}"),
     );
     for (name, entry) in attributes.entries().chain(capacity.entries()) {
         attribute_name(entry.holding(&name.into()));

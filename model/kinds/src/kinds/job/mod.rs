@@ -15,7 +15,7 @@ use crate::check::metadata::warn_of_pod_names;
 use crate::declaration::selectable;
 use crate::edit::{each, fill_zero, get};
 use crate::table::{AGE, Column, NAME, age, holds, is_deleting, moment};
-use crate::{Declaration, Deletion, Names, Write};
+use crate::{Declaration, Deletion, Names, WriteContext};
 
 pub use validation::validate_spec;
 
@@ -71,7 +71,7 @@ pub fn default_failure_policy(spec: &mut Value) {
     fill_zero(spec, "podFailurePolicy.rules.onPodConditions.status", "True");
 }
 
-fn prepare(write: &Write, job: &mut Value) {
+fn prepare(write: &WriteContext, job: &mut Value) {
     if write.old.is_none() && !job["spec"]["manualSelector"].flag() {
         for (label, field) in POD_LABELS {
             let value = job["metadata"][field].clone();
@@ -93,7 +93,8 @@ fn state(job: &Value) -> Value {
 }
 
 fn completions(job: &Value) -> Value {
-    let (done, parallelism) = (job["status"]["succeeded"].integer(), job["spec"]["parallelism"].integer());
+    let done = job["status"]["succeeded"].integer();
+    let parallelism = job["spec"]["parallelism"].integer();
     match job["spec"]["completions"].as_i64() {
         None if parallelism > 1 => format!("{done}/1 of {parallelism}"),
         wanted => format!("{done}/{}", wanted.unwrap_or(1)),

@@ -7,10 +7,10 @@ use troupe_model::names::qualified_name;
 use crate::check::Field;
 use crate::check::conditions::TRUTHS;
 
-const MOST_RULES: usize = 20;
+const MAX_RULES: usize = 20;
 
 pub fn failure(policy: Field, spec: &Value) {
-    policy.at("rules").most_items(MOST_RULES).each(|rule| {
+    policy.at("rules").max_items(MAX_RULES).each(|rule| {
         let action = rule.at("action").or_missing(r#"valid values: ["Count" "FailIndex" "FailJob" "Ignore"]"#);
         let per_index = action.one_of(&["Count", "FailIndex", "FailJob", "Ignore"]).text() == "FailIndex";
         action.invalid_if(
@@ -18,7 +18,7 @@ pub fn failure(policy: Field, spec: &Value) {
             "requires the backoffLimitPerIndex to be set",
         );
         rule.optional("onExitCodes").then(|codes| exit_codes(codes, &spec["template"]["spec"]));
-        rule.at("onPodConditions").most_items(MOST_RULES).each(|pattern| {
+        rule.at("onPodConditions").max_items(MAX_RULES).each(|pattern| {
             pattern.at("type").is(qualified_name);
             pattern.at("status").one_of(TRUTHS);
         });
@@ -33,8 +33,9 @@ fn exit_codes(codes: Field, pod: &Value) {
     let name = codes.optional("containerName");
     let is_known = crate::pod::containers(pod).any(|container| container["name"] == *name.value);
     name.invalid_if(!is_known, "must be one of the container or initContainer names in the pod template");
-    let (values, mut seen) = (codes.at("values"), std::collections::BTreeSet::new());
-    values.invalid_if(values.is_zero(), "at least one value is required").most_items(255);
+    let values = codes.at("values");
+    let mut seen = std::collections::BTreeSet::new();
+    values.invalid_if(values.is_zero(), "at least one value is required").max_items(255);
     values.each(|code| {
         code.invalid_if(codes["operator"] == "In" && code.integer() == 0, "must not be 0 for the In operator");
         code.duplicate_if(!seen.insert(code.integer()));
@@ -47,7 +48,7 @@ pub fn success(policy: Field, spec: &Value) {
     let rules = policy.at("rules");
     rules
         .or_missing("at least one rules must be specified when the successPolicy is specified")
-        .most_items(MOST_RULES)
+        .max_items(MAX_RULES)
         .each(|rule| {
             let unset = rule.count(&["succeededCount", "succeededIndexes"]) == 0;
             rule.missing_if(unset, "at least one of succeededCount or succeededIndexes must be specified");
@@ -70,7 +71,8 @@ pub fn success(policy: Field, spec: &Value) {
 
 /// How many indexes a list such as `1,3-5` names. They must rise, and stay below `completions`.
 pub fn count_indexes(list: &str, completions: i64) -> Result<i64, String> {
-    let (mut count, mut previous) = (0, None);
+    let mut count = 0;
+    let mut previous = None;
     for interval in list.split(',').filter(|_| !list.is_empty()) {
         if interval.matches('-').count() > 1 {
             return Err(format!(

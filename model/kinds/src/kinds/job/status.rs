@@ -17,7 +17,8 @@ pub fn validate(job: Field) {
     }
     conditions(job);
     times(job);
-    let (spec, finished) = (job.at("spec"), holds(job.value, "Complete") || holds(job.value, "Failed"));
+    let spec = job.at("spec");
+    let finished = holds(job.value, "Complete") || holds(job.value, "Failed");
     let is_indexed = spec["completionMode"] == "Indexed";
     status.filled("active").invalid_if(finished, "active>0 is invalid for finished job");
     status.filled("terminating").invalid_if(finished, "terminating>0 is invalid for finished job");
@@ -75,8 +76,10 @@ fn conditions(job: Field) {
 }
 
 fn times(job: Field) {
-    let (start, end) = (job.at("status.startTime"), job.at("status.completionTime"));
-    let (complete, suspended) = (holds(job.value, "Complete"), job["spec.suspend"].flag());
+    let start = job.at("status.startTime");
+    let end = job.at("status.completionTime");
+    let complete = holds(job.value, "Complete");
+    let suspended = job["spec.suspend"].flag();
     let finished = complete || holds(job.value, "Failed");
     let had_nothing_to_do = suspended && job["spec.completions"] == 0;
     start.if_absent().missing_if(finished && !had_nothing_to_do, "startTime is required for finished job");

@@ -5,7 +5,7 @@ use troupe_model::names::dns_label;
 use troupe_model::{Json, Selector};
 
 use super::{POD_LABELS, policies};
-use crate::Write;
+use crate::WriteContext;
 use crate::check::formats::domain_prefixed_path;
 use crate::check::{Field, labels};
 use crate::edit::discard;
@@ -13,10 +13,10 @@ use crate::kinds::workload;
 use crate::pod::validate_template;
 
 /// The most indexes whose fate a status can list.
-const MOST_INDEXES: i64 = 100_000;
-const MOST_INDEXES_OF_HUGE_JOB: i64 = 10_000;
+const MAX_INDEXES: i64 = 100_000;
+const MAX_INDEXES_OF_HUGE_JOB: i64 = 10_000;
 
-pub fn validate(write: &Write, job: Field) {
+pub fn validate(write: &WriteContext, job: Field) {
     let spec = job.at("spec");
     validate_spec(spec);
     spec.required("selector").then(labels::selector);
@@ -44,7 +44,8 @@ fn generated_selector(job: Field) {
     let is_due =
         |(label, value): &(&str, &Value)| !value.is_null() && (job.old.is_none() || !labels.before()[label].is_null());
     for (label, value) in expected.entries().filter(is_due) {
-        let (given, detail) = (labels.key(label), format_args!("must be '{}'", value.text()));
+        let given = labels.key(label);
+        let detail = format_args!("must be '{}'", value.text());
         given.missing_if(!given.is_set(), detail).holding(labels.value).invalid_if(given.value != value, detail);
     }
     let selector = job.at("spec.selector");
@@ -87,22 +88,23 @@ pub fn validate_spec(spec: Field) {
 }
 
 fn indexed(spec: Field) {
-    let (completions, failures) = (spec.at("completions"), spec.at("maxFailedIndexes"));
+    let completions = spec.at("completions");
+    let failures = spec.at("maxFailedIndexes");
     let at_most = |field: Field, most: i64, when: &str| {
         _ = field.number(|count| count <= most, format_args!("must be less than or equal to {most}{when}"))
     };
     completions.if_absent().missing("when completion mode is Indexed");
-    at_most(spec.at("parallelism"), MOST_INDEXES, " when completion mode is Indexed");
+    at_most(spec.at("parallelism"), MAX_INDEXES, " when completion mode is Indexed");
     failures
         .when(completions.is_set())
         .number(|count| count <= completions.integer().max(0), "must be less than or equal to completions");
-    at_most(failures, MOST_INDEXES, "");
-    if completions.integer() > MOST_INDEXES && spec.has("backoffLimitPerIndex") {
-        failures.if_absent().missing(format_args!("must be specified when completions is above {MOST_INDEXES}"));
+    at_most(failures, MAX_INDEXES, "");
+    if completions.integer() > MAX_INDEXES && spec.has("backoffLimitPerIndex") {
+        failures.if_absent().missing(format_args!("must be specified when completions is above {MAX_INDEXES}"));
         for field in [spec.at("parallelism"), failures] {
             at_most(
                 field,
-                MOST_INDEXES_OF_HUGE_JOB,
+                MAX_INDEXES_OF_HUGE_JOB,
                 " when completions are above 100000 and used with backoff limit per index",
             );
         }

@@ -17,7 +17,7 @@ use crate::edit::{each, round_resources};
 use crate::nodes::{CHANGE, Edge, Grant, NodeAccess, Scope, WRITE};
 use crate::pod::scheduling::TAINT_EFFECTS;
 use crate::table::{AGE, Column, NAME, NONE, UNKNOWN, condition, join};
-use crate::{Declaration, Names, Write};
+use crate::{Declaration, Names, WriteContext};
 
 const ACCESS: NodeAccess = NodeAccess {
     // Enough to route to a node's pods. Its conditions and images change far more often.
@@ -91,11 +91,12 @@ fn validate(node: Field) {
             resources::amount_of(name, list.at(name).holding(amount));
         }
     }
-    let ranges = node.at("spec.podCIDRs");
-    ranges.if_new().all_are(cidr);
-    dual_stack(ranges, "CIDR", |range| parse_cidr(range.text()).map(|range| range.addr()));
+    let cidrs = node.at("spec.podCIDRs");
+    cidrs.if_new().all_are(cidr);
+    dual_stack(cidrs, "CIDR", |block| parse_cidr(block.text()).map(|block| block.addr()));
     for name in ["spec.podCIDRs", "spec.providerID"] {
-        let (field, subject) = (node.at(name).if_changed(), name.trim_start_matches("spec.").trim_end_matches('s'));
+        let field = node.at(name).if_changed();
+        let subject = name.trim_start_matches("spec.").trim_end_matches('s');
         field.forbidden_if(
             !field.before().is_null(),
             format_args!("node updates may not change {subject} except from \"\" to valid"),
@@ -108,7 +109,7 @@ fn validate(node: Field) {
     });
 }
 
-fn warn(_: &Write, node: Field) {
+fn warn(_: &WriteContext, node: Field) {
     node.filled("spec.externalID").warn("this field is deprecated, and is unused by Kubernetes");
     node.at("spec.podCIDRs").if_new().each(warn_of_cidr);
 }

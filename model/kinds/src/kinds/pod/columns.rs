@@ -64,7 +64,8 @@ fn main_statuses(pod: &Value) -> &[Value] {
 }
 
 fn ready(pod: &Value) -> Value {
-    let (start, spec) = (Start::of(pod), &pod["spec"]);
+    let start = Start::of(pod);
+    let spec = &pod["spec"];
     let sidecars =
         start.sidecars().filter(|status| status["started"].flag() && status["ready"].flag() && !succeeded(status));
     let main = main_statuses(pod).iter().filter(|status| start.is_over(pod) && is_serving(status));
@@ -89,7 +90,8 @@ fn restarts(pod: &Value, now: Timestamp) -> String {
 
 /// Why a container is not running, if its state says.
 fn trouble(status: &Value) -> Option<String> {
-    let (waiting, ended) = (&status["state"]["waiting"], &status["state"]["terminated"]);
+    let waiting = &status["state"]["waiting"];
+    let ended = &status["state"]["terminated"];
     match (waiting["reason"].as_str().or(ended["reason"].as_str()), ended["signal"].as_i64()) {
         (Some(reason), _) => Some(reason.into()),
         (None, Some(signal)) => Some(format!("Signal:{signal}")),
@@ -98,7 +100,9 @@ fn trouble(status: &Value) -> Option<String> {
 }
 
 fn status(pod: &Value) -> String {
-    let (start, phase, reason) = (Start::of(pod), pod["status"]["phase"].text(), pod["status"]["reason"].as_str());
+    let start = Start::of(pod);
+    let phase = pod["status"]["phase"].text();
+    let reason = pod["status"]["reason"].as_str();
     if is_deleting(pod) && reason == Some("NodeLost") {
         return "Unknown".into();
     }

@@ -15,7 +15,7 @@ use crate::check::{Field, network};
 use crate::declaration::{WITH_SPEC, selectable};
 use crate::edit::{discard, each};
 use crate::pod::{self, APP_ARMOR_PREFIX, CONTAINER_LISTS, is_sidecar, resources};
-use crate::{Declaration, Deletion, Names, Write};
+use crate::{Declaration, Deletion, Names, WriteContext};
 
 const STATUS_LISTS: [&str; 3] = ["initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses"];
 const BUILT_IN_CONDITIONS: [&str; 3] = ["PodScheduled", "Ready", "Initialized"];
@@ -94,7 +94,7 @@ fn defaults(pod: &mut Value) {
     });
 }
 
-fn prepare(write: &Write, pod: &mut Value) {
+fn prepare(write: &WriteContext, pod: &mut Value) {
     match (write.old, write.subresource) {
         (None, _) => prepare_new(write, pod),
         (Some(old), Some(Subresource::Status)) => return prepare_status(old, pod.slot("status")),
@@ -105,7 +105,7 @@ fn prepare(write: &Write, pod: &mut Value) {
     each(pod, "spec", pod::drop_disabled);
 }
 
-fn prepare_new(write: &Write, pod: &mut Value) {
+fn prepare_new(write: &WriteContext, pod: &mut Value) {
     let mut spec = pod.remove("spec");
     let mut status = json!({"phase": "Pending", "qosClass": resources::quality_of_service(&spec)});
     if !spec["schedulingGates"].is_null() {
@@ -153,7 +153,7 @@ fn prepare_status(old: &Value, status: &mut Value) {
     }
 }
 
-fn validate(write: &Write, pod: Field) {
+fn validate(write: &WriteContext, pod: Field) {
     let spec = pod.at("spec");
     pod::validate_annotations(pod.at("metadata.annotations"), spec);
     pod::validate_spec(spec);
@@ -232,7 +232,8 @@ fn validate_status(pod: Field) {
 fn stays_terminated(statuses: Field, spec: &Value, list: &str) {
     let policy = if list == "ephemeralContainers" { "Never" } else { spec["restartPolicy"].text() };
     for before in statuses.before().items().iter().filter(|_| policy != "Always") {
-        let (name, ended) = (&before["name"], &before["state"]["terminated"]);
+        let name = &before["name"];
+        let ended = &before["state"]["terminated"];
         if ended.is_null() || policy == "OnFailure" && ended["exitCode"] != 0 {
             continue;
         }
@@ -245,7 +246,7 @@ fn stays_terminated(statuses: Field, spec: &Value, list: &str) {
     }
 }
 
-fn warn(write: &Write, pod: Field) {
+fn warn(write: &WriteContext, pod: Field) {
     if write.old.is_none() {
         warn_of_pod_names(pod, "the Pod's hostname");
         pod::warn_of_pod(pod);

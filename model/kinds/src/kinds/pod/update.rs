@@ -154,7 +154,8 @@ pub fn validate_ephemeral_containers(pod: Field) {
 }
 
 pub fn validate_resize(pod: Field) {
-    let (spec, whole) = (pod.at("spec"), pod.key(""));
+    let spec = pod.at("spec");
+    let whole = pod.key("");
     let running = pod["status.containerStatuses"].items().iter().find(|status| !status["state"]["running"].is_null());
     let spec = spec.when(
         whole

@@ -73,7 +73,8 @@ fn well_formed(spec: Field) {
         } else {
             address.is(ip);
         }
-        let (found, wanted) = (family_of(address.text()), spec["ipFamilies"][index].text());
+        let found = family_of(address.text());
+        let wanted = spec["ipFamilies"][index].text();
         let detail = format_args!("expected an {wanted} value as indicated by `ipFamilies[{index}]`");
         address.invalid_if(FAMILIES.contains(&wanted) && found.is_some_and(|found| found != wanted), detail);
     }
@@ -83,7 +84,8 @@ fn well_formed(spec: Field) {
 }
 
 fn unchanged(spec: Field) {
-    let (addresses, families) = (spec.at("clusterIPs"), spec.at("ipFamilies"));
+    let addresses = spec.at("clusterIPs");
+    let families = spec.at("ipFamilies");
     if addresses.before().is_null() {
         return;
     }
@@ -93,7 +95,9 @@ fn unchanged(spec: Field) {
 }
 
 fn available(spec: Field) {
-    let (addresses, families, policy) = (spec.at("clusterIPs"), spec.at("ipFamilies"), spec.at("ipFamilyPolicy"));
+    let addresses = spec.at("clusterIPs");
+    let families = spec.at("ipFamilies");
+    let policy = spec.at("ipFamilyPolicy");
     let single = policy.text() == "SingleStack";
     let releases = families.size() == 1 && families.before().items().len() == 2;
     for (list, what) in [(addresses, "cluster IPs"), (families, "IP families")] {

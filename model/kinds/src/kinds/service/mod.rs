@@ -18,7 +18,7 @@ use crate::check::network::{warn_of_cidr, warn_of_ip};
 use crate::declaration::selectable;
 use crate::edit::{discard, each, fill, fill_zero, is_zero};
 use crate::nodes::NodeAccess;
-use crate::{Declaration, Deletion, Ignored, Names, Write};
+use crate::{Declaration, Deletion, Ignored, Names, WriteContext};
 
 pub use columns::balancer_addresses;
 pub use validation::validate_ingress_points;
@@ -101,12 +101,13 @@ fn defaults(service: &mut Value) {
     }
 }
 
-fn prepare(write: &Write, service: &mut Value) {
+fn prepare(write: &WriteContext, service: &mut Value) {
     if write.subresource == Some(Subresource::Status) {
         // Nothing validates these conditions, and typed clients cannot read one without its time.
         return fill(service, "status.conditions.lastTransitionTime", time::seconds(write.now));
     }
-    let (old, spec) = (write.old.map(|old| &old["spec"]), service.slot("spec"));
+    let old = write.old.map(|old| &old["spec"]);
+    let spec = service.slot("spec");
     if let Some(old) = old {
         keep_allocations(old, spec);
     }
@@ -169,12 +170,13 @@ fn drop_leftovers(old: &Value, spec: &mut Value) {
     }
 }
 
-fn warn(write: &Write, service: Field) {
+fn warn(write: &WriteContext, service: Field) {
     if write.subresource == Some(Subresource::Status) {
         service.at("status.loadBalancer.ingress").each(|point| warn_of_ip(point.inline("ip")));
         return;
     }
-    let (old_hints, spec) = ("service.kubernetes.io/topology-aware-hints", service.at("spec"));
+    let old_hints = "service.kubernetes.io/topology-aware-hints";
+    let spec = service.at("spec");
     service.when(!service["metadata.annotations"][old_hints].is_null()).say(format_args!(
         "annotation {old_hints} is deprecated, please use service.kubernetes.io/topology-mode instead"
     ));

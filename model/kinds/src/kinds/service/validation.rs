@@ -7,7 +7,7 @@ use troupe_model::Json;
 use troupe_model::names::{dns_label, dns_subdomain, qualified_name};
 
 use super::{addresses, has_cluster_ip, has_health_port, is_balanced, is_external, is_headless};
-use crate::Write;
+use crate::WriteContext;
 use crate::check::formats::port_number_or_name;
 use crate::check::network::{PROTOCOLS, cidr, host_name, ip, reachable_ip};
 use crate::check::{Field, labels};
@@ -16,7 +16,7 @@ const TRAFFIC_POLICIES: &[&str] = &["Cluster", "Local"];
 const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 const ONLY_BALANCED: &str = "may only be used when `type` is 'LoadBalancer'";
 
-pub fn validate(_: &Write, service: Field) {
+pub fn validate(_: &WriteContext, service: Field) {
     let spec = service.at("spec");
     if !addresses::validate(spec) {
         return;
@@ -42,8 +42,8 @@ pub fn validate(_: &Write, service: Field) {
     load_balancer(service);
     traffic(spec);
     let annotations = service.at("metadata.annotations");
-    let (mode, hints) =
-        (annotations.key("service.kubernetes.io/topology-mode"), "service.kubernetes.io/topology-aware-hints");
+    let mode = annotations.key("service.kubernetes.io/topology-mode");
+    let hints = "service.kubernetes.io/topology-aware-hints";
     let differ = annotations.value.get(hints).is_some_and(|hints| hints != mode.value);
     mode.if_set().invalid_if(differ, format_args!("must match annotations[{hints}] when both are specified"));
 }
@@ -51,7 +51,8 @@ pub fn validate(_: &Write, service: Field) {
 fn ports(spec: Field) {
     let ports = spec.at("ports");
     ports.when(has_cluster_ip(spec.value) && !is_headless(spec.value)).or_missing("");
-    let (mut numbers, mut node_ports) = (BTreeSet::new(), BTreeSet::new());
+    let mut numbers = BTreeSet::new();
+    let mut node_ports = BTreeSet::new();
     ports.distinct_by("name").each(|port| {
         port.when(ports.size() > 1).required("name");
         port.filled("name").is(dns_label);
@@ -69,7 +70,8 @@ fn ports(spec: Field) {
 }
 
 fn load_balancer(service: Field) {
-    let (spec, annotations) = (service.at("spec"), service.at("metadata.annotations"));
+    let spec = service.at("spec");
+    let annotations = service.at("metadata.annotations");
     let balanced = is_balanced(spec.value);
     let ranges = spec.shown_as("loadBalancerSourceRanges", "LoadBalancerSourceRanges").if_set();
     ranges.all_are(|range| cidr(range.trim())).forbidden_if(!balanced, ONLY_BALANCED);

@@ -1,0 +1,21 @@
+//! What controllers are made of.
+
+#[cfg(test)]
+pub mod check;
+mod context;
+mod controller;
+mod index;
+pub mod ownership;
+mod plan;
+pub mod pods;
+mod report;
+mod scale;
+pub mod wake;
+
+pub use self::context::{Context, Learned, Memory, UsageResult, annotation, scaled};
+pub use self::controller::{Controller, PlanResult, Watch};
+pub use self::index::Index;
+pub use self::plan::{MAX_DELETIONS, Plan, Question, Refusal, Step};
+pub use self::pods::SeenPod;
+pub use self::report::{REPLICA_FAILURE, Report};
+pub use self::scale::Scale;
