@@ -18,6 +18,7 @@ setup:
 
 test: setup
 	@scripts/test
+	@TROUPE_BIN=$${CARGO_TARGET_DIR:-target}/debug/troupe scripts/compat
 
 bench: setup
 	@scripts/bench

@@ -1,4 +1,4 @@
-"""A cluster with no node, in a folder of its own, and a small client for it."""
+"""A cluster with no node, in a directory of its own, and a small client for it."""
 
 import base64
 import http.client
@@ -52,21 +52,21 @@ class Connection:
 
 
 class Cluster:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        found = re.findall(r"(\S+)-data: (\S+)", (folder / "kubeconfig").read_text())
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        found = re.findall(r"(\S+)-data: (\S+)", (directory / "kubeconfig").read_text())
         pem = {name: base64.b64decode(data).decode() for name, data in found}
         self.tls = ssl.create_default_context(cadata=pem["certificate-authority"])
-        (folder / "authority.pem").write_text(pem["certificate-authority"])
-        (folder / "admin.pem").write_text(pem["client-certificate"] + pem["client-key"])
-        self.tls.load_cert_chain(folder / "admin.pem")
+        (directory / "authority.pem").write_text(pem["certificate-authority"])
+        (directory / "admin.pem").write_text(pem["client-certificate"] + pem["client-key"])
+        self.tls.load_cert_chain(directory / "admin.pem")
 
     def connect(self) -> Connection:
         return Connection(self.tls)
 
     def download_milliseconds(self, path: str) -> float:
         """Times a long answer with curl: a thread here would wait for Python's lock after every TLS record."""
-        keys: list[str | Path] = ["--cacert", self.folder / "authority.pem", "--cert", self.folder / "admin.pem"]
+        keys: list[str | Path] = ["--cacert", self.directory / "authority.pem", "--cert", self.directory / "admin.pem"]
         report = ["--output", os.devnull, "--write-out", "%{time_total}"]
         curl = ["curl", "--silent", "--show-error", "--fail", "--http1.1", "--noproxy", "*"]
         return float(subprocess.check_output([*curl, *keys, *report, f"https://127.0.0.1:6443{path}"])) * 1000
@@ -86,20 +86,20 @@ class Cluster:
         return kibibytes / 1024, ticks / os.sysconf("SC_CLK_TCK")
 
     def disk(self) -> float:
-        """The size of the data folder, in MiB."""
-        listing = subprocess.run(["du", "-sk", self.folder], capture_output=True, check=False).stdout
+        """The size of the data directory, in MiB."""
+        listing = subprocess.run(["du", "-sk", self.directory], capture_output=True, check=False).stdout
         return int(listing.split()[0]) / 1024
 
 
 @contextmanager
 def started(**settings: str) -> Iterator[Cluster]:
     with tempfile.TemporaryDirectory(prefix="troupe-bench.") as scratch:
-        folder, program = Path(scratch, "data"), os.environ["TROUPE_BIN"]
+        directory, program = Path(scratch, "data"), os.environ["TROUPE_BIN"]
         variables = os.environ | {f"TROUPE_{name.upper()}": value for name, value in settings.items()}
-        variables["TROUPE_DATA_DIR"] = str(folder)
+        variables["TROUPE_DATA_DIR"] = str(directory)
         subprocess.run([program, "up", "--detach", "--nodes", "0"], env=variables, check=True, capture_output=True)
         try:
-            yield Cluster(folder)
+            yield Cluster(directory)
         finally:
             subprocess.run([program, "reset"], env=variables, check=False, capture_output=True)
 

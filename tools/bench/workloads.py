@@ -16,7 +16,9 @@ WIDE_RANGE = "10.128.0.0/10"
 
 
 def row(**figures: float | str) -> None:
-    shown = (f"{name}={value:.1f}" if isinstance(value, float) else f"{name}={value}" for name, value in figures.items())
+    shown = (
+        f"{name}={value:.1f}" if isinstance(value, float) else f"{name}={value}" for name, value in figures.items()
+    )
     print(*shown, sep="  ", flush=True)
 
 
@@ -68,8 +70,16 @@ def fill(nodes: int, pods: int, hold_seconds: int) -> None:
         p99_holding, api = percentile(delays, 0.99), cluster.connect()
         lists = [cluster.download_milliseconds("/api/v1/namespaces/rollout/pods") for _ in range(5)]
         tainted = api.raw("GET", "/api/v1/nodes")[1].count(b'"effect"')
-        row(nodes=nodes, pods=pods, bound_per_s=rate, list_ms=statistics.median(lists), mib=cluster.usage()[0],
-            call_p99_ms_filling=p99_filling, call_p99_ms_holding=p99_holding, tainted_nodes=tainted)
+        row(
+            nodes=nodes,
+            pods=pods,
+            bound_per_s=rate,
+            list_ms=statistics.median(lists),
+            mib=cluster.usage()[0],
+            call_p99_ms_filling=p99_filling,
+            call_p99_ms_holding=p99_holding,
+            tainted_nodes=tainted,
+        )
 
 
 def growth() -> None:
@@ -98,8 +108,13 @@ def watchers() -> None:
                 if name.encode() not in streams[number % watching].readline():
                     raise SystemExit("a watcher got the wrong event")
                 delays.append((time.perf_counter() - began) * 1e6)
-            row(watchers=watching, stalled=stalled, cpu_us_per_write=(cluster.usage()[1] - before) / writes * 1e6,
-                delay_p50_us=percentile(delays, 0.5), delay_p99_us=percentile(delays, 0.99))
+            row(
+                watchers=watching,
+                stalled=stalled,
+                cpu_us_per_write=(cluster.usage()[1] - before) / writes * 1e6,
+                delay_p50_us=percentile(delays, 0.5),
+                delay_p99_us=percentile(delays, 0.99),
+            )
 
 
 def churn() -> None:
@@ -115,8 +130,13 @@ def churn() -> None:
                 api.call("DELETE", f"{path}/churn-{second - 50}")
             time.sleep(max(0, began + second - time.monotonic()))
             if second % 180 == 0:
-                row(minute=second // 60, mib=cluster.usage()[0], disk_mib=cluster.disk(),
-                    call_p50_ms=percentile(delays, 0.5), call_p99_ms=percentile(delays, 0.99))
+                row(
+                    minute=second // 60,
+                    mib=cluster.usage()[0],
+                    disk_mib=cluster.disk(),
+                    call_p50_ms=percentile(delays, 0.5),
+                    call_p99_ms=percentile(delays, 0.99),
+                )
                 delays.clear()
             if second >= minutes * 60:
                 return
