@@ -83,7 +83,9 @@ impl Role {
             }
             Self::Proxy => {
                 let socket = dataplane::prepare(settings)?.socket;
-                troupe_proxy::start(actor_runtime, proxy_settings(settings)?, socket).map_err(Error::role("proxy"))?;
+                let enforced = troupe_kubelet::enforced_policies(&settings.data_dir);
+                troupe_proxy::start(actor_runtime, proxy_settings(settings)?, socket, enforced)
+                    .map_err(Error::role("proxy"))?;
             }
         }
         Ok(())
@@ -122,6 +124,7 @@ pub fn proxy_settings(settings: &Settings) -> Result<troupe_proxy::Settings> {
         service_cidr: settings.service_cidr,
         cluster_dns: settings.cluster_dns(),
         cluster_domain: settings.cluster_domain.clone(),
+        own_bridge: settings.cni_config.is_none(),
     })
 }
 

@@ -177,6 +177,25 @@ pub struct Explanation {
     pub abridged: bool,
 }
 
+/// Whether NetworkPolicies let one pod connect to another, or to the pods behind a Service.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reachability {
+    /// Whether there is a destination, and every one is allowed.
+    pub allowed: bool,
+    pub summary: String,
+    pub destinations: Vec<Destination>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Destination {
+    /// Such as `pod shop/web-0:8080/tcp`.
+    pub target: String,
+    pub allowed: bool,
+    /// What the caller's policies say, and then the callee's, as sentences.
+    pub egress: String,
+    pub ingress: String,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NodeFinding {
     pub node: String,

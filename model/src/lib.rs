@@ -16,6 +16,7 @@ pub mod kinds;
 pub mod meta;
 pub mod names;
 pub mod network;
+pub mod network_policy;
 pub mod node;
 pub mod object;
 pub mod pki;

@@ -1,5 +1,7 @@
 //! What the kubelet, which plugs pods in, and the proxy, which carries their packets, must agree on.
 
+use std::net::Ipv4Addr;
+
 /// The bridge that a node's pods are on.
 pub const BRIDGE: &str = "troupe0";
 /// The VXLAN device that leads to nodes on other subnets.
@@ -8,10 +10,24 @@ pub const TUNNEL: &str = "troupe-vxlan";
 pub const MACHINES_BRIDGE: &str = "troupe-nodes";
 pub const LINKS: [&str; 3] = [BRIDGE, TUNNEL, MACHINES_BRIDGE];
 
+/// How the name of a pod's port on the bridge begins. Network managers leave names alone that begin with `veth`.
+pub const PORT_PREFIX: &str = "vethtr";
+
 const VXLAN_OVERHEAD: u32 = 50;
 const USUAL_MTU: u32 = 1500;
 
 /// The MTU of the tunnel, and so of pods: any node may come to need the tunnel, and a pod's MTU is fixed when it starts.
 pub fn pod_mtu(uplink_mtu: Option<u32>) -> u32 {
     uplink_mtu.unwrap_or(USUAL_MTU).saturating_sub(VXLAN_OVERHEAD)
+}
+
+/// The bridge's port for the pod at `address`. The name says what the port may send, so no pod can pose as another.
+pub fn port_of(address: Ipv4Addr) -> String {
+    format!("{PORT_PREFIX}{:08x}", address.to_bits())
+}
+
+/// An address always comes with the same MAC, so its neighbours' caches are right even when it changes hands.
+pub fn mac_of(address: Ipv4Addr) -> [u8; 6] {
+    let [first, second, third, fourth] = address.octets();
+    [0x02, 4, first, second, third, fourth]
 }

@@ -52,6 +52,7 @@ pub use self::host::{disk_usage, may_exceed_limits, mounts, sha256};
 use self::housekeeping::Housekeeper;
 use self::node::NodeAgent;
 use self::pod::WorkerContext;
+pub use self::pod::enforced_policies;
 pub use self::reset::{reset, stop_pods};
 use self::server::ServerContext;
 pub use self::settings::{Amount, CgroupDriver, Reserved, Settings, Thresholds, Tuning};

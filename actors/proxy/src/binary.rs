@@ -44,6 +44,11 @@ impl Binary {
         Ok(())
     }
 
+    /// Whether the kernel would take an nftables script. Nothing is changed.
+    pub async fn would_apply(self, script: &str) -> Result<(), Error> {
+        self.run(&[&["--check"], self.script_arguments].concat(), script).await.map(drop)
+    }
+
     /// Reads an answer that is printed as JSON.
     pub async fn query<T: DeserializeOwned>(self, arguments: &[&str]) -> Result<T, Error> {
         serde_json::from_slice(&self.run(arguments, "").await?)

@@ -8,13 +8,16 @@ use std::sync::Arc;
 use futures::{Stream, stream};
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
+use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::{Node, Service, ServicePort, ServiceSpec};
 use k8s_openapi::api::discovery::v1::{self as discovery, EndpointSlice};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use smol_str::SmolStr;
 use tokio::sync::watch;
-use troupe_model::{Delta, Object, Resource};
+use troupe_bus::Deltas;
+use troupe_model::{Delta, Object, Resource, Snapshot, Typed};
 
-use crate::ProxyContext;
+use crate::{ProxyContext, policy};
 
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
 const ZONE: &str = "topology.kubernetes.io/zone";
@@ -75,6 +78,10 @@ impl CatalogEntry {
     }
 }
 
+pub fn pod_cidr_of(node: &Object) -> Option<Ipv4Net> {
+    Some(node.decoded::<Node>().ok()?.spec.as_ref()?.pod_cidr.as_ref()?.parse::<Ipv4Net>().ok()?.trunc())
+}
+
 pub fn port_number(written: i32) -> Option<u16> {
     written.try_into().ok().filter(|number| *number > 0)
 }
@@ -114,6 +121,10 @@ pub struct Catalog {
     pub(crate) health_ports: OrdSet<(u16, ServiceName)>,
     /// This node's.
     pub(crate) zone: Option<SmolStr>,
+    /// By node.
+    pub(crate) pod_cidrs: OrdMap<SmolStr, Ipv4Net>,
+    /// The cluster while it has a NetworkPolicy, and else nothing, so that pods then cost the proxy nothing.
+    pub(crate) policed: Snapshot,
 }
 
 impl Catalog {
@@ -121,11 +132,26 @@ impl Catalog {
         resource.is::<Service>() || resource.is::<EndpointSlice>() || resource.is::<Node>()
     }
 
+    /// Takes in the pods, namespaces and policies of `cluster`. False if that makes no difference.
+    pub fn note_policies(&mut self, cluster: &Snapshot) -> bool {
+        let has_policies = |cluster: &Snapshot| cluster.count(&NetworkPolicy::RESOURCE) > 0;
+        let latest = if has_policies(cluster) { cluster.clone() } else { Snapshot::default() };
+        has_policies(&std::mem::replace(&mut self.policed, latest)) || has_policies(cluster)
+    }
+
     /// Takes in one change, as the node `node_name` sees it. False if it makes no difference.
     pub fn apply(&mut self, Delta { key, before, after, .. }: &Delta, node_name: &str) -> bool {
         if key.is::<Node>() {
             let zone = after.as_ref().and_then(|node| node.meta.labels.get(ZONE)).map(SmolStr::from);
-            return key.name == node_name && std::mem::replace(&mut self.zone, zone) != self.zone;
+            let has_moved = key.name == node_name && std::mem::replace(&mut self.zone, zone) != self.zone;
+            let cidr = after.as_deref().and_then(pod_cidr_of);
+            let known = match cidr {
+                Some(cidr) => self.pod_cidrs.insert(key.name.clone(), cidr),
+                None => self.pod_cidrs.remove(&key.name),
+            };
+            return has_moved || known != cidr;
+        } else if !Self::watches(&key.resource) {
+            return false;
         }
         let readable = |object: &Arc<Object>| match key.is::<Service>() {
             true => object.decoded::<Service>().map(drop),
@@ -215,13 +241,15 @@ impl SharedCatalog {
 }
 
 pub(crate) async fn keep(context: ProxyContext) -> Result<(), Infallible> {
-    let mut follower = context.runtime.cache.follow(Catalog::watches);
+    let mut follower = context.runtime.cache.follow(|resource| Catalog::watches(resource) || policy::watches(resource));
     let mut catalog = Catalog::default();
     let mut changed = true;
     loop {
-        for delta in follower.next().await.deltas {
+        let Deltas { deltas, cluster } = follower.next().await;
+        for delta in deltas {
             changed |= catalog.apply(&delta, &context.settings.node_name);
         }
+        changed |= catalog.note_policies(&cluster);
         if std::mem::take(&mut changed) {
             context.shared_catalog.publish(catalog.clone());
         }

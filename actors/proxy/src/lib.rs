@@ -1,4 +1,4 @@
-//! A node's network: Services as nftables rules, routes to other nodes' pods, cluster DNS and Ingress.
+//! A node's network: Services and NetworkPolicies as nftables rules,  routes to other nodes, DNS and Ingress.
 //!
 //! All of it outlives this process: the rules and routes live in the kernel, and DNS and Ingress in the [`dataplane`].
 
@@ -8,9 +8,12 @@ pub mod dataplane;
 mod dns;
 mod error;
 pub mod firewall;
+mod forwarder;
 mod health;
 mod ingress;
 mod netlink;
+mod nftables;
+mod policy;
 mod routes;
 mod services;
 mod sockets;
@@ -26,7 +29,7 @@ use troupe_bus::Runtime;
 pub use self::catalog::Catalog;
 use self::catalog::SharedCatalog;
 pub use self::error::Error;
-pub use self::services::Forwarder;
+pub use self::forwarder::Forwarder;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
@@ -40,6 +43,8 @@ pub struct Settings {
     /// An address in the service CIDR that no Service is given.
     pub cluster_dns: Ipv4Addr,
     pub cluster_domain: String,
+    /// Whether pods are on Troupe's own bridge, with addresses from their node's CIDR, and not another plugin's.
+    pub own_bridge: bool,
 }
 
 /// What each of the proxy's actors starts from.
@@ -50,8 +55,9 @@ struct ProxyContext {
     shared_catalog: SharedCatalog,
 }
 
-/// `dataplane` is the socket at which [`dataplane::serve`] listens.
-pub fn start(runtime: &Runtime, settings: Settings, dataplane: PathBuf) -> Result<(), Error> {
+/// `dataplane` is the socket at which [`dataplane::serve`] listens. In the file `enforced` the proxy lists the pods
+/// whose policies are in force, for the kubelet. It must not outlast a reboot, since the rules do not.
+pub fn start(runtime: &Runtime, settings: Settings, dataplane: PathBuf, enforced: PathBuf) -> Result<(), Error> {
     binary::NFT.locate()?;
     binary::IP.locate()?;
     firewall::start(runtime, &settings);
@@ -61,7 +67,9 @@ pub fn start(runtime: &Runtime, settings: Settings, dataplane: PathBuf) -> Resul
         shared_catalog: SharedCatalog::default(),
     };
     runtime.supervisor.spawn("proxy/catalog", context.clone(), catalog::keep);
-    runtime.supervisor.spawn("proxy/services", context.clone(), services::run);
+    runtime
+        .supervisor
+        .spawn("proxy/services", (context.clone(), enforced), |(context, file)| forwarder::run(context, file));
     runtime.supervisor.spawn("proxy/routes", context.clone(), routes::run);
     runtime
         .supervisor
@@ -72,7 +80,7 @@ pub fn start(runtime: &Runtime, settings: Settings, dataplane: PathBuf) -> Resul
 /// Removes the proxy's table, routes, link and address. Without the programs that make them, there are none.
 pub async fn reset() -> Result<(), Error> {
     if binary::NFT.locate().is_ok() {
-        services::remove().await?;
+        forwarder::remove().await?;
     }
     if binary::IP.locate().is_ok() {
         routes::remove().await?;

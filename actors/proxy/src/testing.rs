@@ -29,6 +29,7 @@ pub fn settings(node: &str, address: &str) -> Arc<Settings> {
         service_cidr: "10.96.0.0/16".parse().unwrap(),
         cluster_dns: "10.96.0.10".parse().unwrap(),
         cluster_domain: "cluster.local".into(),
+        own_bridge: true,
     })
 }
 
@@ -81,6 +82,7 @@ impl Scenario {
         for delta in self.cluster.changes_since(&older, Catalog::watches) {
             self.catalog.apply(&delta, "here");
         }
+        self.catalog.note_policies(&self.cluster);
     }
 }
 

@@ -73,7 +73,7 @@ mod tests {
             |kind, object: Value| BUILT_IN.iter().find(|it| it.names.kind == kind).unwrap().ignored_in(&object);
         assert_eq!(warned("Deployment", workload(json!({"hostUsers": false}))), ["the pod's spec.hostUsers=false"]);
         assert_eq!(warned("Deployment", workload(json!({"hostUsers": true}))), [""; 0]);
-        assert_eq!(warned("NetworkPolicy", json!({})), ["this NetworkPolicy"]);
+        assert_eq!(warned("FlowSchema", json!({})), ["this FlowSchema"]);
         let volumes = json!({"volumes": [{"name": "a", "nfs": {}}, {"name": "b", "rbd": {}}]});
         assert_eq!(warned("Job", workload(volumes)), ["a volume of the type rbd"]);
     }

@@ -3,6 +3,7 @@
 //! What a node *needs* is what can be reached from it along [`Edge`]s. Each object brings some edges, which depend on
 //! that object alone, so the graph can be kept up change by change.
 
+use serde_json::{Value, json};
 use smol_str::SmolStr;
 use troupe_model::kinds::Subresource;
 use troupe_model::{Key, Object};
@@ -19,6 +20,8 @@ pub struct NodeAccess {
     /// What else a node may do. The NodeRestriction plugin, which sees the objects, confines its writes further.
     pub grants: &'static [Grant],
     pub edges: Option<fn(&Object) -> Vec<Edge>>,
+    /// The little that a node which enforces NetworkPolicies is told of an object that it does not otherwise need.
+    pub outline: Option<fn(&Object) -> Option<Value>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +32,7 @@ pub enum Visible {
 }
 
 impl NodeAccess {
-    pub(crate) const NONE: Self = Self { view: Visible::None, urgent: &[], grants: &[], edges: None };
+    pub(crate) const NONE: Self = Self { view: Visible::None, urgent: &[], grants: &[], edges: None, outline: None };
     pub(crate) const NEEDED: Self = Self { view: Visible::Needed, ..Self::NONE };
     pub(crate) const ALL: Self = Self { view: Visible::All, ..Self::NONE };
 
@@ -39,6 +42,10 @@ impl NodeAccess {
 
     pub(crate) const fn leading_to(self, edges: fn(&Object) -> Vec<Edge>) -> Self {
         Self { edges: Some(edges), ..self }
+    }
+
+    pub(crate) const fn outlined_by(self, outline: fn(&Object) -> Option<Value>) -> Self {
+        Self { outline: Some(outline), ..self }
     }
 
     /// Its grants, and the right to read what is in the view.
@@ -102,6 +109,8 @@ pub enum Vertex {
     Object(Key),
     /// The way between two objects that must each name the other: the first brings the edge in, the second the edge out.
     Link(Box<[Key; 2]>),
+    /// What holds for every pod in the namespace of this name.
+    Namespace(SmolStr),
 }
 
 impl Vertex {
@@ -138,4 +147,13 @@ impl Edge {
     pub(crate) fn from_namesake(object: &Object) -> Vec<Self> {
         vec![Self::new(Vertex::node(&object.key.name), object.key.clone())]
     }
+}
+
+/// The part of an object's metadata that every outline has.
+pub(crate) fn outline_of(object: &Object, kind: &str) -> Value {
+    let labels: Value = object.meta.labels.iter().collect();
+    let metadata = json!({
+        "name": object.key.name, "namespace": object.key.namespace, "uid": object.meta.uid, "labels": labels,
+    });
+    json!({"apiVersion": "v1", "kind": kind, "metadata": metadata})
 }

@@ -13,6 +13,7 @@ pub enum ClientCommand {
     #[command(after_help = "Examples:
   troupe why deployment/web              from the request to the endpoint, with timings
   troupe why pod/web-0 -n shop           also for a pod that is gone
+  troupe why pod/web-0 --to service/db:5432
   troupe why pod/stuck -o json")]
     Why(WhyArguments),
     /// Show an object's changes, or the object as it was
@@ -82,6 +83,13 @@ pub enum Output {
 pub struct WhyArguments {
     #[command(flatten)]
     pub target: ObjectArguments,
+    /// Ask whether NetworkPolicies let the pod connect to pod/NAME:PORT, service/NAME:PORT or ADDRESS:PORT. Add /udp or
+    /// /sctp for those
+    #[arg(long, value_name = "DESTINATION")]
+    pub to: Option<String>,
+    /// [default: the pod's own]
+    #[arg(long, value_name = "NAMESPACE", requires = "to")]
+    pub to_namespace: Option<String>,
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     pub output: Output,
     #[command(flatten)]

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use http::Method;
 use jiff::{SignedDuration, Timestamp};
-use troupe_model::history::{CausalStep, Explanation, Subject, familiar};
+use troupe_model::history::{CausalStep, Destination, Explanation, Reachability, Subject, familiar};
 
 use super::api::ApiClient;
 use super::arguments::{Output, WhyArguments};
@@ -13,14 +13,33 @@ use crate::error::Result;
 use crate::settings::Settings;
 use crate::terminal::answer;
 
-pub async fn why(settings: &Settings, WhyArguments { target, output, access }: WhyArguments) -> Result<()> {
+pub async fn why(settings: &Settings, arguments: WhyArguments) -> Result<()> {
+    let WhyArguments { target, to, to_namespace, output, access } = arguments;
     let client = ApiClient::new(settings, &access, "explain it").await?;
-    let explanation: Explanation = client.call(Method::GET, "why", &client.naming(&target)?).await?;
+    let mut question = client.naming(&target)?;
+    if let Some(to) = to {
+        question.extend([("to", to), ("to-namespace", to_namespace.unwrap_or_default())]);
+        let found: Reachability = client.call(Method::GET, "connection", &question).await?;
+        answer(match output {
+            Output::Json => serde_json::to_string_pretty(&found).map_err(|error| client.failed(error))?,
+            Output::Text => render_connection(&found, Brush::new(target.color)),
+        });
+        return Ok(());
+    }
+    let explanation: Explanation = client.call(Method::GET, "why", &question).await?;
     answer(match output {
         Output::Json => serde_json::to_string_pretty(&explanation).map_err(|error| client.failed(error))?,
         Output::Text => render(&explanation, Brush::new(target.color)),
     });
     Ok(())
+}
+
+fn render_connection(Reachability { summary, destinations, .. }: &Reachability, brush: Brush) -> String {
+    let paragraphs = destinations.iter().map(|Destination { target, allowed, egress, ingress }| {
+        let target = brush.paint(if *allowed { ADDED } else { REMOVED }, target);
+        format!("{target}\n  egress   {}\n  ingress  {}", brush.paint(PLAIN, egress), brush.paint(PLAIN, ingress))
+    });
+    std::iter::once(brush.paint(BOLD, summary)).chain(paragraphs).collect::<Vec<_>>().join("\n\n")
 }
 
 fn render(Explanation { findings, nodes, steps, abridged, .. }: &Explanation, brush: Brush) -> String {

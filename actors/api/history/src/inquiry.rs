@@ -81,7 +81,7 @@ pub struct ObjectName<'a> {
 
 pub struct Inquiry<'a> {
     pub(crate) sources: Backends<'a>,
-    user: &'a User,
+    pub(crate) user: &'a User,
     pub cluster: Snapshot,
     /// Where the object is, or was, stored.
     pub key: Key,

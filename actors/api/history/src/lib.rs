@@ -3,6 +3,7 @@
 //! It reads the store's entries over the bus, and shows each only to a user who may get the object that it is about.
 
 pub mod changes;
+pub mod connection;
 mod diff;
 mod findings;
 mod inquiry;

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use http::{Method, Uri};
 use serde::Serialize;
 use serde_json::Value;
-use troupe_history::{Backends, Inquiry, ObjectName, changes};
+use troupe_history::{Backends, Inquiry, ObjectName, changes, connection};
 use troupe_model::{Revision, Status, User};
 use troupe_pipeline::auth::Access;
 
@@ -35,6 +35,10 @@ pub async fn serve(api: &Api, user: &User, method: &Method, uri: &Uri) -> Result
     };
     let answer = match (verb.as_str(), path.trim_start_matches(PREFIX)) {
         ("get", "why") => value(troupe_history::explain(&inquiry().await?).await?),
+        ("get", "connection") => {
+            let target = asked.parsed("to")?.ok_or_else(|| Status::bad_request("a destination is needed"))?;
+            value(connection::explain(&inquiry().await?, &target, asked.given("to-namespace"))?)
+        }
         ("get", "history") => {
             let inquiry = inquiry().await?;
             value(changes::page(&inquiry, asked.parsed("before")?.map(Revision), asked.parsed("limit")?).await?)

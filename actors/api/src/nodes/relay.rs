@@ -8,13 +8,14 @@ use std::convert::Infallible;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 use troupe_kinds::nodes::{Root, Visible};
-use troupe_model::Status;
 use troupe_model::node::{NodeId, ReadView, ViewPage};
+use troupe_model::{Resource, Status, Typed};
 use troupe_pipeline::auth::Reachable;
 
 use super::require_member;
@@ -123,7 +124,8 @@ impl ViewRelay {
 
     /// Wakes the nodes that a change may concern. What they are then told is decided from state.
     async fn follow(self: Arc<Self>) -> Result<Infallible, Infallible> {
-        let mut follower = self.api.runtime.cache.follow(|resource| view::visibility(resource) != Visible::None);
+        let is_told = |resource: &Resource| view::visibility(resource) != Visible::None || view::is_outlined(resource);
+        let mut follower = self.api.runtime.cache.follow(is_told);
         let mut seen = Reachable::default();
         let mut next_sweep = Instant::now() + FORGOTTEN_AFTER;
         loop {
@@ -131,6 +133,13 @@ impl ViewRelay {
                 let latest = self.api.pipeline.node_graph.as_of(&changes.cluster);
                 let mut concerned = latest.changed_since(&seen);
                 concerned.extend(changes.deltas.iter().any(view::concerns_all).then_some(Root::EveryNode));
+                if changes.cluster.count(&NetworkPolicy::RESOURCE) > 0
+                    && changes.deltas.iter().any(view::changes_outline)
+                {
+                    let sessions = self.sessions.lock();
+                    let enforcing = sessions.iter().filter(|(_, session)| session.taken.view.has_outlines());
+                    concerned.extend(enforcing.map(|(name, _)| Root::Node(name.clone())));
+                }
                 self.wake(&concerned);
                 seen = latest;
             }

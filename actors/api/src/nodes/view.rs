@@ -1,9 +1,13 @@
 //! A node's part of the cluster at one revision, and what it must be told to get from one such part to another.
 
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use serde_json::Value;
 use troupe_kinds::declaration_of;
 use troupe_kinds::nodes::Visible;
 use troupe_model::object::Body;
-use troupe_model::{Delta, Key, Resource, Revision, Snapshot};
+use troupe_model::{Delta, Key, Object, Resource, Revision, Snapshot, Typed};
 use troupe_pipeline::auth::{NodeGraph, NodeNeeds};
 
 /// A key, and its object unless that has left the view.
@@ -15,6 +19,18 @@ pub fn visibility(resource: &Resource) -> Visible {
 
 fn is_shared(resource: &Resource) -> bool {
     visibility(resource) == Visible::All
+}
+
+pub fn is_outlined(resource: &Resource) -> bool {
+    declaration_of(resource).is_some_and(|declared| declared.nodes.outline.is_some())
+}
+
+fn outline(object: &Object) -> Option<Value> {
+    declaration_of(&object.key.resource)?.nodes.outline?(object)
+}
+
+pub fn changes_outline(delta: &Delta) -> bool {
+    delta.before.as_deref().and_then(outline) != delta.after.as_deref().and_then(outline)
 }
 
 /// Whether every node must hear of this change at once.
@@ -47,15 +63,29 @@ impl NodeView {
         self.cluster.revision()
     }
 
+    /// Whether NetworkPolicies apply to its pods, so that it must know of the pods that they may name.
+    pub fn has_outlines(&self) -> bool {
+        self.needs.has_any(&NetworkPolicy::RESOURCE)
+    }
+
     pub fn changes_since(&self, older: &Self) -> Vec<ViewChange> {
-        let shared = self.cluster.changes_since(&older.cluster, is_shared).into_iter();
-        let shared = shared.map(|delta| (delta.key, delta.revision, delta.after.map(|after| after.body().clone())));
-        let own = self.needs.changed_since(&older.needs).into_iter().filter(|key| !is_shared(&key.resource));
-        let own = own.map(|key| match self.cluster.get(&key).filter(|_| self.needs.contains(&key)) {
-            Some(object) => (key, object.revision, Some(object.body().clone())),
+        let shared = self.cluster.changes_since(&older.cluster, is_shared).into_iter().map(|delta| delta.key);
+        let mut keys: BTreeSet<_> = shared.chain(self.needs.changed_since(&older.needs)).collect();
+        let nothing = Snapshot::default();
+        let [then, now] = [older, self].map(|view| if view.has_outlines() { &view.cluster } else { &nothing });
+        keys.extend(now.changes_since(then, is_outlined).into_iter().filter(changes_outline).map(|delta| delta.key));
+        keys.into_iter().map(|key| self.change_to(key)).collect()
+    }
+
+    fn change_to(&self, key: Key) -> ViewChange {
+        let Some(object) = self.cluster.get(&key) else { return (key, self.revision(), None) };
+        if is_shared(&key.resource) || self.needs.contains(&key) {
+            return (key, object.revision, Some(object.body().clone()));
+        }
+        match outline(object).filter(|_| self.has_outlines()) {
+            Some(outline) => (key, object.revision, Some(Object::encode(&outline))),
             None => (key, self.revision(), None),
-        });
-        shared.chain(own).collect()
+        }
     }
 }
 
@@ -64,7 +94,8 @@ mod tests {
     use k8s_openapi::api::core::v1::{Node, Pod, Secret, Service};
     use proptest::prelude::*;
     use serde_json::json;
-    use troupe_model::{Json, Object, Typed};
+    use troupe_kinds::fixture;
+    use troupe_model::Json;
 
     use super::*;
 
@@ -77,6 +108,38 @@ mod tests {
             concerns_all(&cluster.apply(Key::of::<Node>("", "a"), cluster.revision().next(), Some(body)))
         };
         assert_eq!([write("192.0.2.1", 0), write("192.0.2.1", 1), write("192.0.2.2", 1)], [true, false, true]);
+    }
+
+    #[test]
+    fn only_a_node_that_enforces_a_policy_hears_of_other_pods_and_only_in_outline() {
+        let pod = |name: &str, node: &str, app: &str| {
+            let container = json!({"name": "main", "env": [{"name": "PASSWORD", "value": "private"}]});
+            json!({
+                "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": app}},
+                "spec": {"nodeName": node, "containers": [container]}, "status": {"podIP": "10.244.0.2"},
+            })
+        };
+        let mut cluster = fixture::cluster([pod("ours", "a", "web"), pod("theirs", "b", "web")]);
+        let graph = NodeGraph::default();
+        let mut told = NodeView::of("a", &cluster, &graph);
+        let mut news = |cluster: &Snapshot| -> Vec<String> {
+            let older = std::mem::replace(&mut told, NodeView::of("a", cluster, &graph));
+            let pods = told.changes_since(&older).into_iter().filter(|(key, ..)| key.is::<Pod>());
+            let form = |body: Body| if body.contains("private") { "whole" } else { "outline" };
+            pods.map(|(key, _, body)| format!("{} {}", key.name, body.map_or("gone", form))).collect()
+        };
+        fixture::put(&mut cluster, pod("theirs", "b", "db"));
+        assert_eq!(news(&cluster), [""; 0]);
+        let policy = json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "p"}});
+        let policy = fixture::put(&mut cluster, policy);
+        assert_eq!(news(&cluster), ["ours whole", "theirs outline"]);
+        fixture::put(&mut cluster, pod("theirs", "b", "db"));
+        assert_eq!(news(&cluster), [""; 0]);
+        fixture::put(&mut cluster, pod("theirs", "a", "db"));
+        fixture::put(&mut cluster, pod("ours", "b", "db"));
+        assert_eq!(news(&cluster), ["ours outline", "theirs whole"]);
+        cluster.apply(policy.key.clone(), cluster.revision().next(), None);
+        assert_eq!(news(&cluster), ["ours gone", "theirs whole"]);
     }
 
     proptest! {

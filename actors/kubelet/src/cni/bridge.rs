@@ -2,19 +2,19 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use ipnet::IpNet;
 use nix::errno::Errno;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use troupe_model::network::{mac_of, port_of};
 
 use super::leases::{AddressLeases, Lease};
 use super::links::{Links, Mac};
 use super::{Attachment, VERSION};
 use crate::error::{At, Error, Result};
-use crate::host::sha256;
 use crate::host::unless_absent;
 
 #[derive(Deserialize)]
@@ -40,16 +40,18 @@ struct Range {
 impl Network {
     /// After a failure the runtime calls [`Self::unplug`], which takes away whatever was made.
     pub fn plug(&self, attachment: &Attachment) -> Result<Value> {
-        let Attachment { sandbox, namespace: path, link } = attachment;
+        let Attachment { namespace: path, link, .. } = attachment;
         let namespace = File::open(path).at(path)?;
         let node = Links::here().at("netlink")?;
         let pod = Links::within(&namespace).at(path)?;
         let leases = self.leases().take(self.ipam.ranges.iter().map(|[cidr]| cidr.subnet), attachment)?;
         let first = leases.first().ok_or_else(|| Error::refused("the node has no range for pods"))?;
 
-        let bridge = self.provide_bridge(&node, mac_of(first.gateway), &leases).at(&self.bridge)?;
-        let port = format!("veth{}", &sha256(sandbox.as_bytes())[..11]);
-        node.add_cable(&port, bridge, (link, &namespace, mac_of(first.address)), self.mtu).at(&port)?;
+        let bridge = self.provide_bridge(&node, mac_of(low_bits(first.gateway)), &leases).at(&self.bridge)?;
+        let port = port_of(low_bits(first.address));
+        // The kernel may not yet have cleared away the port of the last pod that had this address.
+        unless(node.remove(&port), &[Errno::ENODEV]).at(&port)?;
+        node.add_cable(&port, bridge, (link, &namespace, mac_of(low_bits(first.address))), self.mtu).at(&port)?;
         // A pod that calls its own Service may get itself.
         node.set_hairpin(&port).at(&port)?;
         let inside = pod.raise(link).and_then(|()| pod.index_of(link)).at(link)?;
@@ -100,13 +102,12 @@ impl Network {
     }
 }
 
-/// An address always comes with the same MAC, so its neighbours' caches are right even when it changes hands.
-fn mac_of(address: IpNet) -> Mac {
-    let ([first, second, third, fourth], family) = match address.addr() {
-        IpAddr::V4(address) => (address.octets(), 4),
-        IpAddr::V6(address) => ((address.to_bits() as u32).to_be_bytes(), 6),
-    };
-    [0x02, family, first, second, third, fourth]
+/// Pods have IPv4 only, though the plugin takes any CIDR.
+fn low_bits(address: IpNet) -> Ipv4Addr {
+    match address.addr() {
+        IpAddr::V4(address) => address,
+        IpAddr::V6(address) => Ipv4Addr::from_bits(address.to_bits() as u32),
+    }
 }
 
 /// Whether it succeeded, if it did not fail in a way that matters.

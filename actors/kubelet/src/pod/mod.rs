@@ -4,6 +4,7 @@ mod admission;
 mod backoff;
 mod context;
 mod ending;
+mod isolation;
 mod launch;
 pub mod manifests;
 pub mod pleg;
@@ -25,6 +26,7 @@ use troupe_model::storage::{CSI_DRIVERS, VOLUME_ATTACHMENTS};
 use troupe_model::{Delta, Object, Resource, Snapshot, Typed};
 
 pub use self::context::WorkerContext;
+pub use self::isolation::enforced_policies;
 use self::worker::Worker;
 pub use self::worker::{WorkerStatus, sync_pod};
 pub use self::workers::Workers;

@@ -222,6 +222,13 @@ impl SyncPass<'_> {
 
             let steps = plan(self.desired, &observed, self.memory.stop_by, Timestamp::now());
             self.waiting.clear();
+            let starts_container = steps.iter().any(|step| matches!(step, SyncStep::Start { .. }));
+            if mounted && starts_container && self.has_policies() {
+                if previous.pod_ip.as_ref() != self.addresses(&observed).first() {
+                    self.publish(&observed, &previous);
+                }
+                mounted = self.await_policies(&observed).await;
+            }
             let changed = self.take_all(steps, &observed, mounted).await;
             if !matches!(changed, Ok(true)) || round + 1 == MAX_ROUNDS {
                 self.publish(&observed, &previous);

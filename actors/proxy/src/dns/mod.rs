@@ -26,7 +26,7 @@ use crate::error::Error;
 use crate::sockets::{self, CLIENT_TIMEOUT, Port, Socket};
 
 pub const PORT: u16 = 53;
-const SERVER_PORT: u16 = 10_053;
+pub const SERVER_PORT: u16 = 10_053;
 /// Marks the loopback device's extra address as ours.
 const ADDRESS_LABEL: &str = "lo:troupe";
 const MAX_CONNECTIONS: usize = 256;

@@ -27,7 +27,7 @@ use self::chains::Chains;
 use crate::binary::NFT;
 use crate::error::{Error, cannot};
 use crate::netlink::{Notifications, attribute, netfilter_attributes};
-use crate::{Settings, routes, services};
+use crate::{Settings, nftables, routes};
 
 /// The bit of a connection's mark that says that the cluster needs it.
 const NEEDED: u32 = 0x1000;
@@ -128,13 +128,13 @@ struct Firewall {
 }
 
 impl Firewall {
-    /// Whether a table, a chain or a rule has changed, other than for Services.
+    /// Whether a table, a chain or a rule has changed, other than in the proxy's own table.
     fn has_changed(&self) -> Result<bool, Error> {
         let mut changed = false;
         let whole = self.notifications.drain(|notification| {
             let table = attribute(netfilter_attributes(&notification), &[1]).and_then(|name| name.strip_suffix(&[0]));
             changed |= i32::from(notification.message_type() & 0xff) <= NFT_MSG_DELRULE
-                && table != Some(services::TABLE_NAME.as_bytes());
+                && table != Some(nftables::TABLE_NAME.as_bytes());
         });
         Ok(!whole.map_err(cannot(MONITORING))? || changed)
     }

@@ -1,6 +1,7 @@
 //! The built-in Ingress controller. Every node serves every Ingress of our class, and only then holds its ports.
 
 mod certificates;
+mod connector;
 mod proxy;
 mod routing;
 

@@ -16,7 +16,7 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
+
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::{Mutex, RwLock};
 use percent_encoding::percent_decode_str;
@@ -26,12 +26,12 @@ use rustls::sign::CertifiedKey;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
+use super::connector::Connector;
 use super::routing::{IngressBackend, Routing};
 use crate::catalog::{ServiceName, SharedCatalog, protocol_of};
 use crate::services::usable;
 use crate::sockets;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Shorter than most servers keep an idle connection, so that one is seldom reused just as it closes.
 const KEEP_IDLE: Duration = Duration::from_secs(4);
 const MAX_IDLE_PER_ENDPOINT: usize = 32;
@@ -45,20 +45,17 @@ pub struct IngressProxy {
     /// By Secret.
     pub certificates: RwLock<HashMap<ServiceName, Arc<CertifiedKey>>>,
     shared_catalog: SharedCatalog,
-    client: Client<HttpConnector, Incoming>,
+    client: Client<Connector, Incoming>,
     retiring: CancellationToken,
 }
 
 impl IngressProxy {
     pub fn new(shared_catalog: SharedCatalog, retiring: CancellationToken) -> Self {
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
-        connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(KEEP_IDLE)
             .pool_max_idle_per_host(MAX_IDLE_PER_ENDPOINT)
-            .build(connector);
+            .build(Connector);
         Self { routing: RwLock::default(), certificates: RwLock::default(), shared_catalog, client, retiring }
     }
 

@@ -15,6 +15,7 @@ use troupe_model::network::{TUNNEL, pod_mtu};
 use troupe_model::{Delta, Object, Resource, Snapshot};
 
 use crate::binary::{BRIDGE, IP};
+use crate::catalog::pod_cidr_of;
 use crate::error::{Error, cannot};
 use crate::netlink::Notifications;
 use crate::{ProxyContext, Settings};
@@ -73,7 +74,7 @@ fn whereabouts(object: &Object) -> Option<Whereabouts> {
     let addresses = node.status.as_ref()?.addresses.as_ref()?;
     let of_type = |wanted| addresses.iter().filter(|it| it.type_ == wanted).find_map(|it| it.address.parse().ok());
     Some(Whereabouts {
-        pods: node.spec.as_ref()?.pod_cidr.as_ref()?.parse::<Ipv4Net>().ok()?.trunc(),
+        pods: pod_cidr_of(object)?,
         address: of_type("InternalIP").or_else(|| of_type("ExternalIP"))?,
         always_tunnels: object.meta.labels.get(TUNNEL_LABEL) == Some("always"),
     })

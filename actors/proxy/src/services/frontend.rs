@@ -1,7 +1,7 @@
 //! What a Service asks of this node: which addresses and ports lead to which endpoints.
 
 use std::collections::BTreeSet;
-use std::fmt;
+
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use ipnet::Ipv4Net;
@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
 use k8s_openapi::api::discovery::v1::EndpointHints;
 use troupe_model::Key;
+pub use troupe_model::network_policy::Protocol;
 
 use crate::catalog::{CatalogEntry, Endpoint, port_number, protocol_of};
 
@@ -16,23 +17,6 @@ use crate::catalog::{CatalogEntry, Endpoint, port_number, protocol_of};
 const OTHER_PROXY: &str = "service.kubernetes.io/service-proxy-name";
 const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 const DEFAULT_AFFINITY_SECONDS: i32 = 10_800;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Protocol {
-    Tcp,
-    Udp,
-    Sctp,
-}
-
-impl fmt::Display for Protocol {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Tcp => "tcp",
-            Self::Udp => "udp",
-            Self::Sctp => "sctp",
-        })
-    }
-}
 
 /// What a client connects to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -107,11 +91,7 @@ pub fn frontends(entry: &CatalogEntry, here: Locality) -> Vec<(Frontend, Precede
     let is_local = |policy: &Option<String>| policy.as_deref() == Some("Local");
     let mut found = Vec::new();
     for port in entry.ports() {
-        let protocol = match protocol_of(port) {
-            "UDP" => Protocol::Udp,
-            "SCTP" => Protocol::Sctp,
-            _ => Protocol::Tcp,
-        };
+        let protocol = Protocol::named(protocol_of(port));
         let Some(number) = port_number(port.port) else { continue };
         let cluster_frontend = Frontend { address: cluster_ip, protocol, port: number };
         let (anywhere, local) = routes(entry, port, here);

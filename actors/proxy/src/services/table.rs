@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddrV4;
 
 use super::frontend::{self, Backend, Frontend, Handling, Locality, Precedence, Protocol, Route};
-use super::nftables::{self, TableItem};
+use super::rules;
 use crate::catalog::{Catalog, CatalogEntry};
+use crate::nftables::TableItems;
 use crate::{Settings, dns};
 
 #[derive(Default)]
@@ -13,8 +14,7 @@ pub struct ServiceTable {
     /// `None` while the table is empty.
     catalog: Option<Catalog>,
     reservations: HashMap<Frontend, BTreeMap<Precedence, Handling>>,
-    /// How many frontends need each item.
-    uses: HashMap<TableItem, isize>,
+    items: TableItems,
 }
 
 pub struct TableUpdate {
@@ -77,37 +77,21 @@ impl ServiceTable {
     }
 
     fn update(&mut self, touched: TouchedFrontends, settings: &Settings) -> TableUpdate {
-        let mut differences = BTreeMap::<TableItem, isize>::new();
         let mut udp = HashMap::new();
         for (frontend, before) in touched {
             let before = before.as_ref();
-            let after = self.handling(&frontend);
+            let after = self.reservations.get(&frontend).and_then(|rivals| rivals.values().next());
             if before == after {
                 continue;
             }
-            for (handling, change) in [(before, -1), (after, 1)] {
-                for item in handling.into_iter().flat_map(|it| nftables::items(frontend, it, settings)) {
-                    *differences.entry(item).or_default() += change;
-                }
-            }
+            self.items.remove(before.into_iter().flat_map(|it| rules::items(frontend, it, settings)));
+            self.items.add(after.into_iter().flat_map(|it| rules::items(frontend, it, settings)));
             if frontend.protocol == Protocol::Udp {
                 let routes = after.into_iter().flat_map(|it| it.inside.iter().chain([&it.route]));
                 udp.insert(frontend, routes.flat_map(|it| &it.backends).map(|backend| backend.address).collect());
             }
         }
-        let mut removed = Vec::new();
-        let mut added = Vec::new();
-        for (item, change) in differences.into_iter().filter(|(_, change)| *change != 0) {
-            let before = self.uses.remove(&item).unwrap_or_default();
-            if before == 0 {
-                added.push(item.clone());
-            }
-            match before + change {
-                0 => removed.push(item),
-                after => drop(self.uses.insert(item, after)),
-            }
-        }
-        TableUpdate { script: nftables::script(&removed, &added), udp }
+        TableUpdate { script: self.items.commit(), udp }
     }
 }
 

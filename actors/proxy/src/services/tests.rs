@@ -2,15 +2,19 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use futures::StreamExt;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use tokio::net::UdpSocket;
+use tokio::sync::Mutex;
 use troupe_model::Json;
 
+use super::ServiceTable;
 use super::frontend::{Locality, frontends};
-use super::*;
+use crate::Forwarder;
+use crate::binary::NFT;
 use crate::testing::{Machine, Scenario, endpoint, service, settings};
 
 #[test]

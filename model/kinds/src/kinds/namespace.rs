@@ -10,6 +10,7 @@ use crate::check::Field;
 use crate::check::metadata::owned_finalizer;
 use crate::declaration::selectable;
 use crate::edit::{copy, fill};
+use crate::nodes::{NodeAccess, outline_of};
 use crate::table::{AGE, Column, NAME, is_deleting};
 use crate::{Declaration, Deletion, Names, WriteContext};
 
@@ -21,6 +22,7 @@ pub static NAMESPACE: Declaration = Declaration {
         .only(&["create", "delete", "get", "list", "patch", "update", "watch"])
         .short(&["ns"])
         .with(&[Subresource::Finalize, Subresource::Status]),
+    nodes: NodeAccess::NONE.outlined_by(|namespace| Some(outline_of(namespace, "Namespace"))),
     name: Some(dns_label),
     defaults: |namespace| {
         label_with_name(namespace);

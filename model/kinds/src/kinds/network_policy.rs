@@ -9,15 +9,17 @@ use crate::check::network::{cidr, parse_cidr, warn_of_cidr};
 use crate::check::{Field, labels};
 use crate::declaration::WITH_SPEC;
 use crate::edit::{each, fill};
+use crate::nodes::{Edge, NodeAccess, Vertex};
 use crate::table::{self, AGE, Column, NAME};
-use crate::{Declaration, Ignored, Names, WriteContext};
+use crate::{Declaration, Names, WriteContext};
 
 /// Each list of rules, and the field in which its rules list their peers.
 const DIRECTIONS: [(&str, &str); 2] = [("spec.ingress", "from"), ("spec.egress", "to")];
 
 pub static NETWORK_POLICY: Declaration = Declaration {
     names: Names::of::<NetworkPolicy>().short(&["netpol"]),
-    ignored: Ignored::Kind,
+    nodes: NodeAccess::NEEDED
+        .leading_to(|policy| vec![Edge::new(Vertex::Namespace(policy.key.namespace.clone()), policy.key.clone())]),
     defaults,
     generation: WITH_SPEC,
     validate,

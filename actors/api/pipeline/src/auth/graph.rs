@@ -76,6 +76,12 @@ impl NodeNeeds {
         self.0.iter().any(|keys| keys.contains_key(key))
     }
 
+    /// Whether any object of `resource` is among them.
+    pub fn has_any(&self, resource: &Resource) -> bool {
+        let first = resource.key("", "");
+        self.0.iter().any(|keys| keys.get_next(&first).is_some_and(|(key, _)| key.resource == *resource))
+    }
+
     fn revision_of(&self, key: &Key) -> Option<Revision> {
         *self.0.iter().find_map(|keys| keys.get(key))?
     }

@@ -1,13 +1,13 @@
 //! What a pod's node needs in order to run it.
 
-use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Secret, ServiceAccount};
-use serde_json::Value;
+use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, ServiceAccount};
+use serde_json::{Value, json};
 use troupe_model::kinds::Subresource;
-use troupe_model::{Json, Key, Object, Resource, Typed};
+use troupe_model::{Json, Key, Object, Resource, Typed, network_policy, pod};
 
-use crate::nodes::{CHANGE, Edge, Grant, NodeAccess, READ, Scope, Vertex};
+use crate::nodes::{CHANGE, Edge, Grant, NodeAccess, READ, Scope, Vertex, outline_of};
 
-pub const ACCESS: NodeAccess = NodeAccess::NEEDED.leading_to(edges).granting(&[
+pub const ACCESS: NodeAccess = NodeAccess::NEEDED.leading_to(edges).outlined_by(outline).granting(&[
     Grant::new(READ, Scope::Selected),
     Grant::any(&["create", "delete"]),
     Grant::any(&["create"]).on(Subresource::Eviction),
@@ -19,7 +19,22 @@ fn edges(pod: &Object) -> Vec<Edge> {
     let spec = pod.field(&["spec"]);
     let Some(node) = spec["nodeName"].as_str() else { return Vec::new() };
     let needed = named_by(&pod.key, &spec).into_iter().chain([pod.key.clone()]);
-    needed.map(|key| Edge::new(Vertex::node(node), key)).collect()
+    let needed = needed.map(Vertex::from).chain([Vertex::Namespace(pod.key.namespace.clone())]);
+    needed.map(|vertex| Edge::new(Vertex::node(node), vertex)).collect()
+}
+
+/// What a policy can select a pod by: its labels, its address and its named ports.
+fn outline(object: &Object) -> Option<Value> {
+    let address = network_policy::address_of(object)?;
+    let spec = object.decoded::<Pod>().ok()?.spec.as_ref()?;
+    let ports = pod::containers(spec).flat_map(|container| container.ports.iter().flatten());
+    let ports = ports.filter(|port| port.name.is_some());
+    let ports: Value =
+        ports.map(|it| json!({"name": it.name, "protocol": it.protocol, "containerPort": it.container_port})).collect();
+    let mut outline = outline_of(object, "Pod");
+    outline.set("spec", json!({"nodeName": spec.node_name, "containers": [{"name": "", "ports": ports}]}));
+    outline.set("status", json!({"podIP": address}));
+    Some(outline)
 }
 
 /// The objects that the spec of the pod at `pod` names.

@@ -6,7 +6,7 @@ use futures::Stream;
 use netlink_sys::protocols::NETLINK_NETFILTER;
 use nix::libc::{NFNL_SUBSYS_NFTABLES, NFNLGRP_NFTABLES, NFT_MSG_GETGEN, NFT_MSG_NEWGEN};
 
-use super::nftables::TABLE_NAME;
+use super::TABLE_NAME;
 use crate::netlink::{Netfilter, Notifications, attribute, netfilter_attributes};
 
 const GET_GENERATION: u16 = (NFNL_SUBSYS_NFTABLES << 8 | NFT_MSG_GETGEN) as u16;

@@ -4,16 +4,9 @@
 //! among them. `nft` reads every chain and set before any change but no elements, so the cost of a change does not
 //! grow with the number of Services. Only session affinity and source ranges need chains of their own.
 
-use std::collections::HashSet;
-use std::fmt::Write;
-
 use super::frontend::{Affinity, Frontend, Handling, Route};
 use crate::Settings;
-
-pub const TABLE_NAME: &str = "troupe";
-const TABLE: &str = "ip troupe";
-/// Adding first makes the deletion succeed whether or not the table was there.
-pub const REMOVE_TABLE: &str = "add table ip troupe\ndelete table ip troupe\n";
+use crate::nftables::{TABLE, TableItem, element};
 
 const DESTINATION: &str = "ip daddr . meta l4proto . th dport";
 /// The address becomes [`Frontend::NODE`].
@@ -21,23 +14,12 @@ const NODE_DESTINATION: &str = "ip daddr & 0.0.0.0 . meta l4proto . th dport";
 /// The bit of a packet's mark that asks for masquerading. CNI plugins leave it alone by convention.
 pub const MASQUERADE: u32 = 0x4000;
 
-/// A part of the table. Several frontends may need the same one.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum TableItem {
-    Set { keyword: &'static str, name: String, definition: &'static str },
-    Chain { name: String, rules: Vec<String> },
-    Element { set: String, key: String, value: Option<String> },
-}
-
-fn element(set: &str, key: impl ToString, value: Option<String>) -> TableItem {
-    TableItem::Element { set: set.into(), key: key.to_string(), value }
-}
-
-/// Replaces the table with one that has the fixed parts only.
+/// The fixed parts.
 ///
 /// Unless `bridges_filtered`, an answer from one pod to another on the same bridge would miss the reverse translation,
 /// so such connections are masqueraded.
-pub fn skeleton(Settings { pod_cidr: pods, service_cidr: services, .. }: &Settings, bridges_filtered: bool) -> String {
+pub fn skeleton(settings: &Settings, bridges_filtered: bool) -> String {
+    let Settings { pod_cidr: pods, service_cidr: services, cluster_dns, .. } = settings;
     let pods = pods.trunc();
     let services = services.trunc();
     let frontend_map = "type ipv4_addr . inet_proto . inet_service : verdict";
@@ -50,7 +32,7 @@ pub fn skeleton(Settings { pod_cidr: pods, service_cidr: services, .. }: &Settin
     let everyone = look_up("frontends");
     let same_bridge = if bridges_filtered { "" } else { "ct status dnat iifname troupe0 oifname troupe0 masquerade" };
     format!(
-        "{REMOVE_TABLE}table {TABLE} {{
+        "table {TABLE} {{
             map frontends {{ {frontend_map}; }}
             map inside-frontends {{ {frontend_map}; }}
             map guards {{ {frontend_map}; }}
@@ -85,6 +67,10 @@ pub fn skeleton(Settings { pod_cidr: pods, service_cidr: services, .. }: &Settin
                 ct status dnat ip saddr . ip daddr @hairpins masquerade
                 {same_bridge}
                 ip saddr {pods} ip daddr != {pods} ip daddr != 224.0.0.0/4 masquerade fully-random
+            }}
+            chain input {{
+                type filter hook input priority -20; policy accept;
+                ip daddr {cluster_dns} iifname != lo ip saddr != {pods} drop
             }}
             chain forward {{
                 type filter hook forward priority 0; policy accept;
@@ -199,38 +185,4 @@ impl Builder<'_> {
         self.items.push(TableItem::Chain { name: name.clone(), rules });
         name
     }
-}
-
-/// One transaction that takes `removed` out of the table and puts `added` in. Nothing is named before it exists.
-pub fn script(removed: &[TableItem], added: &[TableItem]) -> String {
-    let mut phases: [String; 7] = Default::default();
-    let [unlink, flush, declare, rules_in, link, drop_chains, drop_sets] = &mut phases;
-    let rewritten: HashSet<_> = added
-        .iter()
-        .filter_map(|item| if let TableItem::Chain { name, .. } = item { Some(name) } else { None })
-        .collect();
-    // Writing to a String cannot fail.
-    for item in removed {
-        let _ = match item {
-            TableItem::Element { set, key, .. } => writeln!(unlink, "delete element {TABLE} {set} {{ {key} }}"),
-            TableItem::Set { keyword, name, .. } => writeln!(drop_sets, "delete {keyword} {TABLE} {name}"),
-            TableItem::Chain { name, .. } if rewritten.contains(name) => writeln!(flush, "flush chain {TABLE} {name}"),
-            TableItem::Chain { name, .. } => writeln!(flush, "flush chain {TABLE} {name}")
-                .and_then(|()| writeln!(drop_chains, "delete chain {TABLE} {name}")),
-        };
-    }
-    for item in added {
-        let _ = match item {
-            TableItem::Element { set, key, value: None } => writeln!(link, "add element {TABLE} {set} {{ {key} }}"),
-            TableItem::Element { set, key, value: Some(value) } => {
-                writeln!(link, "add element {TABLE} {set} {{ {key} : {value} }}")
-            }
-            TableItem::Set { keyword, name, definition } => {
-                writeln!(declare, "add {keyword} {TABLE} {name} {{ {definition}; }}")
-            }
-            TableItem::Chain { name, rules } => writeln!(declare, "add chain {TABLE} {name}")
-                .and_then(|()| rules.iter().try_for_each(|rule| writeln!(rules_in, "add rule {TABLE} {name} {rule}"))),
-        };
-    }
-    phases.concat()
 }
