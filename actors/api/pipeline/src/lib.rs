@@ -9,13 +9,14 @@ mod attempt;
 pub mod auth;
 pub mod bootstrap;
 mod command;
+mod configured;
 mod decision;
 mod env;
+mod parsed;
 mod pipeline;
 pub mod registry;
 mod request;
 mod verbs;
-mod webhook;
 
 pub use attempt::MAX_OBJECT_BYTES;
 pub use command::{Translated, role_verb};

@@ -6,8 +6,8 @@ use ipnet::Ipv4Net;
 use troupe_model::Snapshot;
 
 use crate::auth::{Authorizer, NodeGraph};
+use crate::configured::Configured;
 use crate::registry::Registry;
-use crate::webhook::Configurations;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -20,7 +20,7 @@ pub struct Pipeline {
     pub settings: Settings,
     pub registry: Registry,
     pub node_graph: NodeGraph,
-    pub(crate) webhooks: Configurations,
+    pub(crate) configured: Configured,
 }
 
 impl Pipeline {
@@ -29,7 +29,7 @@ impl Pipeline {
             settings,
             registry: Registry::default(),
             node_graph: NodeGraph::default(),
-            webhooks: Configurations::default(),
+            configured: Configured::default(),
         }
     }
 

@@ -3,6 +3,7 @@
 mod aggregation;
 mod csr_signing;
 mod default_account;
+mod policy_types;
 mod quota;
 mod root_ca;
 mod token_secrets;
@@ -16,4 +17,5 @@ pub const CONTROLLERS: &[Controller] = &[
     aggregation::CONTROLLER,
     quota::CONTROLLER,
     csr_signing::CONTROLLER,
+    policy_types::CONTROLLER,
 ];

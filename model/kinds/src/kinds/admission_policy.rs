@@ -6,15 +6,18 @@ use troupe_model::Json;
 use troupe_model::kinds::Subresource;
 use troupe_model::names::{dns_1035_label, dns_subdomain, path_segment, qualified_name};
 
+use troupe_schema::cel::{Scope, Yields};
+
 use super::webhooks::{FAILURE_POLICIES, default_matching, validate_conditions, validate_matching};
 use crate::check::conditions::conditions;
 
+use crate::check::expression::compiles;
 use crate::check::formats::is_made_of;
 use crate::check::{Field, labels};
 use crate::declaration::{USER_METADATA, WITH_SPEC};
 use crate::edit::{each, fill};
 use crate::table::{AGE, Column, NAME, UNSET};
-use crate::{Declaration, Ignored, Names, WriteContext};
+use crate::{Declaration, Names, WriteContext};
 
 const RULE_LISTS: &[&str] = &["resourceRules", "excludeResourceRules"];
 const ADMISSION: Declaration = Declaration {
@@ -26,7 +29,6 @@ const ADMISSION: Declaration = Declaration {
 
 pub static POLICY: Declaration = Declaration {
     names: Names::of::<ValidatingAdmissionPolicy>().category("api-extensions").with(&[Subresource::Status]),
-    ignored: Ignored::Kind,
     defaults: |policy| {
         fill(policy, "spec.failurePolicy", "Fail");
         each(policy, "spec.matchConstraints", |matcher| default_matching(matcher, RULE_LISTS));
@@ -50,7 +52,6 @@ pub static POLICY: Declaration = Declaration {
 
 pub static POLICY_BINDING: Declaration = Declaration {
     names: Names::of::<ValidatingAdmissionPolicyBinding>().category("api-extensions"),
-    ignored: Ignored::Kind,
     defaults: |binding| each(binding, "spec.matchResources", |matcher| default_matching(matcher, RULE_LISTS)),
     validate: validate_binding,
     columns: &[
@@ -72,13 +73,17 @@ fn validate_policy(_: &WriteContext, policy: Field) {
         kind.required("kind").is(super::crd::kind_name);
     });
     spec.required("matchConstraints").then(|matcher| validate_matching(matcher, RULE_LISTS)).required("resourceRules");
-    validate_conditions(spec.at("matchConditions"), expression);
+    let names: Vec<_> = spec["variables"].items().iter().map(|variable| variable["name"].text()).collect();
+    let scope = Scope { has_params: spec.has("paramKind"), variables: &names, ..Scope::default() };
+    validate_conditions(spec.at("matchConditions"), |condition| expression(condition, Yields::Bool, scope));
+    let mut earlier = 0;
     spec.at("variables").each(|variable| {
         let name = variable.at("name").or_missing("name is not specified");
         let is_identifier =
             is_made_of(name.text(), "_") && !name.text().starts_with(|first: char| first.is_ascii_digit());
         name.invalid_if(!is_identifier, "must be a valid CEL identifier");
-        expression(variable.at("expression"));
+        expression(variable.at("expression"), Yields::Anything, Scope { variables: &names[..earlier], ..scope });
+        earlier += 1;
     });
     let checks = ["validations", "auditAnnotations"];
     for name in checks {
@@ -86,8 +91,8 @@ fn validate_policy(_: &WriteContext, policy: Field) {
             .missing_if(spec.count(&checks) == 0, "validations or auditAnnotations must contain at least one item");
     }
     spec.at("validations").each(|validation| {
-        expression(validation.at("expression"));
-        validation.filled("messageExpression").then(expression);
+        expression(validation.at("expression"), Yields::Bool, scope);
+        validation.filled("messageExpression").then(|message| expression(message, Yields::String, scope));
         let message = validation.filled("message");
         message
             .invalid_if(message.text().trim().is_empty(), "message must be non-empty if specified")
@@ -98,14 +103,12 @@ fn validate_policy(_: &WriteContext, policy: Field) {
         annotation
             .at("key")
             .text_is(&format!("{}/{}", policy["metadata.name"].text(), annotation["key"].text()), qualified_name);
-        expression(annotation.at("valueExpression"));
+        expression(annotation.at("valueExpression"), Yields::String, scope);
     });
 }
 
-fn expression(field: Field) {
-    field
-        .missing_if(field.text().trim().is_empty(), "expression is not specified")
-        .then(crate::check::expression::stored);
+fn expression(field: Field, yields: Yields, scope: Scope) {
+    compiles(field.missing_if(field.text().trim().is_empty(), "expression is not specified"), yields, scope);
 }
 
 fn validate_binding(_: &WriteContext, binding: Field) {

@@ -68,7 +68,7 @@ fn validate(_: &WriteContext, configuration: Field) {
         hook.optional("reinvocationPolicy").one_of(&["IfNeeded", "Never"]);
         webhook::client_config(hook.at("clientConfig"));
         webhook::review_versions(hook.at("admissionReviewVersions"), "must specify one of v1, v1beta1");
-        validate_conditions(hook.at("matchConditions"), expression::condition);
+        validate_conditions(hook.at("matchConditions"), expression::webhook_condition);
     });
 }
 
@@ -81,7 +81,7 @@ pub fn validate_matching(matcher: Field, lists: &[&str]) {
     }
 }
 
-pub fn validate_conditions(conditions: Field, check: fn(Field)) {
+pub fn validate_conditions(conditions: Field, check: impl Fn(Field)) {
     conditions.max_items(64).distinct_by("name").each(|condition| {
         check(condition.at("expression"));
         condition.required("name").is(qualified_name);

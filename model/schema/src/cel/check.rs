@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use troupe_model::Json;
 
 use super::evaluate::Macro;
-use super::library;
 use super::values::{TYPE_NAMES, type_name, unescape};
+use super::{authorizer, library};
 use crate::custom::{EMBEDDED, compile_pattern, largest_size, member_schema};
 
 const MAX_DEPTH: usize = 100;
@@ -102,6 +102,13 @@ impl<'a> Checker<'a> {
         self.scope.iter().rev().find(|(known, _)| known == name).map(|(_, of)| *of)
     }
 
+    /// Notes `variables.NAME`, since only the variables that are mentioned are worked out.
+    fn mention_field(&mut self, operand: &IdedExpr, field: &str) {
+        if matches!(&operand.expr, Expr::Ident(name) if name == "variables") {
+            self.mentioned.push(format!("variables.{field}"));
+        }
+    }
+
     pub fn check(&mut self, expression: &IdedExpr, depth: usize) -> Result<Type<'a>, String> {
         if depth > MAX_DEPTH {
             return Err(format!("the expression nests deeper than {MAX_DEPTH} levels"));
@@ -121,6 +128,7 @@ impl<'a> Checker<'a> {
                 self.variable(name).or(type_value).ok_or_else(|| undeclared(name))
             }
             Expr::Select(select) => {
+                self.mention_field(&select.operand, &select.field);
                 let field = self.check(&select.operand, depth)?.field(&select.field)?;
                 Ok(if select.test { Type::BOOL } else { field })
             }
@@ -198,6 +206,12 @@ impl<'a> Checker<'a> {
             (function.as_str(), call.args.last().map(|last| &last.expr))
         {
             self.patterns.insert(pattern.inner().into(), compile_pattern(pattern.inner())?);
+        }
+        if let [operand, IdedExpr { expr: Expr::Literal(LiteralValue::String(field)), .. }] = &call.args[..] {
+            self.mention_field(operand, field.inner());
+        }
+        if self.variable("authorizer").is_some() && authorizer::FUNCTIONS.contains(&function.as_str()) {
+            return Ok(Type::ANY);
         }
         result_of(&function, &types)
     }

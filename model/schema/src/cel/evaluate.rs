@@ -8,8 +8,9 @@ use kube_cel::cel::objects::Key;
 use kube_cel::cel::{ExecutionError, IdedExpr, Value};
 use regex::Regex;
 
+use super::authorizer::{self, Authorize, CHECK_COST};
 use super::values::{self, TYPE_NAMES, as_optional, optional};
-use super::{MAX_COST, library};
+use super::{MAX_COST, UnorderedLists, library};
 
 /// The cost of compiling a regular expression that is known only at run time.
 const PATTERN_COST: usize = 500;
@@ -67,13 +68,20 @@ impl<'a> Macro<'a> {
     }
 }
 
-pub struct Evaluation<'a> {
+/// What an evaluation needs beside its variables.
+pub struct Setting<'a> {
+    pub lists: &'a mut UnorderedLists,
+    pub authorize: Option<Authorize<'a>>,
+}
+
+pub struct Evaluation<'a, 'b> {
+    pub setting: Setting<'b>,
     pub patterns: &'a HashMap<String, Regex>,
     pub scope: Vec<(&'a str, Value)>,
     pub left: usize,
 }
 
-impl<'a> Evaluation<'a> {
+impl<'a> Evaluation<'a, '_> {
     /// Once the budget is spent every step fails, so that no `||` can hide it.
     fn spend(&mut self, cost: usize) -> Result<(), CelError> {
         self.left = self.left.saturating_sub(cost);
@@ -286,8 +294,17 @@ impl<'a> Evaluation<'a> {
         let first = weights.first().copied().unwrap_or(1);
         let last = weights.last().copied().unwrap_or(1);
         match (function, &arguments[..]) {
-            (operators::EQUALS, [left, right]) => return Ok((left == right).into()),
-            (operators::NOT_EQUALS, [left, right]) => return Ok((left != right).into()),
+            (operators::EQUALS, [left, right]) => return Ok(self.setting.lists.equal(left, right).into()),
+            (operators::NOT_EQUALS, [left, right]) => return Ok((!self.setting.lists.equal(left, right)).into()),
+            (operators::IN, [item, Value::List(items)]) => {
+                return Ok(items.iter().any(|other| self.setting.lists.equal(item, other)).into());
+            }
+            (operators::ADD, [Value::List(left), Value::List(right)]) => {
+                if let Some(joined) = self.setting.lists.join(left, right) {
+                    return Ok(joined);
+                }
+            }
+            ("check", _) => self.spend(CHECK_COST)?,
             ("size", [Value::String(text)]) => return count(text.chars().count()),
             ("matches", [Value::String(text), Value::String(pattern)]) if self.patterns.contains_key(&**pattern) => {
                 return Ok(self.patterns.get(&**pattern).is_some_and(|pattern| pattern.is_match(text)).into());
@@ -300,6 +317,11 @@ impl<'a> Evaluation<'a> {
                 self.spend(first.saturating_mul(last))?;
             }
             _ => {}
+        }
+        if let Some(result) =
+            self.setting.authorize.and_then(|authorize| authorizer::call(function, &arguments, authorize))
+        {
+            return Ok(result);
         }
         let target = (has_target && !arguments.is_empty()).then(|| arguments.remove(0));
         let result = library::call(function, target, arguments)?;

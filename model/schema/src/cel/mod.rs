@@ -1,8 +1,11 @@
 //! CEL expressions. `kube-cel` parses them and supplies Kubernetes' functions; we walk them, to count their cost.
 
+mod admission;
+mod authorizer;
 mod check;
 mod evaluate;
 mod library;
+mod lists;
 mod values;
 
 use std::collections::HashMap;
@@ -11,8 +14,11 @@ use kube_cel::cel::parser::Parser;
 use kube_cel::cel::{IdedExpr, Value};
 use regex::Regex;
 
+pub use self::admission::{Bindings, Expression, Scope, Variable, Yields};
+pub use self::authorizer::{AccessAnswer, AccessQuestion};
 pub(crate) use self::check::Type;
-pub(crate) use self::evaluate::CelError;
+pub(crate) use self::evaluate::{CelError, Setting};
+pub(crate) use self::lists::UnorderedLists;
 pub(crate) use self::values::{from_json, optional};
 
 /// How many steps one evaluation may take. An item, or ten bytes, that a function handles is a step too.
@@ -52,7 +58,7 @@ impl CelProgram {
             parser.map_err(|error| error.to_string())?.join().unwrap_or_else(|_| Err("syntax error".into()))
         });
         match outcome {
-            Ok((program, found)) if [result, Type::ANY.name].contains(&found) => Ok(program),
+            Ok((program, found)) if result == found || [result, found].contains(&Type::ANY.name) => Ok(program),
             Ok(_) => Err(format!("cel expression must evaluate to a {result}")),
             Err(cause) => Err(format!("compilation failed: {cause}")),
         }
@@ -63,31 +69,13 @@ impl CelProgram {
     }
 
     /// Evaluates it, and takes its cost from `budget`.
-    pub fn run(&self, variables: &[(&str, Value)], budget: &mut usize) -> Result<Value, CelError> {
+    pub fn run(&self, variables: &[(&str, Value)], setting: Setting, budget: &mut usize) -> Result<Value, CelError> {
         let allowed = MAX_COST.min(*budget);
-        let mut run = evaluate::Evaluation { patterns: &self.patterns, scope: variables.to_vec(), left: allowed };
+        let mut run =
+            evaluate::Evaluation { patterns: &self.patterns, scope: variables.to_vec(), setting, left: allowed };
         let outcome = run.evaluate(&self.tree);
         *budget -= allowed - run.left;
         outcome
-    }
-}
-
-/// A test on an admission request, such as one of a webhook's `matchConditions`.
-#[derive(Debug)]
-pub struct MatchCondition(CelProgram);
-
-impl MatchCondition {
-    /// The expression may name `object`, `oldObject`, `request`, `namespaceObject`, `params` and `variables`.
-    pub fn compile(source: &str) -> Result<Self, String> {
-        let names = ["object", "oldObject", "request", "namespaceObject", "params", "variables"];
-        CelProgram::compile(source, &names.map(|name| (name, Type::ANY)), "bool").map(Self)
-    }
-
-    pub fn holds(&self, variables: &[(&str, &serde_json::Value)]) -> Result<bool, String> {
-        let used = variables.iter().filter(|(name, _)| self.0.mentions(name));
-        let variables: Vec<_> = used.map(|(name, value)| (*name, from_json(value, &serde_json::Value::Null))).collect();
-        let mut budget = MAX_COST;
-        self.0.run(&variables, &mut budget).and_then(evaluate::truth).map_err(|failure| failure.to_string())
     }
 }
 
@@ -100,7 +88,18 @@ mod tests {
 
     fn holds(source: &str) -> Result<bool, String> {
         let object = json!({"a-b": 1, "name": "gänse", "list": [1, 2, 3], "map": {"k": "v"}, "namespace": "n"});
-        MatchCondition::compile(source)?.holds(&[("object", &object), ("oldObject", &json!(null))])
+        let authorize = |asked: &AccessQuestion| AccessAnswer {
+            allowed: (&*asked.verb, &*asked.resource, &*asked.namespace) == ("get", "pods", "n")
+                || asked.path == "/healthz",
+            reason: asked.service_account.clone().map(|(_, name)| name).unwrap_or_default(),
+        };
+        let variables =
+            [("twice", "object.list.map(n, 2 * n)"), ("first", "variables.twice[0]"), ("bad", "object.absent")];
+        let variables = Variable::compile_all(variables, Scope::default());
+        let request = json!({"resource": {"resource": "pods"}, "namespace": "n"});
+        let objects = [("object", &object), ("oldObject", &json!(null)), ("request", &request)];
+        let scope = Scope { variables: &["twice", "first", "bad"], ..Scope::default() };
+        Bindings::new(&objects, &variables, &authorize).holds(&Expression::compile(source, Yields::Bool, scope)?)
     }
 
     #[test]
@@ -110,6 +109,10 @@ mod tests {
             "has(object.map.k) && !has(object.map.j) && 'k' in object.map && 2 in object.list",
             "object.?absent.deeper.orValue(7) == 7 && object.?map.k.value() == 'v' && !object.list[?9].hasValue()",
             "object.absent == 1 || true",
+            "variables.first == 2 && variables.?twice.hasValue() && (true || variables.bad) && request.namespace == 'n'",
+            "authorizer.group('').resource('pods').namespace('n').check('get').allowed()",
+            "authorizer.requestResource.check('get').allowed() && !authorizer.requestResource.check('list').allowed()",
+            "authorizer.serviceAccount('n', 'ci').path('/healthz').check('get').reason() == 'ci'",
             "object.list.map(n, n * 2).filter(n, n > 2) == [4, 6] && object.list.exists_one(n, n == 1)",
             "[0, 1].exists(n, 1 / n == 1)",
             "object.map.all(k, v, k < v) && object.list.transformList(i, n, i + n) == [1, 3, 5]",
@@ -130,6 +133,10 @@ mod tests {
     fn failures_name_their_cause() {
         let cases = [
             ("object.absent == 1".into(), "no such key: absent"),
+            ("variables.bad".into(), "composited variable \"bad\" fails to evaluate: no such key: absent"),
+            ("variables.other".into(), "undefined field 'other'"),
+            ("params.x".into(), "undeclared reference to 'params'"),
+            ("[1, 2, 3].all(n, !authorizer.path('/').check('get').errored())".into(), "cost limit"),
             ("nobody == 1".into(), "undeclared reference to 'nobody'"),
             ("object.frob()".into(), "undeclared reference to 'frob'"),
             ("1 +".into(), "compilation failed"),

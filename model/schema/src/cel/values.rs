@@ -10,12 +10,13 @@ use kube_cel::cel::objects::{Key, OptionalValue};
 use serde_json::Value as JsonValue;
 use troupe_model::Json;
 
-use super::library;
-use crate::custom::member_schema;
+use super::{UnorderedLists, library};
+use crate::custom::{LIST_KEYS, LIST_TYPE, member_schema};
 use crate::scalar::BASE64;
 
-/// Converts `value`. Its `schema`, which may be `null`, says which strings are times and which numbers are doubles.
-pub fn from_json(value: &JsonValue, schema: &JsonValue) -> Value {
+/// Converts `value`. Its `schema`, which may be `null`, says which strings are times, which numbers are doubles, and
+/// which lists have no order.
+pub fn from_json(value: &JsonValue, schema: &JsonValue, lists: &mut UnorderedLists) -> Value {
     match value {
         JsonValue::Null => Value::Null,
         JsonValue::Bool(flag) => Value::Bool(*flag),
@@ -34,10 +35,16 @@ pub fn from_json(value: &JsonValue, schema: &JsonValue) -> Value {
             };
             formatted.unwrap_or_else(|| text.clone().into())
         }
-        JsonValue::Array(items) => list(items.iter().map(|item| from_json(item, &schema["items"])).collect()),
+        JsonValue::Array(items) => {
+            let items = items.iter().map(|item| from_json(item, &schema["items"], lists)).collect();
+            match schema[LIST_TYPE].text() {
+                "set" | "map" => lists.add(items, schema[LIST_KEYS].texts().map(Key::from).collect()),
+                _ => list(items),
+            }
+        }
         JsonValue::Object(members) => {
             let entry = |(name, member): (&String, _)| {
-                (Key::from(name.clone()), from_json(member, member_schema(schema, name)))
+                (Key::from(name.clone()), from_json(member, member_schema(schema, name), lists))
             };
             map(members.iter().map(entry).collect())
         }

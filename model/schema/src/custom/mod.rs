@@ -27,8 +27,8 @@ use crate::table::{self, OBJECT_META};
 
 pub(crate) const EMBEDDED: &str = "x-kubernetes-embedded-resource";
 const INT_OR_STRING: &str = "x-kubernetes-int-or-string";
-const LIST_KEYS: &str = "x-kubernetes-list-map-keys";
-const LIST_TYPE: &str = "x-kubernetes-list-type";
+pub(crate) const LIST_KEYS: &str = "x-kubernetes-list-map-keys";
+pub(crate) const LIST_TYPE: &str = "x-kubernetes-list-type";
 const MAP_TYPE: &str = "x-kubernetes-map-type";
 const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 const VALIDATIONS: &str = "x-kubernetes-validations";

@@ -9,7 +9,7 @@ use troupe_model::{FieldError, FieldPath, Json};
 
 use super::validate::MAX_ERRORS;
 use super::{VALIDATIONS, member_schema, predecessors};
-use crate::cel::{self, CelError, CelProgram, Type};
+use crate::cel::{self, CelError, CelProgram, Setting, Type, UnorderedLists};
 
 /// How many steps all the rules may take for one object.
 pub const MAX_OBJECT_COST: usize = 10 * cel::MAX_COST;
@@ -102,7 +102,7 @@ impl CelRules {
                  correct the existing errors to complete validation",
             ));
         } else if !self.is_empty() {
-            RuleEvaluation { errors, budget: MAX_OBJECT_COST }.walk(
+            RuleEvaluation { errors, budget: MAX_OBJECT_COST, lists: UnorderedLists::default() }.walk(
                 self,
                 schema,
                 Transition::new(new, old, false),
@@ -130,6 +130,7 @@ impl<'a> Transition<'a> {
 struct RuleEvaluation<'a> {
     errors: &'a mut Vec<FieldError>,
     budget: usize,
+    lists: UnorderedLists,
 }
 
 impl RuleEvaluation<'_> {
@@ -163,6 +164,7 @@ impl RuleEvaluation<'_> {
 
     fn own(&mut self, rules: &CelRules, schema: &Value, change: Transition<'_>, path: &FieldPath<'_>) {
         let Transition { new, old, unchanged } = change;
+        self.lists = UnorderedLists::default();
         let mut new_value = None;
         let mut old_value = None;
         let invalid = |detail: String| path.invalid(schema["type"].text(), detail);
@@ -180,14 +182,14 @@ impl RuleEvaluation<'_> {
             if !applies {
                 continue;
             }
-            let new = new_value.get_or_insert_with(|| cel::from_json(new, schema)).clone();
+            let new = new_value.get_or_insert_with(|| cel::from_json(new, schema, &mut self.lists)).clone();
             let old = old
                 .filter(|_| on_change)
-                .map(|old| old_value.get_or_insert_with(|| cel::from_json(old, schema)).clone());
+                .map(|old| old_value.get_or_insert_with(|| cel::from_json(old, schema, &mut self.lists)).clone());
             let old = if old_is_optional { cel::optional(old) } else { old.unwrap_or(CelValue::Null) };
             let variables = [("self", new), ("oldSelf", old)];
             let name = rule.written["message"].as_str().unwrap_or(rule.written["rule"].text()).trim();
-            match test.run(&variables, &mut self.budget) {
+            match self.run(test, &variables) {
                 Ok(CelValue::Bool(true)) => {}
                 Ok(_) => self.broken(rule, schema, &variables, path),
                 Err(failure @ CelError::Cost) => {
@@ -201,18 +203,20 @@ impl RuleEvaluation<'_> {
         }
     }
 
+    fn run(&mut self, program: &CelProgram, variables: &[(&str, CelValue)]) -> Result<CelValue, CelError> {
+        program.run(variables, Setting { lists: &mut self.lists, authorize: None }, &mut self.budget)
+    }
+
     fn broken(&mut self, rule: &Rule, schema: &Value, variables: &[(&str, CelValue)], path: &FieldPath<'_>) {
         let written = &rule.written;
-        let detail = match (
-            rule.message.as_ref().map(|message| message.run(variables, &mut self.budget)),
-            written["message"].text(),
-        ) {
-            (Some(Ok(CelValue::String(text))), _) if !text.trim().is_empty() && !text.contains('\n') => {
-                text.trim().into()
-            }
-            (_, "") => format!("failed rule: {}", written["rule"].text().trim()),
-            (_, message) => message.trim().into(),
-        };
+        let detail =
+            match (rule.message.as_ref().map(|message| self.run(message, variables)), written["message"].text()) {
+                (Some(Ok(CelValue::String(text))), _) if !text.trim().is_empty() && !text.contains('\n') => {
+                    text.trim().into()
+                }
+                (_, "") => format!("failed rule: {}", written["rule"].text().trim()),
+                (_, message) => message.trim().into(),
+            };
         let problem =
             REASONS.iter().find(|(reason, _)| written["reason"] == *reason).map_or(Problem::Invalid, |found| found.1);
         let value = matches!(problem, Problem::Invalid | Problem::Duplicate).then(|| schema["type"].text().into());
@@ -220,5 +224,41 @@ impl RuleEvaluation<'_> {
         let rest = follow(schema, written["fieldPath"].text()).unwrap_or_default();
         error.field += if error.field.is_empty() { rest.trim_start_matches('.') } else { &rest };
         self.errors.push(error);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::custom::{LIST_KEYS, LIST_TYPE};
+
+    #[test]
+    fn sets_and_maps_have_no_order_and_merge_when_they_are_joined() {
+        let set = json!({"type": "array", LIST_TYPE: "set", "items": {"type": "string"}});
+        let item = json!({"type": "object", "properties": {"name": {"type": "string"}, "n": {"type": "integer"}}});
+        let map = json!({"type": "array", LIST_TYPE: "map", LIST_KEYS: ["name"], "items": item});
+        let holder = json!({"type": "object", "properties": {"set": set}});
+        let plain = json!({"type": "array", "items": {"type": "string"}});
+        let object = json!({
+            "ab": ["a", "b"], "ba": ["b", "a"], "plain": ["b", "a"], "x": {"set": ["a", "b"]}, "y": {"set": ["b", "a"]},
+            "m": [{"name": "a", "n": 1}, {"name": "b", "n": 2}], "turned": [{"name": "b", "n": 2}, {"name": "a", "n": 1}],
+            "other": [{"name": "c", "n": 3}, {"name": "a", "n": 9}],
+        });
+        let properties = json!({"ab": set, "ba": set, "plain": plain, "x": holder, "y": holder, "m": map, "turned": map, "other": map});
+        for (rule, holds) in [
+            ("self.ab == self.ba && self.ab == self.plain && self.x == self.y && self.x in [self.y]", true),
+            ("self.ab != self.ba", false),
+            ("self.plain == self.ab || self.ab == ['a', 'a'] || self.m == self.other", false),
+            ("(self.ab + ['c', 'a']).map(s, s) == ['a', 'b', 'c'] && self.ab + ['c'] == ['c', 'b', 'a']", true),
+            ("self.m == self.turned && (self.m + self.other).map(item, item.n) == [9, 2, 3]", true),
+            ("size(self.plain + self.ab) == 4", true),
+        ] {
+            let schema = json!({"type": "object", "properties": properties, VALIDATIONS: [{"rule": rule}]});
+            let mut errors = Vec::new();
+            CelRules::compile(&schema, false).validate(&schema, &object, None, &FieldPath::new("spec"), &mut errors);
+            assert_eq!(errors.is_empty(), holds, "{rule}: {errors:?}");
+        }
     }
 }

@@ -4,9 +4,11 @@ mod certificates;
 mod default_classes;
 mod escalation;
 mod limit_ranger;
+mod matching;
 mod namespace_lifecycle;
 mod node_restriction;
 mod pod_security;
+mod policies;
 mod priority;
 mod protection;
 mod resource_quota;
@@ -49,6 +51,7 @@ const VALIDATORS: &[Validator] = &[
     priority::keep_system_classes,
     protection::check_resize,
     certificates::check,
+    policies::require_readable_params,
     unsupported::warn,
 ];
 
@@ -114,9 +117,10 @@ pub async fn mutate(attempt: &mut Attempt<'_>, change: &Attributes<'_>, object: 
     Ok(())
 }
 
-/// Runs the validating plugins and webhooks. Quota comes last, so that only what is admitted is charged.
+/// Runs the validating plugins, policies and webhooks. Quota comes last, so that only what is admitted is charged.
 pub async fn validate(attempt: &mut Attempt<'_>, change: &Attributes<'_>, object: &Value) -> Result<(), Status> {
     VALIDATORS.iter().try_for_each(|plugin| plugin(attempt, change, object))?;
+    policies::validate(attempt, change, object).await?;
     webhooks::validate(attempt, change, object).await?;
     resource_quota::charge(attempt, change, object)
 }

@@ -3,20 +3,18 @@
 use std::sync::Arc;
 
 use base64::prelude::*;
-use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
-use k8s_openapi::api::core::v1::Namespace;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use troupe_model::kinds::{self, Subresource};
-use troupe_model::{Json, Selector, Status, Typed};
+use troupe_model::{Json, Status};
+use troupe_schema::cel::Bindings;
 use troupe_schema::patch;
 
-use super::{AdmissionVerb, Attributes};
+use super::Attributes;
+use super::matching::{self, Presented};
 use crate::attempt::Attempt;
+use crate::configured::Webhook;
 use crate::env::WebhookCall;
 use crate::registry::Served;
-use crate::request::Operation;
-use crate::webhook::Webhook;
 
 /// The mutating webhooks' passes over one object.
 #[derive(Default)]
@@ -24,7 +22,7 @@ pub struct Round {
     second: bool,
     /// The object as it was left by each webhook that asks to be called again after later changes.
     left: Vec<(usize, Value)>,
-    webhooks: Option<Arc<[Webhook]>>,
+    webhooks: Option<Arc<[Arc<Webhook>]>>,
 }
 
 impl Round {
@@ -35,8 +33,7 @@ impl Round {
         change: &Attributes<'_>,
         object: &mut Value,
     ) -> Result<bool, Status> {
-        let configured =
-            || attempt.pipeline.webhooks.mutating.get(&attempt.cluster, &MutatingWebhookConfiguration::RESOURCE);
+        let configured = || attempt.pipeline.configured.mutating_webhooks(&attempt.cluster);
         let webhooks = self.webhooks.get_or_insert_with(configured).clone();
         let mut changed = false;
         for (index, webhook) in webhooks.iter().enumerate() {
@@ -59,8 +56,7 @@ impl Round {
 
 /// Calls the validating webhooks, all at once.
 pub async fn validate(attempt: &mut Attempt<'_>, change: &Attributes<'_>, object: &Value) -> Result<(), Status> {
-    let webhooks =
-        attempt.pipeline.webhooks.validating.get(&attempt.cluster, &ValidatingWebhookConfiguration::RESOURCE);
+    let webhooks = attempt.pipeline.configured.validating_webhooks(&attempt.cluster);
     let answers =
         futures::future::join_all(webhooks.iter().map(|webhook| webhook.consult(attempt, change, object))).await;
     for (webhook, answer) in webhooks.iter().zip(answers) {
@@ -90,36 +86,33 @@ impl Webhook {
         change: &Attributes<'_>,
         object: &Value,
     ) -> Result<Option<Consulted>, Status> {
-        let Some(version) = self.version_for(attempt, change).filter(|_| self.selects(attempt, change, object)) else {
+        // No webhook can stand in the way of its own removal.
+        if change.resource.group == "admissionregistration.k8s.io" {
+            return Ok(None);
+        }
+        let Some(version) = matching::version_for(attempt, change, object, &self.settings, &self.settings["rules"])
+        else {
             return Ok(None);
         };
         if !attempt.is_fresh {
             // The pipeline decides again on a fresh snapshot, so that the webhook is not called twice.
             return Err(Status::conflict(&attempt.key, "the snapshot may be old"));
         }
-        let in_version = async |object: &Value| match is_own_kind(change) && !object.is_null() {
-            true => attempt.request.served.convert_for(attempt.env, &version, object.clone()).await,
-            false => Ok(object.clone()),
-        };
-        let shown = in_version(object).await?;
-        let old = in_version(change.old.unwrap_or(&Value::Null)).await?;
-        let mut request = describe(attempt, change, &version, object);
-        let variables = [("object", &shown), ("oldObject", &old), ("request", &request)];
-        let results: Vec<_> = self
-            .conditions
-            .iter()
-            .map(|condition| condition.as_ref().map_err(String::clone)?.holds(&variables))
-            .collect();
+        let Presented { object: shown, old, mut request } =
+            Presented::in_version(attempt, change, &version, object).await?;
+        let objects =
+            [("object", &shown), ("oldObject", &old), ("request", &request), ("namespaceObject", &Value::Null)];
+        let holds =
+            matching::all_hold(&self.conditions, &mut Bindings::new(&objects, &[], &matching::authorizer(attempt)));
         let fails_open = self.settings["failurePolicy"] == "Ignore";
-        match results.iter().find_map(|result| result.as_ref().err()) {
-            _ if results.contains(&Ok(false)) => return Ok(None),
-            Some(_) if fails_open => return Ok(None),
-            Some(why) => {
+        match holds {
+            Ok(true) => {}
+            Err(why) if !fails_open => {
                 return Err(
                     attempt.forbid(format_args!("a match condition of webhook {:?} failed: {why}", self.name()))
                 );
             }
-            None => {}
+            _ => return Ok(None),
         }
         *request.slot("object") = shown.clone();
         *request.slot("oldObject") = old;
@@ -137,40 +130,6 @@ impl Webhook {
             }
             Err(error) => Err(Status::internal(format_args!("failed calling webhook {:?}: {error}", self.name()))),
         }
-    }
-
-    /// The version of the request's resource that one of the webhook's rules names.
-    fn version_for(&self, attempt: &Attempt, change: &Attributes) -> Option<Arc<Served>> {
-        let requested = &attempt.request.served;
-        // No webhook can stand in the way of its own removal.
-        if requested.kind.resource.group == "admissionregistration.k8s.io" {
-            return None;
-        }
-        let named =
-            |served: &Arc<Served>| self.settings["rules"].items().iter().any(|rule| covers(rule, &served.kind, change));
-        if named(requested) {
-            return Some(requested.clone());
-        }
-        if self.settings["matchPolicy"] != "Equivalent" {
-            return None;
-        }
-        attempt.pipeline.registry.equivalents(&attempt.cluster, requested).into_iter().find(named)
-    }
-
-    fn selects(&self, attempt: &Attempt, change: &Attributes, object: &Value) -> bool {
-        let [namespaces, objects] =
-            ["namespaceSelector", "objectSelector"].map(|field| Selector::from_json(&self.settings[field]));
-        let mut sides = [Some(object).filter(|object| !object.is_null()), change.old]
-            .into_iter()
-            .flatten()
-            .map(|side| &side["metadata"]["labels"])
-            .peekable();
-        let in_namespace = match attempt.cluster.find::<Namespace>("", &attempt.key.namespace) {
-            Some(namespace) => namespaces.matches(&namespace.meta.labels),
-            None if change.resource.is::<Namespace>() => sides.peek().is_some_and(|labels| namespaces.matches(*labels)),
-            None => true,
-        };
-        in_namespace && (objects.is_empty() || sides.any(|labels| objects.matches(labels)))
     }
 
     /// Passes the webhook's warnings on, and its refusal.
@@ -220,103 +179,5 @@ impl Webhook {
         version.declaration.default(&mut object);
         version.schema.apply_defaults(&mut object);
         attempt.request.served.convert_from(attempt.env, &version, object).await.map(Some)
-    }
-}
-
-/// Whether what is admitted is the resource's own object, and not something like its Scale.
-fn is_own_kind(change: &Attributes) -> bool {
-    change.verb != AdmissionVerb::Connect && change.subresource.and_then(Subresource::body).is_none()
-}
-
-fn operation(verb: AdmissionVerb) -> &'static str {
-    match verb {
-        AdmissionVerb::Create => "CREATE",
-        AdmissionVerb::Update => "UPDATE",
-        AdmissionVerb::Delete => "DELETE",
-        AdmissionVerb::Connect => "CONNECT",
-    }
-}
-
-fn covers(rule: &Value, kind: &kinds::Kind, change: &Attributes) -> bool {
-    let fits = |pattern: &str, wanted: &str| pattern == "*" || pattern == wanted;
-    let has = |field: &str, wanted: &str| rule[field].texts().any(|pattern| fits(pattern, wanted));
-    let names_resource = rule["resources"].texts().any(|pattern| {
-        let (plural, subresource) = pattern.split_once('/').unwrap_or((pattern, ""));
-        fits(plural, &kind.resource.plural) && fits(subresource, change.subresource.map_or("", Subresource::name))
-    });
-    names_resource
-        && has("operations", operation(change.verb))
-        && has("apiGroups", &kind.resource.group)
-        && has("apiVersions", &kind.version)
-        && fits(rule["scope"].text(), if kind.namespaced { "Namespaced" } else { "Cluster" })
-}
-
-/// An AdmissionRequest without its two objects.
-fn describe(attempt: &Attempt, change: &Attributes, version: &Served, object: &Value) -> Value {
-    let request = attempt.request;
-    let resource = |kind: &kinds::Kind| json!({"group": kind.resource.group, "version": kind.version, "resource": kind.resource.plural});
-    let kind = |kind: &kinds::Kind| {
-        let (api_version, name) = if is_own_kind(change) {
-            (&*kind.api_version, &*kind.name)
-        } else {
-            (object["apiVersion"].text(), object["kind"].text())
-        };
-        json!({"group": kinds::group_of(api_version), "version": api_version.rsplit('/').next(), "kind": name})
-    };
-    let (mut options, options_kind) = match (&request.operation, change.verb) {
-        (Operation::Delete(options), _) => (options.to_json(), "DeleteOptions"),
-        (_, AdmissionVerb::Create) => (json!({"fieldManager": request.options.manager}), "CreateOptions"),
-        _ => (json!({"fieldManager": request.options.manager}), "UpdateOptions"),
-    };
-    options.set("apiVersion", "meta.k8s.io/v1");
-    options.set("kind", options_kind);
-    options.set("dryRun", request.options.dry_run.then_some(["All"]));
-    let mut described = json!({
-        "kind": kind(&version.kind), "resource": resource(&version.kind),
-        "requestKind": kind(&request.served.kind), "requestResource": resource(&request.served.kind),
-        "operation": operation(change.verb), "userInfo": *request.user, "dryRun": request.options.dry_run,
-        "options": (change.verb != AdmissionVerb::Connect).then_some(options),
-    });
-    let subresource = change.subresource.map_or("", Subresource::name);
-    let namespace = if change.resource.is::<Namespace>() { &attempt.key.name } else { &attempt.key.namespace };
-    for (field, text) in [
-        ("name", &*attempt.key.name),
-        ("namespace", namespace),
-        ("subResource", subresource),
-        ("requestSubResource", subresource),
-    ] {
-        described.set(field, Some(text).filter(|text| !text.is_empty()));
-    }
-    described
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_rule_covers_subresources_only_where_it_says_so() {
-        let kind = kinds::Kind::new("v1", "Pod", "pods", true);
-        let cases = [
-            ("pods", [true, false]),
-            ("*", [true, false]),
-            ("pods/*", [true, true]),
-            ("*/status", [false, true]),
-            ("nodes/*", [false, false]),
-        ];
-        for (pattern, expected) in cases {
-            let rule = json!({"operations": ["UPDATE"], "apiGroups": [""], "apiVersions": ["*"], "resources": [pattern], "scope": "*"});
-            let change = |subresource| Attributes {
-                verb: AdmissionVerb::Update,
-                resource: &kind.resource,
-                subresource,
-                old: None,
-            };
-            assert_eq!(
-                [None, Some(Subresource::Status)].map(|subresource| covers(&rule, &kind, &change(subresource))),
-                expected,
-                "{pattern}"
-            );
-        }
     }
 }
