@@ -31,13 +31,14 @@ pub struct Client {
 impl Client {
     /// For a control-plane actor such as `deployment-controller`, whose changes are by `system:troupe:NAME`.
     pub fn new(runtime: &Runtime, name: &str, fence: Option<Fence>) -> Self {
-        let origin = Origin { author: format!("system:troupe:{name}").into(), cause: None, fence };
+        let origin = Origin { author: format!("system:troupe:{name}").into(), impersonator: None, cause: None, fence };
         Self::start(runtime, origin, Correlator::new(name.into(), None))
     }
 
     /// For an actor on a node, such as `kubelet`, whose changes are by `system:node:NODE`.
     pub fn for_node(runtime: &Runtime, name: &str, node: &str) -> Self {
-        let origin = Origin { author: format!("system:node:{node}").into(), cause: None, fence: None };
+        let origin =
+            Origin { author: format!("system:node:{node}").into(), impersonator: None, cause: None, fence: None };
         Self::start(runtime, origin, Correlator::new(name.into(), Some(node.into())))
     }
 
@@ -72,7 +73,7 @@ impl Client {
 /// Runs until the last copy of the client is dropped.
 async fn record(bus: Bus, author: SmolStr, mut correlator: Correlator, mut posted: mpsc::Receiver<Posted>) {
     let commands = stream::poll_fn(|context| posted.poll_recv(context)).filter_map(|(event, at, cause)| {
-        let origin = Origin { author: author.clone(), cause, fence: None };
+        let origin = Origin { author: author.clone(), impersonator: None, cause, fence: None };
         future::ready(correlator.record(event, at).map(|action| Command { origin, action }))
     });
     commands.for_each_concurrent(EVENTS_AT_ONCE, |command| deliver(&bus, command)).await;

@@ -73,6 +73,8 @@ pub enum Trust {
     Bundle { roots: Arc<WebPkiServerVerifier>, listed: Vec<CertificateDer<'static>> },
     /// Certificates from the CA with this [`pin`], which the server sends after its own.
     Pinned(String),
+    /// Those of the others that also have this common name.
+    Named(Box<Self>, String),
 }
 
 impl Trust {
@@ -106,6 +108,14 @@ impl ServerCertVerifier for Trust {
             || x509_parser::parse_x509_certificate(certificate).is_ok_and(|(_, parsed)| parsed.validity().is_valid());
         match self {
             Self::Anyone => {}
+            Self::Named(trust, wanted) => {
+                let (_, parsed) =
+                    x509_parser::parse_x509_certificate(certificate).or(Err(CertificateError::BadEncoding))?;
+                if !parsed.subject().iter_common_name().map(|it| it.as_str().ok()).eq([Some(wanted.as_str())]) {
+                    return Err(Error::General(format!("the server is not {wanted}")));
+                }
+                return trust.verify_server_cert(certificate, intermediates, name, ocsp, now);
+            }
             Self::Bundle { listed, .. } if listed.contains(certificate) && in_date() => {
                 rustls::client::verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
             }

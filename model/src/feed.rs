@@ -72,6 +72,8 @@ pub struct CloudEvent {
     pub previousrevision: Option<String>,
     pub author: String,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub impersonator: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
     pub datacontenttype: String,
     pub data: Box<RawValue>,
@@ -90,6 +92,7 @@ impl CloudEvent {
             revision: entry.revision.to_string(),
             previousrevision: previous.map(|revision| revision.to_string()),
             author: entry.author.to_string(),
+            impersonator: entry.impersonator.as_ref().map(ToString::to_string),
             cause: entry.cause.map(|revision| revision.to_string()),
             datacontenttype: "application/json".into(),
             data,

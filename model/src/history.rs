@@ -42,6 +42,7 @@ pub struct Entry {
     pub key: Key,
     pub verb: ChangeVerb,
     pub author: SmolStr,
+    pub impersonator: Option<SmolStr>,
     pub at: Timestamp,
     pub cause: Option<Revision>,
     /// For a deletion, the object's last state.
@@ -65,6 +66,8 @@ pub enum EntryFilter {
     Of(Key, Option<Timestamp>),
     /// The changes of the objects that are named like this key's name and then a dot, as an object's Events are.
     NamedAfter(Key),
+    /// The changes that created an object of this key.
+    CreationOf(Key),
     Revisions(Vec<Revision>),
 }
 
@@ -148,6 +151,9 @@ pub struct Edit {
     pub revision: Revision,
     pub time: Timestamp,
     pub author: String,
+    /// Who acted as the author.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub impersonator: Option<String>,
     pub cause: Option<Revision>,
     pub verb: ChangeVerb,
     /// `None` if the version before it is no longer kept.
@@ -209,6 +215,9 @@ pub struct CausalStep {
     pub revision: Revision,
     pub time: Timestamp,
     pub author: String,
+    /// Who acted as the author.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub impersonator: Option<String>,
     pub verb: ChangeVerb,
     pub object: Subject,
     pub summary: String,
@@ -216,6 +225,9 @@ pub struct CausalStep {
     pub cause: Option<Revision>,
     pub milliseconds_after_cause: Option<f64>,
 }
+
+/// Stands for a past value that the user may not see.
+pub const HIDDEN: &str = "(hidden)";
 
 /// An author as people know it: `deployment-controller`, `kubelet on node-1`, or a user's name as it is.
 pub fn familiar(author: &str) -> String {

@@ -79,6 +79,9 @@ pub struct Fence {
 pub struct Origin {
     /// A user name, or an actor's.
     pub author: SmolStr,
+    /// Who acted as the author.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub impersonator: Option<SmolStr>,
     /// The change that led to this one. A user's own request has none.
     pub cause: Option<Revision>,
     pub fence: Option<Fence>,

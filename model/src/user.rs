@@ -24,6 +24,9 @@ pub struct User {
     pub groups: Vec<SmolStr>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub extra: BTreeMap<String, Vec<String>>,
+    /// Who is acting as this user.
+    #[serde(skip)]
+    pub impersonator: Option<SmolStr>,
 }
 
 impl User {

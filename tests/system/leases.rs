@@ -32,7 +32,12 @@ fn a_deposed_holder_cannot_write() {
                 bus.ask::<_, _, StoreError>(request).await.unwrap().remove(0).fence
             };
             let write = async |name: &str, fence: &Fence| -> Result<Answer, Status> {
-                let origin = Origin { author: "system:troupe:test".into(), cause: None, fence: Some(fence.clone()) };
+                let origin = Origin {
+                    author: "system:troupe:test".into(),
+                    impersonator: None,
+                    cause: None,
+                    fence: Some(fence.clone()),
+                };
                 bus.ask(Command { origin, action: Action::create(Key::of::<ConfigMap>("default", name), json!({})) })
                     .await
             };

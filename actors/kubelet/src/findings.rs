@@ -10,6 +10,8 @@ use crate::wakes::Wakes;
 pub struct NodeFindings {
     /// Such as `containerd://1.7.0`, while the runtime can run pods.
     pub runtime: Option<String>,
+    /// Whether the runtime obeys `supplementalGroupsPolicy`. One that does not know the field ignores it.
+    pub has_strict_groups: bool,
     pub pressures: Vec<Pressure>,
     pub images: Vec<ContainerImage>,
 }

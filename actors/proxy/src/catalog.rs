@@ -73,6 +73,14 @@ impl CatalogEntry {
         }
     }
 
+    /// Only Troupe's own balancer both names no class and lists its ports.
+    fn balanced_ports(&self) -> impl Iterator<Item = u16> {
+        let own = self.service().filter(|_| self.spec().is_some_and(|spec| spec.load_balancer_class.is_none()));
+        let first =
+            own.and_then(|it| it.status.as_ref()?.load_balancer.as_ref()?.ingress.as_ref()?.first()?.ports.as_ref());
+        first.into_iter().flatten().filter(|port| port.protocol == "TCP").filter_map(|port| port_number(port.port))
+    }
+
     fn health_port(&self) -> Option<u16> {
         self.spec()?.health_check_node_port.and_then(port_number)
     }
@@ -119,8 +127,11 @@ pub struct Catalog {
     entries: OrdMap<ServiceName, Arc<CatalogEntry>>,
     addresses: OrdSet<(Ipv4Addr, ServiceName)>,
     pub(crate) health_ports: OrdSet<(u16, ServiceName)>,
+    balanced_ports: OrdSet<(u16, ServiceName)>,
     /// This node's.
     pub(crate) zone: Option<SmolStr>,
+    /// The addresses of the nodes, each with its node.
+    node_addresses: OrdSet<(Ipv4Addr, SmolStr)>,
     /// By node.
     pub(crate) pod_cidrs: OrdMap<SmolStr, Ipv4Net>,
     /// The cluster while it has a NetworkPolicy, and else nothing, so that pods then cost the proxy nothing.
@@ -144,12 +155,19 @@ impl Catalog {
         if key.is::<Node>() {
             let zone = after.as_ref().and_then(|node| node.meta.labels.get(ZONE)).map(SmolStr::from);
             let has_moved = key.name == node_name && std::mem::replace(&mut self.zone, zone) != self.zone;
+            let addresses = |node: &Option<Arc<Object>>| -> Vec<(Ipv4Addr, SmolStr)> {
+                let node = node.as_ref().and_then(|node| node.decoded::<Node>().ok()?.status.as_ref());
+                let all = node.into_iter().flat_map(|status| status.addresses.iter().flatten());
+                all.filter_map(|it| Some((it.address.parse().ok()?, key.name.clone()))).collect()
+            };
+            addresses(before).iter().for_each(|address| drop(self.node_addresses.remove(address)));
+            self.node_addresses.extend(addresses(after));
             let cidr = after.as_deref().and_then(pod_cidr_of);
             let known = match cidr {
                 Some(cidr) => self.pod_cidrs.insert(key.name.clone(), cidr),
                 None => self.pod_cidrs.remove(&key.name),
             };
-            return has_moved || known != cidr;
+            return has_moved || known != cidr || addresses(before) != addresses(after);
         } else if !Self::watches(&key.resource) {
             return false;
         }
@@ -183,7 +201,11 @@ impl Catalog {
         if let Some(port) = entry.health_port() {
             self.health_ports.remove(&(port, name.clone()));
         }
+        for port in entry.balanced_ports() {
+            self.balanced_ports.remove(&(port, name.clone()));
+        }
         change(&mut entry);
+        self.balanced_ports.extend(entry.balanced_ports().map(|port| (port, name.clone())));
         self.addresses.extend(entry.named_addresses().into_iter().map(|address| (address, name.clone())));
         self.health_ports.extend(entry.health_port().map(|port| (port, name.clone())));
         if entry == CatalogEntry::default() {
@@ -191,6 +213,16 @@ impl Catalog {
         } else {
             self.entries.insert(name, Arc::new(entry));
         }
+    }
+
+    pub(crate) fn node_at(&self, address: Ipv4Addr) -> Option<&str> {
+        let (found, node) = self.node_addresses.get_next(&(address, SmolStr::default()))?;
+        (*found == address).then_some(node)
+    }
+
+    /// Whether one of Troupe's own balancers is served on this TCP port.
+    pub(crate) fn has_balancer_on(&self, number: u16) -> bool {
+        self.balanced_ports.get_next(&(number, ServiceName::default())).is_some_and(|(found, _)| *found == number)
     }
 
     /// A Service that exists.

@@ -8,20 +8,22 @@ use std::time::Duration;
 use futures::{TryFutureExt, stream};
 use ipnet::Ipv4Net;
 use tokio::sync::Mutex;
-use troupe_bus::Backoff;
 use troupe_bus::runner::{self, ReconcileRequest, Reconciler};
-use troupe_model::{Delta, Resource, Snapshot};
+use troupe_bus::{Backoff, Client};
+use troupe_model::{Delta, Event, Resource, Snapshot};
 
 use crate::binary::NFT;
 use crate::catalog::{Catalog, SharedCatalog};
 use crate::error::{Error, cannot};
 use crate::nftables::{Monitor, REMOVE_TABLE};
 use crate::policy::{self, PolicyTable, ports};
-use crate::services::{self, ServiceTable, TableUpdate, conntrack};
+use crate::services::{self, Frontend, ServiceTable, TableUpdate, conntrack};
 use crate::{ProxyContext, Settings};
 
 /// Lets a firewall finish reloading, and keeps a quarrel with another program slow.
 const PAUSE_BEFORE_REPAIR: Duration = Duration::from_millis(100);
+/// Nothing says when a program gives up a port.
+const RECHECK_PORTS: Duration = Duration::from_secs(5);
 const MONITORING: &str = "follow changes to nftables";
 
 #[derive(Default)]
@@ -89,7 +91,8 @@ impl Forwarder {
                 (Table { bridges_filtered, ..Table::default() }, format!("{REMOVE_TABLE}{fixed}"))
             }
         };
-        let TableUpdate { script: changes, udp } = table.services.advance(catalog, &self.settings);
+        let TableUpdate { script: changes, udp } =
+            table.services.advance(catalog, &self.settings, services::is_listened_on);
         script += &changes;
         script += &table.policies.advance(catalog, &self.settings);
         let pod_cidr = catalog.pod_cidrs.get(self.settings.node_name.as_str()).copied();
@@ -121,6 +124,8 @@ async fn prepare_kernel() -> Result<bool, Error> {
 }
 
 struct Rules {
+    client: Client,
+    node_name: String,
     /// Where the kubelet reads [`Forwarder::enforced`].
     enforced: PathBuf,
     shared_catalog: SharedCatalog,
@@ -141,25 +146,40 @@ impl Reconciler for Rules {
         Vec::new()
     }
 
-    async fn reconcile(&self, _: ReconcileRequest<()>) -> Result<Option<Duration>, Error> {
+    async fn reconcile(&self, request: ReconcileRequest<()>) -> Result<Option<Duration>, Error> {
         let Some(catalog) = self.shared_catalog.latest() else { return Ok(None) };
         let mut forwarder = self.forwarder.lock().await;
+        let blocked =
+            |forwarder: &Forwarder| forwarder.table.as_ref().map(|it| it.services.blocked.clone()).unwrap_or_default();
+        let known = blocked(&forwarder);
         forwarder.sync(&catalog).await?;
+        let blocked = blocked(&forwarder);
+        for (Frontend { address, protocol, port }, key) in blocked.iter().filter(|(it, _)| !known.contains_key(it)) {
+            let message =
+                format!("A program on the node {} has {address}:{port}/{protocol}, and keeps it", self.node_name);
+            request
+                .cluster
+                .get(key)
+                .into_iter()
+                .for_each(|it| self.client.notify(Event::warning(it, "PortInUse", &message), None));
+        }
         let enforced = forwarder.enforced();
         if tokio::fs::read_to_string(&self.enforced).await.unwrap_or_default() != enforced {
             let draft = self.enforced.with_extension("new");
             let replace = tokio::fs::write(&draft, enforced).and_then(|()| tokio::fs::rename(&draft, &self.enforced));
             replace.await.map_err(cannot("tell the kubelet which pods' policies are in force"))?;
         }
-        Ok(None)
+        Ok((!blocked.is_empty()).then_some(RECHECK_PORTS))
     }
 }
 
 pub(crate) async fn run(context: ProxyContext, enforced: PathBuf) -> Result<(), Error> {
     let ProxyContext { runtime, settings, shared_catalog } = context;
+    let node_name = settings.node_name.clone();
+    let client = Client::for_node(&runtime, "proxy", &node_name);
     let forwarder = Forwarder::new(settings)?;
     let wakes = stream::select(shared_catalog.changes(), forwarder.monitor.alerts());
-    let rules = Rules { enforced, shared_catalog, forwarder: Mutex::new(forwarder) };
+    let rules = Rules { client, node_name, enforced, shared_catalog, forwarder: Mutex::new(forwarder) };
     Err(runner::run(&runtime, Arc::new(rules), wakes).await.into())
 }
 

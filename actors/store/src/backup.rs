@@ -35,6 +35,25 @@ pub(crate) const NEW_GENERATION: &str = "
     UPDATE troupe.leases SET holder = NULL, epoch = head.revision FROM troupe.head;
     SET LOCAL synchronous_commit TO DEFAULT";
 
+/// Logins are as they are now, not as they were: a restore must not undo a revocation, or forget a login that works.
+const SET_LOGINS_ASIDE: &str = "
+    CREATE TEMPORARY TABLE kept_reader ON COMMIT DROP AS SELECT role_name, password FROM troupe.reader;
+    CREATE TEMPORARY TABLE kept_feed ON COMMIT DROP AS SELECT source FROM troupe.feed;
+    CREATE TEMPORARY TABLE kept_logins ON COMMIT DROP AS SELECT public_key, name, issued_at, revoked FROM troupe.feed_logins";
+const PUT_LOGINS_BACK: &str = "
+    INSERT INTO troupe.reader (role_name, password) SELECT * FROM kept_reader;
+    INSERT INTO troupe.feed (source) SELECT * FROM kept_feed ON CONFLICT DO NOTHING;
+    INSERT INTO troupe.feed_logins AS l (public_key, name, issued_at, revoked) SELECT * FROM kept_logins
+    ON CONFLICT (public_key) DO UPDATE SET revoked = l.revoked OR excluded.revoked;
+    DO $$
+    DECLARE
+        reader text;
+    BEGIN
+        FOR reader IN SELECT role_name FROM troupe.reader JOIN pg_roles ON rolname = role_name LOOP
+            EXECUTE format('GRANT USAGE ON SCHEMA k8s TO %1$I; GRANT SELECT ON ALL TABLES IN SCHEMA k8s TO %1$I', reader);
+        END LOOP;
+    END $$";
+
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {
     #[error(transparent)]
@@ -72,7 +91,12 @@ pub async fn write(url: &str, out: &mut (impl AsyncWrite + Unpin)) -> Result<Rev
         // A restore ends every watch, so of the log it needs only what the history lacks.
         let unarchived = "WHERE revision > (SELECT archived FROM troupe.history_marks)";
         let BackedUpTable { name, columns } = &table;
-        let wanted = if name == "troupe.changes" { unarchived } else { "" };
+        let wanted = match name.as_str() {
+            "troupe.changes" => unarchived,
+            // It has the SQL login's password.
+            "troupe.reader" => "WHERE false",
+            _ => "",
+        };
         out.write_all(table.copy_in().as_bytes()).await?;
         let mut rows = moment.copy_out_raw(&format!("COPY (SELECT {columns} FROM {name} {wanted}) TO STDOUT")).await?;
         while let Some(row) = rows.try_next().await? {
@@ -103,11 +127,13 @@ pub async fn restore(
 
     let mut connection = database::connect_once(url).await?;
     let mut change = connection.begin().await?;
-    if !tables(&mut change).await?.is_empty() {
+    let replaces_a_cluster = !tables(&mut change).await?.is_empty();
+    if replaces_a_cluster {
         let query = "SELECT holder FROM troupe.leases WHERE holder IS NOT NULL AND expires_at > now()";
         if let Some(holder) = sqlx::query_scalar(query).fetch_optional(&mut *change).await? {
             return Err(BackupError::InUse(holder));
         }
+        sqlx::raw_sql(SET_LOGINS_ASIDE).execute(&mut *change).await?;
     }
     let clear = "DROP SCHEMA IF EXISTS k8s, troupe CASCADE; DROP TABLE IF EXISTS public.troupe_migrations";
     sqlx::raw_sql(clear).execute(&mut *change).await?;
@@ -127,6 +153,11 @@ pub async fn restore(
         return Err(BackupError::Damaged);
     }
     database::migrate(&mut change, MIGRATIONS.len()).await?;
+
+    sqlx::raw_sql("DELETE FROM troupe.reader").execute(&mut *change).await?;
+    if replaces_a_cluster {
+        sqlx::raw_sql(PUT_LOGINS_BACK).execute(&mut *change).await?;
+    }
 
     let keys: Vec<(String, String)> =
         sqlx::query_as("SELECT name, sealed FROM troupe.keys").fetch_all(&mut *change).await?;

@@ -189,7 +189,7 @@ struct Columns<'a> {
     key_revisions: Vec<Option<i64>>,
     key_written: Vec<bool>,
     key_bodies: Vec<Option<&'a str>>,
-    key_authors: Vec<&'a str>,
+    key_authors: Vec<String>,
     key_causes: Vec<Option<i64>>,
     reservation_commits: Vec<i32>,
     reservation_names: Vec<&'a str>,
@@ -212,7 +212,7 @@ impl<'a> Columns<'a> {
             self.key_revisions.push(guard.revision.map(|revision| revision.0));
             self.key_written.push(written);
             self.key_bodies.push(body);
-            self.key_authors.push(&origin.author);
+            self.key_authors.push(crate::author::column(origin));
             self.key_causes.push(origin.cause.map(|cause| cause.0));
         }
         for (names, taken) in [(&commit.reservations, true), (&commit.releases, false)] {

@@ -24,6 +24,7 @@ pub const MIGRATIONS: &[(&str, &str)] = &[
     ("log", include_str!("../migrations/0001_log.sql")),
     ("history", include_str!("../migrations/0002_history.sql")),
     ("views", include_str!("../migrations/0003_views.sql")),
+    ("tenants", include_str!("../migrations/0004_tenants.sql")),
 ];
 
 /// After this long a query fails, even if Postgres is there.

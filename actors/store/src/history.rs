@@ -49,6 +49,12 @@ pub async fn entries(database: Arc<Database>, request: ReadEntries) -> Result<En
         let parts = [name, namespace, resource.plural, resource.group];
         parts.into_iter().fold(query(text), |query, part| query.bind(String::from(part)))
     };
+    let namespace = match &wanted {
+        EntryFilter::Of(key, _) | EntryFilter::NamedAfter(key) | EntryFilter::CreationOf(key) => {
+            Some(key.namespace.to_string())
+        }
+        EntryFilter::Revisions(_) => None,
+    };
     let query = match wanted {
         EntryFilter::Of(key, until) => about(
             page_of!(
@@ -69,6 +75,13 @@ pub async fn entries(database: Arc<Database>, request: ReadEntries) -> Result<En
             ),
             key,
         ),
+        EntryFilter::CreationOf(key) => about(
+            page_of!(
+                "SELECT * FROM troupe.history WHERE (name, namespace, resource, api_group) = ($4, $5, $6, $7)
+                     AND verb = 'created'"
+            ),
+            key,
+        ),
         EntryFilter::Revisions(revisions) => {
             query(page_of!("SELECT * FROM troupe.history WHERE revision = ANY ($4)")).bind(numbers(&revisions))
         }
@@ -79,8 +92,10 @@ pub async fn entries(database: Arc<Database>, request: ReadEntries) -> Result<En
         let rows = query.fetch_all(&mut *connection).await?;
         let size: i64 = rows.iter().map(|row| row.try_get::<i64, _>("size")).sum::<Result<_, _>>()?;
         let entries = rows.iter().map(entry).collect::<Result<_, _>>()?;
-        let horizon = "SELECT (extract(epoch FROM horizon_at) * 1000000)::bigint FROM troupe.history_marks";
-        let horizon: Option<i64> = sqlx::query_scalar(horizon).fetch_one(&mut *connection).await?;
+        let horizon = "SELECT (extract(epoch FROM greatest(
+                           horizon_at, (SELECT horizon_at FROM troupe.history_shares WHERE namespace = $1))) * 1000000)::bigint
+                       FROM troupe.history_marks";
+        let horizon: Option<i64> = sqlx::query_scalar(horizon).bind(namespace).fetch_one(&mut *connection).await?;
         Ok(EntryPage { entries, more: size >= PAGE_BYTES, kept_since: horizon.map(moment) })
     })
     .await
@@ -144,11 +159,13 @@ pub fn moment(microseconds: i64) -> Timestamp {
 pub fn entry(row: &PgRow) -> sqlx::Result<Entry> {
     let name: &str = row.try_get("verb")?;
     let verb = ChangeVerb::ALL.into_iter().find(|verb| verb.name() == name);
+    let (author, impersonator) = crate::author::read(row.try_get("author")?);
     Ok(Entry {
         revision: Revision(row.try_get("revision")?),
         key: reads::key(row)?,
         verb: verb.ok_or_else(|| sqlx::Error::Decode(format!("{name:?} is not a verb").into()))?,
-        author: row.try_get::<&str, _>("author")?.into(),
+        author,
+        impersonator,
         at: moment(row.try_get("at")?),
         cause: row.try_get::<Option<i64>, _>("cause")?.map(Revision),
         body: row.try_get::<&str, _>("body")?.into(),

@@ -3,6 +3,7 @@
 //! Any number of stores may run. All of them commit and read; one at a time relays changes to JetStream, one compacts
 //! the log and keeps the history, and one publishes the feed.
 
+mod author;
 pub mod backup;
 mod batch;
 mod committer;

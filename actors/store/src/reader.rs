@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use sqlx::Connection;
 use troupe_model::history::AdmitReader;
 use troupe_model::request::Request;
 use troupe_model::store::StoreError;
@@ -23,12 +24,30 @@ impl Request for ReaderAdmitted {
     type Reply = ();
 }
 
+/// A role may give itself defaults, which every later session would get. `admit_reader` then sets Troupe's own again.
+const RESET_DEFAULTS: &str = "
+    DO $$
+    DECLARE
+        reader text;
+    BEGIN
+        FOR reader IN SELECT role_name FROM troupe.reader JOIN pg_roles ON rolname = role_name FOR UPDATE OF reader LOOP
+            EXECUTE format('ALTER ROLE %1$I RESET ALL; ALTER ROLE %1$I IN DATABASE %2$I RESET ALL', reader, current_database());
+        END LOOP;
+    END $$";
+
 pub async fn admit(store: Store, AdmitReader { rotate }: AdmitReader) -> Result<String, StoreError> {
     let query = sqlx::query_as("SELECT role_name, password FROM troupe.admit_reader($1 * interval '1 s', $2, $3)")
         .bind(store.limits.sql_timeout.as_secs_f64())
         .bind(i32::from(store.limits.sql_connections))
         .bind(rotate);
-    let mut admitted: Vec<(String, String)> = answer(query.fetch_all(&store.database.inquiries)).await?;
+    let mut admitted: Vec<(String, String)> = answer(async {
+        let mut connection = store.database.inquiries.acquire().await?;
+        let mut change = connection.begin().await?;
+        sqlx::raw_sql(RESET_DEFAULTS).execute(&mut *change).await?;
+        let admitted = query.fetch_all(&mut *change).await?;
+        change.commit().await.map(|()| admitted)
+    })
+    .await?;
     let (role, password) = admitted.pop().ok_or_else(|| StoreError::Refused("no role was returned".into()))?;
     store.runtime.bus.tell(ReaderAdmitted).await?;
     Ok(store.database.url_for(&role, &password))

@@ -121,7 +121,7 @@ fn change(revision: Revision, row: &PgRow) -> sqlx::Result<Change> {
         revision,
         key: key(row)?,
         body: text("body")?,
-        author: row.try_get::<&str, _>("author")?.into(),
+        author: crate::author::read(row.try_get("author")?).0,
         at: Timestamp::from_microsecond(row.try_get("at")?).unwrap_or_default(),
         cause: number("cause")?,
         previous: number("previous_revision")?.zip(text("previous_body")?),

@@ -62,14 +62,15 @@ fn render(History { object, changes, .. }: &History, limit: usize, brush: Brush)
     if changes.len() >= limit {
         paragraphs.push(brush.paint(DIM, format!("These are the latest {limit} changes. --limit shows more.")));
     }
-    for Edit { revision, time, author, cause, verb, diff } in changes {
+    for Edit { revision, time, author, impersonator, cause, verb, diff } in changes {
+        let really = impersonator.as_ref().map(|name| format!(", impersonated by {name}")).unwrap_or_default();
         let because = cause.map(|cause| format!(", because of {cause}")).unwrap_or_default();
         let mut lines = vec![format!(
             "{}  {} by {}  {}",
             brush.paint(BOLD, time::microseconds(*time)),
             verb.name(),
             brush.paint(AUTHOR, familiar(author)),
-            brush.paint(DIM, format!("(revision {revision}{because})"))
+            brush.paint(DIM, format!("(revision {revision}{because}{really})"))
         )];
         let note = match diff {
             None => Some("what it was before is no longer kept"),

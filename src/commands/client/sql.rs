@@ -53,12 +53,27 @@ fn csv(cells: Cells) -> String {
         true => format!("\"{}\"", text.replace('"', "\"\"")),
         false => text,
     };
-    cells.into_iter().map(|cell| cell.map(field).unwrap_or_default()).collect::<Vec<_>>().join(",")
+    cells.into_iter().map(|cell| cell.map(inert).map(field).unwrap_or_default()).collect::<Vec<_>>().join(",")
+}
+
+/// Keeps a spreadsheet from running a user's text as a formula, and a terminal from obeying it.
+fn inert(text: String) -> String {
+    let is_formula =
+        text.trim_start().starts_with(['=', '+', '-', '@']) && !text.parse::<f64>().is_ok_and(f64::is_finite);
+    let is_command = |letter: char| letter.is_control() && !matches!(letter, '\n' | '\t');
+    let letters = text.chars().map(|it| if is_command(it) { it.escape_unicode().to_string() } else { it.to_string() });
+    is_formula.then(|| "'".to_owned()).into_iter().chain(letters).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn csv_holds_no_formula_and_no_command_to_a_terminal() {
+        let cells = ["=1+1", " @x", "-1.5", "-1+1", "a=b", "\x1b[2J\r"].map(|cell| Some(cell.into()));
+        assert_eq!(csv(cells.into()), r"'=1+1,' @x,-1.5,'-1+1,a=b,\u{1b}[2J\u{d}");
+    }
 
     #[test]
     fn csv_tells_null_from_empty_and_quotes_what_it_must() {

@@ -154,6 +154,7 @@ mod tests {
             revision: Revision(at),
             time: Timestamp::from_millisecond(at).unwrap(),
             author: author.into(),
+            impersonator: None,
             verb: ChangeVerb::Updated,
             object: Subject { kind: "Thing".into(), name: name.into(), ..Subject::default() },
             summary: summary.into(),

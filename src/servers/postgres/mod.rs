@@ -53,6 +53,12 @@ const TUNING: [&str; 13] = [
     "log_checkpoints=off",
 ];
 
+const ACCESS_FILE: &str = "hba.conf";
+/// Every role may write large objects in `template1`, so the SQL login is kept to the one database.
+const ACCESS_RULES: &str = "host all troupe 127.0.0.1/32 scram-sha-256\nhost postgres all 127.0.0.1/32 scram-sha-256\n";
+/// A query that needs more of one process fails. Without this the kernel would kill it, and Postgres then ends every session.
+const MAX_PROCESS_BYTES: u64 = 512 << 20;
+
 #[derive(Clone)]
 pub struct Postgres {
     binaries: PathBuf,
@@ -90,6 +96,10 @@ impl Postgres {
         let postgres = self.clone();
         let command = Box::new(move || {
             let (mut command, home) = postgres.command("postgres")?;
+            let rules = postgres.home.join(ACCESS_FILE);
+            directory::write_private(&rules, ACCESS_RULES)?;
+            fs::set_permissions(&rules, Permissions::from_mode(0o644)).map_err(Error::file("open up", &rules))?;
+            command.args(["-c", &format!("hba_file={home}/{ACCESS_FILE}")]);
             command.args(["-D", &format!("{home}/{data}"), "-p", &postgres.port.to_string()]);
             command.args(TUNING.iter().flat_map(|setting| ["-c", setting]));
             let disk = Disk::at(&postgres.home).map_err(Error::file("measure", &postgres.home))?;
@@ -158,7 +168,8 @@ impl Postgres {
     fn command(&self, binary: &str) -> Result<(Command, String)> {
         let home = OwnedFd::from(File::open(&self.home).map_err(Error::file("open", &self.home))?);
         let path = format!("/proc/self/fd/{}", home.as_raw_fd());
-        let mut command = self.as_its_user(&self.binaries.join(binary));
+        let mut command = self.as_its_user(&host::find_binary("prlimit", "util-linux", &host::binary_directories())?);
+        command.arg(format!("--data={MAX_PROCESS_BYTES}")).arg(self.binaries.join(binary));
         command.env_clear().envs([("PATH", "/usr/bin:/bin"), ("LC_ALL", "C"), ("TZ", "UTC")]).preserved_fds(vec![home]);
         Ok((command, path))
     }

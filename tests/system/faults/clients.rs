@@ -255,8 +255,12 @@ impl Client {
                 serial += 1;
                 let key = Key::of::<ConfigMap>(&self.shared.namespace, &format!("{FENCED}{}-{serial}", self.number));
                 let action = Action::create(key, json!({"data": {"epoch": grant.fence.epoch.to_string()}}));
-                let origin =
-                    Origin { author: "system:troupe:test".into(), cause: None, fence: Some(grant.fence.clone()) };
+                let origin = Origin {
+                    author: "system:troupe:test".into(),
+                    impersonator: None,
+                    cause: None,
+                    fence: Some(grant.fence.clone()),
+                };
                 let answer = runtime.block_on(bus.ask(Command { origin, action }));
                 self.shared.note(format!("fenced {}", answer.map_or_else(|status| status.code, |_| 201)));
                 self.rest(500);

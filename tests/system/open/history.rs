@@ -117,8 +117,13 @@ fn the_history_is_bounded_by_size_and_by_age() {
         for number in 0..50 {
             api.patch(&format!("{MAPS}/busy"), &json!({"data": {"n": format!("{number:09000}")}}));
         }
-        // Ten fit, and one more is the version that they began from.
-        until("the history has shrunk", || changes(&host, "cm/busy").len() == 11);
+        // Reading brings the history up to date. Ten would fit, but other namespaces keep their share.
+        changes(&host, "cm/busy");
+        until("the history has shrunk", || host.sql("SELECT bytes <= 102400 FROM troupe.history_marks") == "t");
+        assert!((3..11).contains(&changes(&host, "cm/busy").len()));
+        let counted = "SELECT sum(troupe.size(body)) FROM troupe.history JOIN troupe.history_shares s USING (namespace)
+                       WHERE revision > s.horizon";
+        assert_eq!(host.sql(&format!("SELECT bytes = ({counted}) FROM troupe.history_marks")), "t");
         assert_eq!(changes(&host, "cm/busy")[0]["diff"], Value::Null);
         assert_contains(&host.refused("troupe history cm/gone"), "nor in the history, which goes back to");
         assert_contains(&host.refused("troupe history cm/busy --at 1h"), "goes back only to");

@@ -23,10 +23,11 @@ pub async fn page(inquiry: &Inquiry<'_>, before: Option<Revision>, limit: Option
     Ok(History { object, changes: own.into_iter().map(edit).collect(), kept_since })
 }
 
-fn edit(Seen { revision, key, verb, author, at, cause, before, after }: Seen) -> Edit {
+fn edit(seen: Seen) -> Edit {
+    let Seen { key, verb, before, after, .. } = &seen;
     let diff = match verb {
         ChangeVerb::Created => {
-            let mut content = as_manifest(&key, after);
+            let mut content = as_manifest(key, after.clone());
             for known in ["apiVersion", "kind"] {
                 content.remove(known);
             }
@@ -35,10 +36,12 @@ fn edit(Seen { revision, key, verb, author, at, cause, before, after }: Seen) ->
             }
             Some(differences(&serde_json::json!({"metadata": {}}), &content))
         }
-        ChangeVerb::Updated => (!before.is_null()).then(|| differences(&before, &after)),
+        ChangeVerb::Updated => (!before.is_null()).then(|| differences(before, after)),
         ChangeVerb::Deleted => Some(Vec::new()),
     };
-    Edit { revision, time: at, author, cause, verb, diff }
+    let diff = diff.map(|diff| seen.as_shown(diff));
+    let Seen { revision, verb, author, impersonator, at, cause, .. } = seen;
+    Edit { revision, time: at, author, impersonator, cause, verb, diff }
 }
 
 /// The object as it was at a time or a revision, in a form that can be applied.
@@ -54,6 +57,9 @@ pub async fn manifest(inquiry: &Inquiry<'_>, at: Option<Timestamp>, revision: Op
     match (own.pop(), kept_since) {
         (Some(Seen { verb: ChangeVerb::Deleted, author, at, .. }), _) => {
             absent(format!("did not exist then: {author} had deleted it at {}", time::microseconds(at)))
+        }
+        (Some(Seen { shows_values: false, .. }), _) => {
+            Err(Status::forbidden(key, "its past values are only for those who may update it"))
         }
         (Some(seen), _) => Ok(as_manifest(key, seen.after)),
         (None, Some(since)) if at.is_none_or(|at| at < since) => {

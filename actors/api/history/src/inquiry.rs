@@ -1,11 +1,14 @@
 //! One user's question about one object: which object is meant, what the user may see, and the reads that answer it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Namespace;
+use parking_lot::Mutex;
 use serde_json::Value;
+use smol_str::SmolStr;
 use troupe_bus::Bus;
-use troupe_model::history::{ChangeVerb, Entry, EntryFilter, EntryPage, ReadEntries, Subject};
+use troupe_model::history::{ChangeVerb, Difference, Entry, EntryFilter, EntryPage, HIDDEN, ReadEntries, Subject};
 use troupe_model::{Json, Key, Resource, Revision, Snapshot, Status, Timestamp, User, time};
 use troupe_pipeline::Pipeline;
 use troupe_pipeline::auth::Access;
@@ -21,6 +24,9 @@ pub struct Seen {
     pub key: Key,
     pub verb: ChangeVerb,
     pub author: String,
+    pub impersonator: Option<String>,
+    /// Past values are for those who may update the object. Others see only which fields changed.
+    pub shows_values: bool,
     pub at: Timestamp,
     pub cause: Option<Revision>,
     /// `null` for a creation, and if that version is no longer kept.
@@ -29,16 +35,25 @@ pub struct Seen {
     pub after: Value,
 }
 
-impl From<Entry> for Seen {
-    fn from(Entry { revision, key, verb, author, at, cause, body, previous }: Entry) -> Self {
+impl Seen {
+    fn new(
+        Entry { revision, key, verb, author, impersonator, at, cause, body, previous }: Entry,
+        shows_values: bool,
+    ) -> Self {
         let decode = |text: &str| serde_json::from_str(text).unwrap_or_default();
         let before = previous.as_deref().map_or(Value::Null, decode);
         let after = decode(&body);
-        Self { revision, key, verb, author: author.into(), at, cause, before, after }
+        let impersonator = impersonator.map(Into::into);
+        Self { revision, key, verb, author: author.into(), impersonator, shows_values, at, cause, before, after }
     }
-}
 
-impl Seen {
+    /// Its differences as the user may see them.
+    pub fn as_shown(&self, mut differences: Vec<Difference>) -> Vec<Difference> {
+        let sides = differences.iter_mut().flat_map(|it| [&mut it.from, &mut it.to]);
+        sides.filter(|side| !self.shows_values && !side.is_null()).for_each(|side| *side = HIDDEN.into());
+        differences
+    }
+
     pub fn uid(&self) -> &str {
         self.after["metadata"]["uid"].text()
     }
@@ -85,6 +100,8 @@ pub struct Inquiry<'a> {
     pub cluster: Snapshot,
     /// Where the object is, or was, stored.
     pub key: Key,
+    /// For each namespace met so far, the revision that created it, if the history still has that.
+    beginnings: Mutex<HashMap<SmolStr, Option<Revision>>>,
 }
 
 /// The resource that a word such as `deploy`, `Deployment` or `deployments.apps` names.
@@ -98,6 +115,11 @@ pub fn resolve(pipeline: &Pipeline, cluster: &Snapshot, word: &str) -> Option<Ar
         let mut names = [&kind.resource.plural, &kind.singular, &kind.name].into_iter().chain(&kind.short_names);
         kind.is_stored() && group.is_none_or(in_group) && names.any(|known| known.eq_ignore_ascii_case(name))
     })
+}
+
+/// The namespace whose RoleBindings count for an object. They also cover the Namespace itself.
+fn namespace_of(key: &Key) -> &SmolStr {
+    if key.is::<Namespace>() { &key.name } else { &key.namespace }
 }
 
 pub fn unknown_kind(word: &str) -> Status {
@@ -120,7 +142,7 @@ impl<'a> Inquiry<'a> {
             None => Resource::new(group, plural).key(namespace, name),
         };
         sources.pipeline.authorizer(&cluster).require(user, Access::to("get", &key, ""))?;
-        let mut inquiry = Self { sources, user, cluster, key };
+        let mut inquiry = Self { sources, user, cluster, key, beginnings: Mutex::default() };
         if served.is_none() && group.is_empty() {
             return Err(unknown_kind(word));
         } else if served.is_none() && inquiry.own(None, None, 1).await?.0.is_empty() {
@@ -134,14 +156,31 @@ impl<'a> Inquiry<'a> {
         self.sources.pipeline.authorizer(&self.cluster).allows(self.user, Access::to(verb, key, ""))
     }
 
-    /// Rights in a namespace do not reach back to an earlier namespace of the same name.
     pub(crate) fn may_see(&self, seen: &Seen) -> bool {
-        let namespace = self.cluster.find::<Namespace>("", &seen.key.namespace);
-        if namespace.is_some_and(|namespace| seen.at < namespace.meta.created) {
-            self.may("get", &Key { namespace: "".into(), ..seen.key.clone() })
-        } else {
-            self.may("get", &seen.key)
+        self.may_then("get", &seen.key, seen.revision, seen.at)
+    }
+
+    /// Rights in a namespace do not reach back to an earlier namespace of the same name.
+    fn may_then(&self, verb: &str, key: &Key, revision: Revision, at: Timestamp) -> bool {
+        let name = namespace_of(key);
+        let is_earlier = self.cluster.find::<Namespace>("", name).is_some_and(|namespace| {
+            match self.beginnings.lock().get(name).copied().flatten() {
+                Some(created) => revision < created,
+                // A creationTimestamp has whole seconds.
+                None => at < time::after(namespace.meta.created, 1),
+            }
+        });
+        if is_earlier { self.may(verb, &key.resource.key("", "")) } else { self.may(verb, key) }
+    }
+
+    async fn learn_beginning(&self, namespace: &SmolStr) -> Result<(), Status> {
+        if namespace.is_empty() || self.beginnings.lock().contains_key(namespace) {
+            return Ok(());
         }
+        let wanted = EntryFilter::CreationOf(Key::of::<Namespace>("", namespace));
+        let page = self.sources.bus.ask(ReadEntries { wanted, before: None, limit: 1 }).await?;
+        self.beginnings.lock().insert(namespace.clone(), page.entries.first().map(|entry| entry.revision));
+        Ok(())
     }
 
     /// Up to `limit` entries, newest first, whether or not the user may see them, and since when all are kept.
@@ -158,7 +197,12 @@ impl<'a> Inquiry<'a> {
             let EntryPage { entries, more, kept_since } = self.sources.bus.ask(asked).await?;
             before = entries.last().map(|entry| entry.revision);
             since = kept_since;
-            found.extend(entries.into_iter().map(Seen::from));
+            for entry in entries {
+                self.learn_beginning(namespace_of(&entry.key)).await?;
+                let shows_values =
+                    ["update", "patch"].iter().any(|verb| self.may_then(verb, &entry.key, entry.revision, entry.at));
+                found.push(Seen::new(entry, shows_values));
+            }
             if !more || found.len() >= limit {
                 break;
             }

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde_json::Value;
 use troupe_model::Json;
-use troupe_model::history::{ChangeVerb, Difference};
+use troupe_model::history::{ChangeVerb, Difference, HIDDEN};
 
 use crate::diff::differences;
 use crate::inquiry::Seen;
@@ -54,8 +54,10 @@ pub fn summarize(seen: &Seen) -> Summary {
         ChangeVerb::Updated if key.is::<EndpointSlice>() => phrases = endpoints(before, after),
         ChangeVerb::Updated => {
             phrases.extend(seen.begins_deletion().then(|| "marked for deletion".into()));
-            let told =
-                differences(before, after).into_iter().filter(|it| !ECHOES.iter().any(|echo| it.path.contains(echo)));
+            let told = seen
+                .as_shown(differences(before, after))
+                .into_iter()
+                .filter(|it| !ECHOES.iter().any(|echo| it.path.contains(echo)));
             let (status, rest): (Vec<_>, Vec<_>) = told.partition(|it| it.path.starts_with("status."));
             phrases.extend(rest.iter().map(field));
             if key.is::<Pod>() {
@@ -102,6 +104,7 @@ fn field(Difference { path, from, to }: &Difference) -> String {
         format!("{}{}", &text[..end], if end < text.len() { "…" } else { "" })
     };
     match (from, to) {
+        _ if to == HIDDEN => format!("{path} changed"),
         (_, Value::Null) if from.is_number() => format!("{path} {from} → 0"),
         (_, Value::Null) => format!("{path} removed"),
         (Value::Null, _) => format!("{path} = {}", short(to)),
@@ -196,8 +199,18 @@ mod tests {
         let key = Key::of::<K>("default", "web");
         let at = Timestamp::UNIX_EPOCH;
         let author = String::new();
-        let seen =
-            Seen { revision: Revision(2), key, verb: ChangeVerb::Updated, author, at, cause: None, before, after };
+        let seen = Seen {
+            revision: Revision(2),
+            key,
+            verb: ChangeVerb::Updated,
+            impersonator: None,
+            shows_values: true,
+            author,
+            at,
+            cause: None,
+            before,
+            after,
+        };
         let Summary { text, is_report } = summarize(&seen);
         (text, is_report)
     }

@@ -51,5 +51,5 @@ pub fn borrowed(authorizer: Authorizer, user: &User, headers: &HeaderMap) -> Res
         Some((namespace, name)) if groups.is_empty() => User::service_account(namespace, name),
         _ => User::new(&name, groups),
     };
-    Ok(Some(User { uid: uid.unwrap_or_default().into(), extra, ..other }))
+    Ok(Some(User { uid: uid.unwrap_or_default().into(), extra, impersonator: Some(user.name.clone()), ..other }))
 }

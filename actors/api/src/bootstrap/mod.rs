@@ -1,4 +1,4 @@
-//! Makes the built-in objects that are missing, at each start. What is there is left as it is.
+//! Makes the built-in objects that are missing, at each start. Default roles also get the rules that they lack.
 
 mod endpoints;
 

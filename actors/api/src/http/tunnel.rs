@@ -5,11 +5,11 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use http::header::{AUTHORIZATION, CONNECTION, HOST, LOCATION};
+use http::header::{AUTHORIZATION, CONNECTION, HOST, LOCATION, UPGRADE};
 use http::{StatusCode, Version};
 use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;
-use k8s_openapi::api::core::v1::{Pod, Service};
+use k8s_openapi::api::core::v1::{Node, Pod, Service};
 use serde_json::{Value, json};
 use tokio::sync::OwnedSemaphorePermit;
 use troupe_model::kinds::Subresource;
@@ -17,8 +17,9 @@ use troupe_model::{Json, Key, Snapshot, Status};
 
 use super::handler_chain::ResourceCall;
 use super::{Request, Response, respond};
-use crate::outbound::{self, HttpClient, explain, kubelet_address};
+use crate::outbound::{self, HttpClient, explain};
 use crate::write;
+use troupe_pipeline::auth::Access;
 use troupe_pipeline::{Operation, Options};
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -34,6 +35,10 @@ pub async fn open(
     let key = call.target.key.clone();
     let cluster = api.runtime.cache.catch_up().await?;
     if call.subresource == Some(Subresource::Proxy) {
+        if key.is::<Node>() && request.headers().contains_key(UPGRADE) {
+            // A stream begins with a GET, and the right to read must not be the right to run commands.
+            api.pipeline.authorizer(&cluster).require(&call.user, Access::to("create", &key, "proxy"))?;
+        }
         let (client, origin) = proxy_target(call, &cluster)?;
         admit(call, json!({"kind": format!("{}ProxyOptions", call.served.kind.name), "path": call.target.rest}))
             .await?;
@@ -42,7 +47,7 @@ pub async fn open(
         let rest = &call.target.rest;
         let prefix = path.strip_suffix(rest).unwrap_or(path).to_owned();
         let url = format!("{origin}/{}{query}", rest.trim_start_matches('/'));
-        let mut response = forward(client, url, request, place).await?;
+        let mut response = forward(&client, url, request, place).await?;
         if let Some(location) = response.headers_mut().get_mut(LOCATION) {
             let moved = location.to_str().ok().and_then(|location| through_proxy(location, &origin, &prefix));
             *location = moved.and_then(|moved| moved.parse().ok()).unwrap_or_else(|| location.clone());
@@ -87,8 +92,8 @@ pub async fn open(
         None => return Err(Status::bad_request(format_args!("pod {} does not have a host assigned", key.name))),
     };
     let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
-    let url = format!("https://{}/{path}?{query}", kubelet_address(&cluster, node)?);
-    let response = forward(&api.outbound.kubelets, url, request, place).await?;
+    let (client, kubelet) = api.outbound.kubelets.of(&cluster, node)?;
+    let response = forward(&client, format!("https://{kubelet}/{path}?{query}"), request, place).await?;
     if response.status().as_u16() < 400 {
         return Ok(response);
     }
@@ -144,7 +149,7 @@ fn reachable(text: &str) -> Option<IpAddr> {
 }
 
 /// Where `[scheme:]name[:port]` leads, and the client for it.
-fn proxy_target<'a>(call: &ResourceCall<'a>, cluster: &Snapshot) -> Result<(&'a HttpClient, String), Status> {
+fn proxy_target(call: &ResourceCall, cluster: &Snapshot) -> Result<(HttpClient, String), Status> {
     let outbound = &call.api.outbound;
     let asked = &call.target.key;
     let malformed =
@@ -160,7 +165,7 @@ fn proxy_target<'a>(call: &ResourceCall<'a>, cluster: &Snapshot) -> Result<(&'a 
         if cluster.get(&key).is_some_and(|service| service.field(&["spec", "type"]) == "ExternalName") {
             return Err(Status::unavailable(format_args!("no endpoints available for service {name:?}")));
         }
-        return Ok((&outbound.pods, format!("{scheme}://{}", outbound::endpoint(cluster, &key, port)?)));
+        return Ok((outbound.pods.clone(), format!("{scheme}://{}", outbound::endpoint(cluster, &key, port)?)));
     }
     let port =
         Some(port).filter(|port| !port.is_empty()).map(str::parse::<u16>).transpose().map_err(|_| malformed())?;
@@ -174,14 +179,14 @@ fn proxy_target<'a>(call: &ResourceCall<'a>, cluster: &Snapshot) -> Result<(&'a 
             port.or(declared.and_then(|port| port.try_into().ok())).unwrap_or(if scheme == "https" { 443 } else { 80 });
         (reachable(pod["status"]["podIP"].text()), port)
     } else {
-        let kubelet = kubelet_address(cluster, name)?;
+        let (client, kubelet) = outbound.kubelets.of(cluster, name)?;
         match port.filter(|port| *port != kubelet.port()) {
             Some(port) => (reachable(&kubelet.ip().to_string()), port),
-            None => return Ok((&outbound.kubelets, format!("https://{kubelet}"))),
+            None => return Ok((client, format!("https://{kubelet}"))),
         }
     };
     let address = address.ok_or_else(|| Status::bad_request("address not allowed"))?;
-    Ok((&outbound.pods, format!("{scheme}://{}", SocketAddr::new(address, port))))
+    Ok((outbound.pods.clone(), format!("{scheme}://{}", SocketAddr::new(address, port))))
 }
 
 async fn forward(

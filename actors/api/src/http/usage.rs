@@ -17,7 +17,7 @@ use super::handler_chain::ResourceCall;
 use super::route::Target;
 use super::{Response, reads, respond};
 use crate::api::Api;
-use crate::outbound::kubelet_address;
+
 use crate::read::filter::ListFilter;
 use crate::read::list::Page;
 use troupe_pipeline::registry::Served;
@@ -95,10 +95,10 @@ struct Scraper<'a> {
 
 impl SummarySource for Scraper<'_> {
     async fn summary(&self, node: &str) -> Option<Value> {
-        let url =
-            format!("https://{}/stats/summary?only_cpu_and_memory=true", kubelet_address(self.cluster, node).ok()?);
+        let (client, kubelet) = self.api.outbound.kubelets.of(self.cluster, node).ok()?;
+        let url = format!("https://{kubelet}/stats/summary?only_cpu_and_memory=true");
         let fetch = async {
-            let response = self.api.outbound.kubelets.get(url.parse().ok()?).await.ok();
+            let response = client.get(url.parse().ok()?).await.ok();
             let body = response.filter(|it| it.status().is_success())?.into_body();
             serde_json::from_slice(&Limited::new(body, MAX_SUMMARY_BYTES).collect().await.ok()?.to_bytes()).ok()
         };

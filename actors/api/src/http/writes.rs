@@ -81,7 +81,11 @@ impl ResourceCall<'_> {
     pub fn request(&self, key: Key, operation: Operation, options: Options) -> troupe_pipeline::Request {
         troupe_pipeline::Request {
             user: self.user.clone(),
-            origin: Origin { author: self.user.name.clone(), cause: None, fence: None },
+            origin: Origin {
+                author: self.user.name.clone(),
+                impersonator: self.user.impersonator.clone(),
+                ..Origin::default()
+            },
             served: self.served.clone(),
             key,
             subresource: self.subresource,

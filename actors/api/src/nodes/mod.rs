@@ -31,7 +31,12 @@ pub async fn start(api: &Arc<Api>) -> Result<(), BusError> {
     node_rpc.serve(actors, MAX_WAITING, relay, |relay, node, request| async move { relay.read(&node, request).await });
     node_rpc.serve(actors, MAX_WAITING, api.clone(), |api, node, Command { origin, action }| async move {
         api.decide(|cluster| require_member(cluster, &node)).await?;
-        let origin = Origin { author: format!("{NODE_PREFIX}{}", node.name).into(), cause: origin.cause, fence: None };
+        let origin = Origin {
+            author: format!("{NODE_PREFIX}{}", node.name).into(),
+            impersonator: None,
+            cause: origin.cause,
+            fence: None,
+        };
         commands::carry_out(&api, Command { origin, action }).await
     });
     node_rpc.serve(actors, MAX_WAITING, api.clone(), |api, _, ReadHead| async move {

@@ -19,7 +19,8 @@ use tower::{Service, ServiceExt};
 use troupe_bus::Cache;
 use troupe_model::Snapshot;
 
-use super::{HttpClient, kubelet_address};
+use super::HttpClient;
+use super::kubelets::Kubelets;
 use crate::body::whole;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,11 +34,11 @@ pub struct Dialer(Option<Arc<Detour>>);
 struct Detour {
     cache: Cache,
     own_address: IpAddr,
-    kubelets: HttpClient,
+    kubelets: Arc<Kubelets>,
 }
 
 impl Dialer {
-    pub fn reaching_pods(cache: Cache, own_address: IpAddr, kubelets: HttpClient) -> Self {
+    pub fn reaching_pods(cache: Cache, own_address: IpAddr, kubelets: Arc<Kubelets>) -> Self {
         Self(Some(Arc::new(Detour { cache, own_address, kubelets })))
     }
 
@@ -46,8 +47,10 @@ impl Dialer {
             && let Some(pod) = url.authority().and_then(|it| it.as_str().parse::<SocketAddr>().ok())
         {
             let cluster = detour.cache.snapshot().await;
-            if let Some(node) = relaying_node(&cluster, detour.own_address, pod.ip()) {
-                return relay(&detour.kubelets, kubelet_address(&cluster, node)?, pod).await;
+            let routes = tokio::fs::read_to_string("/proc/net/route").await.unwrap_or_default();
+            if let Some(node) = relaying_node(&cluster, detour.own_address, pod.ip(), &routes) {
+                let (client, kubelet) = detour.kubelets.of(&cluster, node)?;
+                return relay(&client, kubelet, pod).await;
             }
         }
         let mut tcp = HttpConnector::new();
@@ -58,18 +61,28 @@ impl Dialer {
     }
 }
 
-/// The node in whose CIDR `pod` is, unless this host is a node too, and so has routes to all of them.
-fn relaying_node(cluster: &Snapshot, own_address: IpAddr, pod: IpAddr) -> Option<&str> {
+/// The node in whose CIDR `pod` is, unless this host is a node too, and so has a route there.
+///
+/// Any node can list this host's address as its own, so the kernel's `routes` must bear that out.
+fn relaying_node<'a>(cluster: &'a Snapshot, own_address: IpAddr, pod: IpAddr, routes: &str) -> Option<&'a str> {
     let mut holder = None;
+    let mut is_node = false;
     for (object, node) in cluster.all::<Node>(None).filter_map(|it| Some((it, it.decoded::<Node>().ok()?))) {
         let mut addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
-        if addresses.any(|it| it.address.parse() == Ok(own_address)) {
-            return None;
-        }
+        is_node |= addresses.any(|it| it.address.parse() == Ok(own_address));
         let cidr = node.spec.as_ref().and_then(|spec| spec.pod_cidr.as_ref()?.parse::<IpNet>().ok());
-        holder = holder.or(cidr.filter(|cidr| cidr.contains(&pod)).map(|_| object.key.name.as_str()));
+        holder = holder.or(cidr.filter(|cidr| cidr.contains(&pod)).map(|cidr| (object.key.name.as_str(), cidr)));
     }
-    holder
+    let (node, cidr) = holder?;
+    let leads_there = |route: IpNet| route.contains(&pod) && route.prefix_len() >= cidr.prefix_len();
+    (!is_node || !routes.lines().filter_map(destination).any(leads_there)).then_some(node)
+}
+
+/// From a line of `/proc/net/route`.
+fn destination(route: &str) -> Option<IpNet> {
+    let column = |index| u32::from_str_radix(route.split_whitespace().nth(index)?, 16).ok();
+    let [address, mask] = [column(1)?, column(7)?].map(|bits| IpAddr::from(bits.to_ne_bytes()));
+    IpNet::with_netmask(address, mask).ok()
 }
 
 async fn relay(kubelets: &HttpClient, kubelet: SocketAddr, pod: SocketAddr) -> Result<DialedConnection, DialError> {
@@ -145,12 +158,16 @@ mod tests {
                 "status": {"addresses": [{"type": "InternalIP", "address": format!("192.0.2.{number}")}]},
             })
         }));
-        for (own, target, node) in [
-            ("192.0.2.9", "10.244.1.5", Some("n1")),
-            ("192.0.2.2", "10.244.1.5", None),
-            ("192.0.2.9", "192.0.2.1", None),
+        let [network, mask] = [[10, 244, 1, 0], [255, 255, 255, 0]].map(u32::from_ne_bytes);
+        let default = "eth0 00000000 010200C0 0003 0 0 0 00000000 0 0 0";
+        let routed = &*format!("{default}\neth0 {network:08X} 010200C0 0003 0 0 2000 {mask:08X} 0 0 0");
+        for (own, routes, target, node) in [
+            ("192.0.2.9", default, "10.244.1.5", Some("n1")),
+            ("192.0.2.2", routed, "10.244.1.5", None),
+            ("192.0.2.2", default, "10.244.1.5", Some("n1")),
+            ("192.0.2.9", default, "192.0.2.1", None),
         ] {
-            assert_eq!(relaying_node(&cluster, own.parse().unwrap(), target.parse().unwrap()), node);
+            assert_eq!(relaying_node(&cluster, own.parse().unwrap(), target.parse().unwrap(), routes), node);
         }
     }
 }

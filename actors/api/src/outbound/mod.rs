@@ -1,37 +1,39 @@
 //! The calls that the API makes itself: to kubelets, webhooks, and the pods and Services that it proxies.
 
 mod dialer;
+pub mod kubelets;
 pub mod webhook;
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 
+use std::sync::Arc;
+
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use k8s_openapi::api::core::v1::{Node, Service};
+use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use parking_lot::Mutex;
 use rand::seq::IndexedRandom;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use troupe_bus::Cache;
-use troupe_bus::tls::{self, Trust};
-use troupe_model::pki::MASTERS;
-use troupe_model::{Json, Key, Snapshot, Status};
+use troupe_bus::tls::Trust;
+
+use troupe_model::{Key, Snapshot, Status};
 
 use self::dialer::Dialer;
+use self::kubelets::Kubelets;
 use crate::body::HttpBody;
 use troupe_pki::KeyError;
-use troupe_pki::ca::{Ca, CertificateProfile};
+use troupe_pki::ca::Ca;
 
-const KUBELET_PORT: u16 = 10250;
 const MAX_WEBHOOK_CLIENTS: usize = 256;
 
 pub type HttpClient = hyper_util::client::legacy::Client<HttpsConnector<Dialer>, HttpBody>;
 
 pub struct Outbound {
-    /// Trusts the cluster's CA, and proves that it is the API.
-    pub kubelets: HttpClient,
+    pub kubelets: Arc<Kubelets>,
     /// For proxying to pods, whose certificates nobody vouches for. It carries no credentials.
     pub pods: HttpClient,
     /// By the bundle that is trusted and the name that is expected.
@@ -41,10 +43,7 @@ pub struct Outbound {
 
 impl Outbound {
     pub fn new(ca: &Ca, cache: Cache, own_address: IpAddr) -> Result<Self, KeyError> {
-        let own = ca.issue(CertificateProfile::client("kube-apiserver-kubelet-client", MASTERS).for_this_process())?;
-        let (chain, key) = tls::identity(own.certificate.as_bytes(), own.key.as_bytes())?;
-        let kubelets = Trust::bundle(ca.pem().as_bytes())?.client()?.with_client_auth_cert(chain, key)?;
-        let kubelets = client(Dialer::default(), kubelets, None);
+        let kubelets = Arc::new(Kubelets::new(ca)?);
         let dialer = Dialer::reaching_pods(cache, own_address, kubelets.clone());
         let pods = client(dialer.clone(), Trust::Anyone.client()?.with_no_client_auth(), None);
         Ok(Self { kubelets, pods, webhooks: Mutex::default(), dialer })
@@ -81,19 +80,6 @@ fn client(dialer: Dialer, tls: ClientConfig, name: Option<ServerName<'static>>) 
 /// An error with all of its causes: hyper's own message is only "client error".
 pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
-}
-
-pub fn kubelet_address(cluster: &Snapshot, node: &str) -> Result<SocketAddr, Status> {
-    let key = Key::of::<Node>("", node);
-    let status = cluster.get(&key).ok_or_else(|| Status::not_found(&key))?.field(&["status"]);
-    let of_type = |wanted| status["addresses"].items().iter().filter(move |found| found["type"] == wanted);
-    // Any address will do here: TLS lets only a kubelet of this cluster answer.
-    let address =
-        of_type("InternalIP").chain(of_type("ExternalIP")).find_map(|found| found["address"].text().parse().ok());
-    let port =
-        u16::try_from(status["daemonEndpoints"]["kubeletEndpoint"]["Port"].integer()).ok().filter(|port| *port > 0);
-    let address = address.ok_or_else(|| Status::unavailable(format_args!("node {node} has no IP address")))?;
-    Ok(SocketAddr::new(address, port.unwrap_or(KUBELET_PORT)))
 }
 
 /// `host:port` of one ready endpoint of a Service. Its ClusterIP is not used, because only nodes have rules for that.

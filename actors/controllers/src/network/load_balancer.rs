@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node, Service, ServiceSpec};
+use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node, PortStatus, Service, ServiceSpec};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::networking::v1::Ingress;
 use serde_json::json;
-use troupe_model::{Action, Delta, Event, Key, Object, Snapshot};
+use troupe_model::{Action, Delta, Event, Key, Object, Snapshot, ingress};
 
 use super::backends::family_of;
 use crate::framework::{Context, Controller, Plan, PlanResult, Watch, wake};
@@ -15,6 +16,8 @@ const EXCLUDED_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-bala
 /// A balancer on one of these would cut the nodes off from their administrator or from each other.
 const HOST_PORTS: [(PortAndProtocol, &str); 3] =
     [((22, "TCP"), "SSH"), ((14222, "TCP"), "NATS"), ((4789, "UDP"), "the pods' tunnel")];
+
+const INGRESS_PORTS: [PortAndProtocol; 2] = [(80, "TCP"), (443, "TCP")];
 
 /// A source of load balancers. It only reads: one for a cloud has an actor that records its balancers in objects.
 pub trait Provider {
@@ -63,19 +66,32 @@ pub struct NodeAddresses;
 impl Provider for NodeAddresses {
     const CLASS: Option<&'static str> = None;
     const NAME: &'static str = "service-controller";
-    const WATCHES: &'static [Watch] = &[Watch::on::<Service>(itself_and_rivals), Watch::on::<Node>(readdressed)];
+    const WATCHES: &'static [Watch] = &[
+        Watch::on::<Service>(itself_and_rivals),
+        Watch::on::<Node>(readdressed),
+        Watch::on::<Ingress>(|delta, cluster| if delta.before.is_some() { balancers(cluster) } else { Vec::new() }),
+    ];
 
     fn ingress(object: &Object, service: &ServiceSpec, context: &Context) -> PlanResult<Balancer> {
-        let mut taken = ports_ahead_of(object, context)?.into_iter();
-        if let Some(((number, protocol), holder)) = taken.find(|(held, _)| ports(service).any(|port| port == *held)) {
-            return Ok(Err(format!("Port {number}/{protocol} of the nodes is taken by {holder}")));
+        for port @ (number, protocol) in ports(service) {
+            if let Some(holder) = holder_of(port, object, context)? {
+                return Ok(Err(format!("Port {number}/{protocol} of the nodes is taken by {holder}")));
+            }
         }
+        let asked = service.load_balancer_ip.as_deref().filter(|address| !address.is_empty());
+        let mut addresses = node_addresses(context)?;
+        addresses.retain(|address| asked.is_none_or(|asked| asked == *address));
+        if let Some(asked) = asked.filter(|_| addresses.is_empty()) {
+            return Ok(Err(format!("No node has the address {asked}, which spec.loadBalancerIP asks for")));
+        }
+        let status = |(port, protocol): PortAndProtocol| PortStatus { port, protocol: protocol.into(), error: None };
         let served = |address: &&str| {
             service.ip_families.as_ref().is_none_or(|all| all.iter().any(|it| it == family_of(address)))
         };
-        let ingress = node_addresses(context)?.into_iter().filter(served).map(|address| LoadBalancerIngress {
+        let ingress = addresses.into_iter().filter(served).map(|address| LoadBalancerIngress {
             ip: Some(address.into()),
             ip_mode: Some("VIP".into()),
+            ports: Some(ports(service).map(status).collect()),
             ..LoadBalancerIngress::default()
         });
         Ok(Ok(ingress.collect()))
@@ -92,13 +108,15 @@ fn published(service: &Service) -> &[LoadBalancerIngress] {
     service.status.as_ref().and_then(|status| status.load_balancer.as_ref()?.ingress.as_deref()).unwrap_or_default()
 }
 
-/// Of two that want one port, the one that is being served keeps it. Otherwise the older gets it.
-fn rank(service: &Object) -> impl Ord {
-    (service.decoded().map(published).unwrap_or_default().is_empty(), service.meta.created, &service.key)
+/// The proxies serve a balancer only on the ports in its status, so that no edit of a spec takes a port by itself.
+fn is_served_on(service: &Service, (number, protocol): PortAndProtocol) -> bool {
+    published(service).iter().any(|point| {
+        point.ports.as_ref().is_none_or(|ports| ports.iter().any(|it| it.port == number && it.protocol == protocol))
+    })
 }
 
-/// The ports that `service` must leave alone, each with its holder: the cluster's own, and those of other balancers.
-fn ports_ahead_of<'a>(service: &Object, context: &Context<'a>) -> PlanResult<Vec<(PortAndProtocol<'a>, &'static str)>> {
+/// Who has `port` before `service`. Of two that want one, whichever is served on it keeps it, or else the older gets it.
+fn holder_of(port: PortAndProtocol, service: &Object, context: &Context) -> PlanResult<Option<&'static str>> {
     let api = context.find::<EndpointSlice>("default", "kubernetes")?;
     let api = api.into_iter().flat_map(|(_, slice)| slice.ports.iter().flatten().filter_map(|port| port.port));
     let mut taken: Vec<_> = api.map(|port| ((port, "TCP"), "the API")).collect();
@@ -107,11 +125,19 @@ fn ports_ahead_of<'a>(service: &Object, context: &Context<'a>) -> PlanResult<Vec
         let kubelet = node.status.as_ref().and_then(|it| it.daemon_endpoints.as_ref()?.kubelet_endpoint.as_ref());
         taken.extend(kubelet.map(|endpoint| ((endpoint.port, "TCP"), "the kubelet")));
     }
-    for (other, written) in context.all::<Service>(None)? {
-        let rival = balanced(written).filter(|spec| spec.load_balancer_class.is_none() && rank(other) < rank(service));
-        taken.extend(rival.into_iter().flat_map(ports).map(|port| (port, "another LoadBalancer Service")));
+    let is_served = is_served_on(service.decoded()?, port);
+    if !is_served && INGRESS_PORTS.contains(&port) && !ingress::built_in(context.cluster).is_empty() {
+        taken.push((port, "the built-in Ingress"));
     }
-    Ok(taken)
+    let own_rank = (!is_served, service.meta.created, &service.key);
+    for (other, written) in context.all::<Service>(None)? {
+        let wants =
+            balanced(written).is_some_and(|it| it.load_balancer_class.is_none() && ports(it).any(|it| it == port));
+        if wants && (!is_served_on(written, port), other.meta.created, &other.key) < own_rank {
+            taken.push((port, "another LoadBalancer Service"));
+        }
+    }
+    Ok(taken.into_iter().find(|(held, _)| *held == port).map(|(_, holder)| holder))
 }
 
 /// Where the nodes are reached from outside.
@@ -144,7 +170,7 @@ fn readdressed(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
 fn itself_and_rivals(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
     let [before, after] = [&delta.before, &delta.after].map(|side| {
         let service = side.as_ref()?.decoded().ok()?;
-        Some((balanced(service)?, published(service).is_empty()))
+        Some((balanced(service)?, published(service)))
     });
     if before == after { wake::itself(delta, cluster) } else { balancers(cluster) }
 }
@@ -166,8 +192,12 @@ mod tests {
         let balancer = service().spec(json!({"type": "LoadBalancer"}));
         let at = |name, address: &str| node(name, "True").status(json!({"addresses": [{"type": "InternalIP", "address": address}]}));
         let lost = at("c", "1.0.0.3").spec(json!({"taints": [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}]}));
-        let published = json!({"loadBalancer": {"ingress": [{"ip": "1.0.0.1", "ipMode": "VIP"}]}});
-        let on = |port: i32| balancer.clone().spec(json!({"ports": [{"port": port}]})).status(published.clone());
+        let published = |port: i32| json!({"loadBalancer": {"ingress": [{"ip": "1.0.0.1", "ipMode": "VIP", "ports": [{"port": port, "protocol": "TCP"}]}]}});
+        let wanting = |port: i32| balancer.clone().spec(json!({"ports": [{"port": port}]}));
+        let on = |port: i32| wanting(port).status(published(port));
+        let class = object("IngressClass", "troupe", json!({"spec": {"controller": ingress::CONTROLLER}}));
+        let site = object("Ingress", "site", json!({"spec": {"ingressClassName": "troupe"}}));
+        let asking = |address: &str| wanting(80).spec(json!({"loadBalancerIP": address}));
         let newer = |service: serde_json::Value| service.with(json!({"metadata": {"name": "new", "creationTimestamp": ago(1)}}));
         let api = object("EndpointSlice", "kubernetes", json!({"addressType": "IPv4", "endpoints": [], "ports": [{"port": 6443}]}));
         check(&controller::<NodeAddresses>(), [
@@ -179,7 +209,12 @@ mod tests {
             ("the API's port", vec![on(6443), api, at("a", "1.0.0.1")], &["event 6443/TCP API", "status ingress=[]"]),
             ("usable nodes", vec![balancer.clone(), at("a", "1.0.0.1"), at("b", "1.0.0.2").labelled(EXCLUDED_LABEL, ""), lost],
                 &["status ingress.0.ip=1.0.0.1 !ingress.1"]),
-            ("nothing new", vec![balancer.clone().status(published), at("a", "1.0.0.1")], &[]),
+            ("an older one is edited", vec![wanting(80).status(published(81)), newer(on(80)), at("a", "1.0.0.1")],
+                &["event 80/TCP another", "status ingress=[]"]),
+            ("the Ingress was first", vec![wanting(80), class.clone(), site.clone(), at("a", "1.0.0.1")], &["event 80/TCP Ingress"]),
+            ("the Ingress came later", vec![on(80), class, site, at("a", "1.0.0.1")], &[]),
+            ("one node's address", vec![asking("1.0.0.2"), at("a", "1.0.0.1"), at("b", "1.0.0.2")], &["status ingress.0.ip=1.0.0.2 !ingress.1"]),
+            ("no node's address", vec![asking("1.0.0.9"), at("a", "1.0.0.1")], &["event SyncLoadBalancerFailed 1.0.0.9,"]),
             ("someone else's class", vec![balancer.spec(json!({"loadBalancerClass": "x"})), at("a", "1.0.0.1")], &[]),
             ("another type", vec![service(), at("a", "1.0.0.1")], &[]),
         ]);

@@ -14,6 +14,7 @@ pub const NAME: &str = "troupe.io/local-folder";
 const CLASS: &str = "local";
 /// Where the directories are, unless the class has the parameter `path` or the node names a place.
 const ROOT: &str = "/var/lib/troupe/volumes";
+const PRIVATE: &str = "troupe-volumes";
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
 pub const PROVISIONER: Controller = Controller::of_objects(
@@ -75,7 +76,9 @@ fn provision(object: &Object, context: &Context, plan: &mut Plan) -> PlanResult 
     // Only a kubelet that names a place makes and removes directories.
     let place = annotation(&typed.metadata, DIRECTORIES_PATH);
     let chosen = class.parameters.as_ref().and_then(|parameters| parameters.get("path"));
-    let root = chosen.map(String::as_str).or(place).unwrap_or(ROOT).trim_end_matches('/');
+    // The host's users may be able to enter the chosen directory. The kubelet makes this one for root alone.
+    let private = chosen.map(|chosen| format!("{}/{PRIVATE}", chosen.trim_end_matches('/')));
+    let root = private.as_deref().or(place).unwrap_or(ROOT).trim_end_matches('/');
     let mut annotations = json!({PROVISIONED_BY: NAME});
     annotations.set(DIRECTORY_NODE, place.map(|_| node.key.name.as_str()));
     annotations.set(DIRECTORY_UNMADE, place.map(|_| "true"));

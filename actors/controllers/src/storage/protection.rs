@@ -1,6 +1,7 @@
 //! Lets a deleted PVC go once no pod uses it, and a deleted volume once no PVC does.
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
+use troupe_model::meta::FOREGROUND_FINALIZER;
 use troupe_model::{Action, Delta, Key, Object, Snapshot, pod};
 
 use super::pairing;
@@ -33,7 +34,8 @@ fn used_pvcs(object: &Object, pod: &Pod) -> Vec<String> {
     // A pod that is deleted in the foreground waits for its own PVCs, which must then not wait for it.
     let stopped = pod.metadata.deletion_grace_period_seconds == Some(0);
     let pvcs = pods::pvcs(SeenPod { object, pod }).filter(|_| pod::node_name(pod).is_some());
-    pvcs.filter(|(_, volume)| volume.ephemeral.is_none() || !stopped).map(|(name, _)| name).collect()
+    let may_own_any = object.meta.has_finalizer(FOREGROUND_FINALIZER);
+    pvcs.filter(|(_, volume)| !(stopped && (may_own_any || volume.ephemeral.is_some()))).map(|(name, _)| name).collect()
 }
 
 fn decide_pvc(pvc: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
@@ -71,6 +73,8 @@ mod tests {
         let user = || pod("p").spec(json!({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]}));
         check(&PVCS, [
             ("used", vec![deleted(), user()], &[]),
+            ("its pod has stopped, and waits for it", vec![deleted(), user().deleting().held_by(FOREGROUND_FINALIZER)
+                .with(json!({"metadata": {"deletionGracePeriodSeconds": 0}}))], &["confirmed patch finalizers=[]"]),
             ("only wanted", vec![deleted(), user().spec(json!({"nodeName": null}))], &["confirmed patch finalizers=[]"]),
         ]);
         let deleted = || volume("v", "1Gi").deleting().held_by(VOLUME_FINALIZER);

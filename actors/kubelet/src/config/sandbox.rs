@@ -17,6 +17,9 @@ pub fn sandbox(host: &Host, desired: &DesiredPod, attempt: u32) -> Result<cri::P
     if spec.host_users == Some(false) {
         return Err(Error::refused("user namespaces (hostUsers: false) are not supported"));
     }
+    if spec.resource_claims.as_ref().is_some_and(|claims| !claims.is_empty()) {
+        return Err(Error::refused("dynamic resource allocation (resourceClaims) is not supported"));
+    }
     let hostname = match dns::host_names(settings, desired) {
         _ if desired.on_host_network() => String::new(),
         (_, Some(full)) if spec.set_hostname_as_fqdn == Some(true) => full,

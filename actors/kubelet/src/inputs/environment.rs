@@ -54,7 +54,11 @@ impl Inputs<'_> {
             };
             variables.extend(value.map(|value| (variable.name.clone(), value)));
         }
-        Ok(variables)
+        // The runtime would refuse it too, and quote the value, which may be a Secret's.
+        match variables.iter().find(|(_, value)| value.contains('\0')) {
+            Some((name, _)) => Err(Error::refused(format!("the value of the variable {name:?} holds a NUL byte"))),
+            None => Ok(variables),
+        }
     }
 
     async fn value_from(&mut self, source: &EnvVarSource, container: &Container) -> Result<Option<String>> {

@@ -147,6 +147,13 @@ impl SyncPass<'_> {
             }
             None => String::new(),
         };
+        let groups =
+            self.desired.spec.security_context.as_ref().and_then(|it| it.supplemental_groups_policy.as_deref());
+        if groups == Some("Strict") && !context.findings.read().has_strict_groups {
+            return Err(Error::refused(
+                "supplementalGroupsPolicy: Strict needs containerd 2.0, or another runtime that has it",
+            ));
+        }
         let sandbox = config::sandbox(&context.host, self.desired, attempt)?;
         let handler = containerd::handler(settings, handler, !sandbox.port_mappings.is_empty())?;
         let directory = context.host.layout.pod(self.desired.uid());

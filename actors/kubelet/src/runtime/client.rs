@@ -30,6 +30,11 @@ pub fn connect(socket: &Path) -> Channel {
 pub struct Containerd(pub Channel);
 
 impl Containerd {
+    pub async fn has_strict_groups(&self) -> CriResult<bool> {
+        let reply = within(READ_TIMEOUT, self.pods().status(cri::StatusRequest::default())).await?;
+        Ok(reply.features.is_some_and(|features| features.supplemental_groups_policy))
+    }
+
     fn pods(&self) -> RuntimeServiceClient<Channel> {
         RuntimeServiceClient::new(self.0.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
     }

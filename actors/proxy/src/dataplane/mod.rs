@@ -135,8 +135,10 @@ impl Dataplane {
     }
 
     async fn open_ports(&mut self) {
-        let ingress_ports = self.ingress.ports();
         let catalog = self.shared_catalog.latest().unwrap_or_default();
+        let mut ingress_ports = self.ingress.ports();
+        // A balancer that had the port first would lose it to a listener at the proxy's next start.
+        ingress_ports.retain(|port| !catalog.has_balancer_on(*port));
         let public = ingress_ports.iter().chain(catalog.health_ports.iter().map(|(port, _)| port));
         let public = public.map(|port| Port::Tcp(SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, *port)));
         let wanted: BTreeSet<_> = public.chain(self.dns_ports).collect();

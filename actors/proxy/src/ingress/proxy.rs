@@ -102,6 +102,9 @@ impl IngressProxy {
         }
         let host = authority.as_ref().map_or("", Authority::host);
         let backend = self.routing.read().backend(host, path).cloned().ok_or(StatusCode::NOT_FOUND)?;
+        if backend.is_closed {
+            return Err(StatusCode::FORBIDDEN);
+        }
         let endpoint = self.pick(&backend).ok_or(StatusCode::SERVICE_UNAVAILABLE)?;
 
         let target = request.uri().path_and_query().map_or("/", |target| target.as_str());

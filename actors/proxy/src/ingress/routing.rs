@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use k8s_openapi::api::core::v1::ServicePort;
-use k8s_openapi::api::networking::v1::Ingress;
+
 use serde_json::Value;
 use smol_str::SmolStr;
-use troupe_model::ingress::is_built_in;
+use troupe_model::ingress::{HostOwners, built_in, unmet_guard};
 use troupe_model::{Json, Object, Snapshot};
 
 use crate::catalog::ServiceName;
@@ -27,6 +27,8 @@ pub struct IngressBackend {
     pub service: ServiceName,
     port_name: SmolStr,
     port_number: i64,
+    /// Its Ingress asks for protection that Troupe cannot give, so nobody is let in.
+    pub is_closed: bool,
 }
 
 impl IngressBackend {
@@ -37,6 +39,7 @@ impl IngressBackend {
             service: (ingress.key.namespace.clone(), service["name"].text().into()),
             port_name: port["name"].text().into(),
             port_number: port["number"].integer(),
+            is_closed: unmet_guard(&ingress.field(&["metadata", "annotations"])).is_some(),
         })
     }
 
@@ -74,14 +77,14 @@ struct Site {
 pub struct Routing {
     sites: HashMap<String, Site>,
     certificates: HashMap<String, ServiceName>,
+    owners: HostOwners,
 }
 
 impl Routing {
-    /// Where Ingresses disagree, the oldest wins.
+    /// Where Ingresses that may use a host disagree, the oldest wins.
     pub fn of(cluster: &Snapshot) -> Self {
-        let mut ingresses: Vec<_> = cluster.all::<Ingress>(None).filter(|it| is_built_in(it, cluster)).collect();
-        ingresses.sort_by_key(|ingress| ingress.meta.created);
-        let mut routing = Self::default();
+        let ingresses = built_in(cluster);
+        let mut routing = Self { owners: HostOwners::of(&ingresses), ..Self::default() };
         ingresses.into_iter().for_each(|ingress| routing.add(ingress));
         for site in routing.sites.values_mut() {
             site.paths.sort_by_key(|path| Reverse((path.text.len(), path.exact)));
@@ -93,7 +96,8 @@ impl Routing {
         let spec = ingress.field(&["spec"]);
         let fallback = IngressBackend::new(ingress, &spec["defaultBackend"]);
         let any_host = fallback.is_some().then_some(&Value::Null);
-        for rule in spec["rules"].items().iter().chain(any_host) {
+        let may_use = |host: &str| self.owners.allows(&ingress.key.namespace, host);
+        for rule in spec["rules"].items().iter().chain(any_host).filter(|rule| may_use(rule["host"].text())) {
             let site = self.sites.entry(rule["host"].text().into()).or_default();
             site.fallback = site.fallback.take().or_else(|| fallback.clone());
             site.paths.extend(rule["http"]["paths"].items().iter().filter_map(|path| {
@@ -105,7 +109,11 @@ impl Routing {
         }
         for entry in spec["tls"].items() {
             let Some(secret) = secret(ingress, entry) else { continue };
-            for host in entry["hosts"].texts().chain(entry["hosts"].items().is_empty().then_some("")) {
+            for host in entry["hosts"]
+                .texts()
+                .chain(entry["hosts"].items().is_empty().then_some(""))
+                .filter(|host| may_use(host))
+            {
                 self.certificates.entry(host.into()).or_insert_with(|| secret.clone());
             }
         }
@@ -122,7 +130,8 @@ impl Routing {
     pub fn backend(&self, host: &str, path: &str) -> Option<&IngressBackend> {
         let site = for_host(&self.sites, host)?;
         let ruled = site.paths.iter().find(|rule| rule.matches(path)).map(|rule| &rule.backend);
-        ruled.or(site.fallback.as_ref()).or_else(|| self.sites.get("")?.fallback.as_ref())
+        let may_take = |last: &&IngressBackend| self.owners.allows(&last.service.0, &normalized(host));
+        ruled.or(site.fallback.as_ref()).or_else(|| self.sites.get("")?.fallback.as_ref().filter(may_take))
     }
 
     pub fn certificate(&self, host: &str) -> Option<&ServiceName> {
@@ -130,9 +139,13 @@ impl Routing {
     }
 }
 
+fn normalized(host: &str) -> String {
+    host.trim_end_matches('.').to_ascii_lowercase()
+}
+
 /// The entry for the host itself, or for a wildcard in place of its first label, or for any host.
 fn for_host<'a, T>(entries: &'a HashMap<String, T>, host: &str) -> Option<&'a T> {
-    let host = host.trim_end_matches('.').to_ascii_lowercase();
+    let host = normalized(host);
     let wildcard = || entries.get(&format!("*.{}", host.split_once('.')?.1));
     entries.get(&host).or_else(wildcard).or_else(|| entries.get(""))
 }

@@ -69,6 +69,33 @@ fn the_most_specific_host_and_the_longest_path_win() {
     }
 }
 
+#[test]
+fn a_host_stays_with_its_namespace_until_that_shares_it() {
+    let of = |namespace: &str, second: u8, rules: &[[&str; 4]]| {
+        let mut ingress = ingress(&format!("i{second}"), Some("troupe"), rules);
+        ingress["metadata"]["namespace"] = namespace.into();
+        ingress["metadata"]["creationTimestamp"] = format!("2025-01-01T00:00:0{second}Z").into();
+        ingress
+    };
+    let mut ours = of("ours", 1, &[["shop.test", "Prefix", "/a", "shop"], ["*.app.test", "Prefix", "/", "apps"]]);
+    let mut bare = of("theirs", 3, &[]);
+    bare["spec"]["defaultBackend"] = backend("last");
+    let mut guarded = of("ours", 4, &[["shop.test", "Prefix", "/a/admin", "admin"]]);
+    guarded["metadata"]["annotations"] = json!({"nginx.ingress.kubernetes.io/auth-type": "basic"});
+    let theirs = of("theirs", 2, &[["shop.test", "Prefix", "/a/b", "thief"], ["x.app.test", "Prefix", "/", "thief"]]);
+    let mut scenario = Scenario::of([class("troupe", CONTROLLER, false), ours.clone(), theirs, bare, guarded]);
+    let answers = |scenario: &Scenario| {
+        let routing = Routing::of(&scenario.cluster);
+        let requests = [("shop.test", "/a/b"), ("x.app.test", "/"), ("shop.test", "/c"), ("new.test", "/")];
+        assert!(routing.backend("shop.test", "/a/admin").unwrap().is_closed);
+        requests.map(|(host, path)| routing.backend(host, path).map_or("none".into(), |it| it.service.1.to_string()))
+    };
+    assert_eq!(answers(&scenario), ["shop", "apps", "none", "last"]);
+    ours["metadata"]["annotations"] = json!({"troupe.io/share-hosts": "friends, theirs"});
+    scenario.put([ours]);
+    assert_eq!(answers(&scenario), ["thief", "thief", "last", "last"]);
+}
+
 /// Answers a request with its own head, or upgrades it and echoes what follows.
 async fn mirror(stream: TcpStream) -> std::io::Result<()> {
     let mut stream = BufReader::new(stream);

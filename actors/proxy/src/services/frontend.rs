@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
+use k8s_openapi::api::core::v1::{LoadBalancerIngress, PortStatus, Service, ServicePort, ServiceSpec};
 use k8s_openapi::api::discovery::v1::EndpointHints;
 use troupe_model::Key;
 pub use troupe_model::network_policy::Protocol;
@@ -68,9 +68,9 @@ pub struct Handling {
 /// Of the Services that ask for one frontend, the least gets it: the one it was allocated to, or else the oldest.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Precedence {
-    external: bool,
+    pub external: bool,
     created: Timestamp,
-    service: Key,
+    pub service: Key,
 }
 
 #[derive(Clone, Copy)]
@@ -109,15 +109,18 @@ pub fn frontends(entry: &CatalogEntry, here: Locality) -> Vec<(Frontend, Precede
             found.push((frontend, precedence, handling));
         };
         add(cluster_frontend, false, internal);
+        let is_balanced = spec.type_.as_deref() == Some("LoadBalancer");
+        let guarded = Handling { sources: sources(service, spec).filter(|_| is_balanced), ..external.clone() };
         if let Some(port) = port.node_port.and_then(port_number) {
-            add(Frontend { address: Frontend::NODE, protocol, port }, false, external.clone());
+            // Troupe's own balancer is at the nodes' addresses. Another's reaches the node port from addresses of its own.
+            let handling = if spec.load_balancer_class.is_none() { &guarded } else { &external };
+            add(Frontend { address: Frontend::NODE, protocol, port }, false, handling.clone());
         }
         for address in addresses(spec.external_ips.iter().flatten()) {
             add(Frontend { address, ..cluster_frontend }, true, external.clone());
         }
-        for address in addresses(load_balancer_ips(service).filter(|_| spec.type_.as_deref() == Some("LoadBalancer"))) {
-            let guarded = Handling { sources: sources(service, spec), ..external.clone() };
-            add(Frontend { address, ..cluster_frontend }, true, guarded);
+        for address in addresses(load_balancer_ips(service, port).filter(|_| is_balanced)) {
+            add(Frontend { address, ..cluster_frontend }, true, guarded.clone());
         }
     }
     found
@@ -127,10 +130,17 @@ fn addresses<'a>(written: impl Iterator<Item = &'a String>) -> impl Iterator<Ite
     written.filter_map(|text| text.parse::<Ipv4Addr>().ok()).filter(|it| !it.is_unspecified() && !it.is_loopback())
 }
 
-/// Not those of a balancer that must see the traffic itself.
-fn load_balancer_ips(service: &Service) -> impl Iterator<Item = &String> {
+/// Not those of a balancer that must see the traffic itself, or that lists its ports and not this one.
+fn load_balancer_ips<'a>(service: &'a Service, port: &'a ServicePort) -> impl Iterator<Item = &'a String> {
+    let is_it = |listed: &PortStatus| listed.port == port.port && listed.protocol == protocol_of(port);
+    let serves = move |point: &&LoadBalancerIngress| point.ports.as_ref().is_none_or(|ports| ports.iter().any(is_it));
     let points = service.status.as_ref().and_then(|status| status.load_balancer.as_ref()?.ingress.as_ref());
-    points.into_iter().flatten().filter(|it| it.ip_mode.as_deref() != Some("Proxy")).filter_map(|it| it.ip.as_ref())
+    points
+        .into_iter()
+        .flatten()
+        .filter(serves)
+        .filter(|it| it.ip_mode.as_deref() != Some("Proxy"))
+        .filter_map(|it| it.ip.as_ref())
 }
 
 fn sources(service: &Service, spec: &ServiceSpec) -> Option<Vec<Ipv4Net>> {

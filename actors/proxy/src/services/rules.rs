@@ -30,6 +30,7 @@ pub fn skeleton(settings: &Settings, bridges_filtered: bool) -> String {
     };
     let inside = look_up("inside-frontends");
     let everyone = look_up("frontends");
+    let guards = look_up("guards");
     let same_bridge = if bridges_filtered { "" } else { "ct status dnat iifname troupe0 oifname troupe0 masquerade" };
     format!(
         "table {TABLE} {{
@@ -46,7 +47,7 @@ pub fn skeleton(settings: &Settings, bridges_filtered: bool) -> String {
                 {inside}
             }}
             chain services {{
-                {DESTINATION} vmap @guards
+                {guards}
                 ip saddr {pods} jump inside
                 fib saddr type local jump inside
                 {everyone}

@@ -1,7 +1,9 @@
 //! What the kernel's table holds, and the smallest change that brings it in line with a newer catalog. No I/O.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::SocketAddrV4;
+
+use troupe_model::Key;
 
 use super::frontend::{self, Backend, Frontend, Handling, Locality, Precedence, Protocol, Route};
 use super::rules;
@@ -15,6 +17,10 @@ pub struct ServiceTable {
     catalog: Option<Catalog>,
     reservations: HashMap<Frontend, BTreeMap<Precedence, Handling>>,
     items: TableItems,
+    /// The outside frontends that this node does not serve, though a Service asks for them.
+    withheld: HashSet<Frontend>,
+    /// Those of them at which a program of this host listens, each with its Service.
+    pub blocked: HashMap<Frontend, Key>,
 }
 
 pub struct TableUpdate {
@@ -27,8 +33,14 @@ pub struct TableUpdate {
 type TouchedFrontends = HashMap<Frontend, Option<Handling>>;
 
 impl ServiceTable {
-    pub fn advance(&mut self, catalog: &Catalog, settings: &Settings) -> TableUpdate {
-        let mut touched = TouchedFrontends::new();
+    /// `is_listened_on` is asked before an outside frontend is first served.
+    pub fn advance(
+        &mut self,
+        catalog: &Catalog,
+        settings: &Settings,
+        is_listened_on: fn(Frontend) -> bool,
+    ) -> TableUpdate {
+        let mut touched: TouchedFrontends = self.blocked.keys().map(|frontend| (*frontend, None)).collect();
         let older = self.catalog.replace(catalog.clone()).unwrap_or_else(|| {
             for (frontend, handling) in dns_frontends(settings) {
                 self.reserve(frontend, Precedence::default(), Some(handling), &mut touched);
@@ -51,11 +63,22 @@ impl ServiceTable {
                 self.reserve(frontend, precedence, Some(handling), &mut touched);
             }
         }
+        for (frontend, _) in touched.iter().filter(|(_, before)| before.is_none()) {
+            let asker =
+                self.reservations.get(frontend).and_then(|rivals| rivals.keys().next()).filter(|it| it.external);
+            // Only the node that has an address knows what else is served there.
+            let is_anothers = catalog.node_at(frontend.address).is_some_and(|node| node != settings.node_name);
+            let blocked = asker.filter(|_| !is_anothers && is_listened_on(*frontend));
+            self.withheld.remove(frontend);
+            self.blocked.remove(frontend);
+            self.withheld.extend((blocked.is_some() || (asker.is_some() && is_anothers)).then_some(*frontend));
+            self.blocked.extend(blocked.map(|asker| (*frontend, asker.service.clone())));
+        }
         self.update(touched, settings)
     }
 
     fn handling(&self, frontend: &Frontend) -> Option<&Handling> {
-        self.reservations.get(frontend)?.values().next()
+        self.reservations.get(frontend).filter(|_| !self.withheld.contains(frontend))?.values().next()
     }
 
     fn reserve(
@@ -80,7 +103,8 @@ impl ServiceTable {
         let mut udp = HashMap::new();
         for (frontend, before) in touched {
             let before = before.as_ref();
-            let after = self.reservations.get(&frontend).and_then(|rivals| rivals.values().next());
+            let after = self.handling(&frontend).cloned();
+            let after = after.as_ref();
             if before == after {
                 continue;
             }

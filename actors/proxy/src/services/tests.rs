@@ -52,11 +52,11 @@ fn a_change_to_one_service_sends_only_its_own_elements() {
     let mut scenario = Scenario::of((1..50).flat_map(|number| web(number, 1)));
     let mut table = ServiceTable::default();
     let settings = settings("here", "192.0.2.2");
-    table.advance(&scenario.catalog, &settings);
+    table.advance(&scenario.catalog, &settings, |_| false);
     scenario.put(web(7, 2));
     scenario.put(web(8, 1));
     assert_eq!(
-        table.advance(&scenario.catalog, &settings).script,
+        table.advance(&scenario.catalog, &settings, |_| false).script,
         "delete element ip troupe address-one-of-1 { 10.96.1.7 . tcp . 80 . 0 }\n\
          add element ip troupe address-one-of-1 { 10.96.1.7 . tcp . 80 . 0 : 10.244.1.2 . 8080 }\n"
     );
@@ -300,4 +300,28 @@ proptest! {
         site.sync();
         prop_assert_eq!(by_steps, site.listing());
     }
+}
+
+#[test]
+fn an_outside_address_leaves_a_port_to_whoever_is_served_on_it() {
+    let mut site = Site::new();
+    let listener = site.node.run(tokio::net::TcpListener::bind("0.0.0.0:80")).unwrap();
+    let status = json!({"addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]});
+    let there = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "there"}, "status": status});
+    let ports = json!([{"name": "a", "port": 80, "targetPort": 8080}, {"name": "b", "port": 8080, "targetPort": 8080}]);
+    let spec = json!({"clusterIP": "10.96.0.5", "externalIPs": ["192.0.2.1", "192.0.2.2"], "ports": ports});
+    site.put([vec![there], service("web", spec, [pod_a()])].concat());
+    site.node.run(async move {
+        tokio::spawn(async move {
+            let connection = listener.accept().await;
+            drop(listener);
+            drop(connection);
+        });
+    });
+    assert_eq!(site.outside.call("192.0.2.2:8080"), "a saw 10.244.0.1");
+    assert_eq!(site.pods[1].call("192.0.2.1:8080"), "outside saw 192.0.2.2");
+    // The program answers once, with nothing, and ends.
+    assert_eq!(site.outside.call("192.0.2.2:80"), "");
+    site.sync();
+    assert_eq!(site.outside.call("192.0.2.2:80"), "a saw 10.244.0.1");
 }

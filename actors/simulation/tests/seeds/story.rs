@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, Pod, ResourceQuota};
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim, Pod, ResourceQuota};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
@@ -61,6 +61,7 @@ pub fn play(simulation: &mut Simulation) {
 
 /// How every story ends, once it has converged.
 pub fn end(simulation: &mut Simulation) {
+    delete_unused_pvcs(simulation);
     assert_silence(simulation);
     delete_everything(simulation);
 }
@@ -163,6 +164,16 @@ impl User<'_> {
                 self.set_image(workload, "v2");
             }
         }
+    }
+}
+
+/// A PVC whose pod was refused, and then no longer wanted, waits for ever. It rightly says so again after a restart.
+fn delete_unused_pvcs(simulation: &mut Simulation) {
+    let pvcs = simulation.store.all::<PersistentVolumeClaim>(Some(NAMESPACE));
+    let unused = pvcs.filter(|pvc| pvc.field(&["status", "phase"]) == "Pending");
+    for deletion in unused.map(|pvc| Action::delete(pvc)).collect::<Vec<_>>() {
+        simulation.act(deletion).unwrap();
+        simulation.converge(|_| Ok(())).unwrap();
     }
 }
 

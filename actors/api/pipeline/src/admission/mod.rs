@@ -1,5 +1,6 @@
 //! Admission: the rules that depend on other objects. A plugin is a function, and one line in a chain below.
 
+mod addresses;
 mod certificates;
 mod default_classes;
 mod escalation;
@@ -51,6 +52,8 @@ const VALIDATORS: &[Validator] = &[
     priority::keep_system_classes,
     protection::check_resize,
     certificates::check,
+    addresses::check_external_ips,
+    addresses::check_hosts,
     policies::require_readable_params,
     unsupported::warn,
 ];

@@ -4,10 +4,11 @@ use serde_json::{Value, json};
 use troupe_kinds::BUILT_IN;
 use troupe_model::kinds::{Kind, group_of};
 use troupe_model::node::NODE_LEASE_NAMESPACE;
-use troupe_model::{Action, Json, Resource, Snapshot, Status, Timestamp, ingress, time};
+use troupe_model::{Action, Json, Object, Resource, Snapshot, Status, Timestamp, ingress, time};
 
 use crate::pipeline::Pipeline;
 
+const AUTOUPDATE: &str = "rbac.authorization.kubernetes.io/autoupdate";
 const ROLES: &str = include_str!("roles.yaml");
 
 /// What the built-in objects say of the cluster's API.
@@ -19,15 +20,38 @@ pub struct ApiFacts<'a> {
     pub front_proxy_ca: &'a str,
 }
 
-/// The creations that give `cluster` those of `objects` that it lacks.
+/// The writes that give `cluster` those of `objects` that it lacks, and its default roles the rules that they lack.
 pub fn missing(cluster: &Snapshot, objects: Vec<Value>) -> Vec<Action> {
     let create = |object: Value| {
         let group = group_of(object["apiVersion"].text());
         let (resource, _) = troupe_kinds::resource_of(cluster, group, object["kind"].text())?;
         let key = resource.key(object["metadata"]["namespace"].text(), object["metadata"]["name"].text());
-        cluster.get(&key).is_none().then(|| Action::create(key, object))
+        match cluster.get(&key) {
+            Some(stored) => brought_up_to_date(stored, &object),
+            None => Some(Action::create(key, object)),
+        }
     };
     objects.into_iter().filter_map(create).collect()
+}
+
+/// As in Kubernetes, nothing is taken out of a role or a binding, and an annotation can turn this off.
+fn brought_up_to_date(stored: &Object, default: &Value) -> Option<Action> {
+    let is_default = default["metadata"]["annotations"][AUTOUPDATE] == "true";
+    if !is_default || stored.field(&["metadata", "annotations", AUTOUPDATE]) == "false" {
+        return None;
+    }
+    let list = if default["rules"].is_null() { "subjects" } else { "rules" };
+    let held = stored.field(&[list]);
+    // The API fills in a subject's `apiGroup`.
+    let is_held = |wanted: &&Value| {
+        let is_same = |had: &Value| {
+            if list == "rules" { had == *wanted } else { wanted.entries().all(|(name, value)| had[name] == *value) }
+        };
+        held.items().iter().any(is_same)
+    };
+    let lacking: Vec<_> = default[list].items().iter().filter(|wanted| !is_held(wanted)).collect();
+    (!lacking.is_empty())
+        .then(|| Action::patch(stored, json!({list: Vec::from_iter(held.items().iter().chain(lacking))})))
 }
 
 /// All but the [`namespaces`], which must be made first.
@@ -49,7 +73,7 @@ fn roles() -> Result<Vec<Value>, Status> {
             let mut object = body.clone();
             let mut labels = object.remove("labels");
             labels.set("kubernetes.io/bootstrapping", "rbac-defaults");
-            let annotations = json!({"rbac.authorization.kubernetes.io/autoupdate": "true"});
+            let annotations = json!({AUTOUPDATE: "true"});
             object.set(
                 "metadata",
                 json!({"name": name, "namespace": namespace, "labels": labels, "annotations": annotations}),
@@ -114,4 +138,33 @@ pub fn service(pipeline: &Pipeline, port: u16) -> Value {
         "metadata": {"namespace": "default", "name": "kubernetes", "labels": {"component": "apiserver", "provider": "kubernetes"}},
         "spec": {"clusterIP": pipeline.service_address(), "ports": [{"name": "https", "port": 443, "targetPort": port}]},
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use troupe_kinds::fixture;
+
+    use super::*;
+
+    #[test]
+    fn a_default_role_gets_back_the_rules_that_it_lacks_unless_it_opts_out() {
+        let role = roles()
+            .unwrap()
+            .into_iter()
+            .find(|it| it["metadata"]["name"] == "system:basic-user" && it["kind"] == "ClusterRole")
+            .unwrap();
+        let own = json!({"nonResourceURLs": ["/own"], "verbs": ["get"]});
+        let writes = |rules: Value, autoupdate: &str| {
+            let mut stored = role.clone();
+            stored["rules"] = rules;
+            stored["metadata"]["annotations"][AUTOUPDATE] = autoupdate.into();
+            missing(&fixture::cluster([stored]), vec![role.clone()])
+                .iter()
+                .map(|it| it.body().clone())
+                .collect::<Vec<_>>()
+        };
+        let merged = [std::slice::from_ref(&own), role["rules"].items()].concat();
+        assert_eq!(writes(json!([own]), "true"), [json!({"rules": merged})]);
+        assert!(writes(json!([own]), "false").is_empty() && writes(merged.into(), "true").is_empty());
+    }
 }

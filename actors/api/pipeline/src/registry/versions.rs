@@ -11,6 +11,8 @@ use super::custom::Custom;
 use crate::env::{Env, WebhookCall};
 
 /// It holds a copy of the whole object, so a Secret's is sealed with its values.
+/// The token controller reads these from the cache. `troupe.redacted` has the same list.
+const OPEN_ANNOTATIONS: [&str; 2] = ["kubernetes.io/service-account.name", "kubernetes.io/service-account.uid"];
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const CONVERSION_SECONDS: u64 = 30;
 
@@ -170,9 +172,13 @@ impl Custom {
     }
 }
 
+/// Tools keep copies of a Secret in its annotations, under names of their own. So those are sealed too.
 fn seal(env: &dyn Env, key: &Key, mut secret: Value) -> Result<Value, Status> {
-    let last_applied = secret.pointer_mut("/metadata/annotations").map(|annotations| annotations.remove(LAST_APPLIED));
-    let hidden = json!({"data": secret.remove("data"), "lastApplied": last_applied});
+    let annotations = secret.slot("metadata").remove("annotations");
+    for name in OPEN_ANNOTATIONS.into_iter().filter(|name| !annotations[name].is_null()) {
+        secret.slot("metadata").slot("annotations").set(name, annotations[name].clone());
+    }
+    let hidden = json!({"data": secret.remove("data"), "annotations": annotations});
     secret.set("sealed", env.seal(hidden.to_string().into_bytes(), &key.to_string()).map_err(Status::internal)?);
     Ok(secret)
 }
@@ -182,8 +188,12 @@ fn unseal(env: &dyn Env, key: &Key, secret: &mut Value) -> Result<(), Status> {
     let hidden = env.unseal(secret.remove("sealed").text(), &key.to_string()).map_err(|error| failed(&error))?;
     let mut hidden: Value = serde_json::from_slice(&hidden).map_err(|_| failed(&"it is not JSON"))?;
     secret.set("data", hidden.remove("data"));
-    if let Some(annotations) = secret.pointer_mut("/metadata/annotations") {
-        annotations.set(LAST_APPLIED, hidden.remove("lastApplied"));
+    match secret.pointer_mut("/metadata/annotations") {
+        // Format 1 sealed only this one.
+        Some(annotations) if hidden["annotations"].is_null() => {
+            annotations.set(LAST_APPLIED, hidden.remove("lastApplied"))
+        }
+        _ => secret.slot("metadata").set("annotations", hidden.remove("annotations")),
     }
     Ok(())
 }

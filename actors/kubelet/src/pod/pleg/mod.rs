@@ -34,6 +34,8 @@ pub async fn follow(context: Arc<WorkerContext>, channel: Channel) -> Result<()>
     } else if let Some(driver) = Containerd(channel.clone()).cgroup_driver().await? {
         context.host.cgroups.set_driver(driver);
     }
+    let has_strict_groups = Containerd(channel.clone()).has_strict_groups().await?;
+    context.findings.update(|it| it.has_strict_groups = has_strict_groups);
     let has_events = AtomicBool::new(true);
     let listen = async {
         match relay_exits(&context, channel).await {

@@ -18,7 +18,7 @@ use crate::check::network::{warn_of_cidr, warn_of_ip};
 use crate::declaration::selectable;
 use crate::edit::{discard, each, fill, fill_zero, is_zero};
 use crate::nodes::NodeAccess;
-use crate::{Declaration, Deletion, Ignored, Names, WriteContext};
+use crate::{Declaration, Deletion, Names, WriteContext};
 
 pub use columns::balancer_addresses;
 pub use validation::validate_ingress_points;
@@ -29,7 +29,7 @@ pub static SERVICE: Declaration = Declaration {
     names: Names::of::<Service>().short(&["svc"]).category("all").with(&[Subresource::Proxy, Subresource::Status]),
     allocation: Some(allocation::ALLOCATION),
     nodes: NodeAccess::ALL,
-    ignored: Ignored::Fields(&["spec.loadBalancerIP"]),
+
     name: Some(dns_1035_label),
     defaults,
     initial_status: Some(|| json!({"loadBalancer": {}})),

@@ -1,0 +1,66 @@
+//! Reaches kubelets. Whoever writes a Node's status chooses its address, so the answer must come from that very node.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+
+use k8s_openapi::api::core::v1::Node;
+use parking_lot::Mutex;
+use smol_str::SmolStr;
+use troupe_bus::tls::{self, Trust};
+use troupe_model::pki::MASTERS;
+use troupe_model::user::NODE_PREFIX;
+use troupe_model::{Json, Key, Snapshot, Status, Typed};
+use troupe_pki::KeyError;
+use troupe_pki::ca::{Ca, CertificateProfile, KeyPairPem};
+
+use super::dialer::Dialer;
+use super::{HttpClient, client};
+
+/// The name under which the API calls kubelets. The API itself does not accept it.
+pub const KUBELET_CLIENT: &str = "kube-apiserver-kubelet-client";
+const DEFAULT_PORT: u16 = 10250;
+
+pub struct Kubelets {
+    ca: String,
+    identity: KeyPairPem,
+    /// By node. A shared pool would hand one node's connection to a Node that names the same address.
+    clients: Mutex<HashMap<SmolStr, HttpClient>>,
+}
+
+impl Kubelets {
+    pub fn new(ca: &Ca) -> Result<Self, KeyError> {
+        let identity = ca.issue(CertificateProfile::client(KUBELET_CLIENT, MASTERS).for_this_process())?;
+        Ok(Self { ca: ca.pem().into(), identity, clients: Mutex::default() })
+    }
+
+    /// Where the kubelet of `node` is, and a client that will speak to no other.
+    pub fn of(&self, cluster: &Snapshot, node: &str) -> Result<(HttpClient, SocketAddr), Status> {
+        let address = address(cluster, node)?;
+        let mut clients = self.clients.lock();
+        if let Some(client) = clients.get(node) {
+            return Ok((client.clone(), address));
+        } else if clients.len() > 2 * cluster.count(&Node::RESOURCE) {
+            clients.retain(|node, _| cluster.find::<Node>("", node).is_some());
+        }
+        let client = self.client_for(node).map_err(Status::internal)?;
+        Ok((clients.entry(node.into()).or_insert(client).clone(), address))
+    }
+
+    fn client_for(&self, node: &str) -> Result<HttpClient, KeyError> {
+        let (chain, key) = tls::identity(self.identity.certificate.as_bytes(), self.identity.key.as_bytes())?;
+        let trust = Trust::Named(Trust::bundle(self.ca.as_bytes())?.into(), format!("{NODE_PREFIX}{node}"));
+        Ok(client(Dialer::default(), trust.client()?.with_client_auth_cert(chain, key)?, None))
+    }
+}
+
+fn address(cluster: &Snapshot, node: &str) -> Result<SocketAddr, Status> {
+    let key = Key::of::<Node>("", node);
+    let status = cluster.get(&key).ok_or_else(|| Status::not_found(&key))?.field(&["status"]);
+    let of_type = |wanted| status["addresses"].items().iter().filter(move |found| found["type"] == wanted);
+    let address =
+        of_type("InternalIP").chain(of_type("ExternalIP")).find_map(|found| found["address"].text().parse().ok());
+    let port =
+        u16::try_from(status["daemonEndpoints"]["kubeletEndpoint"]["Port"].integer()).ok().filter(|port| *port > 0);
+    let address = address.ok_or_else(|| Status::unavailable(format_args!("node {node} has no IP address")))?;
+    Ok(SocketAddr::new(address, port.unwrap_or(DEFAULT_PORT)))
+}
