@@ -52,14 +52,14 @@ fn every_change_says_who_made_it_when_and_why() {
         host.run("kubectl --as alice create deployment web --image nginx");
         until("the pod is made", || !names(&host.get("pods")).is_empty());
         let creations = host.sql(&format!(
-            "SELECT c.resource, c.author, c.at BETWEEN '{before}' AND now(), cause.resource
-             FROM troupe.changes c LEFT JOIN troupe.changes cause ON cause.revision = c.cause AND cause.at <= c.at
-             WHERE c.name LIKE 'web%' AND c.resource <> 'events' AND c.previous_revision IS NULL ORDER BY c.revision"
+            "SELECT c.resource, c.author, c.impersonator, c.changed_at BETWEEN '{before}' AND now(), cause.resource
+             FROM k8s.history c LEFT JOIN k8s.history cause ON cause.revision = c.cause AND cause.changed_at <= c.changed_at
+             WHERE c.name LIKE 'web%' AND c.resource <> 'events' AND c.verb = 'created' ORDER BY c.revision"
         ));
         let expected = [
-            "deployments|alice|t|",
-            "replicasets|system:troupe:deployment-controller|t|deployments",
-            "pods|system:troupe:replicaset-controller|t|replicasets",
+            "deployments|alice|troupe-admin|t|",
+            "replicasets|system:troupe:deployment-controller||t|deployments",
+            "pods|system:troupe:replicaset-controller||t|replicasets",
         ];
         assert_eq!(creations.lines().collect::<Vec<_>>(), expected);
         assert_eq!(host.sql("SELECT count(*) FROM troupe.changes WHERE author = '' OR cause >= revision"), "0");

@@ -98,7 +98,8 @@ impl Postgres {
             let (mut command, home) = postgres.command("postgres")?;
             let rules = postgres.home.join(ACCESS_FILE);
             directory::write_private(&rules, ACCESS_RULES)?;
-            fs::set_permissions(&rules, Permissions::from_mode(0o644)).map_err(Error::file("open up", &rules))?;
+            let (user, group) = postgres.account.unzip();
+            chown(&rules, user, group).map_err(Error::file("hand over", &rules))?;
             command.args(["-c", &format!("hba_file={home}/{ACCESS_FILE}")]);
             command.args(["-D", &format!("{home}/{data}"), "-p", &postgres.port.to_string()]);
             command.args(TUNING.iter().flat_map(|setting| ["-c", setting]));

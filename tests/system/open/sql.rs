@@ -89,7 +89,7 @@ fn each_format_keeps_what_it_can(host: &Host) {
     let query = r#"SELECT 1.5 AS n, E'a,"b"\x1b' AS t, NULL AS none, ARRAY[true] AS list; "#;
     let output = |format| host.feed(format!("troupe sql -o {format} -"), query);
     assert_eq!(output("table"), "N     T        NONE   LIST\n1.5   a,\"b\"           {t}");
-    assert_eq!(output("csv"), "n,t,none,list\n1.5,\"a,\"\"b\"\"\u{1b}\",,{t}");
+    assert_eq!(output("csv"), "n,t,none,list\n1.5,\"a,\"\"b\"\"\\u{1b}\",,{t}");
     let expected = json!([{"n": 1.5, "t": "a,\"b\"\u{1b}", "none": null, "list": [true]}]);
     assert_eq!(serde_json::from_str::<Value>(&output("json")).unwrap(), expected);
     assert_eq!(host.json("troupe sql -o json 'SHOW search_path'"), json!([{"search_path": "k8s"}]));
