@@ -130,6 +130,8 @@ impl Leases {
     }
 
     async fn keep(self) -> Result<Infallible, StoreError> {
+        // The cache loads once a store is open, which may take long. Until then a renewal could only fail.
+        self.0.cache.snapshot().await;
         let moves = self.0.bus.broadcasts::<Moved>().await?;
         let mut moves = moves.filter(|Moved(holder)| std::future::ready(*holder != self.0.holder));
         loop {
