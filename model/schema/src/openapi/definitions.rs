@@ -56,29 +56,30 @@ impl Definitions {
             return (object, list);
         };
         let package = kind.resource.group.rsplit('.').chain([kind.version.as_str()]).collect::<Vec<_>>().join(".");
-        let mut define = |name: &str, mut schema: Value, metadata: &str| {
+        let mut define = |name: &str, mut schema: Value, metadata: &str, standard: &Value| {
             if self.dialect == Dialect::V2 {
                 simplify_for_v2(&mut schema);
             }
-            if schema["type"].is_null() {
+            if self.dialect == Dialect::V2 && schema["type"].is_null() {
                 // Version 2 cannot say "these fields and any others", so kubectl must be told of none.
-                schema.set("type", "object");
+                schema = json!({"type": "object"});
             } else {
                 let metadata = self.add(table::named(metadata));
-                let properties = schema.slot("properties");
-                properties
-                    .set("apiVersion", json!({"type": "string", "description": "The group and version of the API."}));
-                properties.set("kind", json!({"type": "string", "description": "The name of this type."}));
-                properties.set("metadata", self.annotatable(metadata));
+                let text = json!({"type": "string"});
+                let fields = [("apiVersion", text.clone()), ("kind", text), ("metadata", self.annotatable(metadata))];
+                for (field, mut property) in fields {
+                    property.set("description", standard[field]["description"].clone());
+                    schema.slot("properties").set(field, property);
+                }
             }
             schema.set(KIND_EXTENSION, json!([group_version_kind(&kind.api_version, name)]));
             self.schemas.insert(format!("{package}.{name}"), schema);
             self.reference(&format!("{package}.{name}"))
         };
-        let object = define(&kind.name, custom.clone(), OBJECT_META);
+        let object = define(&kind.name, custom.clone(), OBJECT_META, &descriptions::OBJECT_FIELDS);
         let items = json!({"type": "array", "items": object});
         let list = json!({"type": "object", "required": ["items"], "properties": {"items": items}});
-        (object, define(&kind.list_name, list, "apimachinery.pkg.apis.meta.v1.ListMeta"))
+        (object, define(&kind.list_name, list, "apimachinery.pkg.apis.meta.v1.ListMeta", &descriptions::LIST_FIELDS))
     }
 
     pub fn finish(mut self) -> Value {

@@ -1,8 +1,21 @@
 //! The sentences that `kubectl explain` shows. They come from `k8s-openapi`, when a document is made.
 
+use std::sync::LazyLock;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value};
 use troupe_model::Json;
+
+/// The fields of a type with an object's metadata, and of one with a list's. Custom resources borrow the descriptions
+/// of `apiVersion`, `kind` and `metadata` from them.
+pub static OBJECT_FIELDS: LazyLock<Value> = LazyLock::new(fields_of::<ConfigMap>);
+pub static LIST_FIELDS: LazyLock<Value> = LazyLock::new(fields_of::<Status>);
+
+fn fields_of<T: JsonSchema>() -> Value {
+    T::json_schema(&mut SchemaGenerator::default()).to_value().remove("properties")
+}
 
 /// Has `generator` describe `T` and the types it reaches, if the document has `T`.
 fn include<T: JsonSchema>(generator: &mut SchemaGenerator, schemas: &Map<String, Value>) {

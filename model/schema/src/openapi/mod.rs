@@ -121,4 +121,25 @@ mod tests {
         assert_eq!((&goose["properties"]["age"], &goose["required"]), (&json!({}), &Value::Null));
         assert_eq!(goose["properties"]["diet"], json!({"x-kubernetes-preserve-unknown-fields": true}));
     }
+
+    #[test]
+    fn a_schemaless_resource_has_the_standard_fields_in_v3_and_nothing_in_v2() {
+        let kind = Kind::new("farm.test/v1", "Goose", "geese", false);
+        let schema = json!({"type": "object", "description": "Any.", "x-kubernetes-preserve-unknown-fields": true});
+        let served = [DescribedKind { kind: &kind, custom: Some(&schema) }];
+        let document: Value = serde_json::from_slice(&v3(&served)).unwrap();
+        let cases = [
+            ("Goose", "apiVersion", "APIVersion defines"),
+            ("Goose", "kind", "Kind is a string value"),
+            ("Goose", "metadata", "Standard object's metadata"),
+            ("GooseList", "metadata", "Standard list metadata"),
+        ];
+        for (name, field, words) in cases {
+            let property = &document["components"]["schemas"][format!("test.farm.v1.{name}")]["properties"][field];
+            assert!(property["description"].text().starts_with(words), "{name} {field}: {property}");
+        }
+        let mut goose = v2(&served)["definitions"]["test.farm.v1.Goose"].take();
+        goose.remove("x-kubernetes-group-version-kind");
+        assert_eq!(goose, json!({"type": "object"}));
+    }
 }
