@@ -1,8 +1,29 @@
 //! Reads the `Accept` header.
 
+use troupe_kinds::Handler;
 use troupe_model::Status;
+use troupe_pipeline::registry::Served;
 
 use crate::read::view::{Encoding, Presentation, RowObject, View};
+
+/// What a request is answered with, which limits the forms that it can have.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Answer {
+    Object,
+    List,
+    /// It has no columns.
+    Review,
+}
+
+impl Answer {
+    pub fn to(verb: &str, served: &Served) -> Self {
+        match (verb, served.declaration.handler) {
+            ("list" | "deletecollection", _) => Self::List,
+            (_, Handler::Store) => Self::Object,
+            (_, Handler::Review(_) | Handler::Binding) => Self::Review,
+        }
+    }
+}
 
 /// One of the media types that a client lists.
 pub struct MediaRange<'a> {
@@ -17,7 +38,7 @@ impl MediaRange<'_> {
         pairs.find(|(found, _)| found.trim() == name).map_or("", |(_, value)| value.trim().trim_matches('"'))
     }
 
-    fn view(&self, row_object: RowObject, is_list: bool) -> Option<View> {
+    fn view(&self, row_object: RowObject, answer: Answer) -> Option<View> {
         let encoding = match self.media_type {
             "application/json" | "application/*" | "*/*" | "" => Encoding::Json,
             "application/yaml" => Encoding::Yaml,
@@ -31,9 +52,9 @@ impl MediaRange<'_> {
         };
         let form = match self.parameter("as") {
             "" => Presentation::Whole,
-            "Table" => Presentation::Table(api_version?, row_object),
-            "PartialObjectMetadata" if !is_list => Presentation::Metadata(api_version?),
-            "PartialObjectMetadataList" if is_list => Presentation::Metadata(api_version?),
+            "Table" if answer != Answer::Review => Presentation::Table(api_version?, row_object),
+            "PartialObjectMetadata" if answer != Answer::List => Presentation::Metadata(api_version?),
+            "PartialObjectMetadataList" if answer == Answer::List => Presentation::Metadata(api_version?),
             _ => return None,
         };
         Some(View { form, encoding })
@@ -53,7 +74,7 @@ pub fn offers(accept: &str) -> Vec<MediaRange<'_>> {
 }
 
 /// The view to answer in. JSON is a copy of what is stored, so protobuf is sent only to a client that takes no other.
-pub fn view(accept: &str, include_object: &str, is_list: bool) -> Result<View, Status> {
+pub fn view(accept: &str, include_object: &str, answer: Answer) -> Result<View, Status> {
     let row_object = match include_object {
         "" | "Metadata" => RowObject::Metadata,
         "None" => RowObject::None,
@@ -61,7 +82,7 @@ pub fn view(accept: &str, include_object: &str, is_list: bool) -> Result<View, S
         _ if !accept.contains("Table") => RowObject::Metadata,
         other => return Err(Status::bad_request(format_args!("unrecognized includeObject value: {other:?}"))),
     };
-    let views = offers(accept).into_iter().filter_map(|offer| offer.view(row_object, is_list));
+    let views = offers(accept).into_iter().filter_map(|offer| offer.view(row_object, answer));
     views.min_by_key(|view| view.encoding == Encoding::Protobuf).ok_or_else(|| {
         let known = [Encoding::Json, Encoding::Yaml, Encoding::Protobuf].map(Encoding::media_type).join(", ");
         Status::new(406, "NotAcceptable", format_args!("only the following media types are accepted: {known}"))
@@ -85,8 +106,15 @@ mod tests {
             ("application/vnd.kubernetes.protobuf", Presentation::Whole, Encoding::Protobuf),
         ];
         for (accept, form, encoding) in cases {
-            assert_eq!(view(accept, "", false), Ok(View { form, encoding }), "{accept}");
+            assert_eq!(view(accept, "", Answer::Object), Ok(View { form, encoding }), "{accept}");
         }
-        assert_eq!(view("text/csv", "", false).unwrap_err().code, 406);
+        assert_eq!(view("text/csv", "", Answer::Object).unwrap_err().code, 406);
+    }
+
+    #[test]
+    fn a_review_has_no_table() {
+        let table = "application/json;as=Table;v=v1;g=meta.k8s.io";
+        assert_eq!(view(table, "", Answer::Review).unwrap_err().code, 406);
+        assert_eq!(view(&format!("{table},application/json"), "", Answer::Review), Ok(View::default()));
     }
 }

@@ -85,7 +85,7 @@ pub async fn serve(api: &Api, segments: &[&str], accept: &str) -> Result<Respons
         ["apis", name, version] => resources(name, version)?,
         _ => return Err(Status::no_such_path()),
     };
-    respond::value(200, accept::view(accept, "", false)?.encoding, &document)
+    respond::value(200, accept::view(accept, "", accept::Answer::Object)?.encoding, &document)
 }
 
 fn summary(group: &ApiGroup) -> Value {

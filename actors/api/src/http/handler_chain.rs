@@ -43,11 +43,8 @@ pub struct ResourceCall<'a> {
 
 impl ResourceCall<'_> {
     pub fn view(&self, headers: &HeaderMap) -> Result<View, Status> {
-        accept::view(
-            header(headers, ACCEPT),
-            self.query.text("includeObject"),
-            matches!(self.verb, "list" | "deletecollection"),
-        )
+        let answer = accept::Answer::to(self.verb, &self.served);
+        accept::view(header(headers, ACCEPT), self.query.text("includeObject"), answer)
     }
 }
 
