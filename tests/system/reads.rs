@@ -61,6 +61,31 @@ fn pages_keep_byte_order_and_their_revision_in_an_english_database() {
 }
 
 #[test]
+fn an_expired_continue_token_is_answered_with_one_that_goes_on() {
+    sealed(|host| {
+        let mut api = host.up();
+        for name in ["a", "b", "c"] {
+            api.post(ROLES, &role(name));
+        }
+        let after = |page: &Value| {
+            format!("{ROLES}?labelSelector=mine&limit=1&continue={}", page["metadata"]["continue"].as_str().unwrap())
+        };
+        let first = api.get(&format!("{ROLES}?labelSelector=mine&limit=1"));
+        // No role changes: a token expires with its revision all the same.
+        let later = revision(&api.post("/api/v1/namespaces/default/configmaps", &config_map("later")));
+        host.sql(&format!("SELECT troupe.compact('0 s', 0, {later} - revision) FROM troupe.horizon"));
+        host.until_compacted(later);
+
+        let expired = api.call("GET", &after(&first), &Value::Null).unwrap();
+        assert_eq!((expired.code, &expired.body["reason"]), (410, &json!("Expired")));
+        let second = api.get(&after(&expired.body));
+        let third = api.get(&after(&second));
+        assert_eq!([&first, &second, &third].map(names).concat(), ["a", "b", "c"]);
+        assert!(revision(&second) >= later && revision(&third) == revision(&second));
+    });
+}
+
+#[test]
 fn a_nul_in_a_value_is_kept_and_breaks_no_view() {
     sealed(|host| {
         let maps = "/api/v1/namespaces/default/configmaps";

@@ -32,16 +32,25 @@ pub struct WriteContext<'a> {
 /// Where a field selector's label finds its value, in the stored version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FieldSource {
-    pub path: &'static [&'static str],
+    pub(crate) path: &'static [&'static str],
+    /// Where to look if there is nothing at `path`.
+    pub(crate) fallback: Option<&'static [&'static str]>,
     /// What a missing field reads as.
     pub absent: &'static str,
+}
+
+impl FieldSource {
+    /// The places to look, in order.
+    pub fn paths(&self) -> impl Iterator<Item = &'static [&'static str]> + use<> {
+        std::iter::once(self.path).chain(self.fallback)
+    }
 }
 
 /// A label for field selectors, and its source.
 pub(crate) type Selectable = (&'static str, FieldSource);
 
 pub(crate) const fn selectable(label: &'static str, path: &'static [&'static str], absent: &'static str) -> Selectable {
-    (label, FieldSource { path, absent })
+    (label, FieldSource { path, fallback: None, absent })
 }
 
 /// When `metadata.generation` goes up.

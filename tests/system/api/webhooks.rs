@@ -17,6 +17,7 @@ fn webhooks_change_refuse_and_convert() {
         a_validating_webhook_behind_a_service_refuses_and_warns(&host, &mut api);
         a_failing_webhook_is_dealt_with_by_its_policy(&host, &mut api);
         a_conversion_webhook_serves_every_version(&host, &mut api);
+        selectable_fields_match_after_conversion(&mut api);
     });
 }
 
@@ -124,7 +125,10 @@ fn a_conversion_webhook_serves_every_version(host: &Host, api: &mut Api) {
     });
     let version = |name: &str, field: &str| {
         let schema = json!({"type": "object", "properties": {field: {"type": "string"}}});
-        json!({"name": name, "served": true, "storage": name == "v1", "schema": {"openAPIV3Schema": schema}})
+        json!({
+            "name": name, "served": true, "storage": name == "v1", "schema": {"openAPIV3Schema": schema},
+            "selectableFields": [{"jsonPath": format!(".{field}")}],
+        })
     };
     let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": converter.client_config()});
     define_geese(
@@ -144,4 +148,29 @@ fn a_conversion_webhook_serves_every_version(host: &Host, api: &mut Api) {
     let mut watch = api.watch(&newer, &format!("resourceVersion={}", revision(&made))).unwrap();
     api.patch(&format!("{older}/a"), &json!({"colour": "white"}));
     assert_eq!(watch.next().unwrap().1["color"], "white");
+}
+
+fn selectable_fields_match_after_conversion(api: &mut Api) {
+    let [older, newer] = ["v1", "v2"].map(|version| format!("/apis/farm.test/{version}/geese"));
+    let goose = |name, colour| json!({"apiVersion": "farm.test/v1", "kind": "Goose", "metadata": {"name": name}, "colour": colour});
+    let selector = "fieldSelector=color%3Dbrown";
+    let brown = format!("{newer}?{selector}");
+    api.post(&older, &goose("b", "brown"));
+    api.post(&older, &goose("c", "black"));
+    let first = api.get(&format!("{brown}&limit=1"));
+    assert_eq!(names(&first), ["b"]);
+
+    let mut watch = api.watch(&newer, selector).unwrap();
+    let mut expect = |kind: &str, goose: &str| {
+        let (seen_as, object) = watch.next().unwrap();
+        assert_eq!((seen_as.as_str(), name(&object), &object["color"]), (kind, goose, &json!("brown")));
+    };
+    expect("ADDED", "b");
+    api.patch(&format!("{older}/c"), &json!({"colour": "brown"}));
+    expect("ADDED", "c");
+    api.patch(&format!("{older}/b"), &json!({"colour": "grey"}));
+    expect("DELETED", "b");
+    assert_eq!(names(&api.delete(&brown)), ["c"]);
+    expect("DELETED", "c");
+    assert_eq!(names(&api.get(&older)), ["a", "b"]);
 }

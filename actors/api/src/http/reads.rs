@@ -6,14 +6,14 @@ use futures::{StreamExt, stream};
 use http::HeaderMap;
 use http::header::CONTENT_LENGTH;
 use troupe_model::kinds::Subresource;
-use troupe_model::{FieldPath, Revision, Status};
+use troupe_model::{FieldPath, Json, Revision, Status};
 
 use super::handler_chain::ResourceCall;
 use super::query::require_valid;
 use super::{Response, respond, whole};
 use crate::read;
 use crate::read::filter::{FieldTerm, ListFilter};
-use crate::read::list::{Cursor, Moment, Page};
+use crate::read::list::{Cursor, ListError, Moment, Page};
 use crate::read::view::{Encoding, View};
 use crate::read::watch::{Beginning, WatchRequest};
 use troupe_pipeline::scale_of;
@@ -45,11 +45,19 @@ pub async fn get(call: &ResourceCall<'_>, headers: &HeaderMap) -> Result<Respons
 
 pub async fn list(call: &ResourceCall<'_>, headers: &HeaderMap) -> Result<Response, Status> {
     let view = call.view(headers)?;
-    respond_with_page(call, view, page(call).await?).await
+    match page(call).await {
+        Ok(page) => respond_with_page(call, view, page).await,
+        Err(ListError::Refused(status)) => Err(status),
+        Err(ListError::Expired { status, token }) => {
+            let mut body = status.to_value();
+            body.slot("metadata").set("continue", token);
+            respond::value(status.code, Encoding::Json, &body)
+        }
+    }
 }
 
 /// The objects that the query selects.
-pub async fn page(call: &ResourceCall<'_>) -> Result<Page, Status> {
+pub async fn page(call: &ResourceCall<'_>) -> Result<Page, ListError> {
     let query = &call.query;
     let revision = query.revision()?;
     let matching = query.text("resourceVersionMatch");
@@ -80,7 +88,7 @@ pub async fn page(call: &ResourceCall<'_>) -> Result<Page, Status> {
         .filter(|limit| *limit > 0 && (!any || !token.is_empty()));
     let moment = match revision {
         Some(_) if !token.is_empty() && !any => {
-            return Err(Status::bad_request("specifying resource version is not allowed when using continue"));
+            return Err(Status::bad_request("specifying resource version is not allowed when using continue").into());
         }
         _ if !token.is_empty() => Moment::Continuing(Cursor::decode(token)?),
         None => Moment::Latest,

@@ -1,10 +1,14 @@
 //! Which objects a list or a watch is about: a namespace, a label selector and a field selector.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 use troupe_bus::Topic;
+use troupe_kinds::FieldSource;
 use troupe_model::selector::{Operator, Requirement};
 use troupe_model::{Object, Selector, Status};
 
+use crate::api::Api;
 use troupe_pipeline::registry::Served;
 
 /// One part of a field selector, as it was written: `status.phase!=Failed`.
@@ -55,8 +59,10 @@ pub fn pinned<'a>(terms: &'a [FieldTerm], field: &str) -> Option<&'a str> {
 enum FieldLocation {
     Name,
     Namespace,
-    /// A path in the stored text, and what its absence reads as.
-    Body(Vec<String>, &'static str),
+    /// A built-in kind's field, which is read from the stored text.
+    Stored(FieldSource),
+    /// A custom resource's selectable field, which is read after defaults and conversion. Its label is its path.
+    Selectable,
 }
 
 #[derive(Clone)]
@@ -84,13 +90,17 @@ impl ListFilter {
         let fields =
             self.fields.iter().filter(|(_, term)| term.equal).filter_map(|(source, FieldTerm { value, .. })| {
                 // A number, a truth value or an absent member is not found as a string.
-                let is_string = |absent| value != absent && value.parse::<Value>().is_err();
+                let is_string = |absent: &str| value != absent && value.parse::<Value>().is_err();
                 match source {
-                    FieldLocation::Name => Some(Topic::Name(value.into())),
-                    FieldLocation::Namespace => Some(Topic::Namespace(value.into())),
-                    FieldLocation::Body(path, absent) => {
-                        is_string(absent).then(|| Topic::Field(path.clone(), value.into()))
+                    FieldLocation::Name => Some(vec![Topic::Name(value.into())]),
+                    FieldLocation::Namespace => Some(vec![Topic::Namespace(value.into())]),
+                    FieldLocation::Stored(source) => {
+                        let topic = |path: &[&str]| {
+                            Topic::Field(path.iter().copied().map(String::from).collect(), value.into())
+                        };
+                        is_string(source.absent).then(|| source.paths().map(topic).collect())
                     }
+                    FieldLocation::Selectable => None,
                 }
             });
         let labels =
@@ -104,7 +114,7 @@ impl ListFilter {
                 Operator::NotEquals | Operator::NotIn | Operator::DoesNotExist | Operator::Unknown => None,
             });
         let namespace = self.namespace.iter().map(|namespace| vec![Topic::Namespace(namespace.into())]);
-        fields.map(|topic| vec![topic]).chain(labels).chain(namespace).collect()
+        fields.chain(labels).chain(namespace).collect()
     }
 
     /// All that can be told from the key and the metadata, which is quick enough to do for every watcher.
@@ -114,16 +124,43 @@ impl ListFilter {
             && self.fields.iter().all(|(source, term)| match source {
                 FieldLocation::Name => (object.key.name == term.value) == term.equal,
                 FieldLocation::Namespace => (object.key.namespace == term.value) == term.equal,
-                FieldLocation::Body(..) => true,
+                FieldLocation::Stored(_) | FieldLocation::Selectable => true,
             })
     }
 
+    /// For each of these stored objects, itself if it matches. It is converted already if the selectors needed that.
+    pub async fn select(
+        &self,
+        api: &Api,
+        served: &Served,
+        objects: &[&Arc<Object>],
+    ) -> Result<Vec<Option<Arc<Object>>>, Status> {
+        if !self.fields.iter().any(|(source, _)| matches!(source, FieldLocation::Selectable)) {
+            return Ok(objects.iter().map(|object| self.matches(object).then(|| Arc::clone(object))).collect());
+        }
+        let candidates = objects.iter().copied().filter(|object| self.may_match(object)).cloned().collect();
+        let mut converted = served.present(api, candidates).await?.into_iter();
+        let selected = objects.iter().map(|object| {
+            let converted = if self.may_match(object) { converted.next() } else { None };
+            converted.filter(|object| self.matches(object))
+        });
+        Ok(selected.collect())
+    }
+
+    /// A custom resource must be as its client would get it.
     pub fn matches(&self, object: &Object) -> bool {
         self.may_match(object)
             && self.fields.iter().all(|(source, term)| {
-                let FieldLocation::Body(path, absent) = source else { return true };
-                let same = match object.field(&path.iter().map(String::as_str).collect::<Vec<_>>()) {
-                    Value::Null => term.value == *absent,
+                let (found, absent) = match source {
+                    FieldLocation::Name | FieldLocation::Namespace => return true,
+                    FieldLocation::Stored(source) => {
+                        let found = source.paths().map(|path| object.field(path)).find(|found| !found.is_null());
+                        (found.unwrap_or_default(), source.absent)
+                    }
+                    FieldLocation::Selectable => (object.field(&term.field.split('.').collect::<Vec<_>>()), ""),
+                };
+                let same = match found {
+                    Value::Null => term.value == absent,
                     Value::String(found) => term.value == found,
                     other => term.value.parse::<Value>().is_ok_and(|wanted| wanted == other),
                 };
@@ -140,10 +177,8 @@ fn source(served: &Served, field: &str) -> Result<FieldLocation, Status> {
         ("metadata.namespace", _) if served.kind.namespaced || !served.declaration.has_field_paths() => {
             Ok(FieldLocation::Namespace)
         }
-        (_, Some(found)) => {
-            Ok(FieldLocation::Body(found.path.iter().copied().map(String::from).collect(), found.absent))
-        }
-        _ if declared => Ok(FieldLocation::Body(field.split('.').map(String::from).collect(), "")),
+        (_, Some(source)) => Ok(FieldLocation::Stored(source)),
+        _ if declared => Ok(FieldLocation::Selectable),
         _ if served.custom.is_some() || served.declaration.has_field_paths() => {
             Err(Status::bad_request(format_args!("field label not supported: {field}")))
         }

@@ -7,12 +7,18 @@ use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use troupe_model::store::StoreError;
-use troupe_model::{Json, Key, Object, Resource, Revision, Snapshot, Status};
+use troupe_model::{Json, Key, Object, Revision, Snapshot, Status};
 
 use super::filter::ListFilter;
 use super::{LogPages, no_older_than};
 use crate::api::Api;
 use troupe_pipeline::registry::Served;
+
+/// How many objects are held against the selectors at once, which may take a call to a conversion webhook.
+const SELECTED_AT_ONCE: usize = 500;
+const TOKEN_EXPIRED: &str = "The provided continue parameter is too old to display a consistent list result. You can \
+    start a new list without the continue parameter, or use the continue token in this response to retrieve the \
+    remainder of the results. The list will then be inconsistent: its later pages show later changes.";
 
 /// Which state of the cluster to list.
 pub enum Moment {
@@ -23,9 +29,10 @@ pub enum Moment {
 }
 
 /// Where a page ended. Clients hold it as an opaque `continue` token.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Cursor {
-    revision: Revision,
+    /// `None` goes on at the latest revision, because that of the earlier pages has expired.
+    revision: Option<Revision>,
     namespace: String,
     name: String,
 }
@@ -35,6 +42,32 @@ impl Cursor {
         let json = BASE64_URL_SAFE_NO_PAD.decode(token).unwrap_or_default();
         serde_json::from_slice(&json)
             .map_err(|_| Status::bad_request("invalid continue token: continue key is not valid"))
+    }
+
+    fn encode(&self) -> String {
+        BASE64_URL_SAFE_NO_PAD.encode(json!(self).to_string())
+    }
+}
+
+pub enum ListError {
+    Refused(Status),
+    /// The log no longer has the revision of the earlier pages. `token` goes on from the same object without it.
+    Expired {
+        status: Status,
+        token: String,
+    },
+}
+
+impl From<Status> for ListError {
+    fn from(status: Status) -> Self {
+        Self::Refused(status)
+    }
+}
+
+impl From<ListError> for Status {
+    fn from(error: ListError) -> Self {
+        let (ListError::Refused(status) | ListError::Expired { status, .. }) = error;
+        status
     }
 }
 
@@ -50,19 +83,28 @@ pub async fn list(
     filter: &ListFilter,
     moment: Moment,
     limit: Option<usize>,
-) -> Result<Page, Status> {
+) -> Result<Page, ListError> {
     let resource = &served.stored_as;
     let mut start = resource.key(filter.namespace.as_deref().unwrap_or_default(), "");
     let (earliest, exact) = match &moment {
         Moment::Latest => (None, None),
         Moment::NoOlderThan(revision) => (Some(*revision), None),
-        Moment::Exactly(revision) | Moment::Continuing(Cursor { revision, .. }) => (Some(*revision), Some(*revision)),
+        Moment::Exactly(revision) => (Some(*revision), Some(*revision)),
+        Moment::Continuing(cursor) => (cursor.revision, cursor.revision),
     };
     let mut cluster = no_older_than(api, served, earliest).await?;
     if let Some(revision) = exact {
-        roll_back(api, &mut cluster, resource, revision).await.map_err(|error| match (&moment, error) {
-            (Moment::Continuing(_), StoreError::Compacted { .. }) => Status::expired("The provided continue parameter is too old to display a consistent list result. You can start a new list without the continue parameter."),
-            (_, error) => error.into(),
+        let mut past = LogPages::since(api, resource, revision, &cluster);
+        if matches!(moment, Moment::Continuing(_)) {
+            // A token expires with its revision, even if nothing of this resource has changed since.
+            past.until = cluster.revision();
+        }
+        roll_back(&mut cluster, past).await.map_err(|error| match (&moment, error) {
+            (Moment::Continuing(cursor), StoreError::Compacted { .. }) => ListError::Expired {
+                status: Status::expired(TOKEN_EXPIRED),
+                token: Cursor { revision: None, ..cursor.clone() }.encode(),
+            },
+            (_, error) => ListError::Refused(error.into()),
         })?;
     }
     if let Moment::Continuing(cursor) = &moment {
@@ -71,13 +113,21 @@ pub async fn list(
     }
 
     let mut rest = in_order(&cluster, &start, filter.namespace.is_some());
-    let matching = rest.by_ref().filter(|object| filter.matches(object));
-    let objects: Vec<_> = matching.take(limit.unwrap_or(usize::MAX)).cloned().collect();
+    let mut objects = Vec::new();
+    loop {
+        let room = limit.map_or(usize::MAX, |limit| limit - objects.len()).min(SELECTED_AT_ONCE);
+        let candidates: Vec<_> = rest.by_ref().filter(|object| filter.may_match(object)).take(room).collect();
+        if candidates.is_empty() {
+            break;
+        }
+        objects.extend(filter.select(api, served, &candidates).await?.into_iter().flatten());
+    }
     let revision = exact.unwrap_or(cluster.revision());
     let mut metadata = json!({"resourceVersion": revision.to_string()});
     if let Some(last) = objects.last().filter(|_| rest.next().is_some()) {
-        let cursor = Cursor { revision, namespace: last.key.namespace.to_string(), name: last.key.name.to_string() };
-        metadata.set("continue", BASE64_URL_SAFE_NO_PAD.encode(json!(cursor).to_string()));
+        let Key { namespace, name, .. } = &last.key;
+        let cursor = Cursor { revision: Some(revision), namespace: namespace.to_string(), name: name.to_string() };
+        metadata.set("continue", cursor.encode());
         metadata.set("remainingItemCount", (!filter.has_selectors()).then(|| 1 + rest.count()));
     }
     Ok(Page { objects, metadata })
@@ -90,7 +140,7 @@ pub fn in_order<'a>(
     cluster: &'a Snapshot,
     start: &Key,
     confined: bool,
-) -> impl Iterator<Item = &'a Arc<Object>> + use<'a> {
+) -> impl Iterator<Item = &'a Arc<Object>> + Send + use<'a> {
     let resource = start.resource.clone();
     let mut later = Vec::new();
     if !confined {
@@ -110,14 +160,9 @@ pub fn in_order<'a>(
     cluster.list_after(start, true).chain(others)
 }
 
-/// Puts `resource`, in this copy of the snapshot, back as it was at `revision`.
-async fn roll_back(
-    api: &Api,
-    cluster: &mut Snapshot,
-    resource: &Resource,
-    revision: Revision,
-) -> Result<(), StoreError> {
-    let mut past = LogPages::since(api, resource, revision, cluster);
+/// Undoes the changes of `past` in this copy of the snapshot.
+async fn roll_back(cluster: &mut Snapshot, mut past: LogPages<'_>) -> Result<(), StoreError> {
+    let revision = past.after;
     let mut restored = HashSet::new();
     while let Some(changes) = past.next_page().await? {
         for change in changes.into_iter().filter(|change| restored.insert(change.key.clone())) {

@@ -125,9 +125,11 @@ impl Running {
             Beginning::State { marked } => {
                 let namespace = self.watch.filter.namespace.as_deref();
                 let all = in_order(&cluster, &resource.key(namespace.unwrap_or_default(), ""), namespace.is_some());
-                let matching: Vec<_> = all.filter(|object| self.watch.filter.matches(object)).cloned().collect();
-                for objects in matching.chunks(EVENTS_AT_ONCE) {
-                    self.send_objects(vec!["ADDED"; objects.len()], objects.to_vec()).await?;
+                let candidates: Vec<_> = all.filter(|object| self.watch.filter.may_match(object)).cloned().collect();
+                for candidates in candidates.chunks(EVENTS_AT_ONCE) {
+                    let selected = self.select(&Vec::from_iter(candidates)).await?;
+                    let objects: Vec<_> = selected.into_iter().flatten().collect();
+                    self.send_objects(vec!["ADDED"; objects.len()], objects).await?;
                 }
                 self.reached = cluster.revision();
                 if marked {
@@ -145,14 +147,21 @@ impl Running {
         Ok(())
     }
 
-    async fn send_events(&mut self, deltas: Vec<Arc<Delta>>) -> Result<(), WatchEnd> {
+    async fn select(&self, objects: &[&Arc<Object>]) -> Result<Vec<Option<Arc<Object>>>, Status> {
+        let WatchRequest { api, served, filter, .. } = &self.watch;
+        filter.select(api, served, objects).await
+    }
+
+    async fn send_events(&mut self, mut deltas: Vec<Arc<Delta>>) -> Result<(), WatchEnd> {
+        // The client may know a later revision than this process had reached when the watch began.
+        deltas.retain(|delta| delta.revision > self.reached);
+        let sides: Vec<_> = deltas.iter().flat_map(|delta| [&delta.before, &delta.after]).flatten().collect();
+        let mut selected = self.select(&sides).await?.into_iter();
         let mut types = Vec::new();
         let mut objects = Vec::new();
-        for delta in deltas {
-            // The client may know a later revision than this process had reached when the watch began.
-            if delta.revision > self.reached
-                && let Some((seen_as, object)) = seen_through(&self.watch.filter, &delta)
-            {
+        for delta in &deltas {
+            let matching = [&delta.before, &delta.after].map(|side| side.as_ref().and_then(|_| selected.next()?));
+            if let Some((seen_as, object)) = seen_as(delta, matching) {
                 // Only by what it is sent: past anything else, it is a bookmark that must move it.
                 self.reached = delta.revision;
                 types.push(seen_as);
@@ -220,10 +229,10 @@ fn event_of(Change { revision, key, body, previous, .. }: Change) -> Arc<Delta> 
 }
 
 /// An object that comes to match is added, and one that stops matching is deleted, as it last was.
-fn seen_through(filter: &ListFilter, delta: &Delta) -> Option<(&'static str, Arc<Object>)> {
-    match [&delta.before, &delta.after].map(|side| side.as_ref().filter(|object| filter.matches(object))) {
-        [None, Some(after)] => Some(("ADDED", after.clone())),
-        [Some(_), Some(after)] => Some(("MODIFIED", after.clone())),
+fn seen_as(delta: &Delta, matching: [Option<Arc<Object>>; 2]) -> Option<(&'static str, Arc<Object>)> {
+    match matching {
+        [None, Some(after)] => Some(("ADDED", after)),
+        [Some(_), Some(after)] => Some(("MODIFIED", after)),
         [Some(before), None] => {
             Some(("DELETED", Arc::new(Object::new(delta.key.clone(), delta.revision, before.body().clone()))))
         }

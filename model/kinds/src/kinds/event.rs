@@ -6,7 +6,7 @@ use troupe_model::names::{path_segment, qualified_name};
 use troupe_model::{Json, Timestamp};
 
 use crate::check::Field;
-use crate::declaration::{Conversion, Selectable, selectable};
+use crate::declaration::{Conversion, FieldSource, Selectable, selectable};
 use crate::edit::get;
 use crate::nodes::{Grant, NodeAccess, WRITE};
 use crate::table::{Column, NAME, since};
@@ -61,7 +61,7 @@ pub static CORE_EVENT: Declaration = Declaration {
         selectable("involvedObject.resourceVersion", &["involvedObject", "resourceVersion"], ""),
         selectable("involvedObject.uid", &["involvedObject", "uid"], ""),
         selectable("reportingComponent", &["reportingComponent"], ""),
-        selectable("source", &["source", "component"], ""),
+        ("source", FieldSource { path: &["source", "component"], fallback: Some(&["reportingComponent"]), absent: "" }),
         REASON,
         TYPE,
     ],
