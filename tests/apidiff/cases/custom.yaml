@@ -374,3 +374,21 @@ common-rules:
                 - {rule: "self.l[0] == self.l[0] && self.m != {} && -1 < 0 && self.l.size() % 2 == 1"}
 - {get widgets: , until: 200}
 - {POST widgets/a: {spec: {s: /a, d: 1h, digits: '5', p: 5%, m: {k: v}, l: [{name: a, matches: [1]}]}}, message: true}
+
+default-status:
+- post customresourcedefinitions:
+    spec:
+      versions:
+      - name: v1
+        served: true
+        storage: true
+        subresources: {status: {}}
+        schema:
+          openAPIV3Schema:
+            type: object
+            properties:
+              status: {type: object, default: {phase: Pending}, properties: {phase: {type: string}}}
+- {get widgets: , until: 200}
+- {POST widgets/a: {status: {phase: Done}}, keep: status}
+- {GET widgets/a: , keep: status}
+- {MERGE widgets/a: {metadata: {labels: {k: v}}}, keep: status}

@@ -189,6 +189,10 @@ pub fn prepare(attempt: &mut Attempt, old: Option<&Value>, object: &mut Value) -
         return Err(Status::invalid(&served.kind.resource.group, &served.kind.name, &attempt.key.name, &errors));
     }
     attempt.warnings.extend(served.declaration.warnings(&write, object));
+    // The default status went with the one that the client may not set. Reads copy what is stored, so it must be there.
+    if served.kind.has(Subresource::Status) && object["status"].is_null() {
+        served.working_schema.apply_defaults(object);
+    }
     Ok(())
 }
 
