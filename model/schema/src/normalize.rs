@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 use troupe_model::quantity::BadQuantity;
 use troupe_model::{FieldPath, Json};
 
+use crate::body::FieldFault;
 use crate::scalar::{self, BASE64};
 use crate::shape::{SchemaField, Shape};
 use crate::table::{Form, Message};
@@ -22,8 +23,8 @@ pub enum Unreadable {
     Base64(usize),
 }
 
-/// Normalizes a whole object, and returns a text for each unknown field that it had.
-pub fn object(shape: &Shape, value: &mut Value) -> Result<Vec<String>, Unreadable> {
+/// Normalizes a whole object, and returns the unknown fields that it had.
+pub fn object(shape: &Shape, value: &mut Value) -> Result<Vec<FieldFault>, Unreadable> {
     let mut walk = Walk::default();
     walk.value(shape, value, Place { path: &FieldPath::Root, owner: "" })?;
     Ok(walk.unknown)
@@ -86,7 +87,7 @@ pub struct Place<'a> {
 
 #[derive(Default)]
 pub struct Walk {
-    pub unknown: Vec<String>,
+    pub unknown: Vec<FieldFault>,
 }
 
 impl Walk {
@@ -94,7 +95,7 @@ impl Walk {
         /// More would not fit in the headers of an answer.
         const MAX_NOTED: usize = 100;
         if self.unknown.len() < MAX_NOTED {
-            self.unknown.push(format!("unknown field {:?}", path.to_string()));
+            self.unknown.push(FieldFault::Unknown(path.to_string()));
         }
     }
 
@@ -255,7 +256,7 @@ mod tests {
     use super::*;
     use crate::Schema;
 
-    fn normalized(kind: &str, mut object: Value) -> Result<(Value, Vec<String>), String> {
+    fn normalized(kind: &str, mut object: Value) -> Result<(Value, Vec<FieldFault>), String> {
         let unknown =
             Schema::built_in("v1", kind).unwrap().normalize(&mut object).map_err(|error| error.to_string())?;
         Ok((object, unknown))
@@ -282,7 +283,7 @@ mod tests {
                 {"type": "", "status": "", "lastProbeTime": null, "lastTransitionTime": null},
             ]},
         });
-        assert_eq!(normalized("Pod", pod), Ok((stored, vec![r#"unknown field "spec.containers[0].nmae""#.into()])));
+        assert_eq!(normalized("Pod", pod), Ok((stored, vec![FieldFault::Unknown("spec.containers[0].nmae".into())])));
         assert_eq!(
             normalized("Pod", json!({"spec": {"containers": []}})).unwrap().0["spec"],
             json!({"containers": null})

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use troupe_model::{FieldError, Json, Status};
 
+use crate::body::FieldFault;
 use crate::custom::{self, CustomSchema};
 use crate::normalize;
 use crate::shape::Shape;
@@ -32,7 +33,7 @@ impl Schema {
     }
 
     /// Gives `object` the form that kube-apiserver stores and returns, and names the unknown fields that it removed.
-    pub fn normalize(&self, object: &mut Value) -> Result<Vec<String>, Malformed> {
+    pub fn normalize(&self, object: &mut Value) -> Result<Vec<FieldFault>, Malformed> {
         // An empty list asks to forget the owners, but would be dropped as empty. This asks the same, and is kept.
         let entries = object.get_mut("metadata").and_then(|metadata| metadata.get_mut("managedFields"));
         if let Some(entries) = entries.and_then(Value::as_array_mut).filter(|entries| entries.is_empty()) {

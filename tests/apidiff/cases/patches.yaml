@@ -259,3 +259,8 @@ dry-run-services:
 - TRY services/a: {spec: {type: nodePort}}
 - TRY services/a: {spec: {clusterIP: none}}
 - TRY services/a: {spec: {clusterIP: "", selector: {}, externalIPs: []}}
+
+scale-patch-names-the-workload:
+- post deployments/a
+- STRATEGIC deployments/a/scale: {apiVersion: apps/v1, kind: Deployment, spec: {replicas: 2}}
+  show: [apiVersion, kind, spec]

@@ -321,3 +321,15 @@ built-in-objects:
 - GET clusterroles/system:discovery
 - GET clusterrolebindings/system:basic-user
 - {GET namespaces/kube-system: }
+
+strict-faults-come-in-order:
+- POST leases?fieldValidation=Strict:
+  text: '{"z": 1, "spec": {"y": 1, "holderIdentity": "a", "holderIdentity": "b", "x": 1}, "metadata": {"name": "a", "w": 1}}'
+  message: true
+
+reviews-have-no-table:
+- POST /apis/authorization.k8s.io/v1/selfsubjectaccessreviews: &review {spec: {nonResourceAttributes: {path: /, verb: get}}}
+  accept: application/json;as=Table;v=v1;g=meta.k8s.io
+- POST /apis/authorization.k8s.io/v1/selfsubjectaccessreviews: *review
+  accept: application/json;as=Table;v=v1;g=meta.k8s.io,application/json
+  show: kind

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use troupe_model::object::Body;
 use troupe_model::store::{Commit, Guard, Write};
 use troupe_model::{FieldError, FieldPath, Json, Key, Object, Snapshot, Status, Timestamp, kinds};
+use troupe_schema::body::{self, FieldFault};
 use troupe_schema::{Malformed, Schema};
 use uuid::{Builder, Uuid};
 
@@ -139,12 +140,16 @@ impl<'a> Attempt<'a> {
         if !body.is_object() && !body.is_null() {
             return Err(Status::bad_request(format_args!("the body must be a {kind} object")));
         }
-        for (field, expected) in [("apiVersion", api_version), ("kind", kind)] {
+        let own = &self.request.served.kind;
+        let patches_scale = kind == "Scale" && matches!(self.request.operation, Operation::Patch(..));
+        for (field, expected, own) in [("apiVersion", api_version, &own.api_version), ("kind", kind, &own.name)] {
             match &body[field] {
                 found if found == expected => {}
                 found if (found.is_null() || found == "") && self.request.served.custom.is_none() => {
                     body.set(field, expected)
                 }
+                // Some clients, such as Ansible, name the workload in a patch to its Scale.
+                found if patches_scale && found == own.as_str() => body.set(field, expected),
                 // The policy group has had Eviction in two versions, and old clients still send the first.
                 found if found == "policy/v1beta1" && kind == "Eviction" => body.set(field, expected),
                 Value::String(found) if field == "kind" && self.request.served.custom.is_some() && kind != "Scale" => {
@@ -164,12 +169,11 @@ impl<'a> Attempt<'a> {
             }
         }
         let unknown = self.body_schema()?.normalize(&mut body).map_err(|error| self.refuse_malformed(error))?;
-        let faults = self.request.options.duplicates.iter().cloned().chain(unknown);
         match self.request.options.validation {
             FieldValidation::Ignore => {}
-            FieldValidation::Warn => self.warnings.extend(faults),
+            FieldValidation::Warn => self.warnings.extend(self.faults(unknown)),
             FieldValidation::Strict => {
-                let faults = faults.collect::<Vec<_>>().join(", ");
+                let faults = self.faults(unknown).join(", ");
                 if !faults.is_empty() {
                     let cause = format_args!("strict decoding error: {faults}");
                     return Err(self.refuse_malformed(Malformed::new(kind, api_version, cause)));
@@ -178,6 +182,17 @@ impl<'a> Attempt<'a> {
         }
         self.identify(body.slot("metadata"))?;
         Ok(body)
+    }
+
+    /// The body's duplicate and `unknown` fields. Only for a whole object of a built-in kind does kube-apiserver find
+    /// both in one reading, and so tell them in the body's order.
+    fn faults(&self, unknown: Vec<FieldFault>) -> Vec<String> {
+        let Request { served, operation, options, .. } = self.request;
+        let mut faults: Vec<_> = options.duplicates.iter().cloned().chain(unknown).collect();
+        if served.custom.is_none() && !matches!(operation, Operation::Patch(..)) {
+            body::sort_as_sent(&mut faults, &options.body);
+        }
+        faults.iter().map(FieldFault::to_string).collect()
     }
 
     /// What is applied must say what it is, since the live object would fill in what it left out.

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde_json::{Value, json};
 use troupe_model::command::Propagation;
 use troupe_model::kinds::Subresource;
 use troupe_model::store::Origin;
 use troupe_model::{FieldPath, Json, Key, Object, Revision, Status, User};
+use troupe_schema::body::FieldFault;
 
 use crate::registry::Served;
 
@@ -55,7 +57,9 @@ pub struct Options {
     pub manager: String,
     pub validation: FieldValidation,
     /// Fields that the body had twice, which only its decoder could see.
-    pub duplicates: Vec<String>,
+    pub duplicates: Vec<FieldFault>,
+    /// The body as it was sent, which gives the order of its faults.
+    pub body: Bytes,
 }
 
 /// What to do about unknown and repeated fields.

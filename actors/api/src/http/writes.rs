@@ -39,6 +39,7 @@ pub async fn write(call: &mut ResourceCall<'_>, request: Request) -> Result<Resp
         }
         let decoded = body::decode(content_type, &bytes)?;
         options.duplicates = decoded.duplicates;
+        options.body = bytes.clone();
         Ok(decoded.value)
     };
     let object_types = &OBJECT_TYPES[..if call.served.custom.is_some() { 2 } else { 3 }];
@@ -174,7 +175,7 @@ fn options(call: &ResourceCall, headers: &HeaderMap) -> Result<Options, Status> 
         dry_run: !dry_run.is_empty(),
         manager: manager.unwrap_or("unknown").into(),
         validation: validation.unwrap_or_default(),
-        duplicates: Vec::new(),
+        ..Options::default()
     })
 }
 

@@ -10,7 +10,7 @@ use serde_json::map::Entry;
 use serde_json::{Map, Value};
 use troupe_model::{FieldPath, Status};
 
-use super::{Decoded, MAX_DEPTH, MAX_DUPLICATES, too_deep};
+use super::{Decoded, FieldFault, MAX_DEPTH, MAX_DUPLICATES, too_deep};
 
 pub fn read(bytes: &[u8]) -> Result<Decoded, Status> {
     // Like Go, take a byte that is not UTF-8 for U+FFFD.
@@ -42,7 +42,7 @@ fn parse(text: &str) -> Result<Decoded, Status> {
 struct JsonReader<'a> {
     path: &'a FieldPath<'a>,
     depth: usize,
-    duplicates: &'a mut Vec<String>,
+    duplicates: &'a mut Vec<FieldFault>,
 }
 
 impl JsonReader<'_> {
@@ -115,9 +115,9 @@ impl<'de> Visitor<'de> for JsonReader<'_> {
             match members.entry(name) {
                 Entry::Vacant(entry) => drop(entry.insert(member)),
                 Entry::Occupied(mut entry) => {
-                    let warning = format!("duplicate field {:?}", self.path.child(entry.key()).to_string());
-                    if self.duplicates.len() < MAX_DUPLICATES && !self.duplicates.contains(&warning) {
-                        self.duplicates.push(warning);
+                    let fault = FieldFault::Duplicate(self.path.child(entry.key()).to_string());
+                    if self.duplicates.len() < MAX_DUPLICATES && !self.duplicates.contains(&fault) {
+                        self.duplicates.push(fault);
                     }
                     entry.insert(member);
                 }
@@ -143,6 +143,6 @@ mod tests {
     fn the_last_duplicate_counts_and_is_reported_once() {
         let decoded = read(br#"{"a": [{"k": 1, "k": 2, "k": 3}]}"#).unwrap();
         assert_eq!(decoded.value, json!({"a": [{"k": 3}]}));
-        assert_eq!(decoded.duplicates, [r#"duplicate field "a[0].k""#]);
+        assert_eq!(decoded.duplicates, [FieldFault::Duplicate("a[0].k".into())]);
     }
 }

@@ -1,11 +1,13 @@
 //! Request and response bodies: JSON, YAML and Kubernetes' protobuf.
 
+mod faults;
 mod json;
 mod yaml;
 
 use serde_json::Value;
 use troupe_model::Status;
 
+pub use self::faults::{FieldFault, sort_as_sent};
 use crate::{protobuf, scalar};
 
 /// How deep objects and lists may nest. With its managed fields, and inside a list or a review, an object then stays
@@ -20,8 +22,8 @@ const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 #[derive(Debug, PartialEq)]
 pub struct Decoded {
     pub value: Value,
-    /// A text such as `duplicate field "data.k"` for each member that came twice. The last one counts.
-    pub duplicates: Vec<String>,
+    /// The members that came twice. The last one counts.
+    pub duplicates: Vec<FieldFault>,
 }
 
 pub(crate) fn too_deep() -> Status {

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 use troupe_model::Status;
 
-use super::{Decoded, MAX_DEPTH, MAX_DUPLICATES, depth, size, too_deep};
+use super::{Decoded, FieldFault, MAX_DEPTH, MAX_DUPLICATES, depth, size, too_deep};
 use crate::scalar::{BASE64, drop_zero_fractions};
 
 /// How many bytes anchors and aliases may copy in all.
@@ -53,7 +53,7 @@ struct YamlReader<'a> {
     line: usize,
     anchors: HashMap<usize, Value>,
     aliased: usize,
-    duplicates: Vec<String>,
+    duplicates: Vec<FieldFault>,
 }
 
 impl<'a> YamlReader<'a> {
@@ -122,7 +122,7 @@ impl<'a> YamlReader<'a> {
                 Some(_) => return Err(self.refuse("a map key must be a string, a number or a boolean")),
             };
             if members.contains_key(&name) && self.duplicates.len() < MAX_DUPLICATES {
-                self.duplicates.push(format!("line {line}: key {name:?} already set in map"));
+                self.duplicates.push(FieldFault::DuplicateYamlKey { line, key: name.clone() });
             }
             members.insert(name, value);
         }
@@ -226,7 +226,10 @@ mod tests {
         for (text, value) in cases {
             assert_eq!(read(text.as_bytes()).unwrap().value, value, "{text}");
         }
-        assert_eq!(read(b"a: 1\na: 2").unwrap().duplicates, [r#"line 2: key "a" already set in map"#]);
+        assert_eq!(
+            read(b"a: 1\na: 2").unwrap().duplicates,
+            [FieldFault::DuplicateYamlKey { line: 2, key: "a".into() }]
+        );
     }
 
     #[test]

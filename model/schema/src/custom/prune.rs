@@ -4,12 +4,13 @@ use serde_json::Value;
 use troupe_model::{FieldPath, Json};
 
 use super::{EMBEDDED, PRESERVE, member_schema, metadata_shape};
+use crate::body::FieldFault;
 use crate::normalize::{Place, Unreadable, Walk};
 use crate::scalar::drop_zero_fractions;
 use crate::shape::Shape;
 
-/// Prunes a whole object, and returns a text for each unknown field that it had.
-pub fn prune(schema: &Value, object: &mut Value) -> Result<Vec<String>, Unreadable> {
+/// Prunes a whole object, and returns the unknown fields that it had.
+pub fn prune(schema: &Value, object: &mut Value) -> Result<Vec<FieldFault>, Unreadable> {
     let mut walk = Walk::default();
     if !object.is_object() {
         walk.value(&metadata_shape(), object, Place { path: &FieldPath::Root, owner: "" })?;

@@ -29,7 +29,10 @@ fn objects_are_pruned_and_defaulted() {
         "inner": {"metadata": {"x": 1}},
     }});
     let unknown = ["metadata.x", "spec.free.known.x", "spec.inner.metadata.x", "x"];
-    assert_eq!(schema.normalize(&mut object).unwrap(), unknown.map(|path| format!("unknown field {path:?}")));
+    assert_eq!(
+        schema.normalize(&mut object).unwrap(),
+        unknown.map(|path| crate::body::FieldFault::Unknown(path.into()))
+    );
     schema.apply_defaults(&mut object);
     let spec = json!({"size": 3, "empty": null, "free": {"x": [2], "known": {}}, "inner": {"metadata": {}}});
     assert_eq!(object, json!({"kind": "Goose", "metadata": {"name": "a"}, "spec": spec}));
