@@ -12,6 +12,7 @@ mod connection;
 mod discovery;
 mod envelope;
 pub mod feed;
+pub mod host_ports;
 mod lease;
 mod node_rpc;
 mod notifications;

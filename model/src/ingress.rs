@@ -12,10 +12,13 @@ use crate::{Json, Object, Snapshot};
 
 /// The `spec.controller` of the built-in class.
 pub const CONTROLLER: &str = "troupe.io/ingress";
+pub const HTTP_PORT: u16 = 80;
+pub const HTTPS_PORT: u16 = 443;
 /// On an Ingress: the other namespaces that may use its hosts, with commas between them, or `*`.
 pub const SHARE_HOSTS: &str = "troupe.io/share-hosts";
-/// In the name of another controller's annotation, these ask for a login, an allow-list, or code that may do either.
-const GUARD_WORDS: [&str; 18] = [
+/// In the name of another controller's annotation, these ask for a login, an allow-list, code that may do either, or a
+/// check of the backend's certificate.
+const GUARD_WORDS: [&str; 19] = [
     "allow-list",
     "allowlist",
     "auth",
@@ -32,6 +35,7 @@ const GUARD_WORDS: [&str; 18] = [
     "oidc",
     "plugins",
     "snippet",
+    "ssl-verify",
     "waf",
     "whitelist",
 ];
@@ -135,6 +139,7 @@ mod tests {
             ("nginx.ingress.kubernetes.io/enable-global-auth", "false", false),
             ("traefik.ingress.kubernetes.io/router.middlewares", "sso@file", true),
             ("haproxy.org/allow-list", "10.0.0.0/8", true),
+            ("nginx.ingress.kubernetes.io/proxy-ssl-verify", "on", true),
             ("example.org/author", "someone", false),
             ("cert-manager.io/cluster-issuer", "auth", false),
         ] {

@@ -21,6 +21,7 @@ pub mod node;
 pub mod object;
 pub mod pki;
 pub mod pod;
+pub mod ports;
 pub mod quantity;
 pub mod quota;
 pub mod request;

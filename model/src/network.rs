@@ -1,11 +1,19 @@
-//! What the kubelet, which plugs pods in, and the proxy, which carries their packets, must agree on.
+//! What the kubelet, which plugs pods in, the proxy, which carries their packets, and the control plane must agree on.
 
 use std::net::Ipv4Addr;
+
+use k8s_openapi::api::core::v1::Service;
+
+use crate::Key;
+
+/// The label by which an EndpointSlice names its Service.
+pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
 
 /// The bridge that a node's pods are on.
 pub const BRIDGE: &str = "troupe0";
 /// The VXLAN device that leads to nodes on other subnets.
 pub const TUNNEL: &str = "troupe-vxlan";
+pub const TUNNEL_PORT: u16 = 4789;
 /// The bridge that the nodes of `troupe up --nodes N` are on.
 pub const MACHINES_BRIDGE: &str = "troupe-nodes";
 pub const LINKS: [&str; 3] = [BRIDGE, TUNNEL, MACHINES_BRIDGE];
@@ -15,6 +23,11 @@ pub const PORT_PREFIX: &str = "vethtr";
 
 const VXLAN_OVERHEAD: u32 = 50;
 const USUAL_MTU: u32 = 1500;
+
+/// The Service that has the address of cluster DNS.
+pub fn dns_service() -> Key {
+    Key::of::<Service>("kube-system", "kube-dns")
+}
 
 /// The MTU of the tunnel, and so of pods: any node may come to need the tunnel, and a pod's MTU is fixed when it starts.
 pub fn pod_mtu(uplink_mtu: Option<u32>) -> u32 {

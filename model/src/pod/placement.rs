@@ -118,6 +118,10 @@ pub struct HostPort {
 }
 
 impl HostPort {
+    pub fn anywhere(port: i32, protocol: &str) -> Self {
+        Self { port, protocol: protocol.into(), address: None }
+    }
+
     pub fn conflicts_with(&self, other: &Self) -> bool {
         (self.port, &self.protocol) == (other.port, &other.protocol)
             && self.address.zip(other.address).is_none_or(|(one, another)| one == another)
