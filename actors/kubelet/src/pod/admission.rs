@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Node, PodSpec, PodStatus, ResourceRequirements, Taint};
+use troupe_bus::host_ports;
 use troupe_model::pod::{self, HostPort, QosClass, Resources};
+use troupe_model::ports::{self, Holder};
 use troupe_model::{Object, Snapshot};
 
 use super::WorkerContext;
@@ -46,6 +48,8 @@ pub enum Ruling {
     Granted(AllocatedResources),
     /// It may fit once the pods that are stopping have stopped.
     Wait,
+    /// It is told why it waits. Refusing it would only have its controller make another, for the same node.
+    PortInUse(String),
     Refused(Why),
 }
 
@@ -145,6 +149,9 @@ pub fn admit(
         if allocation.misfit(&all, &room).is_some() {
             return allocation.misfit(&staying, &room).map_or(Ruling::Wait, rejected);
         }
+        if let Some(message) = port_in_use(object, spec, node, cluster) {
+            return Ruling::PortInUse(message);
+        }
     }
     worker.status.lock().allocation = Some(Arc::new(PodAllocation::of(&grant.applied_to(spec))));
     Ruling::Granted(grant)
@@ -178,6 +185,15 @@ pub fn resize(
     *grant = AllocatedResources::of(spec);
     worker.status.lock().allocation = Some(Arc::new(allocation));
     None
+}
+
+/// A host port is translated ahead of every socket, and so would take the traffic of whoever is served there.
+fn port_in_use(object: &Object, spec: &PodSpec, node: &Node, cluster: &Snapshot) -> Option<String> {
+    ports::mapped(spec).find_map(|port| {
+        let holder = ports::holder_before(object, &port, node, cluster)
+            .or_else(|| host_ports::is_listened_on(&port).then_some(Holder::Program))?;
+        Some(format!("The hostPort {}/{} is taken by {holder}", port.port, port.protocol))
+    })
 }
 
 fn own_node<'a>(context: &WorkerContext, cluster: &'a Snapshot) -> Option<&'a Node> {

@@ -32,6 +32,7 @@ use crate::volumes::Volumes;
 /// A reconcile looks again after each thing that it changes, and yields after this many looks.
 const MAX_ROUNDS: usize = 16;
 const WHILE_OTHERS_LEAVE: Duration = Duration::from_millis(200);
+const WHILE_PORT_IS_IN_USE: Duration = Duration::from_secs(2);
 const WHILE_RESIZE_WAITS: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -137,6 +138,10 @@ pub async fn sync_pod(
         match admission::admit(context, &worker, &object, spec, stored, cluster) {
             Ruling::Granted(grant) => memory.grant = Some(grant),
             Ruling::Wait => return Ok(Some(WHILE_OTHERS_LEAVE)),
+            Ruling::PortInUse(message) => {
+                context.api.notify(Event::warning(&object, "PortInUse", message), cause);
+                return Ok(Some(WHILE_PORT_IS_IN_USE));
+            }
             Ruling::Refused(why) => context.workers.condemn(&object, why),
         }
     }
