@@ -135,6 +135,82 @@ def test_load_balancer_cannot_take_the_port_of_a_program_on_the_host(k):
     assert curl(url) == "program"
 
 
+def mapping(name, port, node):
+    """A server that asks for a port of this node."""
+    return pod(name, server(ports=[{"containerPort": 8080, "hostPort": port}]), **on(node))
+
+
+def held_back(team, name, holder):
+    until(f"{name} to be told why", lambda: [e for e in team.events(name, "PortInUse") if holder in e.message])
+    assert team.get(f"pod/{name}").status.phase == "Pending"
+
+
+def test_services_cannot_take_a_pods_host_port(k):
+    node, other = k.nodes()[0], other_team(k)
+    urls = [f"http://{node_address(k)}:{port}/" for port in (18406, 30006)]
+    ports = [{"containerPort": 8080, "hostPort": port} for port in (18406, 30006)]
+    k.apply(pod("ours", server(ports=ports), **on(node)))
+    until("our pod to answer", lambda: [curl(url) for url in urls] == ["ours"] * 2)
+    ports = [{"port": 18406, "targetPort": 8080, "nodePort": 30006}]
+    attempt(other, service("theirs", type="LoadBalancer", ports=ports))
+    stays("our pod keeps its ports", lambda: [curl(url) for url in urls] == ["ours"] * 2, 8)
+    k("delete pod ours")
+    until("the ports to be passed on", lambda: [curl(url) for url in urls] == ["theirs"] * 2)
+
+
+def test_load_balancer_cannot_take_a_node_port(k):
+    url, other = f"http://{node_address(k)}:30007/", other_team(k)
+    ports = [{"port": 80, "targetPort": 8080, "nodePort": 30007}]
+    k.apply(pod("ours", server()), service("ours", type="NodePort", ports=ports))
+    until("our node port to answer", lambda: curl(url) == "ours")
+    attempt(other, balancer("theirs", 30007))
+    never("theirs", lambda: curl(url))
+
+
+def test_host_port_waits_for_the_ports_of_a_service(k):
+    node, other = k.nodes()[0], other_team(k)
+    k.apply(pod("ours", server()), balancer("ours", 18407))
+    ports = {"balanced": 18407, "direct": k.get("service/ours").spec.ports[0].nodePort}
+    urls = {name: f"http://{node_address(k)}:{port}/" for name, port in ports.items()}
+    until("our balancer to answer", lambda: curl(urls["balanced"]) == "ours")
+    for name, holder in (("balanced", "LoadBalancer"), ("direct", "node port")):
+        attempt(other, mapping(name, ports[name], node))
+        held_back(other, name, holder)
+        assert curl(urls[name]) == "ours"
+    k("delete service ours")
+    until("the ports to be passed on", lambda: all(curl(url) == name for name, url in urls.items()))
+
+
+@pytest.mark.serial
+def test_host_port_cannot_take_the_port_of_troupe_or_of_a_program(k):
+    (_, fetch), node, other = publish(k), k.nodes()[0], other_team(k)
+    k.apply(pod("program", box("httpd -f -p 18408"), hostNetwork=True, **on(node)))
+    until("the program to answer", lambda: curl(f"http://{node_address(k)}:18408/"))
+    for port, holder in {80: "Ingress", 443: "Ingress", 6443: "API", 10250: "kubelet", 18408: "program"}.items():
+        attempt(other, mapping(f"on-{port}", port, node))
+        held_back(other, f"on-{port}", holder)
+    assert fetch("/") == "ours"
+
+
+@pytest.mark.serial
+def test_host_port_53_does_not_get_the_queries_for_cluster_dns(k):
+    node, other = k.nodes()[0], other_team(k)
+    ports = [{"containerPort": 5353, "hostPort": 53, "protocol": protocol} for protocol in ("TCP", "UDP")]
+    attempt(other, pod("resolver", box(ports=ports), **on(node)))
+    other.ready("resolver")
+    k.apply(pod("ours", server()), service("ours"))
+    k.ready("ours")
+    assert k.fetch("http://ours/", **on(node)) == "ours"
+
+
+def test_pod_and_its_own_load_balancer_may_ask_for_one_port(k):
+    k.apply(balancer("ours", 18409))
+    k.wait("service/ours", "an address", lambda it: it.status.loadBalancer.ingress)
+    k.apply(mapping("ours", 18409, k.nodes()[0]))
+    for node in k.nodes():
+        until("our pod to answer", lambda: curl(f"http://{address(k.get(f'node/{node}'))}:18409/") == "ours")
+
+
 @pytest.mark.serial
 def test_external_ip_cannot_take_a_port_that_balancers_are_refused(k):
     node, other = node_address(k), other_team(k)

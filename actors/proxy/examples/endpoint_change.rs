@@ -25,7 +25,7 @@ fn slice(number: u32, endpoints: u32) -> Value {
     };
     json!({
         "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
-        "metadata": {"name": format!("web-{number}"), "labels": {"kubernetes.io/service-name": format!("web-{number}")}},
+        "metadata": {"name": format!("web-{number}"), "labels": {troupe_model::network::SERVICE_NAME_LABEL: format!("web-{number}")}},
         "ports": [{"port": 8080}], "endpoints": (0..endpoints).map(endpoint).collect::<Value>(),
     })
 }

@@ -1,6 +1,6 @@
 //! Each Service with its EndpointSlices, as an immutable value that the rules, DNS and Ingress all read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
@@ -9,17 +9,18 @@ use futures::{Stream, stream};
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
 use ipnet::Ipv4Net;
-use k8s_openapi::api::core::v1::{Node, Service, ServicePort, ServiceSpec};
+use k8s_openapi::api::core::v1::{Node, Pod, Service, ServicePort, ServiceSpec};
 use k8s_openapi::api::discovery::v1::{self as discovery, EndpointSlice};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use smol_str::SmolStr;
 use tokio::sync::watch;
 use troupe_bus::Deltas;
-use troupe_model::{Delta, Object, Resource, Snapshot, Typed};
+use troupe_model::network::SERVICE_NAME_LABEL;
+use troupe_model::pod::{self, HostPort};
+use troupe_model::{Delta, Key, Object, Resource, Snapshot, Typed, ports};
 
 use crate::{ProxyContext, policy};
 
-const SERVICE_NAME: &str = "kubernetes.io/service-name";
 const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// Namespace and name.
@@ -134,6 +135,8 @@ pub struct Catalog {
     node_addresses: OrdSet<(Ipv4Addr, SmolStr)>,
     /// By node.
     pub(crate) pod_cidrs: OrdMap<SmolStr, Ipv4Net>,
+    /// This node's pods that hold host ports.
+    port_holders: OrdMap<Key, Arc<Object>>,
     /// The cluster while it has a NetworkPolicy, and else nothing, so that pods then cost the proxy nothing.
     pub(crate) policed: Snapshot,
 }
@@ -168,6 +171,12 @@ impl Catalog {
                 None => self.pod_cidrs.remove(&key.name),
             };
             return has_moved || known != cidr || addresses(before) != addresses(after);
+        } else if key.is::<Pod>() {
+            let is_here = |pod: &Object| pod.decoded().ok().and_then(pod::node_name) == Some(node_name);
+            return match after.clone().filter(|pod| is_here(pod) && !ports::held_by_pod(pod).is_empty()) {
+                Some(pod) => self.port_holders.insert(key.clone(), pod.clone()) != Some(pod),
+                None => self.port_holders.remove(key).is_some(),
+            };
         } else if !Self::watches(&key.resource) {
             return false;
         }
@@ -183,7 +192,8 @@ impl Catalog {
             self.edit((key.namespace.clone(), key.name.clone()), |entry| entry.object.clone_from(after));
             return true;
         }
-        let service_of = |slice: &Object| Some((key.namespace.clone(), slice.meta.labels.get(SERVICE_NAME)?.into()));
+        let service_of =
+            |slice: &Object| Some((key.namespace.clone(), slice.meta.labels.get(SERVICE_NAME_LABEL)?.into()));
         if let Some(name) = before.as_deref().and_then(service_of) {
             self.edit(name, |entry| drop(entry.slices.remove(&key.name)));
         }
@@ -223,6 +233,24 @@ impl Catalog {
     /// Whether one of Troupe's own balancers is served on this TCP port.
     pub(crate) fn has_balancer_on(&self, number: u16) -> bool {
         self.balanced_ports.get_next(&(number, ServiceName::default())).is_some_and(|(found, _)| *found == number)
+    }
+
+    /// Whether a pod of this node has `port`, and is not one of `service`'s own.
+    pub(crate) fn has_rival_pod_on(&self, port: &HostPort, service: &Key) -> bool {
+        let Some(service) = self.get(&service.namespace, &service.name).and_then(|it| it.object.as_ref()) else {
+            return false;
+        };
+        let holds = |pod: &Object| ports::held_by_pod(pod).iter().any(|held| held.conflicts_with(port));
+        self.port_holders.values().any(|pod| holds(pod) && ports::are_rivals(service, pod))
+    }
+
+    /// The numbers of the host ports whose pods have come, changed or gone since `older`.
+    pub(crate) fn host_ports_changed_since(&self, older: &Self) -> BTreeSet<u16> {
+        let pods = older.port_holders.diff(&self.port_holders).flat_map(|item| match item {
+            DiffItem::Add(_, pod) | DiffItem::Remove(_, pod) => vec![pod],
+            DiffItem::Update { old: (_, before), new: (_, after) } => vec![before, after],
+        });
+        pods.flat_map(|pod| ports::held_by_pod(pod)).filter_map(|held| port_number(held.port)).collect()
     }
 
     /// A Service that exists.

@@ -9,7 +9,7 @@ use futures::{TryFutureExt, stream};
 use ipnet::Ipv4Net;
 use tokio::sync::Mutex;
 use troupe_bus::runner::{self, ReconcileRequest, Reconciler};
-use troupe_bus::{Backoff, Client};
+use troupe_bus::{Backoff, Client, host_ports};
 use troupe_model::{Delta, Event, Resource, Snapshot};
 
 use crate::binary::NFT;
@@ -92,7 +92,7 @@ impl Forwarder {
             }
         };
         let TableUpdate { script: changes, udp } =
-            table.services.advance(catalog, &self.settings, services::is_listened_on);
+            table.services.advance(catalog, &self.settings, host_ports::is_listened_on);
         script += &changes;
         script += &table.policies.advance(catalog, &self.settings);
         let pod_cidr = catalog.pod_cidrs.get(self.settings.node_name.as_str()).copied();
@@ -154,9 +154,9 @@ impl Reconciler for Rules {
         let known = blocked(&forwarder);
         forwarder.sync(&catalog).await?;
         let blocked = blocked(&forwarder);
-        for (Frontend { address, protocol, port }, key) in blocked.iter().filter(|(it, _)| !known.contains_key(it)) {
-            let message =
-                format!("A program on the node {} has {address}:{port}/{protocol}, and keeps it", self.node_name);
+        for (frontend, (key, holder)) in blocked.iter().filter(|(it, _)| !known.contains_key(it)) {
+            let Frontend { address, protocol, port } = frontend;
+            let message = format!("On the node {}, {address}:{port}/{protocol} is taken by {holder}", self.node_name);
             request
                 .cluster
                 .get(key)

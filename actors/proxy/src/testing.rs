@@ -12,6 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 use troupe_kinds::fixture;
+use troupe_model::network::SERVICE_NAME_LABEL;
 use troupe_model::{Json, Snapshot};
 
 use crate::binary::IP;
@@ -39,7 +40,7 @@ pub fn service(name: &str, mut spec: Value, endpoints: impl IntoIterator<Item = 
     let port = |port: &Value| json!({"name": port["name"], "protocol": port["protocol"], "port": port["targetPort"]});
     let slice = json!({
         "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
-        "metadata": {"name": name, "labels": {"kubernetes.io/service-name": name}},
+        "metadata": {"name": name, "labels": {SERVICE_NAME_LABEL: name}},
         "ports": spec["ports"].items().iter().map(port).collect::<Value>(), "endpoints": Value::from_iter(endpoints),
     });
     vec![json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec}), slice]
@@ -79,7 +80,7 @@ impl Scenario {
     fn change(&mut self, change: impl FnOnce(&mut Snapshot)) {
         let older = self.cluster.clone();
         change(&mut self.cluster);
-        for delta in self.cluster.changes_since(&older, Catalog::watches) {
+        for delta in self.cluster.changes_since(&older, |_| true) {
             self.catalog.apply(&delta, "here");
         }
         self.catalog.note_policies(&self.cluster);

@@ -94,7 +94,7 @@ mod tests {
         let fields = json!({"addressType": "IPv4", "endpoints": Vec::from_iter(endpoints), "ports": [{"name": "", "port": 8080}]});
         (object("EndpointSlice", name, fields).owned_by("Service", "web"))
             .labelled("endpointslice.kubernetes.io/managed-by", MANAGER)
-            .labelled("kubernetes.io/service-name", "web")
+            .labelled(troupe_model::network::SERVICE_NAME_LABEL, "web")
     }
 
     #[test]

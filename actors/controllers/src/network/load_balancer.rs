@@ -2,22 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node, PortStatus, Service, ServiceSpec};
-use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node, Pod, PortStatus, Service, ServiceSpec};
 use k8s_openapi::api::networking::v1::Ingress;
 use serde_json::json;
-use troupe_model::{Action, Delta, Event, Key, Object, Snapshot, ingress};
+use troupe_model::pod::HostPort;
+use troupe_model::ports::{self, Holder};
+use troupe_model::{Action, Delta, Event, Key, Object, Snapshot};
 
 use super::backends::family_of;
 use crate::framework::{Context, Controller, Plan, PlanResult, Watch, wake};
 use crate::nodes;
 
 const EXCLUDED_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
-/// A balancer on one of these would cut the nodes off from their administrator or from each other.
-const HOST_PORTS: [(PortAndProtocol, &str); 3] =
-    [((22, "TCP"), "SSH"), ((14222, "TCP"), "NATS"), ((4789, "UDP"), "the pods' tunnel")];
-
-const INGRESS_PORTS: [PortAndProtocol; 2] = [(80, "TCP"), (443, "TCP")];
 
 /// A source of load balancers. It only reads: one for a cloud has an actor that records its balancers in objects.
 pub trait Provider {
@@ -69,6 +65,7 @@ impl Provider for NodeAddresses {
     const WATCHES: &'static [Watch] = &[
         Watch::on::<Service>(itself_and_rivals),
         Watch::on::<Node>(readdressed),
+        Watch::on::<Pod>(host_port_freed),
         Watch::on::<Ingress>(|delta, cluster| if delta.before.is_some() { balancers(cluster) } else { Vec::new() }),
     ];
 
@@ -116,28 +113,36 @@ fn is_served_on(service: &Service, (number, protocol): PortAndProtocol) -> bool 
 }
 
 /// Who has `port` before `service`. Of two that want one, whichever is served on it keeps it, or else the older gets it.
-fn holder_of(port: PortAndProtocol, service: &Object, context: &Context) -> PlanResult<Option<&'static str>> {
-    let api = context.find::<EndpointSlice>("default", "kubernetes")?;
-    let api = api.into_iter().flat_map(|(_, slice)| slice.ports.iter().flatten().filter_map(|port| port.port));
-    let mut taken: Vec<_> = api.map(|port| ((port, "TCP"), "the API")).collect();
-    taken.extend(HOST_PORTS);
-    for (_, node) in context.all::<Node>(None)? {
-        let kubelet = node.status.as_ref().and_then(|it| it.daemon_endpoints.as_ref()?.kubelet_endpoint.as_ref());
-        taken.extend(kubelet.map(|endpoint| ((endpoint.port, "TCP"), "the kubelet")));
+fn holder_of(port: PortAndProtocol, service: &Object, context: &Context) -> PlanResult<Option<Holder>> {
+    let wanted = HostPort::anywhere(port.0, port.1);
+    if let Some(holder) = ports::reserved_for(&wanted, context.cluster) {
+        return Ok(Some(holder));
     }
     let is_served = is_served_on(service.decoded()?, port);
-    if !is_served && INGRESS_PORTS.contains(&port) && !ingress::built_in(context.cluster).is_empty() {
-        taken.push((port, "the built-in Ingress"));
-    }
     let own_rank = (!is_served, service.meta.created, &service.key);
     for (other, written) in context.all::<Service>(None)? {
         let wants =
             balanced(written).is_some_and(|it| it.load_balancer_class.is_none() && ports(it).any(|it| it == port));
         if wants && (!is_served_on(written, port), other.meta.created, &other.key) < own_rank {
-            taken.push((port, "another LoadBalancer Service"));
+            return Ok(Some(Holder::Balancer));
+        }
+        if !is_served && other.key != service.key && node_ports(written).contains(&wanted) {
+            return Ok(Some(Holder::NodePort));
         }
     }
-    Ok(taken.into_iter().find(|(held, _)| *held == port).map(|(_, holder)| holder))
+    if is_served {
+        return Ok(None);
+    } else if ports::is_for_ingress(&wanted, context.cluster) {
+        return Ok(Some(Holder::Ingress));
+    }
+    let clashes = |held: &HostPort| held.conflicts_with(&wanted) && held.address.is_none_or(|it| !it.is_loopback());
+    let mut holders = context.cluster.all::<Pod>(None).filter(|pod| ports::held_by_pod(pod).iter().any(clashes));
+    Ok(holders.any(|pod| ports::are_rivals(service, pod)).then_some(Holder::Pod))
+}
+
+fn node_ports(service: &Service) -> Vec<HostPort> {
+    let held = ports::held_by_service(service).into_iter();
+    held.filter_map(|(port, holder)| (holder == Holder::NodePort).then_some(port)).collect()
 }
 
 /// Where the nodes are reached from outside.
@@ -166,11 +171,20 @@ fn readdressed(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
     if is_readdressed(delta) { balancers(cluster) } else { Vec::new() }
 }
 
-/// A balancer that changes its ports, or goes, may take another's or free them.
+fn host_port_freed(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
+    let [before, after] = [&delta.before, &delta.after].map(|side| {
+        let pod = side.as_deref().filter(|pod| !ports::held_by_pod(pod).is_empty())?;
+        Some((&pod.meta.uid, &pod.meta.labels))
+    });
+    if before.is_some() && before != after { balancers(cluster) } else { Vec::new() }
+}
+
+/// A Service that changes its ports, or goes, may take a balancer's or free them.
 fn itself_and_rivals(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
     let [before, after] = [&delta.before, &delta.after].map(|side| {
-        let service = side.as_ref()?.decoded().ok()?;
-        Some((balanced(service)?, published(service)))
+        let service = side.as_ref().and_then(|service| service.decoded().ok());
+        let balancer = service.and_then(|service| Some((balanced(service)?, published(service))));
+        (balancer, service.map(node_ports).unwrap_or_default())
     });
     if before == after { wake::itself(delta, cluster) } else { balancers(cluster) }
 }
@@ -182,6 +196,8 @@ fn balancers(cluster: &Snapshot) -> Vec<Key> {
 
 #[cfg(test)]
 mod tests {
+    use troupe_model::ingress;
+
     use super::*;
     use crate::framework::check::*;
     use crate::network::backends::fixtures::service;
@@ -200,6 +216,8 @@ mod tests {
         let asking = |address: &str| wanting(80).spec(json!({"loadBalancerIP": address}));
         let newer = |service: serde_json::Value| service.with(json!({"metadata": {"name": "new", "creationTimestamp": ago(1)}}));
         let api = object("EndpointSlice", "kubernetes", json!({"addressType": "IPv4", "endpoints": [], "ports": [{"port": 6443}]}));
+        let mapping = |app: &str, address: &str| pod("holder").labelled("app", app).status(json!({"startTime": ago(60)}))
+            .spec(json!({"containers": [{"name": "main", "ports": [{"containerPort": 1, "hostPort": 80, "hostIP": address}]}]}));
         check(&controller::<NodeAddresses>(), [
             ("two ports", vec![on(80), newer(on(81)), at("a", "1.0.0.1")], &[]),
             ("one port", vec![on(80), newer(on(80)), at("a", "1.0.0.1")],
@@ -213,6 +231,12 @@ mod tests {
                 &["event 80/TCP another", "status ingress=[]"]),
             ("the Ingress was first", vec![wanting(80), class.clone(), site.clone(), at("a", "1.0.0.1")], &["event 80/TCP Ingress"]),
             ("the Ingress came later", vec![on(80), class, site, at("a", "1.0.0.1")], &[]),
+            ("a pod was first", vec![wanting(80), mapping("other", "0.0.0.0"), at("a", "1.0.0.1")], &["event 80/TCP hostPort"]),
+            ("a pod came later", vec![on(80), mapping("other", "0.0.0.0"), at("a", "1.0.0.1")], &[]),
+            ("its own pod", vec![wanting(80), mapping("web", "0.0.0.0"), at("a", "1.0.0.1")], &["status ingress.0.ip=1.0.0.1"]),
+            ("a pod on the loopback", vec![wanting(80), mapping("other", "127.0.0.1"), at("a", "1.0.0.1")], &["status ingress.0.ip=1.0.0.1"]),
+            ("a node port", vec![wanting(30080), newer(service().spec(json!({"ports": [{"port": 1, "nodePort": 30080}]}))), at("a", "1.0.0.1")],
+                &["event 30080/TCP node"]),
             ("one node's address", vec![asking("1.0.0.2"), at("a", "1.0.0.1"), at("b", "1.0.0.2")], &["status ingress.0.ip=1.0.0.2 !ingress.1"]),
             ("no node's address", vec![asking("1.0.0.9"), at("a", "1.0.0.1")], &["event SyncLoadBalancerFailed 1.0.0.9,"]),
             ("someone else's class", vec![balancer.spec(json!({"loadBalancerClass": "x"})), at("a", "1.0.0.1")], &[]),

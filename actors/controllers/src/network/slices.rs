@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::discovery::v1::{Endpoint, EndpointPort, EndpointSlice};
 use serde_json::{Value, json};
 use troupe_model::json::merge_difference;
+use troupe_model::network::SERVICE_NAME_LABEL;
 use troupe_model::{Action, Json, Key, Object, names};
 
 use super::backends::labels_of;
@@ -12,7 +13,6 @@ use crate::framework::{Context, Plan, PlanResult};
 
 const SLICE_SIZE: usize = 100;
 const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
-const SERVICE_NAME: &str = "kubernetes.io/service-name";
 
 /// An endpoint's first address and the name of its target: pods on the host's network share addresses.
 type EndpointIdentity = (String, Option<String>);
@@ -63,7 +63,7 @@ impl DesiredSlices {
         plan: &mut Plan,
     ) -> PlanResult {
         labels.set(MANAGED_BY, manager);
-        labels.set(SERVICE_NAME, owner.key.name.as_str());
+        labels.set(SERVICE_NAME_LABEL, owner.key.name.as_str());
         let managed = context.children::<EndpointSlice>(owner).filter(|slice| !slice.meta.is_deleting());
         let managed = managed.filter(|slice| slice.meta.labels.get(MANAGED_BY) == Some(manager));
         let mut spare: Vec<(&Object, &EndpointSlice)> =

@@ -4,14 +4,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use troupe_model::network::LINKS;
+use troupe_model::network::{LINKS, TUNNEL_PORT};
 
 use super::Peers;
 use super::chains::Chains;
 use crate::Settings;
 use crate::binary::FIREWALL_CMD;
 use crate::error::{Error, cannot};
-use crate::routes::TUNNEL_PORT;
 
 pub const TABLE: &str = "firewalld";
 /// firewalld makes this for the zone `troupe`.

@@ -1,10 +1,9 @@
 //! Which connections the cluster needs, as an nftables table that marks them ahead of any firewall.
 
-use troupe_model::network::LINKS;
+use troupe_model::network::{LINKS, TUNNEL_PORT};
 
 use super::{NEEDED, Peers};
 use crate::Settings;
-use crate::routes::TUNNEL_PORT;
 use crate::services::MASQUERADE;
 
 pub const TABLE: &str = "troupe-firewall";

@@ -14,6 +14,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use troupe_bus::tls;
 use troupe_model::Snapshot;
+use troupe_model::ingress::{HTTP_PORT, HTTPS_PORT};
 
 pub use self::certificates::{Certificates, KeyPair};
 use self::proxy::IngressProxy;
@@ -22,8 +23,6 @@ use crate::catalog::{ServiceName, SharedCatalog};
 use crate::error::Error;
 use crate::sockets::{self, CLIENT_TIMEOUT};
 
-const HTTP_PORT: u16 = 80;
-const HTTPS_PORT: u16 = 443;
 const MAX_CONNECTIONS: usize = 4096;
 
 #[derive(Clone)]

@@ -11,7 +11,7 @@ use netlink_sys::protocols::NETLINK_ROUTE;
 use nix::libc::{RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV4_ROUTE};
 use serde::Deserialize;
 use troupe_bus::runner::{self, ReconcileRequest, Reconciler};
-use troupe_model::network::{TUNNEL, pod_mtu};
+use troupe_model::network::{TUNNEL, TUNNEL_PORT, pod_mtu};
 use troupe_model::{Delta, Object, Resource, Snapshot};
 
 use crate::binary::{BRIDGE, IP};
@@ -22,7 +22,6 @@ use crate::{ProxyContext, Settings};
 
 /// With the value `always` on a Node, for networks that drop packets from addresses that they did not hand out.
 const TUNNEL_LABEL: &str = "troupe.io/tunnel";
-pub const TUNNEL_PORT: u16 = 4789;
 const TUNNEL_ID: u32 = 7477;
 /// Tells our routes from all others.
 const ROUTE_PROTOCOL: &str = "116";

@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::{LoadBalancerIngress, PortStatus, Service, Servi
 use k8s_openapi::api::discovery::v1::EndpointHints;
 use troupe_model::Key;
 pub use troupe_model::network_policy::Protocol;
+use troupe_model::pod::HostPort;
 
 use crate::catalog::{CatalogEntry, Endpoint, port_number, protocol_of};
 
@@ -30,6 +31,11 @@ pub struct Frontend {
 impl Frontend {
     /// Stands for each of the node's own addresses.
     pub const NODE: Ipv4Addr = Ipv4Addr::UNSPECIFIED;
+
+    pub fn host_port(self) -> HostPort {
+        let port = HostPort::anywhere(self.port.into(), &self.protocol.to_string().to_ascii_uppercase());
+        HostPort { address: (self.address != Self::NODE).then_some(self.address.into()), ..port }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

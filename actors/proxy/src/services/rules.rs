@@ -13,6 +13,9 @@ const DESTINATION: &str = "ip daddr . meta l4proto . th dport";
 const NODE_DESTINATION: &str = "ip daddr & 0.0.0.0 . meta l4proto . th dport";
 /// The bit of a packet's mark that asks for masquerading. CNI plugins leave it alone by convention.
 pub const MASQUERADE: u32 = 0x4000;
+/// Just ahead of `portmap`, which takes a port at every local address, that of cluster DNS included. A frontend that
+/// must give way to a pod is left out of the table.
+const BEFORE_HOST_PORTS: i32 = -101;
 
 /// The fixed parts.
 ///
@@ -55,11 +58,11 @@ pub fn skeleton(settings: &Settings, bridges_filtered: bool) -> String {
                 ip daddr {services} fib daddr type != local drop
             }}
             chain prerouting {{
-                type nat hook prerouting priority -100; policy accept;
+                type nat hook prerouting priority {BEFORE_HOST_PORTS}; policy accept;
                 jump services
             }}
             chain output {{
-                type nat hook output priority -100; policy accept;
+                type nat hook output priority {BEFORE_HOST_PORTS}; policy accept;
                 jump services
             }}
             chain postrouting {{

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::SocketAddrV4;
 
 use troupe_model::Key;
+use troupe_model::pod::HostPort;
+use troupe_model::ports::Holder;
 
 use super::frontend::{self, Backend, Frontend, Handling, Locality, Precedence, Protocol, Route};
 use super::rules;
@@ -19,8 +21,8 @@ pub struct ServiceTable {
     items: TableItems,
     /// The outside frontends that this node does not serve, though a Service asks for them.
     withheld: HashSet<Frontend>,
-    /// Those of them at which a program of this host listens, each with its Service.
-    pub blocked: HashMap<Frontend, Key>,
+    /// Those of them that a program or a pod of this host has, each with the Service that asks.
+    pub blocked: HashMap<Frontend, (Key, Holder)>,
 }
 
 pub struct TableUpdate {
@@ -33,12 +35,12 @@ pub struct TableUpdate {
 type TouchedFrontends = HashMap<Frontend, Option<Handling>>;
 
 impl ServiceTable {
-    /// `is_listened_on` is asked before an outside frontend is first served.
+    /// `is_listened_on` is asked before a node port or an outside address is first served.
     pub fn advance(
         &mut self,
         catalog: &Catalog,
         settings: &Settings,
-        is_listened_on: fn(Frontend) -> bool,
+        is_listened_on: fn(&HostPort) -> bool,
     ) -> TableUpdate {
         let mut touched: TouchedFrontends = self.blocked.keys().map(|frontend| (*frontend, None)).collect();
         let older = self.catalog.replace(catalog.clone()).unwrap_or_else(|| {
@@ -63,18 +65,46 @@ impl ServiceTable {
                 self.reserve(frontend, precedence, Some(handling), &mut touched);
             }
         }
-        for (frontend, _) in touched.iter().filter(|(_, before)| before.is_none()) {
-            let asker =
-                self.reservations.get(frontend).and_then(|rivals| rivals.keys().next()).filter(|it| it.external);
-            // Only the node that has an address knows what else is served there.
-            let is_anothers = catalog.node_at(frontend.address).is_some_and(|node| node != settings.node_name);
-            let blocked = asker.filter(|_| !is_anothers && is_listened_on(*frontend));
-            self.withheld.remove(frontend);
-            self.blocked.remove(frontend);
-            self.withheld.extend((blocked.is_some() || (asker.is_some() && is_anothers)).then_some(*frontend));
-            self.blocked.extend(blocked.map(|asker| (*frontend, asker.service.clone())));
+        let host_ports = catalog.host_ports_changed_since(&older);
+        if !host_ports.is_empty() {
+            for frontend in self.reservations.keys().filter(|frontend| host_ports.contains(&frontend.port)) {
+                touched.entry(*frontend).or_insert_with(|| self.handling(frontend).cloned());
+            }
+        }
+        for (frontend, before) in &touched {
+            self.give_way(*frontend, catalog, settings, |port| before.is_none() && is_listened_on(port));
         }
         self.update(touched, settings)
+    }
+
+    /// Withholds `frontend` if serving it would take a port from someone else.
+    fn give_way(
+        &mut self,
+        frontend: Frontend,
+        catalog: &Catalog,
+        settings: &Settings,
+        is_listened_on: impl Fn(&HostPort) -> bool,
+    ) {
+        self.withheld.remove(&frontend);
+        self.blocked.remove(&frontend);
+        let asker = self.reservations.get(&frontend).and_then(|rivals| rivals.keys().next());
+        let Some(asker) = asker.filter(|asker| asker.external || frontend.address == Frontend::NODE) else { return };
+        let node = catalog.node_at(frontend.address).filter(|_| asker.external);
+        // Only the node that has an address knows what else is served there.
+        if node.is_some_and(|node| node != settings.node_name) {
+            self.withheld.insert(frontend);
+            return;
+        }
+        let is_own = node.is_some() || frontend.address == Frontend::NODE || frontend.address == settings.address;
+        let port = frontend.host_port();
+        let holder = match is_own && catalog.has_rival_pod_on(&port, &asker.service) {
+            true => Some(Holder::Pod),
+            false => is_listened_on(&port).then_some(Holder::Program),
+        };
+        if let Some(holder) = holder {
+            self.withheld.insert(frontend);
+            self.blocked.insert(frontend, (asker.service.clone(), holder));
+        }
     }
 
     fn handling(&self, frontend: &Frontend) -> Option<&Handling> {

@@ -325,3 +325,29 @@ fn an_outside_address_leaves_a_port_to_whoever_is_served_on_it() {
     site.sync();
     assert_eq!(site.outside.call("192.0.2.2:80"), "a saw 10.244.0.1");
 }
+
+#[test]
+fn a_pod_keeps_its_host_port_from_every_service_but_its_own() {
+    let pod = |app: &str, status: Value| {
+        let ports = [80, 30080].map(|port| json!({"containerPort": 8080, "hostPort": port}));
+        json!({
+            "apiVersion": "v1", "kind": "Pod", "metadata": {"name": "holder", "labels": {"app": app}},
+            "spec": {"nodeName": "here", "containers": [{"name": "main", "ports": ports}]}, "status": status,
+        })
+    };
+    let since = "2025-01-01T00:00:00Z";
+    let mut scenario = Scenario::of(exposed(json!({"selector": {"app": "web"}}), [pod_a()]));
+    let mut table = ServiceTable::default();
+    for (what, pod, blocked) in [
+        ("not admitted", pod("other", json!({})), vec![]),
+        ("admitted", pod("other", json!({"startTime": since})), vec!["0.0.0.0:30080", "192.0.2.2:80"]),
+        ("the Service's own", pod("web", json!({"startTime": since})), vec![]),
+        ("no longer", pod("other", json!({"startTime": since})), vec!["0.0.0.0:30080", "192.0.2.2:80"]),
+        ("ended", pod("other", json!({"startTime": since, "phase": "Failed"})), vec![]),
+    ] {
+        scenario.put([pod]);
+        table.advance(&scenario.catalog, &settings("here", "192.0.2.2"), |_| false);
+        let found: BTreeSet<_> = table.blocked.keys().map(|it| format!("{}:{}", it.address, it.port)).collect();
+        assert_eq!(Vec::from_iter(found), blocked, "{what}");
+    }
+}
