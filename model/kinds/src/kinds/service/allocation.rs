@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 
 use k8s_openapi::api::core::v1::Service;
 use serde_json::Value;
+use troupe_model::network::dns_service;
 use troupe_model::{FieldPath, Json};
 
 use super::{has_cluster_ip, has_node_ports};
@@ -16,7 +17,7 @@ const NODE_PORTS: RangeInclusive<u32> = 30000..=32767;
 const FIXED_NODE_PORTS: u32 = 86;
 /// The made-up ports of a dry run follow this one.
 const STAND_IN_PORTS: u32 = 32768;
-/// Which address of the service CIDR answers DNS. No Service has it.
+/// Which address of the service CIDR answers DNS. Only the Service for that may have it.
 const DNS_ADDRESS: u32 = 10;
 
 pub const ALLOCATION: Allocation = Allocation { reservations, allocate };
@@ -66,7 +67,7 @@ fn pools(allocator: &Allocator) -> (NumberPool, NumberPool) {
     let mut addresses = NumberPool {
         range: network + 1..=broadcast - 1,
         reserved: ((broadcast - network) / 16).clamp(16, 256),
-        taken: HashSet::from([network + DNS_ADDRESS]),
+        taken: HashSet::from_iter((*allocator.key != dns_service()).then_some(network + DNS_ADDRESS)),
     };
     let mut ports = NumberPool { range: NODE_PORTS, reserved: FIXED_NODE_PORTS, taken: HashSet::new() };
     for other in allocator.cluster.all::<Service>(None).filter(|other| other.key != *allocator.key) {
@@ -90,6 +91,7 @@ fn cluster_ip(allocator: &Allocator, pool: &mut NumberPool, spec: &mut Value) ->
     if wanted.is_empty() {
         let free = match allocator.dry_run {
             true => cidr.network(),
+            false if *allocator.key == dns_service() => Ipv4Addr::from_bits(cidr.network().to_bits() + DNS_ADDRESS),
             false => pool.take_any((allocator.entropy)()).ok_or(AllocationError::Full("serviceIP"))?.into(),
         };
         spec.set("clusterIPs", [free.to_string()]);
