@@ -40,7 +40,7 @@ pub struct Settings {
     /// The CIDR of the whole cluster's pods.
     pub pod_cidr: Ipv4Net,
     pub service_cidr: Ipv4Net,
-    /// An address in the service CIDR that no Service is given.
+    /// An address in the service CIDR that only the `kube-dns` Service is given.
     pub cluster_dns: Ipv4Addr,
     pub cluster_domain: String,
     /// Whether pods are on Troupe's own bridge, with addresses from their node's CIDR, and not another plugin's.

@@ -1,6 +1,7 @@
 //! Controllers that say where a Service leads.
 
 mod backends;
+mod dns_service;
 mod endpoint_slices;
 mod endpoints;
 mod ingress;
@@ -15,5 +16,6 @@ pub const CONTROLLERS: &[Controller] = &[
     endpoints::CONTROLLER,
     mirroring::CONTROLLER,
     ingress::CONTROLLER,
+    dns_service::CONTROLLER,
     load_balancer::controller::<load_balancer::NodeAddresses>(),
 ];
