@@ -1,17 +1,15 @@
-//! The built-in provisioner, whose volumes are directories on the node of their first pod, and its StorageClass.
+//! The built-in provisioner, whose volumes are directories on the node of their first pod.
 
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::json;
 use troupe_model::storage::{DIRECTORIES_PATH, DIRECTORY_NODE, DIRECTORY_UNMADE};
-use troupe_model::{Action, Delta, Event, Json, Key, Object, Snapshot, Typed};
+use troupe_model::{Action, Event, Json, Key, Object};
 
-use super::binding::IS_DEFAULT_CLASS;
 use super::pairing::{self, PROVISIONED_BY, SELECTED_NODE};
 use crate::framework::{Context, Controller, Plan, PlanResult, Watch, annotation, wake};
 
 pub const NAME: &str = "troupe.io/local-folder";
-const CLASS: &str = "local";
 /// Where the directories are, unless the class has the parameter `path` or the node names a place.
 const ROOT: &str = "/var/lib/troupe/volumes";
 const PRIVATE: &str = "troupe-volumes";
@@ -22,28 +20,6 @@ pub const PROVISIONER: Controller = Controller::of_objects(
     &[Watch::on::<PersistentVolumeClaim>(wake::itself), Watch::on::<StorageClass>(pairing::waiting_pvcs)],
     provision,
 );
-
-pub const DEFAULT_CLASS: Controller = Controller::of_keys(
-    "default-storage-class",
-    &[Watch::on::<StorageClass>(the_class), Watch::on::<Node>(the_class)],
-    offer_class,
-);
-
-fn the_class(_: &Delta, _: &Snapshot) -> Vec<Key> {
-    vec![Key::of::<StorageClass>("", CLASS)]
-}
-
-/// A cluster that has classes of its own is left with those, and one without a node has no directories to offer.
-fn offer_class(key: &Key, context: &Context, plan: &mut Plan) -> PlanResult {
-    if context.cluster.count(&StorageClass::RESOURCE) == 0 && context.cluster.count(&Node::RESOURCE) > 0 {
-        let class = json!({
-            "metadata": {"annotations": {IS_DEFAULT_CLASS: "true"}},
-            "provisioner": NAME, "reclaimPolicy": "Delete", "volumeBindingMode": "WaitForFirstConsumer",
-        });
-        plan.act(Action::create(key.clone(), class));
-    }
-    Ok(())
-}
 
 fn provision(object: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let pvc: &PersistentVolumeClaim = object.decoded()?;
@@ -125,10 +101,6 @@ mod tests {
             ("not yet asked for", vec![ours(), pvc()], &[]),
             ("impossible", vec![ours(), asking().spec(json!({"volumeMode": "Block"}))], &["event ProvisioningFailed"]),
             ("the node is gone", vec![ours(), asking()], &["patch io/selected-node=null"]),
-        ]);
-        check(&DEFAULT_CLASS, [
-            ("offered", vec![node("a", "True")], &["create storageclasses/local io/is-default-class=true"]),
-            ("not needed", vec![node("a", "True"), class("a.test/disks", "Immediate")], &[]),
         ]);
     }
 }

@@ -3,6 +3,7 @@
 mod attachments;
 mod binding;
 mod ephemeral;
+mod local_classes;
 mod local_directories;
 mod pairing;
 mod protection;
@@ -19,7 +20,8 @@ pub const CONTROLLERS: &[Controller] = &[
     protection::VOLUMES,
     ephemeral::CONTROLLER,
     local_directories::PROVISIONER,
-    local_directories::DEFAULT_CLASS,
+    local_classes::DEFAULT_CLASS,
+    local_classes::ALIAS_CLASSES,
 ];
 
 #[cfg(test)]
