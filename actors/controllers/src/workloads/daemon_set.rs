@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use troupe_model::pod::{self, NodeFilter};
 use troupe_model::{Delta, Json, Key, Object, Snapshot, time};
 
-use super::history::{REVISION_LABEL, Revisions};
+use super::history::{Naming, REVISION_LABEL, Revisions};
+use super::template::MAX_NAME_LENGTH;
 use crate::framework::{
     Context, Controller, Plan, PlanResult, Report, SeenPod, Watch, annotation, ownership, pods, scaled, wake,
 };
@@ -17,6 +18,8 @@ use crate::nodes;
 
 /// A pod that its node refuses fails at once, so its replacement must not follow at once.
 const MIN_LIFE_SECONDS: i64 = 10;
+
+const NAMING: Naming = Naming { hash_label: REVISION_LABEL, max_length: MAX_NAME_LENGTH };
 
 pub const CONTROLLER: Controller = Controller::of_objects(
     "daemonset-controller",
@@ -57,7 +60,7 @@ fn decide(set: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let typed: &DaemonSet = set.decoded()?;
     let Some(spec) = &typed.spec else { return Ok(()) };
     let pods = ownership::adopt_pods::<DaemonSet>(set, context, plan, |_| true)?;
-    let history = Revisions::of::<DaemonSet>(set, REVISION_LABEL, context, plan)?;
+    let history = Revisions::of::<DaemonSet>(set, NAMING, context, plan)?;
     let (Some(pods), Some(history)) = (pods, history) else { return Ok(()) };
     let version = |object: &Object| object.meta.labels.get(REVISION_LABEL).map(str::to_owned);
     let latest = version(history.latest);

@@ -11,6 +11,13 @@ use crate::framework::{Context, Plan, PlanResult, pods};
 /// Says which version a pod was made from.
 pub const REVISION_LABEL: &str = "controller-revision-hash";
 
+/// How one kind of owner marks its entries.
+#[derive(Clone, Copy)]
+pub struct Naming {
+    pub hash_label: &'static str,
+    pub max_length: usize,
+}
+
 pub struct Revisions<'a> {
     /// The version that the owner has now.
     pub latest: &'a Object,
@@ -19,10 +26,10 @@ pub struct Revisions<'a> {
 }
 
 impl<'a> Revisions<'a> {
-    /// The history of `owner`, a `K`, or `None` until it holds the present template. `hash_label` marks its entries.
+    /// The history of `owner`, a `K`, or `None` until it holds the present template.
     pub fn of<K: Selects>(
         owner: &'a Object,
-        hash_label: &str,
+        Naming { hash_label, max_length }: Naming,
         context: &Context<'a>,
         plan: &mut Plan,
     ) -> PlanResult<Option<Self>> {
@@ -32,22 +39,26 @@ impl<'a> Revisions<'a> {
         earlier.sort_by_cached_key(|revision| number(revision));
         let next = earlier.last().map_or(0, |last| number(last)).saturating_add(1);
         let present = pods::template(owner);
-        if let Some(place) = earlier.iter().rposition(|revision| template_of(revision) == present) {
+        let hash = template::hash(&present, template::collisions(owner));
+        // A webhook may have edited the entry that was made from this template.
+        let is_present =
+            |revision: &Object| revision.meta.labels.get(hash_label) == Some(&hash) || template_of(revision) == present;
+        if let Some(place) = earlier.iter().rposition(|it| it.key.name.len() <= max_length && is_present(it)) {
             let latest = earlier.remove(place);
             if place < earlier.len() {
                 plan.act(Action::patch(latest, json!({"revision": next})));
             }
             return Ok(Some(Self { latest, earlier }));
         }
-        let hash = template::hash(&present, template::collisions(owner));
-        let key =
-            Key::of::<ControllerRevision>(&owner.key.namespace, &template::versioned_name(&owner.key.name, &hash));
-        if !owner.meta.is_deleting() {
-            let action = match context.get(&key)? {
-                Some(_) => template::count_collision(owner),
-                None => Action::create(key, entry(owner, present, (hash_label, &hash), next)),
-            };
-            plan.act(action).on_failure(owner, "FailedCreate", "Error creating a ControllerRevision");
+        let name = template::suffixed(&owner.key.name, &hash, max_length);
+        let key = Key::of::<ControllerRevision>(&owner.key.namespace, &name);
+        match context.get(&key)? {
+            _ if owner.meta.is_deleting() => {}
+            Some(_) => template::count_collision(owner, plan),
+            None => {
+                let create = Action::create(key, entry(owner, present, (hash_label, &hash), next));
+                plan.act(create).on_failure(owner, "FailedCreate", "Error creating a ControllerRevision");
+            }
         }
         Ok(None)
     }

@@ -2,11 +2,16 @@
 
 use serde_json::{Value, json};
 use troupe_model::kinds::Subresource;
-use troupe_model::{Action, Json, Object, names};
+use troupe_model::{Action, Event, Json, Object, names};
+
+use crate::framework::Plan;
 
 const HASH_LENGTH: usize = 10;
-/// Leaves room for a hyphen and the hash in the longest name that an object may have.
-const MAX_STEM_LENGTH: usize = 253 - 1 - HASH_LENGTH;
+pub const MAX_NAME_LENGTH: usize = 253;
+/// Of a label's value, and of a host name.
+pub const MAX_LABEL_LENGTH: usize = 63;
+/// Chance gives one or two. Beyond this, something takes each new object from its owner, and would do so for ever.
+const MAX_COLLISIONS: i64 = 16;
 
 /// A word that stands for `template`, and is another one after each collision. It is FNV-1a, and must never change.
 pub fn hash(template: &Value, collisions: i64) -> String {
@@ -17,9 +22,10 @@ pub fn hash(template: &Value, collisions: i64) -> String {
     names::suffix(hash, HASH_LENGTH)
 }
 
-/// The name of the object that keeps one version of the template of `owner`.
-pub fn versioned_name(owner: &str, hash: &str) -> String {
-    format!("{}-{hash}", owner[..owner.floor_char_boundary(MAX_STEM_LENGTH)].trim_end_matches('.'))
+/// `stem-suffix`, with as much of the stem as fits.
+pub fn suffixed(stem: &str, suffix: &str, max_length: usize) -> String {
+    let end = stem.floor_char_boundary(max_length.saturating_sub(suffix.len() + 1));
+    format!("{}-{suffix}", stem[..end].trim_end_matches('.'))
 }
 
 pub fn collisions(owner: &Object) -> i64 {
@@ -27,6 +33,12 @@ pub fn collisions(owner: &Object) -> i64 {
 }
 
 /// Changes the owner's hashes, because the name that its template leads to is taken by something else.
-pub fn count_collision(owner: &Object) -> Action {
-    Action::patch(owner, json!({"status": {"collisionCount": collisions(owner) + 1}})).through(Subresource::Status)
+pub fn count_collision(owner: &Object, plan: &mut Plan) {
+    let count = collisions(owner) + 1;
+    if count > MAX_COLLISIONS {
+        let message = "Each object that is made for this template is taken from its owner. Does a webhook edit labels?";
+        plan.notify(Event::warning(owner, "FailedCreate", message));
+    } else {
+        plan.act(Action::patch(owner, json!({"status": {"collisionCount": count}})).through(Subresource::Status));
+    }
 }

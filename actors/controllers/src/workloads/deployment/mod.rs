@@ -161,15 +161,16 @@ fn scaling(name: &str, from: i64, to: i64) -> String {
 
 fn create(rollout: &Rollout, size: i64, context: &Context, plan: &mut Plan) -> PlanResult {
     let deployment = rollout.object;
-    let hash = template::hash(&rollout.template, template::collisions(deployment));
-    let key = Key::of::<ReplicaSet>(&deployment.key.namespace, &template::versioned_name(&deployment.key.name, &hash));
+    let hash = rollout.hash.as_str();
+    let name = template::suffixed(&deployment.key.name, hash, template::MAX_NAME_LENGTH);
+    let key = Key::of::<ReplicaSet>(&deployment.key.namespace, &name);
     if context.get(&key)?.is_some() {
-        plan.act(template::count_collision(deployment));
+        template::count_collision(deployment, plan);
         return Ok(());
     }
     let mut template = rollout.template.clone();
     let mut selector = deployment.field(&["spec", "selector"]);
-    template.slot("metadata").slot("labels").set(HASH_LABEL, hash.as_str());
+    template.slot("metadata").slot("labels").set(HASH_LABEL, hash);
     selector.slot("matchLabels").set(HASH_LABEL, hash);
     let mut set = inherited(rollout);
     set_size(rollout, &mut set, size);

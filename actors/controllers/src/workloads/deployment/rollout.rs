@@ -6,6 +6,7 @@ use troupe_model::{Json, Object};
 
 use super::sizes::{RolloutBounds, Size};
 use crate::framework::{PlanResult, annotation, pods, scaled};
+use crate::workloads::template;
 
 pub const HASH_LABEL: &str = "pod-template-hash";
 pub const REVISION: &str = "deployment.kubernetes.io/revision";
@@ -66,8 +67,9 @@ pub struct Rollout<'a> {
     pub typed: &'a Deployment,
     pub spec: &'a DeploymentSpec,
     pub template: Value,
+    pub hash: String,
     pub bounds: RolloutBounds,
-    /// The set that has the Deployment's template.
+    /// The set that has the Deployment's template, or was made from it.
     pub new: Option<OwnedReplicaSet<'a>>,
     /// The others, oldest first.
     pub old: Vec<OwnedReplicaSet<'a>>,
@@ -81,8 +83,12 @@ impl<'a> Rollout<'a> {
         let mut old = sets.collect::<PlanResult<Vec<_>>>()?;
         old.sort_by_key(|set| (set.object.meta.created, set.revision()));
         let template = unhashed_template(object);
-        let new = old.iter().position(|set| unhashed_template(set.object) == template).map(|place| old.remove(place));
-        Ok(Some(Self { object, typed, spec, template, bounds: bounds(spec), new, old }))
+        let hash = template::hash(&template, template::collisions(object));
+        // A webhook may have edited the set that was made from this template, and would edit the next one too.
+        let made_from_it = || old.iter().position(|set| set.object.meta.labels.get(HASH_LABEL) == Some(&hash));
+        let place = old.iter().position(|set| unhashed_template(set.object) == template).or_else(made_from_it);
+        let new = place.map(|place| old.remove(place));
+        Ok(Some(Self { object, typed, spec, template, hash, bounds: bounds(spec), new, old }))
     }
 
     /// The old sets, then the new one.

@@ -24,7 +24,7 @@ fn set(image: &str, revision: i32, replicas: i32, available: i32) -> Value {
 fn sets_are_made_and_sized() {
     let recreate = deployment(3).spec(json!({"strategy": {"type": "Recreate", "rollingUpdate": null}}));
     let template = deployment(1)["spec"]["template"].clone();
-    let namesake = template::versioned_name("web", &template::hash(&template, 0));
+    let namesake = |collisions| format!("web-{}", template::hash(&template, collisions));
     check(&CONTROLLER, [
         ("the first set is whole", vec![deployment(3).annotated("why", "so").annotated(LAST_APPLIED, "{}")],
             &["create replicasets replicas=3 annotations.why=so io/revision=1 ScalingReplicaSet !io/last-applied"]),
@@ -45,7 +45,11 @@ fn sets_are_made_and_sized() {
         ("and then starts whole", vec![recreate, set("old", 1, 0, 0)], &["create replicas=3"]),
         ("history is cut", vec![deployment(3).spec(json!({"revisionHistoryLimit": 1})), set("b", 1, 0, 0), set("a", 2, 0, 0), set("new", 3, 3, 3)],
             &["delete replicasets/b"]),
-        ("a name that is taken is a collision", vec![deployment(3), set(&namesake, 1, 3, 3)], &["status collisionCount=1"]),
+        ("a name that is taken is a collision", vec![deployment(3), set(&namesake(0), 1, 3, 3)], &["status collisionCount=1"]),
+        ("but not for ever", vec![deployment(3).status(json!({"collisionCount": 16})), set(&namesake(16), 1, 3, 3)],
+            &["event FailedCreate", "status !collisionCount", "wake 61s"]),
+        ("a set that a webhook has edited is still the new one", vec![deployment(3), set(&namesake(0), 1, 3, 3).labelled(HASH_LABEL, &template::hash(&template, 0))],
+            &["status updatedReplicas=3 !collisionCount"]),
         ("minReadySeconds is passed on", vec![deployment(3).spec(json!({"minReadySeconds": 5})), set("new", 1, 3, 3)],
             &["patch minReadySeconds=5 !replicas="]),
     ]);

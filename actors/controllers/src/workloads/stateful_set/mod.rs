@@ -8,12 +8,16 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use k8s_openapi::api::apps::v1::{ControllerRevision, StatefulSet, StatefulSetSpec};
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use k8s_openapi::api::core::v1::{ContainerStatus, PersistentVolumeClaim, Pod};
 use troupe_model::{Action, Delta, Json, Key, Object, Snapshot, pod};
 
 use self::pvcs::SetPvcs;
-use super::history::{self, REVISION_LABEL, Revisions};
+use super::history::{self, Naming, REVISION_LABEL, Revisions};
+use super::template::{self, MAX_LABEL_LENGTH};
 use crate::framework::{Context, Controller, Plan, PlanResult, Report, SeenPod, Watch, ownership, pods, wake};
+
+/// Its pods are labelled with the whole name of their revision.
+const NAMING: Naming = Naming { hash_label: "controller.kubernetes.io/hash", max_length: MAX_LABEL_LENGTH };
 
 pub const CONTROLLER: Controller = Controller::of_objects(
     "statefulset-controller",
@@ -56,6 +60,16 @@ impl Replica<'_> {
         self.available && self.pod.is_active()
     }
 
+    /// For a pod that is not ready: whether its containers all run, and it has been ready since they started.
+    fn has_served(self) -> bool {
+        let lapsed = pod::condition(self.pod.pod, "Ready").and_then(|ready| ready.last_transition_time.as_ref());
+        let containers = self.pod.pod.status.as_ref().and_then(|status| status.container_statuses.as_ref());
+        let started = |it: &ContainerStatus| Some(it.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0);
+        lapsed.zip(containers).is_some_and(|(lapsed, containers)| {
+            containers.iter().all(|container| started(container).is_some_and(|started| started < lapsed.0))
+        })
+    }
+
     fn runs(self, revision: &Object) -> bool {
         self.pod.object.meta.labels.get(REVISION_LABEL) == Some(&revision.key.name)
     }
@@ -72,7 +86,7 @@ fn decide(object: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let typed: &StatefulSet = object.decoded()?;
     let Some(spec) = &typed.spec else { return Ok(()) };
     let pods = ownership::adopt_pods::<StatefulSet>(object, context, plan, |pod| ordinal(object, pod).is_some())?;
-    let history = Revisions::of::<StatefulSet>(object, "controller.kubernetes.io/hash", context, plan)?;
+    let history = Revisions::of::<StatefulSet>(object, NAMING, context, plan)?;
     let (Some(pods), Some(history)) = (pods, history) else { return Ok(()) };
 
     let start = i64::from(spec.ordinals.as_ref().and_then(|ordinals| ordinals.start).unwrap_or_default());
@@ -152,6 +166,9 @@ impl<'a> StatefulSetSync<'a> {
                 Some(Replica { pod, .. }) if pod.is_finished() && !pod.is_deleting() => {
                     moves.push(OrdinalStep::Delete(*pod))
                 }
+                Some(member) if ordered && self.is_stuck(ordinal, *member) => {
+                    moves.push(OrdinalStep::Delete(member.pod))
+                }
                 Some(_) => {}
             }
             if moves.len() >= pods::BURST || (ordered && !member.is_some_and(|member| member.is_healthy())) {
@@ -181,6 +198,20 @@ impl<'a> StatefulSetSync<'a> {
         moves
     }
 
+    /// Whether the set would wait in vain for a pod that an update is to replace anyway. It is down, so nothing is lost.
+    ///
+    /// One that has served on the current version may well come back, and keeps its turn. While a pod of the latest
+    /// version is down too, that version may be no better.
+    fn is_stuck(&self, ordinal: i64, member: Replica) -> bool {
+        let is_due = self.rolls() && ordinal >= self.partition() && !member.runs(self.latest);
+        let may_come_back = member.runs(self.current) && member.has_served();
+        is_due
+            && member.pod.is_active()
+            && !member.pod.is_ready()
+            && !may_come_back
+            && self.members.values().all(|other| other.is_healthy() || !other.runs(self.latest))
+    }
+
     fn rolls(&self) -> bool {
         self.spec.update_strategy.as_ref().is_none_or(|strategy| strategy.type_.as_deref() != Some("OnDelete"))
     }
@@ -197,14 +228,15 @@ impl<'a> StatefulSetSync<'a> {
 
     fn create(&self, ordinal: i64, pvcs: &SetPvcs) -> Action {
         let name = self.pod_name(ordinal);
+        let host_name = template::suffixed(&self.object.key.name, &ordinal.to_string(), MAX_LABEL_LENGTH);
         let revision = if ordinal < self.partition() { self.current } else { self.latest };
         let mut pod = pods::from_template(self.object, history::template_of(revision));
         let labels = pod.slot("metadata").slot("labels");
         labels.set(REVISION_LABEL, revision.key.name.as_str());
-        labels.set("statefulset.kubernetes.io/pod-name", name.as_str());
+        labels.set("statefulset.kubernetes.io/pod-name", host_name.as_str());
         labels.set("apps.kubernetes.io/pod-index", ordinal.to_string());
         let spec = pod.slot("spec");
-        spec.set("hostname", name.as_str());
+        spec.set("hostname", host_name);
         spec.set("subdomain", self.spec.service_name.as_deref().filter(|service| !service.is_empty()));
         pvcs.mount(&name, spec);
         Action::create(Key::of::<Pod>(&self.object.key.namespace, &name), pod)

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::framework::check::{Fixture, Given, check, check_after, object, pod, workload};
+use crate::framework::check::{Fixture, Given, ago, check, check_after, object, pod, workload};
 
 /// A set that is moving from the version `old` to `new`.
 fn cluster<const N: usize>(spec: Value, others: [Value; N]) -> Vec<Value> {
@@ -57,5 +57,27 @@ fn pvcs_outlive_pods_unless_told_otherwise() {
             &["patch persistentvolumeclaims kind=Pod", "then delete pods/web-0"]),
         ("and not reused while it goes", cluster(spec(1, json!({})), [pvc().owned_by("Pod", "web-0")]), &["status"]),
         ("let go when the policy changes", cluster(spec(1, json!({})), [member(0, "new"), pvc().owned_by("StatefulSet", "web")]), &["patch ownerReferences=[]"]),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_corrected_template_replaces_the_pod_that_it_waits_for() {
+    let plain = || json!({});
+    let unready = |ordinal, version, state: Value| member(ordinal, version).status(json!({
+        "conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": ago(30)}],
+        "containerStatuses": [{"name": "main", "state": state}],
+    }));
+    let waiting = || json!({"waiting": {"reason": "CrashLoopBackOff"}});
+    let started = |seconds| json!({"running": {"startedAt": ago(seconds)}});
+    check(&CONTROLLER, [
+        ("it cannot start", cluster(plain(), [unready(0, "old", waiting())]), &["delete pods/web-0"]),
+        ("it has never been ready", cluster(plain(), [unready(0, "old", started(30))]), &["delete pods/web-0"]),
+        ("it is of a rollout that was given up", cluster(plain(), [member(0, "old"), unready(1, "bad", started(60))]), &["delete pods/web-1"]),
+        ("one that has served keeps its turn", cluster(plain(), [unready(0, "old", started(60)), member(1, "old")]), &["status"]),
+        ("the latest version is no better", cluster(plain(), [unready(0, "old", waiting()), unready(1, "new", waiting())]), &["status"]),
+        ("it has the latest version", cluster(plain(), [unready(0, "new", waiting())]), &["status"]),
+        ("it is below the partition", cluster(json!({"updateStrategy": {"rollingUpdate": {"partition": 1}}}), [unready(0, "old", waiting())]), &["status"]),
+        ("updates are by hand", cluster(json!({"updateStrategy": {"type": "OnDelete"}}), [unready(0, "old", waiting())]), &["status"]),
     ]);
 }
