@@ -137,6 +137,8 @@ mod tests {
     use crate::{Json, Key, Revision, Typed};
 
     fn put<K: Typed>(cluster: &mut Snapshot, namespace: &str, name: &str, mut object: Value) {
+        object.set("apiVersion", K::API_VERSION);
+        object.set("kind", K::KIND);
         object.slot("metadata").set("uid", name);
         cluster.apply(Key::of::<K>(namespace, name), cluster.revision().next(), Some(Object::encode(&object)));
     }
