@@ -545,6 +545,11 @@ class Kube:
         call(stop)
         return restart
 
+    def need_troupe(self):
+        """Skips where Troupe does better than Kubernetes."""
+        if not self.exists("ingressclass/troupe"):
+            pytest.skip("stock Kubernetes does not do this")
+
     def need_dns(self):
         """Skips unless pods can resolve the API server's Service. Returns the cluster domain."""
         domain = re.search(rf"\b{self.ns}\.svc\.(\S+)", self.once("cat /etc/resolv.conf"))

@@ -243,6 +243,14 @@ def test_dns_resolves_service_names_short_and_long(k):
         assert k.fetch(f"http://{name}/") == "web"
 
 
+def test_kube_dns_service_has_the_address_that_pods_ask(k):
+    domain = k.need_dns()
+    cluster_ip = k.get("service/kube-dns -n kube-system").spec.clusterIP
+    assert f"nameserver {cluster_ip}" in k.once("cat /etc/resolv.conf")
+    name = f"kube-dns.kube-system.svc.{domain}."
+    assert f"Address: {cluster_ip}" in k.once(f"nslookup -type=a {name} {name}").splitlines()
+
+
 def test_dns_names_each_member_of_a_statefulset(k):
     domain = k.need_dns()
     k.apply(workload("StatefulSet", "db", 2, server(), serviceName="db"), service("db", clusterIP="None"))

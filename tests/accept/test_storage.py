@@ -107,3 +107,12 @@ def test_default_storage_class_provisions_and_reclaims(k):
     k("delete pods,pvc --all")
     if default[0].reclaimPolicy == "Delete":
         k.gone(f"pv/{bound.volumeName}")
+
+
+@pytest.mark.parametrize("name", ["local-path", "standard"])
+def test_claim_for_the_class_of_k3s_or_kind_gets_a_volume(k, name):
+    if not k.exists("storageclass/local"):
+        pytest.skip("needs the built-in provisioner")
+    k.apply(claim("data", "100Mi", storageClassName=name))
+    k.once(box("echo precious > /data/file", **AT_DATA), **using("data"))
+    assert k.once(box("cat /data/file", **AT_DATA), **using("data")) == "precious"

@@ -168,6 +168,22 @@ def test_statefulset_partition_stages_an_update(k):
     k.wait("statefulset/db", "one revision", lambda s: s.status.currentRevision == s.status.updateRevision)
 
 
+@pytest.mark.parametrize("fault", [{"image": "busybox:typo"}, {"command": ["false"]}], ids=["image", "command"])
+def test_statefulset_recovers_from_a_bad_template(k, fault):
+    k.need_troupe()
+    k.apply(workload("StatefulSet", "db", 2, {**box(), **fault}))
+    until("the first pod to fail", lambda: [e for e in k.events("db-0") if e.type == "Warning"])
+    k.apply(workload("StatefulSet", "db", 2, box()))
+    k.settled("db", 2, lambda p: p.spec.containers[0].command != ["false"])
+
+
+def test_statefulset_with_the_longest_name_gets_its_pods(k):
+    k.need_troupe()
+    name = "db".ljust(63, "x")
+    k.apply(workload("StatefulSet", name, 2))
+    assert [p.spec.hostname for p in k.settled(name, 2)] == [f"{name[:61]}-{n}" for n in (0, 1)]
+
+
 def test_daemonset_follows_node_labels_and_rolls(k):
     nodes = k.nodes()
     k.apply(workload("DaemonSet", "agent", None, box(image=OLD), pods={"nodeSelector": {k.key: "on"}}))
