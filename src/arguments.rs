@@ -129,7 +129,7 @@ pub enum Subcommands {
     Backup { file: PathBuf },
     /// Replace the cluster, which must be down, with one from `troupe backup`
     Restore { file: PathBuf },
-    /// Replace keys, with no downtime
+    /// Replace keys while the cluster runs
     #[command(subcommand)]
     Rotate(Rotation),
     /// Manage this node's images
@@ -143,6 +143,25 @@ pub enum Rotation {
     RootKey,
     /// Have the API and NATS serve with new certificates
     Certificates,
+    /// Sign certificates with a new CA; the old one is trusted until --finish
+    Ca {
+        /// Stop trusting the old CA, and every certificate that it signed
+        #[arg(long)]
+        finish: bool,
+        /// With --finish: even if that locks out nodes which are away
+        #[arg(long, requires = "finish")]
+        force: bool,
+    },
+    /// Sign service account tokens with a new key; the old one is accepted until --finish
+    TokenKey {
+        /// Refuse every token that the old key signed
+        #[arg(long)]
+        finish: bool,
+    },
+    /// Seal every Secret with a new key
+    SecretsKey,
+    /// Replace all of NATS's keys; nodes follow, and the feed's logins end
+    BusKey,
 }
 
 #[derive(Debug, Subcommand)]

@@ -1,7 +1,7 @@
 //! Finding NATS, and the right way to log in to it.
 
-use troupe_bus::Bus;
 use troupe_bus::accounts::{Account, Accounts};
+use troupe_bus::{Bus, BusError};
 
 use crate::directory::{self, DataDirectory};
 use crate::error::{Error, Result};
@@ -20,8 +20,13 @@ pub async fn connect(settings: &Settings, directory: &DataDirectory) -> Result<B
 }
 
 pub fn accounts(settings: &Settings, directory: &DataDirectory, url: String) -> Result<Accounts> {
-    let key = directory.keys(directory::BUS_KEY, settings.bus_key_file.as_deref())?[0];
+    let read_key = {
+        let directory = directory.clone();
+        let file = settings.bus_key_file.clone();
+        move || directory.keys(directory::BUS_KEY, file.as_deref()).map(|keys| keys[0])
+    };
+    read_key()?;
     let here = std::net::SocketAddr::new(settings.address(), 0).to_string();
     let public_url = url.replace("//127.0.0.1:", &format!("//{}", here.trim_end_matches('0')));
-    Ok(Accounts::new(&key, url, public_url))
+    Ok(Accounts::new(move || read_key().map_err(|error| BusError::Credentials(error.to_string())), url, public_url))
 }

@@ -160,6 +160,11 @@ impl DataDirectory {
         write_durably(&self.join(SECRETS).join(name), &String::from_iter(keys.map(|key| STANDARD.encode(key) + "\n")))
     }
 
+    /// Puts a new key in the place of those called `name`.
+    pub fn replace_key(&self, name: &str) -> Result<()> {
+        write_durably(&self.join(SECRETS).join(name), &STANDARD.encode(rand::random::<[u8; 32]>()))
+    }
+
     /// Deletes everything, unless something is mounted inside. The mark goes last, so a failure can be tried again.
     pub fn remove(self, _lock: Lock) -> Result<()> {
         let real = self.0.canonicalize().map_err(Error::file("find", &self.0))?;

@@ -1,7 +1,9 @@
 //! The roles that a process can play, and how each actor is started from the settings.
 
+use std::io;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::ValueEnum;
 use troupe_bus::Runtime;
@@ -99,15 +101,34 @@ async fn start_api(actor_runtime: &Runtime, settings: &Settings, directory: &Dat
         // Unless the user has chosen one, the loopback's: it is the only address that a host is sure to keep.
         admin_address: settings.listening_address().or(settings.advertise).unwrap_or(Ipv4Addr::LOCALHOST.into()),
         host_name: host::name()?,
-        root_keys: directory.keys(directory::ROOT_KEY, settings.root_key_file.as_deref())?,
+        key_files: Arc::new(ApiKeyFiles {
+            directory: directory.clone(),
+            root_key_file: settings.root_key_file.clone(),
+        }),
+        issuers: settings.issuers().map(String::from).collect(),
+        oidc: settings.oidc.clone(),
         pod_cidr: settings.pod_cidr,
         service_cidr: settings.service_cidr,
         cluster_domain: settings.cluster_domain.clone(),
         node_credential_lifetime: settings.node_credential_lifetime,
         limits: settings.api.clone(),
     };
-    let started = troupe_api::start(actor_runtime, api).await.map_err(Error::role("api"))?;
-    directory::write_private(&directory.join(directory::KUBECONFIG), &started.admin_kubeconfig)
+    troupe_api::start(actor_runtime, api).await.map_err(Error::role("api"))
+}
+
+struct ApiKeyFiles {
+    directory: DataDirectory,
+    root_key_file: Option<PathBuf>,
+}
+
+impl troupe_api::KeyFiles for ApiKeyFiles {
+    fn root_keys(&self) -> io::Result<Vec<[u8; 32]>> {
+        self.directory.keys(directory::ROOT_KEY, self.root_key_file.as_deref()).map_err(io::Error::other)
+    }
+
+    fn write_admin_kubeconfig(&self, text: &str) -> io::Result<()> {
+        directory::write_private(&self.directory.join(directory::KUBECONFIG), text).map_err(io::Error::other)
+    }
 }
 
 /// Where the kubelet is to find its runtime.

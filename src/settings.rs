@@ -62,6 +62,9 @@ pub struct Settings {
     pub event_lifetime: Duration,
     #[serde(with = "duration")]
     pub node_grace: Duration,
+    /// URLs, with commas between them. New tokens name the first.
+    pub service_account_issuer: String,
+    pub oidc: Option<troupe_api::OidcSettings>,
     pub store: troupe_store::StoreLimits,
     pub api: troupe_api::Limits,
     pub scheduler: troupe_scheduler::Settings,
@@ -101,6 +104,8 @@ impl Default for Settings {
             change_window: Duration::from_secs(5 * 60),
             event_lifetime: Duration::from_secs(60 * 60),
             node_grace: Duration::from_secs(50),
+            service_account_issuer: String::new(),
+            oidc: None,
             store: troupe_store::StoreLimits::default(),
             api: troupe_api::Limits::default(),
             scheduler: troupe_scheduler::Settings::default(),
@@ -185,6 +190,14 @@ impl Settings {
             (![self.listen.port(), self.postgres_port, self.nats_port].contains(&0), "a port cannot be 0"),
             (self.machine_cidr.prefix_len() <= 24, "machine_range must be a network of /24 or larger"),
             (self.node_credential_lifetime.as_secs() >= 4, "node_credential_lifetime must be at least 4s"),
+            (
+                self.issuers().all(|it| it.parse::<http::Uri>().is_ok_and(|url| url.scheme_str() == Some("https"))),
+                "service_account_issuer must be an https URL, or several with commas between them",
+            ),
+            (
+                self.oidc.as_ref().is_none_or(|oidc| self.issuers().all(|issuer| issuer != oidc.issuer_url)),
+                "service_account_issuer cannot be the OpenID provider's issuer_url",
+            ),
             (!self.change_window.is_zero(), "change_window cannot be 0"),
             (!self.event_lifetime.is_zero(), "event_lifetime cannot be 0"),
             (self.node_grace >= Duration::from_secs(2), "node_grace must be 2s or more"),
@@ -202,10 +215,17 @@ impl Settings {
             &mut self.cni_config,
             &mut self.cri_socket,
         ];
-        for path in optional.into_iter().flatten().chain([&mut self.data_dir, &mut self.containerd_config]) {
+        let oidc_ca = self.oidc.as_mut().map(|oidc| &mut oidc.ca_file);
+        for path in
+            optional.into_iter().chain(oidc_ca).flatten().chain([&mut self.data_dir, &mut self.containerd_config])
+        {
             *path = std::path::absolute(&path).map_err(Error::file("find", path))?;
         }
         Ok(self)
+    }
+
+    pub fn issuers(&self) -> impl Iterator<Item = &str> {
+        self.service_account_issuer.split_terminator(',').map(str::trim)
     }
 
     /// The address at which others reach this host.
@@ -277,6 +297,8 @@ mod tests {
             ("pod_range = '10.0.0.0/8'", "overlap"),
             ("pod_range = '10.1.2.3/16'", "pod_range must be a network"),
             ("service_range = '10.1.0.0/30'", "service_range must be a network"),
+            ("service_account_issuer = 'cluster'", "must be an https URL"),
+            ("[oidc]\nissuer_url = 'https://id.test'", "client_id"),
             ("log = ", "line 1"),
         ] {
             let error = merge(&Flags::default(), &[], file).err().unwrap_or_default();

@@ -1,16 +1,18 @@
 //! The ways to connect to NATS. A connection that is lost is made again for ever.
 
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::{Auth, AuthError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
 use nkeys::KeyPair;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use troupe_model::node::NodeId;
 
-use crate::accounts::Accounts;
+use crate::accounts::{Account, Accounts};
 use crate::requests::AccountRole;
-use crate::tls::Trust;
+use crate::tls::{ChangingCa, Trust};
 use crate::{Backoff, Bus, BusError, node_rpc};
 
 /// How often a server is pinged, and how long it has to accept a connection. Three pings without an answer end one.
@@ -72,18 +74,25 @@ impl Bus {
 
     /// Connects with a login that someone else issued.
     pub async fn connect_as(login: Login) -> Result<Self, BusError> {
-        let (servers, options) = presenting(watch::channel(login).1)?;
+        let (servers, options) = Logins::new(move || Ok(login.clone())).options()?;
         Self::open(servers, options, AccountRole::Guest).await
     }
 
-    pub(crate) async fn log_in(login: Login, accounts: Accounts) -> Result<Self, BusError> {
-        let (servers, options) = presenting(watch::channel(login).1)?;
-        Self::open(servers, options, AccountRole::Owner(accounts)).await
+    pub(crate) async fn log_in(accounts: &Accounts, account: Account) -> Result<Self, BusError> {
+        let owner = accounts.clone();
+        let (servers, options) = Logins::new(move || owner.own_login(account)).options()?;
+        Self::open(servers, options, AccountRole::Owner(accounts.clone())).await
     }
 
     /// Connects as a joined node, always with the latest of `logins`. The server need not be up yet.
-    pub async fn connect_node(node: &NodeId, logins: watch::Receiver<Login>) -> Result<Self, BusError> {
-        let (servers, options) = presenting(logins)?;
+    ///
+    /// `outdated` is notified when the server turns out to have another CA than that login.
+    pub async fn connect_node(
+        node: &NodeId,
+        logins: watch::Receiver<Login>,
+        outdated: Arc<Notify>,
+    ) -> Result<Self, BusError> {
+        let (servers, options) = Logins { outdated, ..Logins::new(move || Ok(logins.borrow().clone())) }.options()?;
         let options = options.custom_inbox_prefix(node_rpc::inbox(node)).retry_on_initial_connect();
         Self::open(servers, options, AccountRole::Node(node_rpc::outbox(node))).await
     }
@@ -121,11 +130,41 @@ fn servers(url: &str) -> Result<Vec<ServerAddr>, BusError> {
     url.split(',').map(str::parse).collect::<Result<_, _>>().map_err(BusError::unavailable)
 }
 
-fn presenting(logins: watch::Receiver<Login>) -> Result<(Vec<ServerAddr>, ConnectOptions), BusError> {
-    let Login { url, ca, .. } = logins.borrow().clone();
-    let tls = Trust::bundle(ca.as_bytes()).and_then(Trust::client).map_err(BusError::credentials)?;
-    let options = ConnectOptions::with_auth_callback(move |nonce| std::future::ready(logins.borrow().answer(&nonce)));
-    // A server offers every address that it listens on, and its certificate need not name them all.
-    let options = options.require_tls(true).tls_client_config(tls.with_no_client_auth()).ignore_discovered_servers();
-    Ok((servers(&url)?, options))
+/// Where each connection gets its login, and the CA with it. Both change when the bus key does.
+struct Logins {
+    latest: Box<dyn Fn() -> Result<Login, BusError> + Send + Sync>,
+    outdated: Arc<Notify>,
+}
+
+impl Logins {
+    fn new(latest: impl Fn() -> Result<Login, BusError> + Send + Sync + 'static) -> Self {
+        Self { latest: Box::new(latest), outdated: Arc::default() }
+    }
+
+    fn options(self) -> Result<(Vec<ServerAddr>, ConnectOptions), BusError> {
+        let servers = servers(&(self.latest)()?.url)?;
+        let logins = Arc::new(self);
+        let tls = Trust::Changing(logins.clone()).client().map_err(BusError::credentials)?.with_no_client_auth();
+        let options = ConnectOptions::with_auth_callback(move |nonce| {
+            std::future::ready((logins.latest)().map_err(AuthError::new).and_then(|login| login.answer(&nonce)))
+        });
+        // A server offers every address that it listens on, and its certificate need not name them all.
+        Ok((servers, options.require_tls(true).tls_client_config(tls).ignore_discovered_servers()))
+    }
+}
+
+impl fmt::Debug for Logins {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Logins").finish_non_exhaustive()
+    }
+}
+
+impl ChangingCa for Logins {
+    fn latest(&self) -> Result<String, rustls::Error> {
+        (self.latest)().map(|login| login.ca).map_err(|error| rustls::Error::General(error.to_string()))
+    }
+
+    fn refused(&self) {
+        self.outdated.notify_one();
+    }
 }

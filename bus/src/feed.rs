@@ -1,17 +1,21 @@
 //! The NATS side of the public feed: its stream, what its subscribers may do, and the requests that admit them.
 //!
-//! Everything here but the requests takes a connection to [`crate::accounts::Account::Feed`].
+//! Everything here but the requests takes a connection to an account that has a stream of the feed.
 
 use std::convert::Infallible;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, push};
+use async_nats::jetstream::context::DeleteStreamErrorKind;
 use async_nats::jetstream::message::PublishMessage;
-use async_nats::jetstream::{self, Context, stream};
+use async_nats::jetstream::stream::RawMessageErrorKind;
+use async_nats::jetstream::{self, Context, ErrorCode, stream};
+use bytes::Bytes;
 use futures::StreamExt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use troupe_model::feed::{CONTENT_TYPE, CloudEvent, EVENTS, LIST, STREAM};
+use troupe_model::logins::NamedLogin;
 use troupe_model::request::Request;
 use troupe_model::{Revision, Status};
 
@@ -19,17 +23,24 @@ use crate::accounts::Permit;
 use crate::{Bus, BusError, Login};
 
 /// The oldest events make way beyond either limit. The server indexes subjects in memory, hence the count.
-const MAX_BYTES: i64 = 512 << 20;
-const MAX_EVENTS: i64 = 200_000;
+#[derive(Clone, Copy)]
+pub struct Retention {
+    bytes: i64,
+    events: i64,
+}
+
+impl Retention {
+    pub const WHOLE_CLUSTER: Self = Self { bytes: 512 << 20, events: 200_000 };
+    pub const CONFINED: Self = Self { bytes: 64 << 20, events: 25_000 };
+}
+
 const MAX_CONSUMERS: i32 = 64;
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const INBOXES: &str = "_INBOX.";
 
 /// Turns the feed on, if it is not, and asks for a login to it. One without a name is not recorded, and soon expires.
 #[derive(Serialize, Deserialize)]
-pub struct AdmitSubscriber {
-    pub name: Option<String>,
-}
+pub struct AdmitSubscriber(pub Option<NamedLogin>);
 
 #[derive(Serialize, Deserialize)]
 pub struct FeedLoginResponse {
@@ -39,29 +50,9 @@ pub struct FeedLoginResponse {
     pub time: Timestamp,
 }
 
-/// Cuts off every login that was issued under a name, and answers with how many there were.
-#[derive(Serialize, Deserialize)]
-pub struct RevokeSubscriber {
-    pub name: String,
-}
-
-/// Asks for the name and time of issue of each login that has not been revoked.
-#[derive(Serialize, Deserialize)]
-pub struct ListSubscribers;
-
 impl Request for AdmitSubscriber {
     const SUBJECT: &'static str = "troupe.feed.admit";
     type Reply = Result<FeedLoginResponse, Status>;
-}
-
-impl Request for RevokeSubscriber {
-    const SUBJECT: &'static str = "troupe.feed.revoke";
-    type Reply = Result<usize, Status>;
-}
-
-impl Request for ListSubscribers {
-    const SUBJECT: &'static str = "troupe.feed.subscribers";
-    type Reply = Result<Vec<(String, Timestamp)>, Status>;
 }
 
 /// A subscriber may read the stream and keep consumers on it. It can neither publish an event nor change the stream.
@@ -80,6 +71,30 @@ pub fn permit(name: &str, expires: Option<Timestamp>) -> Permit {
     }
 }
 
+/// An event that is ready for any number of streams.
+#[derive(Clone)]
+pub struct EncodedEvent {
+    subject: async_nats::Subject,
+    payload: Bytes,
+}
+
+impl EncodedEvent {
+    pub fn new(subject: String, event: &CloudEvent) -> Result<Self, BusError> {
+        let payload = serde_json::to_vec(event).map_err(|error| BusError::Garbled(error.to_string()))?;
+        Ok(Self { subject: subject.into(), payload: payload.into() })
+    }
+}
+
+/// Deletes the stream with its consumers, if it is there.
+pub async fn delete_stream(feed: &Bus) -> Result<(), BusError> {
+    match jetstream::new(feed.nats.clone()).delete_stream(STREAM).await.map_err(|error| (error.kind(), error)) {
+        Err((DeleteStreamErrorKind::JetStream(refusal), _)) if refusal.error_code() == ErrorCode::STREAM_NOT_FOUND => {
+            Ok(())
+        }
+        deleted => deleted.map(drop).map_err(|(_, error)| BusError::unavailable(error)),
+    }
+}
+
 /// Appends to the stream, as long as nobody else does and nothing is lost from its end.
 pub struct FeedPublisher {
     context: Context,
@@ -88,13 +103,13 @@ pub struct FeedPublisher {
 
 impl FeedPublisher {
     /// Makes the stream if it is missing, and says which revision it ends with, if any.
-    pub async fn open(feed: &Bus) -> Result<(Self, Option<Revision>), BusError> {
+    pub async fn open(feed: &Bus, retention: Retention) -> Result<(Self, Option<Revision>), BusError> {
         let context = jetstream::new(feed.nats.clone());
         let config = stream::Config {
             name: STREAM.into(),
             subjects: vec![EVENTS.into()],
-            max_bytes: MAX_BYTES,
-            max_messages: MAX_EVENTS,
+            max_bytes: retention.bytes,
+            max_messages: retention.events,
             max_consumers: MAX_CONSUMERS,
             num_replicas: crate::stream::replicas(feed),
             ..stream::Config::default()
@@ -102,24 +117,27 @@ impl FeedPublisher {
         let stream = context.get_or_create_stream(config).await.map_err(BusError::unavailable)?;
         let state = &stream.cached_info().state;
         let mut revision = None;
-        // A client can have the server's answers sent to any subject, so the last message may be none of ours.
+        // A client can have the server's answers sent to any subject, and so to its own stream. Those go again.
         for sequence in (state.first_sequence.max(1)..=state.last_sequence).rev() {
-            let last = stream.get_raw_message(sequence).await.map_err(BusError::unavailable)?;
+            let last = match stream.get_raw_message(sequence).await {
+                Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => continue,
+                found => found.map_err(BusError::unavailable)?,
+            };
             if let Some((found, _)) = read(&last.payload).and_then(|delta| delta.position()) {
                 revision = Some(found);
                 break;
             }
+            stream.delete_message(sequence).await.map_err(BusError::unavailable)?;
         }
         Ok((Self { last_sequence: state.last_sequence, context }, revision))
     }
 
-    /// Publishes each event under its subject. After an error, open the stream again.
-    pub async fn publish(&mut self, deltas: Vec<(String, CloudEvent)>) -> Result<(), BusError> {
-        let mut receipts = Vec::with_capacity(deltas.len());
-        for (subject, delta) in deltas {
-            let payload = serde_json::to_vec(&delta).map_err(|error| BusError::Garbled(error.to_string()))?;
+    /// Publishes each event. After an error, open the stream again.
+    pub async fn publish(&mut self, events: Vec<EncodedEvent>) -> Result<(), BusError> {
+        let mut receipts = Vec::with_capacity(events.len());
+        for EncodedEvent { subject, payload } in events {
             // Once one is lost, the server refuses all that were sent behind it.
-            let message = (PublishMessage::build().payload(payload.into()).header("Content-Type", CONTENT_TYPE))
+            let message = (PublishMessage::build().payload(payload).header("Content-Type", CONTENT_TYPE))
                 .expected_last_sequence(self.last_sequence);
             receipts.push(self.context.send_publish(subject, message).await.map_err(BusError::unavailable)?);
             self.last_sequence += 1;
@@ -135,8 +153,12 @@ fn read(payload: &[u8]) -> Option<CloudEvent> {
     serde_json::from_slice(payload).ok()
 }
 
-/// Answers subscribers' requests for a list, one at a time and for at most half of the time.
-pub async fn serve_lists<F>(feed: &Bus, list: impl Fn(Vec<u8>) -> F) -> Result<Infallible, BusError>
+/// Answers subscribers' requests for a list. All who share the `turn` answer one at a time, for at most half of the time.
+pub async fn serve_lists<F>(
+    feed: &Bus,
+    turn: &tokio::sync::Mutex<()>,
+    list: impl Fn(Vec<u8>) -> F,
+) -> Result<Infallible, BusError>
 where
     F: Future<Output = Vec<u8>>,
 {
@@ -144,6 +166,7 @@ where
     while let Some(request) = requests.next().await {
         // This connection may publish anywhere, and must not do so on a subscriber's word.
         let Some(inbox) = request.reply.filter(|subject| subject.starts_with(INBOXES)) else { continue };
+        let _turn = turn.lock().await;
         let began = tokio::time::Instant::now();
         feed.nats.publish(inbox, list(request.payload.into()).await.into()).await.map_err(BusError::unavailable)?;
         tokio::time::sleep(began.elapsed()).await;

@@ -9,6 +9,7 @@ use rustls::client::{WantsClientCert, WebPkiServerVerifier};
 use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{
     CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, ServerConfig,
@@ -52,15 +53,24 @@ fn roots(bundle: &[u8]) -> Arc<RootCertStore> {
 /// A server whose certificate is from `ca`, as its clients' may be. All three are PEM.
 pub fn server(certificate: &str, key: &str, ca: &str) -> Result<ServerConfig, Error> {
     let (chain, key) = identity([certificate, ca].concat().as_bytes(), key.as_bytes())?;
-    let clients = WebPkiClientVerifier::builder_with_provider(roots(ca.as_bytes()), provider());
-    let clients = clients.allow_unauthenticated().build().map_err(general)?;
     let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    builder.with_client_cert_verifier(clients).with_single_cert(chain, key)
+    builder.with_client_cert_verifier(clients_of(ca)?).with_single_cert(chain, key)
+}
+
+/// Accepts clients that have no certificate, or one from a CA in the PEM `bundle`.
+pub fn clients_of(bundle: &str) -> Result<Arc<dyn ClientCertVerifier>, Error> {
+    let clients = WebPkiClientVerifier::builder_with_provider(roots(bundle.as_bytes()), provider());
+    clients.allow_unauthenticated().build().map_err(general)
 }
 
 /// The hash by which a client can know a certificate that it does not have yet.
-pub fn pin(certificate: &[u8]) -> String {
+fn pin(certificate: &[u8]) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, certificate))
+}
+
+/// That hash for the first certificate in a PEM `bundle`.
+pub fn pin_of_first(bundle: &str) -> Result<String, Error> {
+    Ok(pin(&CertificateDer::from_pem_slice(bundle.as_bytes()).map_err(general)?))
 }
 
 /// Whose certificates a client accepts.
@@ -71,10 +81,19 @@ pub enum Trust {
     /// Certificates that `roots` vouch for, and those that are `listed` themselves. Many webhooks serve with the very
     /// certificate that is their `caBundle`, which rustls would refuse for being a CA.
     Bundle { roots: Arc<WebPkiServerVerifier>, listed: Vec<CertificateDer<'static>> },
-    /// Certificates from the CA with this [`pin`], which the server sends after its own.
+    /// Certificates from the CA with this [pin](pin_of_first), which the server sends after its own.
     Pinned(String),
     /// Those of the others that also have this common name.
     Named(Box<Self>, String),
+    /// Those from a CA that may be replaced between two connections.
+    Changing(Arc<dyn ChangingCa>),
+}
+
+pub trait ChangingCa: std::fmt::Debug + Send + Sync {
+    /// As PEM.
+    fn latest(&self) -> Result<String, Error>;
+    /// Told of each server that the latest does not vouch for.
+    fn refused(&self);
 }
 
 impl Trust {
@@ -108,6 +127,11 @@ impl ServerCertVerifier for Trust {
             || x509_parser::parse_x509_certificate(certificate).is_ok_and(|(_, parsed)| parsed.validity().is_valid());
         match self {
             Self::Anyone => {}
+            Self::Changing(ca) => {
+                let trust = Self::bundle(ca.latest()?.as_bytes())?;
+                let verdict = trust.verify_server_cert(certificate, intermediates, name, ocsp, now);
+                return verdict.inspect_err(|_| ca.refused());
+            }
             Self::Named(trust, wanted) => {
                 let (_, parsed) =
                     x509_parser::parse_x509_certificate(certificate).or(Err(CertificateError::BadEncoding))?;
@@ -124,7 +148,7 @@ impl ServerCertVerifier for Trust {
                 let ca = intermediates.iter().find(|sent| pin(sent) == *wanted);
                 roots.add(ca.ok_or(CertificateError::UnknownIssuer)?.clone())?;
                 let roots = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build();
-                return roots.map_err(general)?.verify_server_cert(certificate, &[], name, ocsp, now);
+                return roots.map_err(general)?.verify_server_cert(certificate, intermediates, name, ocsp, now);
             }
             Self::Bundle { roots, .. } => return roots.verify_server_cert(certificate, intermediates, name, ocsp, now),
         }

@@ -95,11 +95,34 @@ pub enum Towards {
     EffectsOf { causes: Vec<Revision>, depth: u32, breadth: u32 },
 }
 
-/// Asks for the read-only login to the SQL views, as a URL.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct AdmitReader {
-    /// Changes the password, and ends the sessions that used the old one.
-    pub rotate: bool,
+/// Something that was done with an object and did not change it: a read of a Secret, or a way into a container.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AccessRecord {
+    /// The latest at the time. The store fills it in.
+    pub revision: Revision,
+    pub time: Timestamp,
+    pub author: String,
+    /// Who acted as the author.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub impersonator: Option<String>,
+    /// The request's verb, or the subresource.
+    pub verb: String,
+    /// Such as the container and the command, or a list's selectors.
+    pub detail: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RecordAccess {
+    /// An empty name or namespace means all of them.
+    pub key: Key,
+    pub access: AccessRecord,
+}
+
+/// Asks for the accesses to one object, and to collections while it was in them, newest first.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadAccesses {
+    pub key: Key,
+    pub limit: u32,
 }
 
 impl Request for ReadEntries {
@@ -112,9 +135,14 @@ impl Request for FollowCauses {
     type Reply = Result<Vec<Revision>, StoreError>;
 }
 
-impl Request for AdmitReader {
-    const SUBJECT: &'static str = "troupe.store.reader";
-    type Reply = Result<String, StoreError>;
+impl Request for RecordAccess {
+    const SUBJECT: &'static str = "troupe.store.record-access";
+    type Reply = Result<(), StoreError>;
+}
+
+impl Request for ReadAccesses {
+    const SUBJECT: &'static str = "troupe.store.accesses";
+    type Reply = Result<Vec<AccessRecord>, StoreError>;
 }
 
 /// An object, as a report names it.
@@ -142,6 +170,9 @@ impl fmt::Display for Subject {
 pub struct History {
     pub object: Subject,
     pub changes: Vec<Edit>,
+    /// The latest ones, on the first page alone.
+    #[serde(default)]
+    pub accesses: Vec<AccessRecord>,
     /// Changes before this moment may be gone.
     pub kept_since: Option<Timestamp>,
 }

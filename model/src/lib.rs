@@ -13,6 +13,7 @@ pub mod ingress;
 pub mod json;
 pub mod key;
 pub mod kinds;
+pub mod logins;
 pub mod meta;
 pub mod names;
 pub mod network;

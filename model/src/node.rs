@@ -12,6 +12,8 @@ use crate::{Key, Revision, Status, Timestamp};
 
 /// Where each kubelet renews the Lease that has its node's name.
 pub const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
+/// On a joined Node: the pin of the CA that signed its latest certificate.
+pub const CERTIFIED_BY: &str = "troupe.io/certified-by";
 /// Where a [`JoinRequest`] is posted, as JSON.
 pub const JOIN_PATH: &str = "/troupe/v1/join";
 
@@ -73,6 +75,7 @@ pub struct JoinRequest {
 #[serde(rename_all = "camelCase")]
 pub struct JoinResponse {
     pub node: NodeId,
+    /// As [`crate::pki::PublicKeys::ca`].
     #[serde(rename = "authority")]
     pub ca: String,
     pub certificate: String,

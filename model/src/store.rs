@@ -1,6 +1,8 @@
 //! What the store is asked, and what it answers. It knows keys and text, and no kind.
 
 use jiff::Timestamp;
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 use uuid::Uuid;
@@ -55,7 +57,7 @@ requests! {
     // One copy could be refused, and another committed after the writer had been told so.
     repeatable: false;
     Commit: "troupe.store.commit" => Outcome,
-    KeepKey: "troupe.store.keys" => String,
+    UpdateKeys: "troupe.store.update-keys" => BTreeMap<String, String>,
 }
 
 requests! {
@@ -212,9 +214,10 @@ pub struct LeaseGrant {
     pub since: Revision,
 }
 
-/// Stores a sealed key unless one of that name is there, and answers with the one that is.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct KeepKey {
-    pub name: String,
-    pub sealed: String,
+/// Adds and removes sealed keys, in one transaction, and answers with all that there then are, by name.
+/// One whose name is taken is not added.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct UpdateKeys {
+    pub add: BTreeMap<String, String>,
+    pub remove: Vec<String>,
 }

@@ -12,6 +12,11 @@ const UNAUTHENTICATED: &str = "system:unauthenticated";
 const ANONYMOUS: &str = "system:anonymous";
 pub const NODES: &str = "system:nodes";
 pub const NODE_PREFIX: &str = "system:node:";
+/// Names that begin so are the cluster's own to give.
+pub const SYSTEM_PREFIX: &str = "system:";
+/// With a name after it, the ClusterRoleBinding that stands for a user of `troupe user add`. Their certificates name
+/// its UID, and it owns their other bindings.
+pub const USER_RECORD_PREFIX: &str = "troupe:user:";
 const SERVICE_ACCOUNT_PREFIX: &str = "system:serviceaccount:";
 
 /// It serializes as a `UserInfo`.

@@ -1,8 +1,9 @@
 //! `troupe token` and `troupe join`: the two ends of adding a host.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use troupe_bus::Bus;
 use troupe_kubelet::containerd;
 use troupe_model::node::{JoinToken, MintJoinToken};
@@ -71,7 +72,8 @@ async fn serve(session: &mut Session, token: Option<JoinToken>) -> Result<()> {
     session.settings.cluster_domain = join_response.cluster_domain;
 
     let (logins, latest) = watch::channel(membership.login());
-    let bus = Bus::connect_node(&join_response.node, latest).await?;
+    let outdated = Arc::new(Notify::new());
+    let bus = Bus::connect_node(&join_response.node, latest, outdated.clone()).await?;
     session.keep_daemons(runtime)?.await?;
     let has_own_runtime = session.settings.cri_socket.is_none();
     let actor_runtime = session.perform(bus, None).await?.clone();
@@ -80,7 +82,7 @@ async fn serve(session: &mut Session, token: Option<JoinToken>) -> Result<()> {
     }
     session.announce(ready_line(&membership))?;
     tokio::select! {
-        Err(error) = membership.keep(&directory, &actor_runtime.cache, logins) => Err(error),
+        Err(error) = membership.keep(&directory, &actor_runtime.cache, logins, &outdated) => Err(error),
         () = actor_runtime.cache.revoked() => Err(JoinError::Revoked(join_response.node.name.into()).into()),
     }
 }

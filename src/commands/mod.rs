@@ -17,7 +17,7 @@ mod up;
 
 use std::process::ExitCode;
 
-use crate::arguments::{Arguments, Rotation, Subcommands};
+use crate::arguments::{Arguments, Subcommands};
 use crate::directory::DataDirectory;
 use crate::error::Result;
 use crate::logs;
@@ -52,8 +52,7 @@ pub async fn carry_out(arguments: Arguments) -> Result<ExitCode> {
         Subcommands::NatsConfig { into, hosts } => nats_config::write(&settings, &into, &hosts)?,
         Subcommands::Backup { file } => backup::backup(&settings, &file).await?,
         Subcommands::Restore { file } => backup::restore(&settings, &file).await?,
-        Subcommands::Rotate(Rotation::RootKey) => rotate::root_key(&settings).await?,
-        Subcommands::Rotate(Rotation::Certificates) => rotate::certificates(&settings).await?,
+        Subcommands::Rotate(rotation) => rotate::rotate(&settings, rotation).await?,
         Subcommands::Run { roles } => run::run(&settings, roles.into_iter().collect()).await?,
         Subcommands::Image(command) => image::carry_out(&settings, command).await?,
     }

@@ -5,17 +5,20 @@ mod join_request;
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use rcgen::CertificateParams;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
 use troupe_bus::tls::{self, Trust};
 use troupe_bus::{Backoff, Cache, Login};
 use troupe_model::node::{JoinRequest, JoinResponse, JoinToken};
+use troupe_model::pki::PublicKeys;
 use troupe_model::{Json, Snapshot};
 
 pub use self::join_request::JoinError;
@@ -25,6 +28,7 @@ use crate::error::{Error, Result};
 const FILE: &str = "membership.json";
 /// Far more often than needed, since a timer does not count the time that a host is asleep.
 const RENEW_AT_LEAST_EVERY: Duration = Duration::from_secs(3600);
+const BETWEEN_EARLY_RENEWALS: Duration = Duration::from_secs(2);
 const RETRY: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(30) };
 
 /// It has no `Debug`, because it holds private keys.
@@ -63,13 +67,19 @@ impl Membership {
         let (kept, token) = match (Self::load(directory)?, token) {
             (None, None) => return Err(JoinError::NoToken.into()),
             (Some(kept), None) => return Ok(kept),
-            (Some(kept), Some(token)) if kept.pin != token.pin => return Err(JoinError::Member(kept.server).into()),
-            (kept, Some(token)) => (kept.map(|kept| Self { server: token.server, ..kept }), token),
+            (kept, Some(token)) => (kept, token),
         };
+        let home = kept.as_ref().map(|kept| kept.server);
+        let kept = kept.map(|kept| Self { server: token.server, ..kept });
+        // This comes first, because a token has another pin than the host once the CA is being rotated.
         if let Some(kept) = &kept
             && let Ok(renewed) = kept.renew().await
+            && renewed.pin == token.pin
         {
             return renewed.save(directory);
+        }
+        if let Some(home) = home.filter(|_| kept.as_ref().is_some_and(|kept| kept.pin != token.pin)) {
+            return Err(JoinError::Member(home).into());
         }
         match (Self::apply(token.server, &token.pin, name, Proof::Token(token.secret)).await, kept) {
             // Static pods must start even while the control plane is away.
@@ -84,21 +94,24 @@ impl Membership {
     }
 
     /// Renews the credentials for as long as the server will, and hands each new login on.
+    ///
+    /// That is due early when the cluster's CAs change, and when the bus says that the login is `outdated`.
     pub async fn keep(
         mut self,
         directory: &DataDirectory,
         cache: &Cache,
         logins: watch::Sender<Login>,
+        outdated: &Notify,
     ) -> Result<Infallible> {
         let mut failures = 0;
         let mut slices = cache.follow(|resource| resource.is::<EndpointSlice>());
         loop {
-            let left =
-                Duration::try_from(self.join_response.expires.duration_since(Timestamp::now())).unwrap_or_default();
-            let wait = if failures == 0 { (left / 2).min(RENEW_AT_LEAST_EVERY) } else { RETRY.after(failures) };
-            let due = Instant::now() + wait.max(RETRY.first);
-            while let Ok(changes) = timeout_at(due, slices.next()).await {
-                self.remember(directory, api_actors(&changes.cluster));
+            let mut due = pin!(renewal_due(self.join_response.clone(), failures, cache, outdated));
+            loop {
+                tokio::select! {
+                    () = &mut due => break,
+                    changes = slices.next() => self.remember(directory, api_actors(&changes.cluster)),
+                }
             }
             match self.renew().await.map_err(Error::from).and_then(|renewed| renewed.save(directory)) {
                 Ok(renewed) => {
@@ -159,7 +172,7 @@ impl Membership {
         Ok(Self {
             server,
             replicas: BTreeSet::new(),
-            pin: pin.into(),
+            pin: tls::pin_of_first(&join_response.ca).map_err(JoinError::keys)?,
             join_response,
             key: key.serialize_pem(),
             bus_seed,
@@ -175,6 +188,21 @@ impl Membership {
         let text = serde_json::to_string_pretty(self).map_err(Error::file("write", &path))?;
         directory::write_durably(&path, &text)
     }
+}
+
+async fn renewal_due(held: JoinResponse, failures: u32, cache: &Cache, outdated: &Notify) {
+    if failures > 0 {
+        return sleep(RETRY.after(failures)).await;
+    }
+    let left = Duration::try_from(held.expires.duration_since(Timestamp::now())).unwrap_or_default();
+    let rotated = async {
+        sleep(BETWEEN_EARLY_RENEWALS).await;
+        tokio::select! {
+            () = outdated.notified() => {}
+            () = cache.until::<ConfigMap>(|cluster| PublicKeys::differ(cluster, &held.ca)) => {}
+        }
+    };
+    let _ = timeout((left / 2).clamp(RETRY.first, RENEW_AT_LEAST_EVERY), rotated).await;
 }
 
 /// The addresses behind the `kubernetes` Service.

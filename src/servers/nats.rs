@@ -10,11 +10,16 @@ use troupe_bus::accounts::Accounts;
 use super::{ChildServer, Servers};
 use crate::directory::{self, DataDirectory};
 use crate::error::Result;
+use crate::process::Process;
 use crate::settings::Settings;
 use crate::{bus, host};
 
 const NAME: &str = "nats-server";
 const IDENTITY: &str = "nats.pem";
+/// Where it keeps its streams.
+pub const HOME: &str = "nats";
+/// Where, among the secrets, it keeps its accounts.
+const ACCOUNTS: &str = "nats-accounts";
 
 pub struct Nats {
     binary: PathBuf,
@@ -48,7 +53,7 @@ impl Nats {
 
     fn command(&self) -> Result<Command> {
         let secrets = self.directory.subdirectory(directory::SECRETS)?;
-        let [settings, identity, known] = ["nats.conf", IDENTITY, "nats-accounts"].map(|name| secrets.join(name));
+        let [settings, identity, known] = ["nats.conf", IDENTITY, ACCOUNTS].map(|name| secrets.join(name));
         directory::write_private(&identity, &self.accounts.server_identity(self.hosts.clone())?)?;
         let text = format!("listen: \"{}\"\n{}", self.listen, self.accounts.server_settings(&identity, &known)?);
         directory::write_private(&settings, &text)?;
@@ -57,7 +62,7 @@ impl Nats {
             .arg("--config")
             .arg(settings)
             .args(["--jetstream", "--store_dir"])
-            .arg(self.directory.subdirectory("nats")?);
+            .arg(self.directory.subdirectory(HOME)?);
         command.env_clear().envs([("GOGC", "50"), ("GOMEMLIMIT", "128MiB")]);
         Ok(command)
     }
@@ -70,12 +75,26 @@ fn hosts(settings: &Settings) -> Vec<String> {
 
 /// Has the directory's own server take a new certificate, and keep its clients. False if none is running.
 pub fn renew_certificate(settings: &Settings, directory: &DataDirectory, accounts: &Accounts) -> Result<bool> {
-    let Some((_, Some(server))) = super::recorded(directory)?.into_iter().find(|(name, _)| name == NAME) else {
-        return Ok(false);
-    };
+    let Some(server) = running(directory)? else { return Ok(false) };
     directory::write_private(
         &directory.join(directory::SECRETS).join(IDENTITY),
         &accounts.server_identity(hosts(settings))?,
     )?;
     server.send(Signal::SIGHUP).map(|()| true)
+}
+
+/// Ends the directory's own server, which its keeper starts again, and drops what belonged to the earlier bus key.
+/// False if none is running.
+pub fn start_afresh(directory: &DataDirectory) -> Result<bool> {
+    let server = running(directory)?;
+    // Held still, it writes nothing more, and its successor does not start too soon.
+    server.iter().try_for_each(|server| server.send(Signal::SIGSTOP))?;
+    let cleared = [directory.join(HOME).join("jetstream"), directory.join(directory::SECRETS).join(ACCOUNTS)];
+    let cleared = cleared.iter().try_for_each(|path| directory::remove(path));
+    server.iter().try_for_each(|server| server.send(Signal::SIGKILL))?;
+    cleared.map(|()| server.is_some())
+}
+
+fn running(directory: &DataDirectory) -> Result<Option<Process>> {
+    Ok(super::recorded(directory)?.into_iter().find(|(name, _)| name == NAME).and_then(|(_, process)| process))
 }

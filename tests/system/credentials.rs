@@ -20,7 +20,7 @@ fn no_server_admits_a_stranger() {
         }
         assert_eq!(host.sql("SELECT DISTINCT auth_method FROM pg_hba_file_rules"), "scram-sha-256");
         let own = host.accounts().login(Account::Control, &Permit::default()).unwrap();
-        let another_cluster = Accounts::new(&[0; 32], own.url.clone(), own.url.clone());
+        let another_cluster = Accounts::new(|| Ok([0; 32]), own.url.clone(), own.url.clone());
         let foreign = another_cluster.login(Account::Control, &Permit::default()).unwrap();
         let strangers = [Login { jwt: String::new(), ..own.clone() }, Login { ca: own.ca, ..foreign }];
         for stranger in strangers {

@@ -21,6 +21,7 @@ mod log;
 mod network;
 mod open;
 mod operations;
+mod people;
 mod reads;
 mod scheduling;
 mod watches;

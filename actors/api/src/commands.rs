@@ -7,6 +7,7 @@ use tracing::field::Empty;
 use troupe_model::command::{Answer, Command};
 use troupe_model::kinds::Subresource;
 use troupe_model::pki::{ReadCa, SignCsr, SignNodeCertificate};
+use troupe_model::store::Origin;
 use troupe_model::user::NODE_PREFIX;
 use troupe_model::{Action, Status};
 use troupe_pipeline::{Translated, role_verb};
@@ -22,7 +23,12 @@ pub const MAX_WAITING: usize = 32_768;
 pub fn start(api: &Arc<Api>) {
     let troupe_bus::Runtime { supervisor, bus, .. } = &api.runtime;
     supervisor.serve(bus, MAX_WAITING, api.clone(), |api, command| async move { carry_out(&api, command).await });
-    supervisor.serve(bus, MAX_WAITING, api.clone(), |api, ReadCa| async move { Ok(api.keys.ca.pem().into()) });
+    supervisor.serve(
+        bus,
+        MAX_WAITING,
+        api.clone(),
+        |api, ReadCa| async move { Ok(api.keyring.get().ca.bundle().into()) },
+    );
     supervisor.serve(
         bus,
         MAX_WAITING,
@@ -30,8 +36,17 @@ pub fn start(api: &Arc<Api>) {
         |api, request| async move { sign_node_certificate(&api, &request) },
     );
     supervisor.serve(bus, MAX_WAITING, api.clone(), |api, SignCsr { spec }| async move {
-        Ok(troupe_pki::signer::sign(&api.keys.ca, &spec))
+        Ok(troupe_pki::signer::sign(&api.keyring.get().ca, &spec))
     });
+}
+
+/// A write of the api actor's own. Another may get there first, which is as good.
+pub async fn act(api: &Api, action: Action) -> Result<(), Status> {
+    let origin = Origin { author: "system:troupe:api".into(), ..Origin::default() };
+    match carry_out(api, Command { origin, action }).await {
+        Err(error) if error.code != 409 => Err(error),
+        _ => Ok(()),
+    }
 }
 
 pub async fn carry_out(api: &Api, command: Command) -> Result<Answer, Status> {
@@ -71,5 +86,5 @@ async fn obey(api: &Api, command: Command) -> Result<Answer, Status> {
 pub fn sign_node_certificate(api: &Api, asked: &SignNodeCertificate) -> Result<String, Status> {
     let request = SigningRequest::from_pem(asked.request.as_bytes()).map_err(Status::bad_request)?;
     let profile = CertificateProfile::server(&format!("{NODE_PREFIX}{}", asked.node), &[&asked.node], &asked.addresses);
-    api.keys.ca.certify(profile, &request.public_key).map_err(Status::internal)
+    api.keyring.get().ca.certify(profile, &request.public_key).map_err(Status::internal)
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde_json::Value;
-use troupe_model::Timestamp;
 use troupe_model::token::TokenClaims;
+use troupe_model::{Timestamp, User};
 use troupe_pipeline::{Env, EnvError, WebhookCall};
 
 use crate::api::Api;
@@ -21,19 +21,36 @@ impl Env for Api {
     }
 
     fn seal(&self, value: Vec<u8>, context: &str) -> Result<String, EnvError> {
-        Ok(self.keys.secrets.seal(value, context)?)
+        Ok(self.keyring.get().secrets.seal(value, context)?)
     }
 
-    fn unseal(&self, sealed: &str, context: &str) -> Result<Vec<u8>, EnvError> {
-        Ok(self.keys.secrets.open(sealed, context)?)
+    fn unseal<'a>(&'a self, sealed: &'a str, context: &'a str) -> BoxFuture<'a, Result<Vec<u8>, EnvError>> {
+        let open = async {
+            // A watch may be older than the key.
+            self.keyring.catch_up(&self.runtime.cache.snapshot().await).await?;
+            Ok(self.keyring.get().secrets.open(sealed, context)?)
+        };
+        open.boxed()
+    }
+
+    fn is_superseded(&self, sealed: &str) -> bool {
+        self.keyring.get().secrets.is_superseded(sealed)
     }
 
     fn sign_token(&self, claims: &TokenClaims) -> Result<String, EnvError> {
-        Ok(self.keys.tokens.sign(claims)?)
+        Ok(self.keyring.get().tokens.sign(claims)?)
     }
 
     fn read_token(&self, token: &str) -> Option<Arc<TokenClaims>> {
-        self.keys.tokens.read(token)
+        self.keyring.get().tokens.read(token)
+    }
+
+    fn oidc_user<'a>(&'a self, token: &'a str) -> BoxFuture<'a, Option<Result<User, EnvError>>> {
+        async {
+            let provider = self.oidc.as_ref().filter(|provider| provider.is_named_in(token))?;
+            Some(provider.user(&self.outbound, token).await.map_err(EnvError::from))
+        }
+        .boxed()
     }
 
     fn call_webhook<'a>(&'a self, call: WebhookCall<'a>, request: Value) -> BoxFuture<'a, Result<Value, EnvError>> {

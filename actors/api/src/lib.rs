@@ -3,6 +3,7 @@
 //! It keeps nothing of its own. It reads from the process's cache and commits through the store, so any number of
 //! api actors can serve side by side.
 
+mod accesses;
 mod api;
 mod authn;
 mod body;
@@ -10,11 +11,14 @@ mod bootstrap;
 mod commands;
 mod env;
 mod http;
+mod keyring;
 mod limits;
 mod metrics;
 mod nodes;
+mod oidc;
 mod outbound;
 mod read;
+mod rotation;
 mod settings;
 mod turnstiles;
 mod write;
@@ -25,15 +29,13 @@ use std::sync::Arc;
 use ipnet::Ipv4Net;
 use troupe_bus::{BusError, Runtime};
 use troupe_model::Status;
-use troupe_pki::{KeyError, Keys};
+use troupe_pki::KeyError;
 
 use crate::api::Api;
+use crate::keyring::{Keyring, KeyringError};
 pub use crate::limits::Limits;
-pub use crate::settings::Settings;
-
-pub struct Started {
-    pub admin_kubeconfig: String,
-}
+pub use crate::oidc::OidcSettings;
+pub use crate::settings::{KeyFiles, Settings};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -44,23 +46,30 @@ pub enum Error {
     #[error(transparent)]
     Keys(#[from] KeyError),
     #[error(transparent)]
+    Keyring(#[from] KeyringError),
+    #[error("OIDC cannot be set up: {0}")]
+    Oidc(#[from] oidc::SettingsError),
+    #[error(transparent)]
     Bus(#[from] BusError),
     #[error("the built-in objects cannot be made: {0}")]
     Bootstrap(Status),
 }
 
 /// Waits for a store, loads or makes the cluster's keys and built-in objects, and serves until the runtime stops.
-pub async fn start(runtime: &Runtime, settings: Settings) -> Result<Started, Error> {
+pub async fn start(runtime: &Runtime, settings: Settings) -> Result<(), Error> {
     if settings.service_cidr.prefix_len() > 28 {
         return Err(Error::ServiceCidr(settings.service_cidr));
     }
     let address = settings.listen;
     let listener = tokio::net::TcpListener::bind(address).await.map_err(|source| Error::Listen { address, source })?;
-    let keys = Keys::load(&runtime.bus, &settings.root_keys).await?;
-    let api = Arc::new(Api::new(runtime.clone(), settings, keys)?);
+    let oidc = settings.oidc.clone().map(oidc::Provider::new).transpose()?;
+    let keyring = Keyring::open(&runtime.bus, settings.key_files.clone()).await?;
+    let api = Arc::new(Api::new(runtime.clone(), settings, keyring.into(), oidc)?);
     bootstrap::start(&api).await.map_err(Error::Bootstrap)?;
     commands::start(&api);
     nodes::start(&api).await?;
     http::start(&api, listener)?;
-    Ok(Started { admin_kubeconfig: api.admin_kubeconfig()? })
+    api.write_kubeconfig()?;
+    rotation::start(&api);
+    Ok(())
 }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use troupe_bus::runner::{self, ReconcileRequest, Reconciler};
 use troupe_bus::{ActorEnded, Client, Runtime, Share};
-use troupe_model::pki::{ReadCa, SignCsr, Signed};
+use troupe_model::pki::{SignCsr, Signed};
 use troupe_model::usage::ReadUsage;
 use troupe_model::{Action, Delta, Event, Resource, Revision, Snapshot, Status};
 
@@ -35,7 +35,7 @@ pub enum Error {
 
 /// Runs one actor for each group, for as long as `share` stays the same.
 pub async fn run(runtime: &Runtime, settings: &Settings, share: Share) -> Result<Infallible, Error> {
-    let manager = Arc::new(Manager::new(settings.clone(), runtime.bus.ask(ReadCa).await?));
+    let manager = Arc::new(Manager::new(settings.clone()));
     let share = Arc::new(share);
     let actors = GROUPS.iter().filter(|group| group.is_sharded || share.fence("").is_some()).map(|group| {
         let clients = group.controllers.iter().map(|it| (it.name, Client::new(runtime, it.name, None))).collect();

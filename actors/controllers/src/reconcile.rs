@@ -50,16 +50,14 @@ pub struct Finished {
 /// What all controllers share for as long as their lease is held.
 pub struct Manager {
     settings: Settings,
-    ca: String,
     index: Mutex<Index>,
     memories: Mutex<HashMap<Work, Memory>>,
 }
 
 impl Manager {
-    /// `ca` is the cluster's CA, as PEM.
-    pub fn new(settings: Settings, ca: String) -> Self {
+    pub fn new(settings: Settings) -> Self {
         let index = Mutex::new(Index::new(settings.node_grace_seconds()));
-        Self { settings, ca, index, memories: Mutex::default() }
+        Self { settings, index, memories: Mutex::default() }
     }
 
     /// Runs `work` once. `is_retry` says that its last reconcile failed.
@@ -125,10 +123,9 @@ impl Manager {
     fn plan(&self, work: &Work, cluster: &Snapshot, learned: &Learned, env: &impl Env) -> Result<Plan, Status> {
         let now = env.now();
         let index = self.index.lock().advance(cluster, now).clone();
-        let Self { settings, ca, .. } = self;
         let cluster = index.cluster();
         let entropy = env.entropy();
-        let context = Context { cluster, index: &index, now, entropy, learned, settings, ca };
+        let context = Context { cluster, index: &index, now, entropy, learned, settings: &self.settings };
         Ok(env.compute(|| work.controller.plan(&work.key, &context))?)
     }
 

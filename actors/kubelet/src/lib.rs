@@ -135,9 +135,11 @@ fn start_node(actor_runtime: &Runtime, context: &WorkerContext, ports: server::L
     actors.spawn("kubelet/health", ports.clone(), server::serve_health);
     let backend =
         ServerContext { host: host.clone(), runtime: runtime.clone(), api: api.clone(), workers: workers.clone() };
-    actors.spawn("kubelet/server", (Arc::new(backend), actor_runtime.bus.clone(), ports), |(backend, bus, ports)| {
-        server::serve(backend, bus, ports)
-    });
+    actors.spawn(
+        "kubelet/server",
+        (Arc::new(backend), actor_runtime.clone(), ports),
+        |(backend, actor_runtime, ports)| server::serve(backend, actor_runtime, ports),
+    );
 }
 
 #[cfg(test)]

@@ -152,7 +152,7 @@ impl ControlPlane {
         Self {
             tasks: LocalPool::new(),
             link: SimulatedClient { author: SCHEDULER, shared: Arc::new(Mutex::new(shared)) },
-            manager: Arc::new(Manager::new(settings, "PEM".into())),
+            manager: Arc::new(Manager::new(settings)),
             queue: WorkQueue::new(BACKOFF),
             ready: Vec::new(),
             followed: Snapshot::default(),

@@ -7,8 +7,8 @@ use futures::future::{self, BoxFuture};
 use parking_lot::Mutex;
 use rand::RngExt;
 use serde_json::Value;
-use troupe_model::Timestamp;
 use troupe_model::token::TokenClaims;
+use troupe_model::{Timestamp, User};
 use troupe_pipeline::{Env, EnvError, WebhookCall};
 
 use crate::Random;
@@ -32,8 +32,12 @@ impl Env for SimulatedEnv {
         Ok(String::from_utf8(value)?)
     }
 
-    fn unseal(&self, sealed: &str, _: &str) -> Result<Vec<u8>, EnvError> {
-        Ok(sealed.into())
+    fn unseal<'a>(&'a self, sealed: &'a str, _: &'a str) -> BoxFuture<'a, Result<Vec<u8>, EnvError>> {
+        future::ready(Ok(sealed.into())).boxed()
+    }
+
+    fn is_superseded(&self, _: &str) -> bool {
+        false
     }
 
     fn sign_token(&self, claims: &TokenClaims) -> Result<String, EnvError> {
@@ -42,6 +46,10 @@ impl Env for SimulatedEnv {
 
     fn read_token(&self, token: &str) -> Option<Arc<TokenClaims>> {
         serde_json::from_str(token).ok()
+    }
+
+    fn oidc_user<'a>(&'a self, _: &'a str) -> BoxFuture<'a, Option<Result<User, EnvError>>> {
+        future::ready(None).boxed()
     }
 
     fn call_webhook<'a>(&'a self, _: WebhookCall<'a>, _: Value) -> BoxFuture<'a, Result<Value, EnvError>> {

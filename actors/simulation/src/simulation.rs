@@ -78,7 +78,11 @@ impl<O: Observer> Simulation<O> {
     /// A new cluster, with no faults, whose `nodes` are about to register.
     pub fn new(seed: u64, clock: Clock, nodes: &[&str], observer: O) -> Result<Self, Status> {
         let mut random = Random::seed_from_u64(seed);
-        let settings = troupe_pipeline::Settings { service_cidr: SERVICE_CIDR, cluster_domain: "cluster.local".into() };
+        let settings = troupe_pipeline::Settings {
+            service_cidr: SERVICE_CIDR,
+            cluster_domain: "cluster.local".into(),
+            issuers: Vec::new(),
+        };
         let mut simulation = Self {
             weights: std::array::from_fn(|_| 5_u32.pow(random.random_range(0..3))),
             api: MemoryApi::new(settings, Random::seed_from_u64(random.random())),

@@ -35,24 +35,9 @@ pub(crate) const NEW_GENERATION: &str = "
     UPDATE troupe.leases SET holder = NULL, epoch = head.revision FROM troupe.head;
     SET LOCAL synchronous_commit TO DEFAULT";
 
-/// Logins are as they are now, not as they were: a restore must not undo a revocation, or forget a login that works.
-const SET_LOGINS_ASIDE: &str = "
-    CREATE TEMPORARY TABLE kept_reader ON COMMIT DROP AS SELECT role_name, password FROM troupe.reader;
-    CREATE TEMPORARY TABLE kept_feed ON COMMIT DROP AS SELECT source FROM troupe.feed;
-    CREATE TEMPORARY TABLE kept_logins ON COMMIT DROP AS SELECT public_key, name, issued_at, revoked FROM troupe.feed_logins";
-const PUT_LOGINS_BACK: &str = "
-    INSERT INTO troupe.reader (role_name, password) SELECT * FROM kept_reader;
-    INSERT INTO troupe.feed (source) SELECT * FROM kept_feed ON CONFLICT DO NOTHING;
-    INSERT INTO troupe.feed_logins AS l (public_key, name, issued_at, revoked) SELECT * FROM kept_logins
-    ON CONFLICT (public_key) DO UPDATE SET revoked = l.revoked OR excluded.revoked;
-    DO $$
-    DECLARE
-        reader text;
-    BEGIN
-        FOR reader IN SELECT role_name FROM troupe.reader JOIN pg_roles ON rolname = role_name LOOP
-            EXECUTE format('GRANT USAGE ON SCHEMA k8s TO %1$I; GRANT SELECT ON ALL TABLES IN SCHEMA k8s TO %1$I', reader);
-        END LOOP;
-    END $$";
+/// Credentials are as they are now, not as they were: a restore must not undo a revocation, or forget a login that works.
+const SET_CREDENTIALS_ASIDE: &str = include_str!("backup/set_aside.sql");
+const PUT_CREDENTIALS_BACK: &str = include_str!("backup/put_back.sql");
 
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {
@@ -133,9 +118,14 @@ pub async fn restore(
         if let Some(holder) = sqlx::query_scalar(query).fetch_optional(&mut *change).await? {
             return Err(BackupError::InUse(holder));
         }
-        sqlx::raw_sql(SET_LOGINS_ASIDE).execute(&mut *change).await?;
+        match database::migrate(&mut change, MIGRATIONS.len()).await {
+            // Going back a release is done with a restore.
+            Ok(()) | Err(database::Error::Newer(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
+        sqlx::raw_sql(SET_CREDENTIALS_ASIDE).execute(&mut *change).await?;
     }
-    let clear = "DROP SCHEMA IF EXISTS k8s, troupe CASCADE; DROP TABLE IF EXISTS public.troupe_migrations";
+    let clear = "DROP SCHEMA IF EXISTS confined, k8s, troupe CASCADE; DROP TABLE IF EXISTS public.troupe_migrations";
     sqlx::raw_sql(clear).execute(&mut *change).await?;
     database::migrate(&mut change, migrations).await?;
     for table in tables(&mut change).await? {
@@ -156,8 +146,9 @@ pub async fn restore(
 
     sqlx::raw_sql("DELETE FROM troupe.reader").execute(&mut *change).await?;
     if replaces_a_cluster {
-        sqlx::raw_sql(PUT_LOGINS_BACK).execute(&mut *change).await?;
+        sqlx::raw_sql(PUT_CREDENTIALS_BACK).execute(&mut *change).await?;
     }
+    sqlx::raw_sql("SELECT troupe.grant_views()").execute(&mut *change).await?;
 
     let keys: Vec<(String, String)> =
         sqlx::query_as("SELECT name, sealed FROM troupe.keys").fetch_all(&mut *change).await?;

@@ -25,6 +25,7 @@ pub const MIGRATIONS: &[(&str, &str)] = &[
     ("history", include_str!("../migrations/0002_history.sql")),
     ("views", include_str!("../migrations/0003_views.sql")),
     ("tenants", include_str!("../migrations/0004_tenants.sql")),
+    ("access", include_str!("../migrations/0005_access.sql")),
 ];
 
 /// After this long a query fails, even if Postgres is there.
@@ -54,6 +55,8 @@ pub struct Database {
     pub leases: Pool,
     /// For what people and subscribers ask, which must never keep a cache or the relay waiting.
     pub inquiries: Pool,
+    /// For the records of accesses, each of which waits for the disk.
+    pub accesses: Pool,
     _following: JoinSet<()>,
 }
 
@@ -84,8 +87,15 @@ impl Database {
         migrate(&mut connection, MIGRATIONS.len()).await?;
         connection.close().await.map_err(Error::Connect)?;
         let primary = Arc::new(primary.checked_against(cache));
-        let [reads, leases, inquiries] = [4, 1, 2].map(|size| Pool::new(&primary, size));
-        Ok(Self { reads, leases, inquiries, _following: JoinSet::from_iter([primary.clone().follow()]), primary })
+        let [reads, leases, inquiries, accesses] = [4, 1, 2, 2].map(|size| Pool::new(&primary, size));
+        Ok(Self {
+            reads,
+            leases,
+            inquiries,
+            accesses,
+            _following: JoinSet::from_iter([primary.clone().follow()]),
+            primary,
+        })
     }
 
     pub async fn connect(&self) -> Result<OwnConnection, StoreError> {

@@ -3,6 +3,7 @@
 //! Any number of stores may run. All of them commit and read; one at a time relays changes to JetStream, one compacts
 //! the log and keeps the history, and one publishes the feed.
 
+mod accesses;
 mod author;
 pub mod backup;
 mod batch;
@@ -17,6 +18,7 @@ mod history;
 pub mod keys;
 mod leases;
 mod limits;
+mod logins;
 mod reader;
 mod reads;
 mod relay;
@@ -25,7 +27,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::try_join3;
 use troupe_bus::Runtime;
+use troupe_model::Status;
+use troupe_model::logins::{RevokeLogin, Service};
 
 use crate::committer::Committer;
 use crate::database::Database;
@@ -75,20 +80,34 @@ pub async fn start(runtime: &Runtime, settings: Settings) -> Result<(), Error> {
     foundation.serve(bus, MAX_IN_HAND, database.clone(), reads::head);
     foundation.serve(bus, MAX_IN_HAND, database.clone(), reads::objects);
     foundation.serve(bus, MAX_IN_HAND, database.clone(), reads::changes);
-    foundation.serve(bus, MAX_IN_HAND, database.clone(), reads::keep_key);
+    foundation.serve(bus, MAX_IN_HAND, database.clone(), keys::update);
     foundation.serve(bus, MAX_IN_HAND, database.clone(), leases::renew);
     supervisor.serve(bus, MAX_INQUIRIES, database.clone(), history::entries);
     supervisor.serve(bus, MAX_INQUIRIES, database.clone(), history::follow);
+    supervisor.serve(bus, MAX_IN_HAND, database.clone(), accesses::record);
+    supervisor.serve(bus, MAX_INQUIRIES, database.clone(), accesses::read);
 
     supervisor.serve(bus, MAX_INQUIRIES, store.clone(), reader::admit);
+    supervisor.serve(bus, MAX_INQUIRIES, store.clone(), logins::list);
+    supervisor.serve(bus, MAX_INQUIRIES, store.clone(), revoke_login);
     supervisor.serve(bus, MAX_INQUIRIES, (store.clone(), change_window), compaction::lag);
     feed::start(&store);
     supervisor.spawn("store/relay", store.clone(), |Store { runtime, database, .. }| async move {
         runtime.leases.hold("relay", |_| relay::run(&runtime.bus, &database)).await
     });
     supervisor.spawn("store/compaction", store, move |store| async move {
-        let work = |_| futures::future::try_join(compaction::run(&store, change_window), reader::police(&store));
+        let work =
+            |_| try_join3(compaction::run(&store, change_window), reader::police(&store), accesses::prune(&store));
         store.runtime.leases.hold("compaction", work).await
     });
     Ok(())
+}
+
+async fn revoke_login(store: Store, RevokeLogin { service, name }: RevokeLogin) -> Result<usize, Status> {
+    let revoked = logins::revoke(&store, service, &name).await?;
+    match service {
+        Service::Sql => reader::remove_revoked(&store).await?,
+        Service::Feed => feed::cut_off(&store, &revoked).await?,
+    }
+    Ok(revoked.len())
 }

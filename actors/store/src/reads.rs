@@ -1,11 +1,12 @@
-//! Reads of the objects, the log and the keys. Each is one statement, so its rows and its head agree.
+//! Reads of the objects and the log. Each is one statement, so its rows and its head agree.
 
 use std::sync::Arc;
 
 use sqlx::Row;
 use sqlx::postgres::PgRow;
-use troupe_model::store::{Change, ChangePage, KeepKey, ObjectPage, ReadChanges, ReadHead, ReadObjects, StoreError};
+use troupe_model::store::{Change, ChangePage, ObjectPage, ReadChanges, ReadHead, ReadObjects, StoreError};
 use troupe_model::{Key, Resource, Revision, Timestamp};
+use uuid::Uuid;
 
 use crate::database::{Database, Pool, answer};
 
@@ -18,16 +19,17 @@ pub async fn head(database: Arc<Database>, _: ReadHead) -> Result<Revision, Stor
 }
 
 pub async fn objects(database: Arc<Database>, ReadObjects { after }: ReadObjects) -> Result<ObjectPage, StoreError> {
-    object_page(&database.reads, &after, Secrets::Sealed).await
+    object_page(&database.reads, &after, Audience::Cache).await
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Secrets {
-    Sealed,
-    Redacted,
+pub enum Audience {
+    Cache,
+    /// It gets no Secret's values, even sealed. With a login, it gets only what is in that one's namespaces.
+    Feed(Option<Uuid>),
 }
 
-pub async fn object_page(pool: &Pool, after: &Key, secrets: Secrets) -> Result<ObjectPage, StoreError> {
+pub async fn object_page(pool: &Pool, after: &Key, audience: Audience) -> Result<ObjectPage, StoreError> {
     let query = sqlx::query(
         "SELECT head.revision AS head, api_group, resource, namespace, name, page.revision,
              CASE WHEN $7 THEN troupe.redacted(api_group, resource, body) ELSE body END AS body
@@ -36,6 +38,8 @@ pub async fn object_page(pool: &Pool, after: &Key, secrets: Secrets) -> Result<O
                  ORDER BY api_group, resource, namespace, name ROWS UNBOUNDED PRECEDING) - octet_length(body) AS before
              FROM troupe.objects
              WHERE (api_group, resource, namespace, name) > ($1, $2, $3, $4)
+                 AND ($8::uuid IS NULL OR namespace IN (
+                     SELECT namespace FROM troupe.login_scopes WHERE login = $8 AND until IS NULL))
              ORDER BY api_group, resource, namespace, name LIMIT $5
          ) page ON page.before < $6
          ORDER BY api_group, resource, namespace, name",
@@ -45,7 +49,8 @@ pub async fn object_page(pool: &Pool, after: &Key, secrets: Secrets) -> Result<O
         .bind(after.name.as_str())
         .bind(PAGE_ROWS)
         .bind(PAGE_BYTES)
-        .bind(secrets == Secrets::Redacted);
+        .bind(audience != Audience::Cache)
+        .bind(if let Audience::Feed(login) = audience { login } else { None });
     answer(async {
         let mut page = ObjectPage { objects: Vec::new(), head: Revision::default() };
         for row in query.fetch_all(pool).await? {
@@ -98,15 +103,6 @@ pub async fn changes(
     })
     .await?;
     if after < oldest { Err(StoreError::Compacted { asked: after, oldest }) } else { Ok(page) }
-}
-
-pub async fn keep_key(database: Arc<Database>, KeepKey { name, sealed }: KeepKey) -> Result<String, StoreError> {
-    // The update changes nothing. It is there because only an updated or inserted row can be returned.
-    let query = sqlx::query_scalar(
-        "INSERT INTO troupe.keys VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING sealed",
-    );
-    let mut kept: Vec<String> = answer(query.bind(name).bind(sealed).fetch_all(&database.reads)).await?;
-    kept.pop().ok_or_else(|| StoreError::Refused("no key was returned".into()))
 }
 
 pub fn key(row: &PgRow) -> sqlx::Result<Key> {

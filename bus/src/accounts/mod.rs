@@ -2,20 +2,25 @@
 //!
 //! Subject permissions do not confine a JetStream user, so each kind of user has an account of its own. Every key is
 //! derived from one secret, the bus key, because NATS has to be running before any store can be asked for anything.
+//! That key is read anew for each use, so a process follows its rotation by merely connecting again.
 
 mod claims;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use nkeys::{KeyPair, KeyPairType};
 use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer};
 use ring::hmac;
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 pub use self::claims::Permit;
 use crate::{Bus, BusError, Login, tls};
 
+/// Among the revoked users of an account, all of them.
+pub const EVERYONE: &str = "*";
 /// What comes before the 32 bytes of an Ed25519 key in PKCS #8 (RFC 8410).
 const ED25519_KEY: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
 
@@ -25,21 +30,25 @@ pub enum Account {
     Control,
     /// Joined nodes, and the api actors that answer them. It has no JetStream.
     Nodes,
-    /// Subscribers to the feed, and its stream.
+    /// The feed as `troupe feed tail` reads it.
     Feed,
+    /// One login to the feed, with a stream of its own.
+    Subscriber(Uuid),
     /// The server's own.
     System,
 }
 
 impl Account {
-    const ALL: [Self; 4] = [Self::Control, Self::Nodes, Self::Feed, Self::System];
+    /// Those that a server knows from its configuration.
+    const FIXED: [Self; 4] = [Self::Control, Self::Nodes, Self::Feed, Self::System];
 
-    fn name(self) -> &'static str {
+    fn name(self) -> String {
         match self {
-            Self::Control => "control",
-            Self::Nodes => "nodes",
-            Self::Feed => "feed",
-            Self::System => "system",
+            Self::Control => "control".into(),
+            Self::Nodes => "nodes".into(),
+            Self::Feed => "feed".into(),
+            Self::Subscriber(id) => format!("feed-{id}"),
+            Self::System => "system".into(),
         }
     }
 }
@@ -47,7 +56,7 @@ impl Account {
 /// The power to log in to any account, and to let others.
 #[derive(Clone)]
 pub struct Accounts {
-    key: hmac::Key,
+    read_key: Arc<dyn Fn() -> Result<[u8; 32], BusError> + Send + Sync>,
     /// Where this process reaches the server.
     url: String,
     /// Where other hosts do.
@@ -55,8 +64,17 @@ pub struct Accounts {
 }
 
 impl Accounts {
-    pub fn new(bus_key: &[u8; 32], url: String, public_url: String) -> Self {
-        Self { key: hmac::Key::new(hmac::HMAC_SHA256, bus_key), url, public_url }
+    pub fn new(
+        read_key: impl Fn() -> Result<[u8; 32], BusError> + Send + Sync + 'static,
+        url: String,
+        public_url: String,
+    ) -> Self {
+        Self { read_key: Arc::new(read_key), url, public_url }
+    }
+
+    /// A public name for the present bus key. No login outlives it.
+    pub fn issuer(&self) -> Result<String, BusError> {
+        Ok(self.nats_key(KeyPairType::Operator, "operator")?.public_key())
     }
 
     pub fn public_url(&self) -> &str {
@@ -65,8 +83,12 @@ impl Accounts {
 
     /// A connection that may do anything in `account`.
     pub async fn connect(&self, account: Account) -> Result<Bus, BusError> {
+        Bus::log_in(self, account).await
+    }
+
+    pub(crate) fn own_login(&self, account: Account) -> Result<Login, BusError> {
         let login = self.login(account, &Permit { name: "troupe".into(), ..Permit::default() })?;
-        Bus::log_in(Login { url: self.url.clone(), ..login }, self.clone()).await
+        Ok(Login { url: self.url.clone(), ..login })
     }
 
     /// A login for someone on any host, with a key that is made here.
@@ -84,9 +106,10 @@ impl Accounts {
         claims::user(&self.account_key(account)?, user, permit)
     }
 
-    /// Cuts off and refuses these users of `account`, by their public keys. The list replaces the last one.
-    pub async fn revoke(&self, account: Account, users: &[String]) -> Result<(), BusError> {
-        let update = self.account_claims(account, Timestamp::now().as_second(), users)?;
+    /// Makes `account` known to the servers. They cut off and refuse the `revoked` users, which are public keys or
+    /// [`EVERYONE`]. The list replaces the last one.
+    pub async fn announce(&self, account: Account, revoked: &[String]) -> Result<(), BusError> {
+        let update = self.account_claims(account, Timestamp::now().as_second(), revoked)?;
         let system = self.connect(Account::System).await?;
         let answer = system.nats.request("$SYS.REQ.CLAIMS.UPDATE", update.into()).await;
         match serde_json::from_slice::<Value>(&answer.map_err(BusError::unavailable)?.payload) {
@@ -109,6 +132,9 @@ impl Accounts {
             let mut server = CertificateParams::new(hosts)?;
             let own = tls::new_key()?;
             server.distinguished_name.push(DnType::CommonName, "nats-server");
+            // Strict clients, such as Python's from 3.13 on, insist on these two.
+            server.use_authority_key_identifier_extension = true;
+            server.is_ca = IsCa::ExplicitNoCa;
             server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
             Ok::<_, rcgen::Error>(server.signed_by(&own, &Issuer::new(params, key))?.pem() + &own.serialize_pem())
         };
@@ -122,7 +148,7 @@ impl Accounts {
         let system = self.account_key(Account::System)?.public_key();
         let operator = claims::operator(&self.nats_key(KeyPairType::Operator, "operator")?, &system)?;
         let mut known = String::new();
-        for account in Account::ALL {
+        for account in Account::FIXED {
             let key = self.account_key(account)?.public_key();
             let claims = self.account_claims(account, 1, &[])?;
             known += &format!("  {key}: \"{claims}\"\n");
@@ -142,12 +168,12 @@ resolver_preload {{\n{known}}}\n"
     fn account_claims(&self, account: Account, issued: i64, revoked: &[String]) -> Result<String, BusError> {
         let operator = self.nats_key(KeyPairType::Operator, "operator")?;
         let key = self.account_key(account)?;
-        let has_streams = matches!(account, Account::Control | Account::Feed);
-        claims::account(&operator, (account.name(), &key.public_key()), has_streams, issued, revoked)
+        let has_streams = matches!(account, Account::Control | Account::Feed | Account::Subscriber(_));
+        claims::account(&operator, (&account.name(), &key.public_key()), has_streams, issued, revoked)
     }
 
     fn ca_parts(&self) -> Result<(CertificateParams, rcgen::KeyPair), BusError> {
-        let key = [&ED25519_KEY[..], &self.derive("authority")].concat();
+        let key = [&ED25519_KEY[..], &self.derive("authority")?].concat();
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, "troupe-bus");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -156,16 +182,16 @@ resolver_preload {{\n{known}}}\n"
     }
 
     fn account_key(&self, account: Account) -> Result<KeyPair, BusError> {
-        self.nats_key(KeyPairType::Account, account.name())
+        self.nats_key(KeyPairType::Account, &account.name())
     }
 
     fn nats_key(&self, kind: KeyPairType, purpose: &str) -> Result<KeyPair, BusError> {
-        KeyPair::new_from_raw(kind, self.derive(purpose)).map_err(BusError::credentials)
+        KeyPair::new_from_raw(kind, self.derive(purpose)?).map_err(BusError::credentials)
     }
 
-    fn derive(&self, purpose: &str) -> [u8; 32] {
-        let tag = hmac::sign(&self.key, purpose.as_bytes());
-        std::array::from_fn(|index| tag.as_ref()[index])
+    fn derive(&self, purpose: &str) -> Result<[u8; 32], BusError> {
+        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &(self.read_key)()?), purpose.as_bytes());
+        Ok(std::array::from_fn(|index| tag.as_ref()[index]))
     }
 }
 
@@ -176,7 +202,7 @@ mod tests {
     #[test]
     fn the_bus_key_alone_decides_what_clients_and_servers_trust() {
         let trusted = |key| {
-            let accounts = Accounts::new(&[key; 32], String::new(), String::new());
+            let accounts = Accounts::new(move || Ok([key; 32]), String::new(), String::new());
             (accounts.ca().unwrap(), accounts.server_settings(Path::new("a"), Path::new("b")).unwrap())
         };
         assert_eq!(trusted(1), trusted(1));
@@ -185,7 +211,7 @@ mod tests {
 
     #[test]
     fn only_a_user_is_admitted() {
-        let accounts = Accounts::new(&[1; 32], String::new(), String::new());
+        let accounts = Accounts::new(|| Ok([1; 32]), String::new(), String::new());
         let admitted = |key: &str| accounts.admit(Account::Nodes, key, &Permit::default()).is_ok();
         assert!(admitted(&Login::new_key().unwrap().0));
         assert!(!admitted(&KeyPair::new_account().public_key()) && !admitted("") && !admitted("U"));

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use troupe_model::store::{Change, StoreError};
-use troupe_model::{Delta, Resource, Revision, Snapshot};
+use troupe_model::{Delta, Resource, Revision, Snapshot, Typed};
 
 pub use self::follower::{Deltas, Follower};
 use self::head::HeadReader;
@@ -107,6 +107,23 @@ impl Cache {
     /// Follows the `wanted` resources. It cannot fall behind: changes that pile up are merged.
     pub fn follow(&self, wanted: impl Fn(&Resource) -> bool + Send + Sync + 'static) -> Follower {
         Follower::new(self.0.latest.subscribe(), Box::new(wanted))
+    }
+
+    /// Waits for a snapshot of which `holds` is true. It looks again only when an object of the kind `K` has changed.
+    pub async fn until<K: Typed>(&self, holds: impl Fn(&Snapshot) -> bool) {
+        let mut latest = self.0.latest.subscribe();
+        let mut looked_at = None;
+        loop {
+            let cluster = latest.borrow_and_update().clone();
+            if let Some(cluster) = cluster {
+                let changed_at = Some(cluster.changed_at(&K::RESOURCE));
+                if std::mem::replace(&mut looked_at, changed_at) != changed_at && holds(&cluster) {
+                    return;
+                }
+            }
+            // The sender lives as long as `self`, so this cannot fail.
+            let _ = latest.changed().await;
+        }
     }
 
     /// The latest snapshot, and every later change to `resource` that is `wanted`, one by one and in order.

@@ -1,9 +1,11 @@
-//! Calls to the API's paths under `/troupe/v1`.
+//! Calls to the API.
 
 use std::time::Duration;
 
+use http::header::CONTENT_TYPE;
 use http::{Method, Request, Uri};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::arguments::{ClientFlags, ObjectArguments};
 use super::kubeconfig;
@@ -18,7 +20,7 @@ pub type QueryParameters = Vec<(&'static str, String)>;
 
 pub struct ApiClient {
     kube: kube::Client,
-    server: Uri,
+    pub server: Uri,
     /// What the user is doing, for errors: `read the history`.
     action: &'static str,
 }
@@ -35,6 +37,10 @@ impl ApiClient {
         Ok(Self { kube, server, action })
     }
 
+    pub fn default_namespace(&self) -> &str {
+        self.kube.default_namespace()
+    }
+
     /// The parameters that name an object.
     pub fn naming(&self, target: &ObjectArguments) -> Result<QueryParameters> {
         let parts = match (target.object.split_once('/'), target.name.as_deref()) {
@@ -43,10 +49,11 @@ impl ApiClient {
             _ => None,
         };
         let (kind, name) = parts.ok_or_else(|| self.failed("name the object as KIND/NAME, such as deployment/web"))?;
-        let namespace = target.namespace.as_deref().unwrap_or(self.kube.default_namespace());
+        let namespace = target.namespace.as_deref().unwrap_or(self.default_namespace());
         Ok(vec![("kind", kind.into()), ("namespace", namespace.into()), ("name", name.into())])
     }
 
+    /// Calls one of the paths under `/troupe/v1`.
     pub async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, query: &QueryParameters) -> Result<T> {
         let body = self.text(method, path, query).await?;
         serde_json::from_str(&body).map_err(|error| self.failed(format!("the answer cannot be read: {error}")))
@@ -56,11 +63,35 @@ impl ApiClient {
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
         let request = Request::builder().method(method).uri(format!("/troupe/v1/{path}?{query}"));
         let request = request.body(Vec::new()).map_err(|error| self.failed(error))?;
-        self.kube.request_text(request).await.map_err(|error| match error {
+        self.kube.request_text(request).await.map_err(|error| self.explain(error))
+    }
+
+    /// Calls any path. A `PATCH` is a server-side apply, and a `null` body is none.
+    pub async fn send(&self, method: Method, path: &str, body: &Value) -> Result<Value> {
+        self.exchange(method, path, body).await.map_err(|error| self.explain(error))
+    }
+
+    /// The same without a body, for an object that may not be there.
+    pub async fn find(&self, method: Method, path: &str) -> Result<Option<Value>> {
+        match self.exchange(method, path, &Value::Null).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+            answer => answer.map(Some).map_err(|error| self.explain(error)),
+        }
+    }
+
+    async fn exchange(&self, method: Method, path: &str, body: &Value) -> kube::Result<Value> {
+        let form = if method == Method::PATCH { "application/apply-patch+yaml" } else { "application/json" };
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into() };
+        let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, form).body(body);
+        self.kube.request(request.map_err(kube::Error::HttpError)?).await
+    }
+
+    fn explain(&self, error: kube::Error) -> Error {
+        match error {
             kube::Error::Api(status) => self.failed(status.message),
             kube::Error::Service(cause) => self.failed(format!("no answer from {}: {}", self.server, NoAnswer(cause))),
             other => self.failed(other),
-        })
+        }
     }
 
     pub fn failed(&self, cause: impl ToString) -> Error {

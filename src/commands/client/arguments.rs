@@ -1,11 +1,14 @@
 //! These commands' part of the command line. The comments here are its help text.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use troupe_model::history;
+
+use super::user;
 
 #[derive(Debug, Subcommand)]
 pub enum ClientCommand {
@@ -23,12 +26,15 @@ pub enum ClientCommand {
   troupe history deployment/web --at 10m | kubectl apply -f -")]
     History(HistoryArguments),
     /// Query the cluster with SQL
-    #[command(after_help = r#"Views: objects, pods, containers, nodes, deployments, services, events, history
+    #[command(
+        after_help = r#"Views: objects, pods, containers, nodes, deployments, services, events, history, accesses
 
 Examples:
   troupe sql 'SELECT node_name, count(*), sum(cpu_request) FROM pods GROUP BY 1'
   troupe sql -o csv "SELECT kind, name FROM objects_at(now() - interval '1 hour')"
-  psql "$(troupe sql --url)""#)]
+  psql "$(troupe sql --url)"
+  troupe sql credentials shop-team -n shop"#
+    )]
     Sql(Sql),
     /// Follow every change as CloudEvents, here or in any NATS client
     #[command(after_help = "Examples:
@@ -37,6 +43,12 @@ Examples:
   troupe feed credentials audit
   troupe feed revoke audit")]
     Feed(Feed),
+    /// Give colleagues access to the cluster, and take it away
+    #[command(after_help = "Examples:
+  troupe user add alice --role edit -n shop
+  troupe user add bob --role view -A
+  troupe user remove alice")]
+    User(UserArguments),
     /// Print a script that completes Troupe's commands in a shell
     #[command(after_help = "Examples:
   source <(troupe completions bash)
@@ -124,7 +136,10 @@ pub enum Rows {
 }
 
 #[derive(Debug, Args)]
+#[command(subcommand_negates_reqs = true, disable_help_subcommand = true)]
 pub struct Sql {
+    #[command(subcommand)]
+    pub command: Option<SqlCommand>,
     /// One statement, or - to read it from standard input
     #[arg(required_unless_present = "url", conflicts_with = "url")]
     pub query: Option<String>,
@@ -138,6 +153,30 @@ pub struct Sql {
     pub rotate: bool,
     #[command(flatten)]
     pub access: ClientFlags,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum SqlCommand {
+    /// Issue a login of its own to a team or a tool, and print its URL
+    Credentials(NewLogin),
+    #[command(flatten)]
+    Logins(LoginCommand),
+}
+
+#[derive(Debug, Args)]
+pub struct NewLogin {
+    pub name: String,
+    /// Confine it to this namespace; may be repeated [default: it sees the whole cluster]
+    #[arg(short, long, value_delimiter = ',')]
+    pub namespace: Vec<String>,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum LoginCommand {
+    /// Cut off every login that was issued under a name
+    Revoke { name: String },
+    /// List the logins that have not been revoked
+    Logins,
 }
 
 #[derive(Debug, Args)]
@@ -154,15 +193,14 @@ pub enum FeedCommand {
     Tail(Tail),
     /// Issue a login for any NATS client: writes NAME.creds and NAME-ca.pem, and prints the server's address
     Credentials {
-        name: String,
+        #[command(flatten)]
+        login: NewLogin,
         /// The directory for the two files
         #[arg(long, value_name = "DIR", default_value = ".")]
         into: PathBuf,
     },
-    /// Cut off every login that was issued under a name
-    Revoke { name: String },
-    /// List the logins that have not been revoked
-    Logins,
+    #[command(flatten)]
+    Logins(LoginCommand),
 }
 
 #[derive(Debug, Args)]
@@ -177,6 +215,58 @@ pub struct Tail {
     /// JSON is one whole event on each line
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     pub output: Output,
+}
+
+#[derive(Debug, Args)]
+pub struct UserArguments {
+    #[command(subcommand)]
+    pub command: UserCommand,
+    #[command(flatten)]
+    pub access: ClientFlags,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum UserCommand {
+    /// Give a user a role, and write NAME.kubeconfig for them. Run it again for another role, or a new kubeconfig
+    Add(AddUser),
+    /// End all of a user's kubeconfigs and connections at once, and delete their roles
+    #[command(visible_alias = "rm")]
+    Remove {
+        #[arg(value_parser = user::parse_name)]
+        name: String,
+    },
+    /// List the users, with their roles
+    #[command(visible_alias = "ls")]
+    List,
+}
+
+#[derive(Debug, Args)]
+pub struct AddUser {
+    #[arg(value_parser = user::parse_name)]
+    pub name: String,
+    /// A ClusterRole, such as view, edit, admin or cluster-admin
+    #[arg(long, default_value = "view")]
+    pub role: String,
+    /// Where the role holds; may be repeated [default: the context's]
+    #[arg(short, long, value_delimiter = ',')]
+    pub namespace: Vec<String>,
+    /// The role holds in the whole cluster
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    pub all_namespaces: bool,
+    /// How long the kubeconfig works, from 10m up to a year
+    #[arg(long, value_name = "TIME", default_value = "365d", value_parser = lifetime)]
+    pub lifetime: Duration,
+    /// The API's URL for that user [default: yours, or the cluster's own address if yours is a loopback one]
+    #[arg(long, value_name = "URL")]
+    pub server: Option<http::Uri>,
+    /// The directory for the file
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub into: PathBuf,
+}
+
+fn lifetime(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_mins(10)..=Duration::from_hours(365 * 24);
+    history::duration(text).filter(|it| allowed.contains(it)).ok_or("write such as 8h or 90d, from 10m up to 365d")
 }
 
 fn text_or_json(text: &str) -> Result<Output, String> {

@@ -6,19 +6,20 @@ use std::time::Duration;
 
 use http::Method;
 use jiff::Timestamp;
-use serde_json::Value;
 use troupe_bus::feed::{self, FeedLoginResponse};
 use troupe_bus::{Bus, Login};
 use troupe_model::feed::CloudEvent;
 use troupe_model::history::familiar;
+use troupe_model::logins::Service;
 use troupe_model::{Revision, time};
 
-use super::api::{ApiClient, QueryParameters};
+use super::api::ApiClient;
 use super::arguments::{Feed, FeedCommand, Output, Tail};
+use super::logins;
 use crate::directory;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
-use crate::terminal::{answer, note, plain, quoted, table};
+use crate::terminal::{answer, note, plain, quoted};
 
 const PAUSE: Duration = Duration::from_millis(500);
 /// How far the clocks of the NATS server and the cluster may differ before a tail misses events.
@@ -27,24 +28,13 @@ const CLOCK_SLACK_SECONDS: i64 = 60;
 pub async fn feed(settings: &Settings, Feed { command, access }: Feed) -> Result<()> {
     let client = ApiClient::new(settings, &access, "use the feed").await?;
     match command {
-        FeedCommand::Tail(asked) => return tail(&client, asked).await,
-        FeedCommand::Credentials { name, into } => {
+        FeedCommand::Tail(asked) => tail(&client, asked).await,
+        FeedCommand::Credentials { login, into } => {
             std::fs::create_dir_all(&into).map_err(Error::file("make", &into))?;
-            let login: Login = client.call(Method::POST, "feed/logins", &vec![("name", name.clone())]).await?;
-            hand_over(&login, &name, &into)?;
+            hand_over(&logins::issue(&client, Service::Feed, &login).await?, &login.name, &into)
         }
-        FeedCommand::Revoke { name } => {
-            client.call::<Value>(Method::DELETE, "feed/logins", &vec![("name", name.clone())]).await?;
-            note(format_args!("{name} can no longer connect"));
-        }
-        FeedCommand::Logins => {
-            let logins: Vec<(String, Timestamp)> =
-                client.call(Method::GET, "feed/logins", &QueryParameters::new()).await?;
-            let rows = logins.into_iter().map(|(name, issued)| [name, time::seconds(issued)]);
-            answer(table(["NAME", "ISSUED"], rows).trim_end());
-        }
+        FeedCommand::Logins(command) => logins::manage(&client, Service::Feed, command).await,
     }
-    Ok(())
 }
 
 fn hand_over(login: &Login, name: &str, into: &Path) -> Result<()> {

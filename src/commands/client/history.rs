@@ -2,7 +2,7 @@
 
 use http::Method;
 use serde_json::Value;
-use troupe_model::history::{ChangeVerb, Difference, Edit, History, familiar};
+use troupe_model::history::{AccessRecord, ChangeVerb, Difference, Edit, History, familiar};
 use troupe_model::time;
 
 use super::api::{ApiClient, QueryParameters};
@@ -54,15 +54,20 @@ async fn read(client: &ApiClient, query: QueryParameters, limit: usize) -> Resul
         history.changes.append(&mut older);
     }
     history.changes.reverse();
+    history.accesses.reverse();
     Ok(history)
 }
 
-fn render(History { object, changes, .. }: &History, limit: usize, brush: Brush) -> String {
+fn render(History { object, changes, accesses, .. }: &History, limit: usize, brush: Brush) -> String {
     let mut paragraphs = Vec::new();
     if changes.len() >= limit {
         paragraphs.push(brush.paint(DIM, format!("These are the latest {limit} changes. --limit shows more.")));
     }
+    let mut accesses = accesses.iter().peekable();
     for Edit { revision, time, author, impersonator, cause, verb, diff } in changes {
+        while let Some(access) = accesses.next_if(|access| access.revision < *revision) {
+            paragraphs.push(access_line(access, brush));
+        }
         let really = impersonator.as_ref().map(|name| format!(", impersonated by {name}")).unwrap_or_default();
         let because = cause.map(|cause| format!(", because of {cause}")).unwrap_or_default();
         let mut lines = vec![format!(
@@ -83,7 +88,24 @@ fn render(History { object, changes, .. }: &History, limit: usize, brush: Brush)
         lines.extend(diff.iter().flatten().flat_map(|difference| lines_of(difference, brush)));
         paragraphs.push(lines.join("\n"));
     }
+    paragraphs.extend(accesses.map(|access| access_line(access, brush)));
     paragraphs.join("\n\n")
+}
+
+fn access_line(AccessRecord { time, author, impersonator, verb, detail, .. }: &AccessRecord, brush: Brush) -> String {
+    let really = impersonator.iter().map(|name| format!("impersonated by {name}"));
+    let notes = Vec::from_iter([detail.clone()].into_iter().filter(|detail| !detail.is_empty()).chain(really));
+    let notes = if notes.is_empty() { String::new() } else { brush.paint(DIM, format!("  ({})", notes.join(", "))) };
+    let deed = match verb.as_str() {
+        "exec" | "attach" | "proxy" => verb.clone(),
+        "portforward" => "port-forward".into(),
+        verb => format!("read ({verb})"),
+    };
+    format!(
+        "{}  {deed} by {}{notes}",
+        brush.paint(BOLD, time::microseconds(*time)),
+        brush.paint(AUTHOR, familiar(author))
+    )
 }
 
 fn lines_of(Difference { path, from, to }: &Difference, brush: Brush) -> Vec<String> {

@@ -5,8 +5,10 @@ mod arguments;
 mod feed;
 mod history;
 mod kubeconfig;
+mod logins;
 mod paint;
 mod sql;
+mod user;
 mod why;
 
 use clap::CommandFactory;
@@ -23,6 +25,7 @@ pub async fn carry_out(settings: &Settings, command: ClientCommand) -> Result<()
         ClientCommand::History(asked) => history::history(settings, asked).await,
         ClientCommand::Sql(asked) => sql::sql(settings, asked).await,
         ClientCommand::Feed(asked) => feed::feed(settings, asked).await,
+        ClientCommand::User(asked) => user::user(settings, asked).await,
         ClientCommand::Completions { shell } => {
             // The generator panics if it cannot write, so it is not given the terminal.
             let mut script = Vec::new();

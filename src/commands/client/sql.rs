@@ -5,16 +5,26 @@ use std::io::{read_to_string, stdin};
 use http::Method;
 use serde_json::Value;
 use troupe_model::Json;
+use troupe_model::logins::Service;
 use troupe_store::console::{Cells, ConsoleQuery};
 
 use super::api::ApiClient;
-use super::arguments::{Rows, Sql};
+use super::arguments::{Rows, Sql, SqlCommand};
+use super::logins;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
 use crate::terminal::{answer, columns};
 
 pub async fn sql(settings: &Settings, asked: Sql) -> Result<()> {
     let client = ApiClient::new(settings, &asked.access, "get the SQL login").await?;
+    match asked.command {
+        Some(SqlCommand::Logins(command)) => return logins::manage(&client, Service::Sql, command).await,
+        Some(SqlCommand::Credentials(login)) => {
+            answer(logins::issue::<Value>(&client, Service::Sql, &login).await?["url"].text());
+            return Ok(());
+        }
+        None => {}
+    }
     let login: Value = client.call(Method::POST, "sql/login", &vec![("rotate", asked.rotate.to_string())]).await?;
     let text = match asked.query {
         None => {

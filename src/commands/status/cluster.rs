@@ -41,7 +41,7 @@ pub async fn examine_membership(membership: &Membership, findings: &mut StatusRe
     findings.facts.push(("Node", format!("This is the node {} of the cluster at {server}.", node.name)));
     let (_logins, latest) = watch::channel(membership.login());
     let reach = async {
-        let bus = Bus::connect_node(node, latest).await?;
+        let bus = Bus::connect_node(node, latest, Default::default()).await?;
         while !bus.is_connected() {
             sleep(WHILE_CONNECTING).await;
         }

@@ -35,10 +35,12 @@ const DATA: &str = "data";
 const DRAFT: &str = "draft";
 
 /// Small, because every process caches the objects and Postgres is rarely read. Durability is left as it is.
-const TUNING: [&str; 13] = [
+const TUNING: [&str; 14] = [
     "listen_addresses=127.0.0.1",
     "unix_socket_directories=",
-    "max_connections=60",
+    "max_connections=100",
+    // However many sessions the SQL logins open, the store gets its own.
+    "superuser_reserved_connections=20",
     "shared_buffers=32MB",
     "maintenance_work_mem=16MB",
     "autovacuum_max_workers=2",

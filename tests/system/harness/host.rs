@@ -70,7 +70,7 @@ impl Host {
     /// The keys to the NATS that `troupe up` runs.
     pub fn accounts(&self) -> Accounts {
         let key = BASE64_STANDARD.decode(self.read("secrets/bus-key").trim()).unwrap();
-        Accounts::new(&key.try_into().unwrap(), self.read("nats-url"), self.read("nats-url"))
+        Accounts::new(move || Ok(key[..].try_into().unwrap()), self.read("nats-url"), self.read("nats-url"))
     }
 
     /// Runs a line of shell that must succeed, and gives its output, trimmed.

@@ -70,7 +70,9 @@ fn a_node_has_only_what_its_own_pods_need() {
 }
 
 async fn connect(membership: &Value) -> Bus {
-    let bus = Bus::connect_node(&identity(membership), watch::channel(login(membership)).1).await.unwrap();
+    let bus = Bus::connect_node(&identity(membership), watch::channel(login(membership)).1, Default::default())
+        .await
+        .unwrap();
     while !bus.is_connected() {
         tokio::time::sleep(std::time::Duration::from_millis(10)).await;
     }

@@ -2,10 +2,11 @@
 //! other people's clients.
 
 mod backlog;
-mod feed;
+pub mod feed;
 mod history;
 mod secrets;
 mod sql;
+mod teams;
 mod traces;
 mod why;
 

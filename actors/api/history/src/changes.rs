@@ -20,7 +20,8 @@ pub async fn page(inquiry: &Inquiry<'_>, before: Option<Revision>, limit: Option
         return Err(inquiry.never_heard_of(kept_since));
     }
     let object = own.first().map(Seen::subject).unwrap_or_default();
-    Ok(History { object, changes: own.into_iter().map(edit).collect(), kept_since })
+    let accesses = if before.is_none() { inquiry.accesses(limit).await? } else { Vec::new() };
+    Ok(History { object, changes: own.into_iter().map(edit).collect(), accesses, kept_since })
 }
 
 fn edit(seen: Seen) -> Edit {

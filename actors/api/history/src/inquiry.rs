@@ -8,7 +8,9 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use smol_str::SmolStr;
 use troupe_bus::Bus;
-use troupe_model::history::{ChangeVerb, Difference, Entry, EntryFilter, EntryPage, HIDDEN, ReadEntries, Subject};
+use troupe_model::history::{
+    AccessRecord, ChangeVerb, Difference, Entry, EntryFilter, EntryPage, HIDDEN, ReadAccesses, ReadEntries, Subject,
+};
 use troupe_model::{Json, Key, Resource, Revision, Snapshot, Status, Timestamp, User, time};
 use troupe_pipeline::Pipeline;
 use troupe_pipeline::auth::Access;
@@ -220,6 +222,19 @@ impl<'a> Inquiry<'a> {
         let (mut own, since) = self.read(EntryFilter::Of(self.key.clone(), until), before, limit).await?;
         own.retain(|seen| self.may_see(seen));
         Ok((own, since))
+    }
+
+    /// The latest accesses to the object that the user may know of. A command can hold as much as a past value can.
+    pub(crate) async fn accesses(&self, limit: usize) -> Result<Vec<AccessRecord>, Status> {
+        let mut accesses = self.sources.bus.ask(ReadAccesses { key: self.key.clone(), limit: limit as u32 }).await?;
+        self.learn_beginning(namespace_of(&self.key)).await?;
+        let may = |verb, access: &AccessRecord| self.may_then(verb, &self.key, access.revision, access.time);
+        accesses.retain(|access| may("get", access));
+        for access in accesses.iter_mut().filter(|it| !it.detail.is_empty() && !may("update", it) && !may("patch", it))
+        {
+            access.detail = HIDDEN.into();
+        }
+        Ok(accesses)
     }
 
     pub fn never_heard_of(&self, kept_since: Option<Timestamp>) -> Status {

@@ -47,7 +47,12 @@ impl PlannedWrite {
         if shows_the_write {
             body.slot("metadata").set("resourceVersion", followed_up.unwrap_or(committed).to_string());
         }
-        Reply { code, body, revision: followed_up.unwrap_or(Revision(committed.0 + self.writes - 1)) }
+        Reply {
+            code,
+            body,
+            revision: followed_up.unwrap_or(Revision(committed.0 + self.writes - 1)),
+            has_written: true,
+        }
     }
 }
 
@@ -85,7 +90,12 @@ impl Pipeline {
                 let planned = PlannedWrite { answer, writes: commit.writes.len() as i64, deletion };
                 Decision::Write(commit, Box::new(planned))
             }
-            None => Decision::Reply(Reply { code: answer.code, body: answer.body, revision: cluster.revision() }),
+            None => Decision::Reply(Reply {
+                code: answer.code,
+                body: answer.body,
+                revision: cluster.revision(),
+                has_written: false,
+            }),
         }
     }
 }

@@ -13,6 +13,8 @@ use crate::registry::Registry;
 pub struct Settings {
     pub service_cidr: Ipv4Net,
     pub cluster_domain: String,
+    /// Issuers of service account tokens beside the cluster's own name. New tokens name the first.
+    pub issuers: Vec<String>,
 }
 
 /// It follows one cluster's snapshots. All that it keeps is derived from them, to save work.
@@ -39,7 +41,13 @@ impl Pipeline {
 
     /// The issuer of service account tokens, and their default audience.
     pub fn issuer(&self) -> String {
-        format!("https://kubernetes.default.svc.{}", self.settings.cluster_domain)
+        self.audiences().swap_remove(0)
+    }
+
+    /// The audiences that mean this API. Tokens from before the issuer was set stay good.
+    pub fn audiences(&self) -> Vec<String> {
+        let own = format!("https://kubernetes.default.svc.{}", self.settings.cluster_domain);
+        self.settings.issuers.iter().cloned().chain([own]).collect()
     }
 
     /// The ClusterIP of the `kubernetes` Service.

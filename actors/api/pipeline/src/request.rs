@@ -30,6 +30,7 @@ pub struct Reply {
     pub body: Value,
     /// A snapshot at this revision or later shows the result.
     pub revision: Revision,
+    pub has_written: bool,
 }
 
 #[derive(Clone)]

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use pem::Pem;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PublicKeyData, SanType, SerialNumber, SigningKey, SubjectPublicKeyInfo,
@@ -17,14 +18,17 @@ pub const YEAR: Duration = Duration::days(365);
 const CLOCK_SKEW: Duration = Duration::minutes(5);
 
 pub struct Ca {
-    pem: String,
+    bundle: String,
+    /// The predecessor's certificate for this CA, if there was one. It follows every certificate that is issued, so
+    /// that whoever still trusts only the predecessor accepts those too.
+    cross_certificate: String,
     issuer: Issuer<'static, KeyPair>,
 }
 
 /// What a certificate will say.
 pub struct CertificateProfile(pub CertificateParams);
 
-/// A certificate and its private key, as PEM.
+/// A certificate with its chain, and its private key, as PEM.
 pub struct KeyPairPem {
     pub certificate: String,
     pub key: String,
@@ -120,22 +124,35 @@ fn alternative_name(name: &GeneralName) -> Option<SanType> {
 }
 
 impl Ca {
-    /// A new CA: its certificate and then its key, as PEM.
-    pub fn generate() -> Result<String, KeyError> {
-        let CertificateProfile(mut params) = CertificateProfile::new("troupe", YEAR * 10);
+    /// A new CA, as PEM: its own certificate, its predecessor's certificate for it, and its key.
+    pub fn generate(name: &str, predecessor: Option<&Self>) -> Result<Vec<u8>, KeyError> {
+        let CertificateProfile(mut params) = CertificateProfile::new(name, YEAR * 10);
         let key = tls::new_key()?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages.push(KeyUsagePurpose::KeyCertSign);
-        Ok(params.self_signed(&key)?.pem() + &key.serialize_pem())
+        let cross = predecessor.map(|ca| params.signed_by(&key, &ca.issuer)).transpose()?;
+        let parts =
+            [params.self_signed(&key)?.pem(), cross.map(|it| it.pem()).unwrap_or_default(), key.serialize_pem()];
+        Ok(parts.concat().into())
     }
 
-    pub fn from_pem(both: &str) -> Result<Self, KeyError> {
-        let (pem, key) = both.split_at(both.rfind("-----BEGIN").ok_or(KeyError::Damaged)?);
-        Ok(Self { pem: pem.into(), issuer: Issuer::from_ca_cert_pem(pem, KeyPair::from_pem(key)?)? })
+    /// From the text of each CA that is trusted. The first signs.
+    pub fn new(generations: &[Vec<u8>]) -> Result<Self, KeyError> {
+        let blocks = |text| Ok(pem::parse_many(text).map_err(KeyError::unreadable)?.iter().map(encode).collect());
+        let generations: Vec<Vec<String>> = generations.iter().map(blocks).collect::<Result<_, KeyError>>()?;
+        let Some([own, cross @ .., key]) = generations.first().map(Vec::as_slice) else {
+            return Err(KeyError::Missing);
+        };
+        Ok(Self {
+            bundle: generations.iter().filter_map(|blocks| blocks.first().map(String::as_str)).collect(),
+            cross_certificate: cross.concat(),
+            issuer: Issuer::from_ca_cert_pem(own, KeyPair::from_pem(key)?)?,
+        })
     }
 
-    pub fn pem(&self) -> &str {
-        &self.pem
+    /// The certificates of the CAs that are trusted, as PEM. That of the one which signs comes first.
+    pub fn bundle(&self) -> &str {
+        &self.bundle
     }
 
     /// A certificate for a key that is made here.
@@ -150,7 +167,7 @@ impl Ca {
         CertificateProfile(params): CertificateProfile,
         key: &impl PublicKeyData,
     ) -> Result<String, KeyError> {
-        Ok(params.signed_by(key, &self.issuer)?.pem())
+        Ok(params.signed_by(key, &self.issuer)?.pem() + &self.cross_certificate)
     }
 
     /// A certificate with the key and the very subject of `request`, as PEM.
@@ -179,9 +196,13 @@ impl Ca {
         let content = sequence_of(&fields);
         let signature = self.issuer.key().sign(&content)?;
         let signature = yasna::construct_der(|writer| writer.write_bitvec_bytes(&signature, signature.len() * 8));
-        let block = pem::Pem::new("CERTIFICATE", sequence_of(&[content, algorithm, signature]));
-        Ok(pem::encode_config(&block, pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF)))
+        let block = Pem::new("CERTIFICATE", sequence_of(&[content, algorithm, signature]));
+        Ok(encode(&block) + &self.cross_certificate)
     }
+}
+
+pub(crate) fn encode(block: &Pem) -> String {
+    pem::encode_config(block, pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF))
 }
 
 #[cfg(test)]
@@ -190,7 +211,7 @@ mod tests {
 
     #[test]
     fn a_granted_certificate_is_trusted_and_keeps_every_group() {
-        let ca = Ca::from_pem(&Ca::generate().unwrap()).unwrap();
+        let ca = Ca::new(&[Ca::generate("test", None).unwrap()]).unwrap();
         let CertificateProfile(mut asked) = CertificateProfile::client("ann", "red");
         asked.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, 10]), "blue");
         asked.serial_number = None;
@@ -201,7 +222,7 @@ mod tests {
         let request = SigningRequest::from_pem(request.as_bytes()).unwrap();
         let granted = ca.grant(CertificateProfile::client("", ""), &request).unwrap();
 
-        let [granted, root] = [&granted, ca.pem()].map(|text| pem::parse(text).unwrap().into_contents());
+        let [granted, root] = [&granted, ca.bundle()].map(|text| pem::parse(text).unwrap().into_contents());
         let [parsed, root] = [&granted, &root].map(|der| x509_parser::parse_x509_certificate(der).unwrap().1);
         parsed.verify_signature(Some(root.public_key())).unwrap();
         assert_eq!(names_in(parsed.subject()), ("ann".into(), vec!["red".into(), "blue".into()]));

@@ -3,25 +3,20 @@
 use crate::KeyError;
 use crate::sealer::Sealer;
 
-pub struct RootKeys(Vec<Sealer>);
+pub struct RootKeys(Sealer);
 
 impl RootKeys {
     pub fn new(keys: &[[u8; 32]]) -> Result<Self, KeyError> {
-        keys.iter().map(|key| Sealer::new(key)).collect::<Result<_, _>>().map(Self)
+        Sealer::new(keys).map(Self)
     }
 
     /// `name` is that of the key which is being sealed.
     pub fn seal(&self, key: Vec<u8>, name: &str) -> Result<String, KeyError> {
-        self.0.first().ok_or_else(|| KeyError::unreadable("there is no root key"))?.seal(key, name)
+        self.0.seal(key, name)
     }
 
     pub fn open(&self, sealed: &str, name: &str) -> Result<Vec<u8>, KeyError> {
-        let mut attempts = self.0.iter().map(|root| root.open(sealed, name));
-        let opened = attempts.clone().find(|attempt| !matches!(attempt, Err(KeyError::OtherKey { .. })));
-        opened
-            .or_else(|| attempts.next())
-            .unwrap_or(Err(KeyError::Damaged))
-            .map_err(|why| KeyError::RootKey(why.into()))
+        self.0.open(sealed, name).map_err(|why| KeyError::RootKey(why.into()))
     }
 
     /// The same key, under the first root key.

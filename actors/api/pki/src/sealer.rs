@@ -6,7 +6,13 @@ use ring::digest::{SHA256, digest};
 
 use crate::KeyError;
 
+/// The first key seals. The others still open what they once sealed.
 pub struct Sealer {
+    current: NamedKey,
+    earlier: Vec<NamedKey>,
+}
+
+struct NamedKey {
     /// A fingerprint, so that a ciphertext says which key opens it.
     name: String,
     key: LessSafeKey,
@@ -18,28 +24,42 @@ pub fn fingerprint(key: &[u8]) -> String {
 }
 
 impl Sealer {
-    pub fn new(key: &[u8]) -> Result<Self, KeyError> {
-        let unbound = UnboundKey::new(&AES_256_GCM, key).map_err(|_| KeyError::unreadable("it is not 32 bytes"))?;
-        Ok(Self { name: fingerprint(key), key: LessSafeKey::new(unbound) })
+    pub fn new(keys: &[impl AsRef<[u8]>]) -> Result<Self, KeyError> {
+        let mut keys = keys.iter().map(AsRef::as_ref).map(|key| {
+            let unbound = UnboundKey::new(&AES_256_GCM, key).map_err(|_| KeyError::unreadable("it is not 32 bytes"))?;
+            Ok(NamedKey { name: fingerprint(key), key: LessSafeKey::new(unbound) })
+        });
+        let current = keys.next().ok_or(KeyError::Missing)??;
+        Ok(Self { current, earlier: keys.collect::<Result<_, KeyError>>()? })
+    }
+
+    /// The fingerprint of the key that seals.
+    pub fn name(&self) -> &str {
+        &self.current.name
+    }
+
+    /// Whether one of the earlier keys sealed this.
+    pub fn is_superseded(&self, sealed: &str) -> bool {
+        sealed.split_once(':').is_some_and(|(name, _)| self.earlier.iter().any(|key| key.name == name))
     }
 
     /// `context` says what the value is for. Opening needs the same, so a ciphertext cannot be moved elsewhere.
     pub fn seal(&self, mut value: Vec<u8>, context: &str) -> Result<String, KeyError> {
         let nonce: [u8; NONCE_LEN] = rand::random();
-        let sealed =
-            self.key.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(context), &mut value);
+        let NamedKey { name, key } = &self.current;
+        let sealed = key.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(context), &mut value);
         sealed.map_err(KeyError::unreadable)?;
-        Ok(format!("{}:{}", self.name, BASE64_STANDARD.encode([&nonce[..], &value].concat())))
+        Ok(format!("{name}:{}", BASE64_STANDARD.encode([&nonce[..], &value].concat())))
     }
 
     pub fn open(&self, sealed: &str, context: &str) -> Result<Vec<u8>, KeyError> {
         let (name, encoded) = sealed.split_once(':').ok_or(KeyError::Damaged)?;
-        if name != self.name {
-            return Err(KeyError::OtherKey { found: name.into(), expected: self.name.clone() });
-        }
+        let found = [&self.current].into_iter().chain(&self.earlier).find(|key| key.name == name);
+        let NamedKey { key, .. } =
+            found.ok_or_else(|| KeyError::OtherKey { found: name.into(), expected: self.name().into() })?;
         let mut bytes = BASE64_STANDARD.decode(encoded).map_err(|_| KeyError::Damaged)?;
         let (nonce, ciphertext) = bytes.split_first_chunk_mut().ok_or(KeyError::Damaged)?;
-        let value = self.key.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(context), ciphertext);
+        let value = key.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(context), ciphertext);
         value.map(|value| value.to_vec()).map_err(|_| KeyError::Damaged)
     }
 }
@@ -50,8 +70,8 @@ mod tests {
 
     #[test]
     fn only_the_same_key_and_context_open_a_value() {
-        let ours = Sealer::new(&[1; 32]).unwrap();
-        let theirs = Sealer::new(&[2; 32]).unwrap();
+        let ours = Sealer::new(&[[1; 32]]).unwrap();
+        let theirs = Sealer::new(&[[2; 32]]).unwrap();
         let sealed = ours.seal(b"value".to_vec(), "a").unwrap();
         assert_eq!(ours.open(&sealed, "a").unwrap(), b"value");
         assert_ne!(ours.seal(b"value".to_vec(), "a").unwrap(), sealed);

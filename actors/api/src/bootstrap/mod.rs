@@ -9,14 +9,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{Namespace, Service};
 use serde_json::Value;
 use troupe_bus::Backoff;
-use troupe_model::command::Command;
-use troupe_model::store::Origin;
-use troupe_model::{Action, Snapshot, Status, Timestamp};
-use troupe_pipeline::bootstrap::{self, ApiFacts};
-use troupe_pki::ca::Ca;
+use troupe_model::{Snapshot, Status, Timestamp};
+use troupe_pipeline::bootstrap;
 
 use crate::api::Api;
-use crate::commands::carry_out;
+use crate::{commands, rotation};
 
 const AT_ONCE: usize = 256;
 
@@ -38,10 +35,8 @@ pub async fn start(api: &Arc<Api>) -> Result<(), Status> {
 async fn make_all(api: &Api) -> Result<(), Status> {
     let cluster = api.runtime.cache.catch_up().await?;
     ensure(api, &cluster, bootstrap::namespaces()).await?;
-    // Stock components insist on a CA for front proxies. There is no such proxy, so its key is thrown away.
-    let nobody = Ca::generate().and_then(|both| Ca::from_pem(&both)).map_err(Status::internal)?;
-    let facts = ApiFacts { port: api.advertised().port(), client_ca: api.keys.ca.pem(), front_proxy_ca: nobody.pem() };
-    ensure(api, &cluster, bootstrap::objects(&api.pipeline, &facts, Timestamp::now())?).await
+    rotation::publish(api).await?;
+    ensure(api, &cluster, bootstrap::objects(&api.pipeline, api.advertised().port(), Timestamp::now())?).await
 }
 
 /// Puts back what pods and nodes cannot do without, as soon as it is deleted.
@@ -57,15 +52,7 @@ async fn keep(api: Arc<Api>) -> Result<Infallible, Status> {
 }
 
 async fn ensure(api: &Api, cluster: &Snapshot, objects: Vec<Value>) -> Result<(), Status> {
-    let creations: Vec<_> = bootstrap::missing(cluster, objects).into_iter().map(|action| send(api, action)).collect();
+    let creations: Vec<_> =
+        bootstrap::missing(cluster, objects).into_iter().map(|action| commands::act(api, action)).collect();
     stream::iter(creations).buffer_unordered(AT_ONCE).try_collect().await
-}
-
-/// Another api actor may get there first, which is as good.
-async fn send(api: &Api, action: Action) -> Result<(), Status> {
-    let origin = Origin { author: "system:troupe:api".into(), ..Origin::default() };
-    carry_out(api, Command { origin, action })
-        .await
-        .map(drop)
-        .or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
 }

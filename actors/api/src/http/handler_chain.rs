@@ -4,24 +4,25 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::HeaderMap;
-use http::header::{ACCEPT, AUTHORIZATION};
+use http::header::ACCEPT;
 use http_body_util::{BodyExt, Limited};
 use tracing::Instrument;
 use tracing::field::Empty;
 use troupe_model::kinds::Subresource;
 use troupe_model::node::JOIN_PATH;
-use troupe_model::{Key, Snapshot, Status, Timestamp, User, names};
+use troupe_model::{Key, Status, User, names};
 
+use super::caller::Caller;
 use super::query::Query;
 use super::route::Target;
 use super::{Request, Response, accept, header, history, reads, respond, system, tunnel, usage, writes};
 use crate::api::Api;
-use crate::authn::{Certified, impersonate};
+use crate::authn::Certified;
 use crate::limits::Lane;
 use crate::read::filter::{self, FieldTerm};
 use crate::read::view::{Encoding, View};
-use crate::{metrics, nodes};
-use troupe_pipeline::auth::{Access, token_user};
+use crate::{accesses, metrics, nodes};
+use troupe_pipeline::auth::Access;
 use troupe_pipeline::registry::Served;
 
 const MAX_JOIN_REQUEST_BYTES: usize = 16 << 10;
@@ -30,6 +31,7 @@ const JOIN_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// An authorized request for a resource that is served.
 pub struct ResourceCall<'a> {
     pub api: &'a Arc<Api>,
+    pub caller: &'a Caller,
     pub user: Arc<User>,
     pub served: Arc<Served>,
     pub verb: &'static str,
@@ -46,20 +48,37 @@ impl ResourceCall<'_> {
         let answer = accept::Answer::to(self.verb, &self.served);
         accept::view(header(headers, ACCEPT), self.query.text("includeObject"), answer)
     }
+
+    /// Puts it on record if the answer shows a person the values of Secrets. Unrecorded, it must not be sent.
+    pub async fn record_read(&self) -> Result<(), Status> {
+        if !self.served.declaration.is_sealed || !accesses::may_be_a_person(&self.user) {
+            return Ok(());
+        }
+        let mut key = self.target.key.clone();
+        if key.name.is_empty() {
+            key.name = filter::pinned(&self.terms, "metadata.name").unwrap_or_default().into();
+        }
+        let selectors = ["labelSelector", "fieldSelector"].map(|name| self.query.text(name));
+        let detail = Vec::from_iter(selectors.into_iter().filter(|selector| !selector.is_empty())).join(" ");
+        accesses::record(self.api, &self.user, self.verb, key, detail).await
+    }
 }
 
-pub async fn handle(api: &Arc<Api>, certified: Option<&Certified>, request: Request) -> Response {
+pub async fn handle(api: &Arc<Api>, certified: Option<Arc<Certified>>, request: Request) -> Response {
     let began = Instant::now();
     let mut measured = metrics::RequestLabels::default();
     let method = request.method().as_str();
     let asked = request.uri().path();
     let span = tracing::info_span!("request", method, path = asked, user = Empty, revision = Empty, code = Empty);
     let answer = async {
+        if request.uri().path() == JOIN_PATH {
+            return join(api, certified.as_deref(), request).await;
+        }
+        let caller = &Caller::of(api, certified, request.headers()).await?;
         match Target::parse(request.uri().path()) {
-            Some(target) => resource(api, certified, request, target, &mut measured).await,
-            None if request.uri().path() == JOIN_PATH => join(api, certified, request).await,
-            None if request.uri().path().starts_with(history::PREFIX) => inquire(api, certified, &request).await,
-            None => path(api, certified, &request).await,
+            Some(target) => resource(api, caller, request, target, &mut measured).await,
+            None if request.uri().path().starts_with(history::PREFIX) => inquire(api, caller, &request).await,
+            None => path(api, caller, &request).await,
         }
     };
     let response = answer.instrument(span.clone()).await.unwrap_or_else(|status| respond::refusal(&status));
@@ -82,17 +101,17 @@ async fn join(api: &Api, certified: Option<&Certified>, request: Request) -> Res
 }
 
 /// Troupe's own paths, which authorize by the objects that they show.
-async fn inquire(api: &Api, certified: Option<&Certified>, request: &Request) -> Result<Response, Status> {
-    let user = api.decide(|cluster| identify(api, cluster, certified, request.headers())).await?;
+async fn inquire(api: &Api, caller: &Caller, request: &Request) -> Result<Response, Status> {
+    let user = api.decide(|cluster| caller.identify(api, cluster, request.headers())).await?;
     let (encoding, answer) = history::serve(api, &user, request.method(), request.uri()).await?;
     respond::value(200, encoding, &answer)
 }
 
-async fn path(api: &Arc<Api>, certified: Option<&Certified>, request: &Request) -> Result<Response, Status> {
+async fn path(api: &Arc<Api>, caller: &Caller, request: &Request) -> Result<Response, Status> {
     let verb = request.method().as_str().to_lowercase();
     let access = Access::Path { verb: &verb, path: request.uri().path() };
     api.decide(|cluster| {
-        api.pipeline.authorizer(cluster).require(&*identify(api, cluster, certified, request.headers())?, access)
+        api.pipeline.authorizer(cluster).require(&*caller.identify(api, cluster, request.headers())?, access)
     })
     .await?;
     if !matches!(&*verb, "get" | "head") {
@@ -103,7 +122,7 @@ async fn path(api: &Arc<Api>, certified: Option<&Certified>, request: &Request) 
 
 async fn resource(
     api: &Arc<Api>,
-    certified: Option<&Certified>,
+    caller: &Caller,
     request: Request,
     target: Target,
     measured: &mut metrics::RequestLabels,
@@ -122,7 +141,7 @@ async fn resource(
         let access =
             Access::Resource { verb, key: &key, subresource: &target.subresource, on_node: pinned("spec.nodeName") };
         api.decide(|cluster| {
-            let user = identify(api, cluster, certified, request.headers())?;
+            let user = caller.identify(api, cluster, request.headers())?;
             api.pipeline.authorizer(cluster).require(&user, access).map(|()| user)
         })
         .await?
@@ -158,7 +177,8 @@ async fn resource(
     };
     let place = Arc::new(api.lanes.enter(lane)?);
     let warnings = served.deprecation().into_iter().collect();
-    let mut call = ResourceCall { api, user, served, verb, target, subresource, query, terms: terms?, warnings };
+    let mut call =
+        ResourceCall { api, caller, user, served, verb, target, subresource, query, terms: terms?, warnings };
     let answered = match verb {
         _ if tunnels => tunnel::open(&mut call, request, place.clone()).await,
         _ if usage::find(&call.target).is_some() => usage::read(&call, request.headers()).await,
@@ -167,6 +187,9 @@ async fn resource(
         "watch" => reads::watch(&call, request.headers()).await,
         _ => writes::write(&mut call, request).await,
     };
+    if answered.is_ok() && matches!(verb, "get" | "list" | "watch" | "deletecollection") {
+        call.record_read().await?;
+    }
     let mut response = answered.unwrap_or_else(|status| respond::refusal(&status));
     respond::warn(&mut response, &call.warnings);
     if lane != Lane::Stream {
@@ -174,32 +197,6 @@ async fn resource(
     }
     // A stream keeps its place for as long as its body lives.
     Ok(response.map(|body| body.map_frame(move |frame| (frame, &place).0).boxed_unsync()))
-}
-
-/// Who the request acts as.
-fn identify(
-    api: &Api,
-    cluster: &Snapshot,
-    certified: Option<&Certified>,
-    headers: &HeaderMap,
-) -> Result<Arc<User>, Status> {
-    let now = Timestamp::now();
-    let bearer =
-        header(headers, AUTHORIZATION).split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let user = match (certified, bearer.map(|(_, token)| token.trim())) {
-        (Some(certified), _) if certified.until > now => {
-            certified.node().map_or(Ok(()), |node| nodes::require_member(cluster, &node))?;
-            certified.user.clone()
-        }
-        (None, None | Some("")) => Arc::new(User::anonymous()),
-        (_, token) => {
-            let claims = token.and_then(|token| api.keys.tokens.read(token)).ok_or_else(Status::unauthorized)?;
-            Arc::new(token_user(&claims, &[api.pipeline.issuer()], cluster, now).map_err(|_| Status::unauthorized())?)
-        }
-    };
-    let user = impersonate::borrowed(api.pipeline.authorizer(cluster), &user, headers)?.map_or(user, Arc::new);
-    tracing::Span::current().record("user", user.name.as_str());
-    Ok(user)
 }
 
 fn not_allowed() -> Status {

@@ -1,39 +1,54 @@
 //! Logins to the SQL views and to the feed. The store makes them; this only passes them on.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
-use troupe_bus::feed::{AdmitSubscriber, ListSubscribers, RevokeSubscriber};
+use troupe_bus::feed::AdmitSubscriber;
 use troupe_history::{resolve, unknown_kind};
 use troupe_model::feed::Address;
-use troupe_model::history::{AdmitReader, ChangeVerb};
+use troupe_model::history::ChangeVerb;
+use troupe_model::logins::{AdmitReader, ListLogins, NamedLogin, RevokeLogin, Service};
 use troupe_model::{Status, names};
 
 use super::history::{Parameters, value};
 use crate::api::Api;
 
-pub async fn serve(api: &Api, route: (&str, &str), asked: &Parameters) -> Result<Value, Status> {
+const MAX_NAMESPACES: usize = 256;
+
+pub async fn serve(api: &Api, (verb, path): (&str, &str), asked: &Parameters) -> Result<Value, Status> {
     let bus = &api.runtime.bus;
-    match route {
-        ("post", "sql/login") => {
-            Ok(json!({"url": bus.ask(AdmitReader { rotate: asked.parsed("rotate")?.unwrap_or_default() }).await?}))
-        }
-        ("post", "feed/logins") => value(bus.ask(AdmitSubscriber { name: Some(subscriber(asked)?) }).await?.login),
-        ("get", "feed/logins") => value(bus.ask(ListSubscribers).await?),
-        ("delete", "feed/logins") => match bus.ask(RevokeSubscriber { name: subscriber(asked)? }).await? {
+    let (service, rest) = path.split_once('/').ok_or_else(Status::no_such_path)?;
+    let service = Service::ALL.into_iter().find(|it| it.name() == service).ok_or_else(Status::no_such_path)?;
+    match (verb, service, rest) {
+        ("post", Service::Sql, "login") => Ok(
+            json!({"url": bus.ask(AdmitReader::Shared { rotate: asked.parsed("rotate")?.unwrap_or_default() }).await?}),
+        ),
+        ("post", Service::Sql, "logins") => Ok(json!({"url": bus.ask(AdmitReader::Named(named(asked)?)).await?})),
+        ("post", Service::Feed, "logins") => value(bus.ask(AdmitSubscriber(Some(named(asked)?))).await?.login),
+        ("get", _, "logins") => value(bus.ask(ListLogins(service)).await?),
+        ("delete", _, "logins") => match bus.ask(RevokeLogin { service, name: named(asked)?.name }).await? {
             0 => Err(Status::new(404, "NotFound", format_args!("no login is named {:?}", asked.text("name")))),
             revoked => Ok(json!({"revoked": revoked})),
         },
-        ("post", "feed/tail") => {
+        ("post", Service::Feed, "tail") => {
             let filter = filter(api, asked).await?;
-            value((filter, bus.ask(AdmitSubscriber { name: None }).await?))
+            value((filter, bus.ask(AdmitSubscriber(None)).await?))
         }
         _ => Err(Status::no_such_path()),
     }
 }
 
-fn subscriber(asked: &Parameters) -> Result<String, Status> {
-    let name = asked.required("name")?;
-    names::dns_label(name).map_err(|why| Status::bad_request(format_args!("the name {name:?} is invalid: {why}")))?;
-    Ok(name.into())
+fn named(asked: &Parameters) -> Result<NamedLogin, Status> {
+    let label = |name: &str| match names::dns_label(name) {
+        Ok(()) => Ok(name.to_owned()),
+        Err(why) => Err(Status::bad_request(format_args!("the name {name:?} is invalid: {why}"))),
+    };
+    let namespaces = asked.given("namespaces").into_iter().flat_map(|names| names.split(','));
+    let namespaces: BTreeSet<_> = namespaces.map(label).collect::<Result<_, _>>()?;
+    if namespaces.len() > MAX_NAMESPACES {
+        return Err(Status::bad_request(format_args!("a login can have at most {MAX_NAMESPACES} namespaces")));
+    }
+    Ok(NamedLogin { name: label(asked.required("name")?)?, namespaces: Vec::from_iter(namespaces) })
 }
 
 /// The subject that matches the kind, namespace, name and verb that were given.

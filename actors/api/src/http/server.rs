@@ -5,17 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::OptionFuture;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
-use tokio_rustls::TlsAcceptor;
+use troupe_pki::KeyError;
 
+use super::certificate::ServingCertificate;
 use super::handler_chain;
 use crate::api::Api;
-use crate::authn;
-use troupe_pki::KeyError;
+use crate::authn::Certified;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// It also ends an HTTP/1.1 connection that has been idle this long.
@@ -23,7 +23,7 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(90);
 const STREAMS_PER_CONNECTION: u32 = 1000;
 
 pub fn start(api: &Arc<Api>, listener: TcpListener) -> Result<(), KeyError> {
-    let state = (api.clone(), Arc::new(listener), super::certificate::keep(api)?);
+    let state = (api.clone(), Arc::new(listener), ServingCertificate::keep(api)?);
     super::usage::start(api);
     api.runtime.supervisor.spawn("api/https", state, |(api, listener, tls)| accept(api, listener, tls));
     Ok(())
@@ -33,15 +33,15 @@ pub fn start(api: &Arc<Api>, listener: TcpListener) -> Result<(), KeyError> {
 async fn accept(
     api: Arc<Api>,
     listener: Arc<TcpListener>,
-    tls: watch::Receiver<TlsAcceptor>,
+    tls: Arc<ServingCertificate>,
 ) -> std::io::Result<Infallible> {
     loop {
         let (stream, peer) = listener.accept().await?;
         let api = api.clone();
-        let tls = tls.borrow().clone();
+        let tls = tls.clone();
         tokio::spawn(async move {
             tokio::select! {
-                served = serve(&api, tls, stream) => if let Err(error) = served {
+                served = serve(&api, &tls, stream) => if let Err(error) = served {
                     tracing::debug!(%peer, %error, "a connection failed");
                 },
                 () = api.runtime.supervisor.stopping() => {}
@@ -52,19 +52,18 @@ async fn accept(
 
 async fn serve(
     api: &Arc<Api>,
-    tls: TlsAcceptor,
+    tls: &ServingCertificate,
     stream: TcpStream,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     stream.set_nodelay(true)?;
-    let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??;
-    let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    let certified = Arc::new(certificate.and_then(|certificate| authn::certificate(certificate)));
-    let api = api.clone();
-    let service = service_fn(move |request| {
+    let keys = api.keyring.subscribe();
+    let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.acceptor(api)?.accept(stream)).await??;
+    let certified = stream.get_ref().1.peer_certificates().and_then(|chain| Certified::new(chain, keys)).map(Arc::new);
+    let revoked = OptionFuture::from(certified.as_ref().map(|certified| certified.revoked(&api.runtime.cache)));
+    let service = service_fn(|request| {
         let api = api.clone();
         let certified = certified.clone();
-        async move { Ok::<_, Infallible>(handler_chain::handle(&api, certified.as_ref().as_ref(), request).await) }
-            .boxed()
+        async move { Ok::<_, Infallible>(handler_chain::handle(&api, certified, request).await) }.boxed()
     });
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
@@ -72,5 +71,8 @@ async fn serve(
         .timer(TokioTimer::new())
         .keep_alive_interval(HEAD_TIMEOUT)
         .max_concurrent_streams(STREAMS_PER_CONNECTION);
-    http.serve_connection_with_upgrades(TokioIo::new(stream), service).await
+    tokio::select! {
+        served = http.serve_connection_with_upgrades(TokioIo::new(stream), service) => served,
+        Some(()) = revoked => Err("its certificate has been revoked".into()),
+    }
 }

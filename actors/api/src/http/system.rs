@@ -45,17 +45,23 @@ pub async fn serve(api: &Api, request: &Request) -> Result<Response, Status> {
             Ok(respond::with(200, metrics::CONTENT_TYPE, whole(page.map_err(Status::internal)?)))
         }
         [".well-known", "openid-configuration"] => json(json!({
-            "issuer": api.pipeline.issuer(), "jwks_uri": format!("https://{}/openid/v1/jwks", api.advertised()),
+            "issuer": api.pipeline.issuer(), "jwks_uri": format!("{}/openid/v1/jwks", jwks_origin(api)),
             "response_types_supported": ["id_token"], "subject_types_supported": ["public"],
             "id_token_signing_alg_values_supported": ["ES256"],
         })),
         ["openid", "v1", "jwks"] => {
-            Ok(respond::with(200, "application/jwk-set+json", whole(api.keys.tokens.key_set().to_string())))
+            Ok(respond::with(200, "application/jwk-set+json", whole(api.keyring.get().tokens.key_set().to_string())))
         }
         ["api" | "apis", ..] => discovery::serve(api, &segments, accept).await,
         ["openapi", ref rest @ ..] => openapi::serve(api, rest, request).await,
         _ => Err(Status::no_such_path()),
     }
+}
+
+/// An issuer that is set is where outsiders look for the keys.
+fn jwks_origin(api: &Api) -> String {
+    let issuer = api.settings.issuers.first().map(|issuer| issuer.trim_end_matches('/').into());
+    issuer.unwrap_or_else(|| format!("https://{}", api.advertised()))
 }
 
 fn version() -> serde_json::Value {

@@ -5,6 +5,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use http::header::{AUTHORIZATION, CONNECTION, HOST, LOCATION, UPGRADE};
 use http::{StatusCode, Version};
 use http_body_util::{BodyExt, Limited};
@@ -18,7 +19,7 @@ use troupe_model::{Json, Key, Snapshot, Status};
 use super::handler_chain::ResourceCall;
 use super::{Request, Response, respond};
 use crate::outbound::{self, HttpClient, explain};
-use crate::write;
+use crate::{accesses, write};
 use troupe_pipeline::auth::Access;
 use troupe_pipeline::{Operation, Options};
 
@@ -42,12 +43,15 @@ pub async fn open(
         let (client, origin) = proxy_target(call, &cluster)?;
         admit(call, json!({"kind": format!("{}ProxyOptions", call.served.kind.name), "path": call.target.rest}))
             .await?;
+        if key.is::<Node>() && (request.headers().contains_key(UPGRADE) || call.verb != "get") {
+            record(call, call.target.rest.clone()).await?;
+        }
         let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
         let path = request.uri().path();
         let rest = &call.target.rest;
         let prefix = path.strip_suffix(rest).unwrap_or(path).to_owned();
         let url = format!("{origin}/{}{query}", rest.trim_start_matches('/'));
-        let mut response = forward(&client, url, request, place).await?;
+        let mut response = forward(call, &client, url, request, place).await?;
         if let Some(location) = response.headers_mut().get_mut(LOCATION) {
             let moved = location.to_str().ok().and_then(|location| through_proxy(location, &origin, &prefix));
             *location = moved.and_then(|moved| moved.parse().ok()).unwrap_or_else(|| location.clone());
@@ -65,6 +69,7 @@ pub async fn open(
         }
         Some(Subresource::PortForward) => {
             admit(call, json!({"kind": "PodPortForwardOptions"})).await?;
+            record(call, Vec::from_iter(call.query.all("ports")).join(",")).await?;
             query.extend(call.query.all("ports").map(|ports| ("port", ports)));
             format!("portForward/{pod}")
         }
@@ -76,7 +81,9 @@ pub async fn open(
                 json!({"kind": if exec { "PodExecOptions" } else { "PodAttachOptions" }, "container": container});
             call.query.all("command").for_each(|word| options.push("command", word));
             streams.iter().flatten().for_each(|(name, _)| options.set(name, true));
+            let command = options["command"].as_array().map(|words| format!(": {}", json!(words))).unwrap_or_default();
             admit(call, options).await?;
+            record(call, format!("{container}{command}")).await?;
             query.extend(
                 call.query
                     .all("command")
@@ -93,7 +100,7 @@ pub async fn open(
     };
     let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
     let (client, kubelet) = api.outbound.kubelets.of(&cluster, node)?;
-    let response = forward(&client, format!("https://{kubelet}/{path}?{query}"), request, place).await?;
+    let response = forward(call, &client, format!("https://{kubelet}/{path}?{query}"), request, place).await?;
     if response.status().as_u16() < 400 {
         return Ok(response);
     }
@@ -118,6 +125,10 @@ async fn admit(call: &mut ResourceCall<'_>, mut options: Value) -> Result<(), St
     options.set("apiVersion", "v1");
     let request = call.request(call.target.key.clone(), Operation::Connect(options), Options::default());
     write::run(call.api, &request, &mut call.warnings).await.map(drop)
+}
+
+async fn record(call: &ResourceCall<'_>, detail: String) -> Result<(), Status> {
+    accesses::record(call.api, &call.user, &call.target.subresource, call.target.key.clone(), detail).await
 }
 
 /// The container that the query names, or the pod's only one.
@@ -190,6 +201,7 @@ fn proxy_target(call: &ResourceCall, cluster: &Snapshot) -> Result<(HttpClient, 
 }
 
 async fn forward(
+    call: &ResourceCall<'_>,
     client: &HttpClient,
     url: String,
     mut request: Request,
@@ -210,10 +222,16 @@ async fn forward(
     })?;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let from_target = hyper::upgrade::on(&mut response);
+        let certified = call.caller.certified().cloned();
+        let cache = call.api.runtime.cache.clone();
         tokio::spawn(async move {
-            if let (Ok(client), Ok(target)) = tokio::join!(from_client, from_target) {
-                // Either side may just hang up, which is how these streams often end.
-                let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(target)).await;
+            if let Ok(ends) = tokio::try_join!(from_client, from_target) {
+                let [mut client, mut target] = <[_; 2]>::from(ends).map(TokioIo::new);
+                tokio::select! {
+                    // Either side may just hang up, which is how these streams often end.
+                    _ = tokio::io::copy_bidirectional(&mut client, &mut target) => {}
+                    Some(()) = OptionFuture::from(certified.as_ref().map(|it| it.revoked(&cache))) => {}
+                }
             }
             drop(place);
         });

@@ -6,17 +6,18 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 use rcgen::DnType;
-use serde_json::json;
+use serde_json::{Value, json};
 use troupe_bus::accounts::{Account, Accounts};
 use troupe_bus::{NodeRpc, tls};
 use troupe_model::command::Command;
-use troupe_model::node::{JoinRequest, JoinResponse, JoinToken, MintJoinToken, NodeId};
+use troupe_model::node::{CERTIFIED_BY, JoinRequest, JoinResponse, JoinToken, MintJoinToken, NodeId};
+use troupe_model::pki::NODE_UID;
 use troupe_model::store::Origin;
 use troupe_model::{Action, Json, Key, Status, Timestamp};
 
 use super::{refuse_api_names, require_member};
 use crate::api::Api;
-use crate::authn::{Certified, NODE_UID};
+use crate::authn::Certified;
 use crate::commands;
 use troupe_model::user::{NODE_PREFIX, NODES};
 use troupe_pki::ca::{CertificateProfile, SigningRequest};
@@ -28,15 +29,16 @@ const MAX_LOGIN: Duration = Duration::from_secs(24 * 3600);
 pub fn mint_token(api: &Api, asked: &MintJoinToken) -> Result<JoinToken, Status> {
     accounts(api)?;
     let expires = Timestamp::now().checked_add(asked.lifetime).map_err(Status::bad_request)?;
-    let secret = api.keys.secrets.seal(expires.as_millisecond().to_be_bytes().into(), PURPOSE);
-    let ca = pem::parse(api.keys.ca.pem()).map_err(Status::internal)?;
-    let pin = tls::pin(ca.contents());
+    let keys = api.keyring.get();
+    let secret = keys.secrets.seal(expires.as_millisecond().to_be_bytes().into(), PURPOSE);
+    let pin = tls::pin_of_first(keys.ca.bundle()).map_err(Status::internal)?;
     Ok(JoinToken { server: api.advertised(), pin, secret: secret.map_err(Status::internal)? })
 }
 
 /// Makes the Node, if the join request has a token. Without one, the caller's certificate must be that node's.
 pub async fn admit(api: &Api, caller: Option<&Certified>, join_request: JoinRequest) -> Result<JoinResponse, Status> {
     let JoinRequest { name, secret, request, bus_key } = join_request;
+    api.keyring.catch_up(&api.runtime.cache.snapshot().await).await?;
     let member = match &secret {
         Some(secret) => check_secret(api, secret).map(|()| None)?,
         None => {
@@ -46,12 +48,21 @@ pub async fn admit(api: &Api, caller: Option<&Certified>, join_request: JoinRequ
     };
     let request = SigningRequest::from_pem(request.as_bytes()).map_err(Status::bad_request)?;
     let accounts = accounts(api)?;
+    let ca = &api.keyring.get().ca;
+    let pin = tls::pin_of_first(ca.bundle()).map_err(Status::internal)?;
+    let metadata = json!({"metadata": {"annotations": {CERTIFIED_BY: pin}}});
     let node = match member {
-        Some(node) => api.decide(|cluster| require_member(cluster, &node)).await.map(|()| node)?,
+        Some(node) => {
+            let found = api.decide(|cluster| require_member(cluster, &node)).await?;
+            if found.field(&["metadata", "annotations", CERTIFIED_BY]) != pin {
+                commands::act(api, Action::patch(&found, metadata).at_any_revision()).await?;
+            }
+            node
+        }
         None => {
             // Found out before the Node is made, or a bad join request would take the name.
             accounts.admit(Account::Nodes, &bus_key, &Default::default()).map_err(Status::bad_request)?;
-            register(api, &name).await?
+            register(api, &name, metadata).await?
         }
     };
 
@@ -63,8 +74,8 @@ pub async fn admit(api: &Api, caller: Option<&Certified>, join_request: JoinRequ
     profile.distinguished_name.push(DnType::OrganizationalUnitName, format!("{NODE_UID}{}", node.uid));
     profile.not_after = time::OffsetDateTime::now_utc().saturating_add(lifetime);
     Ok(JoinResponse {
-        ca: api.keys.ca.pem().into(),
-        certificate: api.keys.ca.certify(CertificateProfile(profile), &request.public_key).map_err(Status::internal)?,
+        ca: ca.bundle().into(),
+        certificate: ca.certify(CertificateProfile(profile), &request.public_key).map_err(Status::internal)?,
         bus_url: accounts.public_url().into(),
         bus_ca: accounts.ca()?,
         bus_jwt: accounts.admit(Account::Nodes, &bus_key, &NodeRpc::permit(&node, expires))?,
@@ -82,7 +93,10 @@ fn accounts(api: &Api) -> Result<&Accounts, Status> {
 }
 
 fn check_secret(api: &Api, secret: &str) -> Result<(), Status> {
-    let opened = api.keys.secrets.open(secret, PURPOSE).ok().and_then(|bytes| bytes.try_into().ok());
+    let sealer = &api.keyring.get().secrets;
+    // Whoever has an earlier key could make tokens with it.
+    let opened = sealer.open(secret, PURPOSE).ok().filter(|_| !sealer.is_superseded(secret));
+    let opened = opened.and_then(|bytes| bytes.try_into().ok());
     let fault = match opened.and_then(|bytes| Timestamp::from_millisecond(i64::from_be_bytes(bytes)).ok()) {
         Some(expires) if expires > Timestamp::now() => return Ok(()),
         Some(expires) => format!("the token expired at {expires:.0}"),
@@ -91,10 +105,10 @@ fn check_secret(api: &Api, secret: &str) -> Result<(), Status> {
     Err(Status::new(401, "Unauthorized", format_args!("{fault}: make a new one with `troupe token`")))
 }
 
-async fn register(api: &Api, name: &str) -> Result<NodeId, Status> {
+async fn register(api: &Api, name: &str, node: Value) -> Result<NodeId, Status> {
     refuse_api_names(api, &api.runtime.cache.snapshot().await, name, &[])?;
     let origin = Origin { author: format!("{NODE_PREFIX}{name}").into(), ..Origin::default() };
-    let action = Action::create(Key::of::<Node>("", name), json!({}));
+    let action = Action::create(Key::of::<Node>("", name), node);
     match commands::carry_out(api, Command { origin, action }).await {
         Ok(made) => Ok(NodeId { name: name.into(), uid: made.object["metadata"]["uid"].text().into() }),
         Err(status) if status.code == 409 => {

@@ -13,7 +13,7 @@ use troupe_model::command::Command;
 use troupe_model::node::NodeId;
 use troupe_model::pki::{ReadCa, SignNodeCertificate};
 use troupe_model::store::{Origin, ReadHead, StoreError};
-use troupe_model::{Json, Snapshot, Status};
+use troupe_model::{Json, Object, Snapshot, Status};
 
 use self::relay::ViewRelay;
 use crate::api::Api;
@@ -42,7 +42,9 @@ pub async fn start(api: &Arc<Api>) -> Result<(), BusError> {
     node_rpc.serve(actors, MAX_WAITING, api.clone(), |api, _, ReadHead| async move {
         Ok::<_, StoreError>(api.runtime.cache.catch_up().await?.revision())
     });
-    node_rpc.serve(actors, MAX_WAITING, api.clone(), |api, _, ReadCa| async move { Ok(api.keys.ca.pem().into()) });
+    node_rpc.serve(actors, MAX_WAITING, api.clone(), |api, _, ReadCa| async move {
+        Ok(api.keyring.get().ca.bundle().into())
+    });
     node_rpc.serve(actors, MAX_WAITING, api.clone(), |api, node, request: SignNodeCertificate| async move {
         api.decide(|cluster| require_member(cluster, &node)).await?;
         let request = SignNodeCertificate { node: node.name.into(), ..request };
@@ -53,9 +55,9 @@ pub async fn start(api: &Arc<Api>) -> Result<(), BusError> {
 }
 
 /// Credentials count for as long as the very Node that they were issued for exists.
-pub fn require_member(cluster: &Snapshot, node: &NodeId) -> Result<(), Status> {
+pub fn require_member(cluster: &Snapshot, node: &NodeId) -> Result<Arc<Object>, Status> {
     match cluster.find::<Node>("", &node.name) {
-        Some(found) if found.meta.uid == node.uid => Ok(()),
+        Some(found) if found.meta.uid == node.uid => Ok(found.clone()),
         _ => Err(Status::new(401, "Unauthorized", format_args!("the Node {:?} has been deleted", node.name))),
     }
 }

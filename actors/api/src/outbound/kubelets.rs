@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Node;
 use parking_lot::Mutex;
@@ -10,40 +11,53 @@ use troupe_bus::tls::{self, Trust};
 use troupe_model::pki::MASTERS;
 use troupe_model::user::NODE_PREFIX;
 use troupe_model::{Json, Key, Snapshot, Status, Typed};
-use troupe_pki::KeyError;
-use troupe_pki::ca::{Ca, CertificateProfile, KeyPairPem};
+use troupe_pki::ca::{CertificateProfile, KeyPairPem};
+use troupe_pki::{KeyError, Keys};
 
 use super::dialer::Dialer;
 use super::{HttpClient, client};
+use crate::keyring::{FromKeys, Keyring};
 
 /// The name under which the API calls kubelets. The API itself does not accept it.
 pub const KUBELET_CLIENT: &str = "kube-apiserver-kubelet-client";
 const DEFAULT_PORT: u16 = 10250;
 
 pub struct Kubelets {
+    keyring: Arc<Keyring>,
+    clients: FromKeys<Arc<Clients>>,
+}
+
+struct Clients {
     ca: String,
     identity: KeyPairPem,
-    /// By node. A shared pool would hand one node's connection to a Node that names the same address.
-    clients: Mutex<HashMap<SmolStr, HttpClient>>,
+    /// A shared pool would hand one node's connection to a Node that names the same address.
+    by_node: Mutex<HashMap<SmolStr, HttpClient>>,
 }
 
 impl Kubelets {
-    pub fn new(ca: &Ca) -> Result<Self, KeyError> {
-        let identity = ca.issue(CertificateProfile::client(KUBELET_CLIENT, MASTERS).for_this_process())?;
-        Ok(Self { ca: ca.pem().into(), identity, clients: Mutex::default() })
+    pub fn new(keyring: Arc<Keyring>) -> Self {
+        Self { keyring, clients: FromKeys::default() }
     }
 
     /// Where the kubelet of `node` is, and a client that will speak to no other.
     pub fn of(&self, cluster: &Snapshot, node: &str) -> Result<(HttpClient, SocketAddr), Status> {
         let address = address(cluster, node)?;
-        let mut clients = self.clients.lock();
-        if let Some(client) = clients.get(node) {
+        let clients = self.clients.get(&self.keyring, Clients::new).map_err(Status::internal)?;
+        let mut by_node = clients.by_node.lock();
+        if let Some(client) = by_node.get(node) {
             return Ok((client.clone(), address));
-        } else if clients.len() > 2 * cluster.count(&Node::RESOURCE) {
-            clients.retain(|node, _| cluster.find::<Node>("", node).is_some());
+        } else if by_node.len() > 2 * cluster.count(&Node::RESOURCE) {
+            by_node.retain(|node, _| cluster.find::<Node>("", node).is_some());
         }
-        let client = self.client_for(node).map_err(Status::internal)?;
-        Ok((clients.entry(node.into()).or_insert(client).clone(), address))
+        let client = clients.client_for(node).map_err(Status::internal)?;
+        Ok((by_node.entry(node.into()).or_insert(client).clone(), address))
+    }
+}
+
+impl Clients {
+    fn new(Keys { ca, .. }: &Keys) -> Result<Arc<Self>, KeyError> {
+        let identity = ca.issue(CertificateProfile::client(KUBELET_CLIENT, MASTERS).for_this_process())?;
+        Ok(Arc::new(Self { ca: ca.bundle().into(), identity, by_node: Mutex::default() }))
     }
 
     fn client_for(&self, node: &str) -> Result<HttpClient, KeyError> {

@@ -21,13 +21,15 @@ use troupe_bus::Cache;
 use troupe_bus::tls::Trust;
 
 use troupe_model::{Key, Snapshot, Status};
+use troupe_pki::KeyError;
 
 use self::dialer::Dialer;
 use self::kubelets::Kubelets;
 use crate::body::HttpBody;
-use troupe_pki::KeyError;
-use troupe_pki::ca::Ca;
+use crate::keyring::Keyring;
 
+/// The name under which the API calls aggregated API servers.
+pub const FRONT_PROXY_CLIENT: &str = "front-proxy-client";
 const MAX_WEBHOOK_CLIENTS: usize = 256;
 
 pub type HttpClient = hyper_util::client::legacy::Client<HttpsConnector<Dialer>, HttpBody>;
@@ -42,15 +44,15 @@ pub struct Outbound {
 }
 
 impl Outbound {
-    pub fn new(ca: &Ca, cache: Cache, own_address: IpAddr) -> Result<Self, KeyError> {
-        let kubelets = Arc::new(Kubelets::new(ca)?);
+    pub fn new(keyring: Arc<Keyring>, cache: Cache, own_address: IpAddr) -> Result<Self, KeyError> {
+        let kubelets = Arc::new(Kubelets::new(keyring));
         let dialer = Dialer::reaching_pods(cache, own_address, kubelets.clone());
         let pods = client(dialer.clone(), Trust::Anyone.client()?.with_no_client_auth(), None);
         Ok(Self { kubelets, pods, webhooks: Mutex::default(), dialer })
     }
 
     /// A client that expects `name` at whatever address it is sent to, and trusts `bundle` or else this host's roots.
-    fn trusting(&self, bundle: Vec<u8>, name: String) -> Result<HttpClient, KeyError> {
+    pub fn trusting(&self, bundle: Vec<u8>, name: String) -> Result<HttpClient, KeyError> {
         let mut clients = self.webhooks.lock();
         let key = (bundle, name);
         if let Some(client) = clients.get(&key) {

@@ -19,3 +19,13 @@ pub const CONTROLLERS: &[Controller] = &[
     csr_signing::CONTROLLER,
     policy_types::CONTROLLER,
 ];
+
+/// A cluster whose CA is `PEM`, and whose token key is `new`.
+#[cfg(test)]
+fn with_keys() -> crate::framework::check::Given {
+    let keys = serde_json::json!({
+        "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "kube-system", "name": "troupe-keys"},
+        "data": {"ca.crt": "PEM", "token-key": "new"},
+    });
+    crate::framework::check::Given { writes: vec![(0, keys)], ..Default::default() }
+}

@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use serde_json::json;
 use troupe_model::json::merge_difference;
+use troupe_model::pki::PublicKeys;
 use troupe_model::{Action, Key, Object};
 
 use crate::framework::{Context, Controller, Plan, PlanResult, Watch, wake};
@@ -12,13 +13,20 @@ const DESCRIPTION: &str = "The certificate authority that verifies this cluster'
 
 pub const CONTROLLER: Controller = Controller::of_objects(
     "root-ca-cert-publisher",
-    &[Watch::on::<Namespace>(wake::itself), Watch::on::<ConfigMap>(|delta, _| wake::namespace_of(delta, NAME))],
+    &[
+        Watch::on::<Namespace>(wake::itself),
+        Watch::on::<ConfigMap>(|delta, cluster| match PublicKeys::is_at(&delta.key) {
+            true => wake::every::<Namespace>(cluster, None),
+            false => wake::namespace_of(delta, NAME),
+        }),
+    ],
     decide,
 );
 
 fn decide(namespace: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
     let key = Key::of::<ConfigMap>(&namespace.key.name, NAME);
-    let data = json!({"ca.crt": context.ca});
+    let Some(PublicKeys { ca, .. }) = PublicKeys::of(context.cluster) else { return Ok(()) };
+    let data = json!({"ca.crt": ca});
     match context.get(&key)? {
         _ if namespace.meta.is_deleting() => {}
         None => {
@@ -44,7 +52,7 @@ mod tests {
     fn the_ca_is_published_and_mended() {
         let namespace = || object("Namespace", "default", json!({}));
         let published = |data| object("ConfigMap", NAME, json!({"data": data}));
-        check(&CONTROLLER, [
+        check_after(&CONTROLLER, &super::super::with_keys(), [
             ("missing", vec![namespace()], &["create configmaps/kube-root-ca.crt data.ca.crt=PEM"]),
             ("right", vec![namespace(), published(json!({"ca.crt": "PEM"}))], &[]),
             ("edited", vec![namespace(), published(json!({"ca.crt": "x", "more": "y"}))], &["patch ca.crt=PEM more=null"]),

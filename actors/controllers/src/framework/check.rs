@@ -60,7 +60,7 @@ pub fn check_after<const N: usize>(controller: &Controller, past: &Given, cases:
         let cluster = &cluster;
         let index = &index;
         let learned = &past.learned;
-        let context = Context { cluster, index, now: NOW, entropy: 0, learned, settings: &settings, ca: "PEM" };
+        let context = Context { cluster, index, now: NOW, entropy: 0, learned, settings: &settings };
         let deltas = cluster.changes_since(&Snapshot::default(), |resource| controller.watches(resource));
         let keys: BTreeSet<_> = deltas.iter().flat_map(|delta| controller.wakes(delta, cluster)).collect();
         let plans = keys.iter().map(|key| controller.plan(key, &context).unwrap());

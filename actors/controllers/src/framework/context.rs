@@ -39,8 +39,6 @@ pub struct Context<'a> {
     pub entropy: u64,
     pub learned: &'a Learned,
     pub settings: &'a Settings,
-    /// The cluster's CA, as PEM.
-    pub ca: &'a str,
 }
 
 impl<'a> Context<'a> {

@@ -14,6 +14,7 @@ use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
 use serde_json::{Value, json};
 use troupe_model::kinds::Subresource;
 use troupe_model::meta::Uid;
+use troupe_model::pki::PublicKeys;
 use troupe_model::{Action, Json, Key, Object, Revision, Snapshot, Status, Verb, time};
 
 pub use self::environment::{Variables, expand};
@@ -38,6 +39,8 @@ pub struct SourceCache {
     objects: HashMap<Key, (Option<Revision>, Option<Arc<Object>>)>,
     /// By audience and lifetime, each with the time to renew it.
     tokens: HashMap<(String, i64), (String, Timestamp)>,
+    /// The key that was signing tokens when those were last looked at.
+    token_key: Option<String>,
 }
 
 /// All that a pod's environment and volumes are made from.
@@ -84,10 +87,15 @@ impl Inputs<'_> {
         Ok(object)
     }
 
-    /// A token for the pod's service account. It is renewed at four fifths of its life.
+    /// A token for the pod's service account. It is renewed at four fifths of its life, and when the key is rotated.
     pub async fn token(&mut self, audience: &str, seconds: i64) -> Result<String> {
         let desired = self.desired;
         let now = Timestamp::now();
+        if let Some(PublicKeys { token_key, .. }) = PublicKeys::of(self.cluster)
+            && self.sources.token_key.replace(token_key.clone()).is_some_and(|earlier| earlier != token_key)
+        {
+            self.sources.tokens.values_mut().for_each(|(_, renew_at)| *renew_at = now);
+        }
         let which = (audience.to_owned(), seconds);
         let held = self.sources.tokens.get(&which).cloned();
         if let Some((token, _)) = held.as_ref().filter(|(_, renew_at)| now < *renew_at) {

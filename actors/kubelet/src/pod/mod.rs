@@ -22,6 +22,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Node, PersistentVolumeClaim, Pod, Se
 use troupe_bus::runner::{self, ReconcileRequest, Reconciler};
 use troupe_bus::{ActorEnded, Backoff, Runtime};
 use troupe_model::meta::Uid;
+use troupe_model::pki::PublicKeys;
 use troupe_model::storage::{CSI_DRIVERS, VOLUME_ATTACHMENTS};
 use troupe_model::{Delta, Object, Resource, Snapshot, Typed};
 
@@ -106,7 +107,9 @@ impl Reconciler for WorkerPool {
 
     fn wakes(&self, delta: &Delta, _: &Snapshot) -> Vec<Uid> {
         let context = &self.0;
-        if NAMED_BY_PODS.contains(&delta.key.resource) {
+        if PublicKeys::is_at(&delta.key) {
+            return self.select(|_, _| true);
+        } else if NAMED_BY_PODS.contains(&delta.key.resource) {
             return self
                 .select(|worker, pod| pod.key.namespace == delta.key.namespace && worker.names(pod, &delta.key));
         } else if ABOUT_DRIVERS.contains(&delta.key.resource) {

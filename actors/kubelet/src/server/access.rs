@@ -7,6 +7,7 @@ use rustls::pki_types::CertificateDer;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use troupe_model::pki::MASTERS;
+use troupe_model::pki::{NODE_UID, USER_UID};
 use troupe_model::{Action, Json, Resource, Status};
 use x509_parser::parse_x509_certificate;
 
@@ -22,6 +23,11 @@ static REVIEWS: Semaphore = Semaphore::const_new(4);
 /// The user in a `chain` that the handshake has verified, as a `UserInfo`.
 pub fn certified(chain: Option<&[CertificateDer]>) -> Option<Value> {
     let (_, leaf) = parse_x509_certificate(chain?.first()?).ok()?;
+    let mut units = leaf.subject().iter_organizational_unit().filter_map(|unit| unit.as_str().ok());
+    // Only the API knows whether such a certificate has been revoked.
+    if units.any(|unit| unit.starts_with(NODE_UID) || unit.starts_with(USER_UID)) {
+        return None;
+    }
     let name = leaf.subject().iter_common_name().next()?.as_str().ok()?;
     let groups = leaf.subject().iter_organization().filter_map(|group| group.as_str().ok());
     Some(json!({"username": name, "groups": Vec::from_iter(groups.chain(["system:authenticated"]))}))

@@ -25,7 +25,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
-use troupe_bus::Bus;
+use troupe_bus::Runtime;
 use troupe_model::{Json, Object, Status};
 
 use crate::Settings;
@@ -89,8 +89,8 @@ pub async fn serve_health(ports: Listeners) -> Result<()> {
     accept(&ports.health, |stream| converse(stream, health)).await
 }
 
-pub async fn serve(backend: Arc<ServerContext>, bus: Bus, ports: Listeners) -> Result<()> {
-    let identity = tls::ServingIdentity::obtain(&bus, &backend.host.settings).await?;
+pub async fn serve(backend: Arc<ServerContext>, actor_runtime: Runtime, ports: Listeners) -> Result<()> {
+    let identity = tls::ServingIdentity::obtain(&actor_runtime.bus, &backend.host.settings).await?;
     let server = Arc::new(KubeletServer { backend, rates: Default::default(), streams: Default::default() });
     let connections = accept(&ports.secure, |stream| {
         let handshake = identity.acceptor().accept(stream);
@@ -112,7 +112,7 @@ pub async fn serve(backend: Arc<ServerContext>, bus: Bus, ports: Listeners) -> R
     });
     tokio::select! {
         ended = connections => ended,
-        never = identity.renew(&bus, &server.backend.host.settings) => match never {},
+        never = identity.renew(&actor_runtime, &server.backend.host.settings) => match never {},
     }
 }
 

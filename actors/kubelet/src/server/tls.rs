@@ -4,19 +4,26 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use parking_lot::Mutex;
 use rcgen::CertificateParams;
 use tokio_rustls::TlsAcceptor;
-use troupe_bus::Bus;
-use troupe_model::pki::{ReadCa, SignNodeCertificate};
+use troupe_bus::{Bus, Runtime};
+use troupe_model::pki::{PublicKeys, ReadCa, SignNodeCertificate};
 
 use crate::Settings;
 use crate::error::{Error, Result};
 
 /// Far more often than a certificate runs out, so that many renewals in a row may fail.
 const RENEW_EVERY: Duration = Duration::from_secs(6 * 3600);
+const BETWEEN_RENEWALS: Duration = Duration::from_secs(1);
 
-pub struct ServingIdentity(Mutex<TlsAcceptor>);
+pub struct ServingIdentity(Mutex<Issued>);
+
+struct Issued {
+    acceptor: TlsAcceptor,
+    ca: String,
+}
 
 impl ServingIdentity {
     pub async fn obtain(bus: &Bus, settings: &Settings) -> Result<Self> {
@@ -28,20 +35,23 @@ impl ServingIdentity {
         let (ca, certificate) = tokio::try_join!(bus.ask(ReadCa), bus.ask(signing))?;
         let config = troupe_bus::tls::server(&certificate, &key.serialize_pem(), &ca)
             .map_err(|error| Error::refused(format!("the node's certificate: {error}")))?;
-        Ok(Self(Mutex::new(Arc::new(config).into())))
+        Ok(Self(Mutex::new(Issued { acceptor: Arc::new(config).into(), ca })))
     }
 
     pub fn acceptor(&self) -> TlsAcceptor {
-        self.0.lock().clone()
+        self.0.lock().acceptor.clone()
     }
 
-    pub async fn renew(&self, bus: &Bus, settings: &Settings) -> Infallible {
+    /// Renews the certificate now and then, and as soon as the cluster has other CAs than it was issued with.
+    pub async fn renew(&self, Runtime { bus, cache, .. }: &Runtime, settings: &Settings) -> Infallible {
         loop {
-            tokio::time::sleep(RENEW_EVERY).await;
+            let ca = self.0.lock().ca.clone();
+            let _ = tokio::time::timeout(RENEW_EVERY, cache.until::<ConfigMap>(|it| PublicKeys::differ(it, &ca))).await;
             match Self::obtain(bus, settings).await {
-                Ok(fresh) => *self.0.lock() = fresh.acceptor(),
+                Ok(fresh) => *self.0.lock() = fresh.0.into_inner(),
                 Err(error) => tracing::warn!(%error, "the node's certificate was not renewed"),
             }
+            tokio::time::sleep(BETWEEN_RENEWALS).await;
         }
     }
 }

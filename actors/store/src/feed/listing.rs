@@ -11,9 +11,10 @@ use serde_json::value::RawValue;
 use troupe_model::store::ObjectPage;
 use troupe_model::{Key, Status};
 
-use super::present;
+use super::events::present;
+use super::logins::Outlet;
 use crate::Store;
-use crate::reads::{self, Secrets};
+use crate::reads::{self, Audience};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -31,16 +32,17 @@ struct ListingPage {
     r#continue: Option<Key>,
 }
 
-pub async fn page(store: &Store, request: Vec<u8>) -> Vec<u8> {
-    let page = read(store, &request).await.and_then(|page| serde_json::to_vec(&page).map_err(Status::internal));
+pub async fn page(store: &Store, outlet: Outlet, request: Vec<u8>) -> Vec<u8> {
+    let page = read(store, outlet, &request).await.and_then(|page| serde_json::to_vec(&page).map_err(Status::internal));
     page.unwrap_or_else(|status| json!({"error": status.message}).to_string().into())
 }
 
-async fn read(store: &Store, request: &[u8]) -> Result<ListingPage, Status> {
+async fn read(store: &Store, outlet: Outlet, request: &[u8]) -> Result<ListingPage, Status> {
     let asked = if request.is_empty() { Ok(Asked::default()) } else { serde_json::from_slice(request) };
     let asked = asked.map_err(|error| Status::bad_request(format_args!("the request cannot be read: {error}")))?;
     let after = asked.r#continue.unwrap_or_default();
-    let ObjectPage { objects, head } = reads::object_page(&store.database.inquiries, &after, Secrets::Redacted).await?;
+    let ObjectPage { objects, head } =
+        reads::object_page(&store.database.inquiries, &after, Audience::Feed(outlet.confined_to())).await?;
     let mut page = ListingPage { revision: head.to_string(), ..ListingPage::default() };
     for (key, revision, body) in objects {
         page.objects.insert(key.to_string(), present(&key, revision, body)?.1);

@@ -1,118 +1,125 @@
-//! The public feed: every change as a CloudEvent, on a stream in an account of its own.
+//! The public feed: every change as a CloudEvent, on a stream for each login.
 //!
 //! It reads the log at its own pace, and nothing waits for it. Until its first login it only holds a lease.
 
+mod events;
 mod listing;
 mod logins;
+mod scopes;
 
+use std::collections::HashMap;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::try_join;
-use serde_json::Value;
-use serde_json::value::RawValue;
-use sqlx::Row;
+use futures::future::{OptionFuture, try_join};
+use tokio::sync::{Mutex, Notify};
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 use troupe_bus::accounts::Account;
 use troupe_bus::feed::{self, FeedPublisher};
-use troupe_bus::{Bus, BusError};
-use troupe_model::feed::{Address, CloudEvent};
-use troupe_model::history::Entry;
-use troupe_model::object::{Body, Part};
-use troupe_model::{Json, Key, Object, Revision, Status};
+use troupe_bus::{Backoff, Bus};
+use troupe_model::{Revision, Status};
 
+use self::events::{Events, PAGE_ROWS};
+pub use self::logins::cut_off;
+use self::logins::{FeedUsed, Outlet};
+use self::scopes::Scopes;
 use crate::database::answer;
-use crate::{MAX_INQUIRIES, Store, first_use, history};
+use crate::{MAX_INQUIRIES, Store, first_use};
 
 /// How far back a stream that is new, or has lost its end, is filled in. A subscriber that needs more lists again.
 const MAX_REPUBLISHED: i64 = 100_000;
-const PAGE_ROWS: i64 = 500;
-const PAGE_BYTES: i64 = 1 << 20;
 /// Under load, changes gather for this long and share one read.
 const GATHERING: Duration = Duration::from_millis(10);
+const RETRY: Backoff = Backoff { first: Duration::from_millis(20), max: Duration::from_secs(5) };
 
 pub fn start(store: &Store) {
     let troupe_bus::Runtime { supervisor, bus, .. } = &store.runtime;
     supervisor.serve(bus, MAX_INQUIRIES, store.clone(), logins::admit);
-    supervisor.serve(bus, MAX_INQUIRIES, store.clone(), logins::revoke);
-    supervisor.serve(bus, MAX_INQUIRIES, store.clone(), logins::list);
     supervisor.spawn("store/feed", store.clone(), |store| async move {
         store.runtime.leases.hold("feed", |_| run(&store)).await
     });
 }
 
 async fn run(store: &Store) -> Result<Infallible, Status> {
-    first_use::wait::<logins::FeedUsed>(store, "SELECT EXISTS (SELECT FROM troupe.feed)").await?;
-    let feed = logins::accounts(store)?.connect(Account::Feed).await?;
-    // A server that comes back may have lost its revocations with its stream, so both are seen to after each outage.
-    let work = async {
-        logins::enforce_revocations(store).await?;
-        let lists = async { Ok(feed::serve_lists(&feed, |request| listing::page(store, request)).await?) };
-        try_join(publish(store, &feed), lists).await
-    };
-    Ok(feed.while_connected(work).await??.0)
+    first_use::wait::<FeedUsed>(store, "SELECT EXISTS (SELECT FROM troupe.feed)").await?;
+    // A server that comes back may have lost its accounts with its streams, so all are seen to after each outage.
+    let connection = logins::accounts(store)?.connect(Account::Feed).await?;
+    let changed = Arc::new(Notify::new());
+    let notification = changed.clone();
+    tokio::select! {
+        biased;
+        Err(error) = store.runtime.bus.heed(move |FeedUsed| notification.notify_one()) => Err(error.into()),
+        ended = connection.while_connected(keep_outlets(store, &changed)) => ended?,
+    }
 }
 
-async fn publish(store: &Store, feed: &Bus) -> Result<Infallible, Status> {
-    let (mut publisher, stream_end) = FeedPublisher::open(feed).await?;
-    let query = sqlx::query_as("SELECT 'urn:uuid:' || source, revision FROM troupe.feed, troupe.head");
-    let (source, head): (String, i64) = answer(query.fetch_one(&store.database.reads)).await?;
-    let mut published = stream_end.unwrap_or_default().clamp(Revision(head - MAX_REPUBLISHED), Revision(head));
+/// Runs one task for each outlet, so that a subscriber who upsets their own stream holds up no other.
+async fn keep_outlets(store: &Store, changed: &Notify) -> Result<Infallible, Status> {
+    logins::enforce_revocations(store, None).await?;
+    let shared = Shared { store: store.clone(), events: Events::open(store).await?, listing: Arc::default() };
+    let mut tasks = HashMap::new();
     loop {
-        store.runtime.cache.reaches(published.next()).await;
-        let changes = changes_after(store, published).await?;
-        if let Some((first, _)) = changes.first()
-            && stream_end.is_some()
-            && first.revision > published.next()
-        {
-            tracing::warn!(after = published.0, "the feed fell behind the log, and has a hole");
+        let outlets = logins::outlets(store).await?;
+        tasks.retain(|outlet, _| outlets.contains(outlet));
+        for outlet in outlets {
+            tasks.entry(outlet).or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(shared.clone().keep(outlet))));
         }
-        published = changes.last().map_or(published, |(entry, _)| entry.revision);
-        let deltas = changes.iter().map(|(entry, previous)| delta(&source, entry, *previous));
-        publisher.publish(deltas.collect::<Result<_, _>>()?).await?;
-        if store.runtime.cache.revision() < Some(Revision(published.0 + PAGE_ROWS)) {
-            tokio::time::sleep(GATHERING).await;
-        }
+        changed.notified().await;
     }
 }
 
-/// The next changes that the log still has, each with the revision that it replaced.
-async fn changes_after(store: &Store, after: Revision) -> Result<Vec<(Entry, Option<Revision>)>, Status> {
-    let query = sqlx::query(
-        "SELECT * FROM (
-             SELECT revision, cause, api_group, resource, namespace, name, verb, author, body, previous_revision,
-                 (extract(epoch FROM at) * 1000000)::bigint AS at, NULL::text AS previous_body,
-                 sum(size) OVER (ORDER BY revision ROWS UNBOUNDED PRECEDING) - size AS before
-             FROM troupe.told_changes WHERE revision > $1 ORDER BY revision LIMIT $2
-         ) page WHERE before < $3 ORDER BY revision",
-    );
-    let read = async {
-        let rows = query.bind(after.0).bind(PAGE_ROWS).bind(PAGE_BYTES).fetch_all(&store.database.reads).await?;
-        let change =
-            |row| Ok((history::entry(row)?, row.try_get::<Option<i64>, _>("previous_revision")?.map(Revision)));
-        rows.iter().map(change).collect()
-    };
-    Ok(answer(read).await?)
+#[derive(Clone)]
+struct Shared {
+    store: Store,
+    events: Arc<Events>,
+    listing: Arc<Mutex<()>>,
 }
 
-fn delta(source: &str, entry: &Entry, previous: Option<Revision>) -> Result<(String, CloudEvent), BusError> {
-    let Key { resource, namespace, name } = &entry.key;
-    let (kind, data) = present(&entry.key, entry.revision, entry.body.clone())?;
-    let [group, kind, namespace, name] = [resource.group.as_str(), &kind, namespace, name].map(Some);
-    let subject = Address { group, kind, namespace, name, verb: Some(entry.verb) }.subject();
-    Ok((subject, CloudEvent::new(source, entry, previous, data)))
-}
-
-/// An object's kind, and its JSON with the `resourceVersion` in it.
-fn present(key: &Key, revision: Revision, body: Body) -> Result<(String, Box<RawValue>), BusError> {
-    let object = Object::new(key.clone(), revision, body);
-    let mut text = Vec::new();
-    // A Secret's text is laid out anew when its values are taken out, so it cannot be copied. Damaged text is told
-    // as an object with nothing but its revision: left out, it would look like a hole.
-    if object.write_json(Part::Whole, &mut text).is_err() {
-        let mut value: Value = serde_json::from_str(object.body()).unwrap_or_default();
-        value.slot("metadata").set("resourceVersion", revision.to_string());
-        text = value.to_string().into_bytes();
+impl Shared {
+    async fn keep(self, outlet: Outlet) -> Infallible {
+        let mut failures = 0;
+        loop {
+            let began = Instant::now();
+            let Err(error) = self.serve(outlet).await;
+            failures = if began.elapsed() > RETRY.max { 1 } else { failures + 1 };
+            tracing::warn!(%error, "a stream of the feed is opened again");
+            tokio::time::sleep(RETRY.after(failures)).await;
+        }
     }
-    let data = serde_json::from_slice(&text).map_err(|error| BusError::Garbled(format!("{key}: {error}")))?;
-    Ok((object.type_meta().1.into(), data))
+
+    async fn serve(&self, outlet: Outlet) -> Result<Infallible, Status> {
+        let feed = outlet.connect(&self.store).await?;
+        let list = |request| listing::page(&self.store, outlet, request);
+        let lists = async { Ok(feed::serve_lists(&feed, &self.listing, list).await?) };
+        Ok(feed.while_connected(try_join(self.publish(outlet, &feed), lists)).await??.0)
+    }
+
+    async fn publish(&self, outlet: Outlet, feed: &Bus) -> Result<Infallible, Status> {
+        let store = &self.store;
+        let (mut publisher, stream_end) = FeedPublisher::open(feed, outlet.retention()).await?;
+        let head: i64 =
+            answer(sqlx::query_scalar("SELECT revision FROM troupe.head").fetch_one(&store.database.reads)).await?;
+        let mut published = stream_end.unwrap_or_default().clamp(Revision(head - MAX_REPUBLISHED), Revision(head));
+        // A confined stream ends with the last change that concerned it, which may be long ago.
+        let is_continued = stream_end.is_some() && outlet.confined_to().is_none();
+        let mut scopes =
+            OptionFuture::from(outlet.confined_to().map(|login| Scopes::read(store, login))).await.transpose()?;
+        loop {
+            store.runtime.cache.reaches(published.next()).await;
+            let mut events = self.events.after(store, published).await?;
+            if is_continued && events.first().is_some_and(|first| first.revision > published.next()) {
+                tracing::warn!(after = published.0, "the feed fell behind the log, and has a hole");
+            }
+            published = events.last().map_or(published, |last| last.revision);
+            if let Some(scopes) = &mut scopes {
+                scopes.confine(store, &mut events).await?;
+            }
+            publisher.publish(events.into_iter().map(|event| event.encoded).collect()).await?;
+            if store.runtime.cache.revision() < Some(Revision(published.0 + PAGE_ROWS)) {
+                tokio::time::sleep(GATHERING).await;
+            }
+        }
+    }
 }

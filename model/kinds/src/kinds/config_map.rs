@@ -2,10 +2,11 @@
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use troupe_model::Json;
+use troupe_model::pki::PublicKeys;
 
 use crate::check::Field;
 use crate::check::formats::{byte_count, data_key};
-use crate::nodes::NodeAccess;
+use crate::nodes::{Edge, NodeAccess, Vertex};
 use crate::table::{AGE, Column, NAME};
 use crate::{Declaration, Names, WriteContext};
 
@@ -14,7 +15,10 @@ pub const MAX_BYTES: usize = 1 << 20;
 
 pub static CONFIG_MAP: Declaration = Declaration {
     names: Names::of::<ConfigMap>().short(&["cm"]),
-    nodes: NodeAccess::NEEDED,
+    nodes: NodeAccess::NEEDED.leading_to(|map| {
+        let to_every_node = || Edge { from: Vertex::EVERY_NODE, to: map.key.clone().into() };
+        Vec::from_iter(PublicKeys::is_at(&map.key).then(to_every_node))
+    }),
     validate,
     columns: &[
         NAME,

@@ -51,6 +51,7 @@ const VALIDATORS: &[Validator] = &[
     priority::keep_one_default,
     priority::keep_system_classes,
     protection::check_resize,
+    protection::keep_public_keys,
     certificates::check,
     addresses::check_external_ips,
     addresses::check_hosts,

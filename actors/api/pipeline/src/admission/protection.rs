@@ -1,8 +1,10 @@
-//! Keeps PVCs and volumes from going while they are in use, and PVCs from growing where they cannot.
+//! Keeps PVCs and volumes from going while they are in use, PVCs from growing where they cannot, and the
+//! cluster's public keys from being forged.
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::Value;
+use troupe_model::pki::{MASTERS, PublicKeys};
 use troupe_model::{Json, Quantity, Status};
 
 use super::Attributes;
@@ -29,5 +31,13 @@ pub fn check_resize(attempt: &mut Attempt, change: &Attributes, pvc: &Value) -> 
     match attempt.cluster.find::<StorageClass>("", pvc["spec"]["storageClassName"].text()) {
         Some(class) if class.field(&["allowVolumeExpansion"]).flag() => Ok(()),
         _ => Err(attempt.forbid("only dynamically provisioned pvc can be resized and the storageclass that provisions the pvc must support resize")),
+    }
+}
+
+/// Every pod would trust a CA that was written there, for as long as it took an api actor to put it right.
+pub fn keep_public_keys(attempt: &mut Attempt, _: &Attributes, _: &Value) -> Result<(), Status> {
+    match PublicKeys::is_at(&attempt.key) && !attempt.request.user.is_in(MASTERS) {
+        true => Err(attempt.forbid("it is kept by the API server: use `troupe rotate`")),
+        false => Ok(()),
     }
 }

@@ -10,7 +10,7 @@ use troupe_model::pki::MASTERS;
 use troupe_model::{Key, Snapshot, Status, User};
 
 pub use self::graph::{NodeGraph, NodeNeeds, Reachable};
-pub use self::token::{BadToken, CREDENTIAL_ID, token_user};
+pub use self::token::{BadToken, CREDENTIAL_ID, POD_NAME, token_user};
 
 /// Something that a user wants to do.
 #[derive(Clone, Copy, Debug)]

@@ -6,6 +6,8 @@ use troupe_model::{Key, Snapshot, Timestamp, User, time};
 
 /// The key in a user's `extra` that names their token or certificate.
 pub const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
+/// The key there that names the pod which their token is bound to.
+pub const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
 /// A token still works for this long after its object should have gone: its holder may be shutting down.
 const DELETION_LEEWAY_SECONDS: i64 = 60;
 

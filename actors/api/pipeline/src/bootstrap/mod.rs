@@ -11,15 +11,6 @@ use crate::pipeline::Pipeline;
 const AUTOUPDATE: &str = "rbac.authorization.kubernetes.io/autoupdate";
 const ROLES: &str = include_str!("roles.yaml");
 
-/// What the built-in objects say of the cluster's API.
-pub struct ApiFacts<'a> {
-    pub port: u16,
-    /// The CA of clients, as PEM.
-    pub client_ca: &'a str,
-    /// The CA of front proxies, as PEM.
-    pub front_proxy_ca: &'a str,
-}
-
 /// The writes that give `cluster` those of `objects` that it lacks, and its default roles the rules that they lack.
 pub fn missing(cluster: &Snapshot, objects: Vec<Value>) -> Vec<Action> {
     let create = |object: Value| {
@@ -54,9 +45,9 @@ fn brought_up_to_date(stored: &Object, default: &Value) -> Option<Action> {
         .then(|| Action::patch(stored, json!({list: Vec::from_iter(held.items().iter().chain(lacking))})))
 }
 
-/// All but the [`namespaces`], which must be made first.
-pub fn objects(pipeline: &Pipeline, api: &ApiFacts, now: Timestamp) -> Result<Vec<Value>, Status> {
-    Ok([roles()?, defaults(), descriptions(pipeline, api, now), vec![service(pipeline, api.port)]].concat())
+/// All but the [`namespaces`], which must be made first. The API is on `port`.
+pub fn objects(pipeline: &Pipeline, port: u16, now: Timestamp) -> Result<Vec<Value>, Status> {
+    Ok([roles()?, defaults(), descriptions(pipeline, now), vec![service(pipeline, port)]].concat())
 }
 
 pub fn namespaces() -> Vec<Value> {
@@ -104,23 +95,16 @@ fn defaults() -> Vec<Value> {
     ]
 }
 
-/// What tells other programs about this cluster: its groups, its service CIDR and its CA.
-fn descriptions(pipeline: &Pipeline, api: &ApiFacts, now: Timestamp) -> Vec<Value> {
-    let mut objects = vec![
-        json!({
-            "apiVersion": "v1", "kind": "ConfigMap",
-            "metadata": {"namespace": "kube-system", "name": "extension-apiserver-authentication"},
-            "data": {"client-ca-file": api.client_ca, "requestheader-client-ca-file": api.front_proxy_ca},
-        }),
-        json!({
-            "apiVersion": "networking.k8s.io/v1", "kind": "ServiceCIDR", "metadata": {"name": "kubernetes"},
-            "spec": {"cidrs": [pipeline.settings.service_cidr.trunc()]},
-            "status": {"conditions": [{
-                "type": "Ready", "status": "True", "message": "Kubernetes default Service CIDR is ready",
-                "lastTransitionTime": time::seconds(now),
-            }]},
-        }),
-    ];
+/// What tells other programs about this cluster: its groups and its service CIDR.
+fn descriptions(pipeline: &Pipeline, now: Timestamp) -> Vec<Value> {
+    let mut objects = vec![json!({
+        "apiVersion": "networking.k8s.io/v1", "kind": "ServiceCIDR", "metadata": {"name": "kubernetes"},
+        "spec": {"cidrs": [pipeline.settings.service_cidr.trunc()]},
+        "status": {"conditions": [{
+            "type": "Ready", "status": "True", "message": "Kubernetes default Service CIDR is ready",
+            "lastTransitionTime": time::seconds(now),
+        }]},
+    })];
     for kinds in BUILT_IN.chunk_by(|left, right| left.names.api_version == right.names.api_version) {
         let Kind { resource: Resource { group, .. }, version, .. } = kinds[0].names.to_kind();
         objects.push(json!({

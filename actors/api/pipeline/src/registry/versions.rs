@@ -10,7 +10,6 @@ use super::Served;
 use super::custom::Custom;
 use crate::env::{Env, WebhookCall};
 
-/// It holds a copy of the whole object, so a Secret's is sealed with its values.
 /// The token controller reads these from the cache. `troupe.redacted` has the same list.
 const OPEN_ANNOTATIONS: [&str; 2] = ["kubernetes.io/service-account.name", "kubernetes.io/service-account.uid"];
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -45,18 +44,29 @@ impl Served {
         }
     }
 
+    /// Whether `object` would now be stored in another form, so that even a write which changes nothing is of use.
+    pub fn is_outdated(&self, env: &dyn Env, object: &Object) -> bool {
+        if let Some(custom) = &self.custom {
+            return custom.storage_version != object.type_meta().0;
+        }
+        let has_unsealed_annotations =
+            || object.field(&["metadata", "annotations"]).entries().any(|(name, _)| !OPEN_ANNOTATIONS.contains(&name));
+        self.declaration.is_sealed
+            && (env.is_superseded(object.field(&["sealed"]).text()) || has_unsealed_annotations())
+    }
+
     /// Stored objects, in the version that the pipeline works in.
     pub async fn load_all(&self, env: &dyn Env, objects: &[Arc<Object>]) -> Result<Vec<Value>, Status> {
-        let load = |object: &Arc<Object>| {
+        let mut values = Vec::with_capacity(objects.len());
+        for object in objects {
             let mut value = object.to_value()?;
             if self.declaration.is_sealed {
-                unseal(env, &object.key, &mut value)?;
+                unseal(env, &object.key, &mut value).await?;
             } else if let Some(custom) = self.custom.as_ref().filter(|_| !self.is_verbatim(object)) {
                 custom.conform(&mut value)?;
             }
-            Ok(value)
-        };
-        let mut values = objects.iter().map(load).collect::<Result<Vec<_>, Status>>()?;
+            values.push(value);
+        }
         if let Some(custom) = &self.custom {
             custom.convert(env, &mut values, &self.kind.api_version).await?;
         }
@@ -183,9 +193,9 @@ fn seal(env: &dyn Env, key: &Key, mut secret: Value) -> Result<Value, Status> {
     Ok(secret)
 }
 
-fn unseal(env: &dyn Env, key: &Key, secret: &mut Value) -> Result<(), Status> {
+async fn unseal(env: &dyn Env, key: &Key, secret: &mut Value) -> Result<(), Status> {
     let failed = |why: &dyn std::fmt::Display| Status::internal(format_args!("{key} cannot be unsealed: {why}"));
-    let hidden = env.unseal(secret.remove("sealed").text(), &key.to_string()).map_err(|error| failed(&error))?;
+    let hidden = env.unseal(secret.remove("sealed").text(), &key.to_string()).await.map_err(|error| failed(&error))?;
     let mut hidden: Value = serde_json::from_slice(&hidden).map_err(|_| failed(&"it is not JSON"))?;
     secret.set("data", hidden.remove("data"));
     match secret.pointer_mut("/metadata/annotations") {

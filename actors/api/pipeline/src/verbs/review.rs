@@ -7,6 +7,7 @@ use troupe_model::{Json, Resource, Status, User, time};
 use crate::admission::{self, AdmissionVerb};
 use crate::attempt::{Attempt, Handled};
 use crate::auth::{Access, BadToken, rbac, token_user};
+use crate::env::EnvError;
 
 pub async fn answer(attempt: &mut Attempt<'_>, question: Review, body: &Value) -> Result<Handled, Status> {
     let request = attempt.request;
@@ -25,7 +26,7 @@ pub async fn answer(attempt: &mut Attempt<'_>, question: Review, body: &Value) -
 
     let spec = &review["spec"];
     let status = match question {
-        Review::Token => token(attempt, spec)?,
+        Review::Token => token(attempt, spec).await?,
         Review::OwnAccess => access(attempt, &request.user, spec),
         Review::OwnRules => rules(attempt, spec["namespace"].text())?,
         Review::OwnIdentity => {
@@ -46,19 +47,26 @@ pub async fn answer(attempt: &mut Attempt<'_>, question: Review, body: &Value) -
     Ok(Handled::plain(201, review))
 }
 
-fn token(attempt: &Attempt, spec: &Value) -> Result<Value, Status> {
+async fn token(attempt: &Attempt<'_>, spec: &Value) -> Result<Value, Status> {
     let token = spec["token"]
         .as_str()
         .ok_or_else(|| Status::bad_request("token is required for TokenReview in authentication"))?;
     let mut audiences: Vec<String> = spec["audiences"].texts().map(String::from).collect();
+    let own = attempt.pipeline.audiences();
     if audiences.is_empty() {
-        audiences.push(attempt.pipeline.issuer());
+        audiences.clone_from(&own);
     }
-    let checked = attempt.env.read_token(token).ok_or(BadToken::NotOurs).and_then(|claims| {
-        let user = token_user(&claims, &audiences, &attempt.cluster, attempt.now)?;
-        audiences.retain(|audience| claims.aud.contains(audience));
-        Ok(user)
-    });
+    let checked = match attempt.env.read_token(token) {
+        Some(claims) => token_user(&claims, &audiences, &attempt.cluster, attempt.now)
+            .map_err(EnvError::from)
+            .inspect(|_| audiences.retain(|audience| claims.aud.contains(audience))),
+        // An ID token is for this API, and for no other audience.
+        None => {
+            audiences.retain(|audience| own.contains(audience));
+            let user = attempt.env.oidc_user(token).await.filter(|_| !audiences.is_empty());
+            user.unwrap_or(Err(BadToken::NotOurs.into()))
+        }
+    };
     Ok(match checked {
         Ok(user) => json!({"authenticated": true, "user": user, "audiences": audiences}),
         Err(error) => json!({"error": error.to_string()}),

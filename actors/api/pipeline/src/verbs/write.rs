@@ -289,10 +289,8 @@ pub async fn replace(
         attempt.store(Some((stored, &old)), None).await?;
         return Ok(Handled::plain(200, object));
     }
-    let outdated =
-        attempt.request.served.custom.as_ref().is_some_and(|custom| custom.storage_version != stored.type_meta().0);
     managed::keep_times_if_unchanged(&old, &mut object);
-    if !outdated && old == object {
+    if old == object && !attempt.request.served.is_outdated(attempt.env, stored) {
         return Ok(Handled::plain(200, old));
     }
     attempt.store(Some((stored, &old)), Some(&object)).await?;
