@@ -27,6 +27,7 @@ pub mod stream;
 mod supervisor;
 pub mod tls;
 mod trace;
+pub mod websocket;
 
 pub use arbiter::{ActorEnded, Arbiter};
 pub use backoff::Backoff;

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The lifetime that is asked for a pod's default token, and by which that token is known.
+pub const MOUNTED_SECONDS: i64 = 3607;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TokenClaims {
     pub iss: String,

@@ -86,5 +86,5 @@ async fn obey(api: &Api, command: Command) -> Result<Answer, Status> {
 pub fn sign_node_certificate(api: &Api, asked: &SignNodeCertificate) -> Result<String, Status> {
     let request = SigningRequest::from_pem(asked.request.as_bytes()).map_err(Status::bad_request)?;
     let profile = CertificateProfile::server(&format!("{NODE_PREFIX}{}", asked.node), &[&asked.node], &asked.addresses);
-    api.keyring.get().ca.certify(profile, &request.public_key).map_err(Status::internal)
+    api.keyring.get().ca.certify(profile, &request).map_err(Status::internal)
 }

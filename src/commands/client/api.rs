@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, WARNING};
 use http::{Method, Request, Uri};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -79,11 +79,16 @@ impl ApiClient {
         }
     }
 
+    /// The same, for the warnings that it is answered with.
+    pub async fn warnings(&self, method: Method, path: &str, body: &Value) -> Result<Vec<String>> {
+        let sent = async { self.kube.send(request(method, path, body)?.map(Into::into)).await };
+        let response = sent.await.map_err(|error| self.explain(error))?;
+        let texts = response.headers().get_all(WARNING).iter().filter_map(|warning| warning.to_str().ok());
+        Ok(texts.filter_map(|text| serde_json::from_str(text.strip_prefix("299 - ")?).ok()).collect())
+    }
+
     async fn exchange(&self, method: Method, path: &str, body: &Value) -> kube::Result<Value> {
-        let form = if method == Method::PATCH { "application/apply-patch+yaml" } else { "application/json" };
-        let body = if body.is_null() { Vec::new() } else { body.to_string().into() };
-        let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, form).body(body);
-        self.kube.request(request.map_err(kube::Error::HttpError)?).await
+        self.kube.request(request(method, path, body)?).await
     }
 
     fn explain(&self, error: kube::Error) -> Error {
@@ -97,4 +102,10 @@ impl ApiClient {
     pub fn failed(&self, cause: impl ToString) -> Error {
         Error::system(self.action)(cause)
     }
+}
+
+fn request(method: Method, path: &str, body: &Value) -> kube::Result<Request<Vec<u8>>> {
+    let form = if method == Method::PATCH { "application/apply-patch+yaml" } else { "application/json" };
+    let body = if body.is_null() { Vec::new() } else { body.to_string().into() };
+    Request::builder().method(method).uri(path).header(CONTENT_TYPE, form).body(body).map_err(kube::Error::HttpError)
 }

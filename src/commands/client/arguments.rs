@@ -253,6 +253,9 @@ pub struct AddUser {
     /// The role holds in the whole cluster
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     pub all_namespaces: bool,
+    /// The Pod Security level to give those namespaces [default: baseline, if one has none and the role can write]
+    #[arg(long, value_name = "LEVEL", value_parser = ["privileged", "baseline", "restricted"], conflicts_with = "all_namespaces")]
+    pub pod_security: Option<String>,
     /// How long the kubeconfig works, from 10m up to a year
     #[arg(long, value_name = "TIME", default_value = "365d", value_parser = lifetime)]
     pub lifetime: Duration,

@@ -25,7 +25,12 @@ impl HookServer {
         let key = tls::new_key().unwrap();
         let names = ["127.0.0.1", "hook.default.svc"].map(String::from);
         let certificate = CertificateParams::new(names).unwrap().self_signed(&key).unwrap().pem();
-        let config = Arc::new(tls::server(&certificate, &key.serialize_pem(), &certificate).unwrap());
+        Self::with_identity(answer, &certificate, &key.serialize_pem(), &certificate)
+    }
+
+    /// All three are PEM.
+    pub fn with_identity(answer: Answer, certificate: &str, key: &str, ca: &str) -> Self {
+        let config = Arc::new(tls::server(certificate, key, ca).unwrap());
         let listener = TcpListener::bind("0.0.0.0:0").unwrap();
         let port = listener.local_addr().unwrap().port();
         thread::spawn(move || {
@@ -34,7 +39,7 @@ impl HookServer {
                 thread::spawn(move || serve(config, stream, answer));
             }
         });
-        Self { port, bundle: BASE64_STANDARD.encode(certificate) }
+        Self { port, bundle: BASE64_STANDARD.encode(ca) }
     }
 
     pub fn client_config(&self) -> Value {

@@ -3,6 +3,7 @@
 //! Single answers are compared with kube-apiserver's by the cases in `tests/apidiff`.
 
 mod bad_input;
+mod clients;
 mod credentials;
 mod hook_server;
 mod quota;

@@ -107,7 +107,7 @@ fn a_failing_webhook_is_dealt_with_by_its_policy(host: &Host, api: &mut Api) {
     ];
     configure(host, "Validating", &webhooks);
 
-    for (label, cause) in [("closed", "no answer within 1 s"), ("untrusted", "certificate")] {
+    for (label, cause) in [("closed", "/?timeout=1s\": context deadline exceeded"), ("untrusted", "certificate")] {
         let (code, message) = refusal(api, "POST", MAPS, &labelled("risky", &[label]));
         assert_eq!(code, 500);
         assert_contains(&message, cause);

@@ -9,11 +9,14 @@ fn a_user_has_their_role_until_they_are_removed_and_then_nothing_stays_open() {
     sealed(|host| {
         host.up_with_node();
         host.run("kubectl create namespace shop");
+        let privileged = format!("kubectl run root --image {IMAGE} --privileged");
+        host.run(&privileged);
         for (arguments, cause) in [
             ("../alice", "letters, digits"),
             ("system:admin", "letters, digits"),
             ("alice --role editor", "\"editor\" not found"),
             ("alice -n shop,nowhere", "\"nowhere\" not found"),
+            ("alice --role edit", "root: privileged: use --pod-security privileged"),
             ("alice --lifetime 1m", "from 10m up to 365d"),
         ] {
             assert_contains(&host.refused(format!("troupe user add {arguments}")), cause);
@@ -28,6 +31,7 @@ fn a_user_has_their_role_until_they_are_removed_and_then_nothing_stays_open() {
         assert_contains(&alice.run(key), "BEGIN EC PRIVATE KEY");
         alice.run(format!("{key} | openssl ec -check -noout"));
         assert_contains(&alice.refused("kubectl get pods -n default"), "Forbidden");
+        assert_contains(&alice.refused(&privileged), "violates PodSecurity");
         assert_contains(&alice.refused("troupe user add mallory -n shop"), "forbidden");
         host.run("troupe user add alice -n default --into second; troupe user add bob -A");
         alice.run("kubectl get pods -n default");

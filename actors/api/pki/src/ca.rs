@@ -4,9 +4,10 @@ use std::net::IpAddr;
 
 use pem::Pem;
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, PublicKeyData, SanType, SerialNumber, SigningKey, SubjectPublicKeyInfo,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod,
+    KeyPair, KeyUsagePurpose, SanType, SerialNumber, SigningKey,
 };
+use ring::digest::{SHA256, digest};
 use time::{Duration, OffsetDateTime};
 use troupe_bus::tls;
 use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509CertificationRequest};
@@ -41,7 +42,8 @@ pub struct SigningRequest {
     pub common_name: String,
     pub organizations: Vec<String>,
     pub alternative_names: Vec<SanType>,
-    pub public_key: SubjectPublicKeyInfo,
+    /// Its `SubjectPublicKeyInfo`, likewise.
+    public_key: Vec<u8>,
 }
 
 impl CertificateProfile {
@@ -85,19 +87,23 @@ impl SigningRequest {
     pub fn from_pem(pem: &[u8]) -> Result<Self, KeyError> {
         let (_, block) = x509_parser::pem::parse_x509_pem(pem).map_err(KeyError::unreadable)?;
         let (_, request) = X509CertificationRequest::from_der(&block.contents).map_err(KeyError::unreadable)?;
-        request.verify_signature().map_err(KeyError::unreadable)?;
+        let info = &request.certification_request_info;
+        let signature = &request.signature_value.data;
+        // A request only shows that its sender has the key, so it may also use SHA-1, which TLS does not know.
+        if !tls::is_signed_by(&info.subject_pki, &request.signature_algorithm, info.raw, signature) {
+            request.verify_signature().map_err(KeyError::unreadable)?;
+        }
         let names = request.requested_extensions().into_iter().flatten().flat_map(|extension| match extension {
             ParsedExtension::SubjectAlternativeName(names) => &names.general_names[..],
             _ => &[],
         });
-        let info = &request.certification_request_info;
         let (common_name, organizations) = names_in(&info.subject);
         Ok(Self {
             subject: info.subject.as_raw().to_vec(),
             common_name,
             organizations,
             alternative_names: names.filter_map(alternative_name).collect(),
-            public_key: SubjectPublicKeyInfo::from_der(info.subject_pki.raw)?,
+            public_key: info.subject_pki.raw.to_vec(),
         })
     }
 }
@@ -156,30 +162,31 @@ impl Ca {
     }
 
     /// A certificate for a key that is made here.
-    pub fn issue(&self, profile: CertificateProfile) -> Result<KeyPairPem, KeyError> {
+    pub fn issue(&self, CertificateProfile(params): CertificateProfile) -> Result<KeyPairPem, KeyError> {
         let key = tls::new_key()?;
-        Ok(KeyPairPem { certificate: self.certify(profile, &key)?, key: key.serialize_pem() })
+        let certificate = params.signed_by(&key, &self.issuer)?.pem() + &self.cross_certificate;
+        Ok(KeyPairPem { certificate, key: key.serialize_pem() })
     }
 
-    /// A certificate for someone else's key, as PEM.
-    pub fn certify(
-        &self,
-        CertificateProfile(params): CertificateProfile,
-        key: &impl PublicKeyData,
-    ) -> Result<String, KeyError> {
-        Ok(params.signed_by(key, &self.issuer)?.pem() + &self.cross_certificate)
+    /// A certificate for the key of `request`, as PEM.
+    pub fn certify(&self, profile: CertificateProfile, request: &SigningRequest) -> Result<String, KeyError> {
+        self.sign(profile, None, &request.public_key)
     }
 
     /// A certificate with the key and the very subject of `request`, as PEM.
-    ///
-    /// rcgen keeps one value for each attribute, and a user may be in several groups. So the subject that it wrote is
-    /// swapped for the requested one, and the result is signed again.
-    pub fn grant(
+    pub fn grant(&self, profile: CertificateProfile, request: &SigningRequest) -> Result<String, KeyError> {
+        self.sign(profile, Some(&request.subject), &request.public_key)
+    }
+
+    /// rcgen keeps one value for each attribute, though a user may be in several groups, and it knows only the keys that
+    /// ring does. So those parts of what it wrote are swapped, and the result is signed again.
+    fn sign(
         &self,
-        CertificateProfile(params): CertificateProfile,
-        request: &SigningRequest,
+        CertificateProfile(mut params): CertificateProfile,
+        subject: Option<&[u8]>,
+        public_key: &[u8],
     ) -> Result<String, KeyError> {
-        const SUBJECT: usize = 5;
+        params.key_identifier_method = KeyIdMethod::PreSpecified(digest(&SHA256, public_key).as_ref()[..20].into());
         let parts_of = |sequence: &[u8]| {
             yasna::parse_der(sequence, |reader| reader.collect_sequence_of(|part| part.read_der()))
                 .map_err(KeyError::unreadable)
@@ -189,10 +196,12 @@ impl Ca {
                 writer.write_sequence(|into| parts.iter().for_each(|part| into.next().write_der(part)))
             })
         };
-        let draft = parts_of(params.signed_by(&request.public_key, &self.issuer)?.der())?;
+        let draft = parts_of(params.signed_by(self.issuer.key(), &self.issuer)?.der())?;
         let [content, algorithm, _] = <[Vec<u8>; 3]>::try_from(draft).map_err(|_| KeyError::Damaged)?;
         let mut fields = parts_of(&content)?;
-        fields.get_mut(SUBJECT).ok_or(KeyError::Damaged)?.clone_from(&request.subject);
+        let [_, _, _, _, _, drafted_subject, drafted_key, ..] = &mut fields[..] else { return Err(KeyError::Damaged) };
+        *drafted_subject = subject.unwrap_or(drafted_subject).into();
+        *drafted_key = public_key.into();
         let content = sequence_of(&fields);
         let signature = self.issuer.key().sign(&content)?;
         let signature = yasna::construct_der(|writer| writer.write_bitvec_bytes(&signature, signature.len() * 8));

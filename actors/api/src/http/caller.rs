@@ -38,8 +38,16 @@ impl Caller {
         }
     }
 
-    pub fn certified(&self) -> Option<&Arc<Certified>> {
-        if let Self::Certificate(certified) = self { Some(certified) } else { None }
+    /// For a connection that has been upgraded, which the server no longer looks after. See [`Certified::revoked`].
+    pub fn revoked(&self, api: &Api) -> impl Future<Output = ()> + use<> {
+        let certified = if let Self::Certificate(certified) = self { Some(certified.clone()) } else { None };
+        let cache = api.runtime.cache.clone();
+        async move {
+            match certified {
+                Some(certified) => certified.revoked(&cache).await,
+                None => std::future::pending().await,
+            }
+        }
     }
 
     /// Who the request acts as.

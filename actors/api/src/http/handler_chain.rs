@@ -15,7 +15,8 @@ use troupe_model::{Key, Status, User, names};
 use super::caller::Caller;
 use super::query::Query;
 use super::route::Target;
-use super::{Request, Response, accept, header, history, reads, respond, system, tunnel, usage, writes};
+use super::websocket::{self, WatchSocket};
+use super::{Request, Response, accept, gzip, header, history, reads, respond, system, tunnel, usage, writes};
 use crate::api::Api;
 use crate::authn::Certified;
 use crate::limits::Lane;
@@ -64,7 +65,7 @@ impl ResourceCall<'_> {
     }
 }
 
-pub async fn handle(api: &Arc<Api>, certified: Option<Arc<Certified>>, request: Request) -> Response {
+pub async fn handle(api: &Arc<Api>, certified: Option<Arc<Certified>>, mut request: Request) -> Response {
     let began = Instant::now();
     let mut measured = metrics::RequestLabels::default();
     let method = request.method().as_str();
@@ -74,6 +75,7 @@ pub async fn handle(api: &Arc<Api>, certified: Option<Arc<Certified>>, request: 
         if request.uri().path() == JOIN_PATH {
             return join(api, certified.as_deref(), request).await;
         }
+        websocket::lift_token(&mut request)?;
         let caller = &Caller::of(api, certified, request.headers()).await?;
         match Target::parse(request.uri().path()) {
             Some(target) => resource(api, caller, request, target, &mut measured).await,
@@ -117,13 +119,14 @@ async fn path(api: &Arc<Api>, caller: &Caller, request: &Request) -> Result<Resp
     if !matches!(&*verb, "get" | "head") {
         return Err(not_allowed());
     }
-    system::serve(api, request).await
+    let response = system::serve(api, request).await?;
+    if gzip::is_accepted(request.headers()) { gzip::compress(response).await } else { Ok(response) }
 }
 
 async fn resource(
     api: &Arc<Api>,
     caller: &Caller,
-    request: Request,
+    mut request: Request,
     target: Target,
     measured: &mut metrics::RequestLabels,
 ) -> Result<Response, Status> {
@@ -176,6 +179,8 @@ async fn resource(
         _ => Lane::Write.unless_heartbeat(resource, &target.subresource),
     };
     let place = Arc::new(api.lanes.enter(lane)?);
+    let socket = if verb == "watch" { WatchSocket::asked_for(&mut request)? } else { None };
+    let compresses = lane != Lane::Stream && gzip::is_accepted(request.headers());
     let warnings = served.deprecation().into_iter().collect();
     let mut call =
         ResourceCall { api, caller, user, served, verb, target, subresource, query, terms: terms?, warnings };
@@ -193,10 +198,14 @@ async fn resource(
     let mut response = answered.unwrap_or_else(|status| respond::refusal(&status));
     respond::warn(&mut response, &call.warnings);
     if lane != Lane::Stream {
-        return Ok(response);
+        return if compresses { gzip::compress(response).await } else { Ok(response) };
     }
     // A stream keeps its place for as long as its body lives.
-    Ok(response.map(|body| body.map_frame(move |frame| (frame, &place).0).boxed_unsync()))
+    let response = response.map(|body| body.map_frame(move |frame| (frame, &place).0).boxed_unsync());
+    Ok(match socket.filter(|_| response.status().is_success()) {
+        Some(socket) => socket.carry(response, caller.revoked(api)),
+        None => response,
+    })
 }
 
 fn not_allowed() -> Status {
@@ -228,6 +237,8 @@ fn check_shape(served: &Served, target: &Target, verb: &str) -> Result<Option<Su
         "update" | "patch" => !key.name.is_empty(),
         _ => true,
     };
-    let known = subresource.map_or(kind.verbs, Subresource::verbs).contains(&verb);
+    // A proxy also passes the methods that have no verb, such as OPTIONS.
+    let known = subresource.map_or(kind.verbs, Subresource::verbs).contains(&verb)
+        || (verb.is_empty() && subresource == Some(Subresource::Proxy));
     if fits && known { Ok(subresource) } else { Err(not_allowed()) }
 }

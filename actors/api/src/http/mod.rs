@@ -4,8 +4,10 @@ mod accept;
 mod caller;
 mod certificate;
 mod discovery;
+mod gzip;
 mod handler_chain;
 mod history;
+mod links;
 mod logins;
 mod openapi;
 mod query;
@@ -16,6 +18,7 @@ mod server;
 mod system;
 mod tunnel;
 mod usage;
+mod websocket;
 mod writes;
 
 pub use self::server::start;

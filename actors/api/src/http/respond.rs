@@ -6,12 +6,11 @@ use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WARNING};
 use http::{HeaderValue, StatusCode};
-use http_body_util::{BodyExt, StreamBody};
-use hyper::body::Frame;
 use serde_json::Value;
 use troupe_model::Status;
 
 use super::{HttpBody, Response, whole};
+use crate::body::streamed;
 use crate::read::view::Encoding;
 
 /// Warnings are headers, and clients refuse a response whose headers are too large.
@@ -38,7 +37,7 @@ pub fn stream(
     content_type: &'static str,
     pieces: impl Stream<Item = Result<Bytes, Status>> + Send + 'static,
 ) -> Response {
-    with(200, content_type, StreamBody::new(pieces.map_ok(Frame::data).map_err(std::io::Error::other)).boxed_unsync())
+    with(200, content_type, streamed(pieces.map_err(std::io::Error::other)))
 }
 
 pub fn refusal(status: &Status) -> Response {

@@ -5,8 +5,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use futures::future::OptionFuture;
-use http::header::{AUTHORIZATION, CONNECTION, HOST, LOCATION, UPGRADE};
+use http::header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONNECTION, HOST, LOCATION, UPGRADE};
 use http::{StatusCode, Version};
 use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;
@@ -17,7 +16,8 @@ use troupe_model::kinds::Subresource;
 use troupe_model::{Json, Key, Snapshot, Status};
 
 use super::handler_chain::ResourceCall;
-use super::{Request, Response, respond};
+use super::links::Proxied;
+use super::{Request, Response, header, respond};
 use crate::outbound::{self, HttpClient, explain};
 use crate::{accesses, write};
 use troupe_pipeline::auth::Access;
@@ -29,7 +29,7 @@ const STREAMS: [(&str, &str); 4] = [("stdin", "input"), ("stdout", "output"), ("
 
 pub async fn open(
     call: &mut ResourceCall<'_>,
-    request: Request,
+    mut request: Request,
     place: Arc<OwnedSemaphorePermit>,
 ) -> Result<Response, Status> {
     let api = call.api;
@@ -49,14 +49,20 @@ pub async fn open(
         let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
         let path = request.uri().path();
         let rest = &call.target.rest;
+        if rest.is_empty() && call.verb == "get" && !request.headers().contains_key(UPGRADE) {
+            // Without the slash, a page's relative links would lead out of the proxy.
+            let mut moved = respond::text(301, "");
+            moved.headers_mut().insert(LOCATION, format!("{path}/{query}").parse().map_err(Status::bad_request)?);
+            return Ok(moved);
+        }
         let prefix = path.strip_suffix(rest).unwrap_or(path).to_owned();
         let url = format!("{origin}/{}{query}", rest.trim_start_matches('/'));
-        let mut response = forward(call, &client, url, request, place).await?;
-        if let Some(location) = response.headers_mut().get_mut(LOCATION) {
-            let moved = location.to_str().ok().and_then(|location| through_proxy(location, &origin, &prefix));
-            *location = moved.and_then(|moved| moved.parse().ok()).unwrap_or_else(|| location.clone());
+        if header(request.headers(), ACCEPT).contains("text/html") {
+            // The links in a compressed page could not be changed.
+            request.headers_mut().remove(ACCEPT_ENCODING);
         }
-        return Ok(response);
+        let response = forward(call, &client, url, request, place).await?;
+        return Proxied { origin: &origin, prefix: &prefix }.rewrite(response).await;
     }
 
     let spec = cluster.get(&key).ok_or_else(|| Status::not_found(&key))?.field(&["spec"]);
@@ -113,12 +119,6 @@ pub async fn open(
         .unwrap_or_default();
     let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");
     Err(Status::new(code.as_u16(), &reason, String::from_utf8_lossy(&why).trim()))
-}
-
-/// Where a redirect within `origin` leads for a client that reaches it at `prefix`.
-fn through_proxy(location: &str, origin: &str, prefix: &str) -> Option<String> {
-    let path = location.strip_prefix(origin).unwrap_or(location);
-    (path.starts_with('/') && !path.starts_with("//")).then(|| format!("{prefix}{path}"))
 }
 
 async fn admit(call: &mut ResourceCall<'_>, mut options: Value) -> Result<(), Status> {
@@ -222,15 +222,14 @@ async fn forward(
     })?;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let from_target = hyper::upgrade::on(&mut response);
-        let certified = call.caller.certified().cloned();
-        let cache = call.api.runtime.cache.clone();
+        let revoked = call.caller.revoked(call.api);
         tokio::spawn(async move {
             if let Ok(ends) = tokio::try_join!(from_client, from_target) {
                 let [mut client, mut target] = <[_; 2]>::from(ends).map(TokioIo::new);
                 tokio::select! {
                     // Either side may just hang up, which is how these streams often end.
                     _ = tokio::io::copy_bidirectional(&mut client, &mut target) => {}
-                    Some(()) = OptionFuture::from(certified.as_ref().map(|it| it.revoked(&cache))) => {}
+                    () = revoked => {}
                 }
             }
             drop(place);

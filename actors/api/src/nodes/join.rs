@@ -75,7 +75,7 @@ pub async fn admit(api: &Api, caller: Option<&Certified>, join_request: JoinRequ
     profile.not_after = time::OffsetDateTime::now_utc().saturating_add(lifetime);
     Ok(JoinResponse {
         ca: ca.bundle().into(),
-        certificate: ca.certify(CertificateProfile(profile), &request.public_key).map_err(Status::internal)?,
+        certificate: ca.certify(CertificateProfile(profile), &request).map_err(Status::internal)?,
         bus_url: accounts.public_url().into(),
         bus_ca: accounts.ca()?,
         bus_jwt: accounts.admit(Account::Nodes, &bus_key, &NodeRpc::permit(&node, expires))?,

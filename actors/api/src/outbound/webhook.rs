@@ -29,12 +29,21 @@ pub enum WebhookError {
     Service(#[from] Status),
     #[error("failed to call webhook: {0}")]
     Call(String),
-    #[error("failed to call webhook: no answer within {0} s")]
-    Timeout(u64),
+    /// Clients match on these words, which are Go's.
+    #[error("failed to call webhook: Post {0:?}: context deadline exceeded")]
+    Timeout(String),
     #[error("failed to call webhook: it answered {0}")]
     Code(StatusCode),
     #[error("received invalid webhook response: {0}")]
     Answer(String),
+}
+
+/// The URL as its configuration has it, which for a Service is not the one that is dialled.
+fn configured_url(call: &WebhookCall) -> String {
+    let service = &call.client_config["service"];
+    let [name, namespace, path] = ["name", "namespace", "path"].map(|field| service[field].text());
+    let of_service = || format!("https://{name}.{namespace}.svc:{}{path}", service["port"]);
+    format!("{}?timeout={}s", call.client_config["url"].as_str().map_or_else(of_service, String::from), call.seconds)
 }
 
 impl Outbound {
@@ -56,7 +65,7 @@ impl Outbound {
             self.post_review(cluster, call, review.to_string()),
         )
         .await;
-        match answered.map_err(|_| WebhookError::Timeout(call.seconds))??.remove("response") {
+        match answered.map_err(|_| WebhookError::Timeout(configured_url(call)))??.remove("response") {
             Value::Null => Err(WebhookError::Answer("webhook response was absent".into())),
             response if version == "v1" && response["uid"] != uid => {
                 Err(WebhookError::Answer(format!("expected response.uid={uid:?}, got {}", response["uid"])))

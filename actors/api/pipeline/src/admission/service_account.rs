@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::{Pod, Secret, ServiceAccount};
 use serde_json::{Value, json};
 use troupe_kinds::named_by;
 use troupe_model::kinds::Subresource;
+use troupe_model::token::MOUNTED_SECONDS;
 use troupe_model::{Json, Status, names};
 
 use super::Attributes;
@@ -61,7 +62,7 @@ fn mount_token(spec: &mut Value, entropy: u64) {
         let namespace =
             json!({"path": "namespace", "fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}});
         let sources = json!([
-            {"serviceAccountToken": {"expirationSeconds": 3607, "path": "token"}},
+            {"serviceAccountToken": {"expirationSeconds": MOUNTED_SECONDS, "path": "token"}},
             {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
             {"downwardAPI": {"items": [namespace]}},
         ]);

@@ -2,13 +2,15 @@
 
 use k8s_openapi::api::core::v1::{Node, Pod, Secret};
 use serde_json::{Value, json};
-use troupe_model::token::{Bound, Reference, TokenClaims};
+use troupe_model::token::{Bound, MOUNTED_SECONDS, Reference, TokenClaims};
 use troupe_model::{Json, Key, Object, Status, Timestamp, User, time};
 
 use crate::admission::{self, AdmissionVerb};
 use crate::attempt::{Attempt, Handled};
 
 const DEFAULT_SECONDS: i64 = 3600;
+/// How long a pod's default token really lasts, because many clients read it only once. It still ends with its pod.
+const EXTENDED_SECONDS: i64 = 365 * 24 * 3600;
 
 pub async fn issue(attempt: &mut Attempt<'_>, body: &Value) -> Result<Handled, Status> {
     let mut request = attempt.receive(body.clone())?;
@@ -24,7 +26,12 @@ pub async fn issue(attempt: &mut Attempt<'_>, body: &Value) -> Result<Handled, S
     let now = attempt.now;
     let expires = time::after(now, spec["expirationSeconds"].integer());
     let bound = bind(attempt, &account, &spec["boundObjectRef"])?;
-    let claims = claims(attempt, bound, spec["audiences"].texts().map(String::from).collect(), now, expires);
+    let audiences = Vec::from_iter(spec["audiences"].texts().map(String::from));
+    let is_mounted = spec["expirationSeconds"] == MOUNTED_SECONDS
+        && bound.pod.is_some()
+        && audiences.iter().all(|audience| attempt.pipeline.audiences().contains(audience));
+    let lasts_until = if is_mounted { time::after(now, EXTENDED_SECONDS) } else { expires };
+    let claims = claims(attempt, bound, audiences, now, lasts_until);
     let token = attempt.env.sign_token(&claims).map_err(Status::internal)?;
     request.slot("metadata").set("uid", account.meta.uid.as_str());
     request.slot("metadata").set("creationTimestamp", time::seconds(now));

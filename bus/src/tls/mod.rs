@@ -1,12 +1,16 @@
 //! TLS as every actor sets it up: one source of ciphers, and one notion of whom to trust.
 
-use std::sync::{Arc, LazyLock};
+mod algorithms;
+mod ecdsa;
+mod marked_as_ca;
+
+use std::sync::Arc;
 
 use base64::prelude::*;
 use ring::digest::{SHA256, digest};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WantsClientCert, WebPkiServerVerifier};
-use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::danger::ClientCertVerifier;
@@ -16,11 +20,7 @@ use rustls::{
     SignatureScheme,
 };
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but NATS and Postgres connections use it already")]
-pub fn provider() -> Arc<CryptoProvider> {
-    static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| crypto::ring::default_provider().into());
-    PROVIDER.clone()
-}
+pub use self::algorithms::{is_signed_by, provider};
 
 /// A P-256 key. Every client knows that curve, and it is many times faster than rcgen's default.
 pub fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
@@ -78,8 +78,8 @@ pub fn pin_of_first(bundle: &str) -> Result<String, Error> {
 pub enum Trust {
     /// For probes and proxies to pods, whose certificates nobody vouches for. Never send credentials this way.
     Anyone,
-    /// Certificates that `roots` vouch for, and those that are `listed` themselves. Many webhooks serve with the very
-    /// certificate that is their `caBundle`, which rustls would refuse for being a CA.
+    /// Certificates that `roots` vouch for, and those that are `listed` themselves: many webhooks serve with the very
+    /// certificate that is their `caBundle`.
     Bundle { roots: Arc<WebPkiServerVerifier>, listed: Vec<CertificateDer<'static>> },
     /// Certificates from the CA with this [pin](pin_of_first), which the server sends after its own.
     Pinned(String),
@@ -150,6 +150,9 @@ impl ServerCertVerifier for Trust {
                 let roots = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build();
                 return roots.map_err(general)?.verify_server_cert(certificate, intermediates, name, ocsp, now);
             }
+            Self::Bundle { listed, .. } if marked_as_ca::is_vouched_for(certificate, intermediates, listed) => {
+                rustls::client::verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
+            }
             Self::Bundle { roots, .. } => return roots.verify_server_cert(certificate, intermediates, name, ocsp, now),
         }
         Ok(ServerCertVerified::assertion())
@@ -161,7 +164,11 @@ impl ServerCertVerifier for Trust {
         certificate: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, certificate, signed, &algorithms())
+        match self {
+            // Nothing is believed of it, and rustls could not read one of version 1.
+            Self::Anyone => Ok(HandshakeSignatureValid::assertion()),
+            _ => crypto::verify_tls12_signature(message, certificate, signed, &algorithms()),
+        }
     }
 
     fn verify_tls13_signature(
@@ -170,7 +177,10 @@ impl ServerCertVerifier for Trust {
         certificate: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(message, certificate, signed, &algorithms())
+        match self {
+            Self::Anyone => Ok(HandshakeSignatureValid::assertion()),
+            _ => crypto::verify_tls13_signature(message, certificate, signed, &algorithms()),
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

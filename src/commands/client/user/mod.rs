@@ -2,6 +2,8 @@
 //!
 //! A user is a ClusterRoleBinding that grants nothing new. Their certificates name its UID, and so end with it.
 
+mod pod_security;
+
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
@@ -17,6 +19,7 @@ use troupe_model::{Json, condition};
 use troupe_pki::ca::KeyPairPem;
 use troupe_pki::kubeconfig::Kubeconfig;
 
+use self::pod_security::PodSecurity;
 use super::api::ApiClient;
 use super::arguments::{AddUser, UserArguments, UserCommand};
 use crate::directory;
@@ -30,6 +33,7 @@ const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 const LABEL: &str = "troupe.io/user";
 /// The longest common name that X.509 allows.
 const MAX_NAME_BYTES: usize = 64;
+const READS: [&str; 3] = ["get", "list", "watch"];
 const SIGNING_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub async fn user(settings: &Settings, UserArguments { command, access }: UserArguments) -> Result<()> {
@@ -70,7 +74,7 @@ async fn add(client: &ApiClient, asked: &AddUser) -> Result<()> {
     };
     // All that can be refused is tried first, so that a mistake leaves nothing behind.
     std::fs::create_dir_all(&asked.into).map_err(Error::file("make", &asked.into))?;
-    client.send(Method::GET, &format!("{RBAC}/clusterroles/{}", segment(role)), &Value::Null).await?;
+    let rules = client.send(Method::GET, &format!("{RBAC}/clusterroles/{}", segment(role)), &Value::Null).await?;
     let server = server(client, asked).await?;
     let ca =
         client.send(Method::GET, "/api/v1/namespaces/kube-system/configmaps/kube-root-ca.crt", &Value::Null).await?;
@@ -82,7 +86,15 @@ async fn add(client: &ApiClient, asked: &AddUser) -> Result<()> {
             .apply(client, "&dryRun=All")
             .await?;
     }
+    let can_write = rules["rules"].items().iter().any(|rule| rule["verbs"].texts().any(|verb| !READS.contains(&verb)));
+    let mut levels = Vec::new();
+    for namespace in namespaces.iter().filter(|_| can_write || asked.pod_security.is_some()) {
+        levels.extend(PodSecurity::for_namespace(client, namespace, asked.pod_security.as_deref()).await?);
+    }
 
+    for level in levels {
+        level.apply(client).await?;
+    }
     let record = format!("{USER_RECORD_PREFIX}{name}");
     let record = Binding { name: &record, namespace: None, user: name, role: "system:basic-user", owner: None };
     let record = record.apply(client, "").await?;
