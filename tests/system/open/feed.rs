@@ -130,6 +130,7 @@ fn events_say_what_happened_and_a_login_can_only_read_them() {
         events_are_as_the_manual_has_them(&host);
         a_subscriber_can_only_read(&host);
         a_revoked_login_stays_revoked(&host);
+        host.run("kubectl create namespace shop");
         host.run(blocks(include_str!("../../../docs/feed.md"), "sh")[1]);
     });
 }

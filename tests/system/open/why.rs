@@ -133,7 +133,7 @@ fn a_restarted_pod_names_what_ended_it(host: &Host) {
 }
 
 fn the_manuals_examples_run(host: &Host) {
-    host.run("kubectl create deployment short --image missing.invalid/image");
+    host.run("kubectl create deployment short --image missing.invalid/image; kubectl create namespace shop");
     let [sql, history] = [include_str!("../../../docs/sql.md"), include_str!("../../../docs/history.md")];
     assert_eq!(blocks(sql, "sql").len(), 10);
     for query in [sql, history].into_iter().flat_map(|page| blocks(page, "sql")) {

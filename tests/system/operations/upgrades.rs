@@ -1,6 +1,9 @@
 //! What a release stored opens in every later one. `tests/fixtures/make` says what the fixtures hold.
 
+use troupe_bus::accounts::Account;
+
 use crate::harness::*;
+use crate::open::feed::{connect, read_stream};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 const DATABASE: &str = "postgres://postgres@127.0.0.1/postgres";
@@ -36,6 +39,41 @@ fn every_release_s_backup_is_restored() {
             assert_whole(&host);
             host.run("troupe reset");
         }
+    });
+}
+
+#[test]
+fn format_1_s_feed_logins_go_on_and_its_secrets_annotations_are_sealed() {
+    sealed(|host| {
+        let host = host.with("TROUPE_ROOT_KEY_FILE", format!("{FIXTURES}/0.1.0/root-key"));
+        Host::new("troupe").up();
+        let login = host.accounts().login(Account::Feed, &troupe_bus::feed::permit("early", None)).unwrap();
+        for (file, text) in
+            [("early.creds", login.credentials_file()), ("early-ca.pem", login.ca.clone()), ("url", login.url.clone())]
+        {
+            std::fs::write(file, text).unwrap();
+        }
+        let mut backup = std::fs::read_to_string(format!("{FIXTURES}/0.1.0/backup.sql")).unwrap();
+        for (after, text) in [
+            ("(only_row, source) FROM stdin;\n", "t\t3f0c6e52-8d0b-4a37-9c1e-5b7a2d94e610\n".into()),
+            ("issued_at, revoked) FROM stdin;\n", format!("{}\tearly\t2026-01-01\tf\n", login.user().unwrap())),
+            (r#"{"apiVersion":"v1","kind":"Secret","metadata":{"#, r#""annotations":{"copy":"hunter2"},"#.into()),
+        ] {
+            backup = backup.replace(after, &format!("{after}{text}"));
+        }
+        std::fs::write("backup.sql", backup).unwrap();
+        host.run("troupe down && troupe restore backup.sql");
+        let mut api = host.up();
+
+        let in_clear = "SELECT count(*) FROM troupe.objects WHERE strpos(body, 'hunter2') > 0";
+        until("the annotation is sealed", || host.sql(in_clear) == "0");
+        assert_eq!(host.get("secret/kept")["metadata"]["annotations"]["copy"], "hunter2");
+        assert_whole(&host);
+        let last = revision(&api.post("/api/v1/namespaces/default/configmaps", &config_map("last")));
+        until("the stream is there", || host.attempt("find $TROUPE_DATA_DIR/nats -name FEED_V1 | grep ."));
+        read_stream(&connect("early").unwrap(), last);
+        host.run("troupe feed logins | grep early && troupe feed revoke early");
+        assert!(connect("early").is_err());
     });
 }
 
