@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, PodSpec, TopologySelectorTerm};
-use k8s_openapi::api::storage::v1::StorageClass;
+use k8s_openapi::api::storage::v1::{CSIDriver, CSIStorageCapacity, StorageClass};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
 use smol_str::{SmolStr, format_smolstr};
@@ -99,6 +99,8 @@ pub struct UnboundPvc {
     reserved: bool,
     /// Where a new volume can be made: on a node that one of these selects.
     provisioned_on: Vec<Selector>,
+    /// Where there is room for it, if its driver tells.
+    room_on: Option<Vec<Selector>>,
 }
 
 impl UnboundPvc {
@@ -121,8 +123,29 @@ impl UnboundPvc {
             volumes: suitable.into_iter().map(|(object, volume)| BoundVolume::new(object, volume)).collect(),
             reserved: reserved.is_some(),
             provisioned_on,
+            room_on: room_for(pvc, class, snapshot),
         }
     }
+
+    fn has_room_on(&self, node: &Node) -> bool {
+        self.room_on.as_ref().is_none_or(|places| places.iter().any(|place| place.matches(&node.offer.labels)))
+    }
+}
+
+/// The topologies in which the class's driver could make the PVC's volume. `None` if it publishes no capacity.
+fn room_for(pvc: &PersistentVolumeClaim, class: &StorageClass, snapshot: &Snapshot) -> Option<Vec<Selector>> {
+    let (_, driver) = find::<CSIDriver>(snapshot, "", &class.provisioner).ok()?;
+    let size = request(pvc).filter(|_| driver.spec.storage_capacity == Some(true))?;
+    let has_room = |it: &&CSIStorageCapacity| {
+        let largest = it.maximum_volume_size.as_ref().or(it.capacity.as_ref());
+        class.metadata.name.as_ref() == Some(&it.storage_class_name) && largest.map(Quantity::of) >= Some(size)
+    };
+    let published = snapshot.all::<CSIStorageCapacity>(None).filter_map(|it| it.decoded().ok());
+    Some(published.filter(has_room).filter_map(|it| it.node_topology.as_ref()).map(Selector::from).collect())
+}
+
+fn request(pvc: &PersistentVolumeClaim) -> Option<Quantity> {
+    amounts(pvc.spec.as_ref()?.resources.as_ref()?.requests.as_ref()).remove("storage")
 }
 
 fn topology(term: &TopologySelectorTerm) -> Selector {
@@ -156,7 +179,7 @@ fn suits(volume: &PersistentVolume, pvc: &PersistentVolumeClaim) -> Option<bool>
             && is_block(&offered.volume_mode) == is_block(&wanted.volume_mode)
             && wanted.access_modes.iter().flatten().all(|mode| modes.contains(mode))
             && wanted.selector.as_ref().is_none_or(|it| Selector::from(it).matches(&volume.metadata.labels))
-            && capacity(volume) >= amounts(wanted.resources.as_ref()?.requests.as_ref()).remove("storage"),
+            && capacity(volume) >= request(pvc),
     )
 }
 
@@ -192,6 +215,7 @@ pub enum Unusable<'a> {
     OutOfReach { volume: &'a str },
     WrongZone { volume: &'a str },
     NoVolume { pvc: &'a str },
+    NoRoom { pvc: &'a str },
 }
 
 #[derive(Default)]
@@ -255,7 +279,8 @@ impl PodPvcs {
             sources.push(match (&waiting.selected_node, existing) {
                 (Some(selected), _) if *selected == node.name => VolumeSupply::Provisioner(waiting),
                 (None, Some(volume)) => VolumeSupply::Existing(waiting, volume),
-                (None, None) if provisionable => VolumeSupply::Provisioner(waiting),
+                (None, None) if provisionable && waiting.has_room_on(node) => VolumeSupply::Provisioner(waiting),
+                (None, None) if provisionable => return Err(Unusable::NoRoom { pvc: &waiting.pvc.key.name }),
                 _ => return Err(Unusable::NoVolume { pvc: &waiting.pvc.key.name }),
             });
         }

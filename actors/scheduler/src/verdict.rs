@@ -20,7 +20,7 @@ impl ClusterChanges {
     pub const POD_LEFT: Self = Self(1 << 4);
     /// A pod that the waiting pod's own rules select took a place.
     pub const POD_CAME: Self = Self(1 << 5);
-    /// A PVC, a volume or a storage class changed.
+    /// A PVC, a volume, a storage class or what a CSI driver publishes changed.
     pub const STORAGE: Self = Self(1 << 6);
 
     pub const fn with(self, other: Self) -> Self {

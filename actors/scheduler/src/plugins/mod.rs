@@ -13,6 +13,7 @@ mod node_resources_balanced_allocation;
 mod node_resources_fit;
 mod node_resources_score;
 mod node_unschedulable;
+mod node_volume_limits;
 mod pod_topology_spread;
 mod taint_toleration;
 mod volume_binding;
@@ -32,6 +33,7 @@ const PLUGINS: &[(&str, Plugin)] = &[
     ("NodePorts", node_ports::prepare),
     ("NodeResourcesFit", node_resources_fit::prepare),
     ("VolumeRestrictions", volume_restrictions::prepare),
+    ("NodeVolumeLimits", node_volume_limits::prepare),
     ("VolumeBinding", volume_binding::prepare),
     ("PodTopologySpread", pod_topology_spread::prepare),
     ("InterPodAffinity", inter_pod_affinity::prepare),

@@ -9,6 +9,7 @@ const MOVES: ClusterChanges = ClusterChanges::STORAGE.with(ClusterChanges::NODE_
 const OUT_OF_REACH: Reason = Reason::fixed("node(s) didn't match PersistentVolume's node affinity", MOVES);
 const WRONG_ZONE: Reason = Reason::fixed("node(s) had no available volume zone", MOVES);
 const NO_VOLUME: Reason = Reason::fixed("node(s) didn't find available persistent volumes to bind", MOVES);
+const NO_ROOM: Reason = Reason::fixed("node(s) did not have enough free storage", MOVES);
 
 pub fn prepare(context: &PluginContext, rules: &mut Rules) {
     if context.pod.pvcs.is_empty() {
@@ -27,6 +28,7 @@ impl Filter for PodPvcs {
             Err(Unusable::OutOfReach { .. }) => Fit::Never(OUT_OF_REACH),
             Err(Unusable::WrongZone { .. }) => Fit::Never(WRONG_ZONE),
             Err(Unusable::NoVolume { .. }) => Fit::Never(NO_VOLUME),
+            Err(Unusable::NoRoom { .. }) => Fit::Never(NO_ROOM),
         }
     }
 
@@ -35,6 +37,7 @@ impl Filter for PodPvcs {
             Unusable::OutOfReach { volume } => format!("is outside the node affinity of the volume {volume}"),
             Unusable::WrongZone { volume } => format!("is outside the zones of the volume {volume}"),
             Unusable::NoVolume { pvc } => format!("can get no volume for the claim {pvc}"),
+            Unusable::NoRoom { pvc } => format!("has no CSIStorageCapacity with room for the claim {pvc}"),
         };
         self.sources_on(node).err().map(describe).into_iter().collect()
     }

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as api, Namespace, PersistentVolume, PersistentVolumeClaim, Pod, Service};
-use k8s_openapi::api::storage::v1::StorageClass;
+use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, CSIStorageCapacity, StorageClass, VolumeAttachment};
 use smol_str::SmolStr;
 use troupe_model::{Delta, Key, Object, Resource, Revision, Snapshot, Undecodable, pod};
 
@@ -52,6 +52,10 @@ impl Scheduler {
             || resource.is::<PersistentVolumeClaim>()
             || resource.is::<PersistentVolume>()
             || resource.is::<StorageClass>()
+            || resource.is::<CSIDriver>()
+            || resource.is::<CSINode>()
+            || resource.is::<CSIStorageCapacity>()
+            || resource.is::<VolumeAttachment>()
     }
 
     /// Takes in what differs between `snapshot` and the one before.
