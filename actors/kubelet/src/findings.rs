@@ -12,6 +12,8 @@ pub struct NodeFindings {
     pub runtime: Option<String>,
     /// Whether the runtime obeys `supplementalGroupsPolicy`. One that does not know the field ignores it.
     pub has_strict_groups: bool,
+    /// The runtime is set up to give containers no SELinux label.
+    pub ignores_selinux: bool,
     pub pressures: Vec<Pressure>,
     pub images: Vec<ContainerImage>,
 }

@@ -75,10 +75,10 @@ pub fn merge(into: &mut Value, patch: &Value) {
     }
 }
 
-fn start(directory: &Path, runtime: &Arc<Fake>, events: &Arc<Events>) -> Arc<WorkerContext> {
+fn start(directory: &Path, machine: Machine, runtime: &Arc<Fake>, events: &Arc<Events>) -> Arc<WorkerContext> {
     let cgroups = Cgroups::at(&directory.join("cgroups"), CgroupDriver::Cgroupfs);
     let settings = settings(directory);
-    let host = Host { layout: Layout::new(&settings), settings, machine: Machine::default(), cgroups };
+    let host = Host { layout: Layout::new(&settings), settings, machine, cgroups };
     let context = WorkerContext::new(host, runtime.clone(), events.clone()).unwrap();
     std::fs::create_dir_all(&context.host.layout.home).unwrap();
     context.findings.update(|it| it.runtime = Some("fake://1".into()));
@@ -88,19 +88,23 @@ fn start(directory: &Path, runtime: &Arc<Fake>, events: &Arc<Events>) -> Arc<Wor
 impl Rig {
     /// The node has two cores.
     pub fn new() -> Self {
+        Self::on(Machine::default())
+    }
+
+    pub fn on(machine: Machine) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let events = Arc::default();
         let runtime = Arc::new(Fake::new(directory.path().join("cgroups")));
         let status = json!({"allocatable": {"cpu": "2", "memory": "1Gi", "pods": "20"}});
         let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node-1"}, "status": status});
-        let context = start(directory.path(), &runtime, &events);
+        let context = start(directory.path(), machine, &runtime, &events);
         Self { context, runtime, cluster: fixture::cluster([node]), cut_off: false, directory, events }
     }
 
     /// Starts a new kubelet, which knows only what the runtime, the disk and the cluster have.
     pub async fn restart(&mut self) {
         self.context.workers.lock().clear();
-        self.context = start(self.directory.path(), &self.runtime, &self.events);
+        self.context = start(self.directory.path(), self.context.host.machine.clone(), &self.runtime, &self.events);
         pod::enlist_leftovers(&self.context).await.unwrap();
     }
 

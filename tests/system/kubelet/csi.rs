@@ -59,6 +59,8 @@ fn answer(method: &str, request: &Message, calls: &mut Vec<String>) -> Answer {
             if about("ephemeral") == "true" {
                 fs::create_dir_all(&source).unwrap();
                 fs::write(format!("{source}/greeting"), request.lookup(8, "greeting")).unwrap();
+                fs::write(format!("{source}/tokens.new"), about("serviceAccount.tokens")).unwrap();
+                fs::rename(format!("{source}/tokens.new"), format!("{source}/tokens")).unwrap();
             }
             calls.extend(bind(&source, &request.text(4)).then(|| format!("publish for {}", about("pod.name"))));
         }
@@ -152,5 +154,29 @@ fn a_drivers_volumes_are_attached_staged_published_and_given_back() {
         wait_at(&host, ATTACHMENTS, |list| names(list).is_empty());
         assert_eq!(taken(), ["unpublish", "unstage disk-1"]);
         assert_eq!(host.run("find /var/lib/kubelet/{pods,plugins} -mindepth 1; cat disks/disk-1/file"), "precious");
+    });
+}
+
+#[test]
+fn a_driver_that_asks_for_tokens_gets_new_ones_at_each_republish() {
+    sealed(|host| {
+        let host = host.with("TROUPE_KUBELET__HOUSEKEEPING_SECONDS", 1);
+        let mut api = host.up_with_node();
+        let _server = driver(&Calls::default());
+        let spec = json!({
+            "podInfoOnMount": true, "volumeLifecycleModes": ["Ephemeral"], "requiresRepublish": true,
+            "tokenRequests": [{"audience": "vault", "expirationSeconds": 600}],
+        });
+        api.post("/apis/storage.k8s.io/v1/csidrivers", &json!({"metadata": {"name": DRIVER}, "spec": spec}));
+        start(&host, &pod_with("secretive", IDLE, json!({"csi": {"driver": DRIVER}}), json!({})));
+        let given = || serde_json::from_str::<Value>(&host.run("kubectl exec secretive -- cat /v/tokens")).unwrap();
+        let first = given()["vault"].take();
+        let review = json!({"spec": {"token": first["token"], "audiences": ["vault"]}});
+        let user = api.post("/apis/authentication.k8s.io/v1/tokenreviews", &review)["status"]["user"].take();
+        assert_eq!(user["extra"]["authentication.kubernetes.io/pod-name"], json!(["secretive"]));
+        until("a later token comes", || {
+            given()["vault"]["expirationTimestamp"].text() > first["expirationTimestamp"].text()
+        });
+        delete(&host, "secretive");
     });
 }

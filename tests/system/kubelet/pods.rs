@@ -147,6 +147,23 @@ fn a_local_directory_is_writable_and_reclaimed(host: &Host) {
     host.run("kubectl delete pod/keeper pvc/data");
     wait_at(host, "/api/v1/persistentvolumes", |list| names(list).is_empty());
     assert!(!Path::new(&directory).exists());
+    an_open_directory_is_closed_and_still_reclaimed(host);
+}
+
+fn an_open_directory_is_closed_and_still_reclaimed(host: &Host) {
+    host.run("mkdir -m 755 archive && mkdir -m 777 archive/old && echo precious >archive/old/file");
+    let spec = json!({
+        "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Mi"}, "hostPath": {"path": scratch("archive/old")},
+        "persistentVolumeReclaimPolicy": "Delete",
+    });
+    let metadata = json!({"name": "old", "annotations": {troupe_model::storage::DIRECTORY_NODE: "host"}});
+    host.api().post("/api/v1/persistentvolumes", &json!({"metadata": metadata, "spec": spec}));
+    until("the volume has moved", || scratch("archive/old").is_symlink());
+    assert_eq!(host.run("stat -c %a archive archive/old/..; cat archive/old/file"), "755\n700\nprecious");
+    let gone = json!({"namespace": "default", "name": "gone", "uid": "gone"});
+    host.api().patch("/api/v1/persistentvolumes/old", &json!({"spec": {"claimRef": gone}}));
+    wait_at(host, "/api/v1/persistentvolumes", |list| names(list).is_empty());
+    assert_eq!(host.run("find archive -name old"), "");
 }
 
 fn a_pod_over_its_storage_limit_is_evicted(host: &Host) {

@@ -7,6 +7,7 @@ mod announce;
 mod order;
 mod protocol;
 mod registry;
+mod tokens;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -75,6 +76,8 @@ pub struct PublishOrder {
     description: serde_json::Value,
     /// The driver leaves it to the kubelet to give the files to the pod's `fsGroup`.
     pub needs_sharing: bool,
+    /// The driver wants the call repeated for as long as the pod runs, to refresh what is in the volume.
+    pub requires_republish: bool,
 }
 
 impl Csi {

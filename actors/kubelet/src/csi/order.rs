@@ -11,7 +11,7 @@ use troupe_model::storage::{CSI_DRIVERS, VOLUME_ATTACHMENTS, unique_name};
 use troupe_model::{Json, Key};
 
 use super::protocol::{Ability, AccessMode, Enumerated, Mount, NodeStageRequest, Publish, Texts, VolumeCapability};
-use super::{Csi, Driver, Held, PublishOrder};
+use super::{Csi, Driver, Held, PublishOrder, tokens};
 use crate::error::{Error, Result};
 use crate::host::sha256;
 use crate::inputs::{Inputs, entries};
@@ -94,6 +94,7 @@ async fn order(
         attributes: attributes.clone(),
     });
     let about_pod = pod_attributes(inputs, volume.is_none()).filter(|_| traits["podInfoOnMount"].flag());
+    let tokens = tokens::attribute(inputs, traits["tokenRequests"].items()).await?;
     let publish = Publish {
         handle: handle.clone(),
         attachment,
@@ -102,14 +103,15 @@ async fn order(
         usage: Some(usage),
         read_only,
         secrets: publish_secrets,
-        attributes: attributes.into_iter().chain(about_pod).collect(),
+        attributes: attributes.into_iter().chain(about_pod).chain(tokens).collect(),
     };
     let node = &host.settings.node_name;
     let description = json!({
         "specVolID": name, "volumeHandle": handle, "driverName": driver.name, "nodeName": node,
         "attachmentID": attachment_name(source, node), "volumeLifecycleMode": mode,
     });
-    Ok(PublishOrder { driver, staged, stage, publish, description, needs_sharing })
+    let requires_republish = traits["requiresRepublish"].flag();
+    Ok(PublishOrder { driver, staged, stage, publish, description, needs_sharing, requires_republish })
 }
 
 /// Records that the pod has the volume, which the Node's status then shows.

@@ -26,6 +26,9 @@ pub struct Machine {
     /// Bytes set aside, by the size of a page.
     pub huge_pages: BTreeMap<i64, i64>,
     pub system: NodeSystemInfo,
+    pub has_selinux: bool,
+    /// `br_netfilter` is not loaded, so no NetworkPolicy sees what a pod sends to another on this node.
+    pub lacks_bridge_filter: bool,
 }
 
 /// Something that can run out.
@@ -53,6 +56,8 @@ impl Machine {
             memory: Supply::memory()?.total,
             disk: FileSystem::at(data_dir)?.bytes.total,
             huge_pages: huge_pages.collect(),
+            has_selinux: Path::new("/sys/fs/selinux/enforce").exists(),
+            lacks_bridge_filter: !Path::new("/proc/sys/net/bridge/bridge-nf-call-iptables").exists(),
             system: NodeSystemInfo {
                 architecture: ARCHITECTURE.into(),
                 boot_id: line("/proc/sys/kernel/random/boot_id"),

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use troupe_model::{Key, Object, Snapshot};
 
+use super::isolation::IsolatedStaticPods;
 use super::starts::Starts;
 use super::workers::Workers;
 use crate::api::ApiWriter;
@@ -31,6 +32,7 @@ pub struct WorkerContext {
     pub node_wakes: Wakes<()>,
     /// The pods in the manifests directory.
     pub static_pods: Mutex<BTreeMap<Key, Arc<Object>>>,
+    pub(super) isolated_static_pods: IsolatedStaticPods,
     pub(super) pulls: Semaphore,
     pub(super) starts: Starts,
     pub(super) report_wakes: Wakes<Key>,
@@ -47,6 +49,7 @@ impl WorkerContext {
             pulls: Semaphore::new(host.settings.tuning.parallel_pulls.max(1).into()),
             starts: Starts::new(host.machine.cores),
             static_pods: Mutex::default(),
+            isolated_static_pods: IsolatedStaticPods::load(&host.layout)?,
             report_wakes: Wakes::default(),
             host: host.into(),
             runtime,

@@ -10,6 +10,7 @@ pub mod manifests;
 pub mod pleg;
 mod pulls;
 pub mod reporter;
+mod selinux;
 mod starts;
 mod steps;
 mod worker;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Node, PersistentVolumeClaim, Pod, Secret};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use troupe_bus::runner::{self, ReconcileRequest, Reconciler};
 use troupe_bus::{ActorEnded, Backoff, Runtime};
 use troupe_model::meta::Uid;
@@ -102,7 +104,10 @@ impl Reconciler for WorkerPool {
     const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), max: Duration::from_secs(10) };
 
     fn watches(&self, resource: &Resource) -> bool {
-        resource.is::<Pod>() || NAMED_BY_PODS.contains(resource) || ABOUT_DRIVERS.contains(resource)
+        resource.is::<Pod>()
+            || resource.is::<NetworkPolicy>()
+            || NAMED_BY_PODS.contains(resource)
+            || ABOUT_DRIVERS.contains(resource)
     }
 
     fn wakes(&self, delta: &Delta, _: &Snapshot) -> Vec<Uid> {
@@ -112,6 +117,10 @@ impl Reconciler for WorkerPool {
         } else if NAMED_BY_PODS.contains(&delta.key.resource) {
             return self
                 .select(|worker, pod| pod.key.namespace == delta.key.namespace && worker.names(pod, &delta.key));
+        } else if delta.key.is::<NetworkPolicy>() {
+            // For any other pod, a policy that comes later is the proxy's business alone.
+            let follows = |pod: &Object| context.host.machine.lacks_bridge_filter || static_pods::is_static(pod);
+            return self.select(|_, pod| pod.key.namespace == delta.key.namespace && follows(pod));
         } else if ABOUT_DRIVERS.contains(&delta.key.resource) {
             return if self.may_free_a_volume(delta) {
                 self.select(|_, pod| may_use_a_driver(pod))
@@ -126,6 +135,9 @@ impl Reconciler for WorkerPool {
         for pod in delta.sides().filter(|pod| !is_superseded(delta, pod)).filter(|pod| is_bound_here(context, pod)) {
             if static_pods::mirrored_uid(pod).is_some() {
                 context.report_wakes.wake(pod.key.clone());
+                // The static pod waits for its mirror, with which its NetworkPolicies come.
+                let local = context.static_pods.lock().get(&pod.key).map(|local| local.meta.uid.clone());
+                uids.extend(local.filter(|_| delta.before.is_none()));
             } else {
                 context.workers.enlist(&pod.meta.uid).status.lock().object.get_or_insert_with(|| pod.clone());
                 uids.push(pod.meta.uid.clone());

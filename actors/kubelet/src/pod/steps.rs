@@ -85,6 +85,7 @@ impl SyncPass<'_> {
         let cluster = self.cluster;
         let mut inputs = context.inputs(desired, cluster, addresses, &mut self.memory.sources);
         let failures = self.memory.volumes.prepare(&mut inputs, &context.csi, !held_back).await;
+        self.memory.volumes.next_republish().into_iter().for_each(|at| self.again_at(at));
         if failures.is_empty() {
             self.overcome(VOLUMES);
             self.memory.waiting_since = None;
@@ -154,6 +155,7 @@ impl SyncPass<'_> {
                 "supplementalGroupsPolicy: Strict needs containerd 2.0, or another runtime that has it",
             ));
         }
+        self.require_selinux()?;
         let sandbox = config::sandbox(&context.host, self.desired, attempt)?;
         let handler = containerd::handler(settings, handler, !sandbox.port_mappings.is_empty())?;
         let directory = context.host.layout.pod(self.desired.uid());

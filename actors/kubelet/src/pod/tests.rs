@@ -3,10 +3,11 @@
 use std::fs;
 
 use serde_json::{Value, json};
+use troupe_kinds::fixture;
 use troupe_model::{Json, Key};
 
 use super::*;
-use crate::host;
+use crate::host::{self, Machine};
 use crate::rig::Rig;
 use crate::runtime::fake::HANG;
 
@@ -307,4 +308,81 @@ async fn a_pod_that_is_deleted_while_it_waits_to_start_never_does() {
     slow_starts.pop();
     rig.settle().await;
     assert_eq!(rig.started(), ["kept/main"]);
+}
+
+fn isolate_all(rig: &mut Rig) {
+    let policy = json!({
+        "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "deny"},
+        "spec": {"podSelector": {}, "policyTypes": ["Ingress"]},
+    });
+    fixture::put(&mut rig.cluster, policy);
+}
+
+/// Gives the UID of the static pod `web-node-1`.
+fn add_static_pod(rig: &Rig) -> Uid {
+    let file = rig.directory.path().join("manifests/web.json");
+    let spec = json!({"containers": [{"name": "main", "image": "app:1"}]});
+    fs::create_dir_all(file.parent().unwrap()).unwrap();
+    fs::write(&file, crate::rig::pod("web", spec).to_string()).unwrap();
+    manifests::load(&rig.context).unwrap();
+    rig.context.static_pods.lock().values().next().unwrap().meta.uid.clone()
+}
+
+#[tokio::test]
+async fn a_static_pod_waits_for_its_mirror() {
+    let mut rig = Rig::new();
+    rig.cut_off = true;
+    add_static_pod(&rig);
+    rig.settle().await;
+    assert_eq!(rig.started(), [""; 0]);
+    rig.cut_off = false;
+    rig.settle().await;
+    assert_eq!(rig.started(), ["web-node-1/main"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_a_control_plane_a_static_pod_is_as_isolated_as_it_last_was() {
+    for (is_isolated, runs) in [(false, 2), (true, 1)] {
+        let mut rig = Rig::new();
+        add_static_pod(&rig);
+        rig.settle().await;
+        if is_isolated {
+            isolate_all(&mut rig);
+        }
+        rig.settle().await;
+        rig.restart().await;
+        rig.runtime.exit("web-node-1", 1);
+        sync_pod(&rig.context, &add_static_pod(&rig), &Snapshot::default(), None).await.unwrap();
+        assert_eq!(rig.started().len(), runs);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_running_pod_ends_if_a_new_policy_cannot_be_enforced() {
+    for (lacks_bridge_filter, phase) in [(false, "Running"), (true, "Failed")] {
+        let mut rig = Rig::on(Machine { lacks_bridge_filter, ..Default::default() });
+        rig.create("web", json!({})).await;
+        assert_eq!(rig.get("web")["status"]["phase"], "Running");
+        isolate_all(&mut rig);
+        rig.settle().await;
+        assert_eq!(rig.get("web")["status"]["phase"], phase);
+    }
+}
+
+#[tokio::test]
+async fn an_selinux_label_is_never_dropped_in_silence() {
+    let level = json!({"level": "s0:c1,c2"});
+    let cases = [
+        (true, false, &level, 1, None),
+        (true, true, &level, 0, Some("web FailedCreatePodSandBox")),
+        (false, true, &level, 1, Some("web SELinuxDisabled")),
+        (true, true, &json!({}), 1, None),
+        (true, true, &json!({"type": "spc_t", "level": "s0"}), 1, None),
+    ];
+    for (has_selinux, ignores_selinux, options, runs, warning) in cases {
+        let mut rig = Rig::on(Machine { has_selinux, ..Default::default() });
+        rig.context.findings.update(|it| it.ignores_selinux = ignores_selinux);
+        rig.create("web", json!({"securityContext": {"seLinuxOptions": options}})).await;
+        assert_eq!((rig.started().len(), rig.warnings().first().map(String::as_str)), (runs, warning), "{options}");
+    }
 }

@@ -16,6 +16,7 @@ use super::WorkerContext;
 use super::admission::{self, AllocatedResources, PodAllocation, Ruling};
 use super::backoff::BackoffEntry;
 use super::is_bound_here;
+use super::isolation::Isolation;
 use super::pulls::Pull;
 use super::starts::StartTicket;
 use crate::desired::DesiredPod;
@@ -209,6 +210,9 @@ impl SyncPass<'_> {
             let previous = self.worker.status.lock().status.clone();
             let previous = previous.unwrap_or_else(|| Arc::new(stored.cloned().unwrap_or_default()));
             let observed = Arc::new(self.observe(&previous).await?);
+            if round == 0 {
+                self.follow_policies(&observed).await?;
+            }
             self.decide_whether_to_stop(&observed, &previous);
             let stopping = self.memory.stop_by.is_some();
             if round == 0 && !stopping {
@@ -228,11 +232,12 @@ impl SyncPass<'_> {
             let steps = plan(self.desired, &observed, self.memory.stop_by, Timestamp::now());
             self.waiting.clear();
             let starts_container = steps.iter().any(|step| matches!(step, SyncStep::Start { .. }));
-            if mounted && starts_container && self.has_policies() {
-                if previous.pod_ip.as_ref() != self.addresses(&observed).first() {
+            if mounted && starts_container {
+                let isolation = self.isolation();
+                if isolation != Isolation::Open && previous.pod_ip.as_ref() != self.addresses(&observed).first() {
                     self.publish(&observed, &previous);
                 }
-                mounted = self.await_policies(&observed).await;
+                mounted = self.await_policies(isolation, &observed).await;
             }
             let changed = self.take_all(steps, &observed, mounted).await;
             if !matches!(changed, Ok(true)) || round + 1 == MAX_ROUNDS {

@@ -35,6 +35,12 @@ impl Containerd {
         Ok(reply.features.is_some_and(|features| features.supplemental_groups_policy))
     }
 
+    /// Only containerd tells, and only it needs to be asked to label containers.
+    pub async fn ignores_selinux(&self) -> CriResult<bool> {
+        let configuration = self.details().await?.remove("config").unwrap_or_default();
+        Ok(serde_json::from_str(&configuration).is_ok_and(|it: serde_json::Value| it["enableSelinux"] == false))
+    }
+
     fn pods(&self) -> RuntimeServiceClient<Channel> {
         RuntimeServiceClient::new(self.0.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
     }

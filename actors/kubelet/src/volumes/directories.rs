@@ -1,4 +1,4 @@
-//! The volumes of the built-in StorageClass: directories that the kubelet makes at their first use, and reclaims.
+//! The volumes of the built-in StorageClass: directories that the kubelet makes at their first use, keeps private, and reclaims.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -14,6 +14,7 @@ use troupe_bus::{ActorEnded, Runtime};
 use troupe_model::storage::{DIRECTORY_UNMADE, is_directory_on};
 use troupe_model::{Action, Delta, Event, Key, Object, Resource, Snapshot, Verb};
 
+use super::closing;
 use crate::Settings;
 use crate::api::ApiWriter;
 use crate::error::{At, Error, Result};
@@ -22,16 +23,23 @@ use crate::host::{self, Host, mounts};
 /// In the data directory: where a node keeps them, unless their class names another place.
 pub const VOLUMES_DIR: &str = "volumes";
 
-/// The directory of `volume`, if it is one of this node's. It must be named after the volume, so that no slip in a
-/// PersistentVolume can have another directory removed.
-pub fn path(volume: &Object, settings: &Settings) -> Option<PathBuf> {
+/// The path in `volume`, if it is one of this node's directories. It must be named after the volume, so that no slip in
+/// a PersistentVolume can have another directory removed.
+fn stated_path(volume: &Object, settings: &Settings) -> Option<PathBuf> {
     let stated = PathBuf::from(volume.field(&["spec", "hostPath", "path"]).as_str()?);
     let is_ours = is_directory_on(volume, &settings.node_name)
         && stated.is_absolute()
         && host::name_of(&stated) == volume.key.name;
-    // The stated path cannot be changed, so it stays behind when the data directory is moved.
+    is_ours.then_some(stated)
+}
+
+/// Where the directory of `volume` is now, if it is one of this node's. The stated path cannot be changed, so it stays
+/// behind when the data directory is moved, or the volume is closed.
+pub fn path(volume: &Object, settings: &Settings) -> Option<PathBuf> {
+    let stated = stated_path(volume, settings)?;
     let here = settings.data_dir.join(VOLUMES_DIR).join(&volume.key.name);
-    is_ours.then(|| if here.is_dir() { here } else { stated })
+    let closed = stated.is_symlink().then(|| closing::closed(&stated));
+    Some([here].into_iter().chain(closed).find(|place| place.is_dir()).unwrap_or(stated))
 }
 
 fn is_unmade(volume: &Object) -> bool {
@@ -108,18 +116,30 @@ impl Reconciler for Reclaimer {
     }
 
     fn wakes(&self, delta: &Delta, _: &Snapshot) -> Vec<Key> {
-        delta.after.iter().filter(|volume| is_disposable(volume)).map(|volume| volume.key.clone()).collect()
+        let is_ours = |volume: &&Arc<Object>| is_directory_on(volume, &self.host.settings.node_name);
+        delta.after.iter().filter(is_ours).map(|volume| volume.key.clone()).collect()
     }
 
     async fn reconcile(&self, request: ReconcileRequest<Key>) -> Result<Option<Duration>> {
         let Self { host, api } = self;
-        let Some(volume) = request.cluster.get(&request.key).filter(|volume| is_disposable(volume)) else {
+        let Some(volume) = request.cluster.get(&request.key) else { return Ok(None) };
+        let Some((stated, directory)) = stated_path(volume, &host.settings).zip(path(volume, &host.settings)) else {
             return Ok(None);
         };
-        let Some(directory) = path(volume, &host.settings) else { return Ok(None) };
+        if !is_disposable(volume) {
+            if !directory.starts_with(host.settings.data_dir.join(VOLUMES_DIR))
+                && let Err(error) = host::blocking(move || closing::close(&directory).at(directory)).await
+            {
+                let message = format!("The host's other users can reach it until you chmod 700 its parent: {error}");
+                api.notify(Event::warning(volume, "VolumeNotPrivate", message), request.cause);
+            }
+            return Ok(None);
+        }
         // This fails if the cache is behind, and someone has since chosen to keep the data.
         api.send(Action::on(volume, Verb::Get), request.cause).await?;
-        host::blocking(move || mounts::remove_tree(&directory)).await.inspect_err(|error| {
+        let link = Some(stated).filter(|stated| stated.is_symlink());
+        let remove = move || [directory].iter().chain(&link).try_for_each(|tree| mounts::remove_tree(tree));
+        host::blocking(remove).await.inspect_err(|error| {
             api.notify(Event::warning(volume, "VolumeFailedDelete", error.to_string()), request.cause);
         })?;
         if !volume.meta.is_deleting() {

@@ -103,7 +103,8 @@ fn at(path: PathBuf, read_only: bool) -> Prepared {
 }
 
 fn of_driver(inputs: &Inputs, order: csi::PublishOrder, is_device: bool) -> VolumeSource {
-    let prepared = Prepared { is_device, ..at(order.target(), order.is_read_only()) };
+    let requires_republish = order.requires_republish;
+    let prepared = Prepared { is_device, requires_republish, ..at(order.target(), order.is_read_only()) };
     let sharing = OptionFuture::from(share(inputs, &prepared.path).filter(|_| order.needs_sharing));
     let work = async move {
         order.carry_out().await?;

@@ -1,6 +1,7 @@
 //! A pod's volumes, as directories on the node.
 
 mod atomic;
+mod closing;
 pub mod directories;
 mod external;
 mod projection;
@@ -13,8 +14,9 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Component, Path, PathBuf};
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{EmptyDirVolumeSource, ProjectedVolumeSource, Volume};
-use troupe_model::Quantity;
+use troupe_model::{Quantity, time};
 
 use self::external::VolumeSource;
 pub use self::sub_path::bind_sub_path;
@@ -25,10 +27,14 @@ use crate::host::{self, mounts};
 use crate::inputs::Inputs;
 use crate::task::Task;
 
+/// Of housekeeping, which makes a minute by default.
+const ROUNDS_BETWEEN_REPUBLISHING: i64 = 6;
+
 #[derive(Default)]
 pub struct Volumes {
     ready: HashMap<String, Prepared>,
     attempts: HashMap<String, MountAttempt>,
+    republish_at: HashMap<String, Timestamp>,
 }
 
 /// A mount that may take long, and is made beside the worker.
@@ -48,6 +54,7 @@ pub struct Prepared {
     pub is_device: bool,
     /// It is looked for again before each start, since the runtime makes an empty directory for one that is missing.
     must_exist: bool,
+    requires_republish: bool,
     /// Of the files last written, for a volume that the kubelet fills.
     digest: Option<u64>,
 }
@@ -62,6 +69,11 @@ impl Volumes {
         self.ready.get(name)
     }
 
+    /// When a driver is next to publish a volume again.
+    pub fn next_republish(&self) -> Option<Timestamp> {
+        self.republish_at.values().copied().min()
+    }
+
     /// Gives up the mounts that are still being made.
     pub fn abandon(&mut self) {
         self.attempts.clear();
@@ -72,6 +84,8 @@ impl Volumes {
     /// A slow mount that has failed is begun again only if `retry` is set.
     pub async fn prepare(&mut self, inputs: &mut Inputs<'_>, csi: &Csi, retry: bool) -> Vec<(String, Error)> {
         let desired = inputs.desired;
+        let round = i64::from(inputs.host.settings.tuning.housekeeping_seconds.get());
+        let republish_at = time::after(Timestamp::now(), round * ROUNDS_BETWEEN_REPUBLISHING);
         let mut failures = Vec::new();
         self.ready.retain(|_, prepared| !prepared.must_exist || prepared.path.exists());
         for volume in desired.spec.volumes.iter().flatten() {
@@ -79,17 +93,26 @@ impl Volumes {
                 continue;
             }
             let directory = inputs.host.layout.volumes(desired.uid()).join(&volume.name);
+            if self.republish_at.get(&volume.name).is_some_and(|at| *at <= Timestamp::now()) {
+                self.republish_at.remove(&volume.name);
+            }
             let outcome = match projection::of(volume) {
                 Some(projected) => self.project(inputs, volume, &projected, directory).await,
-                None if self.ready.contains_key(&volume.name) => Ok(()),
+                None if self.is_current(&volume.name) => Ok(()),
                 None => self.obtain(inputs, csi, volume, directory, retry).await.map(|prepared| {
                     self.attempts.remove(&volume.name);
+                    self.republish_at.extend(prepared.requires_republish.then(|| (volume.name.clone(), republish_at)));
                     self.ready.insert(volume.name.clone(), prepared);
                 }),
             };
             failures.extend(outcome.err().map(|error| (volume.name.clone(), error)));
         }
         failures
+    }
+
+    /// A volume that is due to be published again stays in use meanwhile, and also if that fails.
+    fn is_current(&self, name: &str) -> bool {
+        self.ready.get(name).is_some_and(|it| !it.requires_republish || self.republish_at.contains_key(name))
     }
 
     async fn obtain(

@@ -35,7 +35,11 @@ pub async fn follow(context: Arc<WorkerContext>, channel: Channel) -> Result<()>
         context.host.cgroups.set_driver(driver);
     }
     let has_strict_groups = Containerd(channel.clone()).has_strict_groups().await?;
-    context.findings.update(|it| it.has_strict_groups = has_strict_groups);
+    let ignores_selinux = Containerd(channel.clone()).ignores_selinux().await?;
+    context.findings.update(|it| {
+        it.has_strict_groups = has_strict_groups;
+        it.ignores_selinux = ignores_selinux;
+    });
     let has_events = AtomicBool::new(true);
     let listen = async {
         match relay_exits(&context, channel).await {
