@@ -25,12 +25,7 @@ const PUBLISHED: Declaration =
 pub static CSI_DRIVER: Declaration = Declaration {
     names: Names::of::<CSIDriver>(),
     nodes: NodeAccess::ALL,
-    ignored: Ignored::Fields(&[
-        "spec.requiresRepublish=true",
-        "spec.seLinuxMount=true",
-        "spec.storageCapacity=true",
-        "spec.tokenRequests",
-    ]),
+    ignored: Ignored::Fields(&["spec.seLinuxMount=true"]),
     defaults: default_driver,
     disabled: &["spec.nodeAllocatableUpdatePeriodSeconds"],
     generation: Generation::FromZeroWithSpec,
@@ -59,7 +54,6 @@ pub static CSI_DRIVER: Declaration = Declaration {
 pub static CSI_NODE: Declaration = Declaration {
     names: Names::of::<CSINode>(),
     nodes: NodeAccess::NEEDED.granting(&[Grant::new(ALL_VERBS, Scope::Own)]).leading_to(Edge::from_namesake),
-    ignored: Ignored::Fields(&["spec.drivers.*.allocatable"]),
     validate: validate_node,
     columns: &[NAME, Column::size("Drivers", "How many drivers the node has.", "spec.drivers"), AGE],
     ..PUBLISHED
@@ -67,7 +61,6 @@ pub static CSI_NODE: Declaration = Declaration {
 
 pub static CSI_STORAGE_CAPACITY: Declaration = Declaration {
     names: Names::of::<CSIStorageCapacity>(),
-    ignored: Ignored::Kind,
     validate: |_, capacity| {
         capacity.optional("nodeTopology").then(labels::selector);
         capacity.at("storageClassName").is(dns_subdomain);
