@@ -9,16 +9,17 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-/// The answer's head, and its upgrade if it has one. Otherwise the connection ends here, with the body unread.
-pub async fn send(
+/// What `read` makes of the answer. The connection lasts as long as that takes, or goes to the answer's upgrade.
+pub async fn send<T, F: Future<Output = hyper::Result<T>>>(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     request: Request<Empty<Bytes>>,
-) -> hyper::Result<Response<Incoming>> {
+    read: impl FnOnce(Response<Incoming>) -> F,
+) -> hyper::Result<T> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    let mut response = pin!(sender.send_request(request));
+    let mut outcome = pin!(async { read(sender.send_request(request).await?).await });
     tokio::select! {
         biased;
-        _ = connection.with_upgrades() => response.await,
-        response = &mut response => response,
+        _ = connection.with_upgrades() => outcome.await,
+        outcome = &mut outcome => outcome,
     }
 }

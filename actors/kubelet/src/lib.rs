@@ -3,7 +3,7 @@
 //! Its modules are layers, and each imports only from those above it in this list. Each actor is given only the parts
 //! that it needs, in [`start`].
 //!
-//! 1. The host and the runtime: `host`, `runtime`, [`cni`], [`containerd`], `logs`.
+//! 1. The host and the runtime: `host`, `runtime`, [`cni`], [`containerd`], `logs`, `metrics`.
 //! 2. What a pod asks for, and what it reads: `desired`, `static_pods`, `inputs`, `lifecycle`.
 //! 3. What a pod is given: `csi`, `devices`, `volumes`, [`images`], `prober`, `config`.
 //! 4. `pod`: a worker for each pod, the PLEG that wakes them, and the reporter that writes their statuses.
@@ -26,6 +26,7 @@ pub mod images;
 mod inputs;
 mod lifecycle;
 mod logs;
+mod metrics;
 mod node;
 mod pod;
 mod prober;
@@ -40,7 +41,6 @@ mod task;
 mod volumes;
 mod wakes;
 
-use std::os::unix::fs::DirBuilderExt;
 use std::sync::Arc;
 
 use troupe_bus::{Client, Runtime};
@@ -63,13 +63,13 @@ pub fn start(actor_runtime: &Runtime, mut settings: Settings) -> Result<(), Erro
     let ports = server::Listeners::bind(&settings)?;
     // The runtime is given paths below it, and has another working directory.
     settings.data_dir = std::path::absolute(&settings.data_dir).at(&settings.data_dir)?;
-    let home = settings.data_dir.join("kubelet");
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&home).at(&home)?;
+    let layout = Layout::new(&settings);
+    layout.create()?;
     let channel = runtime::connect(&settings.cri_socket);
     let api = Client::for_node(actor_runtime, "kubelet", &settings.node_name);
     let host = Host {
-        layout: Layout::new(&settings),
-        machine: Machine::read(&home)?,
+        machine: Machine::read(&layout.home)?,
+        layout,
         cgroups: Cgroups::of_host(settings.tuning.cgroup_driver),
         settings,
     };

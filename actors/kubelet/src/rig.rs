@@ -54,7 +54,12 @@ pub fn settings(data_dir: &Path) -> Settings {
         cri_socket: data_dir.join("cri.sock"),
         cluster_dns: Some([10, 96, 0, 10].into()),
         cluster_domain: "cluster.local".into(),
-        tuning: Tuning { plugin_dir: data_dir.join("plugins"), ..Default::default() },
+        tuning: Tuning {
+            plugin_dir: data_dir.join("plugins"),
+            pod_logs_dir: data_dir.join("log/pods"),
+            container_logs_dir: data_dir.join("log/containers"),
+            ..Default::default()
+        },
     }
 }
 

@@ -3,6 +3,7 @@
 mod csi;
 mod devices;
 mod grpc;
+mod monitoring;
 mod pods;
 mod pressure;
 mod recovery;

@@ -14,6 +14,8 @@ pub const CHECKS: &[fn(&Host)] = &[
     volumes_can_be_mounted_inside_a_config_map,
     a_sub_path_cannot_leave_its_volume,
     a_grpc_probe_decides_readiness,
+    an_https_probe_judges_no_certificate,
+    a_sidecar_is_warned_before_its_turn_to_stop,
     a_resize_reaches_the_cgroup,
     a_log_is_rotated_and_a_follower_misses_nothing,
     a_local_directory_is_writable_and_reclaimed,
@@ -101,6 +103,39 @@ fn a_grpc_probe_decides_readiness(host: &Host) {
     assert_contains(&warning(host, "grpc", "Unhealthy"), "service unhealthy");
 }
 
+fn an_https_probe_judges_no_certificate(host: &Host) {
+    // With no extensions, this makes a certificate of version 1.
+    host.run(
+        "openssl req -new -newkey rsa:2048 -nodes -subj /CN=old -keyout old.key | openssl x509 -req -signkey old.key -out old.pem",
+    );
+    let _server =
+        host.spawn("old-server", "openssl s_server -www -accept 192.168.77.1:9443 -cert old.pem -key old.key");
+    let probe = json!({"httpGet": {"scheme": "HTTPS", "port": 9443}, "periodSeconds": 1, "timeoutSeconds": 60});
+    start(host, &pod("https", IDLE, json!({"readinessProbe": probe}), json!({"hostNetwork": true})));
+    delete(host, "https");
+}
+
+fn a_sidecar_is_warned_before_its_turn_to_stop(host: &Host) {
+    let marks = scratch("warnings");
+    std::fs::create_dir(&marks).unwrap();
+    let script = "trap 'until [ -s /v/said ]; do sleep 0.1; done; echo app >>/v/said; exit' TERM; touch /v/app; sleep 3600 & wait";
+    let spec = json!({"terminationGracePeriodSeconds": 3600});
+    let mut meshed = pod_with("meshed", script, json!({"hostPath": {"path": marks}}), spec);
+    let mut proxy = meshed["spec"]["containers"][0].clone();
+    proxy.set("name", "proxy");
+    proxy.set("restartPolicy", "Always");
+    proxy.set(
+        "command",
+        json!(["sh", "-c", "trap 'echo proxy >>/v/said; exit' TERM; touch /v/proxy; sleep 3600 & wait"]),
+    );
+    proxy.set("lifecycle", json!({"preStop": {"exec": {"command": ["sh", "-c", "echo hook >>/v/said"]}}}));
+    meshed["spec"].push("initContainers", proxy);
+    start(host, &meshed);
+    until("both await TERM", || host.attempt("ls warnings/{app,proxy}"));
+    delete(host, "meshed");
+    assert_eq!(host.run("cat warnings/said"), "hook\napp\nproxy");
+}
+
 fn a_resize_reaches_the_cgroup(host: &Host) {
     let size = |cpu: &str, memory: &str| json!({"limits": {"cpu": cpu, "memory": memory}, "requests": {"cpu": "10m", "memory": "16Mi"}});
     let before = start(host, &pod("resized", IDLE, json!({"resources": size("500m", "32Mi")}), json!({})));
@@ -122,7 +157,9 @@ fn a_log_is_rotated_and_a_follower_misses_nothing(host: &Host) {
     let mut follower = host.spawn("follower", "kubectl logs -f chatty");
     follower.wait_for("0");
     host.run("kubectl exec chatty -- touch /tmp/1");
-    until("the log is rotated", || host.attempt("ls $TROUPE_DATA_DIR/kubelet/logs/*_chatty_*/main/0.log{,.2*}"));
+    until("the log is rotated", || host.attempt("ls /var/log/pods/*_chatty_*/main/0.log{,.2*}"));
+    until("the log is whole", || host.run("kubectl logs chatty --tail 1") == "3000");
+    assert_eq!(host.run("kubectl logs chatty --tail 3000"), host.run("seq 3000"));
     // The command is ended with its container, and may not get to report its success.
     let _ = host.attempt("kubectl exec chatty -- touch /tmp/2");
     assert!(follower.wait().success());

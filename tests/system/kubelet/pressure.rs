@@ -92,7 +92,7 @@ fn a_private_image_is_pulled_and_what_is_dead_or_unused_is_collected() {
             host.run(format!("kubectl set image pod/app main={image}"));
             wait(&host, "app", |pod| container(pod)["restartCount"] == restarts && is_true(pod, "Ready"));
         }
-        assert_eq!(host.run("ls $TROUPE_DATA_DIR/kubelet/logs/*/main"), "2.log\n3.log");
+        assert_eq!(host.run("ls /var/log/pods/*/main"), "2.log\n3.log");
         let ctr = "ctr --address /run/troupe/*/containerd.sock --namespace k8s.io";
         assert_eq!(host.run(format!("{ctr} containers list --quiet | wc -l")), "3", "two runs and the sandbox");
 

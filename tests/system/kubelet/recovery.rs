@@ -112,7 +112,7 @@ fn nothing_runs_twice_for_an_outage(cluster: &mut Cluster) {
     let ended = wait(host, "once", |pod| pod["status"]["phase"] == "Failed");
     assert_eq!(container(&ended)["state"]["terminated"]["exitCode"], 7);
     wait(host, "own-host", |mirror| is_true(mirror, "Ready") && container(mirror)["restartCount"] == 1);
-    until("the pod that moved is cleared away", || !host.run("ls $TROUPE_DATA_DIR/kubelet/logs").contains("_moved_"));
+    until("the pod that moved is cleared away", || !host.run("ls /var/log/pods").contains("_moved_"));
     assert_eq!(["once", "moved", "own"].map(runs), [1, 1, 2]);
 }
 

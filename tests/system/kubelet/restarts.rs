@@ -21,7 +21,7 @@ fn start_jobs(host: &Host, round: &str, count: usize) -> impl Fn(usize) + Sync +
             "read word </v/{name}; seq 30000; echo result; until grep -q result /logs/*_$(hostname)_*/main/*; do sleep 0.1; done"
         );
         let mut spec = pod_with("", &script, marks(), once())["spec"].take();
-        spec.push("volumes", json!({"name": "logs", "hostPath": {"path": host.data_dir.join("kubelet/logs")}}));
+        spec.push("volumes", json!({"name": "logs", "hostPath": {"path": "/var/log/pods"}}));
         spec["containers"][0].push("volumeMounts", json!({"name": "logs", "mountPath": "/logs"}));
         let template = json!({"metadata": {"labels": {"round": round}}, "spec": spec});
         host.run(format!("mkfifo marks/{name}"));

@@ -1,9 +1,17 @@
 //! The ways into a pod, and who may take them.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
 use super::*;
 
-pub const CHECKS: &[fn(&Host)] =
-    &[streams_work_over_both_protocols, proxies_reach_their_targets, the_port_asks_who_calls, top_needs_no_add_on];
+pub const CHECKS: &[fn(&Host)] = &[
+    streams_work_over_both_protocols,
+    a_websocket_takes_text_and_gives_a_log,
+    proxies_reach_their_targets,
+    the_port_asks_who_calls,
+    top_needs_no_add_on,
+];
 
 fn serving(name: &str) -> Value {
     let script =
@@ -37,6 +45,40 @@ fn streams_work_over_both_protocols(host: &Host) {
     assert_eq!(host.run("kubectl logs streams --since 1h --tail 1 --limit-bytes 2"), "tw");
     assert_eq!(host.run("kubectl logs streams --since-time 2999-01-01T00:00:00Z"), "");
     assert_contains(&host.refused("kubectl logs streams --previous"), "previous terminated container");
+}
+
+fn a_websocket_takes_text_and_gives_a_log(host: &Host) {
+    start(host, &serving("sockets"));
+    let mut proxy = host.spawn("proxy", "kubectl proxy --port 8003 --reject-paths '^$'");
+    proxy.wait_for("Starting to serve");
+    let hear = |socket: &mut TcpStream, end: &str| {
+        let mut heard = Vec::new();
+        while !heard.ends_with(end.as_bytes()) {
+            let mut byte = [0];
+            socket.read_exact(&mut byte).unwrap_or_else(|error| panic!("{error}: {}", String::from_utf8_lossy(&heard)));
+            heard.extend(byte);
+        }
+        String::from_utf8_lossy(&heard).into_owned()
+    };
+    let open = |path: &str, protocol: &str| {
+        let mut socket = TcpStream::connect("127.0.0.1:8003").unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
+        let head = format!(
+            "GET {PODS}/sockets/{path} HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\
+             Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\
+             Sec-WebSocket-Protocol: {protocol}\r\n\r\n"
+        );
+        socket.write_all(head.as_bytes()).unwrap();
+        assert_contains(&hear(&mut socket, "\r\n\r\n"), " 101 ");
+        socket
+    };
+    let mut shell = open("exec?command=sh&stdin=true&stdout=true", "v5.channel.k8s.io");
+    let input = b"\0echo $((6 * 7))!\n";
+    // One text frame, masked with zeros.
+    shell.write_all(&[&[0x81, 0x80 | input.len() as u8, 0, 0, 0, 0][..], input].concat()).unwrap();
+    hear(&mut shell, "42!");
+    hear(&mut open("log?follow=true", "binary.k8s.io"), "two\n");
+    hear(&mut open("log?limitBytes=3", "base64.binary.k8s.io"), "b25l");
 }
 
 fn proxies_reach_their_targets(host: &Host) {

@@ -50,6 +50,10 @@ impl ContainerSpec<'_> {
         self.container.lifecycle.as_ref().is_some_and(|hooks| hooks.post_start.is_some())
     }
 
+    pub fn has_pre_stop(&self) -> bool {
+        self.container.lifecycle.as_ref().is_some_and(|hooks| hooks.pre_stop.is_some())
+    }
+
     pub fn uses(&self, volume: &str) -> bool {
         self.container.volume_mounts.iter().flatten().any(|mount| mount.name == volume)
             || self.container.volume_devices.iter().flatten().any(|device| device.name == volume)

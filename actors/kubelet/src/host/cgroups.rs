@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::process::Command;
 use troupe_model::pod::QosClass;
 
-use super::{blocking, entries, figure, run, unless_absent};
+use super::{blocking, entries, run, unless_absent};
 use crate::CgroupDriver;
 use crate::error::{At, Result};
 
@@ -31,7 +31,11 @@ pub struct Cgroups {
 
 /// A cgroup, as the names on the way down to it.
 #[derive(Clone, Debug, Default)]
-pub struct Cgroup(Vec<String>);
+pub struct Cgroup {
+    names: Vec<String>,
+    /// The id of a container, for the group that the runtime makes for it in its pod's.
+    container: Option<String>,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct CgroupLimits {
@@ -41,27 +45,21 @@ pub struct CgroupLimits {
     pub pids: Option<i64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct CgroupUsage {
-    pub cpu_nanos: i64,
-    pub memory: i64,
-    /// The memory that cannot simply be dropped.
-    pub working_set: i64,
-    pub rss: i64,
-    pub pids: i64,
-}
-
 impl Cgroup {
     /// The group of the Guaranteed class is that of all pods.
     pub fn of_class(class: QosClass) -> Self {
         let tier = (class != QosClass::Guaranteed).then(|| class.name().to_lowercase());
-        Self(["kubepods".to_owned()].into_iter().chain(tier).collect())
+        Self { names: ["kubepods".to_owned()].into_iter().chain(tier).collect(), container: None }
     }
 
     pub fn of_pod(uid: &str, class: QosClass) -> Self {
         let mut group = Self::of_class(class);
-        group.0.push(format!("pod{uid}"));
+        group.names.push(format!("pod{uid}"));
         group
+    }
+
+    pub fn of_container(&self, id: &str) -> Self {
+        Self { names: self.names.clone(), container: Some(id.into()) }
     }
 
     /// systemd nests slices by the dashes in their names.
@@ -109,16 +107,18 @@ impl Cgroups {
     }
 
     /// The path below a hierarchy's root.
-    pub fn path(&self, Cgroup(names): &Cgroup) -> String {
-        match self.driver() {
-            CgroupDriver::Cgroupfs => names.join("/"),
+    pub fn path(&self, Cgroup { names, container }: &Cgroup) -> String {
+        let parts: Vec<_> = match self.driver() {
+            CgroupDriver::Cgroupfs => names.iter().chain(container).cloned().collect(),
             CgroupDriver::Systemd => {
-                (1..=names.len()).map(|depth| Cgroup::slice(&names[..depth])).collect::<Vec<_>>().join("/")
+                let slices = (1..=names.len()).map(|depth| Cgroup::slice(&names[..depth]));
+                slices.chain(container.iter().map(|id| format!("cri-containerd-{id}.scope"))).collect()
             }
-        }
+        };
+        parts.join("/")
     }
 
-    fn directory(&self, controller: &str, group: &Cgroup) -> PathBuf {
+    pub(super) fn directory(&self, controller: &str, group: &Cgroup) -> PathBuf {
         self.mount.join(if self.unified { "" } else { controller }).join(self.path(group))
     }
 
@@ -133,7 +133,7 @@ impl Cgroups {
                 format!("MemoryMax={}", or_none(limits.memory)),
                 format!("TasksMax={}", or_none(limits.pids)),
             ];
-            let unit = Cgroup::slice(&group.0);
+            let unit = Cgroup::slice(&group.names);
             return run(Command::new("systemctl").args(["set-property", "--runtime", &unit]).args(properties)).await;
         }
         let cgroups = self.clone();
@@ -166,10 +166,10 @@ impl Cgroups {
     }
 
     /// In v2 a group has only the controllers that each of its ancestors hands down.
-    fn delegate(&self, Cgroup(names): &Cgroup) -> Result<()> {
+    fn delegate(&self, Cgroup { names, .. }: &Cgroup) -> Result<()> {
         let wanted = CONTROLLERS.map(|controller| format!("+{controller}")).join(" ");
         (0..names.len()).try_for_each(|depth| {
-            let directory = self.directory("", &Cgroup(names[..depth].to_vec()));
+            let directory = self.directory("", &Cgroup { names: names[..depth].to_vec(), container: None });
             let file = directory.join("cgroup.subtree_control");
             fs::create_dir_all(&directory).and_then(|()| fs::write(&file, &wanted)).at(&file)
         })
@@ -195,7 +195,7 @@ impl Cgroups {
         if self.driver() == CgroupDriver::Systemd {
             for group in groups.iter().filter(|group| self.directory("memory", group).exists()) {
                 for verb in ["stop", "revert"] {
-                    run(Command::new("systemctl").args([verb, &Cgroup::slice(&group.0)])).await?;
+                    run(Command::new("systemctl").args([verb, &Cgroup::slice(&group.names)])).await?;
                 }
             }
         }
@@ -209,36 +209,6 @@ impl Cgroups {
             directories.try_for_each(|directory| remove_with_children(&directory))
         })
         .await
-    }
-
-    /// Zeros for a group that is not there.
-    pub fn usage(&self, group: &Cgroup) -> CgroupUsage {
-        self.usage_at(group, "")
-    }
-
-    /// Of the group that the runtime has made for a `container` of a `pod`.
-    pub fn usage_in(&self, pod: &Cgroup, container: &str) -> CgroupUsage {
-        match self.driver() {
-            CgroupDriver::Cgroupfs => self.usage_at(pod, container),
-            CgroupDriver::Systemd => self.usage_at(pod, &format!("cri-containerd-{container}.scope")),
-        }
-    }
-
-    fn usage_at(&self, group: &Cgroup, child: &str) -> CgroupUsage {
-        let read = |controller: &str, name: &str| {
-            let file = self.directory(controller, group).join(child).join(format!("{controller}.{name}"));
-            fs::read_to_string(file).unwrap_or_default()
-        };
-        let number = |controller: &str, name: &str| read(controller, name).trim().parse::<i64>().unwrap_or(0);
-        let (cpu_nanos, memory, names) = if self.unified {
-            let micros = figure(&read("cpu", "stat"), "usage_usec").unwrap_or(0);
-            (micros.saturating_mul(1000), number("memory", "current"), ["inactive_file", "anon"])
-        } else {
-            (number("cpuacct", "usage"), number("memory", "usage_in_bytes"), ["total_inactive_file", "total_rss"])
-        };
-        let table = read("memory", "stat");
-        let [inactive, rss] = names.map(|name| figure(&table, name).unwrap_or(0));
-        CgroupUsage { cpu_nanos, memory, working_set: (memory - inactive).max(0), rss, pids: number("pids", "current") }
     }
 }
 
@@ -283,20 +253,6 @@ mod tests {
         assert_eq!(written(false, v1).await, ["512", "25000", "67108864"]);
         let v2 = ["POD/cpu.weight", "POD/cpu.max", "POD/memory.max", "kubepods/burstable/cgroup.subtree_control"];
         assert_eq!(written(true, v2).await, ["20", "25000 100000", "67108864", "+cpu +memory +pids"]);
-    }
-
-    #[test]
-    fn the_working_set_leaves_out_inactive_files() {
-        let mount = tempfile::tempdir().unwrap();
-        let files = [
-            ("cgroup.controllers", ""),
-            ("cpu.stat", "usage_usec 7\n"),
-            ("memory.current", "100\n"),
-            ("memory.stat", "anon 60\ninactive_anon 1\ninactive_file 30\n"),
-        ];
-        files.iter().for_each(|(name, text)| fs::write(mount.path().join(name), text).unwrap());
-        let usage = Cgroups::at(mount.path(), CgroupDriver::Cgroupfs).usage(&Cgroup::default());
-        assert_eq!(usage, CgroupUsage { cpu_nanos: 7000, memory: 100, working_set: 70, rss: 60, pids: 0 });
     }
 
     #[test]

@@ -1,18 +1,23 @@
 //! Where a pod's files are. Everything is keyed by UID, so a pod never inherits from another of the same name.
 
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use troupe_model::Object;
 use troupe_model::meta::Uid;
 
+use super::log_links::LogLinks;
 use super::{entries, mounts, name_of};
 use crate::Settings;
-use crate::error::Result;
+use crate::error::{At, Result};
 
 #[derive(Clone)]
 pub struct Layout {
     pub home: PathBuf,
     logs: PathBuf,
+    /// Where an earlier Troupe kept logs. The pods that it started go on writing there.
+    former_logs: PathBuf,
+    pub log_links: LogLinks,
     /// What plugins share with the kubelet. Their manifests mount it from the host, so it is not in the data directory.
     plugins: PathBuf,
 }
@@ -20,8 +25,20 @@ pub struct Layout {
 impl Layout {
     pub fn new(settings: &Settings) -> Self {
         let home = settings.data_dir.join("kubelet");
-        let logs = settings.tuning.pod_logs_dir.clone().unwrap_or_else(|| home.join("logs"));
-        Self { home, logs, plugins: settings.tuning.plugin_dir.clone() }
+        Self {
+            logs: settings.tuning.pod_logs_dir.clone(),
+            former_logs: home.join("logs"),
+            log_links: LogLinks(settings.tuning.container_logs_dir.clone()),
+            plugins: settings.tuning.plugin_dir.clone(),
+            home,
+        }
+    }
+
+    /// Makes the directories that the host's other users are to be kept out of.
+    pub fn create(&self) -> Result<()> {
+        [(&self.home, 0o700), (&self.logs, 0o750), (&self.log_links.0, 0o750)].into_iter().try_for_each(
+            |(directory, mode)| std::fs::DirBuilder::new().recursive(true).mode(mode).create(directory).at(directory),
+        )
     }
 
     /// A directory on the disk that holds the images. That of another runtime is taken to be the kubelet's own.
@@ -76,7 +93,8 @@ impl Layout {
     pub fn logs(&self, pod: &Object) -> PathBuf {
         const MAX_NAME_LENGTH: usize = 150;
         let name = &pod.key.name[..pod.key.name.floor_char_boundary(MAX_NAME_LENGTH)];
-        self.logs.join(format!("{}_{name}_{}", pod.key.namespace, pod.meta.uid))
+        let name = format!("{}_{name}_{}", pod.key.namespace, pod.meta.uid);
+        Some(self.former_logs.join(&name)).filter(|former| former.exists()).unwrap_or_else(|| self.logs.join(name))
     }
 
     /// The log of one run, below [`Self::logs`].
@@ -91,8 +109,9 @@ impl Layout {
 
     /// The pod's own directory goes last: while it is there, the pod is known to have left something.
     pub fn remove_pod(&self, uid: &str) -> Result<()> {
-        let logs =
-            entries(&self.logs)?.into_iter().filter(|directory| name_of(directory).rsplit('_').next() == Some(uid));
-        logs.chain([self.pod(uid)]).try_for_each(|directory| mounts::remove_tree(&directory))
+        let mut logs = [entries(&self.logs)?, entries(&self.former_logs)?].concat();
+        logs.retain(|directory| name_of(directory).rsplit('_').next() == Some(uid));
+        logs.iter().try_for_each(|directory| self.log_links.remove(directory))?;
+        logs.into_iter().chain([self.pod(uid)]).try_for_each(|directory| mounts::remove_tree(&directory))
     }
 }

@@ -1,10 +1,13 @@
 //! The machine itself: its size, its cgroups, its mounts, and where the kubelet keeps things on it.
 
+mod cgroup_usage;
 mod cgroups;
 mod directory_watch;
 mod layout;
+mod log_links;
 mod machine;
 pub mod mounts;
+mod network;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -16,10 +19,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::process::Command;
 
-pub use self::cgroups::{Cgroup, CgroupLimits, CgroupUsage, Cgroups};
+pub use self::cgroup_usage::{CgroupDetails, CgroupUsage};
+pub use self::cgroups::{Cgroup, CgroupLimits, Cgroups};
 pub use self::directory_watch::DirectoryWatch;
 pub use self::layout::Layout;
 pub use self::machine::{ARCHITECTURE, FileSystem, Machine, Supply};
+pub use self::network::{Interface, Traffic};
 use crate::Settings;
 use crate::error::{At, Error, Result};
 

@@ -42,6 +42,11 @@ pub enum SyncStep<'a> {
         why: String,
         replace: bool,
     },
+    /// Runs the `preStop` hook of a sidecar whose turn to stop has not come.
+    PreStop {
+        instance: &'a ContainerInstance,
+        by: Timestamp,
+    },
     Resize {
         container_spec: &'a ContainerSpec<'a>,
         instance: &'a ContainerInstance,
@@ -119,7 +124,8 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    /// The containers stop together, then the sidecars one by one from the last, then the sandbox.
+    /// The containers stop together, then the sidecars one by one from the last, then the sandbox. Every `preStop`
+    /// hook runs at the outset, which is how a proxy learns to drain while its application still serves.
     fn wind_down(&mut self, by: Timestamp) {
         let sidecars = self.desired.with_role(&[ContainerRole::Sidecar]).rev();
         let sidecars: Vec<_> = sidecars
@@ -130,6 +136,10 @@ impl<'a> Planner<'a> {
         due.extend(sidecars.iter().take(if self.now >= by { usize::MAX } else { due.is_empty().into() }));
         if due.is_empty() {
             self.stop_sandboxes(self.observed.sandboxes.iter());
+        }
+        for instance in sidecars.into_iter().filter(|instance| !due.contains(instance)) {
+            let has_hook = self.desired.container_spec(&instance.name).is_some_and(ContainerSpec::has_pre_stop);
+            self.steps.extend(has_hook.then_some(SyncStep::PreStop { instance, by }));
         }
         due.into_iter().for_each(|instance| self.stop(instance, by));
     }

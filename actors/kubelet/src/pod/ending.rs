@@ -78,6 +78,7 @@ impl SyncPass<'_> {
         (self.memory.sources, self.memory.volumes) = Default::default();
         let mut worker_status = self.worker.status.lock();
         worker_status.allocation = None;
+        worker_status.volumes = Default::default();
         worker_status.cleared = clear;
         drop(worker_status);
         if self.memory.gone {

@@ -111,6 +111,7 @@ impl SyncPass<'_> {
             }
             Err(status) => return Err(Why::new("RunContainerError", status.message())),
         }
+        self.link_log(name, placement.attempt, &id);
         self.memory.probers.insert(id, Prober::greet(subject));
         Ok(())
     }

@@ -51,6 +51,12 @@ impl SyncPass<'_> {
                 }
                 return Ok(false);
             }
+            SyncStep::PreStop { instance, by } => {
+                if let Some(prober) = self.memory.probers.get_mut(&instance.id) {
+                    prober.begin_pre_stop(by);
+                }
+                return Ok(false);
+            }
             SyncStep::BackOff { container_spec, wait, until } => {
                 let name = container_spec.name();
                 let object = self.desired.object;
@@ -85,6 +91,7 @@ impl SyncPass<'_> {
         let cluster = self.cluster;
         let mut inputs = context.inputs(desired, cluster, addresses, &mut self.memory.sources);
         let failures = self.memory.volumes.prepare(&mut inputs, &context.csi, !held_back).await;
+        self.worker.status.lock().volumes = self.memory.volumes.all();
         self.memory.volumes.next_republish().into_iter().for_each(|at| self.again_at(at));
         if failures.is_empty() {
             self.overcome(VOLUMES);
@@ -185,12 +192,23 @@ impl SyncPass<'_> {
         let layout = &self.context.host.layout;
         let log = layout.logs(self.desired.object).join(Layout::log_name(&instance.name, instance.attempt));
         let message = layout.termination_message(self.desired.uid(), &instance.name, instance.attempt);
+        let links = layout.log_links.clone();
         host::blocking(move || {
+            links.remove(&log)?;
             let mut files = logs::rotated(&log)?.into_iter().chain([log, message]);
             files.try_for_each(|file| host::unless_absent(std::fs::remove_file(&file)).at(&file))
         })
         .await?;
         Ok(self.context.runtime.remove_container(&instance.id).await?)
+    }
+
+    /// A container runs no worse without the link, so a failure is only logged.
+    pub fn link_log(&self, container: &str, attempt: u32, id: &str) {
+        let layout = &self.context.host.layout;
+        let log = layout.logs(self.desired.object).join(Layout::log_name(container, attempt));
+        if let Err(error) = layout.log_links.add(&log, &self.desired.object.key, container, id) {
+            tracing::warn!(%error, "log collectors will not find a container's log");
+        }
     }
 
     /// Adds the container's termination message to an instance that has ended.
@@ -233,6 +251,7 @@ impl SyncPass<'_> {
             pod_wakes: self.context.workers.wakes.clone(),
             event,
             pod: object.meta.uid.clone(),
+            pod_key: object.key.clone(),
             target,
         }
     }

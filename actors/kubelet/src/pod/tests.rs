@@ -26,7 +26,7 @@ fn probed(kind: &str, command: &str) -> Value {
 fn assert_nothing_left(rig: &Rig) {
     let state = rig.runtime.state.lock();
     assert_eq!((state.sandboxes.len(), state.containers.len(), rig.context.workers.lock().len()), (0, 0, 0));
-    for directory in ["kubelet/pods", "kubelet/logs", "cgroups/cpu/kubepods/besteffort"] {
+    for directory in ["kubelet/pods", "log/pods", "log/containers", "cgroups/cpu/kubepods/besteffort"] {
         assert_eq!(host::entries(&rig.directory.path().join(directory)).unwrap().len(), 0, "{directory}");
     }
 }

@@ -26,9 +26,10 @@ use crate::inputs::SourceCache;
 use crate::lifecycle::plan::{SyncStep, plan};
 use crate::lifecycle::{Observed, bare_id, container_statuses, tells_of};
 use crate::lifecycle::{StatusInputs, Why};
+use crate::metrics::METRICS;
 use crate::prober::Prober;
 use crate::static_pods;
-use crate::volumes::Volumes;
+use crate::volumes::{Prepared, Volumes};
 
 /// A reconcile looks again after each thing that it changes, and yields after this many looks.
 const MAX_ROUNDS: usize = 16;
@@ -63,6 +64,8 @@ pub struct WorkerStatus {
     pub status: Option<Arc<PodStatus>>,
     /// What the pod holds of the node, from its admission to its end.
     pub allocation: Option<Arc<PodAllocation>>,
+    /// Those that are mounted, by name.
+    pub volumes: Arc<HashMap<String, Prepared>>,
     /// Why the node refuses or ends the pod.
     pub verdict: Option<Why>,
     pub stopping: bool,
@@ -170,7 +173,7 @@ pub async fn sync_pod(
     if pass.pending_resize.as_ref().is_some_and(|why| why.reason == "Deferred") {
         pass.again_in(WHILE_RESIZE_WAITS);
     }
-    let outcome = pass.drive(stored).await;
+    let outcome = METRICS.time_sync(if is_ending { "kill" } else { "sync" }, pass.drive(stored)).await;
     if !pass.is_queued {
         pass.memory.ticket = None;
     }
@@ -285,6 +288,9 @@ impl SyncPass<'_> {
                 let prober =
                     Prober::adopt(self.subject(container_spec, &instance.id, &address), instance.started, told);
                 self.memory.probers.insert(instance.id.clone(), prober);
+                if container_spec.is_some() {
+                    self.link_log(&instance.name, instance.attempt, &instance.id);
+                }
             }
             if let Some(prober) = self.memory.probers.get_mut(&instance.id) {
                 instance.note = prober.note(instance.is_running());
@@ -315,7 +321,12 @@ impl SyncPass<'_> {
             host: self.context.host.settings.address,
             now: Timestamp::now(),
         };
-        worker_status.status = Some(Arc::new(report.status()));
+        let status = report.status();
+        if report.previous.phase.as_deref() == Some("Pending") && status.phase.as_deref() == Some("Running") {
+            let took = status.start_time.as_ref().map(|start| report.now.duration_since(start.0).as_secs_f64());
+            took.into_iter().for_each(|seconds| METRICS.pod_start.observe(seconds));
+        }
+        worker_status.status = Some(Arc::new(status));
         self.context.report_wakes.wake(self.desired.object.key.clone());
     }
 

@@ -1,7 +1,9 @@
 //! What goes on beside a running container: its hooks, its probes, and its graceful stop.
 
 mod check;
+mod http;
 mod shutdown;
+mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,16 +11,18 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, LifecycleHandler, Probe, ResourceRequirements};
 use parking_lot::Mutex;
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use troupe_bus::Backoff;
-use troupe_model::Event;
 use troupe_model::meta::Uid;
+use troupe_model::{Event, Key};
 
 pub use self::check::ProbeTarget;
 use self::check::{ProbeHandler, ProbeResult};
 pub use self::shutdown::{Termination, shut_down};
 use crate::api::ApiWriter;
 use crate::lifecycle::{ProbeFailure, ProbeState};
+use crate::metrics::ProbeCounter;
 use crate::task::Task;
 use crate::wakes::Wakes;
 
@@ -35,6 +39,7 @@ pub struct ProbeSubject {
     pub api: Arc<dyn ApiWriter>,
     pub pod_wakes: Wakes<Uid>,
     pub pod: Uid,
+    pub pod_key: Key,
     /// A blank Event about the container, if its pod is known.
     pub event: Option<Event>,
     pub target: ProbeTarget,
@@ -43,6 +48,8 @@ pub struct ProbeSubject {
 pub struct Prober {
     shared: Arc<ProberState>,
     watching: Option<Task<()>>,
+    /// It runs once, however often the stop is brought forward.
+    pre_stop: Option<Task<()>>,
     stopping: Option<(Timestamp, Task<()>)>,
     /// Users have been told that the next run is being held back.
     pub backing_off: bool,
@@ -51,6 +58,7 @@ pub struct Prober {
 struct ProberState {
     subject: ProbeSubject,
     note: Mutex<ProbeState>,
+    pre_stop_ended: CancellationToken,
 }
 
 impl Prober {
@@ -78,15 +86,17 @@ impl Prober {
         advance(&mut note, container);
         let has_probes = [&container.startup_probe, &container.liveness_probe, &container.readiness_probe];
         let has_work = note.in_hook || has_probes.iter().any(|probe| probe.is_some());
-        let shared = Arc::new(ProberState { subject, note: Mutex::new(note) });
+        let shared =
+            Arc::new(ProberState { subject, note: Mutex::new(note), pre_stop_ended: CancellationToken::new() });
         let watching = has_work.then(|| shared.task(shared.clone().watch(since)));
-        Self { shared, watching, stopping: None, backing_off: false }
+        Self { shared, watching, pre_stop: None, stopping: None, backing_off: false }
     }
 
     /// Once the container is no longer `running`, this also ends the work beside it.
     pub fn note(&mut self, running: bool) -> ProbeState {
         if !running {
             self.watching = None;
+            self.pre_stop = None;
             self.stopping = None;
         }
         self.shared.note.lock().clone()
@@ -96,18 +106,27 @@ impl Prober {
         self.shared.note.lock().resources = resources;
     }
 
+    /// Begins the `preStop` hook, unless it has begun.
+    pub fn begin_pre_stop(&mut self, by: Timestamp) {
+        self.pre_stop.get_or_insert_with(|| self.shared.task(self.shared.clone().pre_stop(by)));
+    }
+
     /// Begins to stop the container, or brings forward a stop that has begun.
     pub fn stop(&mut self, by: Timestamp, why: String, replace: bool) {
         self.shared.note.lock().replaced = replace;
         if self.stopping.as_ref().is_some_and(|(earlier, _)| *earlier <= by) {
             return;
         }
-        let is_first = self.stopping.is_none();
-        if is_first {
+        if self.stopping.is_none() {
             self.shared.tell(false, "Killing", why);
         }
-        self.stopping = Some((by, self.shared.task(self.shared.clone().stop(by, is_first))));
+        self.begin_pre_stop(by);
+        self.stopping = Some((by, self.shared.task(self.shared.clone().stop(by))));
     }
+}
+
+fn left_until(moment: Timestamp) -> Duration {
+    moment.duration_since(Timestamp::now()).try_into().unwrap_or_default()
 }
 
 /// Passes the stages that the container has no probe for.
@@ -208,11 +227,14 @@ impl ProberState {
         let mut ticks = interval_at(Instant::now() + delay.saturating_sub(age), period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let check = ProbeHandler::of_probe(probe, &self.subject.target);
+        let ProbeSubject { pod, pod_key, target, .. } = &self.subject;
+        let counter = ProbeCounter::new(kind, pod_key, pod, &target.container.name);
         let mut tally = ProbeStreak::default();
         loop {
             let began = ticks.tick().await;
             let passed = match check.run(&self.subject.target, seconds(probe.timeout_seconds, 1)).await {
                 ProbeResult::Passed => {
+                    counter.count("successful");
                     warm_at = began;
                     true
                 }
@@ -222,11 +244,13 @@ impl ProberState {
                     continue;
                 }
                 ProbeResult::Failed(why) => {
+                    counter.count("failed");
                     self.tell(true, "Unhealthy", format!("{kind} probe failed: {why}"));
                     false
                 }
                 // The runtime's trouble is not the container's, and must not get it killed.
                 ProbeResult::Unknown(why) => {
+                    counter.count("unknown");
                     self.tell(true, "Unhealthy", format!("{kind} probe errored and resulted in unknown state: {why}"));
                     continue;
                 }
@@ -249,12 +273,19 @@ impl ProberState {
         false
     }
 
-    async fn stop(self: Arc<Self>, by: Timestamp, with_hook: bool) {
-        let left = || Duration::try_from(by.duration_since(Timestamp::now())).unwrap_or_default();
+    async fn pre_stop(self: Arc<Self>, by: Timestamp) {
+        let left = left_until(by);
         let hook = self.subject.target.container.lifecycle.as_ref().and_then(|hooks| hooks.pre_stop.as_ref());
-        if let Some(hook) = hook.filter(|_| with_hook && !left().is_zero()) {
-            self.hook("PreStop", hook, left().min(HOOK_TIMEOUT)).await;
+        if let Some(hook) = hook.filter(|_| !left.is_zero()) {
+            self.hook("PreStop", hook, left.min(HOOK_TIMEOUT)).await;
         }
+        self.pre_stop_ended.cancel();
+    }
+
+    async fn stop(self: Arc<Self>, by: Timestamp) {
+        let left = || left_until(by);
+        // A hook that outlasts the grace period is not waited for.
+        let _ = timeout(left(), self.pre_stop_ended.cancelled()).await;
         while let Err(status) =
             self.subject.target.runtime.stop_container(&self.subject.target.id, left().max(MIN_GRACE_PERIOD)).await
         {

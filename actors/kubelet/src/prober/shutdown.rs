@@ -8,6 +8,7 @@ use futures::future::join_all;
 use k8s_openapi::api::core::v1::{Container, ContainerPort, LifecycleHandler};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::MIN_GRACE_PERIOD;
 use super::check::{ProbeHandler, ProbeResult, ProbeTarget};
@@ -62,26 +63,40 @@ pub async fn shut_down(
     let network = runtime.sandbox_status(&sandbox.id).await?.network.unwrap_or_default();
     let address = if network.ip.is_empty() { host } else { &network.ip };
 
-    let stop = async |(id, termination): (String, Termination)| {
+    // Every hook begins now, also that of a sidecar which stops last.
+    let begin = |(id, termination): (String, Termination)| {
         let grace = Duration::from_secs(termination.grace_seconds.unwrap_or(DEFAULT_GRACE_SECONDS).unsigned_abs());
-        let left = || grace.min(max).saturating_sub(began.elapsed());
+        let left = move || grace.min(max).saturating_sub(began.elapsed());
         let container = Container { ports: termination.ports, ..Default::default() };
-        let target =
-            ProbeTarget { runtime: runtime.clone(), id, address: address.into(), container, variables: [].into() };
-        if let Some(hook) = termination.pre_stop.filter(|_| !left().is_zero())
-            && ProbeHandler::of_hook(&hook).run(&target, left()).await != ProbeResult::Passed
-        {
-            tracing::warn!(container = target.id, "the preStop hook failed");
+        let target = ProbeTarget {
+            runtime: runtime.clone(),
+            id: id.clone(),
+            address: address.into(),
+            container,
+            variables: [].into(),
+        };
+        let hook = AbortOnDropHandle::new(tokio::spawn(pre_stop(termination.pre_stop, target, left())));
+        async move {
+            let _ = hook.await;
+            runtime.stop_container(&id, left().max(MIN_GRACE_PERIOD)).await
         }
-        runtime.stop_container(&target.id, left().max(MIN_GRACE_PERIOD)).await
     };
     let noted = running.iter().map(|container| (container.id.clone(), Termination::noted_on(container)));
     let (mut sidecars, others): (Vec<_>, Vec<_>) = noted.partition(|(_, termination)| termination.sidecar.is_some());
     sidecars.sort_by_key(|(_, termination)| Reverse(termination.sidecar));
-    let mut outcomes = join_all(others.into_iter().map(&stop)).await;
+    let sidecars: Vec<_> = sidecars.into_iter().map(&begin).collect();
+    let mut outcomes = join_all(others.into_iter().map(&begin)).await;
     for sidecar in sidecars {
-        outcomes.push(stop(sidecar).await);
+        outcomes.push(sidecar.await);
     }
     outcomes.push(runtime.stop_sandbox(&sandbox.id).await);
     outcomes.into_iter().collect()
+}
+
+async fn pre_stop(hook: Option<LifecycleHandler>, target: ProbeTarget, limit: Duration) {
+    if let Some(hook) = hook.filter(|_| !limit.is_zero())
+        && ProbeHandler::of_hook(&hook).run(&target, limit).await != ProbeResult::Passed
+    {
+        tracing::warn!(container = target.id, "the preStop hook failed");
+    }
 }

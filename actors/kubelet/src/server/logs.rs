@@ -1,27 +1,74 @@
 //! Serves a container's log.
 
-use futures::stream;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use futures::{SinkExt, StreamExt, TryStreamExt, stream};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ContainerStatus;
-use std::sync::Arc;
+use tokio_tungstenite::tungstenite::Message;
 use troupe_model::{Object, Status, time};
 
-use super::ServerContext;
-use super::{HttpResult, QueryPairs, with_type};
+use super::relay::Fallible;
+use super::streams::{self, Streams};
+use super::websocket::{self, Pipe};
+use super::{HttpResult, QueryPairs, Request, ServerContext, with_type};
 use crate::host::Layout;
 use crate::lifecycle::{bare_id, container_statuses};
 use crate::logs::{LogOptions, LogReader};
 use crate::pod::WorkerStatus;
 
-pub(super) async fn serve(
+const BINARY: &str = "binary.k8s.io";
+const BASE64: &str = "base64.binary.k8s.io";
+
+/// Sends the log as the answer's body, or over a WebSocket if the caller asks for one.
+pub(super) fn serve(streams: &Streams, request: Request, reader: LogReader) -> HttpResult {
+    if !websocket::is_asked_for(&request) {
+        let chunks =
+            stream::try_unfold(reader, async |mut reader| Ok(reader.next().await?.map(|it| (Frame::data(it), reader))));
+        return Ok(with_type("text/plain", StreamBody::new(chunks).boxed_unsync()));
+    }
+    let protocol = websocket::offered(&request).find(|protocol| [BINARY, BASE64].contains(protocol));
+    if protocol.is_none() && websocket::offered(&request).next().is_some() {
+        return Err(Status::bad_request(format!("a log is served with the subprotocol {BINARY} or {BASE64}")));
+    }
+    let in_base64 = protocol == Some(BASE64);
+    let headers = websocket::accept(&request, protocol)?;
+    let permit = streams.admit(&request)?;
+    Ok(streams::switch(request, permit, headers, move |caller| send(reader, caller, in_base64)))
+}
+
+async fn send(mut reader: LogReader, caller: Pipe, in_base64: bool) -> Fallible<()> {
+    let (mut to_caller, from_caller) = websocket::open(caller).await.split();
+    let outward = async {
+        // Clients take an empty first message as the sign that the log is open.
+        let mut next = Some(Bytes::new());
+        while let Some(chunk) = next {
+            to_caller
+                .send(if in_base64 { Message::text(STANDARD.encode(chunk)) } else { Message::binary(chunk) })
+                .await?;
+            next = reader.next().await?;
+        }
+        Ok(websocket::say_goodbye(&mut to_caller).await?)
+    };
+    tokio::select! {
+        // Reading answers pings, and notices a caller that has gone while the container is silent.
+        ended = from_caller.try_for_each(|_| futures::future::ok(())) => Ok(ended?),
+        ended = outward => ended,
+    }
+}
+
+pub(super) async fn open(
     backend: &Arc<ServerContext>,
     pod: &Object,
     worker_status: &WorkerStatus,
     container: &str,
     query: &QueryPairs,
-) -> HttpResult {
+) -> Result<LogReader, Status> {
     let ago = |seconds: u32| time::after(Timestamp::now(), -i64::from(seconds));
     let options = LogOptions {
         tail: query.parsed("tailLines")?,
@@ -46,11 +93,9 @@ pub(super) async fn serve(
                 .status_of(&uid)
                 .is_some_and(|worker_status| worker_status.observed.running().any(|instance| instance.id == id))
         };
-        reader.is_live = Some(Box::new(is_live));
+        reader.follow(is_live);
     }
-    let chunks =
-        stream::try_unfold(reader, async |mut reader| Ok(reader.next().await?.map(|it| (Frame::data(it), reader))));
-    Ok(with_type("text/plain", StreamBody::new(chunks).boxed_unsync()))
+    Ok(reader)
 }
 
 /// The id of the instance whose log is meant.

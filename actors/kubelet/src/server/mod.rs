@@ -1,13 +1,16 @@
 //! The kubelet's own ports: one with TLS for the API server and monitoring, and one on loopback for health checks.
 
 mod access;
+mod cadvisor;
 pub mod logs;
 mod metrics;
+mod page;
 mod relay;
 mod spdy;
 mod stats;
 mod streams;
 mod tls;
+mod websocket;
 
 use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -32,6 +35,7 @@ use crate::Settings;
 use crate::api::ApiWriter;
 use crate::error::{At, Error, Result};
 use crate::host::Host;
+use crate::metrics::METRICS;
 use crate::pod::{WorkerStatus, Workers};
 use crate::runtime::ContainerRuntime;
 
@@ -167,12 +171,15 @@ impl KubeletServer {
             _ if request.method() != Method::GET => Err(Status::method_not_allowed("only GET is served at this path")),
             ["containerLogs", namespace, pod, container] => {
                 let (pod, worker_status) = self.find(namespace, pod)?;
-                logs::serve(backend, &pod, &worker_status, container, &query).await
+                let reader = logs::open(backend, &pod, &worker_status, container, &query).await?;
+                logs::serve(&self.streams, request, reader)
             }
             ["healthz"] => Ok(text("ok")),
             ["pods"] => Ok(document(&self.pods())),
             ["stats", "summary"] => Ok(document(&self.summary(!query.flag("only_cpu_and_memory")).await?)),
-            ["metrics"] => Ok(text(metrics::of_kubelet(backend))),
+            ["metrics"] => Ok(text(metrics::of_kubelet(backend).await.map_err(Status::internal)?)),
+            ["metrics", "cadvisor"] => Ok(text(cadvisor::page(backend).await.map_err(Status::internal)?)),
+            ["metrics", "probes"] => Ok(text(METRICS.of_probes().map_err(Status::internal)?)),
             ["metrics", "resource"] => Ok(text(metrics::of_resources(&self.summary(false).await?))),
             _ => Err(Status::no_such_path()),
         }

@@ -4,26 +4,20 @@
 //! is translated to SPDY, the only other that can close standard input, and the tunnel is unwrapped.
 
 use std::error::Error;
-use std::time::Duration;
 
+use bytes::Bytes;
 use futures::{SinkExt, StreamExt, TryStreamExt};
-use hyper::upgrade::Upgraded;
-use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio_tungstenite::WebSocketStream;
-use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
-use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Message, Role, WebSocketConfig};
+use tokio_tungstenite::tungstenite::protocol::Message;
 
 use super::spdy;
+use super::websocket::{self, Pipe};
 
 /// In v5, a message on this channel closes the channel that it names.
 const CLOSING: u8 = 255;
-const MAX_MESSAGE_BYTES: usize = 4 << 20;
 const CHUNK: usize = 32 << 10;
-const SAY_GOODBYE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub type Fallible<T> = Result<T, Box<dyn Error + Send + Sync>>;
-pub type Pipe = TokioIo<Upgraded>;
 
 pub enum StreamRelay {
     Untouched,
@@ -33,8 +27,8 @@ pub enum StreamRelay {
 }
 
 impl StreamRelay {
-    pub async fn run(&self, mut caller: Pipe, mut runtime: impl AsyncRead + AsyncWrite + Unpin) -> Fallible<()> {
-        let streams = match self {
+    pub async fn run(self, mut caller: Pipe, mut runtime: impl AsyncRead + AsyncWrite + Unpin) -> Fallible<()> {
+        let streams = match &self {
             Self::Untouched => return Ok(tokio::io::copy_bidirectional(&mut caller, &mut runtime).await.map(drop)?),
             Self::Channels(streams) => Some(streams),
             Self::Tunnel => None,
@@ -42,17 +36,17 @@ impl StreamRelay {
         let numbered = || streams.into_iter().flatten().map(|(channel, _)| *channel).zip((1u32..).step_by(2));
         let stream_of = |channel: &u8| numbered().find(|(it, _)| it == channel).map(|(_, stream)| stream);
         runtime.write_all(&spdy::open_streams(streams.into_iter().flatten().map(|(_, kind)| *kind))).await?;
-        let limits = WebSocketConfig::default()
-            .read_buffer_size(CHUNK)
-            .max_message_size(Some(MAX_MESSAGE_BYTES))
-            .max_frame_size(Some(MAX_MESSAGE_BYTES));
-        let (mut to_caller, mut from_caller) =
-            WebSocketStream::from_raw_socket(caller, Role::Server, Some(limits)).await.split();
+        let (mut to_caller, mut from_caller) = websocket::open(caller).await.split();
         let (from_runtime, mut to_runtime) = tokio::io::split(runtime);
 
         let inward = async {
             while let Some(message) = from_caller.try_next().await? {
-                let Message::Binary(message) = message else { continue };
+                let message = match message {
+                    Message::Binary(bytes) => bytes,
+                    // The Python client sends a `str` so.
+                    Message::Text(text) => Bytes::from(text),
+                    _ => continue,
+                };
                 let bytes = match &message[..] {
                     whole if streams.is_none() => Some(whole.to_vec()),
                     [CLOSING, channel] => stream_of(channel).map(spdy::close),
@@ -82,10 +76,7 @@ impl StreamRelay {
                 }
                 to_caller.send(Message::binary(message)).await?;
             }
-            to_caller.send(Message::Close(Some(CloseFrame { code: CloseCode::Normal, reason: "".into() }))).await?;
-            // Closing the socket before the caller does could take unread output with it.
-            tokio::time::sleep(SAY_GOODBYE_TIMEOUT).await;
-            Ok(())
+            Ok(websocket::say_goodbye(&mut to_caller).await?)
         };
         tokio::select! {
             ended = inward => ended,

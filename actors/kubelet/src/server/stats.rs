@@ -6,15 +6,16 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, PodSpec, Volume};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use troupe_model::{Json, Object, pod, time};
 
 use super::ServerContext;
 use crate::error::Result;
-use crate::host::{self, Cgroup, CgroupUsage, FileSystem, Supply};
+use crate::host::{self, Cgroup, CgroupUsage, Cgroups, FileSystem, Interface, Supply};
 use crate::housekeeping::Storage;
 use crate::pod::WorkerStatus;
 
@@ -23,6 +24,7 @@ const MIN_WINDOW: Duration = Duration::from_millis(500);
 const USUAL_WINDOW: Duration = Duration::from_secs(10);
 const MAX_WINDOW: Duration = Duration::from_secs(120);
 const NODE: &str = "";
+const DEFAULT_INTERFACE: &str = "eth0";
 
 /// The last few readings, the oldest first.
 #[derive(Default)]
@@ -45,19 +47,15 @@ impl Reading {
             let at = Instant::now();
             let time = Timestamp::now();
             let cgroups = &backend.host.cgroups;
-            // The root group of cgroup v2 does not count memory, so the machine's own figure serves for both versions.
-            let used = Supply::memory()?.used();
-            let node = CgroupUsage { memory: used, working_set: used, ..cgroups.usage(&Cgroup::default()) };
-            let mut usage = HashMap::from([(NODE.to_owned(), node)]);
+            let mut usage = HashMap::from([(NODE.to_owned(), usage_of_node(cgroups)?)]);
             for (object, worker_status) in running(&backend) {
-                let Some(spec) = &object.decoded::<Pod>()?.spec else { continue };
-                let group = Cgroup::of_pod(&object.meta.uid, pod::qos_class(spec));
+                let Some(group) = cgroup_of(&object) else { continue };
                 usage.insert(object.meta.uid.to_string(), cgroups.usage(&group));
                 usage.extend(
                     worker_status
                         .observed
                         .running()
-                        .map(|instance| (instance.id.clone(), cgroups.usage_in(&group, &instance.id))),
+                        .map(|instance| (instance.id.clone(), cgroups.usage(&group.of_container(&instance.id)))),
                 );
             }
             Ok(Arc::new(Self { at, time, usage }))
@@ -125,11 +123,84 @@ impl Span {
     }
 }
 
-fn running(backend: &ServerContext) -> impl Iterator<Item = (Arc<Object>, WorkerStatus)> + use<> {
+pub fn running(backend: &ServerContext) -> impl Iterator<Item = (Arc<Object>, WorkerStatus)> + use<> {
     backend.workers.roster().into_iter().filter(|(_, worker_status)| worker_status.observed.live_sandbox().is_some())
 }
 
-/// The document of `/stats/summary`. `with_storage` adds what each pod has on disk, which is slower to measure.
+fn spec_of(pod: &Object) -> Option<&PodSpec> {
+    pod.decoded::<Pod>().ok()?.spec.as_ref()
+}
+
+fn volume_of<'a>(pod: &'a Object, name: &str) -> Option<&'a Volume> {
+    spec_of(pod)?.volumes.iter().flatten().find(|volume| volume.name == name)
+}
+
+/// The name of the PVC behind one of the pod's volumes.
+pub fn pvc_of(pod: &Object, volume: &str) -> Option<String> {
+    match volume_of(pod, volume)? {
+        Volume { persistent_volume_claim: Some(source), .. } => Some(source.claim_name.clone()),
+        Volume { ephemeral: Some(_), .. } => Some(format!("{}-{volume}", pod.key.name)),
+        _ => None,
+    }
+}
+
+pub fn cgroup_of(pod: &Object) -> Option<Cgroup> {
+    Some(Cgroup::of_pod(&pod.meta.uid, pod::qos_class(spec_of(pod)?)))
+}
+
+/// The root group of cgroup v2 does not count memory, so the machine's own figure serves for both versions.
+pub fn usage_of_node(cgroups: &Cgroups) -> Result<CgroupUsage> {
+    let used = Supply::memory()?.used();
+    Ok(CgroupUsage { memory: used, working_set: used, ..cgroups.usage(&Cgroup::default()) })
+}
+
+/// A pod on the host's network has none of its own, and sums over pods would count the node's traffic again for each.
+pub fn interfaces_of(cgroups: &Cgroups, pod: &Object, worker_status: &WorkerStatus) -> Vec<Interface> {
+    let has_own = spec_of(pod).is_some_and(|spec| spec.host_network != Some(true));
+    let sandbox = worker_status.observed.live_sandbox().filter(|_| has_own);
+    let process = sandbox.and_then(|sandbox| cgroups.any_process(&cgroup_of(pod)?.of_container(&sandbox.id)));
+    process.map(Interface::of_process).unwrap_or_default()
+}
+
+/// The figures of the default interface, or else of the first, stand at the top too.
+fn of_network(interfaces: &[Interface], time: &str) -> Option<Value> {
+    let figures = |Interface { name, received, sent }: &Interface| {
+        json!({
+            "name": name, "rxBytes": received.bytes, "rxErrors": received.errors,
+            "txBytes": sent.bytes, "txErrors": sent.errors,
+        })
+    };
+    let mut network = figures(interfaces.iter().find(|it| it.name == DEFAULT_INTERFACE).or(interfaces.first())?);
+    network.set("time", time);
+    network.set("interfaces", Vec::from_iter(interfaces.iter().map(figures)));
+    Some(network)
+}
+
+fn of_disk(FileSystem { bytes, inodes }: &FileSystem, time: &str) -> Value {
+    json!({
+        "time": time, "availableBytes": bytes.available, "capacityBytes": bytes.total, "usedBytes": bytes.used(),
+        "inodesFree": inodes.available, "inodes": inodes.total, "inodesUsed": inodes.used(),
+    })
+}
+
+/// A `hostPath` is the node's, and not the pod's.
+async fn of_volumes(pod: &Object, worker_status: &WorkerStatus, time: &str) -> Vec<Value> {
+    let volumes = spec_of(pod).into_iter().flat_map(|spec| spec.volumes.iter().flatten());
+    let names = Vec::from_iter(volumes.filter(|volume| volume.host_path.is_none()).map(|volume| volume.name.as_str()));
+    let measured = join_all(names.into_iter().map(|name| of_volume(pod, worker_status, name, time))).await;
+    measured.into_iter().flatten().collect()
+}
+
+async fn of_volume(pod: &Object, worker_status: &WorkerStatus, name: &str, time: &str) -> Option<Value> {
+    let usage = worker_status.volumes.get(name)?.usage().await?;
+    let mut figures = of_disk(&usage.disk, time);
+    figures.set("name", name);
+    figures.set("usedBytes", usage.used_bytes);
+    figures.set("pvcRef", pvc_of(pod, name).map(|pvc| json!({"name": pvc, "namespace": pod.key.namespace})));
+    Some(figures)
+}
+
+/// The document of `/stats/summary`. `with_storage` adds each pod's disk, volumes and network, which are slower to measure.
 pub async fn summary(backend: &Arc<ServerContext>, rates: &Rates, with_storage: bool) -> Result<Value> {
     let span = rates.measure(backend).await?;
     let time = time::seconds(span.1.time);
@@ -140,19 +211,17 @@ pub async fn summary(backend: &Arc<ServerContext>, rates: &Rates, with_storage: 
         if let Some((layers, spec)) = layers.as_ref().zip(pod.decoded::<Pod>()?.spec.as_ref()) {
             let used = Storage::measure(&backend.host.layout, &pod, spec, layers).await?.total();
             figures.set("ephemeral-storage", json!({"time": time, "usedBytes": used}));
+            figures.set("volume", of_volumes(&pod, &worker_status, &time).await);
+            figures.set("network", of_network(&interfaces_of(&backend.host.cgroups, &pod, &worker_status), &time));
         }
         pods.push(figures);
     }
     let pids = Supply::pids().unwrap_or_default();
-    let disk = |FileSystem { bytes, inodes }| {
-        json!({
-            "time": time, "availableBytes": bytes.available, "capacityBytes": bytes.total, "usedBytes": bytes.used(),
-            "inodesFree": inodes.available, "inodes": inodes.total, "inodesUsed": inodes.used(),
-        })
-    };
+    let disk = |file_system: FileSystem| of_disk(&file_system, &time);
     let mut node = span.figures(NODE, None);
     node.slot("memory").set("availableBytes", backend.host.machine.memory - span.usage(NODE).working_set);
     node.set("nodeName", backend.host.settings.node_name.as_str());
+    node.set("network", of_network(&Interface::of_node(), &time));
     node.set("runtime", json!({"imageFs": disk(FileSystem::at(&backend.host.layout.images())?)}));
     node.set("fs", disk(FileSystem::at(&backend.host.layout.home)?));
     node.set("rlimit", json!({"time": time, "maxpid": pids.total, "curproc": pids.used()}));

@@ -5,19 +5,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, header};
 use http_body_util::Empty;
 use hyper_util::rt::TokioIo;
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use troupe_model::Status;
 
 use super::ServerContext;
-use super::relay::{Fallible, Pipe, StreamRelay};
+use super::relay::{Fallible, StreamRelay};
+use super::websocket::{self, Pipe};
 use super::{HttpResult, QueryPairs, Request, Response, text};
 use crate::http_client;
 use crate::pod::WorkerStatus;
@@ -28,7 +25,6 @@ const CHANNELS_V4: &str = "v4.channel.k8s.io";
 const TUNNEL: &str = "SPDY/3.1+portforward.k8s.io";
 const PORT_FORWARD: &str = "portforward.k8s.io";
 const STREAM_PROTOCOL: HeaderName = HeaderName::from_static("x-stream-protocol-version");
-const WEBSOCKET_GUID: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 const MAX_STREAMS: usize = 1024;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -109,10 +105,10 @@ impl Streams {
         let connected = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await;
         let stream = connected.unwrap_or_else(|late| Err(late.into())).and_then(|it| it.set_nodelay(true).map(|()| it));
         let stream = stream.map_err(|error| Status::new(502, "BadGateway", format!("dial tcp {address}: {error}")))?;
-        Ok(switch(request, permit, StreamRelay::Untouched, stream, upgrade("tcp", [])))
+        Ok(switch(request, permit, upgrade("tcp", []), |caller| StreamRelay::Untouched.run(caller, stream)))
     }
 
-    fn admit(&self, request: &Request) -> Result<OwnedSemaphorePermit, Status> {
+    pub fn admit(&self, request: &Request) -> Result<OwnedSemaphorePermit, Status> {
         if !request.headers().contains_key(header::UPGRADE) {
             return Err(Status::bad_request("Upgrade request required"));
         }
@@ -124,25 +120,31 @@ impl Streams {
         let permit = self.admit(&request)?;
         let (method, headers, accepted) = match &relay {
             StreamRelay::Untouched => (request.method().clone(), request.headers().clone(), None),
-            StreamRelay::Channels(_) => (Method::POST, ask_for_spdy(CHANNELS_V4), Some(accept(&request, CHANNELS_V5)?)),
-            StreamRelay::Tunnel => (Method::POST, ask_for_spdy(PORT_FORWARD), Some(accept(&request, TUNNEL)?)),
+            StreamRelay::Channels(_) => {
+                (Method::POST, ask_for_spdy(CHANNELS_V4), Some(websocket::accept(&request, Some(CHANNELS_V5))?))
+            }
+            StreamRelay::Tunnel => {
+                (Method::POST, ask_for_spdy(PORT_FORWARD), Some(websocket::accept(&request, Some(TUNNEL))?))
+            }
         };
         let url = backend.runtime.open(door).await.map_err(|status| Status::internal(status.message()))?;
         let (theirs, runtime) = enter(&url, method, headers).await.map_err(Status::bad_request)?;
-        Ok(switch(request, permit, relay, runtime, accepted.unwrap_or(theirs)))
+        Ok(switch(request, permit, accepted.unwrap_or(theirs), |caller| relay.run(caller, runtime)))
     }
 }
 
-/// The answer that upgrades the caller's connection, after which `relay` runs until either side ends.
-fn switch(
+/// The answer that upgrades the caller's connection, which then goes to `serve`.
+pub fn switch<F: Future<Output = Fallible<()>> + Send>(
     request: Request,
     permit: OwnedSemaphorePermit,
-    relay: StreamRelay,
-    far_end: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     headers: HeaderMap,
+    serve: impl FnOnce(Pipe) -> F + Send + 'static,
 ) -> Response {
     tokio::spawn(async move {
-        let ended = async { relay.run(TokioIo::new(hyper::upgrade::on(request).await?), far_end).await };
+        let ended = async {
+            let caller = hyper::upgrade::on(request).await?;
+            serve(TokioIo::new(caller)).await
+        };
         if let Err(error) = ended.await {
             tracing::debug!(%error, "a stream ended badly");
         }
@@ -155,8 +157,7 @@ fn switch(
 }
 
 fn offers(request: &Request, protocol: &str) -> bool {
-    let lists = request.headers().get_all(header::SEC_WEBSOCKET_PROTOCOL).iter().filter_map(|list| list.to_str().ok());
-    lists.flat_map(|list| list.split(',')).any(|offered| offered.trim() == protocol)
+    websocket::offered(request).any(|offered| offered == protocol)
 }
 
 fn upgrade(to: &'static str, protocol: impl IntoIterator<Item = (HeaderName, &'static str)>) -> HeaderMap {
@@ -166,18 +167,6 @@ fn upgrade(to: &'static str, protocol: impl IntoIterator<Item = (HeaderName, &'s
 
 fn ask_for_spdy(protocol: &'static str) -> HeaderMap {
     upgrade("SPDY/3.1", [(STREAM_PROTOCOL, protocol)])
-}
-
-/// The headers that complete a WebSocket's handshake.
-fn accept(request: &Request, protocol: &'static str) -> Result<HeaderMap, Status> {
-    let key = request
-        .headers()
-        .get(header::SEC_WEBSOCKET_KEY)
-        .ok_or_else(|| Status::bad_request("Sec-WebSocket-Key is missing"))?;
-    let proof = STANDARD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, &[key.as_bytes(), WEBSOCKET_GUID].concat()));
-    let mut headers = upgrade("websocket", [(header::SEC_WEBSOCKET_PROTOCOL, protocol)]);
-    headers.insert(header::SEC_WEBSOCKET_ACCEPT, proof.try_into().map_err(Status::internal)?);
-    Ok(headers)
 }
 
 /// Opens the stream that the runtime has at `url`.
@@ -190,7 +179,7 @@ async fn enter(url: &str, method: Method, mut headers: HeaderMap) -> Fallible<(H
     *request.headers_mut() = headers;
     let stream = TcpStream::connect(authority).await?;
     stream.set_nodelay(true)?;
-    let response = http_client::send(stream, request).await?;
+    let response = http_client::send(stream, request, futures::future::ok).await?;
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
         return Err(format!("the container runtime refused the stream: {}", response.status()).into());
     }

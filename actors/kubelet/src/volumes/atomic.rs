@@ -44,7 +44,8 @@ pub fn write(volume: &Path, files: &Files, group: Option<u32>) -> Result<()> {
         unless_absent(fs::remove_file(&next)).and_then(|()| symlink(&generation, &next)).at(&next)?;
         fs::rename(&next, &current).at(&current)?;
     }
-    for link in names.iter().map(|name| volume.join(name)).filter(|link| !link.is_symlink()) {
+    // A `subPath` or a nested mount may have taken a name first. Removing it would undo that mount in the container.
+    for link in names.iter().map(|name| volume.join(name)).filter(|link| link.symlink_metadata().is_err()) {
         symlink(Path::new(CURRENT).join(name_of(&link)), &link).at(&link)?;
     }
     let generation = fs::read_link(&current).at(&current)?;
@@ -117,5 +118,16 @@ mod tests {
     fn the_layouts_own_names_are_refused() {
         let directory = tempfile::tempdir().unwrap();
         assert!(write(directory.path(), &files(&[("..data/x", "")]), None).is_err());
+    }
+
+    #[test]
+    fn a_mount_point_with_a_keys_name_holds_up_no_other_key() {
+        let directory = tempfile::tempdir().unwrap();
+        let volume = directory.path();
+        write(volume, &files(&[("old", "1")]), None).unwrap();
+        fs::create_dir(volume.join("directory")).and_then(|()| fs::write(volume.join("file"), "")).unwrap();
+        write(volume, &files(&[("directory", "2"), ("file", "2"), ("new", "2")]), None).unwrap();
+        assert_eq!(fs::read_to_string(volume.join("new")).unwrap(), "2");
+        assert!(volume.join("directory").is_dir() && !volume.join("old").is_symlink());
     }
 }

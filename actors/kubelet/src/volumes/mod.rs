@@ -7,12 +7,14 @@ mod external;
 mod projection;
 mod sharing;
 mod sub_path;
+mod usage;
 
 use std::collections::HashMap;
 use std::fs::{self, Permissions};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{EmptyDirVolumeSource, ProjectedVolumeSource, Volume};
@@ -57,6 +59,7 @@ pub struct Prepared {
     requires_republish: bool,
     /// Of the files last written, for a volume that the kubelet fills.
     digest: Option<u64>,
+    measuring: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Volumes {
@@ -67,6 +70,11 @@ impl Volumes {
 
     pub fn get(&self, name: &str) -> Option<&Prepared> {
         self.ready.get(name)
+    }
+
+    /// Those that are ready, by name.
+    pub fn all(&self) -> Arc<HashMap<String, Prepared>> {
+        Arc::new(self.ready.clone())
     }
 
     /// When a driver is next to publish a volume again.

@@ -67,6 +67,7 @@ fn words(steps: &[SyncStep]) -> String {
         SyncStep::Stop { instance, replace, .. } => {
             format!("{} {}", if *replace { "replace" } else { "stop" }, instance.name)
         }
+        SyncStep::PreStop { instance, .. } => format!("preStop {}", instance.name),
         SyncStep::Resize { instance, .. } => format!("resize {}", instance.name),
         SyncStep::Remove(instance) => format!("remove {}.{}", instance.name, instance.attempt),
         SyncStep::Discard(id) => format!("discard {id}"),
@@ -213,7 +214,7 @@ fn carry_out(step: &SyncStep, desired: &DesiredPod, observed: &mut Observed, now
         }
         SyncStep::Remove(instance) => observed.instances.retain(|it| it.id != instance.id),
         SyncStep::RemoveSandbox(sandbox) => observed.sandboxes.retain(|it| it.id != sandbox.id),
-        SyncStep::BackOff { .. } | SyncStep::Resize { .. } | SyncStep::Discard(_) => {}
+        SyncStep::BackOff { .. } | SyncStep::PreStop { .. } | SyncStep::Resize { .. } | SyncStep::Discard(_) => {}
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use troupe_bus::Backoff;
 use troupe_model::meta::Uid;
 
+use crate::metrics::METRICS;
 use crate::pod::WorkerContext;
 use crate::runtime::{CriResult, cri, label};
 
@@ -22,7 +23,7 @@ pub async fn run(context: &WorkerContext, has_events: &AtomicBool) -> CriResult<
         relists = relists.saturating_add(1);
         let pace = if has_events.load(Ordering::Relaxed) { BEHIND_EVENTS } else { WITHOUT_EVENTS };
         tokio::time::sleep(pace.after(relists)).await;
-        match outdated(context).await {
+        match METRICS.time_relist(outdated(context)).await {
             Ok(pods) => pods.into_iter().for_each(|uid| context.workers.wakes.wake(uid)),
             // It is only slow.
             Err(status) if status.code() == tonic::Code::Aborted => {}

@@ -1,5 +1,8 @@
 //! Reads the logs that the runtime writes, in which each line is `TIME STREAM TAG TEXT` and the tag `P` marks a part.
 
+mod tail;
+
+use std::collections::{HashSet, VecDeque};
 use std::io::{self, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -8,8 +11,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use jiff::Timestamp;
 use tokio::fs::File;
-use tokio::io::{AsyncReadExt, AsyncSeekExt};
+use tokio::io::{AsyncReadExt, AsyncSeekExt, Take};
 
+use self::tail::Tail;
 use crate::error::Result;
 use crate::host;
 
@@ -28,37 +32,59 @@ pub struct LogOptions {
 
 pub struct LogReader {
     path: PathBuf,
-    file: File,
+    /// What is left to read, the oldest first. Each ends where it did when it was opened, unless the log is followed.
+    files: VecDeque<Take<File>>,
     options: LogOptions,
     /// The start of a record whose end is not written yet.
     unfinished: Vec<u8>,
     mid_line: bool,
     /// While following: whether more may yet be written.
-    pub is_live: Option<Box<dyn Fn() -> bool + Send + Sync>>,
+    is_live: Option<Box<dyn Fn() -> bool + Send + Sync>>,
 }
 
 impl LogReader {
+    /// Only a request for the last lines, or for those since a time, reaches into the files that were rotated away.
     pub async fn open(path: PathBuf, options: LogOptions) -> io::Result<Self> {
-        let mut file = File::open(&path).await?;
-        if let Some(lines) = options.tail {
-            let start = start_of_last(&mut file, lines).await?;
-            file.seek(SeekFrom::Start(start)).await?;
+        let reaches_back = options.tail.is_some() || options.since.is_some();
+        let mut tail = options.tail.map(Tail::of);
+        let mut files = VecDeque::new();
+        for (mut file, length) in generations(&path).await? {
+            let start = match &mut tail {
+                Some(tail) => tail.start_in(&mut file, length).await?,
+                None => (!reaches_back).then_some(0),
+            };
+            let skipped = file.seek(SeekFrom::Start(start.unwrap_or(0))).await?;
+            files.push_front(file.take(length - skipped));
+            if start.is_some() {
+                break;
+            }
         }
-        Ok(Self { path, file, options, unfinished: Vec::new(), mid_line: false, is_live: None })
+        Ok(Self { path, files, options, unfinished: Vec::new(), mid_line: false, is_live: None })
+    }
+
+    /// Goes on past the end, and through rotations, for as long as the container `is_live`.
+    pub fn follow(&mut self, is_live: impl Fn() -> bool + Send + Sync + 'static) {
+        self.files.iter_mut().for_each(|file| file.set_limit(u64::MAX));
+        self.is_live = Some(Box::new(is_live));
     }
 
     pub async fn next(&mut self) -> io::Result<Option<Bytes>> {
         while self.options.limit != Some(0) {
             // Both are asked before the read, so that nothing written in between is lost.
             let is_live = self.is_live.as_ref().is_some_and(|is_live| is_live());
-            let successor = if self.is_live.is_some() { self.successor().await } else { None };
-            if (&mut self.file).take(CHUNK).read_to_end(&mut self.unfinished).await? > 0 {
+            if self.is_live.is_some() && self.files.len() == 1 {
+                let successor = self.successor().await;
+                self.files.extend(successor.map(|file| file.take(u64::MAX)));
+            }
+            let Some(file) = self.files.front_mut() else { break };
+            if file.take(CHUNK).read_to_end(&mut self.unfinished).await? > 0 {
                 let text = self.decode();
                 if !text.is_empty() {
                     return Ok(Some(text.into()));
                 }
-            } else if let Some(file) = successor {
-                self.file = file;
+            } else if self.files.len() > 1 {
+                self.files.pop_front();
+                self.unfinished.clear();
             } else if is_live {
                 tokio::time::sleep(WHILE_FOLLOWING).await;
             } else {
@@ -68,10 +94,10 @@ impl LogReader {
         Ok(None)
     }
 
-    /// The file that has taken this one's name, if the log has been rotated.
+    /// The file that has taken the last one's name, if the log has been rotated.
     async fn successor(&self) -> Option<File> {
         let named = tokio::fs::metadata(&self.path).await.ok()?;
-        let open = self.file.metadata().await.ok()?;
+        let open = self.files.back()?.get_ref().metadata().await.ok()?;
         if named.ino() == open.ino() { None } else { File::open(&self.path).await.ok() }
     }
 
@@ -105,24 +131,20 @@ fn parse(record: &[u8]) -> Option<(Timestamp, &[u8])> {
     Some((at, if is_part { content.strip_suffix(b"\n")? } else { content }))
 }
 
-/// Where the last `lines` whole records begin.
-async fn start_of_last(file: &mut File, lines: u64) -> io::Result<u64> {
-    let mut end = file.metadata().await?.len();
-    let mut breaks = 0;
-    while end > 0 {
-        let start = end.saturating_sub(CHUNK);
-        let mut block = Vec::new();
-        file.seek(SeekFrom::Start(start)).await?;
-        (&mut *file).take(end - start).read_to_end(&mut block).await?;
-        for (offset, _) in block.iter().enumerate().rev().filter(|(_, byte)| **byte == b'\n') {
-            if breaks == lines {
-                return Ok(start + offset as u64 + 1);
-            }
-            breaks += 1;
-        }
-        end = start;
+/// The files of `log` with their lengths, the newest first. It may be rotated meanwhile, and so show twice or not at all.
+async fn generations(log: &Path) -> io::Result<Vec<(File, u64)>> {
+    let current = host::unless_absent(File::open(log).await.map(Some))?;
+    let mut files = Vec::from_iter(current);
+    for older in rotated(log).map_err(io::Error::other)?.iter().rev() {
+        files.extend(host::unless_absent(File::open(older).await.map(Some))?);
     }
-    Ok(0)
+    let mut seen = HashSet::new();
+    let mut generations = Vec::new();
+    for file in files {
+        let metadata = file.metadata().await?;
+        generations.extend(seen.insert(metadata.ino()).then_some((file, metadata.len())));
+    }
+    if generations.is_empty() { Err(io::ErrorKind::NotFound.into()) } else { Ok(generations) }
 }
 
 /// The end of a file, or nothing if it cannot be read.
@@ -176,7 +198,11 @@ mod tests {
     }
 
     async fn read(log: &[u8], options: LogOptions) -> Vec<u8> {
-        let (_directory, mut reader) = reader(log, options).await;
+        let (_directory, reader) = reader(log, options).await;
+        drain(reader).await
+    }
+
+    async fn drain(mut reader: LogReader) -> Vec<u8> {
         let mut text = Vec::new();
         while let Some(chunk) = reader.next().await.unwrap() {
             text.extend(chunk);
@@ -189,7 +215,7 @@ mod tests {
         let stamped = "2024-01-01T00:00:02.500000000Z two\n2024-01-01T00:00:04.000000000Z \n";
         let cases = [
             (LogOptions::default(), "one\ntwo\n\n"),
-            (LogOptions { tail: Some(2), ..Default::default() }, "o\n\n"),
+            (LogOptions { tail: Some(2), ..Default::default() }, "two\n\n"),
             (LogOptions { tail: Some(0), ..Default::default() }, ""),
             (LogOptions { tail: Some(99), limit: Some(5), ..Default::default() }, "one\nt"),
             (
@@ -205,12 +231,42 @@ mod tests {
     #[tokio::test]
     async fn a_follower_finishes_a_rotated_file_before_it_moves_on() {
         let (_directory, mut reader) = reader(b"2024-01-01T00:00:01Z stdout F old\n", LogOptions::default()).await;
-        reader.is_live = Some(Box::new(|| false));
+        reader.follow(|| false);
         std::fs::rename(&reader.path, reader.path.with_added_extension("1")).unwrap();
         std::fs::write(&reader.path, "2024-01-01T00:00:02Z stdout F new\n").unwrap();
         for expected in [Some("old\n"), Some("new\n"), None] {
             assert_eq!(reader.next().await.unwrap(), expected.map(Bytes::from));
         }
+    }
+
+    #[tokio::test]
+    async fn a_tail_ends_where_the_log_did_when_it_was_asked_for() {
+        let line = "2024-01-01T00:00:01Z stdout F line\n";
+        let (_directory, reader) =
+            reader(line.repeat(2).as_bytes(), LogOptions { tail: Some(1), ..Default::default() }).await;
+        std::fs::write(&reader.path, line.repeat(9)).unwrap();
+        assert_eq!(drain(reader).await, b"line\n");
+    }
+
+    #[tokio::test]
+    async fn a_tail_reaches_across_rotations_even_in_the_middle_of_one() {
+        let directory = tempfile::tempdir().unwrap();
+        let log = directory.path().join("0.log");
+        let write = |name: &str, records: &[&str]| {
+            let text: String = records.iter().map(|it| format!("2024-01-01T00:00:01Z stdout {it}\n")).collect();
+            std::fs::write(directory.path().join(name), text).unwrap();
+        };
+        let read = async |tail| {
+            let reader = LogReader::open(log.clone(), LogOptions { tail, ..Default::default() }).await.unwrap();
+            String::from_utf8(drain(reader).await).unwrap()
+        };
+        write("0.log.1", &["F one", "F two", "P thr"]);
+        write("0.log.2", &["F ee", "F four"]);
+        assert_eq!(read(Some(2)).await, "three\nfour\n");
+        write("0.log", &[]);
+        assert_eq!(read(Some(1)).await, "four\n");
+        write("0.log", &["F five"]);
+        assert_eq!([read(Some(9)).await, read(None).await], ["one\ntwo\nthree\nfour\nfive\n", "five\n"]);
     }
 
     proptest! {
