@@ -4,6 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 
+use troupe_model::storage::DIRECTORY_NODE;
+
 use super::grpc::{self, Message, one};
 use super::*;
 
@@ -105,9 +107,8 @@ fn a_grpc_probe_decides_readiness(host: &Host) {
 
 fn an_https_probe_judges_no_certificate(host: &Host) {
     // With no extensions, this makes a certificate of version 1.
-    host.run(
-        "openssl req -new -newkey rsa:2048 -nodes -subj /CN=old -keyout old.key | openssl x509 -req -signkey old.key -out old.pem",
-    );
+    host.run("openssl req -new -newkey rsa:2048 -nodes -subj /CN=old -keyout old.key -out old.csr");
+    host.run("openssl x509 -req -in old.csr -signkey old.key -out old.pem");
     let _server =
         host.spawn("old-server", "openssl s_server -www -accept 192.168.77.1:9443 -cert old.pem -key old.key");
     let probe = json!({"httpGet": {"scheme": "HTTPS", "port": 9443}, "periodSeconds": 1, "timeoutSeconds": 60});
@@ -193,7 +194,8 @@ fn an_open_directory_is_closed_and_still_reclaimed(host: &Host) {
         "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Mi"}, "hostPath": {"path": scratch("archive/old")},
         "persistentVolumeReclaimPolicy": "Delete",
     });
-    let metadata = json!({"name": "old", "annotations": {troupe_model::storage::DIRECTORY_NODE: "host"}});
+    let annotations = json!({DIRECTORY_NODE: "host", "pv.kubernetes.io/provisioned-by": "troupe.io/local-folder"});
+    let metadata = json!({"name": "old", "annotations": annotations});
     host.api().post("/api/v1/persistentvolumes", &json!({"metadata": metadata, "spec": spec}));
     until("the volume has moved", || scratch("archive/old").is_symlink());
     assert_eq!(host.run("stat -c %a archive archive/old/..; cat archive/old/file"), "755\n700\nprecious");

@@ -20,6 +20,8 @@ use crate::host;
 const CHUNK: u64 = 64 << 10;
 /// The runtime splits lines at 16 KiB. Anything this long is not its work, and is skipped.
 const MAX_RECORD_BYTES: usize = 1 << 20;
+/// The runtime may still be writing to a rotated file after it has made the next, so a follower goes on reading both.
+const FILES_FOLLOWED: usize = 2;
 const WHILE_FOLLOWING: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
@@ -30,13 +32,37 @@ pub struct LogOptions {
     pub limit: Option<usize>,
 }
 
-pub struct LogReader {
-    path: PathBuf,
-    /// What is left to read, the oldest first. Each ends where it did when it was opened, unless the log is followed.
-    files: VecDeque<Take<File>>,
-    options: LogOptions,
+struct LogFile {
+    /// It ends where it did when it was opened, unless the log is followed.
+    content: Take<File>,
     /// The start of a record whose end is not written yet.
     unfinished: Vec<u8>,
+}
+
+impl LogFile {
+    fn new(file: File, limit: u64) -> Self {
+        Self { content: file.take(limit), unfinished: Vec::new() }
+    }
+
+    /// Some more whole records, which may be none. `None` at the end.
+    async fn records(&mut self) -> io::Result<Option<Vec<u8>>> {
+        if (&mut self.content).take(CHUNK).read_to_end(&mut self.unfinished).await? == 0 {
+            return Ok(None);
+        }
+        let whole = self.unfinished.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
+        let records = self.unfinished.drain(..whole).collect();
+        if self.unfinished.len() >= MAX_RECORD_BYTES {
+            self.unfinished.clear();
+        }
+        Ok(Some(records))
+    }
+}
+
+pub struct LogReader {
+    path: PathBuf,
+    /// The oldest first.
+    files: VecDeque<LogFile>,
+    options: LogOptions,
     mid_line: bool,
     /// While following: whether more may yet be written.
     is_live: Option<Box<dyn Fn() -> bool + Send + Sync>>,
@@ -54,17 +80,17 @@ impl LogReader {
                 None => (!reaches_back).then_some(0),
             };
             let skipped = file.seek(SeekFrom::Start(start.unwrap_or(0))).await?;
-            files.push_front(file.take(length - skipped));
+            files.push_front(LogFile::new(file, length - skipped));
             if start.is_some() {
                 break;
             }
         }
-        Ok(Self { path, files, options, unfinished: Vec::new(), mid_line: false, is_live: None })
+        Ok(Self { path, files, options, mid_line: false, is_live: None })
     }
 
     /// Goes on past the end, and through rotations, for as long as the container `is_live`.
     pub fn follow(&mut self, is_live: impl Fn() -> bool + Send + Sync + 'static) {
-        self.files.iter_mut().for_each(|file| file.set_limit(u64::MAX));
+        self.files.iter_mut().for_each(|file| file.content.set_limit(u64::MAX));
         self.is_live = Some(Box::new(is_live));
     }
 
@@ -72,19 +98,17 @@ impl LogReader {
         while self.options.limit != Some(0) {
             // Both are asked before the read, so that nothing written in between is lost.
             let is_live = self.is_live.as_ref().is_some_and(|is_live| is_live());
-            if self.is_live.is_some() && self.files.len() == 1 {
+            if self.is_live.is_some() && self.files.len() <= FILES_FOLLOWED {
                 let successor = self.successor().await;
-                self.files.extend(successor.map(|file| file.take(u64::MAX)));
+                self.files.extend(successor.map(|file| LogFile::new(file, u64::MAX)));
             }
-            let Some(file) = self.files.front_mut() else { break };
-            if file.take(CHUNK).read_to_end(&mut self.unfinished).await? > 0 {
-                let text = self.decode();
+            if let Some(records) = self.oldest_unread().await? {
+                let text = self.decode(&records);
                 if !text.is_empty() {
                     return Ok(Some(text.into()));
                 }
-            } else if self.files.len() > 1 {
-                self.files.pop_front();
-                self.unfinished.clear();
+            } else if self.files.len() > FILES_FOLLOWED {
+                self.files.drain(..self.files.len() - FILES_FOLLOWED);
             } else if is_live {
                 tokio::time::sleep(WHILE_FOLLOWING).await;
             } else {
@@ -97,17 +121,23 @@ impl LogReader {
     /// The file that has taken the last one's name, if the log has been rotated.
     async fn successor(&self) -> Option<File> {
         let named = tokio::fs::metadata(&self.path).await.ok()?;
-        let open = self.files.back()?.get_ref().metadata().await.ok()?;
+        let open = self.files.back()?.content.get_ref().metadata().await.ok()?;
         if named.ino() == open.ino() { None } else { File::open(&self.path).await.ok() }
     }
 
-    fn decode(&mut self) -> Vec<u8> {
+    async fn oldest_unread(&mut self) -> io::Result<Option<Vec<u8>>> {
+        for file in &mut self.files {
+            if let Some(records) = file.records().await? {
+                return Ok(Some(records));
+            }
+        }
+        Ok(None)
+    }
+
+    fn decode(&mut self, records: &[u8]) -> Vec<u8> {
         let mut text = Vec::new();
-        let records = std::mem::take(&mut self.unfinished);
         for record in records.split_inclusive(|byte| *byte == b'\n') {
-            if !record.ends_with(b"\n") {
-                self.unfinished.extend(if record.len() < MAX_RECORD_BYTES { record } else { &[] });
-            } else if let Some((at, content)) = parse(record).filter(|(at, _)| Some(*at) >= self.options.since) {
+            if let Some((at, content)) = parse(record).filter(|(at, _)| Some(*at) >= self.options.since) {
                 if self.options.timestamps && !self.mid_line {
                     text.extend(format!("{at:.9} ").bytes());
                 }
@@ -237,6 +267,18 @@ mod tests {
         for expected in [Some("old\n"), Some("new\n"), None] {
             assert_eq!(reader.next().await.unwrap(), expected.map(Bytes::from));
         }
+    }
+
+    #[tokio::test]
+    async fn a_follower_gets_what_is_written_to_a_file_after_its_successor_was_made() {
+        let (_directory, mut reader) = reader(b"", LogOptions::default()).await;
+        let aside = reader.path.with_added_extension("1");
+        reader.follow(|| false);
+        std::fs::rename(&reader.path, &aside).and_then(|()| std::fs::write(&reader.path, "")).unwrap();
+        assert_eq!(reader.next().await.unwrap(), None);
+        std::fs::write(aside, "2024-01-01T00:00:01Z stdout F late\n").unwrap();
+        std::fs::write(&reader.path, "2024-01-01T00:00:02Z stdout F new\n").unwrap();
+        assert_eq!(drain(reader).await, b"late\nnew\n");
     }
 
     #[tokio::test]

@@ -21,6 +21,9 @@ fn pod(policy: &str, names: &str) -> Arc<Object> {
         let mut container = json!({"name": name, "image": "app"});
         container.set("restartPolicy", name.starts_with("side").then_some("Always"));
         container.set("lifecycle", (name == "hooked").then(|| json!({"postStart": {"sleep": {"seconds": 1}}})));
+        if name == "sidemesh" {
+            container.set("lifecycle", json!({"preStop": {"sleep": {"seconds": 1}}}));
+        }
         let is_first = name.starts_with("init") || name.starts_with("side");
         spec.push(if is_first { "initContainers" } else { "containers" }, container);
     }
@@ -172,6 +175,17 @@ fn sidecars_stop_last_and_in_reverse_until_time_runs_out() {
     check("Always", all, live, &instances[..1], later, "stop side");
     check("Always", all, live, &[], later, "stop box0");
     check("Always", all, live, &instances, Some(NOW), "stop a, stop b, stop side2, stop side");
+}
+
+#[test]
+fn a_sidecars_hook_does_not_wait_for_its_turn_to_stop() {
+    let live = &[sandbox(0, true)];
+    let later = Some(time::after(NOW, 30));
+    let instances = ["sidemesh", "side", "a"].map(running);
+    for (left, expected) in [(3, "preStop sidemesh, stop a"), (2, "preStop sidemesh, stop side"), (1, "stop sidemesh")]
+    {
+        check("Always", "sidemesh side a", live, &instances[..left], later, expected);
+    }
 }
 
 /// Does to `observed` what a runtime would for one step, and checks what every start must keep to.
