@@ -30,7 +30,9 @@ pub fn a_load_balancer_has_the_nodes_address_while_its_port_is_free(host: &Host)
     until("it has an address", || address("first") == NODE);
     until_answered(host, &format!("{NODE}:8000"), "hello from shop");
     let node_port = host.get("service/first")["spec"]["ports"][0]["nodePort"].take();
-    until_answered(host, &format!("{NODE}:{node_port}"), "hello from shop");
+    for address in [NODE, "127.0.0.1"] {
+        until_answered(host, &format!("{address}:{node_port}"), "hello from shop");
+    }
 
     for (name, port, holder) in [("second", 8000, "another LoadBalancer Service"), ("third", 6443, "the API")] {
         expose("cart", name, port);

@@ -4,6 +4,8 @@
 //! among them. `nft` reads every chain and set before any change but no elements, so the cost of a change does not
 //! grow with the number of Services. Only session affinity and source ranges need chains of their own.
 
+use troupe_model::network::{BRIDGE, TUNNEL};
+
 use super::frontend::{Affinity, Frontend, Handling, Route};
 use crate::Settings;
 use crate::nftables::{TABLE, TableItem, element};
@@ -11,6 +13,7 @@ use crate::nftables::{TABLE, TableItem, element};
 const DESTINATION: &str = "ip daddr . meta l4proto . th dport";
 /// The address becomes [`Frontend::NODE`].
 const NODE_DESTINATION: &str = "ip daddr & 0.0.0.0 . meta l4proto . th dport";
+const REST_OF_LOOPBACK: &str = "127.0.0.2-127.255.255.255";
 /// The bit of a packet's mark that asks for masquerading. CNI plugins leave it alone by convention.
 pub const MASQUERADE: u32 = 0x4000;
 /// Just ahead of `portmap`, which takes a port at every local address, that of cluster DNS included. A frontend that
@@ -28,12 +31,13 @@ pub fn skeleton(settings: &Settings, bridges_filtered: bool) -> String {
     let frontend_map = "type ipv4_addr . inet_proto . inet_service : verdict";
     let look_up = |map| {
         format!(
-            "{DESTINATION} vmap @{map}\nfib daddr type local ip daddr != 127.0.0.0/8 {NODE_DESTINATION} vmap @{map}"
+            "{DESTINATION} vmap @{map}\nfib daddr type local ip daddr != {REST_OF_LOOPBACK} {NODE_DESTINATION} vmap @{map}"
         )
     };
     let inside = look_up("inside-frontends");
     let everyone = look_up("frontends");
     let guards = look_up("guards");
+    let loopback = loopback(settings);
     let same_bridge = if bridges_filtered { "" } else { "ct status dnat iifname troupe0 oifname troupe0 masquerade" };
     format!(
         "table {TABLE} {{
@@ -42,6 +46,7 @@ pub fn skeleton(settings: &Settings, bridges_filtered: bool) -> String {
             map guards {{ {frontend_map}; }}
             set cluster-ips {{ type ipv4_addr; }}
             set hairpins {{ type ipv4_addr . ipv4_addr; }}
+            {loopback}
             chain refuse {{
                 meta l4proto tcp reject with tcp reset
                 reject
@@ -78,10 +83,43 @@ pub fn skeleton(settings: &Settings, bridges_filtered: bool) -> String {
             }}
             chain forward {{
                 type filter hook forward priority 0; policy accept;
-                oifname {tunnel} tcp flags syn tcp option maxseg size set rt mtu
+                oifname {TUNNEL} tcp flags syn tcp option maxseg size set rt mtu
             }}
-        }}\n",
-        tunnel = troupe_model::network::TUNNEL,
+        }}\n"
+    )
+}
+
+/// Node ports on 127.0.0.1.
+///
+/// The kernel routes no packet between that address and a link, unless `route_localnet` opens the loopback network to
+/// the neighbours, and it would stay open if this table were flushed. So the client's packets bear the node's address
+/// just while they are routed. The guard is for `portmap`, which does set that switch on the bridge.
+fn loopback(Settings { address, .. }: &Settings) -> String {
+    const ON_LOOPBACK: &str = "ct original ip saddr 127.0.0.1 ct original ip daddr 127.0.0.1";
+    let translation = address.is_ipv4().then(|| {
+        format!(
+            "chain from-loopback {{
+                type filter hook output priority -150; policy accept;
+                ct direction original {ON_LOOPBACK} meta l4proto . th dport @node-ports ip saddr set {address}
+            }}
+            chain toward-loopback {{
+                type filter hook prerouting priority -50; policy accept;
+                iifname != lo ct direction reply {ON_LOOPBACK} ip daddr set {address}
+            }}
+            chain to-loopback {{
+                type filter hook input priority 300; policy accept;
+                ip daddr {address} ct direction reply {ON_LOOPBACK} ip daddr set 127.0.0.1
+            }}"
+        )
+    });
+    format!(
+        "set node-ports {{ type inet_proto . inet_service; }}
+        chain guard-loopback {{
+            type filter hook prerouting priority -300; policy accept;
+            iifname {BRIDGE} ip daddr 127.0.0.0/8 drop
+        }}
+        {}",
+        translation.unwrap_or_default()
     )
 }
 
@@ -97,6 +135,9 @@ pub fn items(frontend: Frontend, handling: &Handling, settings: &Settings) -> Ve
         let name = format!("guard-{}", label(frontend));
         builder.items.push(element("guards", key(frontend), Some(format!("jump {name}"))));
         builder.items.push(TableItem::Chain { name, rules });
+    }
+    if frontend.address == Frontend::NODE {
+        builder.items.push(element("node-ports", format_args!("{} . {}", frontend.protocol, frontend.port), None));
     }
     if settings.service_cidr.contains(&frontend.address) && frontend.address != settings.cluster_dns {
         builder.items.push(element("cluster-ips", frontend.address, None));

@@ -155,6 +155,44 @@ fn every_frontend_leads_to_the_endpoints_from_everywhere() {
 }
 
 #[test]
+fn a_node_port_answers_on_the_loopback_which_stays_closed_to_neighbours() {
+    let mut site = Site::new();
+    site.node.serve("node");
+    for (endpoints, answer) in [
+        (vec![pod_a()], "a saw 10.244.0.1"),
+        (vec![endpoint("192.0.2.1", "there")], "outside saw 192.0.2.2"),
+        (vec![endpoint("192.0.2.2", "here")], "node saw 192.0.2.2"),
+        (vec![], "connection refused"),
+    ] {
+        site.put(exposed(json!({}), endpoints));
+        assert_eq!(site.node.call("127.0.0.1:30080"), answer);
+    }
+    // Where the ephemeral ports take in the node ports, a client may have one as its own.
+    site.node.run(tokio::fs::write("/proc/sys/net/ipv4/ip_local_port_range", "30080 30080")).unwrap();
+    assert_eq!(site.node.call("127.0.0.1:8080"), "node saw 127.0.0.1");
+    site.node.run(tokio::fs::write("/proc/sys/net/ipv4/ip_local_port_range", "32768 60999")).unwrap();
+
+    let switch = |link| format!("/proc/sys/net/ipv4/conf/{link}/route_localnet");
+    for link in ["all", "eth0", "troupe0"] {
+        assert_eq!(site.node.run(tokio::fs::read_to_string(switch(link))).unwrap(), "0\n");
+    }
+    // As `portmap` leaves it. The datagram to the node's own address shows that the first has had its chance.
+    site.node.run(tokio::fs::write(switch("troupe0"), "1")).unwrap();
+    let server = site.node.run(UdpSocket::bind("0.0.0.0:7000")).unwrap();
+    site.pods[0].run(tokio::fs::write(switch("eth0"), "1")).unwrap();
+    site.pods[0].ip("address flush dev lo");
+    for address in ["127.0.0.1:7000", "10.244.0.1:7000"] {
+        let send = async move { UdpSocket::bind("10.244.0.2:0").await?.send_to(address.as_bytes(), address).await };
+        site.pods[0].run(send).unwrap();
+    }
+    let mut heard = Vec::with_capacity(32);
+    assert_eq!(
+        site.node.run(async move { server.recv_buf(&mut heard).await.map(|_| heard) }).unwrap(),
+        b"10.244.0.1:7000"
+    );
+}
+
+#[test]
 fn local_policies_keep_to_the_node_and_keep_the_clients_address() {
     let mut site = Site::new();
     let elsewhere = endpoint("10.244.0.3", "there");
