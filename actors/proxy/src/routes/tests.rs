@@ -1,6 +1,7 @@
 //! Three nodes on two subnets, against a real kernel.
 
 use serde_json::{Value, json};
+use tokio::net::UdpSocket;
 
 use super::*;
 use crate::Forwarder;
@@ -56,6 +57,18 @@ fn pods_reach_each_other_unmasked_on_one_link_and_across_subnets() {
     }
     assert_eq!(pods[0].call("10.96.0.5:80"), "pod saw 10.244.0.2");
     assert_eq!([nodes[0].call("10.96.0.5:80"), router.call("192.0.2.2:30080")], ["pod saw 10.244.0.0"; 2]);
+
+    let server = Arc::new(pods[2].run(UdpSocket::bind("0.0.0.0:8080")).unwrap());
+    pods[0].ip(&format!("link set eth0 mtu {}", pod_mtu(None)));
+    pods[2].ip(&format!("link set eth0 mtu {}", pod_mtu(None)));
+    // The largest that fits a pod's link, one that fits only the node's, and one that fits neither.
+    for size in [1422, 1460, 8000] {
+        pods[0]
+            .run(async move { UdpSocket::bind("0.0.0.0:0").await?.send_to(&vec![0; size], "10.244.2.2:8080").await })
+            .unwrap();
+        let server = server.clone();
+        assert_eq!(pods[2].run(async move { server.recv(&mut [0; 9000]).await }).unwrap(), size);
+    }
 
     let mut shy = node(1, ADDRESSES[1]);
     shy["metadata"]["labels"] = json!({TUNNEL_LABEL: "always"});
