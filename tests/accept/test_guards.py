@@ -263,6 +263,37 @@ def test_policy_admits_the_ingress_only_by_its_label(k):
         until("the Ingress to be let in", lambda: curl(url, host) == "ours")
 
 
+@pytest.mark.serial
+def test_external_name_does_not_get_past_another_namespaces_policy(k):
+    other = other_team(k)
+    own_alias, their_alias = f"alias.{k.ns}.example", f"{other.ns}.example"
+    publish(k)
+    alias = obj("Service", "alias", spec={"type": "ExternalName", "externalName": f"ours.{k.ns}.svc.cluster.local"})
+    k.apply(alias, ingress("alias", own_alias))
+    other.apply(alias, ingress("alias", their_alias))
+    urls = [f"http://{address(k.get(f'node/{node}'))}/" for node in k.nodes()]
+    for url in urls:
+        until("an open pod to answer", lambda: curl(url, their_alias) == "ours")
+    ingress_controller = {"namespaceSelector": {}, "podSelector": {"matchLabels": {"k8s-app": "troupe-ingress"}}}
+    spec = {"podSelector": {}, "ingress": [{"from": [ingress_controller]}]}
+    k.apply({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "in"}, "spec": spec})
+    for url in urls:
+        until("the other team to be shut out", lambda: time.sleep(5) or curl(url, their_alias) != "ours")
+        assert curl(url, own_alias) == "ours"
+
+
+@pytest.mark.serial
+def test_external_name_does_not_lead_to_the_node_itself(k):
+    node = node_address(k)
+    k.apply(pod("program", box("httpd -f -p 18410"), hostNetwork=True, **on(k.nodes()[0])))
+    until("the program to answer", lambda: curl(f"http://{node}:18410/"))
+    ports = [{"port": 80, "targetPort": 18410}]
+    for name, target in {"loopback": "127-0-0-1.any.pod.cluster.local", "node": node}.items():
+        spec = {"type": "ExternalName", "externalName": target, "ports": ports}
+        k.apply(obj("Service", name, spec=spec), ingress(name, f"{name}.{k.ns}.example"))
+        until("a refusal", lambda: curl(f"http://{node}/", f"{name}.{k.ns}.example") == "403 Forbidden")
+
+
 def test_why_names_the_rule_that_allows_a_connection(k):
     k.apply(pod("web", server()), service("web"), pod("client", box()), pod("stranger", box()))
     rules = [{"ports": [{"port": 9}]}, {"from": [{"podSelector": {"matchLabels": {"app": "client"}}}]}]

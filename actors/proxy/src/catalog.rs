@@ -52,6 +52,12 @@ impl CatalogEntry {
         self.spec()?.cluster_ip.as_ref()?.parse().ok()
     }
 
+    /// In lower case, with no final dot.
+    pub fn external_name(&self) -> Option<String> {
+        let spec = self.spec().filter(|spec| spec.type_.as_deref() == Some("ExternalName"))?;
+        Some(spec.external_name.as_ref()?.trim_end_matches('.').to_ascii_lowercase())
+    }
+
     pub fn ports(&self) -> impl Iterator<Item = &ServicePort> {
         self.spec().into_iter().flat_map(|spec| spec.ports.iter().flatten())
     }

@@ -1,6 +1,7 @@
 //! The little that is asked of the kernel directly: notifications of changes, and requests to netfilter.
 
 use std::io;
+use std::net::Ipv4Addr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
@@ -38,6 +39,11 @@ pub fn attribute<'a>(attributes: &'a [u8], path: &[u16]) -> Option<&'a [u8]> {
 
 pub fn netfilter_attributes<'a>(message: &NetlinkMessage<'a>) -> &'a [u8] {
     message.payload().get(NETFILTER_HEADER.len()..).unwrap_or_default()
+}
+
+/// The addresses of all of this host's links.
+pub fn own_addresses() -> io::Result<Vec<Ipv4Addr>> {
+    Ok(nix::ifaddrs::getifaddrs()?.filter_map(|link| Some(link.address?.as_sockaddr_in()?.ip())).collect())
 }
 
 pub struct Netfilter(Socket);

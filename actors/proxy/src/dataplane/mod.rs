@@ -104,10 +104,11 @@ impl Dataplane {
         let shared_catalog = SharedCatalog::default();
         let retiring = CancellationToken::new();
         let failures_file = socket.with_file_name(FAILURES);
+        let dns = Arc::new(dns::DnsServer::new(settings.clone(), shared_catalog.clone()));
         Ok(Self {
-            dns: Arc::new(dns::DnsServer::new(settings.clone(), shared_catalog.clone())),
             dns_ports: dns::take_address(&settings).await?,
-            ingress: ingress::IngressServer::new(shared_catalog.clone(), retiring.clone())?,
+            ingress: ingress::IngressServer::new(shared_catalog.clone(), dns.clone(), retiring.clone())?,
+            dns,
             cluster: Snapshot::default(),
             ports: OpenPorts::default(),
             failures: fs::read_to_string(&failures_file).unwrap_or_default(),

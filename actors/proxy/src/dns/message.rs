@@ -1,5 +1,8 @@
 //! Queries and answers on the wire. No I/O.
 
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
+
 use hickory_resolver::proto::op::{Edns, Message, OpCode, Query, ResponseCode};
 use hickory_resolver::proto::rr::rdata::{CNAME, PTR, SOA, SRV};
 use hickory_resolver::proto::rr::{DNSClass, Name, RData, Record as ResourceRecord, RecordType};
@@ -11,6 +14,9 @@ use super::zone::{Lookup, Zone, ZoneRecord};
 const TIME_TO_LIVE: u32 = 5;
 const MAX_ALIASES: usize = 8;
 const HEADER_BYTES: usize = 12;
+/// Bits of a header's third byte.
+const IS_RESPONSE: u8 = 0x80;
+const IS_TRUNCATED: u8 = 0x02;
 const PLAIN_DATAGRAM_BYTES: u16 = 512;
 pub const MAX_DATAGRAM_BYTES: u16 = 4096;
 
@@ -42,7 +48,7 @@ pub struct Forwarded {
 
 pub fn decide(query: &[u8], transport: Transport, zone: Option<Zone>) -> DnsDecision {
     let Some(&[high, low, flags, ..]) = query.first_chunk::<HEADER_BYTES>() else { return DnsDecision::Ignore };
-    if flags & 0x80 != 0 {
+    if flags & IS_RESPONSE != 0 {
         return DnsDecision::Ignore;
     }
     let Ok(query) = Message::from_vec(query) else {
@@ -61,6 +67,12 @@ pub fn decide(query: &[u8], transport: Transport, zone: Option<Zone>) -> DnsDeci
     }
 }
 
+/// As for a query for the addresses of `host`.
+pub fn decide_address(host: &str, zone: &Zone) -> DnsDecision {
+    let Some(host) = name(host) else { return DnsDecision::Ignore };
+    resolve(&Query::query(host, RecordType::A), DnsReply::new(&Message::query(), Transport::Tcp), zone)
+}
+
 /// `None` for a text that is too long to be a name.
 fn name(text: &str) -> Option<Name> {
     Name::from_labels(text.split_terminator('.').map(str::as_bytes)).ok()
@@ -75,7 +87,7 @@ fn data(record: &ZoneRecord) -> Option<RData> {
         ZoneRecord::Address(address) => RData::A((*address).into()),
         ZoneRecord::Alias(target) => RData::CNAME(CNAME(name(target)?)),
         ZoneRecord::Pointer(target) => RData::PTR(PTR(name(target)?)),
-        ZoneRecord::Service { target, port } => RData::SRV(SRV::new(0, 100, *port, name(target)?)),
+        ZoneRecord::Service { target, port, .. } => RData::SRV(SRV::new(0, 100, *port, name(target)?)),
     })
 }
 
@@ -83,11 +95,14 @@ fn resolve(question: &Query, mut reply: DnsReply, zone: &Zone) -> DnsDecision {
     let wanted = question.query_type();
     let mut owner = question.name().clone();
     for _ in 0..MAX_ALIASES {
-        let mut found: Vec<_> = match zone.look_up(owner.to_lowercase().to_ascii().trim_end_matches('.')) {
-            Lookup::Found(records) => records.iter().filter_map(data).collect(),
+        let records = match zone.look_up(owner.to_lowercase().to_ascii().trim_end_matches('.')) {
+            Lookup::Found(records) => records,
             Lookup::NoSuchName => return DnsDecision::Answer(reply.with(ResponseCode::NXDomain).denied_by(zone)),
             Lookup::Elsewhere => return DnsDecision::Forward(reply, Query::query(owner, wanted)),
         };
+        let mut found: Vec<_> = records.iter().filter_map(data).collect();
+        // Members that share a host name differ only in their addresses.
+        found.dedup();
         reply.message.metadata.authoritative = true;
         if let [alias @ RData::CNAME(CNAME(target))] = &found[..]
             && wanted != RecordType::CNAME
@@ -102,10 +117,23 @@ fn resolve(question: &Query, mut reply: DnsReply, zone: &Zone) -> DnsDecision {
         };
         found.rotate_left(start);
         reply.message.answers.extend(found.into_iter().map(|data| record(owner.clone(), data)));
+        if wanted == RecordType::SRV {
+            reply.message.additionals = addresses_of_targets(&records);
+        }
         return DnsDecision::Answer(reply);
     }
     reply.message.answers.clear();
     DnsDecision::Answer(reply.with(ResponseCode::ServFail))
+}
+
+/// They spare a client one query for each target, and some clients never make those.
+fn addresses_of_targets(records: &[ZoneRecord]) -> Vec<ResourceRecord> {
+    let targets = records.iter().filter_map(|record| match record {
+        ZoneRecord::Service { target, address, .. } => Some((target, *address)),
+        _ => None,
+    });
+    let distinct = BTreeSet::from_iter(targets).into_iter();
+    distinct.filter_map(|(target, address)| Some(record(name(target)?, RData::A(address.into())))).collect()
 }
 
 impl DnsReply {
@@ -146,8 +174,23 @@ impl DnsReply {
         self.with(code)
     }
 
-    /// As many answers as fit. If some do not, the client is told to ask again by TCP.
-    pub fn encode(self) -> Option<Vec<u8>> {
+    pub fn addresses(&self) -> Vec<Ipv4Addr> {
+        let address =
+            |answer: &ResourceRecord| if let RData::A(address) = answer.data { Some(address.0) } else { None };
+        self.message.answers.iter().filter_map(address).collect()
+    }
+
+    /// As many answers as fit. If some do not, the client is told to ask again by TCP. Additional records are not worth that.
+    pub fn encode(mut self) -> Option<Vec<u8>> {
+        let bytes = self.emit()?;
+        if bytes.get(2)? & IS_TRUNCATED == 0 || self.message.additionals.is_empty() {
+            return Some(bytes);
+        }
+        self.message.additionals.clear();
+        self.emit()
+    }
+
+    fn emit(&self) -> Option<Vec<u8>> {
         let mut bytes = Vec::with_capacity(PLAIN_DATAGRAM_BYTES.into());
         let mut encoder = BinEncoder::new(&mut bytes);
         encoder.set_max_size(self.max_bytes);

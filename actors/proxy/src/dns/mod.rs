@@ -5,18 +5,19 @@ mod upstream;
 mod zone;
 
 use std::io;
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use rand::seq::IndexedRandom;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use self::message::{DnsDecision, MAX_DATAGRAM_BYTES, Transport};
+use self::message::{DnsDecision, DnsReply, MAX_DATAGRAM_BYTES, Transport};
 use self::upstream::Upstream;
 use self::zone::Zone;
 use crate::Settings;
@@ -53,11 +54,21 @@ impl DnsServer {
         message::decide(query, transport, catalog.as_ref().map(|catalog| Zone { catalog, settings: &self.settings }))
     }
 
-    async fn carry_out(&self, decision: DnsDecision) -> Option<Vec<u8>> {
+    /// One of the addresses that a pod would be told for `host`, which may be an address itself.
+    pub async fn address_of(&self, host: &str) -> Option<Ipv4Addr> {
+        if let Ok(address) = host.parse() {
+            return Some(address);
+        }
+        let catalog = self.shared_catalog.latest()?;
+        let decision = message::decide_address(host, &Zone { catalog: &catalog, settings: &self.settings });
+        self.carry_out(decision).await?.addresses().choose(&mut rand::rng()).copied()
+    }
+
+    async fn carry_out(&self, decision: DnsDecision) -> Option<DnsReply> {
         match decision {
             DnsDecision::Ignore => None,
-            DnsDecision::Answer(reply) => reply.encode(),
-            DnsDecision::Forward(reply, query) => reply.completed_by(self.upstream.ask(query).await).encode(),
+            DnsDecision::Answer(reply) => Some(reply),
+            DnsDecision::Forward(reply, query) => Some(reply.completed_by(self.upstream.ask(query).await)),
         }
     }
 
@@ -89,7 +100,7 @@ impl DnsServer {
             let server = self.clone();
             let socket = socket.clone();
             let respond = async move {
-                if let Some(answer) = server.carry_out(decision).await
+                if let Some(answer) = server.carry_out(decision).await.and_then(DnsReply::encode)
                     && let Err(error) = socket.send_to(&answer, client).await
                 {
                     tracing::debug!(%client, %error, "an answer was not sent");
@@ -109,7 +120,7 @@ impl DnsServer {
         loop {
             let query = timeout(CLIENT_TIMEOUT, read_framed(&mut stream)).await??;
             let decision = self.decide(&query, Transport::Tcp);
-            let Some(answer) = self.carry_out(decision).await else { return Ok(()) };
+            let Some(answer) = self.carry_out(decision).await.and_then(DnsReply::encode) else { return Ok(()) };
             timeout(CLIENT_TIMEOUT, write_framed(&mut stream, &answer)).await??;
             if retiring.is_cancelled() {
                 return Ok(());

@@ -106,6 +106,32 @@ fn names_have_the_records_that_the_specification_gives_them() {
 }
 
 #[test]
+fn an_srv_answer_brings_its_targets_addresses_if_they_fit() {
+    let mut scenario = scenario();
+    scenario.put(service(
+        "some",
+        json!({"clusterIP": "None"}),
+        (1..=7).map(|it| endpoint(&format!("10.244.8.{it}"), "there")),
+    ));
+    let ask = |name, transport| {
+        let DnsDecision::Answer(reply) = decide(&scenario, &query(name, RecordType::SRV), transport) else { panic!() };
+        Message::from_vec(&reply.encode().unwrap()).unwrap()
+    };
+    let added = |name| {
+        let records = ask(name, Transport::Udp).additionals.into_iter();
+        Vec::from_iter(
+            records.map(|it| format!("{} {}", it.name.to_ascii().replace("default.svc.cluster.local.", "$"), it.data)),
+        )
+    };
+    assert_eq!(added("_web._tcp.web.$"), ["web.$ 10.96.0.5"]);
+    assert_eq!(added("_web._tcp.db.$"), ["10-244-0-3.db.$ 10.244.0.3", "db-0.db.$ 10.244.0.2"]);
+    for (transport, additionals) in [(Transport::Udp, 0), (Transport::Tcp, 7)] {
+        let reply = ask("_web._tcp.some.$", transport);
+        assert_eq!((reply.answers.len(), reply.additionals.len(), reply.metadata.truncation), (7, additionals, false));
+    }
+}
+
+#[test]
 fn a_pod_is_answered_over_udp_and_tcp_also_about_names_outside() {
     let node = Machine::new();
     node.add_bridge("troupe0", "10.244.0.1");

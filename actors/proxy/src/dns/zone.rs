@@ -13,7 +13,12 @@ pub enum ZoneRecord {
     Address(Ipv4Addr),
     Alias(String),
     Pointer(String),
-    Service { target: String, port: u16 },
+    /// With the address of its target.
+    Service {
+        target: String,
+        port: u16,
+        address: Ipv4Addr,
+    },
 }
 
 #[derive(Debug, PartialEq)]
@@ -95,9 +100,8 @@ fn member_name(endpoint: &Endpoint, service: &str) -> String {
 
 /// The records of the Service that is called `name`, or of the name that has `leading` labels before that.
 fn within_service(entry: &CatalogEntry, name: &str, leading: &[&str]) -> Lookup {
-    let alias = entry.spec().filter(|spec| spec.type_.as_deref() == Some("ExternalName"));
-    match (leading, alias.and_then(|spec| spec.external_name.as_ref())) {
-        ([], Some(target)) => Lookup::Found(vec![ZoneRecord::Alias(target.trim_end_matches('.').to_ascii_lowercase())]),
+    match (leading, entry.external_name()) {
+        ([], Some(target)) => Lookup::Found(vec![ZoneRecord::Alias(target)]),
         ([], None) => {
             let addresses = match entry.cluster_ip() {
                 Some(address) => vec![address],
@@ -124,13 +128,14 @@ fn within_service(entry: &CatalogEntry, name: &str, leading: &[&str]) -> Lookup 
 
 /// Where a port is served: at the Service's own name or, if it is headless, at each member's.
 fn locations(entry: &CatalogEntry, name: &str, port: &ServicePort) -> Vec<ZoneRecord> {
-    if entry.cluster_ip().is_some() {
+    if let Some(address) = entry.cluster_ip() {
         return port_number(port.port)
-            .map(|port| ZoneRecord::Service { target: name.into(), port })
+            .map(|port| ZoneRecord::Service { target: name.into(), port, address })
             .into_iter()
             .collect();
     }
-    let location =
-        |it: Endpoint| Some(ZoneRecord::Service { port: it.target(port)?.port(), target: member_name(&it, name) });
+    let location = |it: Endpoint| {
+        Some(ZoneRecord::Service { port: it.target(port)?.port(), target: member_name(&it, name), address: it.address })
+    };
     ready(entry).filter_map(location).collect()
 }

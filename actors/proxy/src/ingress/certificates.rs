@@ -23,6 +23,18 @@ use crate::catalog::ServiceName;
 const READS_AT_ONCE: usize = 16;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum BadKeyPair {
+    #[error("tls.crt holds no PEM certificate")]
+    NoCertificate,
+    #[error("tls.key holds no PEM private key")]
+    NoKey,
+    #[error("tls.key is of a kind or a size that is not supported")]
+    UnsupportedKey,
+    #[error("tls.key is not the key of the first certificate in tls.crt")]
+    Mismatch,
+}
+
 /// As PEM. It has no `Debug`, because the key is secret.
 #[derive(Serialize, Deserialize)]
 pub struct KeyPair {
@@ -36,12 +48,18 @@ impl KeyPair {
         Self { chain: bytes("tls.crt"), key: bytes("tls.key") }
     }
 
-    /// The error says what is wrong with them.
-    pub fn certified(&self) -> Result<CertifiedKey, String> {
+    /// The certificate is the client's to judge. rustls's own check of the pair would refuse X.509 v1, among others.
+    pub fn certified(&self) -> Result<CertifiedKey, BadKeyPair> {
         let chain = CertificateDer::pem_slice_iter(&self.chain).collect::<Result<Vec<_>, _>>();
-        let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or("tls.crt holds no PEM certificate")?;
-        let key = PrivateKeyDer::from_pem_slice(&self.key).or(Err("tls.key holds no PEM private key"))?;
-        CertifiedKey::from_der(chain, key, &tls::provider()).map_err(|error| error.to_string())
+        let chain = chain.or(Err(BadKeyPair::NoCertificate))?;
+        let leaf = chain.first().and_then(|leaf| x509_parser::parse_x509_certificate(leaf).ok());
+        let (_, leaf) = leaf.ok_or(BadKeyPair::NoCertificate)?;
+        let key = PrivateKeyDer::from_pem_slice(&self.key).or(Err(BadKeyPair::NoKey))?;
+        let key = tls::provider().key_provider.load_private_key(key).or(Err(BadKeyPair::UnsupportedKey))?;
+        if key.public_key().is_some_and(|public| *public != *leaf.public_key().raw) {
+            return Err(BadKeyPair::Mismatch);
+        }
+        Ok(CertifiedKey::new(chain, key))
     }
 }
 
@@ -92,7 +110,7 @@ impl Certificates {
                     let pair = KeyPair::of(&answer.object);
                     match pair.certified() {
                         Ok(_) => changed.push((secret.clone(), Some(pair))),
-                        Err(why) => self.warn(cluster, &secret, &why),
+                        Err(why) => self.warn(cluster, &secret, &why.to_string()),
                     }
                 }
                 Ok(Err(status)) if status.is_not_found() => {

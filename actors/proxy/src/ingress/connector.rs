@@ -1,7 +1,6 @@
 //! Connects to backends with a mark, by which NetworkPolicies tell Ingress from the rest of the node.
 
 use std::io;
-use std::net::SocketAddr;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -11,12 +10,13 @@ use hyper_util::rt::TokioIo;
 use nix::sys::socket::{setsockopt, sockopt};
 use tokio::net::{TcpSocket, TcpStream};
 
-use crate::policy::FROM_INGRESS;
+use super::targets::Target;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// It dials its own target, whatever the request names.
 #[derive(Clone, Copy)]
-pub struct Connector;
+pub struct Connector(pub Target);
 
 impl tower::Service<Uri> for Connector {
     type Response = TokioIo<TcpStream>;
@@ -27,14 +27,13 @@ impl tower::Service<Uri> for Connector {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, uri: Uri) -> Self::Future {
+    fn call(&mut self, _: Uri) -> Self::Future {
+        let Target { address, sender } = self.0;
         Box::pin(async move {
-            let endpoint: SocketAddr =
-                uri.authority().map_or("", |it| it.as_str()).parse().map_err(io::Error::other)?;
             let socket = TcpSocket::new_v4()?;
             socket.set_nodelay(true)?;
-            setsockopt(&socket, sockopt::Mark, &FROM_INGRESS)?;
-            Ok(TokioIo::new(tokio::time::timeout(CONNECT_TIMEOUT, socket.connect(endpoint)).await??))
+            setsockopt(&socket, sockopt::Mark, &sender.mark())?;
+            Ok(TokioIo::new(tokio::time::timeout(CONNECT_TIMEOUT, socket.connect(address.into())).await??))
         })
     }
 }

@@ -1,12 +1,19 @@
 //! The built-in Ingress controller. Every node serves every Ingress of our class, and only then holds its ports.
 
+mod backends;
 mod certificates;
+mod connection;
 mod connector;
+mod headers;
+mod options;
 mod proxy;
 mod routing;
+mod targets;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
+use http::uri::Scheme;
 use rustls::ServerConfig;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
@@ -20,6 +27,7 @@ pub use self::certificates::{Certificates, KeyPair};
 use self::proxy::IngressProxy;
 use self::routing::Routing;
 use crate::catalog::{ServiceName, SharedCatalog};
+use crate::dns::DnsServer;
 use crate::error::Error;
 use crate::sockets::{self, CLIENT_TIMEOUT};
 
@@ -33,10 +41,11 @@ pub struct IngressServer {
 }
 
 impl IngressServer {
-    pub fn new(shared_catalog: SharedCatalog, retiring: CancellationToken) -> Result<Self, Error> {
-        let proxy = Arc::new(IngressProxy::new(shared_catalog, retiring.clone()));
+    pub fn new(shared_catalog: SharedCatalog, dns: Arc<DnsServer>, retiring: CancellationToken) -> Result<Self, Error> {
+        let proxy = Arc::new(IngressProxy::new(shared_catalog, dns)?);
         let tls = ServerConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions()?;
-        let tls = tls.with_no_client_auth().with_cert_resolver(proxy.clone());
+        let mut tls = tls.with_no_client_auth().with_cert_resolver(proxy.clone());
+        tls.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
         Ok(Self { proxy, tls: Arc::new(tls).into(), retiring })
     }
 
@@ -62,13 +71,13 @@ impl IngressServer {
     }
 
     pub async fn serve(self, listener: TcpListener, port: u16) {
-        let serve = |stream, client| {
-            let Self { proxy, tls, .. } = self.clone();
+        let serve = |stream, client: SocketAddr| {
+            let Self { proxy, tls, retiring } = self.clone();
             async move {
                 if port == HTTP_PORT {
-                    proxy.serve(stream, client, "http").await;
+                    connection::serve(proxy, stream, client.ip(), Scheme::HTTP, retiring).await;
                 } else if let Ok(Ok(stream)) = timeout(CLIENT_TIMEOUT, tls.accept(stream)).await {
-                    proxy.serve(stream, client, "https").await;
+                    connection::serve(proxy, stream, client.ip(), Scheme::HTTPS, retiring).await;
                 }
             }
         };

@@ -4,13 +4,16 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use k8s_openapi::api::core::v1::ServicePort;
-
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::Value;
 use smol_str::SmolStr;
-use troupe_model::ingress::{HostOwners, built_in, unmet_guard};
+use troupe_model::ingress::{HostOwners, built_in};
 use troupe_model::{Json, Object, Snapshot};
 
-use crate::catalog::ServiceName;
+use super::options::{Options, Redirect};
+use crate::catalog::{ServiceName, port_number};
+
+const ACME_CHALLENGES: &str = "/.well-known/acme-challenge/";
 
 /// The Secrets that hold an Ingress's certificates.
 pub fn secrets(ingress: &Object) -> Vec<ServiceName> {
@@ -27,8 +30,7 @@ pub struct IngressBackend {
     pub service: ServiceName,
     port_name: SmolStr,
     port_number: i64,
-    /// Its Ingress asks for protection that Troupe cannot give, so nobody is let in.
-    pub is_closed: bool,
+    pub options: Options,
 }
 
 impl IngressBackend {
@@ -39,7 +41,7 @@ impl IngressBackend {
             service: (ingress.key.namespace.clone(), service["name"].text().into()),
             port_name: port["name"].text().into(),
             port_number: port["number"].integer(),
-            is_closed: unmet_guard(&ingress.field(&["metadata", "annotations"])).is_some(),
+            options: Options::of(&ingress.field(&["metadata", "annotations"])),
         })
     }
 
@@ -48,6 +50,15 @@ impl IngressBackend {
             "" => i64::from(port.port) == self.port_number,
             name => port.name.as_deref() == Some(name),
         }
+    }
+
+    /// An ExternalName need not list the port that an Ingress asks for by number.
+    pub fn external_port(&self, listed: Option<&ServicePort>) -> Option<u16> {
+        port_number(match listed {
+            Some(ServicePort { target_port: Some(IntOrString::Int(number)), .. }) => *number,
+            Some(port) => port.port,
+            None => self.port_number.try_into().ok()?,
+        })
     }
 }
 
@@ -132,6 +143,16 @@ impl Routing {
         let ruled = site.paths.iter().find(|rule| rule.matches(path)).map(|rule| &rule.backend);
         let may_take = |last: &&IngressBackend| self.owners.allows(&last.service.0, &normalized(host));
         ruled.or(site.fallback.as_ref()).or_else(|| self.sites.get("")?.fallback.as_ref().filter(may_take))
+    }
+
+    /// Whether a request in plain HTTP is sent to HTTPS. ACME's challenges come before there is a certificate.
+    pub fn redirects(&self, backend: &IngressBackend, host: &str, path: &str) -> bool {
+        let is_wanted = match backend.options.redirect {
+            Redirect::Never => false,
+            Redirect::WithCertificate => self.certificate(host).is_some(),
+            Redirect::Always => true,
+        };
+        is_wanted && !path.starts_with(ACME_CHALLENGES)
     }
 
     pub fn certificate(&self, host: &str) -> Option<&ServiceName> {

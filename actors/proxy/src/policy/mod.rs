@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::{Namespace, Pod};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use troupe_model::Resource;
 
-pub use self::rules::{FROM_INGRESS, skeleton};
+pub use self::rules::{Sender, skeleton};
 pub use self::table::PolicyTable;
 
 pub fn watches(resource: &Resource) -> bool {

@@ -13,10 +13,28 @@ use troupe_model::network_policy::{Direction, Party, Peer, Ports, Protocol, Rule
 use super::groups::Group;
 use crate::nftables::{TABLE, TableItem, element};
 
-/// The bit of a packet's mark that says that the built-in Ingress sent it. All else from a pod's own node is let in.
-pub const FROM_INGRESS: u32 = 0x1000;
+/// Bits of a packet's mark, one for each [`Sender`]. All else from a pod's own node is let in.
+const FROM_INGRESS: u32 = 0x1000;
+const FROM_STRANGER: u32 = 0x0800;
 /// The first address of each node's CIDR. Between nodes, only the built-in Ingress sends from there.
 const GATEWAYS: &str = "gateways";
+
+/// Whom policies take a connection of the built-in Ingress to be from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Sender {
+    Ingress,
+    /// A host outside. A pod that admits the Ingress does so for its own namespace's Ingresses, and not for every other's.
+    Stranger,
+}
+
+impl Sender {
+    pub fn mark(self) -> u32 {
+        match self {
+            Self::Ingress => FROM_INGRESS,
+            Self::Stranger => FROM_STRANGER,
+        }
+    }
+}
 
 pub fn skeleton() -> String {
     let judge = |hook: &str, only: &str, look_up: &str| {
@@ -47,7 +65,7 @@ pub fn skeleton() -> String {
         judge("forward", "", ingress),
         judge("forward", "", egress),
         judge("input", "", egress),
-        judge("output", &from_ingress, ingress),
+        judge("output", &format!("meta mark & {} != 0", FROM_INGRESS | FROM_STRANGER), ingress),
     )
 }
 
@@ -114,8 +132,9 @@ impl<F: FnMut(Group) -> String> Compiler<'_, F> {
             Peer::Anyone => vec![String::new()],
             Peer::Pods(pods) => {
                 let has_ingress = direction == Direction::Ingress && pods.has(self.ingress);
-                let sets = [(self.set_of)(Group::Pods(pods.clone()))].into_iter();
-                sets.chain(has_ingress.then(|| GATEWAYS.into())).map(|set| format!("{end} @{set}")).collect()
+                let members = format!("{end} @{}", (self.set_of)(Group::Pods(pods.clone())));
+                let ingress = has_ingress.then(|| format!("{end} @{GATEWAYS} meta mark & {FROM_STRANGER} == 0"));
+                [members].into_iter().chain(ingress).collect()
             }
             Peer::Block { cidr, except } => {
                 let spans = cidr.iter().flat_map(|cidr| remainder(*cidr, except));

@@ -202,6 +202,7 @@ impl ModelKernel {
                 ["ip", name, "<=", bound, ..] => (end(name) <= bound.parse::<Ipv4Addr>().unwrap(), 4),
                 ["ip", name, set, ..] if set.starts_with('@') => (is_in(set, end(name).to_string()), 3),
                 ["ip", name, address, ..] => (end(name).to_string() == address, 3),
+                ["meta", "mark", "&", _, "==", "0", ..] => (true, 6),
                 ["meta", "l4proto", protocol, ..] => (packet.protocol.to_string() == protocol, 3),
                 ["th", "dport", ">=", bound, ..] => (packet.port >= bound.parse::<u16>().unwrap(), 4),
                 ["th", "dport", "<=", bound, ..] => (packet.port <= bound.parse::<u16>().unwrap(), 4),

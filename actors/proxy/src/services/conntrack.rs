@@ -11,7 +11,7 @@ use netlink_packet_core::{DefaultNla, Emitable, NLA_F_NESTED, NLM_F_ACK, NLM_F_D
 use nix::libc::{IPPROTO_UDP, NFNL_SUBSYS_CTNETLINK};
 
 use super::frontend::{Frontend, Protocol};
-use crate::netlink::{Netfilter, attribute};
+use crate::netlink::{Netfilter, attribute, own_addresses};
 
 // The numbers of the kernel's `nfnetlink_conntrack.h`.
 const GET: u16 = (NFNL_SUBSYS_CTNETLINK as u16) << 8 | 1;
@@ -29,7 +29,7 @@ const DESTINATION: TupleEnd = [[1, 2], [2, 3]];
 ///
 /// If `changed` has every frontend there is, pass the service CIDR as `all_of`: other flows into it are stale too.
 pub fn forget_stale(changed: &HashMap<Frontend, BTreeSet<SocketAddrV4>>, all_of: Option<Ipv4Net>) -> io::Result<()> {
-    let own: Vec<_> = nix::ifaddrs::getifaddrs()?.filter_map(|it| Some(it.address?.as_sockaddr_in()?.ip())).collect();
+    let own = own_addresses()?;
     let is_stale = |flow: &[u8]| {
         let original = attribute(flow, &[ORIGINAL])?;
         attribute(original, &PROTOCOL).filter(|protocol| *protocol == [IPPROTO_UDP as u8])?;
