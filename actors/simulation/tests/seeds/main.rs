@@ -103,13 +103,14 @@ fn a_seed_replays_exactly() {
     assert!(logs[0] != logs[1]);
 }
 
-/// Shows that the checks can fail.
+/// Shows that the checks of bounds can fail. With some seeds another check catches the fault first.
 #[test]
-#[should_panic(expected = "beyond its")]
 fn a_client_that_does_not_wait_to_see_its_own_writes_is_caught() {
-    for seed in USUAL_SEEDS {
+    let breaks_a_bound = |seed| {
         let mut simulation = cluster(seed);
         simulation.faults.answers_before_the_cache = true;
-        story::play(&mut simulation);
-    }
+        let outcome = catch_unwind(AssertUnwindSafe(|| story::play(&mut simulation)));
+        outcome.is_err_and(|panic| panic.downcast_ref::<String>().is_some_and(|message| message.contains("beyond its")))
+    };
+    assert!(USUAL_SEEDS.into_iter().any(breaks_a_bound));
 }

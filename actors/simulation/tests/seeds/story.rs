@@ -107,7 +107,9 @@ impl User<'_> {
         match workload {
             Workload::Batch => self.patch(workload, json!({"suspend": coin})),
             Workload::Rolling if rarely => self.patch(workload, json!({"paused": coin})),
-            Workload::Rolling | Workload::Daemon if coin && image == "v3" => self.set_image(workload, BROKEN),
+            Workload::Rolling | Workload::Daemon | Workload::Stateful if coin && image == "v3" => {
+                self.set_image(workload, BROKEN)
+            }
             _ => self.set_image(workload, image),
         }
     }
