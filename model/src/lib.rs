@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O or reads a clock: time and names come in as values.
 
+pub mod aggregation;
 pub mod command;
 pub mod condition;
 pub mod cron;

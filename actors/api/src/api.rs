@@ -11,6 +11,7 @@ use troupe_pki::ca::CertificateProfile;
 use troupe_pki::kubeconfig::Kubeconfig;
 use troupe_pki::{KeyError, Keys};
 
+use crate::aggregation::Aggregator;
 use crate::keyring::{FromKeys, Keyring, KeyringError};
 use crate::limits::Lanes;
 use crate::metrics::Metrics;
@@ -30,6 +31,7 @@ pub struct Api {
     pub lanes: Lanes,
     pub turnstiles: Turnstiles,
     pub outbound: Outbound,
+    pub aggregator: Aggregator,
     pub metrics: Metrics,
     kubeconfig: FromKeys<()>,
 }
@@ -49,6 +51,7 @@ impl Api {
             }),
             lanes: Lanes::new(&settings.limits),
             turnstiles: Turnstiles::default(),
+            aggregator: Aggregator::default(),
             outbound: Outbound::new(keyring.clone(), runtime.cache.clone(), settings.advertise)?,
             metrics: Metrics::new(),
             runtime,

@@ -15,7 +15,7 @@ use troupe_pki::ca::{CertificateProfile, SigningRequest};
 
 use crate::api::Api;
 use crate::limits::Lane;
-use crate::write;
+use crate::{aggregation, write};
 
 /// Commands wait here for their lane. Senders bound what they have in flight, so this is not reached in good health.
 pub const MAX_WAITING: usize = 32_768;
@@ -67,6 +67,9 @@ pub async fn carry_out(api: &Api, command: Command) -> Result<Answer, Status> {
 }
 
 async fn obey(api: &Api, command: Command) -> Result<Answer, Status> {
+    if let Some(answer) = aggregation::objects::carry_out(api, &command).await {
+        return answer;
+    }
     let Action { target, subresource, .. } = &command.action;
     let lane = Lane::Command.unless_heartbeat(&target.resource, subresource.map_or("", Subresource::name));
     let _place = api.lanes.queue(lane).await?;

@@ -4,6 +4,7 @@
 //! api actors can serve side by side.
 
 mod accesses;
+mod aggregation;
 mod api;
 mod authn;
 mod body;
@@ -67,6 +68,7 @@ pub async fn start(runtime: &Runtime, settings: Settings) -> Result<(), Error> {
     let api = Arc::new(Api::new(runtime.clone(), settings, keyring.into(), oidc)?);
     bootstrap::start(&api).await.map_err(Error::Bootstrap)?;
     commands::start(&api);
+    aggregation::start(&api);
     nodes::start(&api).await?;
     http::start(&api, listener)?;
     api.write_kubeconfig()?;

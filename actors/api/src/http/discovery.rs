@@ -1,5 +1,6 @@
 //! Tells clients which groups, versions and resources there are: level by level, or all at once.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -7,41 +8,88 @@ use troupe_model::kinds::{self, Kind, Subresource};
 use troupe_model::{Json, Status};
 
 use super::{Response, accept, respond, usage, whole};
+use crate::aggregation::discovery::Resources;
+use crate::aggregation::{ApiService, Backend};
 use crate::api::Api;
 use troupe_pipeline::registry::Served;
 use troupe_pipeline::registry::custom::priority;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
+/// The priorities of what has no APIService that says, as in Kubernetes.
+const CRD_GROUP_PRIORITY: i32 = 1000;
+const METRICS_GROUP_PRIORITY: i32 = 100;
+const LOCAL_VERSION_PRIORITY: i32 = 100;
+
 pub struct ApiGroup<'a> {
-    pub name: &'a str,
+    name: &'a str,
+    priority: i32,
     /// The preferred one first.
     pub versions: Vec<GroupVersion<'a>>,
 }
 
 pub struct GroupVersion<'a> {
-    pub name: &'a str,
-    pub api_version: &'a str,
+    name: &'a str,
+    pub api_version: String,
+    /// Empty for one that is `aggregated`.
     pub served: Vec<&'a Served>,
+    pub aggregated: Option<&'a ApiService>,
 }
 
-/// Sorts the registry's rows into groups and versions.
-pub fn groups(all: &[Arc<Served>]) -> Vec<ApiGroup<'_>> {
-    let mut groups: Vec<ApiGroup> = Vec::new();
+/// Sorts the registry's rows and the backends into groups and versions. A backend hides the rows of its version.
+pub fn groups<'a>(all: &'a [Arc<Served>], services: &'a [ApiService]) -> Vec<ApiGroup<'a>> {
+    let mut groups = Vec::new();
+    for service in services {
+        let Backend { group, version, .. } = &service.backend;
+        let api_version = service.backend.api_version();
+        let version = GroupVersion { name: version, api_version, served: Vec::new(), aggregated: Some(service) };
+        versions_of(&mut groups, group, service.group_priority).push(version);
+    }
     for served in all {
         let Kind { resource, version, api_version, .. } = &served.kind;
-        let index = groups.iter().position(|group| group.name == resource.group).unwrap_or_else(|| {
-            groups.push(ApiGroup { name: &resource.group, versions: Vec::new() });
-            groups.len() - 1
-        });
-        let versions = &mut groups[index].versions;
+        let group_priority = match served.custom {
+            Some(_) => CRD_GROUP_PRIORITY,
+            None if api_version == troupe_metrics_server::API_VERSION => METRICS_GROUP_PRIORITY,
+            None => i32::MAX,
+        };
+        let versions = versions_of(&mut groups, &resource.group, group_priority);
         match versions.iter_mut().find(|found| found.name == version) {
+            Some(found) if found.aggregated.is_some() => {}
             Some(found) => found.served.push(served),
-            None => versions.push(GroupVersion { name: version, api_version, served: vec![served] }),
+            None => {
+                let api_version = api_version.to_string();
+                versions.push(GroupVersion { name: version, api_version, served: vec![served], aggregated: None });
+            }
         }
-        versions.sort_by_key(|version| priority(version.name));
+    }
+    groups.sort_by_key(|group| Reverse(group.priority));
+    for group in &mut groups {
+        group.versions.sort_by_key(|version| {
+            let given = version.aggregated.map_or(LOCAL_VERSION_PRIORITY, |service| service.version_priority);
+            (Reverse(given), priority(version.name))
+        });
     }
     groups
+}
+
+/// The versions of the group `name`, which is added if it is new, and has at least this `priority` from now on.
+fn versions_of<'a, 'g>(
+    groups: &'g mut Vec<ApiGroup<'a>>,
+    name: &'a str,
+    priority: i32,
+) -> &'g mut Vec<GroupVersion<'a>> {
+    let group = match groups.iter().position(|group| group.name == name) {
+        Some(index) => &mut groups[index],
+        None => groups.push_mut(ApiGroup { name, priority, versions: Vec::new() }),
+    };
+    group.priority = group.priority.max(priority);
+    &mut group.versions
+}
+
+/// What the backend of `service` serves, if this actor's last probe of it passed.
+fn resources_of(api: &Api, service: &ApiService) -> Option<Arc<Resources>> {
+    let findings = api.aggregator.findings(&service.backend)?;
+    findings.has_passed.then(|| findings.resources.clone())
 }
 
 pub async fn serve(api: &Api, segments: &[&str], accept: &str) -> Result<Response, Status> {
@@ -51,21 +99,20 @@ pub async fn serve(api: &Api, segments: &[&str], accept: &str) -> Result<Respons
         Err(_) => api.runtime.cache.snapshot().await,
     };
     let all = [api.pipeline.registry.all(&cluster), usage::SERVED.to_vec()].concat();
-    let (core, named): (Vec<_>, Vec<_>) = groups(&all).into_iter().partition(|group| group.name.is_empty());
+    let services = ApiService::all(&cluster);
+    let (core, named): (Vec<_>, Vec<_>) = groups(&all, &services).into_iter().partition(|group| group.name.is_empty());
     let groups = if segments[0] == "api" { core } else { named };
     let aggregates =
         |offer: &accept::MediaRange| offer.parameter("as") == "APIGroupDiscoveryList" && offer.parameter("v") == "v2";
     if segments.len() == 1 && accept::offers(accept).iter().any(aggregates) {
-        return Ok(respond::with(200, AGGREGATED, whole(aggregated(&groups).to_string())));
+        return Ok(respond::with(200, AGGREGATED, whole(aggregated(api, &groups).to_string())));
     }
     let group = |name: &str| groups.iter().find(|group| group.name == name).ok_or_else(Status::no_such_path);
     let resources = |name, version: &str| {
-        group(name)?
-            .versions
-            .iter()
-            .find(|found| found.name == version)
-            .map(resource_list)
-            .ok_or_else(Status::no_such_path)
+        let found =
+            group(name)?.versions.iter().find(|found| found.name == version).ok_or_else(Status::no_such_path)?;
+        let Some(service) = found.aggregated else { return Ok(resource_list(found)) };
+        resources_of(api, service).map(|it| it.legacy(&service.backend)).ok_or_else(|| service.unavailable())
     };
     let document = match *segments {
         ["api"] => json!({
@@ -148,7 +195,7 @@ fn resource_list(version: &GroupVersion) -> Value {
     list
 }
 
-fn aggregated(groups: &[ApiGroup]) -> Value {
+fn aggregated(api: &Api, groups: &[ApiGroup]) -> Value {
     let resource = |Served { kind, custom, .. }: &&Served| {
         let response_kind = |mut named: Value| {
             // Only custom resources repeat their own group and version here.
@@ -170,7 +217,16 @@ fn aggregated(groups: &[ApiGroup]) -> Value {
         }
         with_names(kind, entry)
     };
-    let version = |version: &GroupVersion| json!({"version": version.name, "resources": version.served.iter().map(resource).collect::<Value>(), "freshness": "Current"});
+    let version = |version: &GroupVersion| {
+        let resources = match version.aggregated {
+            Some(service) => resources_of(api, service).map(|resources| resources.aggregated(&service.backend)),
+            None => Some(version.served.iter().map(resource).collect()),
+        };
+        match resources {
+            Some(resources) => json!({"version": version.name, "resources": resources, "freshness": "Current"}),
+            None => json!({"version": version.name, "freshness": "Stale"}),
+        }
+    };
     let group = |group: &ApiGroup| {
         let mut entry = json!({"metadata": {}, "versions": group.versions.iter().map(version).collect::<Value>()});
         entry.slot("metadata").set("name", Some(group.name).filter(|name| !name.is_empty()));

@@ -16,7 +16,9 @@ use super::caller::Caller;
 use super::query::Query;
 use super::route::Target;
 use super::websocket::{self, WatchSocket};
-use super::{Request, Response, accept, gzip, header, history, reads, respond, system, tunnel, usage, writes};
+use super::{
+    Request, Response, accept, aggregated, gzip, header, history, reads, respond, system, tunnel, usage, writes,
+};
 use crate::api::Api;
 use crate::authn::Certified;
 use crate::limits::Lane;
@@ -149,6 +151,11 @@ async fn resource(
         })
         .await?
     };
+    if let Some(backend) = aggregated::backend(api, &target).await? {
+        measured.verb = verb;
+        measured.group = backend.group.to_string();
+        return aggregated::proxy(api, caller, &user, &backend, request).await;
+    }
     let served = match usage::find(&target) {
         Some(served) => served,
         None => {
@@ -200,8 +207,7 @@ async fn resource(
     if lane != Lane::Stream {
         return if compresses { gzip::compress(response).await } else { Ok(response) };
     }
-    // A stream keeps its place for as long as its body lives.
-    let response = response.map(|body| body.map_frame(move |frame| (frame, &place).0).boxed_unsync());
+    let response = respond::holding(response, place);
     Ok(match socket.filter(|_| response.status().is_success()) {
         Some(socket) => socket.carry(response, caller.revoked(api)),
         None => response,

@@ -1,6 +1,7 @@
 //! The HTTPS side: everything between a TCP connection and the pipeline or the cache.
 
 mod accept;
+mod aggregated;
 mod caller;
 mod certificate;
 mod discovery;

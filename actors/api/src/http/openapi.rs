@@ -11,35 +11,50 @@ use troupe_schema::openapi;
 use super::discovery::groups;
 use super::query::Query;
 use super::{Request, Response, header, respond, whole};
+use crate::aggregation::openapi::{Documents, V2};
+use crate::aggregation::{ApiService, Backend, BackendClient};
 use crate::api::Api;
+use crate::limits::Lane;
 use crate::read::view::Encoding;
 use troupe_pipeline::registry::Served;
 use troupe_pki::sealer::fingerprint;
 
 const V2_PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf";
 
-type Render = fn(&[openapi::DescribedKind]) -> Vec<u8>;
+type Render = fn(&[openapi::DescribedKind], &[Arc<V2>]) -> Vec<u8>;
 
 pub async fn serve(api: &Api, segments: &[&str], request: &Request) -> Result<Response, Status> {
     let cluster = api.runtime.cache.catch_up().await?;
+    let services = ApiService::all(&cluster);
     let mut all = api.pipeline.registry.all(&cluster);
+    all.retain(|served| ApiService::find(&cluster, &served.kind.resource.group, &served.kind.version).is_none());
+    let mut merged = Vec::new();
     let (content_type, render): (_, Render) = match segments {
-        ["v3"] => return respond::value(200, Encoding::Json, &index(&all, &cluster)),
+        ["v3"] => return respond::value(200, Encoding::Json, &index(api, &all, &services, &cluster)),
         ["v3", path @ ..] => {
+            if let ["apis", group, version] = path
+                && let Some(service) = ApiService::find(&cluster, group, version)
+            {
+                return of_backend(api, &cluster, &service.available()?).await;
+            }
             all.retain(|served| path_of(&served.kind.api_version) == path.join("/"));
-            ("application/json", openapi::v3)
+            ("application/json", |all, _| openapi::v3(all))
         }
-        ["v2"] if header(request.headers(), ACCEPT).contains("+protobuf") => {
-            (V2_PROTOBUF, |all| openapi::v2_protobuf(&openapi::v2(all)))
+        ["v2"] => {
+            merged.extend(services.iter().filter_map(|service| documents(api, &service.backend).v2));
+            match header(request.headers(), ACCEPT).contains("+protobuf") {
+                true => (V2_PROTOBUF, |all, merged| openapi::v2_protobuf(&v2(all, merged))),
+                false => ("application/json", |all, merged| v2(all, merged).to_string().into_bytes()),
+            }
         }
-        ["v2"] => ("application/json", |all| openapi::v2(all).to_string().into_bytes()),
         _ => return Err(Status::no_such_path()),
     };
     if all.is_empty() {
         return Err(Status::no_such_path());
     }
     let hash = hash(all.iter().map(Arc::as_ref), &cluster);
-    let tag = format!("\"{hash}-{}\"", fingerprint(content_type.as_bytes()));
+    let variant: String = merged.iter().map(|document| document.hash.as_str()).chain([content_type]).collect();
+    let tag = format!("\"{hash}-{}\"", fingerprint(variant.as_bytes()));
     let mut response = if header(request.headers(), IF_NONE_MATCH) == tag {
         respond::with(304, content_type, whole(""))
     } else {
@@ -49,7 +64,7 @@ pub async fn serve(api: &Api, segments: &[&str], request: &Request) -> Result<Re
                 .iter()
                 .zip(&schemas)
                 .map(|(served, schema)| openapi::DescribedKind { kind: &served.kind, custom: schema.as_ref() });
-            render(&described.collect::<Vec<_>>())
+            render(&described.collect::<Vec<_>>(), &merged)
         });
         respond::with(200, content_type, whole(document.await.map_err(Status::internal)?))
     };
@@ -60,16 +75,36 @@ pub async fn serve(api: &Api, segments: &[&str], request: &Request) -> Result<Re
     Ok(response)
 }
 
+fn v2(all: &[openapi::DescribedKind], merged: &[Arc<V2>]) -> Value {
+    let mut document = openapi::v2(all);
+    merged.iter().for_each(|of_backend| of_backend.merge_into(&mut document));
+    document
+}
+
+fn documents(api: &Api, backend: &Backend) -> Documents {
+    api.aggregator.findings(backend).map(|findings| findings.openapi.clone()).unwrap_or_default()
+}
+
+/// A backend's own version 3 document.
+async fn of_backend(api: &Api, cluster: &Snapshot, backend: &Backend) -> Result<Response, Status> {
+    let _place = api.lanes.enter(Lane::Stream)?;
+    let document = BackendClient::new(api, cluster, backend)?.get(&format!("/openapi/v3{}", backend.path())).await?;
+    respond::value(200, Encoding::Json, &document)
+}
+
 fn path_of(api_version: &str) -> String {
     format!("{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
 }
 
-fn index(all: &[Arc<Served>], cluster: &Snapshot) -> Value {
+fn index(api: &Api, all: &[Arc<Served>], services: &[ApiService], cluster: &Snapshot) -> Value {
     let mut index = json!({});
-    for version in groups(all).iter().flat_map(|group| &group.versions) {
-        let path = path_of(version.api_version);
-        let hash = hash(version.served.iter().copied(), cluster);
-        index.slot("paths").set(&path, json!({"serverRelativeURL": format!("/openapi/v3/{path}?hash={hash}")}));
+    for version in groups(all, services).iter().flat_map(|group| &group.versions) {
+        let path = path_of(&version.api_version);
+        let url = match version.aggregated {
+            Some(service) => documents(api, &service.backend).v3_url.filter(|_| service.is_available),
+            None => Some(format!("/openapi/v3/{path}?hash={}", hash(version.served.iter().copied(), cluster))),
+        };
+        index.slot("paths").set(&path, url.map(|url| json!({"serverRelativeURL": url})));
     }
     index
 }

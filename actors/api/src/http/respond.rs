@@ -1,12 +1,15 @@
 //! Builds responses.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WARNING};
 use http::{HeaderValue, StatusCode};
+use http_body_util::BodyExt;
 use serde_json::Value;
+use tokio::sync::OwnedSemaphorePermit;
 use troupe_model::Status;
 
 use super::{HttpBody, Response, whole};
@@ -38,6 +41,11 @@ pub fn stream(
     pieces: impl Stream<Item = Result<Bytes, Status>> + Send + 'static,
 ) -> Response {
     with(200, content_type, streamed(pieces.map_err(std::io::Error::other)))
+}
+
+/// A stream keeps its place in its lane for as long as its body lives.
+pub fn holding(response: Response, place: Arc<OwnedSemaphorePermit>) -> Response {
+    response.map(|body| body.map_frame(move |frame| (frame, &place).0).boxed_unsync())
 }
 
 pub fn refusal(status: &Status) -> Response {

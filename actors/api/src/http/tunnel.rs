@@ -15,9 +15,11 @@ use tokio::sync::OwnedSemaphorePermit;
 use troupe_model::kinds::Subresource;
 use troupe_model::{Json, Key, Snapshot, Status};
 
+use super::caller::Caller;
 use super::handler_chain::ResourceCall;
 use super::links::Proxied;
 use super::{Request, Response, header, respond};
+use crate::api::Api;
 use crate::outbound::{self, HttpClient, explain};
 use crate::{accesses, write};
 use troupe_pipeline::auth::Access;
@@ -61,7 +63,7 @@ pub async fn open(
             // The links in a compressed page could not be changed.
             request.headers_mut().remove(ACCEPT_ENCODING);
         }
-        let response = forward(call, &client, url, request, place).await?;
+        let response = forward(api, call.caller, &client, url, request, place).await?;
         return Proxied { origin: &origin, prefix: &prefix }.rewrite(response).await;
     }
 
@@ -106,7 +108,8 @@ pub async fn open(
     };
     let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
     let (client, kubelet) = api.outbound.kubelets.of(&cluster, node)?;
-    let response = forward(call, &client, format!("https://{kubelet}/{path}?{query}"), request, place).await?;
+    let response =
+        forward(api, call.caller, &client, format!("https://{kubelet}/{path}?{query}"), request, place).await?;
     if response.status().as_u16() < 400 {
         return Ok(response);
     }
@@ -200,8 +203,10 @@ fn proxy_target(call: &ResourceCall, cluster: &Snapshot) -> Result<(HttpClient, 
     Ok((outbound.pods.clone(), format!("{scheme}://{}", SocketAddr::new(address, port))))
 }
 
-async fn forward(
-    call: &ResourceCall<'_>,
+/// Passes `request` on to `url`, without its credentials.
+pub async fn forward(
+    api: &Api,
+    caller: &Caller,
     client: &HttpClient,
     url: String,
     mut request: Request,
@@ -222,7 +227,7 @@ async fn forward(
     })?;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let from_target = hyper::upgrade::on(&mut response);
-        let revoked = call.caller.revoked(call.api);
+        let revoked = caller.revoked(api);
         tokio::spawn(async move {
             if let Ok(ends) = tokio::try_join!(from_client, from_target) {
                 let [mut client, mut target] = <[_; 2]>::from(ends).map(TokioIo::new);

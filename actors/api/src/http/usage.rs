@@ -1,4 +1,4 @@
-//! Serves the metrics server's figures as `metrics.k8s.io`, and to the autoscaler.
+//! Serves the built-in metrics server's figures as `metrics.k8s.io`, and to the autoscaler, unless another is installed.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -16,8 +16,8 @@ use troupe_schema::Schema;
 use super::handler_chain::ResourceCall;
 use super::route::Target;
 use super::{Response, reads, respond};
+use crate::aggregation;
 use crate::api::Api;
-
 use crate::read::filter::ListFilter;
 use crate::read::list::Page;
 use troupe_pipeline::registry::Served;
@@ -53,6 +53,9 @@ pub fn start(api: &Arc<Api>) {
         api.clone(),
         |api, ReadUsage { namespace }| async move {
             let cluster = api.runtime.cache.snapshot().await;
+            if let Some(server) = aggregation::metrics::installed_server(&cluster) {
+                return aggregation::metrics::usage(&api, &cluster, &server.available()?, &namespace).await;
+            }
             let pods = Vec::from_iter(cluster.all::<Pod>(Some(&namespace)).cloned());
             Ok(troupe_metrics_server::usage(&Scraper { api: &api, cluster: &cluster }, &pods)
                 .await

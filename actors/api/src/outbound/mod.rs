@@ -65,6 +65,11 @@ impl Outbound {
         }
         Ok(clients.entry(key).or_insert(client(self.dialer.clone(), tls, Some(name))).clone())
     }
+
+    /// A client with its own connections, that expects `name` at whatever address it is sent to.
+    pub fn expecting(&self, name: ServerName<'static>, tls: ClientConfig) -> HttpClient {
+        client(self.dialer.clone(), tls, Some(name))
+    }
 }
 
 fn client(dialer: Dialer, tls: ClientConfig, name: Option<ServerName<'static>>) -> HttpClient {

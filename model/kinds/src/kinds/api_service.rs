@@ -10,11 +10,10 @@ use crate::check::Field;
 use crate::declaration::USER_METADATA;
 use crate::edit::fill;
 use crate::table::{AGE, Column, NAME, condition};
-use crate::{Declaration, Ignored, Names, WriteContext};
+use crate::{Declaration, Names, WriteContext};
 
 pub static API_SERVICE: Declaration = Declaration {
     names: Names::of::<APIService>().category("api-extensions").with(&[Subresource::Status]),
-    ignored: Ignored::Fields(&["spec.service"]),
     name: Some(path_segment),
     strict_finalizers: false,
     defaults: |service| fill(service, "spec.service.port", 443),
