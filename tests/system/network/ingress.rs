@@ -21,21 +21,23 @@ pub fn the_built_in_class_routes_by_host_and_path(host: &Host) {
     assert!(host.get("ingress/theirs")["status"]["loadBalancer"]["ingress"].is_null());
 
     tls_ends_at_the_node_with_the_latest_certificate(host, NODE, "cart");
-    a_version_1_certificate_is_served_in_http2(host);
+    certificates_that_go_accepts_are_served_in_http2(host);
     assert_eq!(ports(), "0.0.0.0:443 0.0.0.0:80");
     host.run("kubectl delete ingress ours safe");
     until("the ports are free again", || ports().is_empty());
 }
 
-/// That is what `openssl x509 -req` makes when it is given no extensions.
-fn a_version_1_certificate_is_served_in_http2(host: &Host) {
-    host.run(
-        "openssl req -new -noenc -newkey rsa:2048 -subj /CN=safe.test -keyout tls.key -out tls.csr
-         openssl x509 -req -in tls.csr -key tls.key -out tls.crt
-         kubectl create secret tls safe --cert tls.crt --key tls.key --dry-run=client -o json | kubectl apply -f -",
-    );
-    let arguments = format!("--cacert tls.crt --resolve safe.test:443:{NODE} -i https://safe.test/");
-    until_answered(host, &arguments, "HTTP/2 200");
+/// They are X.509 v1, as `openssl x509 -req` makes them when it is given no extensions.
+fn certificates_that_go_accepts_are_served_in_http2(host: &Host) {
+    for key in ["rsa:2048", "ec -pkeyopt ec_paramgen_curve:P-521"] {
+        host.run(format!(
+            "openssl req -new -noenc -newkey {key} -subj /CN=safe.test -keyout tls.key -out tls.csr
+             openssl x509 -req -in tls.csr -key tls.key -out tls.crt
+             kubectl create secret tls safe --cert tls.crt --key tls.key --dry-run=client -o json | kubectl apply -f -"
+        ));
+        let arguments = format!("--cacert tls.crt --resolve safe.test:443:{NODE} -i https://safe.test/");
+        until_answered(host, &arguments, "HTTP/2 200");
+    }
 }
 
 pub fn tls_ends_at_the_node_with_the_latest_certificate(host: &Host, node: &str, backend: &str) {
