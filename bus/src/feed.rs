@@ -135,12 +135,17 @@ impl FeedPublisher {
     /// Publishes each event. After an error, open the stream again.
     pub async fn publish(&mut self, events: Vec<EncodedEvent>) -> Result<(), BusError> {
         let mut receipts = Vec::with_capacity(events.len());
-        for EncodedEvent { subject, payload } in events {
+        for (index, EncodedEvent { subject, payload }) in events.into_iter().enumerate() {
             // Once one is lost, the server refuses all that were sent behind it.
             let message = (PublishMessage::build().payload(payload).header("Content-Type", CONTENT_TYPE))
                 .expected_last_sequence(self.last_sequence);
-            receipts.push(self.context.send_publish(subject, message).await.map_err(BusError::unavailable)?);
+            let receipt = self.context.send_publish(subject, message).await.map_err(BusError::unavailable)?;
             self.last_sequence += 1;
+            match index {
+                // If a stray message has taken its place, the second would find the very sequence that it expects.
+                0 => drop(receipt.await.map_err(BusError::unavailable)?),
+                _ => receipts.push(receipt),
+            }
         }
         for receipt in receipts {
             receipt.await.map_err(BusError::unavailable)?;

@@ -9,7 +9,6 @@ use std::pin::pin;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use rcgen::CertificateParams;
 use serde::{Deserialize, Serialize};
@@ -199,7 +198,7 @@ async fn renewal_due(held: JoinResponse, failures: u32, cache: &Cache, outdated:
         sleep(BETWEEN_EARLY_RENEWALS).await;
         tokio::select! {
             () = outdated.notified() => {}
-            () = cache.until::<ConfigMap>(|cluster| PublicKeys::differ(cluster, &held.ca)) => {}
+            () = cache.until([PublicKeys::key()], |cluster| PublicKeys::differ(cluster, &held.ca)) => {}
         }
     };
     let _ = timeout((left / 2).clamp(RETRY.first, RENEW_AT_LEAST_EVERY), rotated).await;

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use troupe_model::store::{Change, StoreError};
-use troupe_model::{Delta, Resource, Revision, Snapshot, Typed};
+use troupe_model::{Delta, Key, Resource, Revision, Snapshot};
 
 pub use self::follower::{Deltas, Follower};
 use self::head::HeadReader;
@@ -109,15 +109,15 @@ impl Cache {
         Follower::new(self.0.latest.subscribe(), Box::new(wanted))
     }
 
-    /// Waits for a snapshot of which `holds` is true. It looks again only when an object of the kind `K` has changed.
-    pub async fn until<K: Typed>(&self, holds: impl Fn(&Snapshot) -> bool) {
+    /// Waits for a snapshot of which `holds` is true. It looks again only when the object at one of `keys` has changed.
+    pub async fn until<const N: usize>(&self, keys: [Key; N], holds: impl Fn(&Snapshot) -> bool) {
         let mut latest = self.0.latest.subscribe();
         let mut looked_at = None;
         loop {
             let cluster = latest.borrow_and_update().clone();
             if let Some(cluster) = cluster {
-                let changed_at = Some(cluster.changed_at(&K::RESOURCE));
-                if std::mem::replace(&mut looked_at, changed_at) != changed_at && holds(&cluster) {
+                let revisions = keys.each_ref().map(|key| cluster.get(key).map(|object| object.revision));
+                if looked_at.replace(revisions) != Some(revisions) && holds(&cluster) {
                     return;
                 }
             }

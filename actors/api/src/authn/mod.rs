@@ -13,7 +13,7 @@ use troupe_bus::{Cache, tls};
 use troupe_model::node::NodeId;
 use troupe_model::pki::{NODE_UID, USER_UID};
 use troupe_model::user::USER_RECORD_PREFIX;
-use troupe_model::{Snapshot, Timestamp, User};
+use troupe_model::{Key, Snapshot, Timestamp, User};
 use troupe_pipeline::auth::CREDENTIAL_ID;
 use troupe_pki::Keys;
 use troupe_pki::ca::names_in;
@@ -56,10 +56,14 @@ impl Certified {
         Some(NodeId { name: name.into(), uid: self.user.uid.clone() })
     }
 
+    fn record_key(&self) -> Key {
+        Key::of::<ClusterRoleBinding>("", &format!("{USER_RECORD_PREFIX}{}", self.user.name))
+    }
+
     /// Whether the holder was added with `troupe user`, and has been removed since.
     pub fn is_removed(&self, cluster: &Snapshot) -> bool {
         self.record.as_ref().is_some_and(|uid| {
-            let record = cluster.find::<ClusterRoleBinding>("", &format!("{USER_RECORD_PREFIX}{}", self.user.name));
+            let record = cluster.get(&self.record_key());
             record.is_none_or(|record| record.meta.uid != uid || record.meta.is_deleting())
         })
     }
@@ -73,7 +77,7 @@ impl Certified {
                 // Its request gets 401, which says more than a closed connection. Or else the cache is only behind.
                 tokio::time::sleep(FIRST_ANSWER).await;
             }
-            cache.until::<ClusterRoleBinding>(|cluster| self.is_removed(cluster)).await;
+            cache.until([self.record_key()], |cluster| self.is_removed(cluster)).await;
         };
         tokio::select! {
             () = retired => {}

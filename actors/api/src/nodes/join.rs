@@ -54,8 +54,11 @@ pub async fn admit(api: &Api, caller: Option<&Certified>, join_request: JoinRequ
     let node = match member {
         Some(node) => {
             let found = api.decide(|cluster| require_member(cluster, &node)).await?;
-            if found.field(&["metadata", "annotations", CERTIFIED_BY]) != pin {
-                commands::act(api, Action::patch(&found, metadata).at_any_revision()).await?;
+            if found.field(&["metadata", "annotations", CERTIFIED_BY]) != pin
+                && let Err(error) = commands::act(api, Action::patch(&found, metadata).at_any_revision()).await
+            {
+                // A webhook that refuses this must not keep the node from renewing.
+                tracing::warn!(%error, "a node's new CA was not recorded");
             }
             node
         }

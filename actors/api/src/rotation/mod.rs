@@ -118,7 +118,7 @@ async fn keep_published(api: Arc<Api>) -> Result<Infallible, Status> {
         api.write_kubeconfig()?;
         tokio::select! {
             _ = keys.changed() => {}
-            () = api.runtime.cache.until::<ConfigMap>(|cluster| correction(cluster, &held).is_some()) => publish(&api).await?,
+            () = api.runtime.cache.until(config_maps(&held).map(|(key, _)| key), |cluster| correction(cluster, &held).is_some()) => publish(&api).await?,
         }
     }
 }

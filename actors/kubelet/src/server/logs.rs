@@ -11,11 +11,12 @@ use hyper::body::Frame;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ContainerStatus;
 use tokio_tungstenite::tungstenite::Message;
+use troupe_bus::websocket;
 use troupe_model::{Object, Status, time};
 
+use super::Pipe;
 use super::relay::Fallible;
 use super::streams::{self, Streams};
-use super::websocket::{self, Pipe};
 use super::{HttpResult, QueryPairs, Request, ServerContext, with_type};
 use crate::host::Layout;
 use crate::lifecycle::{bare_id, container_statuses};

@@ -10,7 +10,6 @@ mod spdy;
 mod stats;
 mod streams;
 mod tls;
-mod websocket;
 
 use std::convert::Infallible;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -42,6 +41,7 @@ use crate::runtime::ContainerRuntime;
 const MAX_CONNECTIONS: usize = 2048;
 const SHAKE_HANDS_TIMEOUT: Duration = Duration::from_secs(10);
 
+type Pipe = TokioIo<hyper::upgrade::Upgraded>;
 type Request = http::Request<Incoming>;
 type Response = http::Response<UnsyncBoxBody<Bytes, std::io::Error>>;
 /// A refusal is sent as its code and its plain message.

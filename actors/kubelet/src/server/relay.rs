@@ -9,9 +9,10 @@ use bytes::Bytes;
 use futures::{SinkExt, StreamExt, TryStreamExt};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio_tungstenite::tungstenite::protocol::Message;
+use troupe_bus::websocket;
 
+use super::Pipe;
 use super::spdy;
-use super::websocket::{self, Pipe};
 
 /// In v5, a message on this channel closes the channel that it names.
 const CLOSING: u8 = 255;

@@ -10,11 +10,12 @@ use http_body_util::Empty;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use troupe_bus::websocket;
 use troupe_model::Status;
 
+use super::Pipe;
 use super::ServerContext;
 use super::relay::{Fallible, StreamRelay};
-use super::websocket::{self, Pipe};
 use super::{HttpResult, QueryPairs, Request, Response, text};
 use crate::http_client;
 use crate::pod::WorkerStatus;

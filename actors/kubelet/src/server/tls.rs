@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::ConfigMap;
 use parking_lot::Mutex;
 use rcgen::CertificateParams;
 use tokio_rustls::TlsAcceptor;
@@ -46,7 +45,9 @@ impl ServingIdentity {
     pub async fn renew(&self, Runtime { bus, cache, .. }: &Runtime, settings: &Settings) -> Infallible {
         loop {
             let ca = self.0.lock().ca.clone();
-            let _ = tokio::time::timeout(RENEW_EVERY, cache.until::<ConfigMap>(|it| PublicKeys::differ(it, &ca))).await;
+            let _ =
+                tokio::time::timeout(RENEW_EVERY, cache.until([PublicKeys::key()], |it| PublicKeys::differ(it, &ca)))
+                    .await;
             match Self::obtain(bus, settings).await {
                 Ok(fresh) => *self.0.lock() = fresh.0.into_inner(),
                 Err(error) => tracing::warn!(%error, "the node's certificate was not renewed"),
