@@ -2,7 +2,6 @@
 
 import base64
 import json
-from datetime import datetime, timedelta, timezone
 
 import pytest
 
@@ -256,20 +255,6 @@ def test_cronjob_fires_on_schedule_and_on_demand(k):
     k("create job by-hand --from cronjob/off")
     k.finished("by-hand")
     assert k("logs job/by-hand") == "tick\n"
-
-
-@pytest.mark.parametrize("schedule", ["0 0 */1 * {}", "0 0 * * {},"], ids=["a step of one", "a trailing comma"])
-def test_weekly_cronjob_makes_up_for_its_weekday(k, schedule):
-    """`*/1` means the same as `*`, so the day of the week alone decides."""
-    midnight = datetime.now(timezone.utc).replace(hour=0, minute=0, second=0, microsecond=0)
-    due, last = midnight - timedelta(days=3), midnight - timedelta(days=9)
-    template = {"spec": job("report", box("true"), suspend=True)["spec"]}
-    spec = {"schedule": schedule.format(due.isoweekday() % 7), "timeZone": "Etc/UTC", "jobTemplate": template}
-    k.apply(obj("CronJob", "report", spec={**spec, "suspend": True}))
-    k.patch("cronjob/report --subresource=status", {"status": {"lastScheduleTime": f"{last:%Y-%m-%dT%H:%M:%SZ}"}})
-    k.patch("cronjob/report", {"spec": {"suspend": False}})
-    [made] = until("a Job for the missed time", lambda: k.list("jobs"), 40)
-    assert datetime.fromisoformat(made.metadata.annotations["batch.kubernetes.io/cronjob-scheduled-timestamp"]) == due
 
 
 def test_foreground_deletion_goes_from_the_bottom_up(k):

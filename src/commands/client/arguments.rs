@@ -228,7 +228,7 @@ pub struct UserArguments {
 #[derive(Debug, Subcommand)]
 pub enum UserCommand {
     /// Give a user a role, and write NAME.kubeconfig for them. Run it again for another role, or a new kubeconfig
-    Add(AddUser),
+    Add(Box<AddUser>),
     /// End all of a user's kubeconfigs and connections at once, and delete their roles
     #[command(visible_alias = "rm")]
     Remove {
