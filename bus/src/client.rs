@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use futures::{StreamExt, future, stream};
 use jiff::Timestamp;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::registry::Registry;
 use smol_str::SmolStr;
 use tokio::sync::mpsc;
 use troupe_model::command::{Answer, Command};
@@ -11,6 +14,7 @@ use troupe_model::event::Correlator;
 use troupe_model::store::{Fence, Origin};
 use troupe_model::{Action, Event, Revision, Status};
 
+use crate::metrics::MetricSet;
 use crate::{Backoff, Bus, Cache, Runtime};
 
 const MAX_WAITING_EVENTS: usize = 8192;
@@ -20,12 +24,25 @@ const EVENT_BACKOFF: Backoff = Backoff { first: Duration::from_millis(500), max:
 
 type Posted = (Event, Timestamp, Option<Revision>);
 
+/// Commands by the code of their answer, under client-go's name.
+#[derive(Clone, Default)]
+struct CommandCounts(Family<[(&'static str, u16); 1], Counter>);
+
+impl MetricSet for CommandCounts {
+    fn register(registry: &mut Registry) -> Self {
+        let counts = Self::default();
+        registry.register("rest_client_requests", "Commands that actors sent to the API", counts.0.clone());
+        counts
+    }
+}
+
 #[derive(Clone)]
 pub struct Client {
     bus: Bus,
     cache: Cache,
     origin: Origin,
     events: mpsc::Sender<Posted>,
+    counts: CommandCounts,
 }
 
 impl Client {
@@ -45,7 +62,7 @@ impl Client {
     fn start(runtime: &Runtime, origin: Origin, correlator: Correlator) -> Self {
         let (events, posted) = mpsc::channel(MAX_WAITING_EVENTS);
         tokio::spawn(record(runtime.bus.clone(), origin.author.clone(), correlator, posted));
-        Self { bus: runtime.bus.clone(), cache: runtime.cache.clone(), origin, events }
+        Self { bus: runtime.bus.clone(), cache: runtime.cache.clone(), origin, events, counts: runtime.metrics.get() }
     }
 
     /// The same actor, for work under `fence`.
@@ -57,7 +74,10 @@ impl Client {
     ///
     /// After a 5xx answer the action may have happened all the same. [`Cache::catch_up`] shows whether it did.
     pub async fn send(&self, action: Action, cause: Option<Revision>) -> Result<Answer, Status> {
-        let answer = self.bus.ask(Command { origin: Origin { cause, ..self.origin.clone() }, action }).await?;
+        let answer = self.bus.ask(Command { origin: Origin { cause, ..self.origin.clone() }, action }).await;
+        let code = answer.as_ref().map_or_else(|status| status.code, |_| 200);
+        self.counts.0.get_or_create(&[("code", code)]).inc();
+        let answer = answer?;
         self.cache.wait_for(answer.revision).await?;
         Ok(answer)
     }

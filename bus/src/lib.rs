@@ -14,6 +14,7 @@ mod envelope;
 pub mod feed;
 pub mod host_ports;
 mod lease;
+pub mod metrics;
 mod node_rpc;
 mod notifications;
 pub mod queue;

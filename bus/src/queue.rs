@@ -96,6 +96,11 @@ impl<K: Clone + Eq + Hash> WorkQueue<K> {
         }
     }
 
+    /// How many keys are ready.
+    pub fn depth(&self) -> usize {
+        self.ready.len()
+    }
+
     /// When the next timer falls due.
     pub fn next_due(&self) -> Option<Instant> {
         self.timers.first_key_value().map(|((due, _), _)| *due)

@@ -15,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 use troupe_model::{Delta, Resource, Revision, Snapshot};
 
+use crate::metrics::workqueue::QueueMetrics;
 use crate::queue::{Ending, Job, WorkQueue};
 use crate::{ActorEnded, Backoff, Cache, Deltas, Runtime};
 
@@ -28,6 +29,9 @@ pub trait Reconciler: Send + Sync + 'static {
     /// How many keys may run at once.
     const CONCURRENCY: usize = 16;
     const BACKOFF: Backoff = Backoff { first: Duration::from_millis(10), max: Duration::from_secs(60) };
+
+    /// What its queue is called in the `workqueue_*` metrics.
+    fn name(&self) -> &'static str;
 
     fn watches(&self, resource: &Resource) -> bool;
 
@@ -63,12 +67,14 @@ pub async fn run<R: Reconciler>(
     let cache = runtime.cache.clone();
     let pool = Handle::current();
     let span = Span::current();
+    let metrics = QueueMetrics::new(&runtime.metrics, reconciler.name());
     runtime
         .arbiter
         .run(move |context| {
             let changes = stream::unfold(follower, async |mut follower| Some((follower.next().await, follower)));
             context.add_stream(stream::select(changes.map(Wake::Cluster), wakes.map(Wake::Key)));
-            Runner { reconciler, cache, pool, span, queue: WorkQueue::new(R::BACKOFF), running: 0, alarm: None }
+            let queue = WorkQueue::new(R::BACKOFF);
+            Runner { reconciler, cache, pool, span, queue, metrics, running: 0, alarm: None }
         })
         .await
 }
@@ -84,6 +90,7 @@ struct Runner<R: Reconciler> {
     pool: Handle,
     span: Span,
     queue: WorkQueue<R::Key>,
+    metrics: QueueMetrics,
     running: usize,
     alarm: Option<(Instant, SpawnHandle)>,
 }
@@ -110,17 +117,22 @@ impl<R: Reconciler> StreamHandler<Wake<R::Key>> for Runner<R> {
 
 impl<R: Reconciler> Runner<R> {
     fn start_ready(&mut self, context: &mut Context<Self>) {
+        self.metrics.holds(self.queue.depth(), Instant::now());
         while self.running < R::CONCURRENCY {
-            let Some(job) = self.queue.start(Instant::now()) else { return self.set_alarm(context) };
+            let began = Instant::now();
+            let Some(job) = self.queue.start(began) else { return self.set_alarm(context) };
+            self.metrics.started(self.queue.depth(), began);
             self.running += 1;
             let key = job.key.clone();
             let revision = self.cache.revision().map(|it| it.0);
             let cause = job.cause.map(|it| it.0);
             let span = tracing::info_span!(parent: &self.span, "reconcile", ?key, revision, cause);
             let task = self.pool.spawn(reconcile(self.reconciler.clone(), self.cache.clone(), job).instrument(span));
-            context.spawn(AbortOnDropHandle::new(task).into_actor(self).map(|ending, runner, context| {
+            context.spawn(AbortOnDropHandle::new(task).into_actor(self).map(move |ending, runner, context| {
                 runner.running -= 1;
-                runner.queue.finish(key, ending.unwrap_or(Ending::Failed), Instant::now());
+                let ending = ending.unwrap_or(Ending::Failed);
+                runner.metrics.finished(ending, began.elapsed());
+                runner.queue.finish(key, ending, Instant::now());
                 runner.start_ready(context);
             }));
         }

@@ -2,6 +2,7 @@
 
 use smol_str::SmolStr;
 
+use crate::metrics::{Metrics, ProcessCollector};
 use crate::{Arbiter, Bus, Cache, Leases, Supervisor, status};
 
 #[derive(Clone)]
@@ -11,6 +12,7 @@ pub struct Runtime {
     pub bus: Bus,
     pub cache: Cache,
     pub leases: Leases,
+    pub metrics: Metrics,
     /// Runs the actors.
     pub supervisor: Supervisor,
     /// Runs what other actors need until they have stopped: the cache, and a store's servers.
@@ -28,7 +30,10 @@ impl Runtime {
         let foundation = Supervisor::default();
         let cache = Cache::start(&bus, &foundation);
         let leases = Leases::start(process.clone(), &bus, &cache, &supervisor);
-        let runtime = Self { process, bus, cache, leases, supervisor, foundation, arbiter: Arbiter::named("actors") };
+        let metrics = Metrics::default();
+        metrics.collect(ProcessCollector::new([supervisor.clone(), foundation.clone()]));
+        let arbiter = Arbiter::named("actors");
+        let runtime = Self { process, bus, cache, leases, metrics, supervisor, foundation, arbiter };
         if !runtime.bus.is_node() {
             runtime.supervisor.spawn("roll-call", runtime.clone(), status::answer);
         }

@@ -11,6 +11,7 @@ use std::time::Duration;
 use futures::future::{OptionFuture, select_all, try_join_all};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
+use troupe_bus::metrics::Endpoint;
 use troupe_bus::{Bus, Runtime, Supervisor};
 
 use super::detach;
@@ -164,6 +165,12 @@ impl Session {
     /// Starts every role.
     pub async fn perform(&mut self, bus: Bus, database_url: Option<&str>) -> Result<&Runtime> {
         let actor_runtime = self.actor_runtime.insert(Runtime::start(bus, &host::name()?));
+        // A port that asks who calls is preferred.
+        actor_runtime.metrics.expose_on(match &self.roles {
+            roles if roles.contains(&Role::Api) => Endpoint::Api,
+            roles if roles.contains(&Role::Kubelet) => Endpoint::Kubelet,
+            _ => Endpoint::Health,
+        });
         for role in &self.roles {
             role.start(&actor_runtime.for_role(role.name()), &self.settings, &self.directory, database_url).await?;
         }

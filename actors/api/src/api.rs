@@ -53,7 +53,7 @@ impl Api {
             turnstiles: Turnstiles::default(),
             aggregator: Aggregator::default(),
             outbound: Outbound::new(keyring.clone(), runtime.cache.clone(), settings.advertise)?,
-            metrics: Metrics::new(),
+            metrics: runtime.metrics.get(),
             runtime,
             settings,
             keyring,

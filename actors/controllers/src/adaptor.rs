@@ -69,6 +69,10 @@ impl Reconciler for Actor {
 
     const CONCURRENCY: usize = 64;
 
+    fn name(&self) -> &'static str {
+        self.group.name
+    }
+
     fn watches(&self, resource: &Resource) -> bool {
         self.group.watches(resource)
     }

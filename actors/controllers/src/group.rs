@@ -7,19 +7,21 @@ use troupe_model::{Delta, Key, Resource, Snapshot};
 use crate::framework::Controller;
 
 pub struct Group {
+    /// That of its work queue.
+    pub(crate) name: &'static str,
     pub(crate) controllers: &'static [Controller],
     pub(crate) is_sharded: bool,
 }
 
 impl Group {
     /// Controllers that decide about one namespace at a time, so that replicas can divide the namespaces.
-    pub(crate) const fn by_namespace(controllers: &'static [Controller]) -> Self {
-        Self { controllers, is_sharded: true }
+    pub(crate) const fn by_namespace(name: &'static str, controllers: &'static [Controller]) -> Self {
+        Self { name, controllers, is_sharded: true }
     }
 
     /// Controllers whose decisions reach across namespaces. They run with the shard of cluster-wide objects.
-    pub(crate) const fn whole(controllers: &'static [Controller]) -> Self {
-        Self { controllers, is_sharded: false }
+    pub(crate) const fn whole(name: &'static str, controllers: &'static [Controller]) -> Self {
+        Self { name, controllers, is_sharded: false }
     }
 
     /// The namespace in whose shard `work` is done.

@@ -26,13 +26,13 @@ pub use crate::reconcile::{Env, Finished, Manager};
 const SHARDS: u32 = 16;
 
 pub static GROUPS: &[Group] = &[
-    Group::by_namespace(workloads::CONTROLLERS),
-    Group::by_namespace(network::CONTROLLERS),
-    Group::whole(nodes::CONTROLLERS),
-    Group::whole(storage::CONTROLLERS),
-    Group::by_namespace(access::CONTROLLERS),
-    Group::whole(cleanup::CONTROLLERS),
-    Group::whole(crds::CONTROLLERS),
+    Group::by_namespace("workloads", workloads::CONTROLLERS),
+    Group::by_namespace("network", network::CONTROLLERS),
+    Group::whole("nodes", nodes::CONTROLLERS),
+    Group::whole("storage", storage::CONTROLLERS),
+    Group::by_namespace("access", access::CONTROLLERS),
+    Group::whole("cleanup", cleanup::CONTROLLERS),
+    Group::whole("crds", crds::CONTROLLERS),
 ];
 
 #[derive(Clone, Debug)]

@@ -3,12 +3,12 @@
 use std::fmt;
 use std::sync::LazyLock;
 
-use prometheus_client::encoding::text::encode_registry;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use tokio::time::Instant;
+use troupe_bus::metrics::encode;
 use troupe_model::Key;
 
 /// A process has one kubelet.
@@ -37,11 +37,6 @@ async fn timed<T>(histogram: Histogram, work: impl Future<Output = T>) -> T {
     let outcome = work.await;
     histogram.observe(began.elapsed().as_secs_f64());
     outcome
-}
-
-fn text(registry: &Registry) -> Result<String, fmt::Error> {
-    let mut text = String::new();
-    encode_registry(&mut text, registry).map(|()| text)
 }
 
 impl Metrics {
@@ -85,13 +80,13 @@ impl Metrics {
         registry.register("runtime_operations", "Calls to the runtime", self.runtime_calls.clone());
         registry.register("runtime_operations_errors", "Calls that failed", self.runtime_errors.clone());
         registry.register("runtime_operations_duration_seconds", "One call", self.runtime_durations.clone());
-        text(&registry)
+        encode(&registry)
     }
 
     pub fn of_probes(&self) -> Result<String, fmt::Error> {
         let mut registry = Registry::default();
         registry.register("prober_probe", "Probes, by their result", self.probes.clone());
-        text(&registry)
+        encode(&registry)
     }
 }
 

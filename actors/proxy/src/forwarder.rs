@@ -15,6 +15,7 @@ use troupe_model::{Delta, Event, Resource, Snapshot};
 use crate::binary::NFT;
 use crate::catalog::{Catalog, SharedCatalog};
 use crate::error::{Error, cannot};
+use crate::metrics::SyncMetrics;
 use crate::nftables::{Monitor, REMOVE_TABLE};
 use crate::policy::{self, PolicyTable, ports};
 use crate::services::{self, Frontend, ServiceTable, TableUpdate, conntrack};
@@ -130,6 +131,7 @@ struct Rules {
     enforced: PathBuf,
     shared_catalog: SharedCatalog,
     forwarder: Mutex<Forwarder>,
+    metrics: SyncMetrics,
 }
 
 impl Reconciler for Rules {
@@ -137,6 +139,10 @@ impl Reconciler for Rules {
     type Error = Error;
 
     const BACKOFF: Backoff = Backoff { first: Duration::from_millis(50), max: Duration::from_secs(5) };
+
+    fn name(&self) -> &'static str {
+        "proxy_rules"
+    }
 
     fn watches(&self, _: &Resource) -> bool {
         false
@@ -152,7 +158,7 @@ impl Reconciler for Rules {
         let blocked =
             |forwarder: &Forwarder| forwarder.table.as_ref().map(|it| it.services.blocked.clone()).unwrap_or_default();
         let known = blocked(&forwarder);
-        forwarder.sync(&catalog).await?;
+        self.metrics.measure(forwarder.sync(&catalog)).await?;
         let blocked = blocked(&forwarder);
         for (frontend, (key, holder)) in blocked.iter().filter(|(it, _)| !known.contains_key(it)) {
             let Frontend { address, protocol, port } = frontend;
@@ -179,7 +185,14 @@ pub(crate) async fn run(context: ProxyContext, enforced: PathBuf) -> Result<(), 
     let client = Client::for_node(&runtime, "proxy", &node_name);
     let forwarder = Forwarder::new(settings)?;
     let wakes = stream::select(shared_catalog.changes(), forwarder.monitor.alerts());
-    let rules = Rules { client, node_name, enforced, shared_catalog, forwarder: Mutex::new(forwarder) };
+    let rules = Rules {
+        client,
+        node_name,
+        enforced,
+        shared_catalog,
+        forwarder: Mutex::new(forwarder),
+        metrics: runtime.metrics.get(),
+    };
     Err(runner::run(&runtime, Arc::new(rules), wakes).await.into())
 }
 

@@ -11,6 +11,7 @@ pub mod firewall;
 mod forwarder;
 mod health;
 mod ingress;
+mod metrics;
 mod netlink;
 mod nftables;
 mod policy;

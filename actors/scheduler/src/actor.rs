@@ -15,6 +15,7 @@ use troupe_bus::{Cache, Client, Runtime};
 use troupe_model::store::Fence;
 use troupe_model::{Revision, Status};
 
+use crate::metrics::{Attempt, ProfileMetrics};
 use crate::questions::{self, MAX_QUESTIONS, VerdictRequest};
 use crate::settings::DEFAULT_PROFILE;
 use crate::{Order, OrderStep, Profile, Scheduler, Settings, Ticket};
@@ -38,6 +39,7 @@ pub async fn run(
         pool: Handle::current(),
         span: Span::current(),
         settings: settings.clone(),
+        metrics: ProfileMetrics::new(&runtime.metrics, name),
         questions: Vec::new(),
         ended: Vec::new(),
         in_flight: 0,
@@ -60,6 +62,15 @@ pub async fn run(
 
 struct ClusterChanged;
 
+/// What one round of decisions gives back.
+struct Round {
+    scheduler: Box<Scheduler>,
+    orders: Vec<Order>,
+    /// Whether more pods wait for their turn.
+    more: bool,
+    began: Instant,
+}
+
 struct SchedulerActor {
     /// Away while a round runs.
     scheduler: Option<Box<Scheduler>>,
@@ -68,6 +79,7 @@ struct SchedulerActor {
     pool: Handle,
     span: Span,
     settings: Arc<Settings>,
+    metrics: ProfileMetrics,
     /// For the next round.
     questions: Vec<VerdictRequest>,
     /// Orders that the scheduler has yet to hear of, and whether each succeeded.
@@ -131,33 +143,35 @@ impl SchedulerActor {
                 questions.into_iter().for_each(|question| question.answer(&mut scheduler, &settings));
                 let orders = scheduler.decide(turns, now, Timestamp::now());
                 let more = scheduler.has_work();
-                (scheduler, orders, more)
+                Round { scheduler, orders, more, began: now }
             };
             tokio::task::spawn_blocking(decide).await.ok()
         };
         self.hand_off(context, round, Self::end_round);
     }
 
-    fn end_round(
-        &mut self,
-        (scheduler, orders, more): (Box<Scheduler>, Vec<Order>, bool),
-        context: &mut Context<Self>,
-    ) {
+    fn end_round(&mut self, Round { scheduler, orders, more, began }: Round, context: &mut Context<Self>) {
         let revision = scheduler.revision().0;
-        let alarm = self.scheduler.insert(scheduler).next_alarm();
+        let alarm = scheduler.next_alarm();
+        self.metrics.decided(orders.len(), began.elapsed());
+        self.metrics.set_pending(scheduler.queue().pending());
         for Order { ticket, cause, steps } in orders {
             self.in_flight += 1;
             let client = self.client.clone();
             let cache = self.cache.clone();
             let span =
                 tracing::info_span!(parent: &self.span, "reconcile", key = %ticket.pod, cause = cause.0, revision);
-            let order = async move { Some((ticket, carry_out(steps, cause, &client, &cache).await)) };
-            self.hand_off(context, order.instrument(span), |driver, ended, context| {
+            let attempt =
+                Attempt { began, first_began: scheduler.queue().get(&ticket.pod).and_then(|it| it.first_attempt) };
+            let order = async move { Some((attempt, ticket, carry_out(steps, cause, &client, &cache).await)) };
+            self.hand_off(context, order.instrument(span), |driver, (attempt, ticket, succeeded), context| {
+                driver.metrics.attempted(attempt, &ticket, succeeded);
                 driver.in_flight -= 1;
-                driver.ended.push(ended);
+                driver.ended.push((ticket, succeeded));
                 driver.wake(context);
             });
         }
+        self.scheduler = Some(scheduler);
         let has_room = self.in_flight < MAX_ORDERS_IN_FLIGHT;
         if self.stale || (more && has_room) {
             self.wake(context);

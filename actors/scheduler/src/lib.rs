@@ -4,6 +4,7 @@
 
 mod actor;
 mod cluster;
+mod metrics;
 mod node;
 mod order;
 mod plan;

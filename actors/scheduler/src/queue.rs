@@ -22,6 +22,7 @@ pub struct Waiting {
     pub pod: SharedTemplate,
     /// Until then, a new explanation is not worth another write.
     pub quiet_until: Option<Instant>,
+    pub first_attempt: Option<Instant>,
     arrived: Revision,
     attempts: u32,
     alarm: Option<Instant>,
@@ -42,6 +43,14 @@ struct Parked {
     pods: HashSet<Key>,
 }
 
+/// How many pods wait, by kube-scheduler's queues.
+#[derive(Default)]
+pub struct Pending {
+    pub active: usize,
+    pub backoff: usize,
+    pub unschedulable: usize,
+}
+
 #[derive(Default)]
 pub struct Queue {
     waiting: HashMap<Key, Waiting>,
@@ -57,6 +66,12 @@ impl Queue {
         self.waiting.get(key)
     }
 
+    pub fn pending(&self) -> Pending {
+        let parked: usize = self.parked.values().map(|parked| parked.pods.len()).sum();
+        let backoff = self.alarms.len();
+        Pending { active: self.ready.len(), backoff, unschedulable: parked.saturating_sub(backoff) }
+    }
+
     /// Adds a pod, or takes in its latest state. It gets a turn if it is new, or changed in a way that matters.
     pub fn offer(&mut self, object: &Arc<Object>, pod: SharedTemplate) {
         let key = object.key.clone();
@@ -69,7 +84,16 @@ impl Queue {
             Some(waiting) => Waiting { object, pod, ..waiting },
             None => {
                 let arrived = object.revision;
-                Waiting { object, pod, quiet_until: None, arrived, attempts: 0, alarm: None, busy: false }
+                Waiting {
+                    object,
+                    pod,
+                    quiet_until: None,
+                    first_attempt: None,
+                    arrived,
+                    attempts: 0,
+                    alarm: None,
+                    busy: false,
+                }
             }
         };
         if !waiting.busy {
@@ -124,7 +148,9 @@ impl Queue {
         });
         let key = self.ready.remove(&following.unwrap_or(first).clone())?;
         self.served.insert(priority.0, key.namespace.clone());
-        self.waiting.get(&key)
+        let waiting = self.waiting.get_mut(&key)?;
+        waiting.first_attempt.get_or_insert(now);
+        Some(waiting)
     }
 
     /// Keeps a pod from having turns until it is woken by name.

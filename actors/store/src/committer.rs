@@ -13,6 +13,7 @@ use uuid::Uuid;
 use crate::batch::Batcher;
 use crate::compaction::LogGrew;
 use crate::database::{OwnConnection, SLOW};
+use crate::metrics::StoreMetrics;
 use crate::relay::Committed;
 use crate::{MAX_IN_HAND, Store};
 
@@ -22,22 +23,32 @@ const COMMIT_TIMEOUT: Duration = Duration::from_secs(20);
 type CommitReply = oneshot::Sender<Result<Outcome, StoreError>>;
 
 #[derive(Clone)]
-pub struct Committer(mpsc::Sender<(Commit, CommitReply)>);
+pub struct Committer {
+    sender: mpsc::Sender<(Commit, CommitReply)>,
+    metrics: StoreMetrics,
+}
 
 impl Committer {
     pub fn start(store: &Store) -> Self {
         let (sender, inbox) = mpsc::channel(MAX_IN_HAND);
         let state = (store.clone(), Arc::new(Mutex::new(inbox)));
         store.runtime.foundation.spawn("store/committer", state, |(store, inbox)| async move {
-            CommitSession { store, connection: None, unhinted: 0 }.run(&mut *inbox.lock().await).await;
+            let metrics = store.runtime.metrics.get();
+            CommitSession { store, metrics, connection: None, unhinted: 0 }.run(&mut *inbox.lock().await).await;
             Ok::<_, StoreError>(())
         });
-        Self(sender)
+        Self { sender, metrics: store.runtime.metrics.get() }
     }
 
     pub async fn commit(&self, commit: Commit) -> Result<Outcome, StoreError> {
+        let outcome = self.submit(commit).await;
+        self.metrics.count(&outcome);
+        outcome
+    }
+
+    async fn submit(&self, commit: Commit) -> Result<Outcome, StoreError> {
         let (reply, outcome) = oneshot::channel();
-        self.0.try_send((commit, reply)).map_err(|_| StoreError::Overloaded)?;
+        self.sender.try_send((commit, reply)).map_err(|_| StoreError::Overloaded)?;
         let late = |_| StoreError::Unavailable("Postgres did not commit in time".into());
         tokio::time::timeout(COMMIT_TIMEOUT, outcome)
             .await
@@ -48,6 +59,7 @@ impl Committer {
 
 struct CommitSession {
     store: Store,
+    metrics: StoreMetrics,
     connection: Option<OwnConnection>,
     /// Bytes written since compaction was last told.
     unhinted: usize,
@@ -128,6 +140,8 @@ impl CommitSession {
                 Err(StoreError::Unavailable(_)) if !fresh && began.elapsed() < SLOW => {}
                 Err(error @ StoreError::Unavailable(_)) => return Err(error),
                 answered => {
+                    self.metrics.batch_sizes.observe(batch.len() as f64);
+                    self.metrics.batch_durations.observe(began.elapsed().as_secs_f64());
                     self.connection = Some(connection);
                     return answered;
                 }

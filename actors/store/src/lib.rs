@@ -19,6 +19,7 @@ pub mod keys;
 mod leases;
 mod limits;
 mod logins;
+mod metrics;
 mod reader;
 mod reads;
 mod relay;
@@ -74,6 +75,9 @@ pub async fn start(runtime: &Runtime, settings: Settings) -> Result<(), Error> {
     let Settings { database_url, change_window, limits, disk } = settings;
     let database = Arc::new(Database::open(&database_url, &runtime.cache).await?);
     let Runtime { foundation, supervisor, bus, .. } = runtime;
+    if let Some(directory) = &disk {
+        runtime.metrics.collect(metrics::DiskCollector(directory.clone()));
+    }
     let store = Store { runtime: runtime.clone(), database: database.clone(), limits, disk };
     let committer = Committer::start(&store);
     foundation.serve(bus, MAX_IN_HAND, committer, |committer, commit| async move { committer.commit(commit).await });

@@ -23,7 +23,7 @@ fn a_process_is_ready_only_while_it_has_a_store_and_alive_throughout() {
         until_answered(&host, "/readyz", "still starting\n503");
         let _silent_prober = TcpStream::connect("127.0.0.1:8081").unwrap();
         until_answered(&host, "/livez", "ok\n200");
-        until_answered(&host, "/", "ask for /livez or /readyz\n404");
+        until_answered(&host, "/", "ask for /livez, /readyz or /metrics\n404");
         assert_contains(&probed.refused("troupe run scheduler"), "choose another with TROUPE_HEALTH_LISTEN");
 
         let mut store = host.run_roles("store", "store");

@@ -14,6 +14,8 @@ fn nodes_on_one_machine_keep_their_pods_through_a_restart_and_leave_nothing_behi
         host.import_image();
         assert_eq!(names(&host.get("nodes")), ["node-1", "node-2"]);
         let web = host.serve_web();
+        // A node's proxy has no port of its own for its metrics.
+        assert_contains(&host.run("kubectl get --raw /api/v1/nodes/node-1/proxy/metrics"), "kubeproxy_sync_proxy");
 
         let pod = host.get("pod/web");
         let elsewhere = if pod["spec"]["nodeName"] == "node-1" { "node-2" } else { "node-1" };

@@ -69,7 +69,8 @@ impl ResourceCall<'_> {
 
 pub async fn handle(api: &Arc<Api>, certified: Option<Arc<Certified>>, mut request: Request) -> Response {
     let began = Instant::now();
-    let mut measured = metrics::RequestLabels::default();
+    let mut measured = metrics::RequestLabels::of_method(request.method());
+    certified.iter().for_each(|certified| api.metrics.record_certificate(certified.until));
     let method = request.method().as_str();
     let asked = request.uri().path();
     let span = tracing::info_span!("request", method, path = asked, user = Empty, revision = Empty, code = Empty);
@@ -152,8 +153,7 @@ async fn resource(
         .await?
     };
     if let Some(backend) = aggregated::backend(api, &target).await? {
-        measured.verb = verb;
-        measured.group = backend.group.to_string();
+        *measured = metrics::RequestLabels::of_aggregated(request.method(), verb, &target.key, &target.version);
         return aggregated::proxy(api, caller, &user, &backend, request).await;
     }
     let served = match usage::find(&target) {
@@ -165,12 +165,7 @@ async fn resource(
     };
     let subresource = check_shape(&served, &target, verb)?;
     let resource = &served.kind.resource;
-    *measured = metrics::RequestLabels {
-        verb,
-        group: resource.group.to_string(),
-        resource: resource.plural.to_string(),
-        subresource: subresource.map_or("", Subresource::name),
-    };
+    *measured = metrics::RequestLabels::of_resource(request.method(), verb, &target.key, &target.version, subresource);
 
     let tunnels = matches!(
         subresource,

@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use http::header::ACCEPT;
 use serde_json::json;
+use troupe_bus::metrics::{self, Endpoint};
 use troupe_model::Status;
 use troupe_model::store::ReadCompactionLag;
 
 use super::query::Query;
 use super::{Request, Response, discovery, header, openapi, respond, whole};
 use crate::api::Api;
-use crate::metrics;
 use crate::read::view::Encoding;
 
+const GIT_VERSION: &str = concat!("v1.34.3+troupe.", env!("CARGO_PKG_VERSION"));
 const PATHS: [&str; 11] = [
     "/.well-known/openid-configuration",
     "/api",
@@ -40,8 +41,9 @@ pub async fn serve(api: &Api, request: &Request) -> Result<Response, Status> {
         ["metrics"] => {
             // The other metrics matter most when the store is away.
             let lag = tokio::time::timeout(Duration::from_secs(1), api.runtime.bus.ask(ReadCompactionLag)).await;
-            let page =
-                api.metrics.render(&api.runtime.cache.snapshot().await, &api.lanes, lag.ok().and_then(Result::ok));
+            let cluster = api.runtime.cache.snapshot().await;
+            let page = api.metrics.of_cluster(&cluster, &api.lanes, lag.ok().and_then(Result::ok), GIT_VERSION);
+            let page = page.and_then(|page| Ok(page + &api.runtime.metrics.page(Endpoint::Api)?));
             Ok(respond::with(200, metrics::CONTENT_TYPE, whole(page.map_err(Status::internal)?)))
         }
         [".well-known", "openid-configuration"] => json(json!({
@@ -73,7 +75,7 @@ fn version() -> serde_json::Value {
     json!({
         "major": "1", "minor": "34", "emulationMajor": "1", "emulationMinor": "34",
         "minCompatibilityMajor": "1", "minCompatibilityMinor": "33",
-        "gitVersion": concat!("v1.34.3+troupe.", env!("CARGO_PKG_VERSION")), "gitCommit": "", "gitTreeState": "",
+        "gitVersion": GIT_VERSION, "gitCommit": "", "gitTreeState": "",
         "buildDate": "", "goVersion": "", "compiler": "rustc", "platform": format!("linux/{architecture}"),
     })
 }

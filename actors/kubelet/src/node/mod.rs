@@ -61,6 +61,10 @@ impl Reconciler for Registrar {
 
     const BACKOFF: Backoff = Backoff { first: Duration::from_millis(5), max: Duration::from_secs(2) };
 
+    fn name(&self) -> &'static str {
+        "kubelet_node"
+    }
+
     fn watches(&self, resource: &Resource) -> bool {
         resource.is::<Node>() || *resource == CSI_NODES
     }

@@ -103,6 +103,10 @@ impl Reconciler for WorkerPool {
     const CONCURRENCY: usize = 4096;
     const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), max: Duration::from_secs(10) };
 
+    fn name(&self) -> &'static str {
+        "kubelet_pods"
+    }
+
     fn watches(&self, resource: &Resource) -> bool {
         resource.is::<Pod>()
             || resource.is::<NetworkPolicy>()

@@ -28,6 +28,10 @@ impl Reconciler for Reporter {
 
     const BACKOFF: Backoff = Backoff { first: Duration::from_millis(10), max: Duration::from_secs(5) };
 
+    fn name(&self) -> &'static str {
+        "kubelet_pod_status"
+    }
+
     fn watches(&self, _: &Resource) -> bool {
         false
     }

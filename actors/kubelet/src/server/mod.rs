@@ -28,6 +28,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use troupe_bus::Runtime;
+use troupe_bus::metrics::{Endpoint, Metrics};
 use troupe_model::{Json, Object, Status};
 
 use crate::Settings;
@@ -63,6 +64,7 @@ pub struct ServerContext {
 
 struct KubeletServer {
     backend: Arc<ServerContext>,
+    process_metrics: Metrics,
     rates: stats::Rates,
     streams: streams::Streams,
 }
@@ -95,7 +97,9 @@ pub async fn serve_health(ports: Listeners) -> Result<()> {
 
 pub async fn serve(backend: Arc<ServerContext>, actor_runtime: Runtime, ports: Listeners) -> Result<()> {
     let identity = tls::ServingIdentity::obtain(&actor_runtime.bus, &backend.host.settings).await?;
-    let server = Arc::new(KubeletServer { backend, rates: Default::default(), streams: Default::default() });
+    let process_metrics = actor_runtime.metrics.clone();
+    let server =
+        Arc::new(KubeletServer { backend, process_metrics, rates: Default::default(), streams: Default::default() });
     let connections = accept(&ports.secure, |stream| {
         let handshake = identity.acceptor().accept(stream);
         let server = server.clone();
@@ -177,7 +181,10 @@ impl KubeletServer {
             ["healthz"] => Ok(text("ok")),
             ["pods"] => Ok(document(&self.pods())),
             ["stats", "summary"] => Ok(document(&self.summary(!query.flag("only_cpu_and_memory")).await?)),
-            ["metrics"] => Ok(text(metrics::of_kubelet(backend).await.map_err(Status::internal)?)),
+            ["metrics"] => {
+                let of_process = self.process_metrics.page(Endpoint::Kubelet).map_err(Status::internal)?;
+                Ok(text(metrics::of_kubelet(backend).await.map_err(Status::internal)? + &of_process))
+            }
             ["metrics", "cadvisor"] => Ok(text(cadvisor::page(backend).await.map_err(Status::internal)?)),
             ["metrics", "probes"] => Ok(text(METRICS.of_probes().map_err(Status::internal)?)),
             ["metrics", "resource"] => Ok(text(metrics::of_resources(&self.summary(false).await?))),

@@ -111,6 +111,10 @@ impl Reconciler for Reclaimer {
 
     const CONCURRENCY: usize = 2;
 
+    fn name(&self) -> &'static str {
+        "kubelet_local_volumes"
+    }
+
     fn watches(&self, resource: &Resource) -> bool {
         resource.is::<PersistentVolume>()
     }

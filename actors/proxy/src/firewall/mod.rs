@@ -146,6 +146,10 @@ impl Reconciler for Firewall {
 
     const BACKOFF: Backoff = Backoff { first: Duration::from_millis(200), max: Duration::from_secs(30) };
 
+    fn name(&self) -> &'static str {
+        "proxy_firewall"
+    }
+
     fn watches(&self, resource: &Resource) -> bool {
         resource.is::<Node>() || resource.is::<EndpointSlice>()
     }

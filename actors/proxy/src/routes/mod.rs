@@ -186,6 +186,10 @@ impl Reconciler for Routes {
     type Key = ();
     type Error = Error;
 
+    fn name(&self) -> &'static str {
+        "proxy_routes"
+    }
+
     fn watches(&self, resource: &Resource) -> bool {
         resource.is::<Node>()
     }

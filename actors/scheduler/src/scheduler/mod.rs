@@ -188,6 +188,10 @@ impl Scheduler {
         self.cluster.snapshot.revision()
     }
 
+    pub(crate) fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
     /// When a pod's back-off ends.
     pub fn next_alarm(&self) -> Option<Instant> {
         self.queue.next_alarm()
