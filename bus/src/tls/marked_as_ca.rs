@@ -67,8 +67,9 @@ mod tests {
     use super::*;
 
     type Issued = CertifiedIssuer<'static, KeyPair>;
+    type Change = fn(&mut CertificateParams);
 
-    fn issue(name: &str, by: Option<&Issued>, change: fn(&mut CertificateParams)) -> Issued {
+    fn issue(name: &str, by: Option<&Issued>, change: Change) -> Issued {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, name);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -82,8 +83,8 @@ mod tests {
 
     #[test]
     fn every_link_of_the_chain_must_hold() {
-        let plain: fn(&mut CertificateParams) = |_| ();
-        let cases: [(&str, [fn(&mut CertificateParams); 3], bool); 7] = [
+        let plain: Change = |_| ();
+        let cases: [(&str, [Change; 3], bool); 7] = [
             ("sound", [plain; 3], true),
             (
                 "the root allows no intermediate",
