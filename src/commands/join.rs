@@ -82,7 +82,7 @@ async fn serve(session: &mut Session, token: Option<JoinToken>) -> Result<()> {
     }
     session.announce(ready_line(&membership))?;
     tokio::select! {
-        Err(error) = membership.keep(&directory, &actor_runtime.cache, logins, &outdated) => Err(error),
+        Err(error) = membership.keep(&directory, &actor_runtime, logins, &outdated) => Err(error),
         () = actor_runtime.cache.revoked() => Err(JoinError::Revoked(join_response.node.name.into()).into()),
     }
 }

@@ -14,8 +14,9 @@ use rcgen::CertificateParams;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
+use troupe_bus::metrics::NodeCertificates;
 use troupe_bus::tls::{self, Trust};
-use troupe_bus::{Backoff, Cache, Login};
+use troupe_bus::{Backoff, Cache, Login, Runtime};
 use troupe_model::node::{JoinRequest, JoinResponse, JoinToken};
 use troupe_model::pki::PublicKeys;
 use troupe_model::{Json, Snapshot};
@@ -98,13 +99,15 @@ impl Membership {
     pub async fn keep(
         mut self,
         directory: &DataDirectory,
-        cache: &Cache,
+        Runtime { cache, metrics, .. }: &Runtime,
         logins: watch::Sender<Login>,
         outdated: &Notify,
     ) -> Result<Infallible> {
+        let renewals = metrics.get::<NodeCertificates>().client;
         let mut failures = 0;
         let mut slices = cache.follow(|resource| resource.is::<EndpointSlice>());
         loop {
+            renewals.holds(&self.join_response.certificate);
             let mut due = pin!(renewal_due(self.join_response.clone(), failures, cache, outdated));
             loop {
                 tokio::select! {
@@ -123,6 +126,7 @@ impl Membership {
                 }
                 Err(error) => {
                     failures += 1;
+                    renewals.failed();
                     tracing::warn!(%error, "this node's credentials were not renewed");
                 }
             }

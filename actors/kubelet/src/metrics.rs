@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use tokio::time::Instant;
@@ -19,6 +20,8 @@ type ProbeLabels = Vec<(&'static str, String)>;
 
 pub struct Metrics {
     pub pod_start: Histogram,
+    /// By signal. A counter would get `_total` after the name that rules read.
+    pub evictions: Family<Operation, Gauge>,
     syncs: Family<Operation, Histogram>,
     relists: Histogram,
     runtime_calls: Family<Operation, Counter>,
@@ -43,6 +46,7 @@ impl Metrics {
     fn new() -> Self {
         Self {
             pod_start: seconds(),
+            evictions: Family::default(),
             syncs: Family::new_with_constructor(seconds),
             relists: seconds(),
             runtime_calls: Family::default(),
@@ -75,6 +79,7 @@ impl Metrics {
     pub fn of_work(&self) -> Result<String, fmt::Error> {
         let mut registry = Registry::with_prefix("kubelet");
         registry.register("pod_start_duration_seconds", "From a pod's admission until it runs", self.pod_start.clone());
+        registry.register("evictions", "Pods evicted because the node ran low", self.evictions.clone());
         registry.register("pod_worker_duration_seconds", "One sync of a pod", self.syncs.clone());
         registry.register("pleg_relist_duration_seconds", "One relist of the containers", self.relists.clone());
         registry.register("runtime_operations", "Calls to the runtime", self.runtime_calls.clone());

@@ -2,6 +2,7 @@
 //!
 //! A label's values come from the code or the settings, never from a tenant: the health port shows them to anyone.
 
+mod certificates;
 mod process;
 pub(crate) mod workqueue;
 
@@ -16,6 +17,7 @@ use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+pub use self::certificates::NodeCertificates;
 pub(crate) use self::process::ProcessCollector;
 
 /// The format that Kubernetes serves. It has no end marker, so pages can be joined.

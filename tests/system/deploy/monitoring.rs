@@ -8,7 +8,7 @@ use super::DEPLOY;
 use crate::harness::*;
 
 /// What the usual rules and dashboards select. Each must be found.
-const SELECTORS: [&str; 18] = [
+const SELECTORS: [&str; 20] = [
     r#"apiserver_request_total{job="apiserver", verb="LIST", scope="cluster", resource="nodes", code="200"}"#,
     r#"apiserver_request_sli_duration_seconds_bucket{job="apiserver", verb="POST", scope="resource", le="1"}"#,
     r#"apiserver_request_sli_duration_seconds_bucket{job="apiserver", verb="LIST", scope="namespace", le="5"}"#,
@@ -25,6 +25,8 @@ const SELECTORS: [&str; 18] = [
     r#"scheduler_scheduling_attempt_duration_seconds_count{result="scheduled"} > 0"#,
     r#"scheduler_pending_pods{queue="unschedulable"} == 1"#,
     r#"kubelet_running_pods{job="kubelet"} == 1"#,
+    r#"kubelet_certificate_manager_server_ttl_seconds > 604800"#,
+    r#"kubelet_server_expiration_renew_errors == 0"#,
     r#"container_memory_working_set_bytes{job="cadvisor", pod="web", image!=""}"#,
     r#"process_resident_memory_bytes{job="troupe"} > 0"#,
 ];

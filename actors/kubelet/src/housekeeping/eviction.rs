@@ -18,6 +18,7 @@ use crate::error::Result;
 use crate::findings::Pressure;
 use crate::host::{Cgroup, FileSystem, Supply};
 use crate::lifecycle::Why;
+use crate::metrics::METRICS;
 use crate::pod::WorkerStatus;
 use crate::static_pods;
 
@@ -26,6 +27,7 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Shortage {
     pub pressure: Pressure,
+    signal: &'static str,
     resource: &'static str,
     threshold: i64,
     available: i64,
@@ -44,18 +46,23 @@ pub fn running_low(keeper: &Housekeeper) -> Result<Vec<Shortage>> {
         memory.available = memory.available.min(memory.total - reserved - of_pods);
     }
     let watched = [
-        (Pressure::Memory, MEMORY, memory, tuning.eviction.memory_available),
-        (Pressure::Disk, EPHEMERAL_STORAGE, disk.bytes, tuning.eviction.disk_available),
-        (Pressure::Disk, "inodes", disk.inodes, tuning.eviction.inodes_free),
-        (Pressure::Disk, EPHEMERAL_STORAGE, images.bytes, tuning.eviction.disk_available),
-        (Pressure::Disk, "inodes", images.inodes, tuning.eviction.inodes_free),
-        (Pressure::Pids, "pids", Supply::pids().unwrap_or_default(), tuning.eviction.pids_available),
+        (Pressure::Memory, "memory.available", MEMORY, memory, tuning.eviction.memory_available),
+        (Pressure::Disk, "nodefs.available", EPHEMERAL_STORAGE, disk.bytes, tuning.eviction.disk_available),
+        (Pressure::Disk, "nodefs.inodesFree", "inodes", disk.inodes, tuning.eviction.inodes_free),
+        (Pressure::Disk, "imagefs.available", EPHEMERAL_STORAGE, images.bytes, tuning.eviction.disk_available),
+        (Pressure::Disk, "imagefs.inodesFree", "inodes", images.inodes, tuning.eviction.inodes_free),
+        (Pressure::Pids, "pid.available", "pids", Supply::pids().unwrap_or_default(), tuning.eviction.pids_available),
     ];
     // Some file systems do not count inodes, and give a total of none.
-    let shortages =
-        watched.into_iter().filter(|(_, _, supply, _)| supply.total > 0).map(|(pressure, resource, supply, least)| {
-            Shortage { pressure, resource, threshold: least.of(supply.total), available: supply.available }
-        });
+    let shortages = watched.into_iter().filter(|(.., supply, _)| supply.total > 0).map(
+        |(pressure, signal, resource, supply, least)| Shortage {
+            pressure,
+            signal,
+            resource,
+            threshold: least.of(supply.total),
+            available: supply.available,
+        },
+    );
     Ok(shortages.filter(|shortage| shortage.available < shortage.threshold).collect())
 }
 
@@ -114,6 +121,7 @@ pub async fn relieve(keeper: &Housekeeper, last: &mut Option<Instant>) -> Result
             shortage.resource
         );
         keeper.workers.condemn(&victim, Why { is_disruption: true, ..Why::new("Evicted", message) });
+        METRICS.evictions.get_or_create(&[("eviction_signal", shortage.signal)]).inc();
         *last = Some(Instant::now());
     }
     Ok(())

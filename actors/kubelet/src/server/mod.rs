@@ -96,7 +96,7 @@ pub async fn serve_health(ports: Listeners) -> Result<()> {
 }
 
 pub async fn serve(backend: Arc<ServerContext>, actor_runtime: Runtime, ports: Listeners) -> Result<()> {
-    let identity = tls::ServingIdentity::obtain(&actor_runtime.bus, &backend.host.settings).await?;
+    let identity = tls::ServingIdentity::obtain(&actor_runtime, &backend.host.settings).await?;
     let process_metrics = actor_runtime.metrics.clone();
     let server =
         Arc::new(KubeletServer { backend, process_metrics, rates: Default::default(), streams: Default::default() });

@@ -7,7 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rcgen::CertificateParams;
 use tokio_rustls::TlsAcceptor;
-use troupe_bus::{Bus, Runtime};
+use troupe_bus::Runtime;
+use troupe_bus::metrics::NodeCertificates;
 use troupe_model::pki::{PublicKeys, ReadCa, SignNodeCertificate};
 
 use crate::Settings;
@@ -25,7 +26,7 @@ struct Issued {
 }
 
 impl ServingIdentity {
-    pub async fn obtain(bus: &Bus, settings: &Settings) -> Result<Self> {
+    pub async fn obtain(Runtime { bus, metrics, .. }: &Runtime, settings: &Settings) -> Result<Self> {
         let key = troupe_bus::tls::new_key().map_err(Error::refused)?;
         let request =
             CertificateParams::default().serialize_request(&key).and_then(|it| it.pem()).map_err(Error::refused)?;
@@ -34,6 +35,7 @@ impl ServingIdentity {
         let (ca, certificate) = tokio::try_join!(bus.ask(ReadCa), bus.ask(signing))?;
         let config = troupe_bus::tls::server(&certificate, &key.serialize_pem(), &ca)
             .map_err(|error| Error::refused(format!("the node's certificate: {error}")))?;
+        metrics.get::<NodeCertificates>().server.holds(&certificate);
         Ok(Self(Mutex::new(Issued { acceptor: Arc::new(config).into(), ca })))
     }
 
@@ -42,15 +44,17 @@ impl ServingIdentity {
     }
 
     /// Renews the certificate now and then, and as soon as the cluster has other CAs than it was issued with.
-    pub async fn renew(&self, Runtime { bus, cache, .. }: &Runtime, settings: &Settings) -> Infallible {
+    pub async fn renew(&self, runtime: &Runtime, settings: &Settings) -> Infallible {
         loop {
             let ca = self.0.lock().ca.clone();
-            let _ =
-                tokio::time::timeout(RENEW_EVERY, cache.until([PublicKeys::key()], |it| PublicKeys::differ(it, &ca)))
-                    .await;
-            match Self::obtain(bus, settings).await {
+            let rotated = runtime.cache.until([PublicKeys::key()], |cluster| PublicKeys::differ(cluster, &ca));
+            let _ = tokio::time::timeout(RENEW_EVERY, rotated).await;
+            match Self::obtain(runtime, settings).await {
                 Ok(fresh) => *self.0.lock() = fresh.0.into_inner(),
-                Err(error) => tracing::warn!(%error, "the node's certificate was not renewed"),
+                Err(error) => {
+                    runtime.metrics.get::<NodeCertificates>().server.failed();
+                    tracing::warn!(%error, "the node's certificate was not renewed");
+                }
             }
             tokio::time::sleep(BETWEEN_RENEWALS).await;
         }
