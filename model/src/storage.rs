@@ -12,6 +12,8 @@ pub const DIRECTORIES_PATH: &str = "troupe.io/folders-path";
 pub const DIRECTORY_NODE: &str = "troupe.io/folder-node";
 /// On such a volume until that kubelet has made its directory. A directory that is missing without it has been lost.
 pub const DIRECTORY_UNMADE: &str = "troupe.io/folder-unmade";
+/// Below a class's `path`, the directory that holds its volumes, and that only root may enter.
+pub const PRIVATE_DIRECTORY: &str = "troupe-volumes";
 
 /// Whether `volume` is a local directory on `node`.
 pub fn is_directory_on(volume: &Object, node: &str) -> bool {

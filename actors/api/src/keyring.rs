@@ -3,6 +3,7 @@
 //! Whoever changes them in the store then publishes [`PublicKeys`], before anything is made with a new one. So keys
 //! that were read after a snapshot was taken open all that is in it, and honour every retirement that it shows.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -15,7 +16,12 @@ use troupe_model::{Snapshot, Status};
 use troupe_pki::root::RootKeys;
 use troupe_pki::{KeyError, Keys, StoredKeys};
 
-use crate::settings::KeyFiles;
+/// The files on this host that hold keys. A rotation changes them under a running actor.
+pub trait KeyFiles: Send + Sync {
+    /// See [`troupe_pki::root::RootKeys`]. Every api actor of a cluster needs the same.
+    fn root_keys(&self) -> io::Result<Vec<[u8; 32]>>;
+    fn write_admin_kubeconfig(&self, text: &str) -> io::Result<()>;
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum KeyringError {
@@ -24,7 +30,7 @@ pub enum KeyringError {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
-    File(#[from] std::io::Error),
+    File(#[from] io::Error),
 }
 
 impl From<KeyringError> for Status {

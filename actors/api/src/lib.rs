@@ -33,10 +33,11 @@ use troupe_model::Status;
 use troupe_pki::KeyError;
 
 use crate::api::Api;
+pub use crate::keyring::KeyFiles;
 use crate::keyring::{Keyring, KeyringError};
 pub use crate::limits::Limits;
 pub use crate::oidc::OidcSettings;
-pub use crate::settings::{KeyFiles, Settings};
+pub use crate::settings::Settings;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

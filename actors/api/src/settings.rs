@@ -1,12 +1,12 @@
 //! What an api actor is started with.
 
-use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
 
+use crate::keyring::KeyFiles;
 use crate::limits::Limits;
 use crate::oidc::OidcSettings;
 
@@ -28,11 +28,4 @@ pub struct Settings {
     /// Of a joined node's certificate.
     pub node_credential_lifetime: Duration,
     pub limits: Limits,
-}
-
-/// The files on this host that hold keys. A rotation changes them under a running actor.
-pub trait KeyFiles: Send + Sync {
-    /// See [`troupe_pki::root::RootKeys`]. Every api actor of a cluster needs the same.
-    fn root_keys(&self) -> io::Result<Vec<[u8; 32]>>;
-    fn write_admin_kubeconfig(&self, text: &str) -> io::Result<()>;
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use sqlx::Row;
 use sqlx::postgres::PgRow;
+use tokio::sync::Mutex;
 use troupe_model::Revision;
 use troupe_model::history::{AccessRecord, ReadAccesses, RecordAccess};
 use troupe_model::store::StoreError;
@@ -17,7 +18,12 @@ const MAX_KEPT: i64 = 200_000;
 const STEP: i64 = 10_000;
 const MAX_BETWEEN_PRUNINGS: Duration = Duration::from_secs(60);
 
-pub async fn record(database: Arc<Database>, RecordAccess { key, access }: RecordAccess) -> Result<(), StoreError> {
+/// It takes a connection for reads, since one of those is open even on a host that is too busy to open another. Each
+/// record waits for the disk, so they take `turns` and leave the other connections free.
+pub async fn record(
+    (database, turns): (Arc<Database>, Arc<Mutex<()>>),
+    RecordAccess { key, access }: RecordAccess,
+) -> Result<(), StoreError> {
     let insert = sqlx::query(
         "INSERT INTO troupe.accesses
          SELECT to_timestamp(0) + $1 * interval '1 us', revision, $2, $3, $4, $5, $6, $7, $8, $9 FROM troupe.head",
@@ -26,7 +32,8 @@ pub async fn record(database: Arc<Database>, RecordAccess { key, access }: Recor
         insert.bind(access.time.as_microsecond()).bind(access.author).bind(access.impersonator).bind(access.verb);
     let parts = [key.resource.group, key.resource.plural, key.namespace, key.name].map(String::from);
     let insert = parts.into_iter().fold(insert, |insert, part| insert.bind(part)).bind(access.detail);
-    answer(insert.execute(&database.accesses)).await.map(drop)
+    let _turn = turns.lock().await;
+    answer(insert.execute(&database.reads)).await.map(drop)
 }
 
 pub async fn read(

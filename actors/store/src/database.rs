@@ -55,8 +55,6 @@ pub struct Database {
     pub leases: Pool,
     /// For what people and subscribers ask, which must never keep a cache or the relay waiting.
     pub inquiries: Pool,
-    /// For the records of accesses, each of which waits for the disk.
-    pub accesses: Pool,
     _following: JoinSet<()>,
 }
 
@@ -87,15 +85,8 @@ impl Database {
         migrate(&mut connection, MIGRATIONS.len()).await?;
         connection.close().await.map_err(Error::Connect)?;
         let primary = Arc::new(primary.checked_against(cache));
-        let [reads, leases, inquiries, accesses] = [4, 1, 2, 2].map(|size| Pool::new(&primary, size));
-        Ok(Self {
-            reads,
-            leases,
-            inquiries,
-            accesses,
-            _following: JoinSet::from_iter([primary.clone().follow()]),
-            primary,
-        })
+        let [reads, leases, inquiries] = [4, 1, 2].map(|size| Pool::new(&primary, size));
+        Ok(Self { reads, leases, inquiries, _following: JoinSet::from_iter([primary.clone().follow()]), primary })
     }
 
     pub async fn connect(&self) -> Result<OwnConnection, StoreError> {

@@ -88,7 +88,7 @@ pub async fn start(runtime: &Runtime, settings: Settings) -> Result<(), Error> {
     foundation.serve(bus, MAX_IN_HAND, database.clone(), leases::renew);
     supervisor.serve(bus, MAX_INQUIRIES, database.clone(), history::entries);
     supervisor.serve(bus, MAX_INQUIRIES, database.clone(), history::follow);
-    supervisor.serve(bus, MAX_IN_HAND, database.clone(), accesses::record);
+    supervisor.serve(bus, MAX_IN_HAND, (database.clone(), Arc::default()), accesses::record);
     supervisor.serve(bus, MAX_INQUIRIES, database.clone(), accesses::read);
 
     supervisor.serve(bus, MAX_INQUIRIES, store.clone(), reader::admit);

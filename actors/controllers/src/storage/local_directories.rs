@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::json;
-use troupe_model::storage::{DIRECTORIES_PATH, DIRECTORY_NODE, DIRECTORY_UNMADE};
+use troupe_model::storage::{DIRECTORIES_PATH, DIRECTORY_NODE, DIRECTORY_UNMADE, PRIVATE_DIRECTORY};
 use troupe_model::{Action, Event, Json, Key, Object};
 
 use super::pairing::{self, PROVISIONED_BY, SELECTED_NODE};
@@ -12,7 +12,6 @@ use crate::framework::{Context, Controller, Plan, PlanResult, Watch, annotation,
 pub const NAME: &str = "troupe.io/local-folder";
 /// Where the directories are, unless the class has the parameter `path` or the node names a place.
 const ROOT: &str = "/var/lib/troupe/volumes";
-const PRIVATE: &str = "troupe-volumes";
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
 pub const PROVISIONER: Controller = Controller::of_objects(
@@ -53,7 +52,7 @@ fn provision(object: &Object, context: &Context, plan: &mut Plan) -> PlanResult 
     let place = annotation(&typed.metadata, DIRECTORIES_PATH);
     let chosen = class.parameters.as_ref().and_then(|parameters| parameters.get("path"));
     // The host's users may be able to enter the chosen directory. The kubelet makes this one for root alone.
-    let private = chosen.map(|chosen| format!("{}/{PRIVATE}", chosen.trim_end_matches('/')));
+    let private = chosen.map(|chosen| format!("{}/{PRIVATE_DIRECTORY}", chosen.trim_end_matches('/')));
     let root = private.as_deref().or(place).unwrap_or(ROOT).trim_end_matches('/');
     let mut annotations = json!({PROVISIONED_BY: NAME});
     annotations.set(DIRECTORY_NODE, place.map(|_| node.key.name.as_str()));

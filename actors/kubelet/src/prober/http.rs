@@ -1,6 +1,7 @@
 //! The `httpGet` of a probe or a hook.
 
 use std::io;
+use std::sync::Arc;
 
 use http::response::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, header};
@@ -8,10 +9,11 @@ use http_body_util::{BodyExt, Empty};
 use hyper::body::Incoming;
 use k8s_openapi::api::core::v1::HTTPGetAction;
 use rustls::InvalidMessage;
+use tokio_rustls::TlsConnector;
+use troupe_bus::tls::Trust;
 use url::{Position, Url};
 
 use super::check::{CheckResult, dial};
-use super::tls;
 use crate::http_client;
 
 const MAX_REDIRECTS: usize = 10;
@@ -101,7 +103,7 @@ impl HttpGet {
         if !is_secure {
             return Ok(http_client::send(stream, request, read).await?);
         }
-        let connector = tls::connector()?;
+        let connector = TlsConnector::from(Arc::new(Trust::Anyone.client()?.with_no_client_auth()));
         let name = host.to_owned().try_into()?;
         match connector.connect(name, stream).await {
             Ok(stream) => Ok(http_client::send(stream, request, read).await?),

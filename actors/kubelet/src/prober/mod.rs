@@ -3,7 +3,6 @@
 mod check;
 mod http;
 mod shutdown;
-mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -10,23 +10,24 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
+use troupe_model::storage::PRIVATE_DIRECTORY;
+
 use crate::host::{self, name_of, unless_absent};
 
-const PRIVATE: &str = "troupe-volumes";
 const OTHERS_MAY_ENTER: u32 = 0o011;
 
 /// Where the volume that was at `stated` is once it is closed.
 pub fn closed(stated: &Path) -> PathBuf {
-    stated.with_file_name(PRIVATE).join(name_of(stated))
+    stated.with_file_name(PRIVATE_DIRECTORY).join(name_of(stated))
 }
 
 /// It does nothing to a volume that is closed, or not there.
 pub fn close(volume: &Path) -> io::Result<()> {
     let Some(parent) = volume.parent().filter(|_| volume.is_dir() && !volume.is_symlink()) else { return Ok(()) };
-    if name_of(parent) == PRIVATE || fs::metadata(parent)?.mode() & OTHERS_MAY_ENTER == 0 {
+    if name_of(parent) == PRIVATE_DIRECTORY || fs::metadata(parent)?.mode() & OTHERS_MAY_ENTER == 0 {
         return Ok(());
     }
-    let private = parent.join(PRIVATE);
+    let private = parent.join(PRIVATE_DIRECTORY);
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&private)?;
     let found = fs::symlink_metadata(&private)?;
     if !found.is_dir() || found.uid() != nix::unistd::geteuid().as_raw() || found.mode() & OTHERS_MAY_ENTER != 0 {
@@ -37,7 +38,7 @@ pub fn close(volume: &Path) -> io::Result<()> {
     if place.is_symlink() {
         unless_absent(fs::remove_file(&place))?;
     }
-    symlink(Path::new(PRIVATE).join(name_of(volume)), &place)?;
+    symlink(Path::new(PRIVATE_DIRECTORY).join(name_of(volume)), &place)?;
     if let Err(errno) = renameat_with(CWD, volume, CWD, &place, RenameFlags::EXCHANGE) {
         return fs::remove_file(&place).and(Err(errno.into()));
     }
@@ -74,7 +75,7 @@ mod tests {
         let parent = tempfile::tempdir().unwrap();
         let elsewhere = tempfile::tempdir().unwrap();
         let volume = volume_in(parent.path(), 0o777);
-        symlink(elsewhere.path(), parent.path().join(PRIVATE)).unwrap();
+        symlink(elsewhere.path(), parent.path().join(PRIVATE_DIRECTORY)).unwrap();
         assert!(close(&volume).is_err() && !volume.is_symlink());
     }
 }
