@@ -11,7 +11,7 @@ use troupe_pki::ca::CertificateProfile;
 use troupe_pki::kubeconfig::Kubeconfig;
 use troupe_pki::{KeyError, Keys};
 
-use crate::aggregation::Aggregator;
+use crate::backends::Backends;
 use crate::keyring::{FromKeys, Keyring, KeyringError};
 use crate::limits::Lanes;
 use crate::metrics::Metrics;
@@ -30,8 +30,8 @@ pub struct Api {
     pub pipeline: Pipeline,
     pub lanes: Lanes,
     pub turnstiles: Turnstiles,
-    pub outbound: Outbound,
-    pub aggregator: Aggregator,
+    pub outbound: Arc<Outbound>,
+    pub backends: Backends,
     pub metrics: Metrics,
     kubeconfig: FromKeys<()>,
 }
@@ -43,6 +43,7 @@ impl Api {
         keyring: Arc<Keyring>,
         oidc: Option<Provider>,
     ) -> Result<Self, KeyError> {
+        let outbound = Arc::new(Outbound::new(keyring.clone(), runtime.cache.clone(), settings.advertise)?);
         Ok(Self {
             pipeline: Pipeline::new(troupe_pipeline::Settings {
                 service_cidr: settings.service_cidr,
@@ -51,8 +52,8 @@ impl Api {
             }),
             lanes: Lanes::new(&settings.limits),
             turnstiles: Turnstiles::default(),
-            aggregator: Aggregator::default(),
-            outbound: Outbound::new(keyring.clone(), runtime.cache.clone(), settings.advertise)?,
+            backends: Backends::new(keyring.clone(), outbound.clone()),
+            outbound,
             metrics: runtime.metrics.get(),
             runtime,
             settings,

@@ -7,6 +7,7 @@ mod accesses;
 mod aggregation;
 mod api;
 mod authn;
+mod backends;
 mod body;
 mod bootstrap;
 mod commands;

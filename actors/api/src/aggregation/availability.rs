@@ -11,28 +11,18 @@ use futures::stream::FuturesUnordered;
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
-use troupe_bus::{Backoff, Follower};
+use troupe_bus::{Backoff, Client, Follower};
 use troupe_model::{Action, Condition, Delta, Key, Object, Resource, Snapshot, Status, Timestamp};
 
-use super::backend::AVAILABLE;
-use super::discovery::Resources;
-use super::openapi::Documents;
-use super::{ApiService, Backend, BackendClient};
 use crate::api::Api;
-use crate::{commands, outbound};
+use crate::backends::discovery::Resources;
+use crate::backends::{AVAILABLE, ApiService, Backend, BackendClient, Findings};
+use crate::outbound;
 
 const PERIOD: Duration = Duration::from_secs(10);
 const RETRY: Backoff = Backoff { first: Duration::from_millis(250), max: PERIOD };
 /// Each goes to an endpoint chosen afresh, so that one bad replica seldom takes the whole group away.
 const ATTEMPTS: usize = 3;
-
-/// What the probes of one backend have found. One that fails leaves what the last good one learned.
-#[derive(Clone, Default)]
-pub struct Findings {
-    pub has_passed: bool,
-    pub resources: Arc<Resources>,
-    pub openapi: Documents,
-}
 
 /// Runs one [`watch`] for each backend.
 pub async fn keep_probing(api: Arc<Api>) -> Result<Infallible, Status> {
@@ -46,7 +36,7 @@ pub async fn keep_probing(api: Arc<Api>) -> Result<Infallible, Status> {
         };
         let backends: HashSet<_> = ApiService::all(&changes.cluster).into_iter().map(|it| it.backend).collect();
         watched.extract_if(|backend, _| !backends.contains(backend)).for_each(|(_, watch)| watch.abort());
-        api.aggregator.findings.lock().retain(|backend, _| backends.contains(backend));
+        api.backends.forget_all_but(&backends);
         for backend in backends {
             watched.entry(backend).or_insert_with_key(|backend| {
                 let (watch, handle) = abortable(watch(&api, backend.clone()));
@@ -103,7 +93,7 @@ async fn moved(follower: &mut Follower, api_service: &Key, service: &Key) {
 /// The findings are kept before the condition is written, so whoever sees `Available` finds the group in discovery.
 async fn probe(api: &Api, backend: &Backend) -> Condition {
     let cluster = api.runtime.cache.snapshot().await;
-    let known = api.aggregator.findings(backend).unwrap_or_default();
+    let known = api.backends.findings(backend).unwrap_or_default();
     let (findings, available) = match check(api, &cluster, backend).await {
         Ok((client, resources)) => {
             let openapi = known.openapi.refreshed(&client, backend).await;
@@ -112,7 +102,7 @@ async fn probe(api: &Api, backend: &Backend) -> Condition {
         }
         Err(unavailable) => (Findings { has_passed: false, ..Findings::clone(&known) }, unavailable),
     };
-    api.aggregator.findings.lock().insert(backend.clone(), findings.into());
+    api.backends.record(backend.clone(), findings);
     available
 }
 
@@ -123,7 +113,7 @@ async fn check(api: &Api, cluster: &Snapshot, backend: &Backend) -> Result<(Back
         return Err(Condition::new(AVAILABLE, false, reason, format!("in {:?}: {error}", service.namespace)));
     }
     let discover = async || {
-        let client = BackendClient::new(api, cluster, backend)?;
+        let client = api.backends.client(cluster, backend)?;
         let resources = Resources::read(client.get(&backend.path()).await?)?;
         Ok::<_, Status>((client, resources))
     };
@@ -145,5 +135,8 @@ async fn report(api: &Api, api_service: &Object, available: &Condition) -> Resul
     let mut after = before.clone();
     available.set_in(&mut after, Timestamp::now());
     let Some(action) = Action::set_status(api_service, &before, &after) else { return Ok(true) };
-    commands::act(api, action).await.map(|()| false)
+    match Client::new(&api.runtime, "api", None).send(action, None).await {
+        Err(error) if !error.is_conflict() && !error.is_not_found() => Err(error),
+        _ => Ok(false),
+    }
 }

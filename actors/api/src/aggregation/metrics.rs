@@ -6,9 +6,8 @@ use troupe_model::kinds::group_of;
 use troupe_model::usage::{MetricSubject, MetricValue, PodUsage, ReadMetric};
 use troupe_model::{Json, Quantity, Snapshot, Status};
 
-use super::client::path_of;
-use super::{ApiService, Backend, BackendClient};
 use crate::api::Api;
+use crate::backends::{ApiService, Backend, path_of};
 
 const CUSTOM: &str = "custom.metrics.k8s.io";
 const EXTERNAL: &str = "external.metrics.k8s.io";
@@ -21,7 +20,7 @@ pub fn installed_server(cluster: &Snapshot) -> Option<ApiService> {
 
 pub async fn usage(api: &Api, cluster: &Snapshot, server: &Backend, namespace: &str) -> Result<Vec<PodUsage>, Status> {
     let path = path_of(server, &["namespaces", namespace, "pods"])?;
-    let list = BackendClient::new(api, cluster, server)?.get(&path).await?;
+    let list = api.backends.client(cluster, server)?.get(&path).await?;
     let usage = |metrics: &Value| {
         PodUsage::from_pod_metrics(cluster.find::<Pod>(namespace, metrics["metadata"]["name"].text())?, metrics)
     };
@@ -35,7 +34,7 @@ pub async fn read(api: &Api, request: &ReadMetric) -> Result<Vec<MetricValue>, S
     let preferred = versions.min_by_key(|service| !service.is_available);
     let backend =
         preferred.ok_or_else(|| Status::unavailable(format_args!("no APIService serves {group}")))?.available()?;
-    let list = BackendClient::new(api, &cluster, &backend)?.get(&url(&backend, request)?).await?;
+    let list = api.backends.client(&cluster, &backend)?.get(&url(&backend, request)?).await?;
     let value = |item: &Value| {
         let unreadable = || Status::unavailable(format_args!("{} is no quantity", item["value"]));
         let value = item["value"].text().parse::<Quantity>().map_err(|_| unreadable())?;

@@ -12,9 +12,8 @@ use troupe_model::kinds::CRDS;
 use troupe_model::pki::MASTERS;
 use troupe_model::{Action, Json, Resource, Snapshot, Status, User, Verb};
 
-use super::client::path_of;
-use super::{ApiService, Backend, BackendClient};
 use crate::api::Api;
+use crate::backends::{ApiService, Backend, BackendClient, path_of};
 
 const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 /// All that the collectors read.
@@ -37,7 +36,7 @@ struct Collection {
 fn collections(api: &Api, cluster: &Snapshot) -> Result<Vec<Collection>, Status> {
     let mut all = Vec::new();
     for service in ApiService::all(cluster) {
-        let Some(findings) = api.aggregator.findings(&service.backend) else {
+        let Some(findings) = api.backends.findings(&service.backend) else {
             // To leave a live backend out because this actor has only just started would strand its objects.
             if service.is_available { return Err(service.unavailable()) } else { continue }
         };
@@ -73,8 +72,7 @@ pub async fn list(api: &Api, request: &ListAggregated) -> Result<AggregatedObjec
 pub async fn carry_out(api: &Api, command: &Command) -> Option<Result<Answer, Status>> {
     let Command { origin, action } = command;
     let resource = &action.target.resource;
-    let is_aggregated = api.aggregator.findings.lock().keys().any(|backend| backend.group == resource.group);
-    if !is_aggregated || !User::actor(&origin.author).is_in(MASTERS) {
+    if !api.backends.has_group(&resource.group) || !User::actor(&origin.author).is_in(MASTERS) {
         return None;
     }
     let cluster = api.runtime.cache.snapshot().await;
@@ -94,7 +92,7 @@ impl Collection {
         if !self.is_available {
             return Err(Status::unavailable(format_args!("{} is not available", self.backend.api_version())));
         }
-        BackendClient::new(api, cluster, &self.backend)
+        api.backends.client(cluster, &self.backend)
     }
 
     fn path(&self, namespace: &str, name: Option<&str>) -> Result<String, Status> {

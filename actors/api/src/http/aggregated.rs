@@ -9,8 +9,8 @@ use troupe_model::{Status, User};
 use super::caller::Caller;
 use super::route::Target;
 use super::{Request, Response, respond, tunnel};
-use crate::aggregation::{ApiService, Backend, BackendClient, identity};
 use crate::api::Api;
+use crate::backends::{ApiService, Backend, identity};
 use crate::limits::Lane;
 
 /// For the head of an answer. Its body may be a watch, and last.
@@ -31,7 +31,7 @@ pub async fn proxy(
 ) -> Result<Response, Status> {
     // A backend that hangs must not use up the places of the cluster's own reads and writes.
     let place = Arc::new(api.lanes.enter(Lane::Stream)?);
-    let client = BackendClient::new(api, &api.runtime.cache.snapshot().await, backend)?;
+    let client = api.backends.client(&api.runtime.cache.snapshot().await, backend)?;
     identity::assert(request.headers_mut(), user)?;
     let url = format!("{}{}", client.origin, request.uri().path_and_query().map_or("", |it| it.as_str()));
     let forwarded = tunnel::forward(api, caller, &client.http, url, request, place.clone());

@@ -8,9 +8,9 @@ use troupe_model::kinds::{self, Kind, Subresource};
 use troupe_model::{Json, Status};
 
 use super::{Response, accept, respond, usage, whole};
-use crate::aggregation::discovery::Resources;
-use crate::aggregation::{ApiService, Backend};
 use crate::api::Api;
+use crate::backends::discovery::Resources;
+use crate::backends::{ApiService, Backend};
 use troupe_pipeline::registry::Served;
 use troupe_pipeline::registry::custom::priority;
 
@@ -88,7 +88,7 @@ fn versions_of<'a, 'g>(
 
 /// What the backend of `service` serves, if this actor's last probe of it passed.
 fn resources_of(api: &Api, service: &ApiService) -> Option<Arc<Resources>> {
-    let findings = api.aggregator.findings(&service.backend)?;
+    let findings = api.backends.findings(&service.backend)?;
     findings.has_passed.then(|| findings.resources.clone())
 }
 

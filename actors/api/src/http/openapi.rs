@@ -11,9 +11,9 @@ use troupe_schema::openapi;
 use super::discovery::groups;
 use super::query::Query;
 use super::{Request, Response, header, respond, whole};
-use crate::aggregation::openapi::{Documents, V2};
-use crate::aggregation::{ApiService, Backend, BackendClient};
 use crate::api::Api;
+use crate::backends::openapi::{Documents, V2};
+use crate::backends::{ApiService, Backend};
 use crate::limits::Lane;
 use crate::read::view::Encoding;
 use troupe_pipeline::registry::Served;
@@ -82,13 +82,13 @@ fn v2(all: &[openapi::DescribedKind], merged: &[Arc<V2>]) -> Value {
 }
 
 fn documents(api: &Api, backend: &Backend) -> Documents {
-    api.aggregator.findings(backend).map(|findings| findings.openapi.clone()).unwrap_or_default()
+    api.backends.findings(backend).map(|findings| findings.openapi.clone()).unwrap_or_default()
 }
 
 /// A backend's own version 3 document.
 async fn of_backend(api: &Api, cluster: &Snapshot, backend: &Backend) -> Result<Response, Status> {
     let _place = api.lanes.enter(Lane::Stream)?;
-    let document = BackendClient::new(api, cluster, backend)?.get(&format!("/openapi/v3{}", backend.path())).await?;
+    let document = api.backends.client(cluster, backend)?.get(&format!("/openapi/v3{}", backend.path())).await?;
     respond::value(200, Encoding::Json, &document)
 }
 

@@ -14,14 +14,13 @@ use rustls::pki_types::ServerName;
 use serde_json::Value;
 use troupe_bus::tls::{self, Trust};
 use troupe_model::pki::MASTERS;
-use troupe_model::{Json, Snapshot, Status, User, names};
+use troupe_model::{Json, Status, User, names};
 use troupe_pki::ca::{CertificateProfile, KeyPairPem};
 use troupe_pki::{KeyError, Keys};
 
 use super::{Backend, identity};
-use crate::api::Api;
 use crate::body::whole;
-use crate::outbound::{self, FRONT_PROXY_CLIENT, HttpClient, explain};
+use crate::outbound::{FRONT_PROXY_CLIENT, HttpClient, Outbound, explain};
 
 /// Who the API's own calls are from.
 const AGGREGATOR: &str = "system:kube-aggregator";
@@ -39,12 +38,12 @@ pub struct Clients {
 }
 
 impl Clients {
-    fn new(Keys { front_proxy_ca, .. }: &Keys) -> Result<Arc<Self>, KeyError> {
+    pub fn new(Keys { front_proxy_ca, .. }: &Keys) -> Result<Arc<Self>, KeyError> {
         let profile = CertificateProfile::client(FRONT_PROXY_CLIENT, FRONT_PROXY_CLIENT).for_this_process();
         Ok(Arc::new(Self { identity: front_proxy_ca.issue(profile)?, by_backend: Mutex::default() }))
     }
 
-    fn of(&self, api: &Api, backend: &Backend) -> Result<HttpClient, KeyError> {
+    pub fn of(&self, outbound: &Outbound, backend: &Backend) -> Result<HttpClient, KeyError> {
         let mut clients = self.by_backend.lock();
         if let Some(client) = clients.get(backend) {
             return Ok(client.clone());
@@ -55,7 +54,7 @@ impl Clients {
         let name = ServerName::try_from(name).map_err(KeyError::unreadable)?;
         let trust = backend.ca_bundle.as_deref().map_or(Ok(Trust::Anyone), Trust::bundle)?;
         let (chain, key) = tls::identity(self.identity.certificate.as_bytes(), self.identity.key.as_bytes())?;
-        let client = api.outbound.expecting(name, trust.client()?.with_client_auth_cert(chain, key)?);
+        let client = outbound.expecting(name, trust.client()?.with_client_auth_cert(chain, key)?);
         Ok(clients.entry(backend.clone()).or_insert(client).clone())
     }
 }
@@ -67,14 +66,6 @@ pub struct BackendClient {
 }
 
 impl BackendClient {
-    pub fn new(api: &Api, cluster: &Snapshot, backend: &Backend) -> Result<Self, Status> {
-        let endpoint = outbound::endpoint(cluster, &backend.service, &backend.port.to_string());
-        // A missing Service must not pass for a missing object of the backend's.
-        let origin = format!("https://{}", endpoint.map_err(Status::unavailable)?);
-        let http = api.aggregator.clients.get(&api.keyring, Clients::new).and_then(|clients| clients.of(api, backend));
-        Ok(Self { http: http.map_err(Status::unavailable)?, origin })
-    }
-
     pub async fn get(&self, path: &str) -> Result<Value, Status> {
         self.get_as(JSON, path).await
     }
