@@ -11,11 +11,12 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use troupe_bus::runner::{self, ReconcileRequest, Reconciler};
 use troupe_bus::{ActorEnded, Client, Runtime, Share};
+use troupe_model::aggregation::{AggregatedObjects, ListAggregated};
 use troupe_model::pki::{SignCsr, Signed};
-use troupe_model::usage::ReadUsage;
+use troupe_model::usage::{ReadMetric, ReadUsage};
 use troupe_model::{Action, Delta, Event, Resource, Revision, Snapshot, Status};
 
-use crate::framework::UsageResult;
+use crate::framework::{MetricResult, UsageResult};
 use crate::{Env, Finished, GROUPS, Group, Manager, Settings, Work};
 
 /// A key rests this many times as long as it took to plan, so that a huge, busy object cannot fill a core.
@@ -133,6 +134,14 @@ impl Env for Live<'_> {
     }
 
     async fn read_usage(&self, request: ReadUsage) -> UsageResult {
+        self.runtime.bus.ask(request).await
+    }
+
+    async fn read_metric(&self, request: ReadMetric) -> MetricResult {
+        self.runtime.bus.ask(request).await
+    }
+
+    async fn list_aggregated(&self, request: ListAggregated) -> Result<AggregatedObjects, Status> {
         self.runtime.bus.ask(request).await
     }
 

@@ -11,11 +11,14 @@ use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
+use troupe_model::aggregation::{AggregatedObjects, ListAggregated};
 use troupe_model::pki::{SignCsr, Signed};
-use troupe_model::usage::ReadUsage;
+use troupe_model::usage::{ReadMetric, ReadUsage};
 use troupe_model::{Action, Event, Snapshot, Status, Verb};
 
-use crate::framework::{Context, Index, Learned, Memory, Plan, Question, Refusal, Step, UsageResult};
+use crate::framework::{
+    Aggregated, Context, Index, Learned, Memory, MetricResult, Plan, Question, Refusal, Step, UsageResult,
+};
 use crate::{Settings, Work};
 
 /// The most steps of one plan that are under way at once.
@@ -32,6 +35,11 @@ pub trait Env: Sync {
     /// Succeeds only once the cache shows what the action did.
     fn send(&self, action: Action) -> impl Future<Output = Result<Value, Status>> + Send;
     fn read_usage(&self, request: ReadUsage) -> impl Future<Output = UsageResult> + Send;
+    fn read_metric(&self, request: ReadMetric) -> impl Future<Output = MetricResult> + Send;
+    fn list_aggregated(
+        &self,
+        request: ListAggregated,
+    ) -> impl Future<Output = Result<AggregatedObjects, Status>> + Send;
     fn sign(&self, request: SignCsr) -> impl Future<Output = Result<Signed, Status>> + Send;
     fn tell(&self, event: Event);
     /// Runs `plan`, which for a huge object keeps its thread for long.
@@ -113,6 +121,11 @@ impl Manager {
             match question {
                 Question::Command(action) => learned.answers.push(env.send(*action).await?),
                 Question::Usage(request) => learned.usage = Some(env.read_usage(request).await),
+                Question::Metric(request) => learned.metrics.push((request.clone(), env.read_metric(request).await)),
+                Question::Aggregated(request) => {
+                    let listed = env.list_aggregated(request).await?;
+                    learned.aggregated.push(Aggregated::over(env.catch_up().await?, listed));
+                }
                 Question::Certificate(request) => learned.certificate = Some(env.sign(request).await?),
             }
             plan = self.plan(work, &env.snapshot().await, learned, env)?;

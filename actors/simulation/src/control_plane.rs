@@ -14,9 +14,10 @@ use serde_json::Value;
 use troupe_bus::Backoff;
 use troupe_bus::queue::{Ending, Job, WorkQueue};
 use troupe_controllers::{Env, GROUPS, Manager, Settings, Work};
+use troupe_model::aggregation::{AggregatedObjects, ListAggregated};
 use troupe_model::command::Answer;
 use troupe_model::pki::{SignCsr, Signed};
-use troupe_model::usage::{PodUsage, ReadUsage};
+use troupe_model::usage::{MetricValue, PodUsage, ReadMetric, ReadUsage};
 use troupe_model::{Action, Event, Revision, Snapshot, Status, Timestamp};
 use troupe_scheduler::{Order, Profile, Scheduler, Ticket};
 
@@ -107,6 +108,14 @@ impl Env for SimulatedClient {
 
     async fn read_usage(&self, _: ReadUsage) -> Result<Vec<PodUsage>, Status> {
         Err(Status::unavailable("nothing is measured here"))
+    }
+
+    async fn read_metric(&self, _: ReadMetric) -> Result<Vec<MetricValue>, Status> {
+        Err(Status::unavailable("nothing is measured here"))
+    }
+
+    async fn list_aggregated(&self, _: ListAggregated) -> Result<AggregatedObjects, Status> {
+        Ok(AggregatedObjects { listings: Vec::new(), is_complete: true })
     }
 
     async fn sign(&self, _: SignCsr) -> Result<Signed, Status> {

@@ -2,9 +2,11 @@
 //!
 //! Single answers are compared with kube-apiserver's by the cases in `tests/apidiff`.
 
+mod aggregation;
 mod bad_input;
 mod clients;
 mod credentials;
+mod extension_server;
 mod hook_server;
 mod quota;
 mod replicas;

@@ -1,11 +1,15 @@
 //! The garbage collector: objects go when their owners do, in the background, in the foreground, or not at all.
 
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Namespace;
+use troupe_model::aggregation::has_backends;
 use troupe_model::command::Propagation;
 use troupe_model::meta::{FOREGROUND_FINALIZER, ORPHAN_FINALIZER, Owner};
-use troupe_model::{Action, Delta, Event, Key, Object, Snapshot, Verb, kinds};
+use troupe_model::{Action, Delta, Event, Key, Object, Snapshot, Verb, kinds, time};
 
-use crate::framework::MAX_DELETIONS;
-use crate::framework::{Context, Controller, Plan, PlanResult, Watch, ownership};
+use super::AGGREGATED_POLL_SECONDS;
+use crate::framework::{Aggregated, Context, Controller, MAX_DELETIONS, Plan, PlanResult, Watch, ownership};
 
 pub const CONTROLLER: Controller = Controller::of_objects("garbage-collector", &[Watch::on_everything(wakes)], decide);
 
@@ -80,31 +84,57 @@ fn wakes(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
 }
 
 fn decide(object: &Object, context: &Context, plan: &mut Plan) -> PlanResult {
-    let mut dependents = context.cluster.dependents(&object.meta.uid);
-    if is_orphaning(object) {
-        for dependent in dependents.take(MAX_DELETIONS) {
-            plan.act(ownership::disown(dependent, &object.meta.uid));
-        }
-        if !plan.has_steps() {
-            plan.confirm().act(Action::remove_finalizer(object, ORPHAN_FINALIZER));
-        }
-    } else if is_waiting(object) {
-        let blocks = |owner: &Owner| owner.uid == object.meta.uid && owner.block_owner_deletion == Some(true);
-        if !dependents.any(|dependent| dependent.key != object.key && dependent.meta.owners.iter().any(blocks)) {
-            plan.confirm().act(Action::remove_finalizer(object, FOREGROUND_FINALIZER));
-        }
-    } else if !object.meta.is_deleting() {
-        collect(object, context, plan);
+    if !object.meta.is_deleting() {
+        collect(object, context.cluster, plan);
+        return Ok(());
     }
+    let Some(release) = finalize(object, context.cluster, plan) else { return Ok(()) };
+    if has_backends(context.cluster) {
+        let Some(aggregated) = plan.aggregated(&object.key.namespace, context) else { return Ok(()) };
+        if finalize_among(object, aggregated, plan).is_none() {
+            plan.wake_at(time::after(context.now, AGGREGATED_POLL_SECONDS));
+            return Ok(());
+        }
+    }
+    plan.confirm().act(release);
     Ok(())
 }
 
+/// Sees to the dependents of an object that is being deleted. Once that is done, gives the action that lets it go.
+fn finalize(object: &Object, cluster: &Snapshot, plan: &mut Plan) -> Option<Action> {
+    let mut dependents = cluster.dependents(&object.meta.uid).peekable();
+    if is_orphaning(object) {
+        let is_done = dependents.peek().is_none();
+        for dependent in dependents.take(MAX_DELETIONS) {
+            plan.act(ownership::disown(dependent, &object.meta.uid));
+        }
+        is_done.then(|| Action::remove_finalizer(object, ORPHAN_FINALIZER))
+    } else {
+        let blocks = |owner: &Owner| owner.uid == object.meta.uid && owner.block_owner_deletion == Some(true);
+        let holds_up =
+            |dependent: &Arc<Object>| dependent.key != object.key && dependent.meta.owners.iter().any(blocks);
+        let is_done = is_waiting(object) && !dependents.any(holds_up);
+        is_done.then(|| Action::remove_finalizer(object, FOREGROUND_FINALIZER))
+    }
+}
+
+/// As [`finalize`], with aggregated dependents too.
+///
+/// Orphaning waits for a backend that is down, whose objects would be collected when it came back. In a namespace that
+/// is being deleted, they are to go anyway.
+pub(super) fn finalize_among(object: &Object, aggregated: &Aggregated, plan: &mut Plan) -> Option<Action> {
+    let namespace = aggregated.cluster.find::<Namespace>("", &object.key.namespace);
+    let may_miss_orphans =
+        !aggregated.is_complete && is_orphaning(object) && !namespace.is_some_and(|it| it.meta.is_deleting());
+    finalize(object, &aggregated.cluster, plan).filter(|_| !may_miss_orphans)
+}
+
 /// Deletes `object` if it has no owner left that wants it, or else forgets the owners that do not.
-fn collect(object: &Object, context: &Context, plan: &mut Plan) {
+pub(super) fn collect(object: &Object, cluster: &Snapshot, plan: &mut Plan) {
     let mut remaining = Vec::new();
     let mut awaited = false;
     for owner in &object.meta.owners {
-        match standing(object, owner, context.cluster) {
+        match standing(object, owner, cluster) {
             OwnerState::Gone => {}
             OwnerState::Waiting(_) => awaited = true,
             OwnerState::Present(_) | OwnerState::Unknown => remaining.push(owner.clone()),
@@ -121,7 +151,7 @@ fn collect(object: &Object, context: &Context, plan: &mut Plan) {
     if remaining.len() == object.meta.owners.len() {
         return;
     }
-    let dependents = || context.cluster.dependents(&object.meta.uid);
+    let dependents = || cluster.dependents(&object.meta.uid);
     let blocks = object.meta.owners.iter().any(|owner| owner.block_owner_deletion == Some(true));
     plan.confirm().act(if !remaining.is_empty() {
         ownership::set_owners(object, remaining)
@@ -181,6 +211,25 @@ mod tests {
             ("orphans are let go first", vec![orphaning.clone(), child("b", "a")], &["patch configmaps/b ownerReferences=[]"]),
             ("and then their owner", vec![orphaning], &["patch configmaps/a finalizers=[]"]),
         ]);
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn a_local_owner_sees_to_its_aggregated_dependents() {
+        let owner = |finalizer| vec![api_service(), map("a").deleting().held_by(finalizer)];
+        let closing = [owner(ORPHAN_FINALIZER), vec![object("Namespace", "default", json!({})).deleting()]].concat();
+        let gosling = [goose("d").owned_by("ConfigMap", "a")];
+        let cases: [(_, _, Option<&[Value]>, &[&str]); _] = [
+            ("they are orphaned first", owner(ORPHAN_FINALIZER), Some(&gosling), &["patch geese/d ownerReferences=[]"]),
+            ("and then it goes", owner(ORPHAN_FINALIZER), Some(&[]), &["patch configmaps/a finalizers=[]"]),
+            ("but not past a dead backend", owner(ORPHAN_FINALIZER), None, &["wake 2s"]),
+            ("unless its namespace is going", closing, None, &["patch configmaps/a finalizers=[]"]),
+            ("they are waited for", owner(FOREGROUND_FINALIZER), Some(&gosling), &["wake 2s"]),
+            ("a dead backend is not", owner(FOREGROUND_FINALIZER), None, &["patch configmaps/a finalizers=[]"]),
+        ];
+        for (name, local, geese, expected) in cases {
+            check_after(&CONTROLLER, &Given::aggregated(&local, [geese]), [(name, local, expected)]);
+        }
     }
 
     #[test]

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Namespace, Pod};
+use troupe_model::aggregation::has_backends;
 use troupe_model::kinds::{CRDS, Subresource};
-use troupe_model::{Action, Delta, Json, Key, Object, Resource, Snapshot, Verb};
+use troupe_model::{Action, Delta, Json, Key, Object, Resource, Snapshot, Verb, time};
 
+use super::AGGREGATED_POLL_SECONDS;
 use crate::framework::MAX_DELETIONS;
 use crate::framework::{Context, Controller, Plan, PlanResult, Report, Watch};
 use troupe_model::Condition;
@@ -27,8 +29,18 @@ fn decide(namespace: &Object, context: &Context, plan: &mut Plan) -> PlanResult 
         return Ok(());
     }
     let served = context.cluster.resources().filter(|resource| is_served(resource, context.cluster));
-    let content: Vec<&Object> =
+    let mut content: Vec<&Object> =
         served.flat_map(|resource| context.cluster.list(resource, Some(&namespace.key.name))).map(|it| &**it).collect();
+    // Pods go first, so that none runs on without the policies and settings that it was started under.
+    let has_pods = content.iter().any(|object| object.key.is::<Pod>());
+    if !has_pods && has_backends(context.cluster) {
+        // What a backend that is down keeps is left out, so that it holds no namespace up.
+        let Some(aggregated) = plan.aggregated(&namespace.key.name, context) else { return Ok(()) };
+        content.extend(aggregated.objects.iter().map(|it| &**it).filter(|it| it.key.namespace == namespace.key.name));
+        if !aggregated.objects.is_empty() {
+            plan.wake_at(time::after(context.now, AGGREGATED_POLL_SECONDS));
+        }
+    }
     let status = status(namespace, &content, context);
     let rest: Vec<_> = finalizers.texts().filter(|finalizer| *finalizer != FINALIZER).collect();
     // A namespace that something else keeps must not go on saying that it has content.
@@ -40,8 +52,6 @@ fn decide(namespace: &Object, context: &Context, plan: &mut Plan) -> PlanResult 
         plan.act(Action::on(namespace, Verb::Replace(finalized)).through(Subresource::Finalize));
         return Ok(());
     }
-    // Pods go first, so that none runs on without the policies and settings that it was started under.
-    let has_pods = content.iter().any(|object| object.key.is::<Pod>());
     let due = content.iter().filter(|object| !object.meta.is_deleting() && object.key.is::<Pod>() == has_pods);
     for object in due.take(MAX_DELETIONS) {
         plan.delete(object);
@@ -58,7 +68,7 @@ fn status(namespace: &Object, content: &[&Object], context: &Context) -> Option<
     let resources = tally("Some resources are remaining", resources, "has");
     let holders = content.iter().flat_map(|object| &object.meta.finalizers).map(|finalizer| finalizer.to_string());
     let holders = tally("Some content in the namespace has finalizers remaining", holders, "in");
-    // The cache holds every kind, so there is no discovery that could fail.
+    // The cache holds every local kind, and a backend that fails is left out, so there is no discovery that could fail.
     for (name, reason, message) in [
         ("NamespaceDeletionDiscoveryFailure", "ResourcesDiscovered", "All resources successfully discovered"),
         (
@@ -138,5 +148,16 @@ mod tests {
             ("one that another holds says that it is empty", vec![closing.clone()], &["status NamespaceContentRemaining.status=False"]),
             ("an empty one is let go", vec![closing.spec(json!({"finalizers": ["kubernetes"]})), elsewhere, undefined], &["finalize finalizers=[]"]),
         ]);
+    }
+
+    #[test]
+    fn aggregated_objects_go_too_unless_their_backend_is_down() {
+        let closing = object("Namespace", "default", json!({"spec": {"finalizers": ["kubernetes"]}})).deleting();
+        let check = |name, given, expected| {
+            check_after(&CONTROLLER, &given, [(name, vec![closing.clone(), api_service()], expected)]);
+        };
+        check("they are asked for", Given::default(), &["ask aggregated default"]);
+        check("and deleted", Given::aggregated(&[], [Some(&[goose("g")])]), &["delete geese/g"]);
+        check("a dead backend", Given::aggregated(&[], [None]), &["finalize finalizers=[]"]);
     }
 }

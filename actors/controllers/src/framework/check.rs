@@ -10,9 +10,10 @@ use jiff::Timestamp;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 use troupe_kinds::fixture;
-use troupe_model::{Action, Event, Json, Snapshot, Status, Verb, time};
+use troupe_model::aggregation::{AggregatedObjects, Listing};
+use troupe_model::{Action, Event, Json, Resource, Snapshot, Status, Verb, time};
 
-use super::{Context, Controller, Index, Learned, Plan, Question, Refusal};
+use super::{Aggregated, Context, Controller, Index, Learned, Plan, Question, Refusal};
 use crate::Settings;
 
 /// 2025-01-01T00:00:00Z.
@@ -41,6 +42,33 @@ impl Given {
         let refusal = Some(Refusal::new(reason, Status::bad_request("quota")));
         Self { learned: Learned { refusal, ..Learned::default() }, ..Self::default() }
     }
+
+    /// Each of `listings` has the [`goose`]s that their backend had, or `None` if it was down.
+    pub fn aggregated<const N: usize>(local: &[Value], listings: [Option<&[Value]>; N]) -> Self {
+        let listing = |geese: &[Value]| Listing {
+            resource: Resource::new("farm.test", "geese"),
+            api_version: "farm.test/v1".into(),
+            kind: "Goose".into(),
+            namespaced: true,
+            objects: geese.iter().map(|goose| goose["metadata"].clone()).collect(),
+        };
+        let aggregated = listings.map(|geese| {
+            let listed =
+                AggregatedObjects { listings: Vec::from_iter(geese.map(listing)), is_complete: geese.is_some() };
+            Aggregated::over(fixture::cluster(local.to_vec()), listed)
+        });
+        Self { learned: Learned { aggregated: aggregated.into(), ..Learned::default() }, ..Self::default() }
+    }
+}
+
+/// An APIService with a backend.
+pub fn api_service() -> Value {
+    object("APIService", "v1.farm.test", json!({"spec": {"service": {"namespace": "default", "name": "farm"}}}))
+}
+
+/// An object of that backend's.
+pub fn goose(name: &str) -> Value {
+    json!({"metadata": {"namespace": "default", "name": name, "uid": format!("uid-{name}"), "resourceVersion": "7"}})
 }
 
 #[track_caller]
@@ -84,6 +112,8 @@ fn describe(plan: &Plan, reports: bool, refused: bool) -> Vec<String> {
     match &plan.question {
         Some(Question::Command(action)) => return vec![format!("ask {}", words(action))],
         Some(Question::Usage(request)) => return vec![format!("ask usage {}", request.namespace)],
+        Some(Question::Metric(request)) => return vec![format!("ask metric {} {}", request.name, request.selector)],
+        Some(Question::Aggregated(request)) => return vec![format!("ask aggregated {}", request.namespace)],
         Some(Question::Certificate(_)) => return vec!["ask certificate".into()],
         None => {}
     }

@@ -9,16 +9,17 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::Value;
 use troupe_model::pki::Signed;
-use troupe_model::usage::PodUsage;
+use troupe_model::usage::{MetricValue, PodUsage, ReadMetric};
 use troupe_model::{Key, Object, Selector, Snapshot, Status, Typed, names};
 
-use super::{Index, PlanResult, Refusal, SeenPod};
+use super::{Aggregated, Index, PlanResult, Refusal, SeenPod};
 use crate::Settings;
 
 /// Shares no factor with the number of suffixes, so stepping by it repeats none.
 const NAME_STRIDE: u64 = 7_368_787;
 
 pub type UsageResult = Result<Vec<PodUsage>, Status>;
+pub type MetricResult = Result<Vec<MetricValue>, Status>;
 pub type Memory = Arc<dyn Any + Send + Sync>;
 
 /// What a reconcile knows besides the snapshot.
@@ -27,6 +28,9 @@ pub struct Learned {
     /// For [`super::Plan::ask`].
     pub answers: Vec<Value>,
     pub usage: Option<UsageResult>,
+    pub metrics: Vec<(ReadMetric, MetricResult)>,
+    /// For [`super::Plan::aggregated`].
+    pub aggregated: Vec<Aggregated>,
     pub certificate: Option<Signed>,
     pub refusal: Option<Refusal>,
     pub memory: Option<Memory>,

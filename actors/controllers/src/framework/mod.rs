@@ -1,5 +1,6 @@
 //! What controllers are made of.
 
+mod aggregated;
 #[cfg(test)]
 pub mod check;
 mod context;
@@ -12,7 +13,8 @@ mod report;
 mod scale;
 pub mod wake;
 
-pub use self::context::{Context, Learned, Memory, UsageResult, annotation, scaled};
+pub use self::aggregated::Aggregated;
+pub use self::context::{Context, Learned, Memory, MetricResult, UsageResult, annotation, scaled};
 pub use self::controller::{Controller, PlanResult, Watch};
 pub use self::index::Index;
 pub use self::plan::{MAX_DELETIONS, Plan, Question, Refusal, Step};

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::Value;
 use smol_str::SmolStr;
+use troupe_model::aggregation::ListAggregated;
 use troupe_model::command::Propagation;
 use troupe_model::pki::{SignCsr, Signed};
-use troupe_model::usage::ReadUsage;
+use troupe_model::usage::{ReadMetric, ReadUsage};
 use troupe_model::{Action, Event, Object, Status, Verb};
 
-use super::{Context, Memory, UsageResult};
+use super::{Aggregated, Context, Memory, MetricResult, UsageResult};
 
 /// The most objects that one plan deletes. Their deletion wakes the key again for the rest.
 pub const MAX_DELETIONS: usize = 2000;
@@ -32,12 +33,15 @@ pub struct Plan {
     pub question: Option<Question>,
     pub memory: Option<Memory>,
     answers_used: usize,
+    listings_used: usize,
 }
 
 #[derive(Debug)]
 pub enum Question {
     Command(Box<Action>),
     Usage(ReadUsage),
+    Metric(ReadMetric),
+    Aggregated(ListAggregated),
     Certificate(SignCsr),
 }
 
@@ -93,6 +97,22 @@ impl Plan {
         let usage = context.learned.usage.as_ref();
         self.question = usage.is_none().then(|| Question::Usage(ReadUsage { namespace: namespace.into() }));
         usage
+    }
+
+    /// A custom or external metric. On `None`, return, as for [`Self::ask`].
+    pub fn metric<'a>(&mut self, request: ReadMetric, context: &Context<'a>) -> Option<&'a MetricResult> {
+        let values = context.learned.metrics.iter().find(|(asked, _)| *asked == request).map(|(_, values)| values);
+        self.question = values.is_none().then_some(Question::Metric(request));
+        values
+    }
+
+    /// The cluster with the aggregated objects of `namespace`, or all if that is empty. Each call of one plan gets a
+    /// later listing than the one before. On `None`, return, as for [`Self::ask`].
+    pub fn aggregated<'a>(&mut self, namespace: &str, context: &Context<'a>) -> Option<&'a Aggregated> {
+        let listed = context.learned.aggregated.get(self.listings_used);
+        self.listings_used += 1;
+        self.question = listed.is_none().then(|| Question::Aggregated(ListAggregated { namespace: namespace.into() }));
+        listed
     }
 
     /// The certificate for the `spec` of a CertificateSigningRequest. On `None`, return, as for [`Self::ask`].

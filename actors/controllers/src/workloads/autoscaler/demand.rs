@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::autoscaling::v2::{MetricSpec, MetricTarget};
+use k8s_openapi::api::autoscaling::v2::{MetricSpec, MetricTarget, PodsMetricSource};
+use k8s_openapi::apimachinery::pkg::api::resource;
 use serde_json::{Value, json};
 use troupe_model::pod::{self, CPU, MEMORY};
-use troupe_model::usage::PodUsage;
+use troupe_model::usage::{MetricValue, PodUsage};
 use troupe_model::{Json, Quantity, time};
 
+use super::source::Reading;
 use crate::framework::{SeenPod, UsageResult};
 
 /// Usage within this share of the target changes nothing.
@@ -71,73 +73,200 @@ impl Total {
     }
 }
 
+/// What one metric was found to be, and what that calls for.
+struct Measurement {
+    replicas: i64,
+    words: String,
+    /// The metric's field in its entry of `status.currentMetrics`, and what that holds.
+    shown: (&'static str, Value),
+}
+
 pub fn of(
     metric: &MetricSpec,
     current: i64,
     pods: &[SeenPod],
-    usage: &UsageResult,
+    reading: &Reading,
     now: Timestamp,
 ) -> Result<Demand, Obstacle> {
-    let obstacle = |message: String| Obstacle::new(format!("FailedGet{}Metric", metric.type_), message);
-    let (field, gauge) = match (&metric.resource, &metric.container_resource) {
-        (Some(it), _) => ("resource", Gauge { resource: &it.name, container: None, target: &it.target }),
-        (_, Some(it)) => {
-            ("containerResource", Gauge { resource: &it.name, container: Some(&it.container), target: &it.target })
+    let measured = match (reading, metric) {
+        (Reading::Usage(usage), MetricSpec { resource: Some(it), .. }) => {
+            Gauge { resource: &it.name, container: None, target: &it.target }.measure(current, pods, usage, now)
         }
-        _ => return Err(obstacle(format!("metrics of the type {} are not supported", metric.type_))),
+        (Reading::Usage(usage), MetricSpec { container_resource: Some(it), .. }) => {
+            let gauge = Gauge { resource: &it.name, container: Some(&it.container), target: &it.target };
+            gauge.measure(current, pods, usage, now)
+        }
+        (Reading::Values(Ok(values)), MetricSpec { pods: Some(it), .. }) => of_pods(it, current, pods, values),
+        (Reading::Values(Ok(values)), MetricSpec { object: Some(it), .. }) => {
+            of_total(&it.target, current, pods, values).map(|(replicas, value)| Measurement {
+                replicas,
+                words: format!("{} metric {}", it.described_object.kind, it.metric.name),
+                shown: (
+                    "object",
+                    json!({"metric": it.metric, "describedObject": it.described_object, "current": value}),
+                ),
+            })
+        }
+        (Reading::Values(Ok(values)), MetricSpec { external: Some(it), .. }) => {
+            of_total(&it.target, current, pods, values).map(|(replicas, value)| Measurement {
+                replicas,
+                words: format!("external metric {}", it.metric.name),
+                shown: ("external", json!({"metric": it.metric, "current": value})),
+            })
+        }
+        (Reading::Values(Err(error)), _) => Err(format!("unable to fetch metrics: {error}")),
+        (Reading::Impossible(why), _) => Err(why.clone()),
+        _ => Err(format!("the metric of the type {} has no source", metric.type_)),
     };
-    let resource = gauge.resource;
-    let (measured, replicas) = (usage.as_ref().map_err(ToString::to_string))
-        .and_then(|usage| gauge.read(current, pods, usage, now))
-        .map_err(|why| obstacle(format!("failed to get {resource} utilization: {why}")))?;
-
-    let average = Quantity::from_millis((measured.used / measured.pods) as i64);
-    let mut shown = json!({"name": resource, "current": {"averageValue": average.to_string()}});
-    shown.set("container", gauge.container);
-    let mut words = format!("{resource} {}resource", if gauge.container.is_some() { "container " } else { "" });
-    if gauge.target.average_value.is_none() {
-        let percent = (measured.used * 100.0 / measured.requested) as i32;
-        shown.slot("current").set("averageUtilization", percent);
-        words.push_str(" utilization (percentage of request)");
-    }
+    let Measurement { replicas, words, shown: (field, shown) } =
+        measured.map_err(|why| Obstacle::new(format!("FailedGet{}Metric", metric.type_), why))?;
     Ok(Demand { of: metric.clone(), replicas, metric: words, status: json!({"type": metric.type_, field: shown}) })
 }
 
-impl Gauge<'_> {
-    /// The pods whose usage counts, and the replicas that it calls for.
-    fn read(&self, current: i64, pods: &[SeenPod], usage: &[PodUsage], now: Timestamp) -> Result<(Total, i64), String> {
-        if ![CPU, MEMORY].contains(&self.resource) {
-            return Err("only cpu and memory are measured".into());
+/// A metric that each pod has.
+fn of_pods(
+    source: &PodsMetricSource,
+    current: i64,
+    pods: &[SeenPod],
+    values: &[MetricValue],
+) -> Result<Measurement, String> {
+    let share = Total { pods: 1.0, aimed_at: aim(source.target.average_value.as_ref())?, ..Total::default() };
+    let values: HashMap<&str, i64> = values.iter().map(|value| (value.of.as_str(), value.millis)).collect();
+    let mut census = Census::default();
+    for pod in pods.iter().copied().filter(|pod| pod.is_active()) {
+        census.count(share, is_pending(pod), values.get(pod.name()).map(|millis| *millis as f64));
+    }
+    let replicas = census.replicas(current)?;
+    let value = json!({"averageValue": quantity(census.measured.used / census.measured.pods)});
+    let words = format!("pods metric {}", source.metric.name);
+    Ok(Measurement { replicas, words, shown: ("pods", json!({"metric": source.metric, "current": value})) })
+}
+
+/// A metric that is one figure for all pods, such as a queue's length. Gives the replicas, and the figure as shown.
+fn of_total(
+    target: &MetricTarget,
+    current: i64,
+    pods: &[SeenPod],
+    values: &[MetricValue],
+) -> Result<(i64, Value), String> {
+    let total = values.iter().map(|value| value.millis as f64).reduce(|sum, millis| sum + millis);
+    let total = total.ok_or("no metrics returned from the metrics API")?;
+    let (ratio, wanted, shown) = if target.average_value.is_some() {
+        let wanted = total / aim(target.average_value.as_ref())?;
+        let replicas = current.max(1) as f64;
+        (wanted / replicas, wanted, json!({"averageValue": quantity((total / replicas).ceil())}))
+    } else {
+        // Only the pods that are ready have had a part in the figure.
+        let ready = pods.iter().filter(|pod| pod.is_active() && pod.is_ready()).count().max(1);
+        let ratio = total / aim(target.value.as_ref())?;
+        (ratio, ratio * ready as f64, json!({"value": quantity(total)}))
+    };
+    Ok((if current == 0 { whole(wanted) } else { toward(wanted, current, ratio) }, shown))
+}
+
+fn aim(target: Option<&resource::Quantity>) -> Result<f64, &'static str> {
+    let millis = target.map(|target| Quantity::of(target).millis()).filter(|millis| *millis > 0);
+    millis.map(|millis| millis as f64).ok_or("the target has no positive value")
+}
+
+fn quantity(millis: f64) -> String {
+    Quantity::from_millis(millis as i64).to_string()
+}
+
+fn whole(replicas: f64) -> i64 {
+    replicas.ceil().clamp(0.0, i32::MAX.into()) as i64
+}
+
+/// `wanted`, unless the metric's `ratio` to its target is within the tolerance, or points the other way.
+fn toward(wanted: f64, current: i64, ratio: f64) -> i64 {
+    match ratio > 1.0 {
+        _ if (ratio - 1.0).abs() <= TOLERANCE => current,
+        true => whole(wanted).max(current),
+        false => whole(wanted).min(current),
+    }
+}
+
+fn is_pending(pod: SeenPod) -> bool {
+    pod::phase(pod.pod) == "Pending"
+}
+
+/// The pods, by what is known of them.
+#[derive(Default)]
+struct Census {
+    measured: Total,
+    starting: Total,
+    silent: Total,
+}
+
+impl Census {
+    /// `share` is the pod as if it used nothing.
+    fn count(&mut self, share: Total, is_starting: bool, used: Option<f64>) {
+        match used {
+            _ if is_starting => self.starting = self.starting.plus(share),
+            None => self.silent = self.silent.plus(share),
+            Some(used) => self.measured = self.measured.plus(Total { used, ..share }),
         }
-        let samples: HashMap<&str, &PodUsage> = usage.iter().map(|sample| (sample.uid.as_str(), sample)).collect();
-        let [mut measured, mut starting, mut silent] = [Total::default(); 3];
-        for pod in pods.iter().copied().filter(|pod| pod.is_active()) {
-            let share = self.share(pod)?;
-            let sample = samples.get(pod.object.meta.uid.as_str());
-            match sample.and_then(|sample| Some((sample, self.used(sample)?))) {
-                _ if pod::phase(pod.pod) == "Pending" => starting = starting.plus(share),
-                None => silent = silent.plus(share),
-                Some((sample, _)) if self.resource == CPU && is_warming_up(pod, sample, now) => {
-                    starting = starting.plus(share);
-                }
-                Some((_, used)) => measured = measured.plus(Total { used, ..share }),
-            }
-        }
+    }
+
+    fn replicas(&self, current: i64) -> Result<i64, &'static str> {
+        let Self { measured, starting, silent } = *self;
         if measured.aimed_at <= 0.0 {
-            return Err("did not receive metrics for targeted pods (pods might be unready)".into());
+            return Err("did not receive metrics for targeted pods (pods might be unready)");
         }
         let rises = measured.ratio() > 1.0;
         let cautious = match rises {
             true => measured.plus(starting).plus(silent),
             false => measured.plus(Total { used: silent.aimed_at.max(silent.requested), ..silent }),
         };
-        let wanted = (cautious.used * cautious.pods / cautious.aimed_at).ceil().min(i32::MAX.into()) as i64;
-        let replicas = match rises {
-            _ if (cautious.ratio() - 1.0).abs() <= TOLERANCE || (cautious.ratio() > 1.0) != rises => current,
-            true => wanted.max(current),
-            false => wanted.min(current),
+        let wanted = cautious.used * cautious.pods / cautious.aimed_at;
+        Ok(if (cautious.ratio() > 1.0) == rises { toward(wanted, current, cautious.ratio()) } else { current })
+    }
+}
+
+impl Gauge<'_> {
+    fn measure(
+        &self,
+        current: i64,
+        pods: &[SeenPod],
+        usage: &UsageResult,
+        now: Timestamp,
+    ) -> Result<Measurement, String> {
+        let resource = self.resource;
+        let (measured, replicas) = (usage.as_ref().map_err(ToString::to_string))
+            .and_then(|usage| self.read(current, pods, usage, now))
+            .map_err(|why| format!("failed to get {resource} utilization: {why}"))?;
+
+        let mut shown = json!({"name": resource, "current": {"averageValue": quantity(measured.used / measured.pods)}});
+        shown.set("container", self.container);
+        let (field, sort) = if self.container.is_some() {
+            ("containerResource", "container resource")
+        } else {
+            ("resource", "resource")
         };
-        Ok((measured, replicas))
+        let mut words = format!("{resource} {sort}");
+        if self.target.average_value.is_none() {
+            let percent = (measured.used * 100.0 / measured.requested) as i32;
+            shown.slot("current").set("averageUtilization", percent);
+            words.push_str(" utilization (percentage of request)");
+        }
+        Ok(Measurement { replicas, words, shown: (field, shown) })
+    }
+
+    /// The pods whose usage counts, and the replicas that it calls for.
+    fn read(&self, current: i64, pods: &[SeenPod], usage: &[PodUsage], now: Timestamp) -> Result<(Total, i64), String> {
+        if ![CPU, MEMORY].contains(&self.resource) {
+            return Err("only cpu and memory are measured".into());
+        }
+        let samples: HashMap<&str, &PodUsage> = usage.iter().map(|sample| (sample.uid.as_str(), sample)).collect();
+        let mut census = Census::default();
+        for pod in pods.iter().copied().filter(|pod| pod.is_active()) {
+            let sample = samples.get(pod.object.meta.uid.as_str());
+            let used = sample.and_then(|sample| self.used(sample));
+            let is_warming_up =
+                self.resource == CPU && used.is_some() && sample.is_some_and(|sample| is_warming_up(pod, sample, now));
+            census.count(self.share(pod)?, is_pending(pod) || is_warming_up, used);
+        }
+        Ok((census.measured, census.replicas(current)?))
     }
 
     /// One pod that uses nothing.

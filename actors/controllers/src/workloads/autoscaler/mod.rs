@@ -1,7 +1,8 @@
-//! HorizontalPodAutoscalers: as many replicas as bring the pods' use of CPU and memory to its target.
+//! HorizontalPodAutoscalers: as many replicas as bring each metric to its target.
 
 mod demand;
 mod pace;
+mod source;
 #[cfg(test)]
 mod tests;
 
@@ -12,10 +13,11 @@ use troupe_model::{Action, Delta, Event, Json, Key, Object, Snapshot, time};
 
 use self::demand::{Demand, Obstacle};
 use self::pace::ScalingHistory;
-use crate::framework::{Context, Controller, Plan, PlanResult, Report, Scale, UsageResult, Watch, wake};
+use self::source::Reading;
+use crate::framework::{Context, Controller, Plan, PlanResult, Report, Scale, Watch, wake};
 use troupe_model::Condition;
 
-/// Usage has no events, so it is looked at this often.
+/// Metrics have no events, so they are looked at this often.
 const PERIOD_SECONDS: i64 = 15;
 const ABLE: &str = "AbleToScale";
 const ACTIVE: &str = "ScalingActive";
@@ -97,8 +99,8 @@ impl Autoscaler<'_> {
         } else if current < fewest {
             (fewest, "Current number of replicas below Spec.MinReplicas".into())
         } else {
-            let Some(usage) = plan.usage(&self.object.key.namespace, context) else { return Ok(()) };
-            match self.measure(scale, usage, context, plan)? {
+            let Some(readings) = self.read(scale, context, plan) else { return Ok(()) };
+            match self.measure(scale, &readings, context, plan)? {
                 None => (current, String::new()),
                 Some(Demand { replicas, metric, .. }) => {
                     let pace = self.history.pace(self.spec, current, replicas, context.now);
@@ -137,11 +139,18 @@ impl Autoscaler<'_> {
         Ok(())
     }
 
+    /// One for each metric. On `None`, return, as for [`Plan::ask`].
+    fn read<'w>(&self, scale: &Scale, context: &Context<'w>, plan: &mut Plan) -> Option<Vec<Reading<'w>>> {
+        let Some(pods) = &scale.selector else { return Some(Vec::new()) };
+        let metrics = self.spec.metrics.iter().flatten();
+        metrics.map(|metric| source::read(metric, &self.object.key.namespace, pods, context, plan)).collect()
+    }
+
     /// The greatest demand among the metrics. One that cannot be read might ask for more, so it allows no shrinking.
     fn measure(
         &mut self,
         scale: &Scale,
-        usage: &UsageResult,
+        readings: &[Reading],
         context: &Context,
         plan: &mut Plan,
     ) -> PlanResult<Option<Demand>> {
@@ -157,8 +166,8 @@ impl Autoscaler<'_> {
             }
             (Some(selector), None) => {
                 let pods = context.pods_matching(&self.object.key.namespace, selector)?;
-                for metric in self.spec.metrics.iter().flatten() {
-                    match demand::of(metric, scale.replicas, &pods, usage, context.now) {
+                for (metric, reading) in self.spec.metrics.iter().flatten().zip(readings) {
+                    match demand::of(metric, scale.replicas, &pods, reading, context.now) {
                         Ok(demand) => demands.push(demand),
                         Err(obstacle) => obstacles.push(obstacle),
                     }

@@ -1,8 +1,8 @@
 //! Autoscalers, case by case.
 
 use serde_json::Value;
-use troupe_model::Status;
-use troupe_model::usage::{ContainerUsage, PodUsage};
+use troupe_model::usage::{ContainerUsage, MetricSubject, MetricValue, PodUsage, ReadMetric};
+use troupe_model::{Resource, Status};
 
 use super::*;
 use crate::framework::check::{Fixture, Given, NOW, ago, check, check_after, object, pod, workload};
@@ -77,6 +77,46 @@ fn replicas_follow_usage() {
             &["event FailedGetExternalMetric", "status ScalingActive.status=False desiredReplicas=2", "wake 15s"]),
         ("a share needs a request", cluster(cpu(), [member("busy").spec(json!({"containers": [{"name": "main"}]}))]),
             &["event FailedGetResourceMetric missing request", "status ScalingActive.reason=FailedGetResourceMetric", "wake 15s"]),
+    ]);
+}
+
+/// The metric `hits` is 30 for the pod `busy`, 1 for `idle` and `idle2`, 30 for a Service, and 10 and 20 outside.
+fn adapted() -> Given {
+    let values = [
+        (MetricSubject::Pods("app=web".into()), vec![("busy", 30), ("idle", 1), ("idle2", 1)]),
+        (MetricSubject::Object(Resource::new("", "services"), "web".into()), vec![("web", 30)]),
+        (MetricSubject::Namespace, vec![]),
+        (MetricSubject::External, vec![("", 10), ("", 20)]),
+    ];
+    let metrics = values.map(|(subject, values)| {
+        let request = ReadMetric { namespace: "default".into(), name: "hits".into(), selector: String::new(), subject };
+        (
+            request,
+            Ok(values.into_iter().map(|(of, units)| MetricValue { of: of.into(), millis: units * 1000 }).collect()),
+        )
+    });
+    Given { learned: Learned { metrics: metrics.into(), ..Learned::default() }, ..Given::default() }
+}
+
+#[test]
+#[rustfmt::skip]
+fn replicas_follow_custom_and_external_metrics() {
+    let hits = json!({"name": "hits"});
+    let of_pods = || json!([{"type": "Pods", "pods": {"metric": hits, "target": {"averageValue": "10"}}}]);
+    let of_object = |kind: &str| json!([{"type": "Object", "object": {"metric": hits, "describedObject": {"kind": kind, "name": "web"}, "target": {"value": "15"}}}]);
+    let external = |average: &str| json!([{"type": "External", "external": {"metric": hits, "target": {"averageValue": average}}}]);
+    let selected = json!([{"type": "External", "external": {"metric": {"name": "hits", "selector": {"matchLabels": {"queue": "a"}}}}}]);
+    check_after(&CONTROLLER, &adapted(), [
+        ("pods up", cluster(of_pods(), [member("busy")]), &["scale replicas=3 pods metric hits"]),
+        ("pods down", cluster(of_pods(), [member("idle"), member("idle2")]), &["scale replicas=1"]),
+        ("a silent pod is on target", cluster(of_pods(), [member("idle"), member("unheard")]), &["status averageValue=1 desiredReplicas=2", "wake 15s"]),
+        ("a value scales the ready pods", cluster(of_object("Service"), [member("a"), member("b")]), &["scale replicas=4"]),
+        ("no value is not zero", cluster(of_object("Namespace"), [member("a"), member("b")]), &["event FailedGetObjectMetric", "status desiredReplicas=2", "wake 15s"]),
+        ("an unknown kind", cluster(of_object("Goose"), [member("a")]), &["event FailedGetObjectMetric matches", "status", "wake 15s"]),
+        ("series are summed and shared out", cluster(external("10"), [member("a")]), &["scale replicas=3"]),
+        ("near enough", cluster(external("14"), [member("a"), member("b")]), &["status averageValue=15 desiredReplicas=2", "wake 15s"]),
+        ("a target of nothing", cluster(external("0"), [member("a")]), &["event FailedGetExternalMetric", "status", "wake 15s"]),
+        ("other series are another question", cluster(selected, [member("a")]), &["ask metric hits queue=a"]),
     ]);
 }
 

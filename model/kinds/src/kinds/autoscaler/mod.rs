@@ -14,7 +14,7 @@ use crate::check::Field;
 use crate::check::resources::container_resource_name;
 use crate::declaration::Conversion;
 use crate::edit::{each, fill, quantity};
-use crate::{Declaration, Ignored, Names, WriteContext};
+use crate::{Declaration, Names, WriteContext};
 
 /// Each type of metric, and the field that describes it.
 const SOURCES: [(&str, &str); 5] = [
@@ -27,7 +27,6 @@ const SOURCES: [(&str, &str); 5] = [
 const DEFAULT_CPU_PERCENT: i64 = 80;
 
 const AUTOSCALER: Declaration = Declaration {
-    ignored: Ignored::Fields(&["spec.metrics.*.external", "spec.metrics.*.object", "spec.metrics.*.pods"]),
     disabled: &["spec.behavior.scaleUp.tolerance", "spec.behavior.scaleDown.tolerance"],
     initial_status: Some(|| json!({"currentMetrics": null, "desiredReplicas": 0})),
     validate,
