@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use clap::ValueEnum;
 use troupe_bus::Runtime;
+use troupe_controllers::Host;
 
 use crate::directory::{self, DataDirectory};
 use crate::error::{Error, Result};
@@ -61,6 +62,7 @@ impl Role {
         database_url: Option<&str>,
     ) -> Result<()> {
         let Settings { pod_cidr, change_window, event_lifetime, node_grace, .. } = *settings;
+        let controllers = troupe_controllers::Settings { pod_cidr, event_lifetime, node_grace };
         match self {
             Self::Store => {
                 let unknown = Error::NoServer { server: "Postgres", variable: "TROUPE_DATABASE_URL" };
@@ -71,13 +73,11 @@ impl Role {
                 let started = async { troupe_store::start(actor_runtime, store).await.map_err(Error::role("store")) };
                 terminal::step("The store is open", started).await?;
             }
-            Self::Api => terminal::step("The API is serving", start_api(actor_runtime, settings, directory)).await?,
-            Self::Controllers => {
-                troupe_controllers::start(
-                    actor_runtime,
-                    troupe_controllers::Settings { pod_cidr, event_lifetime, node_grace },
-                );
+            Self::Api => {
+                terminal::step("The API is serving", start_api(actor_runtime, settings, directory)).await?;
+                troupe_controllers::start(actor_runtime, controllers, Host::Api);
             }
+            Self::Controllers => troupe_controllers::start(actor_runtime, controllers, Host::Controllers),
             Self::Scheduler => troupe_scheduler::start(actor_runtime, settings.scheduler.clone()),
             Self::Kubelet => {
                 troupe_kubelet::start(actor_runtime, kubelet_settings(settings, cri_socket(settings))?)

@@ -17,7 +17,7 @@ use troupe_model::usage::{ReadMetric, ReadUsage};
 use troupe_model::{Action, Delta, Event, Resource, Revision, Snapshot, Status};
 
 use crate::framework::{MetricResult, UsageResult};
-use crate::{Env, Finished, GROUPS, Group, Manager, Settings, Work};
+use crate::{Env, Finished, GROUPS, Group, Host, Manager, Settings, Work};
 
 /// A key rests this many times as long as it took to plan, so that a huge, busy object cannot fill a core.
 const REST_FACTOR: u32 = 9;
@@ -34,11 +34,12 @@ pub enum Error {
     Ended(#[from] ActorEnded),
 }
 
-/// Runs one actor for each group, for as long as `share` stays the same.
-pub async fn run(runtime: &Runtime, settings: &Settings, share: Share) -> Result<Infallible, Error> {
+/// Runs one actor for each group of `host`, for as long as `share` stays the same.
+pub async fn run(runtime: &Runtime, settings: &Settings, host: Host, share: Share) -> Result<Infallible, Error> {
     let manager = Arc::new(Manager::new(settings.clone()));
     let share = Arc::new(share);
-    let actors = GROUPS.iter().filter(|group| group.is_sharded || share.fence("").is_some()).map(|group| {
+    let groups = GROUPS.iter().filter(|group| group.host == host);
+    let actors = groups.filter(|group| group.is_sharded || share.fence("").is_some()).map(|group| {
         let clients = group.controllers.iter().map(|it| (it.name, Client::new(runtime, it.name, None))).collect();
         let actor = Actor {
             group,

@@ -11,17 +11,30 @@ pub struct Group {
     pub(crate) name: &'static str,
     pub(crate) controllers: &'static [Controller],
     pub(crate) is_sharded: bool,
+    pub(crate) host: Host,
+}
+
+/// The role in whose processes a group runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Host {
+    Controllers,
+    /// As in kube-apiserver, so that an API server with no controllers serves custom resources.
+    Api,
 }
 
 impl Group {
     /// Controllers that decide about one namespace at a time, so that replicas can divide the namespaces.
     pub(crate) const fn by_namespace(name: &'static str, controllers: &'static [Controller]) -> Self {
-        Self { name, controllers, is_sharded: true }
+        Self { name, controllers, is_sharded: true, host: Host::Controllers }
     }
 
     /// Controllers whose decisions reach across namespaces. They run with the shard of cluster-wide objects.
     pub(crate) const fn whole(name: &'static str, controllers: &'static [Controller]) -> Self {
-        Self { name, controllers, is_sharded: false }
+        Self { name, controllers, is_sharded: false, host: Host::Controllers }
+    }
+
+    pub(crate) const fn hosted_by(self, host: Host) -> Self {
+        Self { host, ..self }
     }
 
     /// The namespace in whose shard `work` is done.

@@ -19,7 +19,7 @@ use std::time::Duration;
 use troupe_bus::Runtime;
 use troupe_model::store::LeasePool;
 
-pub use crate::group::{Group, Work};
+pub use crate::group::{Group, Host, Work};
 pub use crate::reconcile::{Env, Finished, Manager};
 
 /// Replicas of two releases have to agree on this.
@@ -33,6 +33,7 @@ pub static GROUPS: &[Group] = &[
     Group::by_namespace("access", access::CONTROLLERS),
     Group::whole("cleanup", cleanup::CONTROLLERS),
     Group::whole("crds", crds::CONTROLLERS),
+    Group::whole("crd-naming", crds::ESTABLISHING).hosted_by(Host::Api),
 ];
 
 #[derive(Clone, Debug)]
@@ -51,10 +52,14 @@ impl Settings {
     }
 }
 
-/// Runs the controllers for this process's share of the namespaces.
-pub fn start(runtime: &Runtime, settings: Settings) {
-    runtime.supervisor.spawn("controllers", (runtime.clone(), settings), |(runtime, settings)| async move {
-        let pool = LeasePool { name: "controllers".into(), shards: SHARDS };
-        runtime.leases.share(pool, |share| adaptor::run(&runtime, &settings, share)).await
+/// Runs the controllers of `host` for this process's share of the namespaces.
+pub fn start(runtime: &Runtime, settings: Settings, host: Host) {
+    let (name, shards) = match host {
+        Host::Controllers => ("controllers", SHARDS),
+        Host::Api => ("api-controllers", 1),
+    };
+    runtime.supervisor.spawn(name, (runtime.clone(), settings), move |(runtime, settings)| async move {
+        let pool = LeasePool { name: name.into(), shards };
+        runtime.leases.share(pool, |share| adaptor::run(&runtime, &settings, host, share)).await
     });
 }

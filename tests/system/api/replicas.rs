@@ -41,3 +41,18 @@ fn each_api_actor_sees_the_others_writes_and_is_listed_while_it_lives() {
         until_listed(json!(["192.168.77.1"]));
     });
 }
+
+#[test]
+fn an_api_server_with_no_controllers_serves_custom_resources() {
+    sealed(|host| {
+        let host = start_outside_servers(&host);
+        host.run_roles("api", "store api");
+        let schema = json!({"openAPIV3Schema": {"type": "object"}});
+        super::define_geese(
+            &host,
+            json!({"versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]}),
+        );
+        let managers = "{.metadata.managedFields[?(@.subresource==\"status\")].manager}";
+        assert_eq!(host.run(format!("kubectl get crd geese.farm.test -o 'jsonpath={managers}'")), "kube-apiserver");
+    });
+}

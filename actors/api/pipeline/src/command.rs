@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use troupe_model::command::Command;
-use troupe_model::kinds::Subresource;
+use troupe_model::kinds::{CRDS, Subresource};
 use troupe_model::{Action, Json, Snapshot, Status, User, Verb};
 
 use crate::auth::Access;
@@ -82,7 +82,12 @@ impl Served {
             }
         };
         let user = Arc::new(User::actor(&origin.author));
-        let manager = user.node().map_or(origin.author.rsplit(':').next().unwrap_or_default(), |_| "kubelet");
+        // Tools are told by these names whose fields to ignore.
+        let manager = match user.node() {
+            Some(_) => "kubelet",
+            None if self.stored_as == CRDS && action.subresource == Some(Subresource::Status) => "kube-apiserver",
+            None => origin.author.rsplit(':').next().unwrap_or_default(),
+        };
         // An actor of a later release may send fields that this one does not know.
         let options = Options { manager: manager.into(), validation: FieldValidation::Ignore, ..Options::default() };
         let Action { target: key, subresource, .. } = action;
