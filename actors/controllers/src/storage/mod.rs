@@ -1,6 +1,7 @@
 //! Controllers that give PVCs their volumes, and take them back.
 
 mod attachments;
+mod attributes_classes;
 mod binding;
 mod ephemeral;
 mod local_classes;
@@ -18,6 +19,7 @@ pub const CONTROLLERS: &[Controller] = &[
     attachments::LIST,
     protection::PVCS,
     protection::VOLUMES,
+    attributes_classes::PROTECTION,
     ephemeral::CONTROLLER,
     local_directories::PROVISIONER,
     local_classes::DEFAULT_CLASS,

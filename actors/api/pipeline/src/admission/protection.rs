@@ -2,7 +2,7 @@
 //! cluster's public keys from being forged.
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use k8s_openapi::api::storage::v1::StorageClass;
+use k8s_openapi::api::storage::v1::{StorageClass, VolumeAttributesClass};
 use serde_json::Value;
 use troupe_model::pki::{MASTERS, PublicKeys};
 use troupe_model::{Json, Quantity, Status};
@@ -14,6 +14,7 @@ pub fn add_finalizer(_: &mut Attempt, change: &Attributes, object: &mut Value) -
     let finalizer = match () {
         () if change.creates::<PersistentVolumeClaim>() => "kubernetes.io/pvc-protection",
         () if change.creates::<PersistentVolume>() => "kubernetes.io/pv-protection",
+        () if change.creates::<VolumeAttributesClass>() => "kubernetes.io/vac-protection",
         () => return Ok(()),
     };
     if !object["metadata"]["finalizers"].texts().any(|held| held == finalizer) {
