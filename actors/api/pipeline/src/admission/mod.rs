@@ -1,6 +1,7 @@
 //! Admission: the rules that depend on other objects. A plugin is a function, and one line in a chain below.
 
 mod addresses;
+mod admin_access;
 mod certificates;
 mod default_classes;
 mod escalation;
@@ -52,6 +53,7 @@ const VALIDATORS: &[Validator] = &[
     priority::keep_system_classes,
     protection::check_resize,
     protection::keep_public_keys,
+    admin_access::require_label,
     certificates::check,
     addresses::check_external_ips,
     addresses::check_hosts,
