@@ -22,6 +22,8 @@ pub(crate) const USER_METADATA: &[&str] = &["labels", "annotations", "finalizers
 pub struct WriteContext<'a> {
     /// The stored object, on an update.
     pub old: Option<&'a Value>,
+    /// The request's body or patch, before any default.
+    pub sent: &'a Value,
     pub subresource: Option<Subresource>,
     pub user: &'a User,
     /// The `apiVersion` in the URL.
@@ -58,6 +60,8 @@ pub(crate) enum Generation {
     Never,
     /// When a field at one of these paths changes.
     With(&'static [&'static str]),
+    /// The same, even if the change is to a field that is then dropped.
+    AsSent(&'static [&'static str]),
     /// When anything but the metadata changes.
     WithContent,
     /// When the spec changes, though a new object has none.
@@ -118,6 +122,8 @@ pub struct Declaration {
     pub(crate) initial_status: Option<fn() -> Value>,
     /// The metadata that a write to the status endpoint cannot change.
     pub(crate) status_keeps: &'static [&'static str],
+    /// Whether what an endpoint cannot change is also kept out of the writer's managed fields.
+    pub(crate) has_reset_fields: bool,
     /// Whether its spec stays as it was made, whatever an update says.
     pub(crate) fixed_spec: bool,
     pub(crate) generation: Generation,
@@ -159,6 +165,7 @@ impl Declaration {
         disabled: &[],
         initial_status: None,
         status_keeps: &[],
+        has_reset_fields: true,
         fixed_spec: false,
         generation: Generation::Never,
         prepare: |_, _| {},
@@ -196,6 +203,10 @@ impl Declaration {
 
     /// Sets what the server decides, and undoes what this endpoint may not change.
     pub fn prepare(&self, write: &WriteContext, object: &mut Value) {
+        let counts_as_sent = matches!(self.generation, Generation::AsSent(_));
+        if counts_as_sent {
+            self.count_generation(write, object);
+        }
         self.disabled.iter().for_each(|path| discard(object, path));
         if let Some(path) = self.template {
             each(object, path, |template| each(template, "spec", pod::drop_disabled));
@@ -211,7 +222,9 @@ impl Declaration {
             copy(object, old, &["spec"]);
         }
         (self.prepare)(write, object);
-        self.count_generation(write, object);
+        if !counts_as_sent {
+            self.count_generation(write, object);
+        }
     }
 
     fn count_generation(&self, write: &WriteContext, object: &mut Value) {
@@ -225,7 +238,9 @@ impl Declaration {
         let changed = match self.generation {
             _ if write.subresource == Some(Subresource::Status) => false,
             Generation::Never => false,
-            Generation::With(paths) => paths.iter().any(|path| get(old, path) != get(object, path)),
+            Generation::With(paths) | Generation::AsSent(paths) => {
+                paths.iter().any(|path| get(old, path) != get(object, path))
+            }
             Generation::FromZeroWithSpec => differs("spec"),
             Generation::WithContent => old.entries().chain(object.entries()).any(|(name, _)| differs(name)),
         };
@@ -263,6 +278,7 @@ impl Declaration {
     /// What a write through `subresource` leaves as it was, in a kind that `has_status` as an endpoint or not.
     pub fn resets(&self, subresource: Option<Subresource>, has_status: bool) -> Resets {
         match subresource {
+            _ if !self.has_reset_fields => Resets::default(),
             Some(Subresource::Status) => Resets { top_level: &["spec"], metadata: self.status_keeps },
             Some(Subresource::Approval) => Resets { top_level: &["spec"], metadata: &[] },
             _ if self.fixed_spec => Resets { top_level: &["spec", "status"], metadata: &[] },

@@ -264,3 +264,20 @@ scale-patch-names-the-workload:
 - post deployments/a
 - STRATEGIC deployments/a/scale: {apiVersion: apps/v1, kind: Deployment, spec: {replicas: 2}}
   show: [apiVersion, kind, spec]
+
+owners-of-what-is-implied:
+- {TRY jobs/a: {spec: {template: {metadata: {labels: {app: a}}}}}, keep: *m, show: [metadata.labels, metadata.managedFields]}
+- {TRY jobs/a: {metadata: {labels: {app: a}}, spec: {template: {metadata: {labels: {app: a}}}}}, show: metadata.labels}
+- POST /apis/autoscaling/v1/namespaces/$ns/horizontalpodautoscalers?dryRun=All:
+    metadata: {name: a}
+    spec: {maxReplicas: 2, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: d}}
+    status: {currentCPUUtilizationPercentage: 5}
+  keep: *m
+- POST /apis/networking.k8s.io/v1/servicecidrs?dryRun=All:
+    metadata: {name: $ns}
+    spec: {cidrs: [10.200.0.0/24]}
+    status: {conditions: [{type: Ready, status: "True", reason: R, message: m, lastTransitionTime: "2020-01-01T00:00:00Z"}]}
+  keep: *m
+- POST /apis/authorization.k8s.io/v1/subjectaccessreviews:
+    spec: {user: ann, resourceAttributes: {verb: list, resource: pods, fieldSelector: {rawSelector: nonsense}}}
+  keep: *m

@@ -43,6 +43,16 @@ pub enum Operation {
     Connect(Value),
 }
 
+impl Operation {
+    /// The object, patch or options that were sent, or `null`.
+    pub fn body(&self) -> &Value {
+        match self {
+            Self::Create(body) | Self::Update(body) | Self::Patch(_, body) | Self::Connect(body) => body,
+            Self::Delete(_) => &Value::Null,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PatchKind {
     Json,

@@ -8,6 +8,7 @@ use http::header::ACCEPT;
 use http_body_util::{BodyExt, Limited};
 use tracing::Instrument;
 use tracing::field::Empty;
+use troupe_kinds::field_selector::{self, FieldTerm};
 use troupe_model::kinds::Subresource;
 use troupe_model::node::JOIN_PATH;
 use troupe_model::{Key, Status, User, names};
@@ -22,7 +23,6 @@ use super::{
 use crate::api::Api;
 use crate::authn::Certified;
 use crate::limits::Lane;
-use crate::read::filter::{self, FieldTerm};
 use crate::read::view::{Encoding, View};
 use crate::{accesses, metrics, nodes};
 use troupe_pipeline::auth::Access;
@@ -59,7 +59,7 @@ impl ResourceCall<'_> {
         }
         let mut key = self.target.key.clone();
         if key.name.is_empty() {
-            key.name = filter::pinned(&self.terms, "metadata.name").unwrap_or_default().into();
+            key.name = field_selector::pinned(&self.terms, "metadata.name").unwrap_or_default().into();
         }
         let selectors = ["labelSelector", "fieldSelector"].map(|name| self.query.text(name));
         let detail = Vec::from_iter(selectors.into_iter().filter(|selector| !selector.is_empty())).join(" ");
@@ -136,11 +136,15 @@ async fn resource(
     let query = Query::parse(request.uri());
     let verb = target.verb(request.method(), query.flag("watch") == Some(true));
     let selects = matches!(verb, "list" | "watch" | "deletecollection");
-    let terms = filter::terms(if selects { query.text("fieldSelector") } else { "" });
+    let terms = field_selector::terms(if selects { query.text("fieldSelector") } else { "" });
     let user = {
         // A list that is pinned to one name needs only the right to that name.
         let pinned = |field| {
-            terms.as_ref().ok().and_then(|terms| filter::pinned(terms, field)).filter(|_| verb != "deletecollection")
+            terms
+                .as_ref()
+                .ok()
+                .and_then(|terms| field_selector::pinned(terms, field))
+                .filter(|_| verb != "deletecollection")
         };
         let name = pinned("metadata.name").filter(|_| target.key.name.is_empty()).unwrap_or(&target.key.name);
         let key = Key { name: name.into(), ..target.key.clone() };

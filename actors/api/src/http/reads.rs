@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use http::HeaderMap;
 use http::header::CONTENT_LENGTH;
+use troupe_kinds::field_selector::FieldTerm;
 use troupe_model::kinds::Subresource;
 use troupe_model::{FieldPath, Json, Revision, Status};
 
@@ -12,7 +13,7 @@ use super::handler_chain::ResourceCall;
 use super::query::require_valid;
 use super::{Response, respond, whole};
 use crate::read;
-use crate::read::filter::{FieldTerm, ListFilter};
+use crate::read::filter::ListFilter;
 use crate::read::list::{Cursor, ListError, Moment, Page};
 use crate::read::view::{Encoding, View};
 use crate::read::watch::{Beginning, WatchRequest};

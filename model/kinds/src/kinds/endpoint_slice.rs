@@ -24,7 +24,7 @@ pub static ENDPOINT_SLICE: Declaration = Declaration {
         fill(slice, "ports.name", "");
         fill(slice, "ports.protocol", "TCP");
     },
-    generation: Generation::With(&["addressType", "endpoints", "ports", "metadata.labels"]),
+    generation: Generation::AsSent(&["addressType", "endpoints", "ports", "metadata.labels"]),
     prepare: |_, slice| discard(slice, "endpoints.deprecatedTopology"),
     validate,
     warn,

@@ -7,11 +7,11 @@ use k8s_openapi::api::authorization::v1::{
 use k8s_openapi::api::core::v1::Binding;
 use serde_json::Value;
 use troupe_model::names::dns_subdomain;
-use troupe_model::{FieldError, Json};
+use troupe_model::{FieldError, Json, Selector};
 
 use crate::check::{Field, FieldFindings, labels, metadata};
 use crate::nodes::{Grant, NodeAccess};
-use crate::{Declaration, Handler, Names, Review};
+use crate::{Declaration, Handler, Names, Review, field_selector};
 
 const ANSWERED: Declaration = Declaration { name: None, ..Declaration::PLAIN };
 const NODES_MAY_ASK: NodeAccess = NodeAccess::NONE.granting(&[Grant::any(&["create"])]);
@@ -99,8 +99,7 @@ fn validate_selector(selector: Field, of_labels: bool) {
     requirements.missing_if(!raw.is_set() && !requirements.is_set(), detail);
     requirements.each(|requirement| {
         // An operator from a later version is let through: an authorizer that does not know it ignores it.
-        let known = ["In", "NotIn", "Exists", "DoesNotExist"].contains(&requirement["operator"].text());
-        requirement.when(known).then(labels::set_operator);
+        requirement.when(has_known_operator(requirement.value)).then(labels::set_operator);
         if of_labels {
             requirement.at("key").is(troupe_model::names::qualified_name);
             requirement.at("values").all_are(troupe_model::names::label_value);
@@ -108,6 +107,30 @@ fn validate_selector(selector: Field, of_labels: bool) {
             requirement.at("key").or_missing("must be specified");
         }
     });
+}
+
+/// The `evaluationError` of an access review, for the selectors in its `resourceAttributes` that cannot be read.
+pub fn ignored_selectors(attributes: &Value) -> String {
+    let fields = &attributes["fieldSelector"];
+    let labels = &attributes["labelSelector"];
+    // A field is compared with one value.
+    let is_field_term = |it: &Value| matches!(it["operator"].text(), "In" | "NotIn") && it["values"].items().len() == 1;
+    let errors = [
+        ignored("fieldSelector", fields, field_selector::terms(fields["rawSelector"].text()).is_ok(), is_field_term),
+        ignored("labelSelector", labels, labels["rawSelector"].text().parse::<Selector>().is_ok(), has_known_operator),
+    ];
+    errors.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+fn ignored(name: &str, selector: &Value, raw_is_read: bool, is_read: fn(&Value) -> bool) -> Option<String> {
+    let requirements = selector["requirements"].items();
+    let extent = if requirements.iter().any(is_read) { "partially ignored" } else { "ignored" };
+    (!raw_is_read || !requirements.iter().all(is_read))
+        .then(|| format!("spec.resourceAttributes.{name} {extent} due to parse error"))
+}
+
+fn has_known_operator(requirement: &Value) -> bool {
+    matches!(requirement["operator"].text(), "In" | "NotIn" | "Exists" | "DoesNotExist")
 }
 
 fn validate_subject(review: Field) {
@@ -128,4 +151,29 @@ pub fn validate_scale(scale: &Value) -> Vec<FieldError> {
 pub fn validate_token_request(request: &Value) -> Vec<FieldError> {
     FieldFindings::of(request, None, |request| crate::pod::token_lifetime(request.optional("spec.expirationSeconds")))
         .errors()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_selector_that_cannot_be_read_is_reported() {
+        let known = json!({"key": "k", "operator": "In", "values": ["v"]});
+        let exists = json!({"key": "k", "operator": "Exists"});
+        let cases = [
+            (json!({}), None),
+            (json!({"fieldSelector": {"rawSelector": "a=b"}, "labelSelector": {"requirements": [exists]}}), None),
+            (json!({"fieldSelector": {"rawSelector": "a"}}), Some("fieldSelector ignored")),
+            (json!({"fieldSelector": {"requirements": [known, exists]}}), Some("fieldSelector partially ignored")),
+            (json!({"labelSelector": {"rawSelector": "a in"}}), Some("labelSelector ignored")),
+            (json!({"labelSelector": {"requirements": [{"operator": "Near"}]}}), Some("labelSelector ignored")),
+        ];
+        for (attributes, error) in cases {
+            let error = error.map(|error| format!("spec.resourceAttributes.{error} due to parse error"));
+            assert_eq!(ignored_selectors(&attributes), error.unwrap_or_default(), "{attributes}");
+        }
+    }
 }

@@ -19,6 +19,7 @@ pub static SERVICE_CIDR: Declaration = Declaration {
     nodes: NodeAccess::NONE.granting(&[Grant::any(READ)]),
     ignored: Ignored::Kind,
     creates_with_status: true,
+    has_reset_fields: false,
     status_keeps: USER_METADATA,
     validate: validate_cidrs,
     columns: &[NAME, Column::new("CIDRs", "Its ranges.", |cidrs| join(cidrs["spec"]["cidrs"].texts(), "")), AGE],

@@ -7,7 +7,7 @@ use serde_json::Value;
 use troupe_model::Json;
 use troupe_model::names::qualified_name;
 
-use crate::check::formats::{caseless_qualified_name, driver_name};
+use crate::check::formats::caseless_qualified_name;
 use crate::check::{Field, labels};
 use crate::table::{AGE, Column, NAME};
 use crate::{Declaration, Deletion, Ignored, Names, WriteContext};
@@ -43,7 +43,7 @@ pub static VOLUME_ATTRIBUTES_CLASS: Declaration = Declaration {
     names: Names::of::<VolumeAttributesClass>().short(&["vac"]),
     ignored: Ignored::Kind,
     validate: |_, class| {
-        driver_name(class.at("driverName"));
+        class.required("driverName").is(caseless_qualified_name);
         parameters(class.at("parameters").or_missing("must contain at least one key/value pair"));
         no_updates(class, &["driverName", "parameters"]);
     },

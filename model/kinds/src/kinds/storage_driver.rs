@@ -141,15 +141,20 @@ fn validate_node(_: &WriteContext, node: Field) {
     });
 }
 
-fn validate_attachment(_: &WriteContext, attachment: Field) {
+fn validate_attachment(write: &WriteContext, attachment: Field) {
     let spec = attachment.at("spec").immutable();
-    driver_name(spec.at("attacher"));
+    spec.at("attacher").when(write.old.is_some()).or_missing("");
     spec.at("nodeName").is(dns_subdomain);
     let source = spec.at("source");
+    // An update cannot change these, so it is not told of their shape as well.
+    if write.old.is_none() {
+        driver_name(spec.at("attacher"));
+        source.optional("persistentVolumeName").is(dns_subdomain);
+    }
     let given = source.count(&["persistentVolumeName", "inlineVolumeSpec"]);
     let detail = "must specify exactly one of inlineVolumeSpec and persistentVolumeName";
     let source = source.missing_if(given == 0, detail).forbidden_if(given == 2, detail);
-    source.optional("persistentVolumeName").is(dns_subdomain).or_missing("must specify non empty persistentVolumeName");
+    source.optional("persistentVolumeName").or_missing("must specify non empty persistentVolumeName");
     source.optional("inlineVolumeSpec").then(|volume| {
         validate_source(volume, "");
         volume.at("csi").or_missing("has to be specified in the context of inline volumes");

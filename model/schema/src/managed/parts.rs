@@ -58,7 +58,9 @@ pub fn item_step(list: &List, item: &Value) -> String {
     let ItemIdentity::Keys(names) = &list.identity else { return format!("v:{item}") };
     let unset = |field: &SchemaField| {
         // A key that is `""` is left out of the stored item, and must still name the item that was applied.
-        field.implied().or_else(|| (matches!(field.shape, Shape::Text) && field.facts.number != 0).then(|| "".into()))
+        // An optional key tells absent from `""`, and has no part in the step if it is absent.
+        let is_plain_text = matches!(field.shape, Shape::Text) && field.facts.number != 0 && !field.facts.pointer;
+        field.implied().or_else(|| is_plain_text.then(|| "".into()))
     };
     let key = |name: &str| item.get(name).cloned().or_else(|| unset(list.item.field(name)?));
     format!("k:{}", names.iter().filter_map(|name| Some((name.as_str(), key(name)?))).collect::<Value>())

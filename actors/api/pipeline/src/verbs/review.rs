@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use troupe_kinds::Review;
 use troupe_model::{Json, Resource, Status, User, time};
+use troupe_schema::managed;
 
 use crate::admission::{self, AdmissionVerb};
 use crate::attempt::{Attempt, Handled};
@@ -14,8 +15,10 @@ pub async fn answer(attempt: &mut Attempt<'_>, question: Review, body: &Value) -
     let served = &attempt.request.served;
     let mut review = attempt.receive(body.clone())?;
     served.declaration.default(&mut review);
+    managed::record_update(&served.schema, None, &mut review, &super::write::manager(attempt));
     let write = troupe_kinds::WriteContext {
         old: None,
+        sent: body,
         subresource: None,
         user: &request.user,
         requested_version: &served.kind.api_version,
@@ -88,7 +91,7 @@ fn access(attempt: &Attempt, user: &User, spec: &Value) -> Value {
         Some(grant) => grant.map(|grant| grant.to_string()),
         None => rbac::missing_role(&attempt.cluster, user, access),
     };
-    json!({"allowed": grant.is_some(), "reason": reason})
+    json!({"allowed": grant.is_some(), "reason": reason, "evaluationError": troupe_kinds::ignored_selectors(asked)})
 }
 
 fn rules(attempt: &Attempt, namespace: &str) -> Result<Value, Status> {

@@ -173,6 +173,7 @@ pub fn prepare(attempt: &mut Attempt, old: Option<&Value>, object: &mut Value) -
     }
     let write = troupe_kinds::WriteContext {
         old,
+        sent: request.operation.body(),
         subresource,
         user: &request.user,
         requested_version: &served.kind.api_version,

@@ -6,9 +6,11 @@ use troupe_model::Json;
 use super::{DEFAULT_CPU_PERCENT, SOURCES, cpu_metric};
 use crate::edit::get;
 
+const METRICS: &str = "autoscaling.alpha.kubernetes.io/metrics";
+const CURRENT_METRICS: &str = "autoscaling.alpha.kubernetes.io/current-metrics";
 const ANNOTATIONS: [&str; 4] = [
-    "autoscaling.alpha.kubernetes.io/metrics",
-    "autoscaling.alpha.kubernetes.io/current-metrics",
+    METRICS,
+    CURRENT_METRICS,
     "autoscaling.alpha.kubernetes.io/conditions",
     "autoscaling.alpha.kubernetes.io/behavior",
 ];
@@ -159,6 +161,22 @@ fn cpu_percent(metric: &Value, side: &str) -> Option<i64> {
     metric["resource"][side]["averageUtilization"].as_i64().filter(|_| metric["resource"]["name"] == "cpu")
 }
 
+fn current_cpu(percent: i64) -> Value {
+    json!({"type": "Resource", "resource": {"name": "cpu", "current": {"averageUtilization": percent}}})
+}
+
+/// Adds to a v1 object what it would show once stored, so that its writer owns that too: the default target, and the
+/// annotation that repeats the current CPU use.
+pub fn fill_implied(autoscaler: &mut Value) {
+    if autoscaler["metadata"]["annotations"][METRICS].is_null() {
+        autoscaler.slot("spec").set_default(TARGET_PERCENT, DEFAULT_CPU_PERCENT);
+    }
+    if let Some(percent) = autoscaler["status"][CURRENT_PERCENT].as_i64() {
+        let metrics = listed([write_metric(&current_cpu(percent), "current")].into_iter());
+        autoscaler.slot("metadata").slot("annotations").set_default(CURRENT_METRICS, metrics);
+    }
+}
+
 pub fn to_stored(autoscaler: &mut Value) {
     let [metrics, current, conditions, behavior] = take_annotations(autoscaler);
     let spec = autoscaler.slot("spec");
@@ -170,7 +188,7 @@ pub fn to_stored(autoscaler: &mut Value) {
     let percent = status.remove(CURRENT_PERCENT).as_i64();
     *status.slot("currentMetrics") = match current.as_array() {
         Some(current) => current.iter().map(|metric| read_metric(metric, "current")).collect(),
-        None => percent.map(|percent| json!([{"type": "Resource", "resource": {"name": "cpu", "current": {"averageUtilization": percent}}}])).into(),
+        None => percent.map(|percent| json!([current_cpu(percent)])).into(),
     };
     status.set("conditions", conditions.as_array().cloned());
     if status["currentReplicas"] == 0 {

@@ -42,7 +42,10 @@ pub static AUTOSCALER_V2: Declaration = Declaration {
 };
 pub static AUTOSCALER_V1: Declaration = Declaration {
     names: Names::of::<v1::HorizontalPodAutoscaler>().short(&["hpa"]).category("all").with(&[Subresource::Status]),
-    defaults: |autoscaler| fill(autoscaler, "spec.minReplicas", 1),
+    defaults: |autoscaler| {
+        fill(autoscaler, "spec.minReplicas", 1);
+        conversion::fill_implied(autoscaler);
+    },
     conversion: Some(Conversion { to_stored: conversion::to_stored, from_stored: conversion::from_stored }),
     ..AUTOSCALER
 };

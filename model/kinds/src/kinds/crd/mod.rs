@@ -84,6 +84,8 @@ fn validate(_: &WriteContext, crd: Field) {
     );
     versions::validate(crd);
     validate_conversion(spec.at("conversion"));
+    let converts_unpruned = spec["preserveUnknownFields"].flag() && spec["conversion.strategy"] != "None";
+    spec.at("conversion.strategy").invalid_if(converts_unpruned, "must be None if spec.preserveUnknownFields is true");
     validate_approval(crd);
     spec.fixed(&["group", "names.plural"]);
     spec.when(holds(crd.before(), "Established")).fixed(&["scope", "names.kind"]);

@@ -114,11 +114,8 @@ fn validate_spec(spec: Field) {
     devices.at("requests").max_items(MAX).distinct_by("name").each(|request| {
         request.at("name").is(dns_label);
         let given = request.count(&["exactly", "firstAvailable"]);
-        let request =
-            request.missing_if(given == 0, "exactly one of `exactly` or `firstAvailable` is required").invalid_if(
-                given == 2,
-                "exactly one of `exactly` or `firstAvailable` is required, but multiple fields are set",
-            );
+        let detail = "exactly one of `exactly` or `firstAvailable` is required";
+        request.missing_if(given == 0, detail).invalid_if(given == 2, format_args!("{detail}, but multiple fields are set"));
         request.optional("exactly").then(exact_request);
         request.at("firstAvailable").max_items(8).distinct_by("name").each(|alternative| {
             alternative.at("name").is(dns_label);

@@ -1,13 +1,16 @@
 //! ResourceSlices, in which drivers list their devices.
 
 use k8s_openapi::api::resource::v1::ResourceSlice;
+use serde_json::Value;
+use troupe_model::Json;
 use troupe_model::kinds::ALL_VERBS;
 use troupe_model::names::{Check, dns_label, dns_subdomain};
 
 use super::{DEVICE_KIND, MAX};
 use crate::check::formats::{driver_name, is_made_of, require};
 use crate::check::{Field, labels};
-use crate::declaration::{WITH_SPEC, selectable};
+use crate::declaration::{Generation, selectable};
+use crate::edit::each;
 use crate::nodes::{Grant, NodeAccess, Scope};
 use crate::table::{AGE, Column, NAME};
 use crate::{Declaration, Names, WriteContext};
@@ -28,7 +31,8 @@ pub static RESOURCE_SLICE: Declaration = Declaration {
         "spec.perDeviceNodeSelection",
         "spec.sharedCounters",
     ],
-    generation: WITH_SPEC,
+    generation: Generation::AsSent(&["spec"]),
+    prepare: |_, slice| each(slice, "spec.devices.capacity", drop_request_policies),
     validate,
     columns: &[
         NAME,
@@ -43,6 +47,13 @@ pub static RESOURCE_SLICE: Declaration = Declaration {
     ],
     ..DEVICE_KIND
 };
+
+/// Their feature is off too, but a path cannot step through a map.
+fn drop_request_policies(capacities: &mut Value) {
+    for capacity in capacities.as_object_mut().into_iter().flat_map(|capacities| capacities.values_mut()) {
+        capacity.remove("requestPolicy");
+    }
+}
 
 fn validate(_: &WriteContext, slice: Field) {
     let spec = slice.at("spec");
@@ -84,7 +95,9 @@ fn device(device: Field) {
 }
 
 pub fn pool_name(name: Field) {
-    name.or_missing("").most_bytes(253).is(|name| name.split('/').try_for_each(dns_subdomain));
+    let name = name.or_missing("");
+    name.most_bytes(253);
+    name.is(|name| name.split('/').try_for_each(dns_subdomain));
 }
 
 /// An identifier, with or without a driver's domain before it.

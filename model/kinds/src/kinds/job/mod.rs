@@ -13,12 +13,13 @@ use troupe_model::{Json, Timestamp};
 use super::workload::{CONTAINERS, IMAGES, SELECTOR, WORKLOAD};
 use crate::check::metadata::warn_of_pod_names;
 use crate::declaration::selectable;
-use crate::edit::{each, fill_zero, get};
+use crate::edit::{each, fill_entries, fill_zero, get};
 use crate::table::{AGE, Column, NAME, age, holds, is_deleting, moment};
 use crate::{Declaration, Deletion, Names, WriteContext};
 
 pub use validation::validate_spec;
 
+const TEMPLATE_LABELS: &str = "spec.template.metadata.labels";
 const UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
 /// The labels that tie a pod to its Job, each with the field of the Job's metadata that it holds.
 const POD_LABELS: [(&str, &str); 4] =
@@ -64,6 +65,8 @@ fn defaults(job: &mut Value) {
         spec.set_default("podReplacementPolicy", replace_when);
         default_failure_policy(spec);
     });
+    let labels = get(job, TEMPLATE_LABELS).clone();
+    job.slot("metadata").set_default("labels", labels);
 }
 
 /// The one default of a Job's spec that a CronJob's template gets too.
@@ -79,10 +82,12 @@ fn prepare(write: &WriteContext, job: &mut Value) {
         }
         let uid = job["metadata"]["uid"].clone();
         job.slot("spec").slot("selector").slot("matchLabels").set_default(UID_LABEL, uid);
+        // A Job that has taken its template's labels takes these with them.
+        if get(write.sent, "metadata.labels").entries().next().is_none() {
+            let labels = get(job, TEMPLATE_LABELS).clone();
+            fill_entries(job.slot("metadata"), "labels", &labels);
+        }
     }
-    // Done here rather than as a default, so that it takes in the labels made above.
-    let labels = get(job, "spec.template.metadata.labels").clone();
-    job.slot("metadata").set_default("labels", labels);
 }
 
 fn state(job: &Value) -> Value {
