@@ -28,11 +28,9 @@ pub struct Renewals(Arc<Mutex<(Option<Timestamp>, i64)>>);
 impl Renewals {
     /// Notes the `certificate` in use, which is PEM.
     pub fn holds(&self, certificate: &str) {
-        let expires = || {
-            let (_, block) = x509_parser::pem::parse_x509_pem(certificate.as_bytes()).ok()?;
-            Timestamp::from_second(block.parse_x509().ok()?.validity().not_after.timestamp()).ok()
-        };
-        self.0.lock().0 = expires();
+        let block = x509_parser::pem::parse_x509_pem(certificate.as_bytes()).ok();
+        let second = block.and_then(|(_, block)| Some(block.parse_x509().ok()?.validity().not_after.timestamp()));
+        self.0.lock().0 = second.and_then(|second| Timestamp::from_second(second).ok());
     }
 
     pub fn failed(&self) {

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use troupe_model::history::{Destination, Reachability};
+use troupe_model::network::SERVICE_NAME_LABEL;
 use troupe_model::network_policy::{Connection, Direction, Endpoint, Party, Policy, Protocol, Ruling};
 use troupe_model::{Json, Key, Status, pod};
 use troupe_pipeline::auth::Access;
@@ -97,7 +98,7 @@ fn callees(inquiry: &Inquiry, target: &Target, namespace: &str) -> Result<Vec<(C
     let port_name = ports.items().iter().find(is_meant).ok_or_else(no_port)?["name"].text();
     let slices = inquiry.cluster.all::<EndpointSlice>(Some(namespace));
     let mut found = Vec::new();
-    for slice in slices.filter(|slice| slice.meta.labels.get("kubernetes.io/service-name") == Some(name)) {
+    for slice in slices.filter(|slice| slice.meta.labels.get(SERVICE_NAME_LABEL) == Some(name)) {
         let slice = slice.to_value()?;
         let paired = slice["ports"].items().iter().find(|own| own["name"].text() == port_name);
         let Some(number) = paired.and_then(|own| own["port"].integer().try_into().ok()) else { continue };

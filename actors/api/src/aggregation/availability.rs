@@ -12,6 +12,7 @@ use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use troupe_bus::{Backoff, Client, Follower};
+use troupe_model::network::SERVICE_NAME_LABEL;
 use troupe_model::{Action, Condition, Delta, Key, Object, Resource, Snapshot, Status, Timestamp};
 
 use crate::api::Api;
@@ -80,8 +81,7 @@ async fn watch(api: &Api, backend: Backend) -> Infallible {
 /// Waits until the Service or its endpoints change, or the APIService is made anew.
 async fn moved(follower: &mut Follower, api_service: &Key, service: &Key) {
     let is_slice = |slice: &Arc<Object>| {
-        slice.key.namespace == service.namespace
-            && slice.meta.labels.get("kubernetes.io/service-name") == Some(&service.name)
+        slice.key.namespace == service.namespace && slice.meta.labels.get(SERVICE_NAME_LABEL) == Some(&service.name)
     };
     let matters = |delta: &Delta| match (&delta.before, &delta.after) {
         (Some(before), Some(after)) if delta.key == *api_service => before.meta.uid != after.meta.uid,

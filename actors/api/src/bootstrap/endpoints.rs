@@ -14,6 +14,7 @@ use k8s_openapi::api::core::v1::Endpoints;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde_json::{Value, json};
 use troupe_bus::{Client, Follower};
+use troupe_model::network::SERVICE_NAME_LABEL;
 use troupe_model::store::Fence;
 use troupe_model::{Action, Json, Key, Snapshot, Status, Verb};
 
@@ -129,7 +130,7 @@ fn objects(addresses: &BTreeSet<SocketAddr>) -> Vec<(Key, Value)> {
     });
     let alike = on(first.port()).filter(|ip| ip.is_ipv4() == first.is_ipv4());
     let slice = json!({
-        "metadata": {"labels": {"kubernetes.io/service-name": NAME}},
+        "metadata": {"labels": {SERVICE_NAME_LABEL: NAME}},
         "addressType": if first.is_ipv4() { "IPv4" } else { "IPv6" },
         "endpoints": alike.map(|ip| json!({"addresses": [ip], "conditions": {"ready": true}})).collect::<Value>(),
         "ports": ports(first.port()),

@@ -20,6 +20,7 @@ use rustls::pki_types::ServerName;
 use troupe_bus::Cache;
 use troupe_bus::tls::Trust;
 
+use troupe_model::network::SERVICE_NAME_LABEL;
 use troupe_model::{Key, Snapshot, Status};
 use troupe_pki::KeyError;
 
@@ -104,7 +105,7 @@ pub fn endpoint(cluster: &Snapshot, key: &Key, port: &str) -> Result<String, Sta
         .ok_or_else(|| Status::unavailable(format_args!("no service port {port} found for service {:?}", key.name)))?;
     let mut ready = Vec::new();
     for slice in cluster.all::<EndpointSlice>(Some(&key.namespace)) {
-        if slice.meta.labels.get("kubernetes.io/service-name") != Some(&key.name) {
+        if slice.meta.labels.get(SERVICE_NAME_LABEL) != Some(&key.name) {
             continue;
         }
         let slice = slice.decoded::<EndpointSlice>()?;
