@@ -109,8 +109,11 @@ async fn probe(api: &Api, backend: &Backend) -> Condition {
 async fn check(api: &Api, cluster: &Snapshot, backend: &Backend) -> Result<(BackendClient, Resources), Condition> {
     let Backend { service, port, .. } = backend;
     if let Err(error) = outbound::endpoint(cluster, service, &port.to_string()) {
-        let reason = if error.is_not_found() { "ServiceNotFound" } else { "MissingEndpoints" };
-        return Err(Condition::new(AVAILABLE, false, reason, format!("in {:?}: {error}", service.namespace)));
+        let Key { namespace, name, .. } = service;
+        return Err(match error.is_not_found() {
+            true => Condition::new(AVAILABLE, false, "ServiceNotFound", format!("service/{name} in {namespace:?} is not present")),
+            false => Condition::new(AVAILABLE, false, "MissingEndpoints", format!("in {namespace:?}: {error}")),
+        });
     }
     let discover = async || {
         let client = api.backends.client(cluster, backend)?;
