@@ -111,7 +111,12 @@ async fn check(api: &Api, cluster: &Snapshot, backend: &Backend) -> Result<(Back
     if let Err(error) = outbound::endpoint(cluster, service, &port.to_string()) {
         let Key { namespace, name, .. } = service;
         return Err(match error.is_not_found() {
-            true => Condition::new(AVAILABLE, false, "ServiceNotFound", format!("service/{name} in {namespace:?} is not present")),
+            true => Condition::new(
+                AVAILABLE,
+                false,
+                "ServiceNotFound",
+                format!("service/{name} in {namespace:?} is not present"),
+            ),
             false => Condition::new(AVAILABLE, false, "MissingEndpoints", format!("in {namespace:?}: {error}")),
         });
     }
