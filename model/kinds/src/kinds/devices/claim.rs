@@ -115,7 +115,9 @@ fn validate_spec(spec: Field) {
         request.at("name").is(dns_label);
         let given = request.count(&["exactly", "firstAvailable"]);
         let detail = "exactly one of `exactly` or `firstAvailable` is required";
-        request.missing_if(given == 0, detail).invalid_if(given == 2, format_args!("{detail}, but multiple fields are set"));
+        request
+            .missing_if(given == 0, detail)
+            .invalid_if(given == 2, format_args!("{detail}, but multiple fields are set"));
         request.optional("exactly").then(exact_request);
         request.at("firstAvailable").max_items(8).distinct_by("name").each(|alternative| {
             alternative.at("name").is(dns_label);
