@@ -61,7 +61,7 @@ impl Role {
         directory: &DataDirectory,
         database_url: Option<&str>,
     ) -> Result<()> {
-        let Settings { pod_cidr, change_window, event_lifetime, node_grace, .. } = *settings;
+        let Settings { pod_cidr, change_window, undo_window, event_lifetime, node_grace, .. } = *settings;
         let controllers = troupe_controllers::Settings { pod_cidr, event_lifetime, node_grace };
         match self {
             Self::Store => {
@@ -69,7 +69,8 @@ impl Role {
                 let database_url = database_url.ok_or(unknown)?.into();
                 let disk = Some(directory.join(postgres::HOME))
                     .filter(|home| settings.database_url.is_none() && home.exists());
-                let store = troupe_store::Settings { database_url, change_window, limits: settings.store, disk };
+                let store =
+                    troupe_store::Settings { database_url, change_window, undo_window, limits: settings.store, disk };
                 let started = async { troupe_store::start(actor_runtime, store).await.map_err(Error::role("store")) };
                 terminal::step("The store is open", started).await?;
             }
@@ -157,6 +158,7 @@ pub fn kubelet_settings(settings: &Settings, cri_socket: PathBuf) -> Result<trou
         cri_socket,
         cluster_dns: Some(settings.cluster_dns().into()),
         cluster_domain: settings.cluster_domain.clone(),
+        undo_window: settings.undo_window,
         tuning: settings.kubelet.clone(),
     })
 }

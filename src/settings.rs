@@ -59,6 +59,8 @@ pub struct Settings {
     #[serde(with = "duration")]
     pub change_window: Duration,
     #[serde(with = "duration")]
+    pub undo_window: Duration,
+    #[serde(with = "duration")]
     pub event_lifetime: Duration,
     #[serde(with = "duration")]
     pub node_grace: Duration,
@@ -102,6 +104,7 @@ impl Default for Settings {
             cluster_domain: "cluster.local".into(),
             node_credential_lifetime: Duration::from_secs(365 * 24 * 60 * 60),
             change_window: Duration::from_secs(5 * 60),
+            undo_window: Duration::from_secs(24 * 60 * 60),
             event_lifetime: Duration::from_secs(60 * 60),
             node_grace: Duration::from_secs(50),
             service_account_issuer: String::new(),

@@ -1,11 +1,11 @@
 //! What a person sees. A terminal that has gone away is no reason to stop a cluster, so writing never fails.
 
 use std::fmt::Display;
-use std::io::{Write, stderr, stdout};
+use std::io::{IsTerminal, Write, stderr, stdin, stdout};
 use std::path::Path;
 use std::time::Instant;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Prints a command's result.
 pub fn answer(text: impl Display) {
@@ -15,6 +15,18 @@ pub fn answer(text: impl Display) {
 /// Prints progress or a failure, as one line. It may quote other programs, so control characters are left out.
 pub fn note(text: impl Display) {
     let _ = writeln!(stderr(), "{}", plain(&text.to_string()));
+}
+
+/// Asks for a yes, or gives `None` if there is no terminal to ask on.
+pub fn confirm(question: &str) -> Result<Option<bool>> {
+    if !stdin().is_terminal() {
+        return Ok(None);
+    }
+    // On the standard error, which is the terminal even when the output has gone to a file.
+    let mut answer = String::new();
+    let asked = write!(stderr(), "{} [y/N] ", plain(question)).and_then(|()| stdin().read_line(&mut answer));
+    asked.map_err(Error::system("ask"))?;
+    Ok(Some(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")))
 }
 
 pub fn plain(text: &str) -> String {

@@ -11,9 +11,13 @@ use serde_json::Value;
 use smol_str::SmolStr;
 
 use crate::object::Body;
+use crate::problems::Problem;
 use crate::request::Request;
 use crate::store::StoreError;
-use crate::{Key, Revision};
+use crate::user::NODE_PREFIX;
+use crate::{Json, Key, Object, Revision};
+
+const ACTOR_PREFIX: &str = "system:troupe:";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -69,6 +73,10 @@ pub enum EntryFilter {
     /// The changes that created an object of this key.
     CreationOf(Key),
     Revisions(Vec<Revision>),
+    /// The changes in a namespace that the cluster did not make itself, less Events and Leases.
+    AskedIn(SmolStr),
+    /// Of each object in a namespace that has changed since a revision, the last change up to then. Not of Events.
+    AsOf(SmolStr, Revision),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -157,6 +165,30 @@ pub struct Subject {
     pub uid: String,
 }
 
+impl Subject {
+    pub fn of(object: &Object) -> Self {
+        let (api_version, kind) = object.type_meta();
+        Self {
+            api_version: api_version.into(),
+            kind: kind.into(),
+            namespace: object.key.namespace.to_string(),
+            name: object.key.name.to_string(),
+            uid: object.meta.uid.to_string(),
+        }
+    }
+
+    pub fn named_in(object: &Value) -> Self {
+        let [namespace, name, uid] = ["namespace", "name", "uid"].map(|field| object["metadata"][field].text().into());
+        Self {
+            api_version: object["apiVersion"].text().into(),
+            kind: object["kind"].text().into(),
+            namespace,
+            name,
+            uid,
+        }
+    }
+}
+
 /// `Deployment web`.
 impl fmt::Display for Subject {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -164,7 +196,7 @@ impl fmt::Display for Subject {
     }
 }
 
-/// One page of one object's changes, newest first.
+/// One page of the changes to one object, or of those that were asked for in a namespace. The newest comes first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct History {
@@ -178,7 +210,11 @@ pub struct History {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Edit {
+    /// In a namespace's history.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object: Option<Subject>,
     pub revision: Revision,
     pub time: Timestamp,
     pub author: String,
@@ -189,6 +225,9 @@ pub struct Edit {
     pub verb: ChangeVerb,
     /// `None` if the version before it is no longer kept.
     pub diff: Option<Vec<Difference>>,
+    /// Whether it changed only the status, or other fields that the cluster writes.
+    #[serde(default)]
+    pub is_report: bool,
 }
 
 /// One field that differs. A side on which it is absent is `null`.
@@ -204,9 +243,12 @@ pub struct Difference {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Explanation {
     pub object: Subject,
+    /// What is wrong with it now, if anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<Problem>,
     /// Its state, and what ended it or holds it up, as sentences.
     pub findings: Vec<String>,
-    /// For a pod that waits for a node.
+    /// If the cause is a pod that waits for a node.
     pub nodes: Vec<NodeFinding>,
     /// In the order in which they happened.
     pub steps: Vec<CausalStep>,
@@ -260,11 +302,16 @@ pub struct CausalStep {
 /// Stands for a past value that the user may not see.
 pub const HIDDEN: &str = "(hidden)";
 
+/// Whether the author is one of the cluster's own actors, rather than a person or somebody's program.
+pub fn is_actor(author: &str) -> bool {
+    author.starts_with(ACTOR_PREFIX) || author.starts_with(NODE_PREFIX)
+}
+
 /// An author as people know it: `deployment-controller`, `kubelet on node-1`, or a user's name as it is.
 pub fn familiar(author: &str) -> String {
-    match author.strip_prefix("system:node:") {
+    match author.strip_prefix(NODE_PREFIX) {
         Some(node) => format!("kubelet on {node}"),
-        None => author.strip_prefix("system:troupe:").unwrap_or(author).into(),
+        None => author.strip_prefix(ACTOR_PREFIX).unwrap_or(author).into(),
     }
 }
 

@@ -1,5 +1,8 @@
 //! The names by which the storage controllers and the kubelet hand volumes to each other.
 
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
 use crate::{Object, Resource};
 
 pub const CSI_DRIVERS: Resource = Resource::fixed("storage.k8s.io", "csidrivers");
@@ -14,6 +17,23 @@ pub const DIRECTORY_NODE: &str = "troupe.io/folder-node";
 pub const DIRECTORY_UNMADE: &str = "troupe.io/folder-unmade";
 /// Below a class's `path`, the directory that holds its volumes, and that only root may enter.
 pub const PRIVATE_DIRECTORY: &str = "troupe-volumes";
+
+/// On a PVC: the node that its volume is to be made on.
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+/// On a PVC that a rewind has made anew, and on its volume: the [`KeptVolume::lineage`] whose data it is to have.
+pub const RESTORES: &str = "troupe.io/restores";
+/// Where a kubelet lists its kept volumes with GET, and erases them with DELETE.
+pub const KEPT_VOLUMES_PATH: &str = "keptVolumes";
+
+/// A deleted local volume whose data its node still has.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KeptVolume {
+    pub namespace: String,
+    pub claim: String,
+    /// The UID of the PVC that it was first made for. A later tenant of the same names does not know it.
+    pub lineage: String,
+    pub deleted_at: Timestamp,
+}
 
 /// Whether `volume` is a local directory on `node`.
 pub fn is_directory_on(volume: &Object, node: &str) -> bool {

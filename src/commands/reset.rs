@@ -1,6 +1,5 @@
 //! `troupe reset`: says what it will destroy, asks, and removes the cluster from this host.
 
-use std::io::{IsTerminal, Write, stdin};
 use std::path::PathBuf;
 
 use troupe_kubelet::{VOLUMES_DIR, disk_usage};
@@ -52,15 +51,12 @@ pub async fn reset(settings: &Settings, yes: bool) -> Result<()> {
 }
 
 fn confirm(has_precious: bool) -> Result<()> {
-    if !stdin().is_terminal() {
-        let remedy = ", since some of it cannot be made again: run `troupe reset --yes` to destroy it";
-        return if has_precious { Err(Error::NotConfirmed(remedy)) } else { Ok(()) };
+    let remedy = ", since some of it cannot be made again: run `troupe reset --yes` to destroy it";
+    match terminal::confirm("Destroy it?")? {
+        Some(false) => Err(Error::NotConfirmed("")),
+        None if has_precious => Err(Error::NotConfirmed(remedy)),
+        _ => Ok(()),
     }
-    // On the standard error, which is the terminal even when the list has gone to a file.
-    let mut answer = String::new();
-    let asked = write!(std::io::stderr(), "Destroy it? [y/N] ").and_then(|()| stdin().read_line(&mut answer));
-    asked.map_err(Error::system("ask"))?;
-    if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") { Ok(()) } else { Err(Error::NotConfirmed("")) }
 }
 
 fn losses(directory: &DataDirectory) -> Result<Vec<Loss>> {
@@ -77,6 +73,7 @@ fn losses(directory: &DataDirectory) -> Result<Vec<Loss>> {
     for place in node::data_dirs(directory)?.iter().map(|data_dir| data_dir.join(VOLUMES_DIR)) {
         volumes.extend(directory::names_in(&place)?.into_iter().map(|name| place.join(name)));
     }
+    volumes.retain(|volume| !volume.ends_with(troupe_kubelet::KEPT_DIR));
     volumes.retain(|volume| !directory::names_in(volume).is_ok_and(|names| names.is_empty()));
     for volume in volumes.iter().take(MAX_VOLUMES_SHOWN) {
         let name = volume.file_name().unwrap_or_default().display();

@@ -19,6 +19,7 @@ mod metrics;
 mod nodes;
 mod oidc;
 mod outbound;
+mod problems;
 mod read;
 mod rotation;
 mod settings;
@@ -75,5 +76,6 @@ pub async fn start(runtime: &Runtime, settings: Settings) -> Result<(), Error> {
     http::start(&api, listener)?;
     api.write_kubeconfig()?;
     rotation::start(&api);
+    problems::start(&api);
     Ok(())
 }

@@ -57,6 +57,7 @@ pub use self::reset::{reset, stop_pods};
 use self::server::ServerContext;
 pub use self::settings::{Amount, CgroupDriver, Reserved, Settings, Thresholds, Tuning};
 pub use self::volumes::directories::{VOLUMES_DIR, check as check_volume};
+pub use self::volumes::kept::KEPT_DIR;
 
 /// Binds the kubelet's ports, and starts its actors. Neither the runtime nor the control plane needs to be up yet.
 pub fn start(actor_runtime: &Runtime, mut settings: Settings) -> Result<(), Error> {

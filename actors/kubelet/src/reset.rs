@@ -17,6 +17,7 @@ use crate::csi::Csi;
 use crate::error::Result;
 use crate::host::{self, Cgroups, Layout, mounts};
 use crate::runtime::{self, ContainerRuntime, Containerd, label};
+use crate::volumes::kept;
 use crate::{Settings, cni, containerd, devices, prober};
 
 const SANDBOXES_AT_ONCE: usize = 16;
@@ -58,6 +59,8 @@ pub async fn reset(settings: &Settings) -> Result<()> {
     // These stay if another kubelet on this host is using them.
     let _ = cgroups.remove_classes().await;
     outcomes.push(Csi::load(&layout, Default::default()).and_then(|csi| csi.unmount_all()));
+    // Some lie outside the data directory.
+    outcomes.push(kept::erase(settings, |_| true).map(drop));
     let socket = layout.device_plugins().join(devices::SOCKET);
     if tokio::net::UnixStream::connect(&socket).await.is_err() {
         let _ = std::fs::remove_file(socket);

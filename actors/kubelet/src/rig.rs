@@ -54,6 +54,7 @@ pub fn settings(data_dir: &Path) -> Settings {
         cri_socket: data_dir.join("cri.sock"),
         cluster_dns: Some([10, 96, 0, 10].into()),
         cluster_domain: "cluster.local".into(),
+        undo_window: std::time::Duration::from_secs(3600),
         tuning: Tuning {
             plugin_dir: data_dir.join("plugins"),
             pod_logs_dir: data_dir.join("log/pods"),

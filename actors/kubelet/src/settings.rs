@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Taint;
 use serde::Deserialize;
@@ -19,6 +20,8 @@ pub struct Settings {
     pub cri_socket: PathBuf,
     pub cluster_dns: Option<IpAddr>,
     pub cluster_domain: String,
+    /// How long a deleted local volume is kept.
+    pub undo_window: Duration,
     pub tuning: Tuning,
 }
 

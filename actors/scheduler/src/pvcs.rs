@@ -10,6 +10,7 @@ use smol_str::{SmolStr, format_smolstr};
 use troupe_model::meta::Uid;
 use troupe_model::pod::{NodeFilter, amounts};
 use troupe_model::selector::Requirement;
+use troupe_model::storage::SELECTED_NODE;
 use troupe_model::{Action, Object, Quantity, Selector, Snapshot, Typed};
 
 use crate::node::Node;
@@ -17,7 +18,6 @@ use crate::template::Template;
 use crate::topology::ZONE;
 use crate::verdict::{ClusterChanges, Reason};
 
-const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 const ZONE_LABELS: [&str; 2] = [ZONE, "topology.kubernetes.io/region"];

@@ -80,6 +80,8 @@ pub async fn write(url: &str, out: &mut (impl AsyncWrite + Unpin)) -> Result<Rev
             "troupe.changes" => unarchived,
             // It has the SQL login's password.
             "troupe.reader" => "WHERE false",
+            // They must not outlive the undo window.
+            "troupe.kept_secrets" => "WHERE false",
             _ => "",
         };
         out.write_all(table.copy_in().as_bytes()).await?;

@@ -24,6 +24,8 @@ use crate::database::answer;
 pub const STEP: i64 = 500;
 /// Under heavy load the window is shorter than its setting: no more changes than this are kept.
 const MAX_KEPT: i64 = 500_000;
+/// Old values of Secrets may take one part in so many of what the history may.
+const SECRETS_PART: i64 = 16;
 const WHILE_FULL: Duration = Duration::from_secs(1);
 
 /// Says that many bytes have been written, or that a write was refused for want of room.
@@ -62,7 +64,9 @@ async fn keep_bounded(store: &Store, window: Duration, notified: &Notify) -> Res
     let pool = &store.database.reads;
     let cache = &store.runtime.cache;
     let retention = store.limits.history_retention;
-    let pause = (window.min(retention) / 4).clamp(Duration::from_millis(100), Duration::from_secs(30));
+    let undo_window = store.undo_window.min(retention).as_secs_f64();
+    let pause =
+        (window.min(retention).min(store.undo_window) / 4).clamp(Duration::from_millis(100), Duration::from_secs(30));
     let mut ledger = Ledger::default();
     let mut space = Space::new(&store.limits);
     loop {
@@ -83,6 +87,8 @@ async fn keep_bounded(store: &Store, window: Duration, notified: &Notify) -> Res
                 .bind(ledger.horizon_for(space.bounds.log)),
             (sqlx::query_scalar("SELECT troupe.prune($1 * interval '1 s', $2, $3)").bind(retention.as_secs_f64()))
                 .bind(space.bounds.history),
+            (sqlx::query_scalar("SELECT troupe.prune_secrets($1 * interval '1 s', $2, $3)").bind(undo_window))
+                .bind(space.bounds.history / SECRETS_PART),
         ];
         let mut behind = false;
         for step in steps {
@@ -104,11 +110,13 @@ async fn keep_bounded(store: &Store, window: Duration, notified: &Notify) -> Res
                  (SELECT at FROM troupe.changes WHERE revision > log.revision ORDER BY revision LIMIT 1)
                      + $1 * interval '1 s',
                  (SELECT at FROM troupe.history WHERE revision > marks.horizon ORDER BY revision LIMIT 1)
-                     + $2 * interval '1 s') - now())::float8
+                     + $2 * interval '1 s',
+                 (SELECT min(replaced_at) FROM troupe.kept_secrets) + $3 * interval '1 s') - now())::float8
              FROM troupe.history_marks marks, troupe.horizon log",
         );
         let (archived, due_in): (i64, Option<f64>) =
-            answer(next.bind(window.as_secs_f64()).bind(retention.as_secs_f64()).fetch_one(pool)).await?;
+            answer(next.bind(window.as_secs_f64()).bind(retention.as_secs_f64()).bind(undo_window).fetch_one(pool))
+                .await?;
         let due_in = due_in.map_or(Duration::MAX, |seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default());
         // A whole step is taken at once. Less waits for more to join it, and nothing at all wakes nobody.
         let some_work = async {

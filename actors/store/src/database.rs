@@ -26,6 +26,8 @@ pub const MIGRATIONS: &[(&str, &str)] = &[
     ("views", include_str!("../migrations/0003_views.sql")),
     ("tenants", include_str!("../migrations/0004_tenants.sql")),
     ("access", include_str!("../migrations/0005_access.sql")),
+    ("undo", include_str!("../migrations/0006_undo.sql")),
+    ("problems", include_str!("../migrations/0007_problems.sql")),
 ];
 
 /// After this long a query fails, even if Postgres is there.

@@ -43,7 +43,7 @@ impl Disk {
         if !self.is_full() || commit.is_heartbeat() {
             return Ok(());
         }
-        let is_actor = ["system:troupe:", "system:node:"].iter().any(|prefix| commit.origin.author.starts_with(prefix));
+        let is_actor = troupe_model::history::is_actor(&commit.origin.author);
         let is_essential = |Write { over, body }: &Write| {
             body.as_ref().is_none_or(|body| {
                 let is_deleting =

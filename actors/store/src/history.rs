@@ -53,6 +53,7 @@ pub async fn entries(database: Arc<Database>, request: ReadEntries) -> Result<En
         EntryFilter::Of(key, _) | EntryFilter::NamedAfter(key) | EntryFilter::CreationOf(key) => {
             Some(key.namespace.to_string())
         }
+        EntryFilter::AskedIn(namespace) | EntryFilter::AsOf(namespace, _) => Some(namespace.to_string()),
         EntryFilter::Revisions(_) => None,
     };
     let query = match wanted {
@@ -82,6 +83,25 @@ pub async fn entries(database: Arc<Database>, request: ReadEntries) -> Result<En
             ),
             key,
         ),
+        EntryFilter::AskedIn(namespace) => query(page_of!(
+            "SELECT * FROM troupe.history
+             WHERE namespace = $4 AND (api_group, resource) NOT IN (('', 'events'), ('coordination.k8s.io', 'leases'))
+                 AND author NOT LIKE 'system:troupe:%' AND author NOT LIKE 'system:node:%'"
+        ))
+        .bind(String::from(namespace)),
+        EntryFilter::AsOf(namespace, revision) => query(page_of!(
+            "SELECT version.* FROM (
+                 SELECT DISTINCT api_group, resource, name FROM troupe.history
+                 WHERE namespace = $4 AND revision > $5 AND (api_group, resource) <> ('', 'events')
+             ) changed, LATERAL (
+                 SELECT * FROM troupe.history
+                 WHERE (name, namespace, resource, api_group) = (changed.name, $4, changed.resource, changed.api_group)
+                     AND revision <= $5
+                 ORDER BY revision DESC LIMIT 1
+             ) version WHERE true"
+        ))
+        .bind(String::from(namespace))
+        .bind(revision.0),
         EntryFilter::Revisions(revisions) => {
             query(page_of!("SELECT * FROM troupe.history WHERE revision = ANY ($4)")).bind(numbers(&revisions))
         }
@@ -142,7 +162,7 @@ pub async fn follow(database: Arc<Database>, request: FollowCauses) -> Result<Ve
 }
 
 /// Copies what the log has and the history does not, which is seldom more than one step.
-async fn catch_up(connection: &mut PgConnection) -> sqlx::Result<()> {
+pub async fn catch_up(connection: &mut PgConnection) -> sqlx::Result<()> {
     let step = || sqlx::query_scalar::<_, i64>("SELECT troupe.archive($1)").bind(STEP);
     while step().fetch_one(&mut *connection).await? >= STEP {}
     Ok(())

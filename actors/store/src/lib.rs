@@ -20,9 +20,11 @@ mod leases;
 mod limits;
 mod logins;
 mod metrics;
+mod problems;
 mod reader;
 mod reads;
 mod relay;
+mod undo;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -50,6 +52,8 @@ pub struct Settings {
     pub database_url: String,
     /// How long a change stays in the log. A watch or a paged list from before then gets 410.
     pub change_window: Duration,
+    /// How long a Secret's old values are kept.
+    pub undo_window: Duration,
     pub limits: StoreLimits,
     /// A directory on Postgres's disk, if that is this host's.
     pub disk: Option<PathBuf>,
@@ -61,6 +65,7 @@ struct Store {
     runtime: Runtime,
     database: Arc<Database>,
     limits: StoreLimits,
+    undo_window: Duration,
     disk: Option<PathBuf>,
 }
 
@@ -72,13 +77,13 @@ impl Store {
 
 /// Connects, brings the schema up to date, and serves until the runtime stops.
 pub async fn start(runtime: &Runtime, settings: Settings) -> Result<(), Error> {
-    let Settings { database_url, change_window, limits, disk } = settings;
+    let Settings { database_url, change_window, undo_window, limits, disk } = settings;
     let database = Arc::new(Database::open(&database_url, &runtime.cache).await?);
     let Runtime { foundation, supervisor, bus, .. } = runtime;
     if let Some(directory) = &disk {
         runtime.metrics.collect(metrics::DiskCollector(directory.clone()));
     }
-    let store = Store { runtime: runtime.clone(), database: database.clone(), limits, disk };
+    let store = Store { runtime: runtime.clone(), database: database.clone(), limits, undo_window, disk };
     let committer = Committer::start(&store);
     foundation.serve(bus, MAX_IN_HAND, committer, |committer, commit| async move { committer.commit(commit).await });
     foundation.serve(bus, MAX_IN_HAND, database.clone(), reads::head);
@@ -88,6 +93,10 @@ pub async fn start(runtime: &Runtime, settings: Settings) -> Result<(), Error> {
     foundation.serve(bus, MAX_IN_HAND, database.clone(), leases::renew);
     supervisor.serve(bus, MAX_INQUIRIES, database.clone(), history::entries);
     supervisor.serve(bus, MAX_INQUIRIES, database.clone(), history::follow);
+    supervisor.serve(bus, MAX_INQUIRIES, database.clone(), undo::resolve);
+    supervisor.serve(bus, MAX_INQUIRIES, database.clone(), undo::kept_secret);
+    supervisor.serve(bus, MAX_INQUIRIES, database.clone(), undo::forget);
+    supervisor.serve(bus, MAX_INQUIRIES, database.clone(), problems::record);
     supervisor.serve(bus, MAX_IN_HAND, (database.clone(), Arc::default()), accesses::record);
     supervisor.serve(bus, MAX_INQUIRIES, database.clone(), accesses::read);
 

@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, WARNING};
 use http::{Method, Request, Uri};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::arguments::{ClientFlags, ObjectArguments};
+use super::arguments::{ClientFlags, ObjectArguments, Output};
 use super::kubeconfig;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
+use crate::terminal::answer;
 use crate::web::NoAnswer;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -41,16 +43,26 @@ impl ApiClient {
         self.kube.default_namespace()
     }
 
-    /// The parameters that name an object.
+    /// The parameters that name an object, or with none a namespace.
     pub fn naming(&self, target: &ObjectArguments) -> Result<QueryParameters> {
-        let parts = match (target.object.split_once('/'), target.name.as_deref()) {
+        let namespace = ("namespace", target.namespace.as_deref().unwrap_or(self.default_namespace()).into());
+        let Some(object) = &target.object else { return Ok(vec![namespace]) };
+        let parts = match (object.split_once('/'), target.name.as_deref()) {
             (Some(parts), None) => Some(parts),
-            (None, Some(name)) => Some((target.object.as_str(), name)),
+            (None, Some(name)) => Some((object.as_str(), name)),
             _ => None,
         };
         let (kind, name) = parts.ok_or_else(|| self.failed("name the object as KIND/NAME, such as deployment/web"))?;
-        let namespace = target.namespace.as_deref().unwrap_or(self.default_namespace());
-        Ok(vec![("kind", kind.into()), ("namespace", namespace.into()), ("name", name.into())])
+        Ok(vec![("kind", kind.into()), namespace, ("name", name.into())])
+    }
+
+    /// Prints a report as JSON, or as the text that `render` makes of it.
+    pub fn print<T: Serialize>(&self, output: Output, report: &T, render: impl Fn(&T) -> String) -> Result<()> {
+        answer(match output {
+            Output::Json => serde_json::to_string_pretty(report).map_err(|error| self.failed(error))?,
+            Output::Text => render(report),
+        });
+        Ok(())
     }
 
     /// Calls one of the paths under `/troupe/v1`.

@@ -12,22 +12,35 @@ use super::user;
 
 #[derive(Debug, Subcommand)]
 pub enum ClientCommand {
-    /// Show the chain of causes behind an object, what ended a pod, or what keeps it pending
+    /// Say what is wrong with an object, its root cause and what to do, or list all that is unwell
     #[command(after_help = "Examples:
-  troupe why deployment/web              from the request to the endpoint, with timings
+  troupe why                             all that is unwell in the namespace; -A for the cluster
+  troupe why deployment/web              the diagnosis, and the chain of causes with timings
   troupe why pod/web-0 -n shop           also for a pod that is gone
   troupe why pod/web-0 --to service/db:5432
   troupe why pod/stuck -o json")]
     Why(WhyArguments),
-    /// Show an object's changes, or the object as it was
+    /// Show what was changed in a namespace or an object, or the object as it was
     #[command(after_help = "Examples:
+  troupe history -n shop
   troupe history deployment/web
-  troupe history configmap/settings --at 2026-01-31T09:00:00Z
-  troupe history deployment/web --at 10m | kubectl apply -f -")]
+  troupe history configmap/settings --at 2026-01-31T09:00:00Z")]
     History(HistoryArguments),
+    /// Put an object, or all in a namespace, back as it was
+    #[command(after_help = "Examples:
+  troupe rewind deployment/web           to just before its last change
+  troupe rewind namespace/shop --to 30m
+  troupe rewind secret/db --revision 4711 --dry-run")]
+    Rewind(RewindArguments),
+    /// Erase an object's past values, and what is kept for rewinding it
+    #[command(after_help = "Examples:
+  troupe forget secret/leaked
+  troupe forget namespace/old --yes      all that is or was in it")]
+    Forget(ForgetArguments),
     /// Query the cluster with SQL
     #[command(
-        after_help = r#"Views: objects, pods, containers, nodes, deployments, services, events, history, accesses
+        after_help = r#"Views: problems, objects, pods, containers, nodes, deployments, statefulsets, daemonsets, jobs,
+  cronjobs, persistentvolumeclaims, services, events, history, accesses
 
 Examples:
   troupe sql 'SELECT node_name, count(*), sum(cpu_request) FROM pods GROUP BY 1'
@@ -73,10 +86,10 @@ pub struct ClientFlags {
 #[derive(Debug, Args)]
 pub struct ObjectArguments {
     /// Such as deployment/web. The kind is written as for kubectl
-    #[arg(value_name = "KIND/NAME")]
-    pub object: String,
+    #[arg(index = 1, value_name = "KIND/NAME")]
+    pub object: Option<String>,
     /// The name, if it is not joined to the kind
-    #[arg(hide = true)]
+    #[arg(index = 2, hide = true)]
     pub name: Option<String>,
     /// [default: the context's]
     #[arg(short, long)]
@@ -95,9 +108,12 @@ pub enum Output {
 pub struct WhyArguments {
     #[command(flatten)]
     pub target: ObjectArguments,
+    /// Look at the whole cluster
+    #[arg(short = 'A', long, conflicts_with = "object")]
+    pub all_namespaces: bool,
     /// Ask whether NetworkPolicies let the pod connect to pod/NAME:PORT, service/NAME:PORT or ADDRESS:PORT. Add /udp or
     /// /sctp for those
-    #[arg(long, value_name = "DESTINATION")]
+    #[arg(long, value_name = "DESTINATION", requires = "object")]
     pub to: Option<String>,
     /// [default: the pod's own]
     #[arg(long, value_name = "NAMESPACE", requires = "to")]
@@ -113,16 +129,56 @@ pub struct HistoryArguments {
     #[command(flatten)]
     pub target: ObjectArguments,
     /// Print the object as it was at a time (UTC unless it says otherwise), or so long ago, such as 90m or 2d
-    #[arg(long, value_name = "TIME", value_parser = |text: &str| moment(text, Timestamp::now()))]
+    #[arg(long, value_name = "TIME", requires = "object", value_parser = moment_from_now)]
     pub at: Option<Timestamp>,
     /// Print the object as it was at a revision
-    #[arg(long, conflicts_with = "at", value_parser = clap::value_parser!(i64).range(0..))]
+    #[arg(long, conflicts_with = "at", requires = "object", value_parser = clap::value_parser!(i64).range(0..))]
     pub revision: Option<i64>,
+    /// Also show changes to the status, and to other fields that the cluster writes
+    #[arg(long, requires = "object")]
+    pub all: bool,
     /// Show only so many of the latest changes
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
     pub limit: u32,
     /// An object's text is YAML
     #[arg(short, long, value_name = "FORMAT", default_value = "text", value_parser = text_or_json)]
+    pub output: Output,
+    #[command(flatten)]
+    pub access: ClientFlags,
+}
+
+#[derive(Debug, Args)]
+#[command(mut_arg("object", |object| object.required(true)))]
+pub struct RewindArguments {
+    #[command(flatten)]
+    pub target: ObjectArguments,
+    /// A time (UTC unless it says otherwise), or so long ago, such as 90m or 2d [default: just before the last change]
+    #[arg(long, value_name = "TIME", value_parser = moment_from_now)]
+    pub to: Option<Timestamp>,
+    /// A revision, as `troupe history` shows them
+    #[arg(long, conflicts_with = "to", value_parser = clap::value_parser!(i64).range(0..))]
+    pub revision: Option<i64>,
+    /// Show the difference, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Do not ask
+    #[arg(short, long)]
+    pub yes: bool,
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: Output,
+    #[command(flatten)]
+    pub access: ClientFlags,
+}
+
+#[derive(Debug, Args)]
+#[command(mut_arg("object", |object| object.required(true)))]
+pub struct ForgetArguments {
+    #[command(flatten)]
+    pub target: ObjectArguments,
+    /// Do not ask
+    #[arg(short, long)]
+    pub yes: bool,
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     pub output: Output,
     #[command(flatten)]
     pub access: ClientFlags,
@@ -274,6 +330,10 @@ fn lifetime(text: &str) -> Result<Duration, &'static str> {
 
 fn text_or_json(text: &str) -> Result<Output, String> {
     Output::from_str(if text == "yaml" { "text" } else { text }, false).map_err(|_| "use text, yaml or json".into())
+}
+
+fn moment_from_now(text: &str) -> Result<Timestamp, &'static str> {
+    moment(text, Timestamp::now())
 }
 
 fn moment(text: &str, now: Timestamp) -> Result<Timestamp, &'static str> {

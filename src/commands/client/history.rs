@@ -1,4 +1,4 @@
-//! `troupe history`: an object's changes, oldest first, or the object as it was.
+//! `troupe history`: the changes to an object or in a namespace, oldest first, or an object as it was.
 
 use http::Method;
 use serde_json::Value;
@@ -7,7 +7,7 @@ use troupe_model::time;
 
 use super::api::{ApiClient, QueryParameters};
 use super::arguments::{self, Output};
-use super::paint::{ADDED, AUTHOR, BOLD, Brush, DIM, REMOVED};
+use super::paint::{ADDED, AUTHOR, BOLD, Brush, DIM, PLAIN, REMOVED};
 use crate::error::Result;
 use crate::settings::Settings;
 use crate::terminal::answer;
@@ -29,7 +29,7 @@ pub async fn history(settings: &Settings, asked: arguments::HistoryArguments) ->
             let history = read(&client, query, asked.limit as usize).await?;
             match output {
                 Output::Json => serde_json::to_string_pretty(&history),
-                Output::Text => Ok(render(&history, asked.limit as usize, Brush::new(asked.target.color))),
+                Output::Text => Ok(render(&history, asked.limit as usize, asked.all, Brush::new(asked.target.color))),
             }
         }
     };
@@ -58,37 +58,49 @@ async fn read(client: &ApiClient, query: QueryParameters, limit: usize) -> Resul
     Ok(history)
 }
 
-fn render(History { object, changes, accesses, .. }: &History, limit: usize, brush: Brush) -> String {
+fn render(history: &History, limit: usize, shows_reports: bool, brush: Brush) -> String {
+    let History { changes, accesses, .. } = history;
     let mut paragraphs = Vec::new();
     if changes.len() >= limit {
         paragraphs.push(brush.paint(DIM, format!("These are the latest {limit} changes. --limit shows more.")));
     }
     let mut accesses = accesses.iter().peekable();
-    for Edit { revision, time, author, impersonator, cause, verb, diff } in changes {
+    let (folded, shown): (Vec<_>, Vec<_>) = changes.iter().partition(|edit| edit.is_report && !shows_reports);
+    for Edit { object, revision, time, author, impersonator, cause, verb, diff, .. } in shown {
         while let Some(access) = accesses.next_if(|access| access.revision < *revision) {
             paragraphs.push(access_line(access, brush));
         }
         let really = impersonator.as_ref().map(|name| format!(", impersonated by {name}")).unwrap_or_default();
         let because = cause.map(|cause| format!(", because of {cause}")).unwrap_or_default();
         let mut lines = vec![format!(
-            "{}  {} by {}  {}",
+            "{}  {}{} by {}  {}",
             brush.paint(BOLD, time::microseconds(*time)),
+            object.as_ref().map(|object| brush.paint(BOLD, object) + " ").unwrap_or_default(),
             verb.name(),
             brush.paint(AUTHOR, familiar(author)),
             brush.paint(DIM, format!("(revision {revision}{because}{really})"))
         )];
+        let is_secret = object.as_ref().unwrap_or(&history.object).kind == "Secret";
         let note = match diff {
-            None => Some("what it was before is no longer kept"),
-            Some(diff) if diff.is_empty() && *verb == ChangeVerb::Updated && object.kind == "Secret" => {
+            None => Some("its values are no longer kept"),
+            Some(diff) if diff.is_empty() && *verb == ChangeVerb::Updated && is_secret => {
                 Some("a Secret's values are not recorded")
             }
             Some(_) => None,
         };
         lines.extend(note.map(|note| brush.paint(DIM, format!("    {note}"))));
-        lines.extend(diff.iter().flatten().flat_map(|difference| lines_of(difference, brush)));
+        // In a namespace's history, the whole of each new object would drown the changes.
+        let diff = diff.iter().flatten().filter(|_| object.is_none() || *verb != ChangeVerb::Created);
+        lines.extend(diff.flat_map(|difference| lines_of(difference, brush)));
         paragraphs.push(lines.join("\n"));
     }
     paragraphs.extend(accesses.map(|access| access_line(access, brush)));
+    if !folded.is_empty() {
+        paragraphs
+            .push(brush.paint(DIM, format!("Changes of status are left out: {}. --all shows them.", folded.len())));
+    } else if paragraphs.is_empty() {
+        paragraphs.push(brush.paint(PLAIN, format!("Nobody has changed anything in {}.", history.object)));
+    }
     paragraphs.join("\n\n")
 }
 
@@ -98,6 +110,7 @@ fn access_line(AccessRecord { time, author, impersonator, verb, detail, .. }: &A
     let notes = if notes.is_empty() { String::new() } else { brush.paint(DIM, format!("  ({})", notes.join(", "))) };
     let deed = match verb.as_str() {
         "exec" | "attach" | "proxy" => verb.clone(),
+        "forget" => "past values erased".into(),
         "portforward" => "port-forward".into(),
         verb => format!("read ({verb})"),
     };
@@ -108,7 +121,7 @@ fn access_line(AccessRecord { time, author, impersonator, verb, detail, .. }: &A
     )
 }
 
-fn lines_of(Difference { path, from, to }: &Difference, brush: Brush) -> Vec<String> {
+pub fn lines_of(Difference { path, from, to }: &Difference, brush: Brush) -> Vec<String> {
     let [before, after] = [from, to].map(|side| side.as_str().unwrap_or_default().lines().collect::<Vec<_>>());
     if before.len().max(after.len()) <= 1
         || before == after

@@ -7,6 +7,7 @@ mod history;
 mod kubeconfig;
 mod logins;
 mod paint;
+mod rewind;
 mod sql;
 mod user;
 mod why;
@@ -23,6 +24,8 @@ pub async fn carry_out(settings: &Settings, command: ClientCommand) -> Result<()
     match command {
         ClientCommand::Why(asked) => why::why(settings, asked).await,
         ClientCommand::History(asked) => history::history(settings, asked).await,
+        ClientCommand::Rewind(asked) => rewind::rewind(settings, asked).await,
+        ClientCommand::Forget(asked) => rewind::forget(settings, asked).await,
         ClientCommand::Sql(asked) => sql::sql(settings, asked).await,
         ClientCommand::Feed(asked) => feed::feed(settings, asked).await,
         ClientCommand::User(asked) => user::user(settings, asked).await,

@@ -1,37 +1,57 @@
-//! `troupe why`: the findings, each node's verdict, and a tree of objects, each with its own timeline.
+//! `troupe why`: the diagnosis and a tree of objects, each with its own timeline, or a list of all that is unwell.
 
 use std::collections::HashMap;
 
 use http::Method;
 use jiff::{SignedDuration, Timestamp};
 use troupe_model::history::{CausalStep, Destination, Explanation, Reachability, Subject, familiar};
+use troupe_model::problems::{Problem, Survey};
 
 use super::api::ApiClient;
-use super::arguments::{Output, WhyArguments};
+use super::arguments::WhyArguments;
 use super::paint::{ADDED, AUTHOR, BOLD, Brush, DIM, PLAIN, REMOVED};
 use crate::error::Result;
 use crate::settings::Settings;
-use crate::terminal::answer;
 
 pub async fn why(settings: &Settings, arguments: WhyArguments) -> Result<()> {
-    let WhyArguments { target, to, to_namespace, output, access } = arguments;
+    let WhyArguments { target, all_namespaces, to, to_namespace, output, access } = arguments;
     let client = ApiClient::new(settings, &access, "explain it").await?;
-    let mut question = client.naming(&target)?;
-    if let Some(to) = to {
+    let brush = Brush::new(target.color);
+    let mut question = if all_namespaces { Vec::new() } else { client.naming(&target)? };
+    if target.object.is_none() {
+        let namespace = question.first().map(|(_, name)| name.as_str());
+        let survey = client.call(Method::GET, "problems", &question).await?;
+        client.print(output, &survey, |survey| render_survey(survey, namespace, brush))
+    } else if let Some(to) = to {
         question.extend([("to", to), ("to-namespace", to_namespace.unwrap_or_default())]);
-        let found: Reachability = client.call(Method::GET, "connection", &question).await?;
-        answer(match output {
-            Output::Json => serde_json::to_string_pretty(&found).map_err(|error| client.failed(error))?,
-            Output::Text => render_connection(&found, Brush::new(target.color)),
-        });
-        return Ok(());
+        let found = client.call(Method::GET, "connection", &question).await?;
+        client.print(output, &found, |found| render_connection(found, brush))
+    } else {
+        let explanation = client.call(Method::GET, "why", &question).await?;
+        client.print(output, &explanation, |explanation| render(explanation, brush))
     }
-    let explanation: Explanation = client.call(Method::GET, "why", &question).await?;
-    answer(match output {
-        Output::Json => serde_json::to_string_pretty(&explanation).map_err(|error| client.failed(error))?,
-        Output::Text => render(&explanation, Brush::new(target.color)),
-    });
-    Ok(())
+}
+
+fn render_survey(Survey { problems, omitted, hidden }: &Survey, namespace: Option<&str>, brush: Brush) -> String {
+    let mut lines = Vec::new();
+    for Problem { object, message, evidence, .. } in problems {
+        let is_placed = namespace.is_none() && !object.namespace.is_empty();
+        let place = if is_placed { format!("{}/", object.namespace) } else { String::new() };
+        let name = brush.paint(BOLD, format!("{} {place}{}", object.kind, object.name));
+        lines.push(format!("{name} {}.", brush.paint(PLAIN, message)));
+        lines.extend(
+            evidence.first().and_then(|text| text.lines().next()).map(|it| brush.paint(DIM, format!("  {it}"))),
+        );
+    }
+    if problems.is_empty() {
+        let scope = namespace.map_or("the cluster".into(), |name| format!("the namespace {name}"));
+        lines.push(brush.paint(PLAIN, format!("Nothing is wrong in {scope}.")));
+    }
+    lines.extend((*omitted > 0).then(|| format!("And {omitted} more.")));
+    if !hidden.is_empty() {
+        lines.push(brush.paint(DIM, format!("Left out, since you may not list them: {}.", hidden.join(", "))));
+    }
+    lines.join("\n")
 }
 
 fn render_connection(Reachability { summary, destinations, .. }: &Reachability, brush: Brush) -> String {
@@ -57,7 +77,7 @@ fn render(Explanation { findings, nodes, steps, abridged, .. }: &Explanation, br
     let mut timeline = timeline(steps, brush);
     timeline
         .extend(abridged.then(|| brush.paint(DIM, "Some changes are left out. `troupe history` has each object's.")));
-    let paragraphs = [findings.collect(), verdicts.collect(), timeline].map(|lines: Vec<String>| lines.join("\n"));
+    let paragraphs = [findings.chain(verdicts).collect(), timeline].map(|lines: Vec<String>| lines.join("\n"));
     paragraphs.into_iter().filter(|paragraph| !paragraph.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
@@ -175,7 +195,6 @@ mod tests {
             ..Explanation::default()
         };
         let expected = "Thing b is well.
-
   n  is full; is far
 
     TIME     AFTER  WHO           WHAT (from 1970-01-01T00:00:00.000Z)

@@ -65,7 +65,17 @@ fn a_pvc_gets_a_directory_that_outlives_its_pod_and_goes_with_it(host: &Host) {
 
     let directory = host.data_dir.join("volumes").join(name(&host.get("persistentvolumes")["items"][0]));
     assert_eq!(fs::read_to_string(directory.join("diary")).unwrap(), "start\nstart\n");
+    let before = revision(&host.api().get("/api/v1/namespaces"));
     host.run("kubectl delete statefulset db");
     until("the claim and its volume go", || names(&host.get("pvc,pv")).is_empty());
     assert!(!directory.exists());
+
+    host.run(format!("troupe rewind namespace/default --revision {before} --yes"));
+    until("its data is back", || host.attempt("kubectl logs db-0").is_ok_and(|log| log == "start\nstart\nstart"));
+    host.run("kubectl delete statefulset db");
+    until("they go again", || names(&host.get("pvc,pv")).is_empty());
+    let diaries = "find $TROUPE_DATA_DIR/volumes -name diary | wc -l";
+    assert_eq!(host.run(diaries), "1");
+    host.run("troupe forget pvc/data-db-0 --yes");
+    assert_eq!(host.run(diaries), "0");
 }

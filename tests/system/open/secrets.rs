@@ -36,7 +36,8 @@ fn a_planted_value_is_nowhere() {
             String::from_utf8(nats.request_timeout("k8s.list.v1", request.to_string(), TIMEOUT).unwrap().data).unwrap()
         };
         let views = || host.read_sql("SELECT * FROM objects; SELECT * FROM history; SELECT * FROM objects_at(now())");
-        let commands = "for it in {secret,cm}/{kept,gone}; do troupe history $it; troupe why $it -o json; done";
+        let commands = "for it in {secret,cm}/{kept,gone}; do troupe history $it; troupe why $it -o json; \
+                        troupe rewind $it --dry-run; troupe rewind $it --dry-run -o json; done; troupe history";
         // The views are read before and after the changes are copied to the history, which the commands bring about.
         let shown = [
             ("the feed", format!("{:?}", feed::read_stream(&nats, revision(&api.get(MAPS))))),

@@ -17,6 +17,8 @@ fn why_explains_real_pods_and_the_manuals_examples_run() {
         a_pending_pod_has_each_nodes_verdict(&host);
         a_deleted_pod_names_what_ended_it(&host, &pod);
         a_restarted_pod_names_what_ended_it(&host);
+        a_crash_is_traced_to_the_change_that_did_it(&host);
+        workloads_and_claims_have_views(&host);
         the_manuals_examples_run(&host);
     });
 }
@@ -132,14 +134,65 @@ fn a_restarted_pod_names_what_ended_it(host: &Host) {
     }
 }
 
+fn a_crash_is_traced_to_the_change_that_did_it(host: &Host) {
+    host.run("kubectl create configmap ledger --from-literal HOST=db");
+    let script = "test $HOST = db && exec sleep 1000; echo cannot reach $HOST; exit 47";
+    let container = json!({"name": "main", "image": IMAGE, "command": ["sh", "-c", script], "envFrom": [{"configMapRef": {"name": "ledger"}}]});
+    let labels = json!({"app": "till"});
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container], "terminationGracePeriodSeconds": 0}});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": template, "strategy": {"type": "Recreate"}});
+    host.apply(&json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "till"}, "spec": spec}));
+    host.run("kubectl rollout status deployment/till");
+    host.run(
+        r#"kubectl --as alice patch cm ledger -p '{"data": {"HOST": "bd"}}'; kubectl rollout restart deployment/till"#,
+    );
+    let told = until("the crash is seen", || {
+        Some(findings(host, "deploy/till")).filter(|it| it.contains("| cannot reach bd"))
+    });
+    assert_contains(&told, "exit code 47");
+    assert_contains(&told, "Most likely because alice changed ConfigMap ledger at ");
+    host.run(format!("{} --yes", told.split_once("To undo that: ").unwrap().1));
+    assert_eq!(host.get("cm/ledger")["data"]["HOST"], "db");
+}
+
+fn workloads_and_claims_have_views(host: &Host) {
+    let labels = json!({"app": "viewed"});
+    let pod = json!({"containers": [{"name": "main", "image": "viewed"}], "nodeSelector": labels});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    for kind in ["StatefulSet", "DaemonSet"] {
+        host.apply(&json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "viewed"}, "spec": spec}));
+    }
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Ki"}}});
+    host.apply(
+        &json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "viewed"}, "spec": spec}),
+    );
+    host.run(format!(
+        "kubectl create job viewed --image {IMAGE} -- true; kubectl wait job/viewed --for condition=Complete"
+    ));
+    host.run("kubectl create cronjob viewed --image viewed --schedule '0 0 29 2 *'");
+    for (columns, view, expected) in [
+        ("replicas, ready_replicas, images", "statefulsets", "1|0|{viewed}"),
+        ("desired, ready, images", "daemonsets", "0|0|{viewed}"),
+        ("state, succeeded, completed_at >= started_at", "jobs", "Complete|1|t"),
+        ("schedule, suspended, active, images", "cronjobs", "0 0 29 2 *|f|0|{viewed}"),
+        ("phase, requested, access_modes", "persistentvolumeclaims", "Pending|1024|{ReadWriteOnce}"),
+    ] {
+        assert_eq!(host.read_sql(&format!("SELECT {columns} FROM (SELECT * FROM {view} OFFSET 0) whole")), expected);
+    }
+}
+
 fn the_manuals_examples_run(host: &Host) {
     host.run("kubectl create deployment short --image missing.invalid/image; kubectl create namespace shop");
+    host.run("kubectl create configmap settings");
     let [sql, history] = [include_str!("../../../docs/sql.md"), include_str!("../../../docs/history.md")];
     assert_eq!(blocks(sql, "sql").len(), 10);
+    let cause = "SELECT reason, root_kind FROM problems WHERE name = 'short'";
+    until("the view has the Deployment", || host.read_sql(cause) == "ImagePullFailed|Pod");
     for query in [sql, history].into_iter().flat_map(|page| blocks(page, "sql")) {
         assert_ne!(host.read_sql(query), "", "{query}");
     }
-    for commands in [sql, history].into_iter().flat_map(|page| blocks(page, "sh")) {
+    let [why, rewind] = [include_str!("../../../docs/why.md"), include_str!("../../../docs/rewind.md")];
+    for commands in [sql, history, why, rewind].into_iter().flat_map(|page| blocks(page, "sh")) {
         host.run(commands);
     }
     let crasher = "SELECT node_name, phase, restarts, owner IS NULL FROM pods WHERE name = 'crasher'";

@@ -1,12 +1,12 @@
 //! An object's changes, and the object as it was.
 
-use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Secret, Service};
+use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
-use troupe_model::history::{ChangeVerb, Edit, History};
+use troupe_model::history::{ChangeVerb, Edit, EntryFilter, History, Subject};
+use troupe_model::rewind::FORGOTTEN;
 use troupe_model::{Json, Key, Revision, Status, Timestamp, time};
 
+use crate::asked::{asked, copy};
 use crate::diff::differences;
 use crate::inquiry::{Inquiry, Seen};
 
@@ -24,11 +24,29 @@ pub async fn page(inquiry: &Inquiry<'_>, before: Option<Revision>, limit: Option
     Ok(History { object, changes: own.into_iter().map(edit).collect(), accesses, kept_since })
 }
 
+/// The newest changes that people and their tools asked for in a namespace, or those before a revision.
+pub async fn asked_in(
+    inquiry: &Inquiry<'_>,
+    before: Option<Revision>,
+    limit: Option<usize>,
+) -> Result<History, Status> {
+    let limit = limit.unwrap_or(MAX_PAGE_LENGTH).clamp(1, MAX_PAGE_LENGTH);
+    let name = &inquiry.key.name;
+    let (found, kept_since) =
+        inquiry.search(EntryFilter::AskedIn(name.clone()), before, limit, Seen::was_asked).await?;
+    let changes = found.into_iter().map(|seen| Edit { object: Some(seen.subject()), ..edit(seen) }).collect();
+    let object =
+        Subject { api_version: "v1".into(), kind: "Namespace".into(), name: name.to_string(), ..Subject::default() };
+    Ok(History { object, changes, accesses: Vec::new(), kept_since })
+}
+
 fn edit(seen: Seen) -> Edit {
     let Seen { key, verb, before, after, .. } = &seen;
     let diff = match verb {
+        ChangeVerb::Deleted => Some(Vec::new()),
+        _ if seen.is_partial() => None,
         ChangeVerb::Created => {
-            let mut content = as_manifest(key, after.clone());
+            let mut content = as_manifest(key, after);
             for known in ["apiVersion", "kind"] {
                 content.remove(known);
             }
@@ -37,12 +55,12 @@ fn edit(seen: Seen) -> Edit {
             }
             Some(differences(&serde_json::json!({"metadata": {}}), &content))
         }
-        ChangeVerb::Updated => (!before.is_null()).then(|| differences(before, after)),
-        ChangeVerb::Deleted => Some(Vec::new()),
+        ChangeVerb::Updated => Some(differences(before, after)),
     };
     let diff = diff.map(|diff| seen.as_shown(diff));
+    let is_report = seen.is_report();
     let Seen { revision, verb, author, impersonator, at, cause, .. } = seen;
-    Edit { revision, time: at, author, impersonator, cause, verb, diff }
+    Edit { object: None, revision, time: at, author, impersonator, cause, verb, diff, is_report }
 }
 
 /// The object as it was at a time or a revision, in a form that can be applied.
@@ -62,7 +80,10 @@ pub async fn manifest(inquiry: &Inquiry<'_>, at: Option<Timestamp>, revision: Op
         (Some(Seen { shows_values: false, .. }), _) => {
             Err(Status::forbidden(key, "its past values are only for those who may update it"))
         }
-        (Some(seen), _) => Ok(as_manifest(key, seen.after)),
+        (Some(seen), _) if seen.after[FORGOTTEN].flag() => {
+            Err(Status::expired("its values of then have been forgotten"))
+        }
+        (Some(seen), _) => Ok(as_manifest(key, &seen.after)),
         (None, Some(since)) if at.is_none_or(|at| at < since) => {
             Err(Status::expired(format_args!("the history goes back only to {}", time::microseconds(since))))
         }
@@ -70,32 +91,8 @@ pub async fn manifest(inquiry: &Inquiry<'_>, at: Option<Timestamp>, revision: Op
     }
 }
 
-/// Without what the cluster wrote itself, which it would refuse or misread in a new object.
-fn as_manifest(key: &Key, mut object: Value) -> Value {
-    const METADATA: [&str; 6] =
-        ["uid", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "managedFields"];
-    object.remove("status");
-    remove_all(&mut object, "/metadata", &METADATA);
-    remove_all(&mut object, "/metadata/annotations", &["kubectl.kubernetes.io/last-applied-configuration"]);
-    if key.is::<Deployment>() {
-        remove_all(&mut object, "/metadata/annotations", &["deployment.kubernetes.io/revision"]);
-    } else if key.is::<Service>() && object["spec"]["clusterIP"] != "None" {
-        remove_all(&mut object, "/spec", &["clusterIP", "clusterIPs"]);
-    } else if key.is::<Job>() && !object["spec"]["manualSelector"].flag() {
-        remove_all(&mut object, "/spec", &["selector"]);
-        for labels in ["/metadata/labels", "/spec/template/metadata/labels"] {
-            remove_all(&mut object, labels, &["controller-uid", "batch.kubernetes.io/controller-uid"]);
-        }
-    }
-    let metadata = object.slot("metadata");
-    if metadata["annotations"].entries().next().is_none() {
-        metadata.remove("annotations");
-    }
-    object
-}
-
-fn remove_all(object: &mut Value, pointer: &str, names: &[&str]) {
-    if let Some(members) = object.pointer_mut(pointer).and_then(Value::as_object_mut) {
-        members.retain(|name, _| !names.contains(&name.as_str()));
-    }
+fn as_manifest(key: &Key, object: &Value) -> Value {
+    let mut manifest = asked(key, object);
+    copy(&Value::Null, &mut manifest, &["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"]);
+    manifest
 }

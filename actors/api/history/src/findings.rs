@@ -1,4 +1,4 @@
-//! The short answer to "why": an object's state, and what ended it or holds it up.
+//! The short answer to "why" for an object that is well or gone: its state, and what has happened to it.
 
 use std::collections::HashSet;
 
@@ -17,24 +17,7 @@ pub fn about(latest: &Seen, deletion: Option<&Seen>, origin: Option<&Seen>, even
     let object = &latest.after;
     let is_gone = latest.verb == ChangeVerb::Deleted;
     let mut findings = vec![format!("{} {}.", latest.subject(), state(latest))];
-    if let Some(deletion) = deletion {
-        let because = origin.map(|origin| {
-            let who = familiar(&origin.author);
-            let what = origin.subject();
-            match origin.verb {
-                _ if origin.begins_deletion() => format!(", because {who} deleted {what}"),
-                ChangeVerb::Updated => format!(", because {who} changed {what}: {}", summarize(origin).text),
-                verb => format!(", after {who} {} {what}", verb.name()),
-            }
-        });
-        let who = familiar(&deletion.author);
-        let when = time::seconds(deletion.at);
-        findings.push(format!("{who} deleted it at {when}{}.", because.unwrap_or_default()));
-    }
-    let finalizers: Vec<_> = object["metadata"]["finalizers"].texts().collect();
-    if deletion.is_some() && !is_gone && !finalizers.is_empty() {
-        findings.push(format!("It waits for its finalizers: {}.", finalizers.join(", ")));
-    }
+    findings.extend(deletion.map(|deletion| self::deletion(deletion, origin)));
     if latest.key.is::<Pod>() {
         findings.extend(pod(object, is_gone));
     }
@@ -51,13 +34,26 @@ pub fn about(latest: &Seen, deletion: Option<&Seen>, origin: Option<&Seen>, even
     findings
 }
 
+/// Who asked for a deletion, and what led them to.
+pub fn deletion(deletion: &Seen, origin: Option<&Seen>) -> String {
+    let because = origin.map(|origin| {
+        let who = familiar(&origin.author);
+        let what = origin.subject();
+        match origin.verb {
+            _ if origin.begins_deletion() => format!(", because {who} deleted {what}"),
+            ChangeVerb::Updated => format!(", because {who} changed {what}: {}", summarize(origin).text),
+            verb => format!(", after {who} {} {what}", verb.name()),
+        }
+    });
+    let who = familiar(&deletion.author);
+    format!("{who} deleted it at {}{}.", time::seconds(deletion.at), because.unwrap_or_default())
+}
+
 fn state(latest: &Seen) -> String {
     let object = &latest.after;
     let status = &latest.after["status"];
     if latest.verb == ChangeVerb::Deleted {
         return "is gone".into();
-    } else if !object["metadata"]["deletionTimestamp"].is_null() {
-        return "is being deleted".into();
     } else if latest.key.is::<Pod>() {
         let place = object["spec"]["nodeName"].as_str().map_or(", with no node".into(), |node| format!(" on {node}"));
         return match status["phase"].text() {
@@ -88,7 +84,7 @@ fn pod(pod: &Value, is_gone: bool) -> Vec<String> {
         pod["status"]["reason"].is_string().then_some(&pod["status"]),
     ];
     let mut findings: Vec<_> = reports.into_iter().flatten().map(reason).collect();
-    for container in containers(pod) {
+    for container in containers(&pod["status"]) {
         let name = container["name"].text();
         let state = &container["state"];
         let last = &container["lastState"]["terminated"];

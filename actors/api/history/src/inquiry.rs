@@ -3,21 +3,30 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::core::v1::{Namespace, Secret};
 use parking_lot::Mutex;
 use serde_json::Value;
 use smol_str::SmolStr;
 use troupe_bus::Bus;
 use troupe_model::history::{
     AccessRecord, ChangeVerb, Difference, Entry, EntryFilter, EntryPage, HIDDEN, ReadAccesses, ReadEntries, Subject,
+    is_actor,
 };
+use troupe_model::rewind::FORGOTTEN;
 use troupe_model::{Json, Key, Resource, Revision, Snapshot, Status, Timestamp, User, time};
-use troupe_pipeline::Pipeline;
 use troupe_pipeline::auth::Access;
 use troupe_pipeline::registry::Served;
+use troupe_pipeline::{Env, Pipeline};
+
+use crate::asked::asked;
+use crate::kubelets::KubeletCaller;
+use crate::survey::require_some_view;
 
 /// With the store's size of a page, this bounds what one read holds in memory.
 const MAX_PAGES: usize = 8;
+/// A search gives up after so many reads of so many entries.
+const MAX_SEARCH_READS: usize = 25;
+const SEARCH_LENGTH: usize = 200;
 
 /// An entry, decoded.
 #[derive(Clone, Debug)]
@@ -61,13 +70,25 @@ impl Seen {
     }
 
     pub fn subject(&self) -> Subject {
-        Subject {
-            api_version: self.after["apiVersion"].text().into(),
-            kind: self.after["kind"].text().into(),
-            namespace: self.key.namespace.to_string(),
-            name: self.key.name.to_string(),
-            uid: self.uid().into(),
-        }
+        Subject::named_in(&self.after)
+    }
+
+    /// Whether the values of this version, or of the one before it, are gone.
+    pub fn is_partial(&self) -> bool {
+        let lacks_before = self.verb == ChangeVerb::Updated && self.before.is_null();
+        lacks_before || self.before[FORGOTTEN].flag() || self.after[FORGOTTEN].flag()
+    }
+
+    /// Whether it changed nothing but fields that the cluster writes. The history cannot tell that of a Secret.
+    pub fn is_report(&self) -> bool {
+        let is_plain_update = self.verb == ChangeVerb::Updated && !self.begins_deletion() && !self.is_partial();
+        is_plain_update && !self.key.is::<Secret>() && asked(&self.key, &self.before) == asked(&self.key, &self.after)
+    }
+
+    /// Whether a person, or somebody's program, asked for something with it.
+    pub fn was_asked(&self) -> bool {
+        let ends_deletion = self.verb == ChangeVerb::Deleted && !self.begins_deletion();
+        !is_actor(&self.author) && !ends_deletion && !self.is_report()
     }
 
     /// Whether this is where someone asked for the object's deletion.
@@ -86,6 +107,8 @@ impl Seen {
 pub struct Backends<'a> {
     pub bus: &'a Bus,
     pub pipeline: &'a Pipeline,
+    pub env: &'a dyn Env,
+    pub kubelets: &'a dyn KubeletCaller,
 }
 
 /// An object, as a user names it.
@@ -154,6 +177,26 @@ impl<'a> Inquiry<'a> {
         Ok(inquiry)
     }
 
+    /// About what is in a namespace. Each change is checked before it is shown.
+    pub fn within(sources: Backends<'a>, cluster: Snapshot, user: &'a User, namespace: &str) -> Result<Self, Status> {
+        require_some_view(sources.pipeline.authorizer(&cluster), user, namespace)?;
+        Ok(Self { sources, user, cluster, key: Key::of::<Namespace>("", namespace), beginnings: Mutex::default() })
+    }
+
+    /// Where the owner that a reference in `namespace` names would be stored.
+    pub(crate) fn owner_key(&self, namespace: &str, api_version: &str, kind: &str, name: &str) -> Option<Key> {
+        let group = api_version.rsplit_once('/').map_or("", |(group, _)| group);
+        let all = self.sources.pipeline.registry.all(&self.cluster);
+        let served = all.iter().find(|it| it.kind.name == kind && it.kind.resource.group == group)?;
+        Some(served.stored_as.key(if served.kind.namespaced { namespace } else { "" }, name))
+    }
+
+    /// How far back the user's right reaches. The object's history must have been read.
+    pub(crate) fn reach(&self, verb: &str) -> Revision {
+        let beginning = self.beginnings.lock().get(namespace_of(&self.key)).copied().flatten();
+        beginning.filter(|_| !self.may(verb, &self.key.resource.key("", ""))).unwrap_or_default()
+    }
+
     pub fn may(&self, verb: &str, key: &Key) -> bool {
         self.sources.pipeline.authorizer(&self.cluster).allows(self.user, Access::to(verb, key, ""))
     }
@@ -206,6 +249,28 @@ impl<'a> Inquiry<'a> {
                 found.push(Seen::new(entry, shows_values));
             }
             if !more || found.len() >= limit {
+                break;
+            }
+        }
+        Ok((found, since))
+    }
+
+    /// Up to `limit` entries that the user may see and that `count`, newest first.
+    pub(crate) async fn search(
+        &self,
+        wanted: EntryFilter,
+        mut before: Option<Revision>,
+        limit: usize,
+        count: impl Fn(&Seen) -> bool,
+    ) -> Result<(Vec<Seen>, Option<Timestamp>), Status> {
+        let mut found = Vec::new();
+        let mut since = None;
+        for _ in 0..MAX_SEARCH_READS {
+            let page;
+            (page, since) = self.read(wanted.clone(), before, SEARCH_LENGTH).await?;
+            before = page.last().map(|seen| seen.revision);
+            found.extend(page.into_iter().filter(|seen| count(seen) && self.may_see(seen)).take(limit));
+            if before.is_none() || !found.is_empty() {
                 break;
             }
         }

@@ -1,15 +1,26 @@
-//! An object's history, and why it is as it is: the answers to `troupe history` and `troupe why`.
+//! An object's history, why it is as it is, and how to undo it: `troupe history`, `why`, `rewind` and `forget`.
 //!
 //! It reads the store's entries over the bus, and shows each only to a user who may get the object that it is about.
 
+mod asked;
 pub mod changes;
 pub mod connection;
+mod culprit;
+mod diagnosis;
 mod diff;
 mod findings;
+mod forget;
 mod inquiry;
+mod kubelets;
+mod report;
+pub mod rewind;
 mod story;
 mod summary;
+mod survey;
 mod why;
 
+pub use forget::forget;
 pub use inquiry::{Backends, Inquiry, ObjectName, resolve, unknown_kind};
+pub use kubelets::KubeletCaller;
+pub use survey::survey;
 pub use why::explain;

@@ -50,7 +50,7 @@ pub fn summarize(seen: &Seen) -> Summary {
             Some(replicas) => format!("created with {}", counted(replicas, "replica")),
             None => "created".into(),
         }),
-        ChangeVerb::Updated if before.is_null() => phrases.push("updated".into()),
+        ChangeVerb::Updated if seen.is_partial() => phrases.push("updated".into()),
         ChangeVerb::Updated if key.is::<EndpointSlice>() => phrases = endpoints(before, after),
         ChangeVerb::Updated => {
             phrases.extend(seen.begins_deletion().then(|| "marked for deletion".into()));
@@ -68,11 +68,20 @@ pub fn summarize(seen: &Seen) -> Summary {
             }
         }
     }
+    Summary { text: joined(phrases), is_report }
+}
+
+/// `spec.replicas 1 → 3, spec.paused = true`.
+pub fn phrases(differences: &[Difference]) -> String {
+    joined(differences.iter().map(field).collect())
+}
+
+fn joined(mut phrases: Vec<String>) -> String {
     if phrases.len() > MAX_PHRASES + 1 {
         let rest = phrases.split_off(MAX_PHRASES).len();
         phrases.push(format!("and {rest} more"));
     }
-    Summary { text: phrases.join(", "), is_report }
+    phrases.join(", ")
 }
 
 /// `2 of 3 replicas ready`, for a kind whose controller counts them.
@@ -116,8 +125,9 @@ pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
     troupe_model::condition::find(&object["status"], kind)
 }
 
-pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
-    ["initContainerStatuses", "containerStatuses"].into_iter().flat_map(|list| pod["status"][list].items())
+/// The containers' entries in a pod's status.
+pub fn containers(status: &Value) -> impl Iterator<Item = &Value> {
+    ["initContainerStatuses", "containerStatuses"].into_iter().flat_map(|list| status[list].items())
 }
 
 /// `exit code 137 (OOMKilled)`, from a container's `terminated` state.
@@ -136,10 +146,10 @@ fn pod(before: &Value, after: &Value) -> Vec<String> {
     let disruption = condition(after, "DisruptionTarget")["reason"].text();
     phrases.extend(turned("DisruptionTarget", "True").then(|| format!("disrupted ({disruption})")));
     phrases.extend(news("/status/podIP").map(|address| format!("has the address {address}")));
-    for now in containers(after) {
+    for now in containers(&after["status"]) {
         let name = now["name"].text();
         let state = &now["state"];
-        let was = containers(before).find(|was| was["name"] == name).unwrap_or(&Value::Null);
+        let was = containers(&before["status"]).find(|was| was["name"] == name).unwrap_or(&Value::Null);
         let known = [&was["state"]["terminated"], &was["lastState"]["terminated"]];
         let ends = [&now["lastState"]["terminated"], &state["terminated"]];
         let ends = ends.into_iter().filter(|ended| !ended.is_null() && !known.contains(ended));

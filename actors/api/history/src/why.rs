@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{Event, Node, Pod};
+use k8s_openapi::api::core::v1::{Event, Pod};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use troupe_model::history::{ChangeVerb, EntryFilter, Explanation, FollowCauses, NodeFinding, Towards};
-use troupe_model::verdicts::{NodeVerdict, ReadVerdicts};
-use troupe_model::{Json, Key, Object, Revision, Status, pod};
+use troupe_model::history::{ChangeVerb, EntryFilter, Explanation, FollowCauses, Towards};
+use troupe_model::{Json, Key, Object, Revision, Status};
 
-use crate::findings;
+use crate::diagnosis::{Examiner, Trouble};
 use crate::inquiry::{Inquiry, Seen};
 use crate::story::Story;
 use crate::summary::{addresses, counted, summarize};
+use crate::{culprit, findings, report, survey};
 
 const MAX_OWN_CHANGES: usize = 100;
 const MAX_EVENTS: usize = 100;
@@ -53,13 +53,30 @@ pub async fn explain(inquiry: &Inquiry<'_>) -> Result<Explanation, Status> {
 
     let deletion = deletion.and_then(|revision| story.changes.get(&revision));
     let origin = deletion.and_then(|seen| story.causes(seen).last()).filter(|origin| inquiry.may_see(origin));
-    let mut findings = findings::about(&latest, deletion, origin, &events(inquiry, &latest).await?);
-    let nodes = verdicts(inquiry, &mut findings).await;
+    let trouble = diagnose(inquiry);
+    let mut nodes = Vec::new();
+    let mut findings = match &trouble {
+        None => findings::about(&latest, deletion, origin, &events(inquiry, &latest).await?),
+        Some(trouble) => {
+            let mut findings = report::findings(inquiry, trouble).await;
+            nodes = report::verdicts(inquiry, trouble, &mut findings).await;
+            findings.extend(Some(trouble.advice.clone()).filter(|advice| !advice.is_empty()));
+            findings.extend(deletion.map(|deletion| findings::deletion(deletion, origin)));
+            findings.extend(culprit::findings(inquiry, trouble).await?);
+            findings
+        }
+    };
     let (steps, hidden) = story.tell(&inquiry.key, |seen| inquiry.may_see(seen));
     if hidden > 0 {
         findings.push(format!("Left out: {} to objects that you may not read.", counted(hidden as i64, "change")));
     }
-    Ok(Explanation { object: latest.subject(), findings, nodes, steps, abridged: story.abridged })
+    let problem = trouble.as_ref().map(survey::problem);
+    Ok(Explanation { object: latest.subject(), problem, findings, nodes, steps, abridged: story.abridged })
+}
+
+fn diagnose(inquiry: &Inquiry<'_>) -> Option<Trouble> {
+    let may_get = |key: &Key| inquiry.may("get", key);
+    Examiner::new(&inquiry.cluster, inquiry.sources.env.now(), &may_get).examine(inquiry.cluster.get(&inquiry.key)?)
 }
 
 /// Whether a change asked something new of an object, rather than reporting on it or finishing its deletion.
@@ -148,28 +165,4 @@ async fn events(inquiry: &Inquiry<'_>, object: &Seen) -> Result<Vec<Seen>, Statu
         |event: &Seen| event.verb != ChangeVerb::Deleted && event.after["involvedObject"]["uid"] == object.uid();
     events.retain(|event| is_about(event) && inquiry.may_see(event));
     Ok(events)
-}
-
-/// How each node stands towards a pod that waits for one. Verdicts quote nodes' labels and taints.
-async fn verdicts(inquiry: &Inquiry<'_>, findings: &mut Vec<String>) -> Vec<NodeFinding> {
-    let waiting = inquiry.cluster.get(&inquiry.key).filter(|object| object.key.is::<Pod>());
-    let waiting = waiting.and_then(|object| object.decoded::<Pod>().ok());
-    if !waiting.is_some_and(|it| !pod::is_finished(it) && it.spec.as_ref().is_some_and(|spec| spec.node_name.is_none()))
-    {
-        return Vec::new();
-    } else if !inquiry.may("list", &Key::of::<Node>("", "")) {
-        findings.push("Each node's verdict is shown only to those who may list nodes.".into());
-        return Vec::new();
-    }
-    let asked = ReadVerdicts { pod: inquiry.key.clone(), at_least: inquiry.cluster.revision() };
-    let verdicts = inquiry.sources.bus.ask(asked).await.unwrap_or_else(|status| {
-        findings.push(format!("The scheduler gave no verdicts: {status}."));
-        Default::default()
-    });
-    findings.extend(verdicts.obstacles.iter().map(|obstacle| format!("On any node: {obstacle}.")));
-    let finding = |NodeVerdict { node, objections }| NodeFinding {
-        node: node.into(),
-        objections: objections.into_iter().map(|objection| objection.detail).collect(),
-    };
-    verdicts.nodes.into_iter().map(finding).collect()
 }

@@ -51,7 +51,7 @@ impl PlannedWrite {
             code,
             body,
             revision: followed_up.unwrap_or(Revision(committed.0 + self.writes - 1)),
-            has_written: true,
+            written_at: Some(committed),
         }
     }
 }
@@ -94,7 +94,7 @@ impl Pipeline {
                 code: answer.code,
                 body: answer.body,
                 revision: cluster.revision(),
-                has_written: false,
+                written_at: None,
             }),
         }
     }

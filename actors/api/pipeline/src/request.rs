@@ -30,7 +30,8 @@ pub struct Reply {
     pub body: Value,
     /// A snapshot at this revision or later shows the result.
     pub revision: Revision,
-    pub has_written: bool,
+    /// The revision of the write to the object itself, if there was one.
+    pub written_at: Option<Revision>,
 }
 
 #[derive(Clone)]
@@ -66,6 +67,8 @@ pub struct Options {
     pub dry_run: bool,
     /// Who owns the fields that this write sets.
     pub manager: String,
+    /// Whether `managedFields` are stored as they are sent, because an earlier version is being put back.
+    pub keeps_managers: bool,
     pub validation: FieldValidation,
     /// Fields that the body had twice, which only its decoder could see.
     pub duplicates: Vec<FieldFault>,

@@ -106,7 +106,7 @@ async fn join(api: &Api, certified: Option<&Certified>, request: Request) -> Res
 }
 
 /// Troupe's own paths, which authorize by the objects that they show.
-async fn inquire(api: &Api, caller: &Caller, request: &Request) -> Result<Response, Status> {
+async fn inquire(api: &Arc<Api>, caller: &Caller, request: &Request) -> Result<Response, Status> {
     let user = api.decide(|cluster| caller.identify(api, cluster, request.headers())).await?;
     let (encoding, answer) = history::serve(api, &user, request.method(), request.uri()).await?;
     respond::value(200, encoding, &answer)

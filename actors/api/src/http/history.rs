@@ -1,51 +1,87 @@
-//! What Troupe serves beyond Kubernetes, under `/troupe/v1`: the past, and logins to SQL and the feed.
+//! What Troupe serves beyond Kubernetes, under `/troupe/v1`: diagnoses, the past and its undoing, and logins to SQL and the feed.
 //!
 //! An object's past needs the right to get that object. A login shows every object, so it needs a right to the path.
 
 use std::collections::HashMap;
 use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use http::{Method, Uri};
 use serde::Serialize;
-use serde_json::Value;
-use troupe_history::{Backends, Inquiry, ObjectName, changes, connection};
-use troupe_model::{Revision, Status, User};
+use serde_json::{Value, json};
+use troupe_history::{Backends, Inquiry, ObjectName, changes, connection, rewind};
+use troupe_model::rewind::Moment;
+use troupe_model::{Revision, Snapshot, Status, Timestamp, User};
 use troupe_pipeline::auth::Access;
+use troupe_pipeline::{Reply, Request};
 
 use super::logins;
 use crate::api::Api;
 use crate::limits::Lane;
 use crate::read::view::Encoding;
+use crate::write;
 
 pub const PREFIX: &str = "/troupe/v1/";
+/// A rewind that follows hard on a deletion waits so often, for so long, for that to end.
+const MAX_WAITS: usize = 25;
+const WAIT: Duration = Duration::from_millis(200);
 
-pub async fn serve(api: &Api, user: &User, method: &Method, uri: &Uri) -> Result<(Encoding, Value), Status> {
+pub async fn serve(api: &Arc<Api>, user: &Arc<User>, method: &Method, uri: &Uri) -> Result<(Encoding, Value), Status> {
     let _place = api.lanes.enter(Lane::Read)?;
     let asked = Parameters::parse(uri)?;
     let verb = method.as_str().to_lowercase();
     let path = uri.path();
+    let sources =
+        Backends { bus: &api.runtime.bus, pipeline: &api.pipeline, env: &**api, kubelets: &*api.outbound.kubelets };
     let inquiry = async || {
         let question = ObjectName {
             kind: asked.required("kind")?,
             namespace: asked.text("namespace"),
             name: asked.required("name")?,
         };
-        let sources = Backends { bus: &api.runtime.bus, pipeline: &api.pipeline };
         Inquiry::open(sources, api.runtime.cache.catch_up().await?, user, question).await
     };
     let answer = match (verb.as_str(), path.trim_start_matches(PREFIX)) {
         ("get", "why") => value(troupe_history::explain(&inquiry().await?).await?),
+        ("get", "problems") => problems(api.clone(), user.clone(), asked.text("namespace").into()).await,
         ("get", "connection") => {
             let target = asked.parsed("to")?.ok_or_else(|| Status::bad_request("a destination is needed"))?;
             value(connection::explain(&inquiry().await?, &target, asked.given("to-namespace"))?)
         }
         ("get", "history") => {
-            let inquiry = inquiry().await?;
-            value(changes::page(&inquiry, asked.parsed("before")?.map(Revision), asked.parsed("limit")?).await?)
+            let before = asked.parsed("before")?.map(Revision);
+            let limit = asked.parsed("limit")?;
+            if asked.given("kind").or(asked.given("name")).is_some() {
+                value(changes::page(&inquiry().await?, before, limit).await?)
+            } else {
+                let cluster = api.runtime.cache.catch_up().await?;
+                let inquiry = Inquiry::within(sources, cluster, user, asked.required("namespace")?)?;
+                value(changes::asked_in(&inquiry, before, limit).await?)
+            }
         }
         ("get", "manifest") => {
             changes::manifest(&inquiry().await?, asked.parsed("at")?, asked.parsed("revision")?).await
         }
+        ("get", "rewind") => {
+            let revision = asked.parsed("revision")?.map(|number| Moment::Revision(Revision(number)));
+            let moment = revision.or(asked.parsed("at")?.map(Moment::Time));
+            let mut waits = 0..MAX_WAITS;
+            loop {
+                match rewind::preview(&inquiry().await?, moment).await {
+                    Err(status) if status.reason == rewind::STILL_DELETING && waits.next().is_some() => {
+                        tokio::time::sleep(WAIT).await;
+                    }
+                    preview => break value(preview?),
+                }
+            }
+        }
+        ("post", "rewind") => {
+            let revision = asked.parsed("revision")?.ok_or_else(|| Status::bad_request("a revision is needed"))?;
+            let fingerprint = asked.required("fingerprint")?;
+            value(rewind::carry_out(&inquiry().await?, &**api, Revision(revision), fingerprint).await?)
+        }
+        ("post", "forget") => Ok(json!({"erased": troupe_history::forget(&inquiry().await?).await?})),
         route => {
             api.decide(|cluster| api.pipeline.authorizer(cluster).require(user, Access::Path { verb: &verb, path }))
                 .await?;
@@ -53,6 +89,23 @@ pub async fn serve(api: &Api, user: &User, method: &Method, uri: &Uri) -> Result
         }
     };
     Ok((if asked.text("format") == "yaml" { Encoding::Yaml } else { Encoding::Json }, answer?))
+}
+
+/// It reads every object, so it is kept off the threads that serve requests.
+async fn problems(api: Arc<Api>, user: Arc<User>, namespace: String) -> Result<Value, Status> {
+    let cluster = api.runtime.cache.catch_up().await?;
+    let survey = move || troupe_history::survey(api.pipeline.authorizer(&cluster), &user, &namespace, Timestamp::now());
+    value(tokio::task::spawn_blocking(survey).await.map_err(Status::internal)??)
+}
+
+impl rewind::Writer for Api {
+    async fn snapshot(&self) -> Result<Snapshot, Status> {
+        Ok(self.runtime.cache.catch_up().await?)
+    }
+
+    async fn write(&self, request: &Request) -> Result<Reply, Status> {
+        write::run(self, request, &mut Vec::new()).await
+    }
 }
 
 pub(super) fn value(report: impl Serialize) -> Result<Value, Status> {

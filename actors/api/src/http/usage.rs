@@ -1,12 +1,11 @@
 //! Serves the built-in metrics server's figures as `metrics.k8s.io`, and to the autoscaler, unless another is installed.
 
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
-use http::HeaderMap;
-use http_body_util::{BodyExt, Limited};
+use http::{HeaderMap, Method};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use serde_json::{Value, json};
+use troupe_history::KubeletCaller;
 use troupe_metrics_server::{API_VERSION, SummarySource};
 use troupe_model::kinds::Kind;
 use troupe_model::usage::ReadUsage;
@@ -22,8 +21,6 @@ use crate::read::filter::ListFilter;
 use crate::read::list::Page;
 use troupe_pipeline::registry::Served;
 
-const NODE_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_SUMMARY_BYTES: usize = 8 << 20;
 const MAX_ASKING: usize = 256;
 
 pub static SERVED: LazyLock<[Arc<Served>; 2]> = LazyLock::new(|| {
@@ -98,13 +95,7 @@ struct Scraper<'a> {
 
 impl SummarySource for Scraper<'_> {
     async fn summary(&self, node: &str) -> Option<Value> {
-        let (client, kubelet) = self.api.outbound.kubelets.of(self.cluster, node).ok()?;
-        let url = format!("https://{kubelet}/stats/summary?only_cpu_and_memory=true");
-        let fetch = async {
-            let response = client.get(url.parse().ok()?).await.ok();
-            let body = response.filter(|it| it.status().is_success())?.into_body();
-            serde_json::from_slice(&Limited::new(body, MAX_SUMMARY_BYTES).collect().await.ok()?.to_bytes()).ok()
-        };
-        tokio::time::timeout(NODE_TIMEOUT, fetch).await.ok()?
+        let path = "stats/summary?only_cpu_and_memory=true".into();
+        serde_json::from_slice(&self.api.outbound.kubelets.call(self.cluster, node, Method::GET, path).await?).ok()
     }
 }

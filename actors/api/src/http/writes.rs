@@ -76,7 +76,7 @@ pub async fn write(call: &mut ResourceCall<'_>, request: Request) -> Result<Resp
     let request = call.request(call.target.key.clone(), operation, options);
     let reply = write::run(call.api, &request, &mut call.warnings).await?;
     // A dry run, or a patch that changes nothing, shows the object and leaves no trace in the history.
-    if !reply.has_written && call.verb != "create" {
+    if reply.written_at.is_none() && call.verb != "create" {
         call.record_read().await?;
     }
     respond::value(reply.code, view.encoding, &view.reshape(&call.served, reply.body)?)

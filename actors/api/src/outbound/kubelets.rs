@@ -3,11 +3,17 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use http::Method;
+use http_body_util::{BodyExt, Limited};
 use k8s_openapi::api::core::v1::Node;
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 use troupe_bus::tls::{self, Trust};
+use troupe_history::KubeletCaller;
 use troupe_model::pki::MASTERS;
 use troupe_model::user::NODE_PREFIX;
 use troupe_model::{Json, Key, Snapshot, Status, Typed};
@@ -16,11 +22,14 @@ use troupe_pki::{KeyError, Keys};
 
 use super::dialer::Dialer;
 use super::{HttpClient, client};
+use crate::body;
 use crate::keyring::{FromKeys, Keyring};
 
 /// The name under which the API calls kubelets. The API itself does not accept it.
 pub const KUBELET_CLIENT: &str = "kube-apiserver-kubelet-client";
 const DEFAULT_PORT: u16 = 10250;
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_ANSWER_BYTES: usize = 8 << 20;
 
 pub struct Kubelets {
     keyring: Arc<Keyring>,
@@ -64,6 +73,25 @@ impl Clients {
         let (chain, key) = tls::identity(self.identity.certificate.as_bytes(), self.identity.key.as_bytes())?;
         let trust = Trust::Named(Trust::bundle(self.ca.as_bytes())?.into(), format!("{NODE_PREFIX}{node}"));
         Ok(client(Dialer::default(), trust.client()?.with_client_auth_cert(chain, key)?, None))
+    }
+}
+
+impl KubeletCaller for Kubelets {
+    fn call<'a>(
+        &'a self,
+        cluster: &'a Snapshot,
+        node: &'a str,
+        method: Method,
+        path: String,
+    ) -> BoxFuture<'a, Option<Vec<u8>>> {
+        let fetch = async move {
+            let (client, kubelet) = self.of(cluster, node).ok()?;
+            let request = http::Request::builder().method(method).uri(format!("https://{kubelet}/{path}"));
+            let response = client.request(request.body(body::whole("")).ok()?).await.ok();
+            let body = response.filter(|it| it.status().is_success())?.into_body();
+            Some(Limited::new(body, MAX_ANSWER_BYTES).collect().await.ok()?.to_bytes().into())
+        };
+        tokio::time::timeout(CALL_TIMEOUT, fetch).map(|answer| answer.ok().flatten()).boxed()
     }
 }
 

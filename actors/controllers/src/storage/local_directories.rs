@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::json;
-use troupe_model::storage::{DIRECTORIES_PATH, DIRECTORY_NODE, DIRECTORY_UNMADE, PRIVATE_DIRECTORY};
+use troupe_model::storage::{DIRECTORIES_PATH, DIRECTORY_NODE, DIRECTORY_UNMADE, PRIVATE_DIRECTORY, RESTORES};
 use troupe_model::{Action, Event, Json, Key, Object};
 
 use super::pairing::{self, PROVISIONED_BY, SELECTED_NODE};
@@ -57,6 +57,7 @@ fn provision(object: &Object, context: &Context, plan: &mut Plan) -> PlanResult 
     let mut annotations = json!({PROVISIONED_BY: NAME});
     annotations.set(DIRECTORY_NODE, place.map(|_| node.key.name.as_str()));
     annotations.set(DIRECTORY_UNMADE, place.map(|_| "true"));
+    annotations.set(RESTORES, annotation(&pvc.metadata, RESTORES));
     let host = node.meta.labels.get(HOSTNAME).unwrap_or(&node.key.name);
     let on_host = json!({"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [host]}]});
     let volume = json!({

@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume, PersistentVolumeClaim};
 use serde_json::{Value, json};
 use troupe_model::pod::amounts;
+pub use troupe_model::storage::SELECTED_NODE;
 use troupe_model::{Delta, Key, Object, Quantity, Selector, Snapshot};
 
 /// On either side: the controller chose the other, and no user did.
@@ -10,8 +11,6 @@ pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 /// On a PVC: the provisioner that is to make its volume.
 pub const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
-/// On a PVC: the node that the scheduler has chosen for its first pod.
-pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
 pub fn volume_name(pvc: &PersistentVolumeClaim) -> Option<&str> {
     pvc.spec.as_ref()?.volume_name.as_deref().filter(|name| !name.is_empty())

@@ -21,6 +21,7 @@ use crate::lifecycle::ContainerInstance;
 use crate::logs;
 use crate::pod::Workers;
 use crate::runtime::ContainerRuntime;
+use crate::volumes::kept;
 
 const ROUNDS_BETWEEN_COLLECTIONS: u64 = 6;
 const ROUNDS_BETWEEN_SHIM_CHECKS: u64 = 3;
@@ -44,6 +45,9 @@ pub async fn run(keeper: Arc<Housekeeper>) -> Result<()> {
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
     for round in 0u64.. {
         rounds.tick().await;
+        // They go first, before the node counts as low.
+        let host = keeper.host.clone();
+        report("erasing kept volumes", host::blocking(move || kept::sweep(&host.settings, Timestamp::now())).await);
         let low = eviction::running_low(&keeper)?;
         last_low.extend(low.iter().map(|shortage| (shortage.pressure, Instant::now())));
         last_low.retain(|_, seen| {

@@ -29,6 +29,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use troupe_bus::Runtime;
 use troupe_bus::metrics::{Endpoint, Metrics};
+use troupe_model::storage::{KEPT_VOLUMES_PATH, KeptVolume};
 use troupe_model::{Json, Object, Status};
 
 use crate::Settings;
@@ -38,6 +39,7 @@ use crate::host::Host;
 use crate::metrics::METRICS;
 use crate::pod::{WorkerStatus, Workers};
 use crate::runtime::ContainerRuntime;
+use crate::volumes::kept;
 
 const MAX_CONNECTIONS: usize = 2048;
 const SHAKE_HANDS_TIMEOUT: Duration = Duration::from_secs(10);
@@ -172,6 +174,9 @@ impl KubeletServer {
                 self.streams.port_forward(backend, request, &query, &self.find(namespace, pod)?.1).await
             }
             ["relay", address] => self.streams.dial(backend, request, address).await,
+            [KEPT_VOLUMES_PATH] if [Method::GET, Method::DELETE].contains(request.method()) => {
+                self.kept_volumes(&query, request.method() == Method::DELETE).await
+            }
             _ if request.method() != Method::GET => Err(Status::method_not_allowed("only GET is served at this path")),
             ["containerLogs", namespace, pod, container] => {
                 let (pod, worker_status) = self.find(namespace, pod)?;
@@ -190,6 +195,22 @@ impl KubeletServer {
             ["metrics", "resource"] => Ok(text(metrics::of_resources(&self.summary(false).await?))),
             _ => Err(Status::no_such_path()),
         }
+    }
+
+    /// Lists or erases those of a namespace, or of one claim there, that were deleted `since` a time.
+    async fn kept_volumes(&self, query: &QueryPairs, erases: bool) -> HttpResult {
+        let namespace: String = query.parsed("namespace")?.unwrap_or_default();
+        let claim: Option<String> = query.parsed("claim")?;
+        let since = query.parsed("since")?.unwrap_or_default();
+        let is_meant = move |kept: &KeptVolume| {
+            kept.namespace == namespace && claim.as_ref().is_none_or(|it| *it == kept.claim) && kept.deleted_at >= since
+        };
+        let host = self.backend.host.clone();
+        let work = move || match erases {
+            true => kept::erase(&host.settings, is_meant).map(Value::from),
+            false => Ok(json!(Vec::from_iter(kept::list(&host.settings)?.into_iter().filter(is_meant)))),
+        };
+        Ok(document(&crate::host::blocking(work).await.map_err(Status::internal)?))
     }
 
     /// For a moment there may be two pods of one name. The one that is not stopping is the one that is meant.

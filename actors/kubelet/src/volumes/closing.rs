@@ -21,6 +21,16 @@ pub fn closed(stated: &Path) -> PathBuf {
     stated.with_file_name(PRIVATE_DIRECTORY).join(name_of(stated))
 }
 
+/// Another user may have put something there first.
+pub fn make_private(directory: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+    let found = fs::symlink_metadata(directory)?;
+    if !found.is_dir() || found.uid() != nix::unistd::geteuid().as_raw() || found.mode() & OTHERS_MAY_ENTER != 0 {
+        return Err(io::Error::other(format!("{} is not a directory of root's alone", directory.display())));
+    }
+    Ok(())
+}
+
 /// It does nothing to a volume that is closed, or not there.
 pub fn close(volume: &Path) -> io::Result<()> {
     let Some(parent) = volume.parent().filter(|_| volume.is_dir() && !volume.is_symlink()) else { return Ok(()) };
@@ -28,11 +38,7 @@ pub fn close(volume: &Path) -> io::Result<()> {
         return Ok(());
     }
     let private = parent.join(PRIVATE_DIRECTORY);
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(&private)?;
-    let found = fs::symlink_metadata(&private)?;
-    if !found.is_dir() || found.uid() != nix::unistd::geteuid().as_raw() || found.mode() & OTHERS_MAY_ENTER != 0 {
-        return Err(io::Error::other(format!("{} is not a directory of root's alone", private.display())));
-    }
+    make_private(&private)?;
     // The two change places at once. If the path were missing for a moment, the runtime would make it anew, empty.
     let place = closed(volume);
     if place.is_symlink() {

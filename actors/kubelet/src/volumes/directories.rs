@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use serde_json::json;
 use troupe_bus::runner::{self, ReconcileRequest, Reconciler};
@@ -14,7 +15,7 @@ use troupe_bus::{ActorEnded, Runtime};
 use troupe_model::storage::{DIRECTORY_UNMADE, is_directory_on};
 use troupe_model::{Action, Delta, Event, Key, Object, Resource, Snapshot, Verb};
 
-use super::closing;
+use super::{closing, kept};
 use crate::Settings;
 use crate::api::ApiWriter;
 use crate::error::{At, Error, Result};
@@ -48,8 +49,9 @@ fn is_unmade(volume: &Object) -> bool {
 
 /// The work of making the directory of a `volume` that has never had one, and of recording that it has.
 pub fn make(
+    host: &Host,
     api: &Arc<dyn ApiWriter>,
-    volume: &Object,
+    volume: &Arc<Object>,
     path: &Path,
 ) -> Option<impl Future<Output = Result<()>> + use<>> {
     is_unmade(volume).then_some(())?;
@@ -57,11 +59,31 @@ pub fn make(
     let api = api.clone();
     let path = path.to_owned();
     let cause = volume.revision;
+    let restoring = restore(host, api.clone(), volume.clone(), path.clone());
     Some(async move {
+        restoring.await?;
         host::blocking(move || make_durably(&path).at(path)).await?;
         api.send(made, Some(cause)).await?;
         Ok(())
     })
+}
+
+/// Gives a volume that a rewind has asked for the data of the one that was deleted.
+fn restore(
+    host: &Host,
+    api: Arc<dyn ApiWriter>,
+    volume: Arc<Object>,
+    path: PathBuf,
+) -> impl Future<Output = Result<()>> + use<> {
+    let settings = host.settings.clone();
+    async move {
+        let lost =
+            Event::warning(&volume, "VolumeNotRestored", "The deleted volume is no longer kept, so this one is empty");
+        if !host::blocking(move || kept::restore(&settings, &volume, &path)).await? {
+            api.notify(lost, None);
+        }
+        Ok(())
+    }
 }
 
 /// Any user that a pod runs as can write in it. The directory above keeps the host's users out.
@@ -131,6 +153,10 @@ impl Reconciler for Reclaimer {
             return Ok(None);
         };
         if !is_disposable(volume) {
+            // Its first pod may come later than the end of the undo window.
+            if is_unmade(volume) {
+                restore(host, api.clone(), volume.clone(), directory.clone()).await?;
+            }
             if !directory.starts_with(host.settings.data_dir.join(VOLUMES_DIR))
                 && let Err(error) = host::blocking(move || closing::close(&directory).at(directory)).await
             {
@@ -142,7 +168,14 @@ impl Reconciler for Reclaimer {
         // This fails if the cache is behind, and someone has since chosen to keep the data.
         api.send(Action::on(volume, Verb::Get), request.cause).await?;
         let link = Some(stated).filter(|stated| stated.is_symlink());
-        let remove = move || [directory].iter().chain(&link).try_for_each(|tree| mounts::remove_tree(tree));
+        let remove = {
+            let host = host.clone();
+            let volume = volume.clone();
+            move || {
+                kept::keep(&host.settings, &volume, &directory, Timestamp::now())?;
+                link.iter().try_for_each(|link| mounts::remove_tree(link))
+            }
+        };
         host::blocking(remove).await.inspect_err(|error| {
             api.notify(Event::warning(volume, "VolumeFailedDelete", error.to_string()), request.cause);
         })?;

@@ -58,7 +58,7 @@ pub async fn source(inputs: &mut Inputs<'_>, csi: &Csi, volume: &Volume, directo
 async fn persistent(
     inputs: &mut Inputs<'_>,
     csi: &Csi,
-    volume: &Object,
+    volume: &Arc<Object>,
     read_only: bool,
     directory: &Path,
 ) -> Result<VolumeSource> {
@@ -70,7 +70,7 @@ async fn persistent(
     let at = |path| Prepared { is_device, ..at(path, read_only) };
     let mut making = None;
     let own = if let Some(path) = directories::path(volume, &inputs.host.settings) {
-        making = directories::make(inputs.api, volume, &path);
+        making = directories::make(inputs.host, inputs.api, volume, &path);
         if making.is_none() {
             directories::require(volume, &path)?;
         }

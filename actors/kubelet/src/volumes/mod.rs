@@ -4,6 +4,7 @@ mod atomic;
 mod closing;
 pub mod directories;
 mod external;
+pub mod kept;
 mod projection;
 mod sharing;
 mod sub_path;

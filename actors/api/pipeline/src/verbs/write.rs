@@ -39,7 +39,7 @@ pub async fn write(attempt: &mut Attempt<'_>) -> Result<Handled, Status> {
     served.declaration.default(&mut object);
     served.schema.apply_defaults(&mut object);
     served.schema.normalize(&mut object)?;
-    if !matches!(request.operation, Operation::Patch(PatchKind::Apply { .. }, _)) {
+    if !matches!(request.operation, Operation::Patch(PatchKind::Apply { .. }, _)) && !request.options.keeps_managers {
         managed::record_update(&served.schema, shown, &mut object, &manager(attempt));
     }
     served.to_working(&mut object)?;

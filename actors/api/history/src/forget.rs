@@ -1,0 +1,42 @@
+//! Erases an object's past values, and what is kept for rewinding it.
+
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim};
+use troupe_model::history::{AccessRecord, RecordAccess};
+use troupe_model::rewind::Forget;
+use troupe_model::{Revision, Status, Timestamp};
+use troupe_pipeline::auth::Access;
+
+use crate::inquiry::Inquiry;
+use crate::kubelets;
+
+/// Says how many versions and volumes it has erased. That it was done, and by whom, goes on record first.
+pub async fn forget(inquiry: &Inquiry<'_>) -> Result<i64, Status> {
+    let Inquiry { sources, user, cluster, key, .. } = inquiry;
+    for verb in ["update", "delete"] {
+        sources.pipeline.authorizer(cluster).require(user, Access::to(verb, key, ""))?;
+    }
+    let (own, kept_since) = inquiry.own(None, None, 1).await?;
+    if own.is_empty() {
+        return Err(inquiry.never_heard_of(kept_since));
+    }
+    let access = AccessRecord {
+        time: Timestamp::now(),
+        author: user.name.to_string(),
+        impersonator: user.impersonator.as_ref().map(ToString::to_string),
+        verb: "forget".into(),
+        ..AccessRecord::default()
+    };
+    sources.bus.ask(RecordAccess { key: key.clone(), access }).await?;
+    let since = inquiry.reach("delete");
+    let is_namespace = key.is::<Namespace>();
+    let mut erased = 0;
+    while let more @ 1.. = sources.bus.ask(Forget { key: key.clone(), with_contents: is_namespace, since }).await? {
+        erased += more;
+    }
+    let (namespace, claim) = if is_namespace { (&key.name, None) } else { (&key.namespace, Some(key.name.as_str())) };
+    if is_namespace || key.is::<PersistentVolumeClaim>() {
+        let own = cluster.find::<Namespace>("", namespace).filter(|_| since > Revision::default());
+        erased += kubelets::erase(inquiry, namespace, claim, own.map(|it| it.meta.created).unwrap_or_default()).await?;
+    }
+    Ok(erased)
+}

@@ -1,0 +1,114 @@
+//! One write of a rewind: the object as it is, as it was, and what must be sent to get from one to the other.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{
+    ConfigMap, LimitRange, Namespace, PersistentVolumeClaim, ResourceQuota, Secret, Service, ServiceAccount,
+};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
+use serde_json::Value;
+use troupe_model::history::{HIDDEN, Subject};
+use troupe_model::rewind::{RewindChange, WriteVerb};
+use troupe_model::{Json, Key, Resource, Typed};
+use troupe_pipeline::registry::Served;
+
+use crate::asked::{self, Path, copy};
+use crate::diff::differences;
+
+/// What guards pods, or is needed by them, comes back before they do.
+const FIRST: [Resource; 10] = [
+    Namespace::RESOURCE,
+    NetworkPolicy::RESOURCE,
+    LimitRange::RESOURCE,
+    ServiceAccount::RESOURCE,
+    Role::RESOURCE,
+    RoleBinding::RESOURCE,
+    Secret::RESOURCE,
+    ConfigMap::RESOURCE,
+    PersistentVolumeClaim::RESOURCE,
+    Service::RESOURCE,
+];
+
+pub struct Step {
+    pub key: Key,
+    pub served: Arc<Served>,
+    /// Either may be `null`. Both are in the version of `served`, and unsealed.
+    pub now: Value,
+    pub then: Value,
+    /// Fields that a controller sets these days, such as an autoscaler's replicas.
+    pub delegated: Vec<Path>,
+    /// Further annotations for an object that is made anew.
+    pub marks: Vec<(&'static str, String)>,
+}
+
+impl Step {
+    pub fn verb(&self) -> WriteVerb {
+        match (&self.now, &self.then) {
+            (Value::Null, _) => WriteVerb::Create,
+            (_, Value::Null) => WriteVerb::Delete,
+            _ => WriteVerb::Update,
+        }
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject::named_in(if self.now.is_null() { &self.then } else { &self.now })
+    }
+
+    /// What counts in a version. An owner that has been made anew is the same owner.
+    pub fn essence(&self, version: &Value) -> Value {
+        let mut essence = asked::asked(&self.key, version);
+        self.delegated.iter().for_each(|path| copy(&Value::Null, &mut essence, path));
+        if let Some(metadata) = essence.get_mut("metadata") {
+            metadata.items_mut("ownerReferences").iter_mut().for_each(|owner| drop(owner.remove("uid")));
+        }
+        essence
+    }
+
+    pub fn asked_now(&self) -> Value {
+        self.essence(&self.now)
+    }
+
+    pub fn asked_then(&self) -> Value {
+        self.essence(&self.then)
+    }
+
+    /// The object to send, given the one that is there, or `null`.
+    pub fn body(&self, current: &Value) -> Value {
+        let mut body = self.then.clone();
+        let mut paths = [asked::assigned(&self.key, &self.then), asked::assigned(&self.key, current)].concat();
+        if !current.is_null() {
+            paths.extend(asked::held(&self.key, &self.then).into_iter().chain(self.delegated.iter().copied()));
+        }
+        paths.into_iter().for_each(|path| copy(current, &mut body, path));
+        for (name, value) in self.marks.iter().filter(|_| current.is_null()) {
+            body.slot("metadata").slot("annotations").set(name, value.as_str());
+        }
+        body
+    }
+
+    /// Owners come before their dependents. A quota comes late, since until it has been counted it refuses everything.
+    /// Deletions come last, so that nothing is lost if the rewind stops early.
+    pub fn order(&self) -> impl Ord + use<> {
+        let metadata = &self.then["metadata"];
+        (
+            self.verb() == WriteVerb::Delete,
+            self.key.is::<ResourceQuota>(),
+            !metadata["ownerReferences"].items().is_empty(),
+            FIRST.iter().position(|resource| *resource == self.key.resource).unwrap_or(FIRST.len()),
+            metadata["creationTimestamp"].text().to_owned(),
+            self.key.clone(),
+        )
+    }
+
+    pub fn report(&self) -> RewindChange {
+        let verb = self.verb();
+        let mut diff =
+            if verb == WriteVerb::Update { differences(&self.asked_now(), &self.asked_then()) } else { Vec::new() };
+        if self.served.declaration.is_sealed {
+            let sides = diff.iter_mut().flat_map(|it| [&mut it.from, &mut it.to]);
+            sides.filter(|side| !side.is_null()).for_each(|side| *side = HIDDEN.into());
+        }
+        RewindChange { verb, object: self.subject(), diff }
+    }
+}
