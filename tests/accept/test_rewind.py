@@ -1,9 +1,10 @@
 """`troupe rewind` puts an object, or a whole namespace, back as it was. Only Troupe can run these."""
 
 import base64
+import json
 
 from cli import output, revision, troupe
-from kube import IDLE, box, claim, deployment, images, job, mount, nginx, obj, service, stays, uids
+from kube import IDLE, SCALE, box, claim, deployment, images, job, mount, nginx, obj, service, stays, uids, workload
 
 
 def test_the_last_change_is_undone(k):
@@ -97,3 +98,26 @@ def test_it_needs_the_rights_for_every_write_and_else_makes_none(k):
     assert k.get("configmap/dial").data.v == "two"
     output(k, f"rewind configmap/dial --revision {before} --yes --as limited")
     assert k.get("configmap/dial").data.v == "one"
+
+
+def test_a_helm_release_with_a_database_comes_back_and_can_be_upgraded(k):
+    script = f"echo {{{{ .Values.tag }}}}:$WORD >> /data/rows; echo rows $(cat /data/rows); {IDLE}"
+    database = box(script, envFrom=[{"secretRef": {"name": "login"}}], volumeMounts=[mount("data", "/data")])
+    claims = [{"metadata": {"name": "data"}, "spec": claim("data")["spec"]}]
+    templates = k.dir / "db/templates"
+    templates.mkdir(parents=True)
+    (k.dir / "db/Chart.yaml").write_text("{apiVersion: v2, name: db, version: 1.0.0}")
+    (templates / "set.yaml").write_text(
+        json.dumps(workload("StatefulSet", "db", 1, database, volumeClaimTemplates=claims))
+    )
+    (templates / "login.yaml").write_text(json.dumps(obj("Secret", "login", stringData={"WORD": "sesame"})))
+    wait = f"--wait --timeout {240 * SCALE:.0f}s"
+    k.helm(f"install db ./db --set tag=one {wait}")
+    k.logged("db-0", "rows one:sesame")
+    k(f"delete namespace {k.ns}")
+
+    output(k, f"rewind namespace/{k.ns} --yes")
+    k.logged("db-0", "rows one:sesame one:sesame")
+    k.helm(f"upgrade db ./db --set tag=two {wait}")
+    k.logged("db-0", "rows one:sesame one:sesame two:sesame")
+    assert [r["status"] for r in json.loads(k.helm("history db -o json"))] == ["superseded", "deployed"]
