@@ -202,6 +202,8 @@ fn an_open_directory_is_closed_and_still_reclaimed(host: &Host) {
     let gone = json!({"namespace": "default", "name": "gone", "uid": "gone"});
     host.api().patch("/api/v1/persistentvolumes/old", &json!({"spec": {"claimRef": gone}}));
     wait_at(host, "/api/v1/persistentvolumes", |list| names(list).is_empty());
+    assert_eq!(host.run("find archive -name old"), "archive/troupe-volumes/troupe-kept/old");
+    host.run("troupe forget namespace/default --yes");
     assert_eq!(host.run("find archive -name old"), "");
 }
 
