@@ -1,5 +1,7 @@
 //! What `troupe why` finds wrong. `-o json` prints these, so fields are only ever added.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -33,8 +35,12 @@ pub struct Survey {
 }
 
 /// Replaces the rows of the SQL view `problems`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RecordProblems(pub Vec<Problem>);
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RecordProblems {
+    pub problems: Vec<Problem>,
+    /// Of the namespaces that they are in, by name.
+    pub namespace_uids: BTreeMap<String, String>,
+}
 
 impl Request for RecordProblems {
     const SUBJECT: &'static str = "troupe.store.record-problems";

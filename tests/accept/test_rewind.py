@@ -84,6 +84,23 @@ def test_a_deleted_namespace_comes_back_with_its_secrets_addresses_and_data(k):
     stays("a Job that had finished is not run again", lambda: not k.events("migrate", "SuccessfulCreate"))
 
 
+def test_a_claim_that_a_controller_owns_comes_back_with_its_data_and_its_owner(k):
+    k("create configmap cluster")
+    owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "cluster", "controller": True}
+    owners = [{**owner, "uid": k.get("configmap/cluster").metadata.uid}]
+    claims = [{**claim(name), "metadata": {"name": name, "ownerReferences": owners}} for name in ("data", "unused")]
+    script = f"echo row >> /data/rows; echo rows $(cat /data/rows); {IDLE}"
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    k.apply(*claims, deployment("db", 1, box(script, volumeMounts=[mount("data", "/data")]), pods={"volumes": volumes}))
+    k.logged("deployment/db", "rows row")
+    k(f"delete namespace {k.ns}")
+
+    shown = output(k, f"rewind namespace/{k.ns} --yes")
+    assert "! PersistentVolumeClaim unused is left to its controller" in shown
+    k.logged("deployment/db", "rows row row")
+    assert k.get("pvc/data").metadata.ownerReferences == [{**owner, "uid": k.get("configmap/cluster").metadata.uid}]
+
+
 def test_it_needs_the_rights_for_every_write_and_else_makes_none(k):
     k("create role maps --verb=* --resource=configmaps")
     k("create role look --verb=get,list --resource=*.*")

@@ -17,6 +17,9 @@ use crate::api::Api;
 use crate::limits::Lane;
 use crate::{aggregation, write};
 
+/// Of the API server's own writes.
+pub const AUTHOR: &str = "system:troupe:api";
+
 /// Commands wait here for their lane. Senders bound what they have in flight, so this is not reached in good health.
 pub const MAX_WAITING: usize = 32_768;
 
@@ -42,7 +45,7 @@ pub fn start(api: &Arc<Api>) {
 
 /// A write of the api actor's own. Another may get there first, which is as good.
 pub async fn act(api: &Api, action: Action) -> Result<(), Status> {
-    let origin = Origin { author: "system:troupe:api".into(), ..Origin::default() };
+    let origin = Origin { author: AUTHOR.into(), ..Origin::default() };
     match carry_out(api, Command { origin, action }).await {
         Err(error) if error.code != 409 => Err(error),
         _ => Ok(()),

@@ -3,7 +3,6 @@
 //! It keeps nothing of its own. It reads from the process's cache and commits through the store, so any number of
 //! api actors can serve side by side.
 
-mod accesses;
 mod aggregation;
 mod api;
 mod authn;

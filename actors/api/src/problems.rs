@@ -4,11 +4,13 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Namespace;
 use tokio::time::{Instant, sleep};
-use troupe_model::problems::{Problem, RecordProblems};
+use troupe_model::problems::{RecordProblems, Survey};
 use troupe_model::{Snapshot, Status, Timestamp, User};
 
 use crate::api::Api;
+use crate::commands;
 
 const MIN_PAUSE: Duration = Duration::from_secs(2);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
@@ -25,6 +27,7 @@ pub fn start(api: &Arc<Api>) {
 
 async fn keep_recorded(api: &Arc<Api>) -> Result<Infallible, Status> {
     let cache = &api.runtime.cache;
+    let user = Arc::new(User::actor(commands::AUTHOR));
     let mut recorded = None;
     let mut latest_change = None;
     let mut settles_at = None;
@@ -43,21 +46,21 @@ async fn keep_recorded(api: &Arc<Api>) -> Result<Infallible, Status> {
             continue;
         }
         settles_at = settles_at.filter(|moment| Instant::now() < *moment);
-        let (problems, took) = survey(api.clone(), cluster).await?;
-        pause = MIN_PAUSE.max(took * PAUSE_FACTOR).min(MAX_PAUSE);
-        if recorded.as_ref() != Some(&problems) {
-            api.runtime.bus.ask(RecordProblems(problems.clone())).await?;
-            recorded = Some(problems);
+        let began = Instant::now();
+        let Survey { problems, .. } = survey(api.clone(), cluster.clone(), user.clone(), String::new()).await?;
+        pause = MIN_PAUSE.max(began.elapsed() * PAUSE_FACTOR).min(MAX_PAUSE);
+        let namespaces = problems.iter().filter_map(|it| cluster.find::<Namespace>("", &it.object.namespace));
+        let namespace_uids = namespaces.map(|it| (it.key.name.to_string(), it.meta.uid.to_string())).collect();
+        let rows = RecordProblems { problems, namespace_uids };
+        if recorded.as_ref() != Some(&rows) {
+            api.runtime.bus.ask(rows.clone()).await?;
+            recorded = Some(rows);
         }
     }
 }
 
-async fn survey(api: Arc<Api>, cluster: Snapshot) -> Result<(Vec<Problem>, Duration), Status> {
-    let work = move || {
-        let began = Instant::now();
-        let user = User::actor("system:troupe:api");
-        let survey = troupe_history::survey(api.pipeline.authorizer(&cluster), &user, "", Timestamp::now())?;
-        Ok((survey.problems, began.elapsed()))
-    };
+/// It reads every object, so it is kept off the threads that serve requests.
+pub async fn survey(api: Arc<Api>, cluster: Snapshot, user: Arc<User>, namespace: String) -> Result<Survey, Status> {
+    let work = move || troupe_history::survey(api.pipeline.authorizer(&cluster), &user, &namespace, Timestamp::now());
     tokio::task::spawn_blocking(work).await.map_err(Status::internal)?
 }

@@ -17,12 +17,28 @@ RETURNS trigger
 LANGUAGE plpgsql
 AS $$
 BEGIN
-    INSERT INTO troupe.kept_secrets VALUES (OLD.revision, OLD.namespace, OLD.name, now(), troupe.size(OLD.body), OLD.body)
+    INSERT INTO troupe.kept_secrets
+    VALUES (NEW.previous_revision, NEW.namespace, NEW.name, NEW.at, troupe.size(NEW.previous_body), NEW.previous_body)
     ON CONFLICT DO NOTHING;
     RETURN NULL;
 END $$;
-CREATE TRIGGER keep_secret AFTER UPDATE OR DELETE ON troupe.objects
-FOR EACH ROW WHEN (OLD.resource = 'secrets' AND OLD.api_group = '') EXECUTE FUNCTION troupe.keep_secret();
+-- The API server writes a Secret only to seal it anew, and then the earlier form is just what must not stay.
+CREATE TRIGGER keep_secret AFTER INSERT ON troupe.changes
+FOR EACH ROW WHEN (NEW.resource = 'secrets' AND NEW.api_group = '' AND NEW.previous_body IS NOT NULL
+    AND NEW.author <> 'system:troupe:api')
+EXECUTE FUNCTION troupe.keep_secret();
+
+-- A key is replaced because it may be known, so nothing is kept that it opens.
+CREATE FUNCTION troupe.drop_kept_secrets()
+RETURNS trigger
+LANGUAGE plpgsql
+AS $$
+BEGIN
+    DELETE FROM troupe.kept_secrets;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER drop_kept_secrets AFTER INSERT ON troupe.keys
+FOR EACH ROW WHEN (NEW.name LIKE 'secrets/%') EXECUTE FUNCTION troupe.drop_kept_secrets();
 
 -- Removes what is older than `kept_for`. While the rest is larger than `most_bytes`, the namespace that has the most
 -- loses its oldest. Like the other steps, it returns `step` if there may be more to do.

@@ -3,7 +3,8 @@
 -- The diagnosis is Rust, so an API server works it out and stores it here.
 CREATE TABLE troupe.problems (
     namespace text COLLATE "C" NOT NULL,
-    problem jsonb NOT NULL
+    problem jsonb NOT NULL,
+    namespace_uid text
 );
 
 CREATE VIEW k8s.problems AS
@@ -18,7 +19,12 @@ SELECT nullif(namespace, '') AS namespace,
     nullif(problem ->> 'advice', '') AS advice,
     troupe.moment(problem ->> 'since') AS since,
     problem #>> '{object,uid}' AS uid
-FROM troupe.problems;
+FROM troupe.problems p
+-- The rows lag, and must not pass to a later namespace of the same name.
+WHERE namespace = '' OR EXISTS (
+    SELECT FROM troupe.objects o
+    WHERE (o.api_group, o.resource, o.namespace, o.name) = ('', 'namespaces', '', p.namespace)
+        AND troupe.to_jsonb(o.body) #>> '{metadata,uid}' = p.namespace_uid);
 COMMENT ON VIEW k8s.problems IS 'What troupe why -A lists, some seconds behind the cluster.';
 
 CREATE FUNCTION troupe.images(template jsonb)

@@ -38,8 +38,21 @@ pub async fn resolve(database: Arc<Database>, request: ResolveMoment) -> Result<
     if asked < oldest { Err(StoreError::Compacted { asked, oldest }) } else { Ok(asked) }
 }
 
+/// A version that was only sealed anew is not kept: the one that took its place has the same values.
 pub async fn kept_secret(database: Arc<Database>, request: ReadKeptSecret) -> Result<Option<Body>, StoreError> {
-    let query = sqlx::query_scalar("SELECT body FROM troupe.kept_secrets WHERE revision = $1").bind(request.0.0);
+    let query = sqlx::query_scalar(
+        "WITH later AS (
+             SELECT h.revision, h.author, api_group, resource, namespace, name
+             FROM troupe.history asked JOIN troupe.history h USING (name, namespace, resource, api_group)
+             WHERE asked.revision = $1 AND h.revision >= $1
+         ), same AS (
+             SELECT * FROM later
+             WHERE revision < ALL (SELECT revision FROM later WHERE revision > $1 AND author <> 'system:troupe:api')
+         )
+         SELECT body FROM troupe.kept_secrets JOIN same USING (revision)
+         UNION ALL SELECT body FROM troupe.objects JOIN same USING (api_group, resource, namespace, name, revision)",
+    )
+    .bind(request.0.0);
     let body: Option<String> = answer(query.fetch_optional(&database.inquiries)).await?;
     Ok(body.map(Body::from))
 }

@@ -217,6 +217,23 @@ fn past_values_go_when_they_are_forgotten_or_their_time_is_up() {
 }
 
 #[test]
+fn a_rotation_leaves_nothing_kept_under_the_old_key_and_later_changes_can_be_undone() {
+    sealed(|host| {
+        let mut api = host.up();
+        host.run("for name in gone same changed; do kubectl create secret generic $name --from-literal a=b; done");
+        let rewind = format!("troupe rewind namespace/default --revision {} --yes", head(&mut api));
+        host.run("kubectl delete secret gone; troupe rotate secrets-key; troupe rotate secrets-key");
+        assert_eq!(host.sql("SELECT count(*) FROM troupe.kept_secrets"), "0");
+
+        api.patch("/api/v1/namespaces/default/secrets/changed", &json!({"stringData": {"a": "c"}}));
+        let shown = host.run(rewind);
+        assert_contains(&shown, "! Secret gone cannot be restored");
+        assert!(!shown.contains("Secret same"), "{shown}");
+        assert_eq!(host.get("secret/changed")["data"]["a"], BASE64_STANDARD.encode("b"));
+    });
+}
+
+#[test]
 fn the_namespace_that_keeps_most_loses_its_old_secrets_first() {
     sealed(|host| {
         let mut api = host.with("TROUPE_STORE__HISTORY_SIZE", "1600Ki").with("TROUPE_CHANGE_WINDOW", "400ms").up();

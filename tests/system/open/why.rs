@@ -198,3 +198,21 @@ fn the_manuals_examples_run(host: &Host) {
     let crasher = "SELECT node_name, phase, restarts, owner IS NULL FROM pods WHERE name = 'crasher'";
     assert_eq!(host.read_sql(crasher), "host|Running|1|t");
 }
+
+#[test]
+fn a_namespace_does_not_inherit_the_problems_of_an_earlier_one() {
+    sealed(|host| {
+        host.up();
+        host.run("kubectl create namespace shop; kubectl -n shop create deployment web --image web");
+        let rows = "SELECT name FROM problems WHERE namespace = 'shop'";
+        until("the view has the Deployment", || host.read_sql(rows) == "web");
+        // As if the next survey were a long way off.
+        host.sql(
+            "CREATE FUNCTION troupe.skip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+             CREATE TRIGGER stale BEFORE INSERT OR DELETE ON troupe.problems FOR EACH ROW EXECUTE FUNCTION troupe.skip()",
+        );
+        host.run("kubectl delete namespace shop; kubectl create namespace shop");
+        assert_eq!(host.sql("SELECT count(*) > 0 FROM troupe.problems WHERE namespace = 'shop'"), "t");
+        assert_eq!(host.read_sql(rows), "");
+    });
+}

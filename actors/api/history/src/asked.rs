@@ -45,7 +45,6 @@ pub fn assigned(key: &Key, object: &Value) -> Vec<Path> {
     } else if key.is::<PersistentVolumeClaim>() {
         let is_matched = object["metadata"]["annotations"]["pv.kubernetes.io/bound-by-controller"].is_string();
         paths.extend(is_matched.then_some::<Path>(&["spec", "volumeName"]));
-        paths.extend(is_of_stateful_set(&object["metadata"]).then_some::<Path>(&["metadata", "ownerReferences"]));
         paths.extend::<[Path; 6]>([
             &["metadata", "annotations", RESTORES],
             &["metadata", "annotations", "pv.kubernetes.io/bound-by-controller"],
@@ -58,11 +57,6 @@ pub fn assigned(key: &Key, object: &Value) -> Vec<Path> {
         paths.extend::<[Path; 2]>([&["data"], &["metadata", "annotations", "kubernetes.io/service-account.uid"]]);
     }
     paths
-}
-
-/// A StatefulSet sets its claims' owners by its retention policy.
-fn is_of_stateful_set(metadata: &Value) -> bool {
-    metadata["ownerReferences"].items().iter().any(|owner| owner["kind"] == "StatefulSet")
 }
 
 /// On a Namespace that a rewind has made anew and has not yet filled: the revision that it goes back to.

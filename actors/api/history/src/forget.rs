@@ -1,13 +1,12 @@
 //! Erases an object's past values, and what is kept for rewinding it.
 
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim};
-use troupe_model::history::{AccessRecord, RecordAccess};
 use troupe_model::rewind::Forget;
-use troupe_model::{Revision, Status, Timestamp};
+use troupe_model::{Revision, Status};
 use troupe_pipeline::auth::Access;
 
 use crate::inquiry::Inquiry;
-use crate::kubelets;
+use crate::{accesses, kubelets};
 
 /// Says how many versions and volumes it has erased. That it was done, and by whom, goes on record first.
 pub async fn forget(inquiry: &Inquiry<'_>) -> Result<i64, Status> {
@@ -19,14 +18,7 @@ pub async fn forget(inquiry: &Inquiry<'_>) -> Result<i64, Status> {
     if own.is_empty() {
         return Err(inquiry.never_heard_of(kept_since));
     }
-    let access = AccessRecord {
-        time: Timestamp::now(),
-        author: user.name.to_string(),
-        impersonator: user.impersonator.as_ref().map(ToString::to_string),
-        verb: "forget".into(),
-        ..AccessRecord::default()
-    };
-    sources.bus.ask(RecordAccess { key: key.clone(), access }).await?;
+    accesses::record(sources.bus, user, "forget", key.clone(), String::new()).await?;
     let since = inquiry.reach("delete");
     let is_namespace = key.is::<Namespace>();
     let mut erased = 0;

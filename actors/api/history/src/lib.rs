@@ -2,6 +2,7 @@
 //!
 //! It reads the store's entries over the bus, and shows each only to a user who may get the object that it is about.
 
+pub mod accesses;
 mod asked;
 pub mod changes;
 pub mod connection;

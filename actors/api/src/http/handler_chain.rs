@@ -8,6 +8,7 @@ use http::header::ACCEPT;
 use http_body_util::{BodyExt, Limited};
 use tracing::Instrument;
 use tracing::field::Empty;
+use troupe_history::accesses;
 use troupe_kinds::field_selector::{self, FieldTerm};
 use troupe_model::kinds::Subresource;
 use troupe_model::node::JOIN_PATH;
@@ -24,7 +25,7 @@ use crate::api::Api;
 use crate::authn::Certified;
 use crate::limits::Lane;
 use crate::read::view::{Encoding, View};
-use crate::{accesses, metrics, nodes};
+use crate::{metrics, nodes};
 use troupe_pipeline::auth::Access;
 use troupe_pipeline::registry::Served;
 
@@ -63,7 +64,7 @@ impl ResourceCall<'_> {
         }
         let selectors = ["labelSelector", "fieldSelector"].map(|name| self.query.text(name));
         let detail = Vec::from_iter(selectors.into_iter().filter(|selector| !selector.is_empty())).join(" ");
-        accesses::record(self.api, &self.user, self.verb, key, detail).await
+        accesses::record(&self.api.runtime.bus, &self.user, self.verb, key, detail).await
     }
 }
 

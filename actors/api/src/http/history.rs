@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use troupe_history::{Backends, Inquiry, ObjectName, changes, connection, rewind};
 use troupe_model::rewind::Moment;
-use troupe_model::{Revision, Snapshot, Status, Timestamp, User};
+use troupe_model::{Revision, Snapshot, Status, User};
 use troupe_pipeline::auth::Access;
 use troupe_pipeline::{Reply, Request};
 
@@ -20,7 +20,7 @@ use super::logins;
 use crate::api::Api;
 use crate::limits::Lane;
 use crate::read::view::Encoding;
-use crate::write;
+use crate::{problems, write};
 
 pub const PREFIX: &str = "/troupe/v1/";
 /// A rewind that follows hard on a deletion waits so often, for so long, for that to end.
@@ -91,11 +91,9 @@ pub async fn serve(api: &Arc<Api>, user: &Arc<User>, method: &Method, uri: &Uri)
     Ok((if asked.text("format") == "yaml" { Encoding::Yaml } else { Encoding::Json }, answer?))
 }
 
-/// It reads every object, so it is kept off the threads that serve requests.
 async fn problems(api: Arc<Api>, user: Arc<User>, namespace: String) -> Result<Value, Status> {
     let cluster = api.runtime.cache.catch_up().await?;
-    let survey = move || troupe_history::survey(api.pipeline.authorizer(&cluster), &user, &namespace, Timestamp::now());
-    value(tokio::task::spawn_blocking(survey).await.map_err(Status::internal)??)
+    value(problems::survey(api, cluster, user, namespace).await?)
 }
 
 impl rewind::Writer for Api {

@@ -12,6 +12,7 @@ use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::{Node, Pod, Service};
 use serde_json::{Value, json};
 use tokio::sync::OwnedSemaphorePermit;
+use troupe_history::accesses;
 use troupe_model::kinds::Subresource;
 use troupe_model::{Json, Key, Snapshot, Status};
 
@@ -21,7 +22,7 @@ use super::links::Proxied;
 use super::{Request, Response, header, respond};
 use crate::api::Api;
 use crate::outbound::{self, HttpClient, explain};
-use crate::{accesses, write};
+use crate::write;
 use troupe_pipeline::auth::Access;
 use troupe_pipeline::{Operation, Options};
 
@@ -131,7 +132,7 @@ async fn admit(call: &mut ResourceCall<'_>, mut options: Value) -> Result<(), St
 }
 
 async fn record(call: &ResourceCall<'_>, detail: String) -> Result<(), Status> {
-    accesses::record(call.api, &call.user, &call.target.subresource, call.target.key.clone(), detail).await
+    accesses::record(&call.api.runtime.bus, &call.user, &call.target.subresource, call.target.key.clone(), detail).await
 }
 
 /// The container that the query names, or the pod's only one.

@@ -12,6 +12,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::{Instant, MissedTickBehavior};
 
+pub use self::eviction::spec_of;
 pub use self::storage::Storage;
 use crate::containerd;
 use crate::error::{At, Result};

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Pod, PodSpec, Volume};
+use k8s_openapi::api::core::v1::{Pod, Volume};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use troupe_model::{Json, Object, pod, time};
@@ -16,7 +16,7 @@ use troupe_model::{Json, Object, pod, time};
 use super::ServerContext;
 use crate::error::Result;
 use crate::host::{self, Cgroup, CgroupUsage, Cgroups, FileSystem, Interface, Supply};
-use crate::housekeeping::Storage;
+use crate::housekeeping::{Storage, spec_of};
 use crate::pod::WorkerStatus;
 
 /// A rate is taken over the usual window if there is a reading that old, and never over less than the shortest.
@@ -125,10 +125,6 @@ impl Span {
 
 pub fn running(backend: &ServerContext) -> impl Iterator<Item = (Arc<Object>, WorkerStatus)> + use<> {
     backend.workers.roster().into_iter().filter(|(_, worker_status)| worker_status.observed.live_sandbox().is_some())
-}
-
-fn spec_of(pod: &Object) -> Option<&PodSpec> {
-    pod.decoded::<Pod>().ok()?.spec.as_ref()
 }
 
 fn volume_of<'a>(pod: &'a Object, name: &str) -> Option<&'a Volume> {

@@ -3,6 +3,8 @@
 //! Each moves into a private directory beside where it was, which is on the same disk. A record in the kubelet's own
 //! directory says whose it was. The record is written first and removed last, so a crash loses track of no data.
 
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -119,10 +121,10 @@ pub fn erase(settings: &Settings, is_meant: impl Fn(&KeptVolume) -> bool) -> Res
 /// Erases those whose time is up, and the oldest while their disk is low.
 pub fn sweep(settings: &Settings, now: Timestamp) -> Result<()> {
     let records = records(settings)?;
-    let surplus = records.len().saturating_sub(MAX_KEPT);
+    let surplus = surplus(&Vec::from_iter(records.iter().map(|(_, it)| it.volume.namespace.as_str())), MAX_KEPT);
     let outcomes = records.into_iter().enumerate().map(|(place, (file, record))| {
         let age = Duration::try_from(now.duration_since(record.volume.deleted_at)).unwrap_or_default();
-        let must_go = place < surplus
+        let must_go = surplus.contains(&place)
             || record.is_condemned
             || settings.undo_window <= age
             || is_low(settings, &settings.data_dir.join(&record.path));
@@ -130,6 +132,16 @@ pub fn sweep(settings: &Settings, now: Timestamp) -> Result<()> {
     });
     // One that cannot be removed must not hold up the others.
     Vec::from_iter(outcomes).into_iter().collect()
+}
+
+/// The places of those beyond the `most`, given their namespaces, oldest first. Whichever has the most loses its oldest.
+fn surplus(namespaces: &[&str], most: usize) -> HashSet<usize> {
+    let mut newer = HashMap::<_, usize>::new();
+    let mut ranked = Vec::from_iter(namespaces.iter().enumerate().rev().map(|(place, namespace)| {
+        (*newer.entry(namespace).and_modify(|count| *count += 1).or_default(), Reverse(place))
+    }));
+    ranked.sort_unstable();
+    ranked.into_iter().skip(most).map(|(_, Reverse(place))| place).collect()
 }
 
 fn is_low(settings: &Settings, path: &Path) -> bool {
@@ -192,6 +204,14 @@ mod tests {
             assert!(restore(&settings, &heir, &directory).unwrap() && list(&settings).unwrap().is_empty());
             assert_eq!(fs::read_to_string(directory.join("file")).unwrap(), "precious");
             keep(&settings, &heir, &directory, Timestamp::UNIX_EPOCH).unwrap();
+        }
+    }
+
+    #[test]
+    fn the_namespace_that_keeps_most_loses_its_oldest() {
+        let namespaces = ["quiet", "busy", "busy", "busy", "other"];
+        for (most, expected) in [(5, &[][..]), (4, &[1]), (3, &[1, 2]), (2, &[0, 1, 2])] {
+            assert_eq!(surplus(&namespaces, most), expected.iter().copied().collect(), "at most {most}");
         }
     }
 

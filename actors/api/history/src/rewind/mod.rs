@@ -31,10 +31,7 @@ pub trait Writer: Sync {
 
 /// What a rewind would do. Without a `moment`, it goes to just before the last change that was asked for.
 pub async fn preview(inquiry: &Inquiry<'_>, moment: Option<Moment>) -> Result<Rewind, Status> {
-    let revision = moment::resolve(inquiry, moment).await?;
-    let mut plan = Plan::make(inquiry, revision).await?;
-    writes::rehearse(inquiry, &mut plan).await?;
-    Ok(report(&plan))
+    Ok(report(&rehearsed(inquiry, moment).await?))
 }
 
 /// Makes the changes that were shown with this `fingerprint`, or none.
@@ -44,14 +41,18 @@ pub async fn carry_out(
     revision: Revision,
     fingerprint: &str,
 ) -> Result<Rewind, Status> {
-    let revision = moment::resolve(inquiry, Some(Moment::Revision(revision))).await?;
-    let mut plan = Plan::make(inquiry, revision).await?;
-    writes::rehearse(inquiry, &mut plan).await?;
+    let plan = rehearsed(inquiry, Some(Moment::Revision(revision))).await?;
     let report = report(&plan);
     if report.fingerprint != fingerprint {
         return Err(Status::conflict(&inquiry.key, "it has changed since it was shown, so nothing was written"));
     }
     Ok(Rewind { undo: writes::make(inquiry, writer, &plan).await?, ..report })
+}
+
+async fn rehearsed(inquiry: &Inquiry<'_>, moment: Option<Moment>) -> Result<Plan, Status> {
+    let mut plan = Plan::make(inquiry, moment::resolve(inquiry, moment).await?).await?;
+    writes::rehearse(inquiry, &mut plan).await?;
+    Ok(plan)
 }
 
 fn report(Plan { revision, steps, notes }: &Plan) -> Rewind {

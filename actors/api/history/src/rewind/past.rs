@@ -63,7 +63,7 @@ async fn past_of_contents(inquiry: &Inquiry<'_>, revision: Revision) -> Result<P
         count += page.len();
         for seen in &page {
             let then = version(seen);
-            if then.as_ref().is_some_and(|then| keeper(then).is_some()) {
+            if then.as_ref().is_some_and(|then| keeper(then).is_some() && !holds_data(then)) {
                 past.remove(&seen.key);
                 continue;
             }
@@ -84,8 +84,11 @@ pub fn keeper(object: &Object) -> Option<String> {
         || key.is::<Lease>()
         || (key.is::<ConfigMap>() && key.name == "kube-root-ca.crt")
         || (key.is::<Endpoints>() && object.meta.labels.get("endpoints.kubernetes.io/managed-by").is_some());
-    // A StatefulSet would make its claim anew, but empty.
-    let owner = object.meta.controller().filter(|it| !key.is::<PersistentVolumeClaim>() || it.kind != "StatefulSet");
-    let owner = owner.map(|owner| format!("{} {}: rewind that", owner.kind, owner.name));
+    let owner = object.meta.controller().map(|owner| format!("{} {}: rewind that", owner.kind, owner.name));
     owner.or_else(|| is_the_clusters.then(|| "the cluster".into()))
+}
+
+/// A claim's controller would make it anew, but empty. That is right only for a pod's ephemeral volume.
+pub fn holds_data(object: &Object) -> bool {
+    object.key.is::<PersistentVolumeClaim>() && object.meta.controller().is_none_or(|owner| owner.kind != "Pod")
 }

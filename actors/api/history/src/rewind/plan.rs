@@ -14,7 +14,7 @@ use troupe_pipeline::auth::Access;
 use troupe_pipeline::registry::Served;
 
 use super::STILL_DELETING;
-use super::past::{self, keeper};
+use super::past::{self, holds_data, keeper};
 use super::step::Step;
 use crate::asked::{Path, REWINDING_TO};
 use crate::diagnosis::named;
@@ -41,6 +41,14 @@ impl Plan {
             let now = inquiry.cluster.get(&key);
             let Some(sample) = now.or(then.as_ref()) else { continue };
             let choice = match [now, then.as_ref()].into_iter().flatten().find_map(|version| keeper(version)) {
+                Some(_) if now.is_none() && holds_data(sample) => {
+                    match choose(inquiry, revision, &key, then.as_ref()).await? {
+                        Choice::Write(step) if step.marks.is_empty() => {
+                            Choice::Cannot("is left to its controller, since no data is kept for it".into())
+                        }
+                        choice => choice,
+                    }
+                }
                 Some(_) if key != inquiry.key => Choice::Leave,
                 Some(keeper) => Choice::Cannot(format!("is managed by {keeper}")),
                 None => choose(inquiry, revision, &key, then.as_ref()).await?,

@@ -87,6 +87,11 @@ impl Step {
         body
     }
 
+    /// An owner that found its claim missing would make an empty one.
+    pub fn precedes_its_owners(&self) -> bool {
+        self.verb() == WriteVerb::Create && self.key.is::<PersistentVolumeClaim>()
+    }
+
     /// Owners come before their dependents. A quota comes late, since until it has been counted it refuses everything.
     /// Deletions come last, so that nothing is lost if the rewind stops early.
     pub fn order(&self) -> impl Ord + use<> {
@@ -94,7 +99,7 @@ impl Step {
         (
             self.verb() == WriteVerb::Delete,
             self.key.is::<ResourceQuota>(),
-            !metadata["ownerReferences"].items().is_empty(),
+            !metadata["ownerReferences"].items().is_empty() && !self.precedes_its_owners(),
             FIRST.iter().position(|resource| *resource == self.key.resource).unwrap_or(FIRST.len()),
             metadata["creationTimestamp"].text().to_owned(),
             self.key.clone(),

@@ -9,6 +9,7 @@ use troupe_model::command::Propagation;
 use troupe_model::rewind::WriteVerb;
 use troupe_model::store::Origin;
 use troupe_model::{Json, Key, Object, Revision, Snapshot, Status};
+use troupe_pipeline::registry::Served;
 use troupe_pipeline::{
     Decision, DeleteOptions, Operation, Options, PatchKind, Pipeline, Preconditions, Reply, Request,
 };
@@ -43,7 +44,7 @@ pub async fn rehearse(inquiry: &Inquiry<'_>, plan: &mut Plan) -> Result<(), Stat
 }
 
 async fn dry_run(inquiry: &Inquiry<'_>, pipeline: &Pipeline, fork: &Snapshot, step: &Step) -> Result<Reply, Status> {
-    let mut request = request(inquiry, step, operation(inquiry, fork, step, &step.now), None);
+    let mut request = request(inquiry, &step.served, &step.key, operation(inquiry, fork, step, &step.now), None);
     request.options.dry_run = true;
     match pipeline.decide(&request, fork, true, inquiry.sources.env, &mut Vec::new()).await {
         Decision::Reply(reply) => Ok(reply),
@@ -89,6 +90,9 @@ pub async fn make(inquiry: &Inquiry<'_>, writer: &impl Writer, plan: &Plan) -> R
         })?;
         first = first.or(written);
     }
+    for step in plan.steps.iter().filter(|step| step.precedes_its_owners()) {
+        give_back_to_owners(inquiry, writer, step, first).await?;
+    }
     finish(inquiry, writer, first).await?;
     Ok(first.map(|first| Revision(first.0 - 1)))
 }
@@ -113,11 +117,29 @@ async fn write(
             return Err(Status::conflict(&step.key, "it has changed since it was shown"));
         }
         let operation = operation(inquiry, &cluster, step, &current);
-        match writer.write(&request(inquiry, step, operation, cause)).await {
+        match writer.write(&request(inquiry, &step.served, &step.key, operation, cause)).await {
             Err(status) if status.code == 409 && attempt < MAX_ATTEMPTS => attempt += 1,
             outcome => return outcome.map(|reply| reply.written_at),
         }
     }
+}
+
+/// Unless one has adopted it meanwhile.
+async fn give_back_to_owners(
+    inquiry: &Inquiry<'_>,
+    writer: &impl Writer,
+    step: &Step,
+    cause: Option<Revision>,
+) -> Result<(), Status> {
+    let cluster = writer.snapshot().await?;
+    let mut metadata = json!({"ownerReferences": step.then["metadata"]["ownerReferences"]});
+    mend_owners(inquiry, &cluster, &step.key, &mut metadata);
+    let owners = metadata["ownerReferences"].items().len();
+    if cluster.get(&step.key).is_none_or(|claim| claim.meta.owners.len() >= owners) {
+        return Ok(());
+    }
+    let patch = Operation::Patch(PatchKind::Merge, json!({"metadata": metadata}));
+    writer.write(&request(inquiry, &step.served, &step.key, patch, cause)).await.map(drop)
 }
 
 /// Takes the mark off a Namespace that has been filled again.
@@ -129,16 +151,8 @@ async fn finish(inquiry: &Inquiry<'_>, writer: &impl Writer, cause: Option<Revis
         return Ok(());
     }
     let served = inquiry.sources.pipeline.registry.find(&cluster, &key.resource, None)?;
-    let step = Step {
-        key: key.clone(),
-        served,
-        now: Value::Null,
-        then: Value::Null,
-        delegated: Vec::new(),
-        marks: Vec::new(),
-    };
     let patch = Operation::Patch(PatchKind::Merge, json!({"metadata": {"annotations": {REWINDING_TO: null}}}));
-    writer.write(&request(inquiry, &step, patch, cause)).await.map(drop)
+    writer.write(&request(inquiry, &served, key, patch, cause)).await.map(drop)
 }
 
 fn operation(inquiry: &Inquiry<'_>, cluster: &Snapshot, step: &Step, current: &Value) -> Operation {
@@ -165,9 +179,15 @@ fn mend_owners(inquiry: &Inquiry<'_>, cluster: &Snapshot, key: &Key, metadata: &
     }
 }
 
-fn request(inquiry: &Inquiry<'_>, step: &Step, operation: Operation, cause: Option<Revision>) -> Request {
+fn request(
+    inquiry: &Inquiry<'_>,
+    served: &Arc<Served>,
+    key: &Key,
+    operation: Operation,
+    cause: Option<Revision>,
+) -> Request {
     let user = inquiry.user;
-    let name = if matches!(operation, Operation::Create(_)) { "" } else { &step.key.name };
+    let name = if matches!(operation, Operation::Create(_)) { "" } else { &key.name };
     Request {
         user: Arc::new(user.clone()),
         origin: Origin {
@@ -176,8 +196,8 @@ fn request(inquiry: &Inquiry<'_>, step: &Step, operation: Operation, cause: Opti
             cause,
             ..Origin::default()
         },
-        served: step.served.clone(),
-        key: step.key.resource.key(&step.key.namespace, name),
+        served: served.clone(),
+        key: key.resource.key(&key.namespace, name),
         subresource: None,
         operation,
         options: Options { keeps_managers: true, ..Options::default() },

@@ -1,10 +1,9 @@
 //! Puts on record what changes no object, and so would be missing from the history.
 
+use troupe_bus::Bus;
 use troupe_model::history::{AccessRecord, RecordAccess};
 use troupe_model::{Key, Status, Timestamp, User};
 use troupe_pipeline::auth::POD_NAME;
-
-use crate::api::Api;
 
 /// Of a name or a detail. The rest is left out.
 const MAX_BYTES: usize = 1024;
@@ -15,7 +14,7 @@ pub fn may_be_a_person(user: &User) -> bool {
 }
 
 /// Returns once the record is durable.
-pub async fn record(api: &Api, user: &User, verb: &str, key: Key, detail: String) -> Result<(), Status> {
+pub async fn record(bus: &Bus, user: &User, verb: &str, key: Key, detail: String) -> Result<(), Status> {
     // Postgres's text cannot hold a NUL.
     let storable = |text: &str| text[..text.floor_char_boundary(MAX_BYTES)].replace('\0', "\u{fffd}");
     let access = AccessRecord {
@@ -27,5 +26,5 @@ pub async fn record(api: &Api, user: &User, verb: &str, key: Key, detail: String
         ..AccessRecord::default()
     };
     let key = key.resource.key(&storable(&key.namespace), &storable(&key.name));
-    Ok(api.runtime.bus.ask(RecordAccess { key, access }).await?)
+    Ok(bus.ask(RecordAccess { key, access }).await?)
 }
