@@ -75,7 +75,14 @@ impl Role {
                 terminal::step("The store is open", started).await?;
             }
             Self::Api => {
-                terminal::step("The API is serving", start_api(actor_runtime, settings, directory)).await?;
+                let started = async {
+                    let api = api_settings(settings, directory)?;
+                    troupe_api::start(actor_runtime, api).await.map_err(Error::role("api"))
+                };
+                let (pipeline, env) = terminal::step("The API is serving", started).await?;
+                let scheduler = settings.scheduler.clone();
+                let planner = troupe_planner::Settings { pipeline, env, controllers: controllers.clone(), scheduler };
+                troupe_planner::start(actor_runtime, planner);
                 troupe_controllers::start(actor_runtime, controllers, Host::Api);
             }
             Self::Controllers => troupe_controllers::start(actor_runtime, controllers, Host::Controllers),
@@ -95,8 +102,8 @@ impl Role {
     }
 }
 
-async fn start_api(actor_runtime: &Runtime, settings: &Settings, directory: &DataDirectory) -> Result<()> {
-    let api = troupe_api::Settings {
+fn api_settings(settings: &Settings, directory: &DataDirectory) -> Result<troupe_api::Settings> {
+    Ok(troupe_api::Settings {
         listen: settings.listen,
         advertise: settings.address(),
         // Unless the user has chosen one, the loopback's: it is the only address that a host is sure to keep.
@@ -113,8 +120,7 @@ async fn start_api(actor_runtime: &Runtime, settings: &Settings, directory: &Dat
         cluster_domain: settings.cluster_domain.clone(),
         node_credential_lifetime: settings.node_credential_lifetime,
         limits: settings.api.clone(),
-    };
-    troupe_api::start(actor_runtime, api).await.map_err(Error::role("api"))
+    })
 }
 
 struct ApiKeyFiles {

@@ -3,7 +3,7 @@
 use smol_str::SmolStr;
 
 use crate::metrics::{Metrics, ProcessCollector};
-use crate::{Arbiter, Bus, Cache, Leases, Supervisor, status};
+use crate::{Arbiter, Bus, Cache, Leases, Originals, Supervisor, status};
 
 #[derive(Clone)]
 pub struct Runtime {
@@ -13,6 +13,7 @@ pub struct Runtime {
     pub cache: Cache,
     pub leases: Leases,
     pub metrics: Metrics,
+    pub originals: Originals,
     /// Runs the actors.
     pub supervisor: Supervisor,
     /// Runs what other actors need until they have stopped: the cache, and a store's servers.
@@ -33,7 +34,8 @@ impl Runtime {
         let metrics = Metrics::default();
         metrics.collect(ProcessCollector::new([supervisor.clone(), foundation.clone()]));
         let arbiter = Arbiter::named("actors");
-        let runtime = Self { process, bus, cache, leases, metrics, supervisor, foundation, arbiter };
+        let originals = Originals::default();
+        let runtime = Self { process, bus, cache, leases, metrics, originals, supervisor, foundation, arbiter };
         if !runtime.bus.is_node() {
             runtime.supervisor.spawn("roll-call", runtime.clone(), status::answer);
         }

@@ -22,6 +22,7 @@ pub mod network_policy;
 pub mod node;
 pub mod object;
 pub mod pki;
+pub mod plan;
 pub mod pod;
 pub mod ports;
 pub mod problems;

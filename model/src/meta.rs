@@ -13,6 +13,9 @@ pub const ORPHAN_FINALIZER: &str = "orphan";
 /// Held by a CRD until its custom resources are gone.
 pub const CRD_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
 
+/// The annotation in which a client-side apply keeps what it applied.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Meta {
     pub uid: Uid,

@@ -13,6 +13,9 @@ pub use self::resources::{
     total,
 };
 
+/// The annotation of a pod that stands for a static one.
+pub const MIRROR: &str = "kubernetes.io/config.mirror";
+
 /// One of `status.conditions`, by its type.
 pub fn condition<'a>(pod: &'a Pod, name: &str) -> Option<&'a PodCondition> {
     pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == name)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use crate::pki::MASTERS;
@@ -20,7 +20,8 @@ pub const USER_RECORD_PREFIX: &str = "troupe:user:";
 const SERVICE_ACCOUNT_PREFIX: &str = "system:serviceaccount:";
 
 /// It serializes as a `UserInfo`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct User {
     #[serde(rename = "username")]
     pub name: SmolStr,

@@ -39,7 +39,7 @@ pub async fn carry_out(arguments: Arguments) -> Result<ExitCode> {
         Subcommands::Shutdown => down::shutdown(&settings).await?,
         Subcommands::Status { verbose } => return status::status(&settings, verbose).await,
         Subcommands::Reset { yes } => reset::reset(&settings, yes).await?,
-        Subcommands::Open(command) => client::carry_out(&settings, command).await?,
+        Subcommands::Open(command) => return client::carry_out(&settings, command).await,
         Subcommands::Token { lifetime } => join::token(&settings, lifetime).await?,
         Subcommands::Join { token, detach: true, detached: false } => {
             return detach::join(&settings, &arguments.flags, token).await;

@@ -9,13 +9,14 @@ use proc_macro2::{Delimiter, TokenTree};
 use crate::source::{self, inside, is_group, is_mark, is_word};
 
 /// The crates that handle API objects as JSON.
-const CRATES: [&str; 14] = [
+const CRATES: [&str; 15] = [
     "actors/api",
     "actors/api/history",
     "actors/api/metrics-server",
     "actors/api/pipeline",
     "actors/controllers",
     "actors/kubelet",
+    "actors/planner",
     "actors/proxy",
     "actors/scheduler",
     "actors/simulation",

@@ -85,6 +85,16 @@ class Cluster:
                 continue  # It has just ended.
         return kibibytes / 1024, ticks / os.sysconf("SC_CLK_TCK")
 
+    def await_idle(self) -> None:
+        """Waits until the cluster uses under a quarter of a core, as it does once the Events of a rollout are written."""
+
+        def is_idle() -> bool:
+            before = self.usage()[1]
+            time.sleep(2)
+            return self.usage()[1] - before < 0.5
+
+        until(is_idle)
+
     def disk(self) -> float:
         """The size of the data directory, in MiB."""
         listing = subprocess.run(["du", "-sk", self.directory], capture_output=True, check=False).stdout

@@ -27,7 +27,7 @@ pub struct Api {
     pub settings: Settings,
     pub keyring: Arc<Keyring>,
     pub oidc: Option<Provider>,
-    pub pipeline: Pipeline,
+    pub pipeline: Arc<Pipeline>,
     pub lanes: Lanes,
     pub turnstiles: Turnstiles,
     pub outbound: Arc<Outbound>,
@@ -45,11 +45,11 @@ impl Api {
     ) -> Result<Self, KeyError> {
         let outbound = Arc::new(Outbound::new(keyring.clone(), runtime.cache.clone(), settings.advertise)?);
         Ok(Self {
-            pipeline: Pipeline::new(troupe_pipeline::Settings {
+            pipeline: Arc::new(Pipeline::new(troupe_pipeline::Settings {
                 service_cidr: settings.service_cidr,
                 cluster_domain: settings.cluster_domain.clone(),
                 issuers: settings.issuers.clone(),
-            }),
+            })),
             lanes: Lanes::new(&settings.limits),
             turnstiles: Turnstiles::default(),
             backends: Backends::new(keyring.clone(), outbound.clone()),

@@ -31,6 +31,7 @@ use std::sync::Arc;
 use ipnet::Ipv4Net;
 use troupe_bus::{BusError, Runtime};
 use troupe_model::Status;
+use troupe_pipeline::{Env, Pipeline};
 use troupe_pki::KeyError;
 
 use crate::api::Api;
@@ -59,7 +60,9 @@ pub enum Error {
 }
 
 /// Waits for a store, loads or makes the cluster's keys and built-in objects, and serves until the runtime stops.
-pub async fn start(runtime: &Runtime, settings: Settings) -> Result<(), Error> {
+///
+/// It gives its pipeline and that one's world, with which writes can be tried on a copy of the cluster.
+pub async fn start(runtime: &Runtime, settings: Settings) -> Result<(Arc<Pipeline>, Arc<dyn Env + Send>), Error> {
     if settings.service_cidr.prefix_len() > 28 {
         return Err(Error::ServiceCidr(settings.service_cidr));
     }
@@ -76,5 +79,5 @@ pub async fn start(runtime: &Runtime, settings: Settings) -> Result<(), Error> {
     api.write_kubeconfig()?;
     rotation::start(&api);
     problems::start(&api);
-    Ok(())
+    Ok((api.pipeline.clone(), api))
 }

@@ -25,6 +25,7 @@ impl Default for Limits {
 
 const HEARTBEATS: u16 = 1024;
 const COMMANDS: u16 = 512;
+const PLANS: u16 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lane {
@@ -35,10 +36,11 @@ pub enum Lane {
     Heartbeat,
     /// What actors send on the bus.
     Command,
+    Plan,
 }
 
 impl Lane {
-    pub const ALL: [Self; 5] = [Self::Read, Self::Write, Self::Stream, Self::Heartbeat, Self::Command];
+    pub const ALL: [Self; 6] = [Self::Read, Self::Write, Self::Stream, Self::Heartbeat, Self::Command, Self::Plan];
 
     /// The heartbeats' lane if a call on one object of `resource` is a heartbeat, and else this one.
     pub fn unless_heartbeat(self, resource: &Resource, subresource: &str) -> Self {
@@ -56,6 +58,7 @@ impl Lane {
             Self::Stream => "longRunning",
             Self::Heartbeat => "heartbeat",
             Self::Command => "command",
+            Self::Plan => "plan",
         }
     }
 }
@@ -68,7 +71,7 @@ pub struct Lanes {
 
 impl Lanes {
     pub fn new(limits: &Limits) -> Self {
-        let widths = [limits.reads, limits.writes, limits.streams, HEARTBEATS, COMMANDS].map(usize::from);
+        let widths = [limits.reads, limits.writes, limits.streams, HEARTBEATS, COMMANDS, PLANS].map(usize::from);
         let places = widths.map(|width| (width, Arc::new(Semaphore::new(width))));
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self { places, turns: Arc::new(Semaphore::new(cores)) }

@@ -26,6 +26,9 @@ const MAX_REST: Duration = Duration::from_millis(500);
 /// A plan that takes this long would hold up the requests that share its thread, so the next gets one to itself.
 const HEAVY: Duration = Duration::from_millis(20);
 
+/// Its name among the runtime's originals.
+pub const MANAGER: &str = "controllers";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -37,6 +40,9 @@ pub enum Error {
 /// Runs one actor for each group of `host`, for as long as `share` stays the same.
 pub async fn run(runtime: &Runtime, settings: &Settings, host: Host, share: Share) -> Result<Infallible, Error> {
     let manager = Arc::new(Manager::new(settings.clone()));
+    if host == Host::Controllers {
+        runtime.originals.offer(MANAGER, &manager);
+    }
     let share = Arc::new(share);
     let groups = GROUPS.iter().filter(|group| group.host == host);
     let actors = groups.filter(|group| group.is_sharded || share.fence("").is_some()).map(|group| {

@@ -67,6 +67,10 @@ impl Work {
     pub fn author(&self) -> &'static str {
         self.controller.name
     }
+
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
 }
 
 impl fmt::Debug for Work {

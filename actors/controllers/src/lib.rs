@@ -14,6 +14,7 @@ mod reconcile;
 mod storage;
 mod workloads;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use troupe_bus::Runtime;
@@ -62,4 +63,9 @@ pub fn start(runtime: &Runtime, settings: Settings, host: Host) {
         let pool = LeasePool { name: name.into(), shards };
         runtime.leases.share(pool, |share| adaptor::run(&runtime, &settings, host, share)).await
     });
+}
+
+/// The controllers for a copy of the cluster. See [`Manager::fork`].
+pub fn fork(runtime: &Runtime, settings: &Settings) -> Manager {
+    runtime.originals.find(adaptor::MANAGER).unwrap_or_else(|| Arc::new(Manager::new(settings.clone()))).fork()
 }

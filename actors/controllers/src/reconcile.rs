@@ -14,7 +14,7 @@ use serde_json::Value;
 use troupe_model::aggregation::{AggregatedObjects, ListAggregated};
 use troupe_model::pki::{SignCsr, Signed};
 use troupe_model::usage::{ReadMetric, ReadUsage};
-use troupe_model::{Action, Event, Snapshot, Status, Verb};
+use troupe_model::{Action, Event, Key, Snapshot, Status, Verb};
 
 use crate::framework::{
     Aggregated, Context, Index, Learned, Memory, MetricResult, Plan, Question, Refusal, Step, UsageResult,
@@ -66,6 +66,23 @@ impl Manager {
     pub fn new(settings: Settings) -> Self {
         let index = Mutex::new(Index::new(settings.node_grace_seconds()));
         Self { settings, index, memories: Mutex::default() }
+    }
+
+    /// A copy for a simulation that has no heartbeats. Each node that is heard now goes on being heard.
+    pub(crate) fn fork(&self) -> Self {
+        let index = Mutex::new(self.index.lock().without_heartbeats());
+        Self { settings: self.settings.clone(), index, memories: Mutex::default() }
+    }
+
+    /// Has a node of a fork fall silent.
+    pub fn silence(&self, node: &str, cluster: &Snapshot, now: Timestamp) {
+        let mut index = self.index.lock();
+        index.advance(cluster, now);
+        index.silence(node);
+    }
+
+    pub fn pods_on(&self, node: &str, cluster: &Snapshot, now: Timestamp) -> Vec<Key> {
+        self.index.lock().advance(cluster, now).pods_on(node).map(|pod| pod.key.clone()).collect()
     }
 
     /// Runs `work` once. `is_retry` says that its last reconcile failed.

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use troupe_model::meta::Uid;
+use troupe_model::pod::MIRROR;
 use troupe_model::{Json, Key, Object, Revision, names, pod};
 
 use crate::error::{Error, Result};
 use crate::host::{self, sha256};
 
 const HASH: &str = "kubernetes.io/config.hash";
-const MIRROR: &str = "kubernetes.io/config.mirror";
 const SOURCE: &str = "kubernetes.io/config.source";
 /// The name of the file that the pod is from.
 pub const FILE: &str = "troupe.io/manifest";

@@ -16,8 +16,8 @@ use troupe_model::store::Fence;
 use troupe_model::{Revision, Status};
 
 use crate::metrics::{Attempt, ProfileMetrics};
-use crate::questions::{self, MAX_QUESTIONS, VerdictRequest};
-use crate::settings::DEFAULT_PROFILE;
+use crate::questions::{self, MAX_QUESTIONS, Question};
+use crate::settings::{DEFAULT_PROFILE, lease_of};
 use crate::{Order, OrderStep, Profile, Scheduler, Settings, Ticket};
 
 const MAX_ORDERS_IN_FLIGHT: usize = 256;
@@ -31,6 +31,8 @@ pub async fn run(
     fence: Fence,
 ) -> Result<Infallible, Status> {
     let (ask, mut asked) = mpsc::channel(MAX_QUESTIONS);
+    let ask = Arc::new(ask);
+    runtime.originals.offer(&lease_of(name), &ask);
     let follower = runtime.cache.follow(Scheduler::watches);
     let actor = SchedulerActor {
         scheduler: Some(Box::new(Scheduler::new(name, profile))),
@@ -56,7 +58,7 @@ pub async fn run(
     });
     tokio::select! {
         ended = running => Err(Status::internal(ended)),
-        ended = questions::serve(runtime, ask.clone()), if name == DEFAULT_PROFILE => Ok(ended?),
+        ended = questions::serve(runtime, (*ask).clone()), if name == DEFAULT_PROFILE => Ok(ended?),
     }
 }
 
@@ -81,7 +83,7 @@ struct SchedulerActor {
     settings: Arc<Settings>,
     metrics: ProfileMetrics,
     /// For the next round.
-    questions: Vec<VerdictRequest>,
+    questions: Vec<Question>,
     /// Orders that the scheduler has yet to hear of, and whether each succeeded.
     ended: Vec<(Ticket, bool)>,
     in_flight: usize,
@@ -100,8 +102,8 @@ impl StreamHandler<ClusterChanged> for SchedulerActor {
     }
 }
 
-impl StreamHandler<VerdictRequest> for SchedulerActor {
-    fn handle(&mut self, question: VerdictRequest, context: &mut Context<Self>) {
+impl StreamHandler<Question> for SchedulerActor {
+    fn handle(&mut self, question: Question, context: &mut Context<Self>) {
         self.questions.push(question);
         self.wake(context);
     }

@@ -4,6 +4,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use smol_str::SmolStr;
 use troupe_model::{Key, Snapshot};
@@ -13,7 +14,8 @@ use crate::template::{SharedTemplate, Template};
 use crate::topology::{DomainCounts, Topologies};
 use crate::verdict::ClusterChanges;
 
-#[derive(Default)]
+/// What grows with the number of pods is shared between copies.
+#[derive(Clone, Default)]
 pub struct Cluster {
     /// For the kinds that are read only now and then: PVCs, Services, disruption budgets.
     pub snapshot: Snapshot,
@@ -21,9 +23,9 @@ pub struct Cluster {
     indexes: HashMap<SmolStr, usize>,
     /// Pods bound to a name that no node has at present.
     strays: HashMap<SmolStr, Load>,
-    node_of: HashMap<Key, SmolStr>,
+    node_of: imbl::HashMap<Key, SmolStr>,
     /// How many pods of each template each node has.
-    groups: HashMap<SharedTemplate, HashMap<SmolStr, i64>>,
+    groups: HashMap<SharedTemplate, Arc<HashMap<SmolStr, i64>>>,
     /// Waiting pods, by the node on which room is being made for them.
     nominees: HashMap<SmolStr, BTreeMap<Key, SharedTemplate>>,
     nominations: HashMap<Key, SmolStr>,
@@ -114,7 +116,7 @@ impl Cluster {
 
     /// Places a pod that has no place.
     pub fn place(&mut self, key: &Key, pod: &SharedTemplate, name: &SmolStr) {
-        *self.groups.entry(pod.clone()).or_default().entry(name.clone()).or_default() += 1;
+        *Arc::make_mut(self.groups.entry(pod.clone()).or_default()).entry(name.clone()).or_default() += 1;
         self.node_of.insert(key.clone(), name.clone());
         self.load_of(name).add(key.clone(), pod.clone());
     }
@@ -126,7 +128,7 @@ impl Cluster {
         if self.strays.get(&name).is_some_and(|load| load.pods.is_empty()) {
             self.strays.remove(&name);
         }
-        let counts = self.groups.get_mut(&pod)?;
+        let counts = Arc::make_mut(self.groups.get_mut(&pod)?);
         if let Some(count) = counts.remove(&name).filter(|count| *count > 1) {
             counts.insert(name.clone(), count - 1);
         } else if counts.is_empty() {

@@ -32,10 +32,19 @@ pub use self::settings::{Profile, Settings, Strategy};
 pub fn start(runtime: &Runtime, settings: Settings) {
     let settings = Arc::new(settings);
     for (name, profile) in settings.all_profiles() {
-        let lease = format!("scheduler/{name}");
+        let lease = settings::lease_of(&name);
         let state = (runtime.clone(), lease.clone(), name, settings.clone());
         runtime.supervisor.spawn(lease, state, move |(runtime, lease, name, settings)| async move {
             runtime.leases.hold(&lease, |fence| actor::run(&runtime, &name, profile, &settings, fence)).await
         });
     }
+}
+
+/// One scheduler for each profile, for a copy of the cluster.
+pub async fn fork(runtime: &Runtime, settings: &Settings) -> Vec<Scheduler> {
+    let mut forks = Vec::new();
+    for (name, profile) in settings.all_profiles() {
+        forks.push(questions::fork(runtime, &name).await.unwrap_or_else(|| Scheduler::new(&name, profile)));
+    }
+    forks
 }

@@ -1,6 +1,7 @@
 //! A node as the scheduler sees it: what it offers, and the pods that hold a place on it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{self as api, Taint};
 use smol_str::SmolStr;
@@ -61,7 +62,7 @@ impl Offer {
 /// Some pods, and their sums.
 #[derive(Clone, Debug, Default)]
 pub struct Load {
-    pub pods: BTreeMap<Key, SharedTemplate>,
+    pub pods: Arc<BTreeMap<Key, SharedTemplate>>,
     pub requests: Resources,
     pub expected_use: Resources,
     pub host_ports: Vec<HostPort>,
@@ -72,11 +73,11 @@ impl Load {
         self.requests += &pod.requests;
         self.expected_use += &pod.expected_use;
         self.host_ports.extend_from_slice(&pod.host_ports);
-        self.pods.insert(key, pod);
+        Arc::make_mut(&mut self.pods).insert(key, pod);
     }
 
     pub fn remove(&mut self, key: &Key) -> Option<SharedTemplate> {
-        let pod = self.pods.remove(key)?;
+        let pod = Arc::make_mut(&mut self.pods).remove(key)?;
         self.requests -= &pod.requests;
         self.expected_use -= &pod.expected_use;
         for port in &pod.host_ports {

@@ -17,6 +17,7 @@ const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), max: Durat
 /// Priority, namespace, arrival and name.
 type Rank = (Reverse<i32>, SmolStr, Revision, SmolStr);
 
+#[derive(Clone)]
 pub struct Waiting {
     pub object: Arc<Object>,
     pub pod: SharedTemplate,
@@ -37,7 +38,7 @@ impl Waiting {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Parked {
     eased_by: ClusterChanges,
     pods: HashSet<Key>,
@@ -51,7 +52,7 @@ pub struct Pending {
     pub unschedulable: usize,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Queue {
     waiting: HashMap<Key, Waiting>,
     ready: BTreeMap<Rank, Key>,
@@ -64,6 +65,11 @@ pub struct Queue {
 impl Queue {
     pub fn get(&self, key: &Key) -> Option<&Waiting> {
         self.waiting.get(key)
+    }
+
+    /// The pods for which an order is being carried out.
+    pub fn busy(&self) -> impl Iterator<Item = &Key> {
+        self.waiting.iter().filter(|(_, waiting)| waiting.busy).map(|(key, _)| key)
     }
 
     pub fn pending(&self) -> Pending {

@@ -7,6 +7,10 @@ use serde::Deserialize;
 /// The `schedulerName` of a pod that names none.
 pub const DEFAULT_PROFILE: &str = "default-scheduler";
 
+pub fn lease_of(profile: &str) -> String {
+    format!("scheduler/{profile}")
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {

@@ -117,7 +117,7 @@ impl Hash for SharedTemplate {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Templates {
     known: HashSet<Arc<Template>>,
     /// Unused templates are dropped whenever the set has doubled.

@@ -17,7 +17,7 @@ struct Topology {
 }
 
 /// The numbering for each label in use. It holds until a node comes, goes or is relabelled.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Topologies(HashMap<SmolStr, Arc<Topology>>);
 
 impl Topologies {

@@ -1,22 +1,20 @@
-//! The api actor and the store, in memory. Each command is decided on the latest state, so no commit meets a conflict.
+//! The api actor and the store, in memory. Each write is decided on the latest state, so no commit meets a conflict.
 
-use futures::FutureExt;
-use parking_lot::Mutex;
+use futures::executor::block_on;
 use serde_json::Value;
 use troupe_model::command::Command;
 use troupe_model::store::Commit;
-use troupe_model::{Delta, Snapshot, Status, Timestamp};
-use troupe_pipeline::{Decision, FieldValidation, Pipeline, Settings, Translated};
+use troupe_model::{Delta, Snapshot, Status};
+use troupe_pipeline::{Decision, Env, FieldValidation, Pipeline, Request, Translated};
 
-use crate::Random;
-use crate::env::SimulatedEnv;
-
-pub struct MemoryApi {
-    pipeline: Pipeline,
-    env: SimulatedEnv,
+pub struct MemoryApi<E> {
+    pub pipeline: Pipeline,
+    pub env: E,
+    /// What becomes of unknown fields in actors' commands.
+    pub validation: FieldValidation,
 }
 
-/// What a command did.
+/// What a write did.
 pub struct Applied {
     /// What its sender is answered.
     pub object: Value,
@@ -24,25 +22,29 @@ pub struct Applied {
     pub changes: Vec<(Delta, Snapshot)>,
 }
 
-impl MemoryApi {
-    pub fn new(settings: Settings, random: Random) -> Self {
-        let env = SimulatedEnv { now: Timestamp::UNIX_EPOCH, random: Mutex::new(random) };
-        Self { pipeline: Pipeline::new(settings), env }
+impl<E: Env> MemoryApi<E> {
+    pub fn carry_out(&self, store: &mut Snapshot, command: Command) -> Result<Applied, Status> {
+        let served = self.pipeline.authorize_command(store, &command)?;
+        match served.translate(command) {
+            Translated::Write(mut request) => {
+                request.options.validation = self.validation;
+                self.write(store, &request, &mut Vec::new())
+            }
+            Translated::Read(action) => {
+                Ok(Applied { object: block_on(served.read(&self.env, store, &action))?, changes: Vec::new() })
+            }
+        }
     }
 
-    pub fn carry_out(&mut self, store: &mut Snapshot, command: Command, now: Timestamp) -> Result<Applied, Status> {
-        self.env.now = now;
-        let served = self.pipeline.authorize_command(store, &command)?;
+    /// The request has been authorized. The thread waits for whatever the environment does.
+    pub fn write(
+        &self,
+        store: &mut Snapshot,
+        request: &Request,
+        warnings: &mut Vec<String>,
+    ) -> Result<Applied, Status> {
         let mut changes = Vec::new();
-        let mut request = match served.translate(command) {
-            Translated::Write(request) => request,
-            Translated::Read(action) => {
-                return Ok(Applied { object: at_once(served.read(&self.env, store, &action))??, changes });
-            }
-        };
-        // All actors here are of one release, so an unknown field is a mistake.
-        request.options.validation = FieldValidation::Strict;
-        let reply = match at_once(self.pipeline.decide(&request, store, true, &self.env, &mut Vec::new()))? {
+        let reply = match block_on(self.pipeline.decide(request, store, true, &self.env, warnings)) {
             Decision::Write(commit, mut planned) => {
                 let committed = store.revision().next();
                 apply(commit, store, &mut changes);
@@ -57,11 +59,6 @@ impl MemoryApi {
         };
         Ok(Applied { object: reply.body, changes })
     }
-}
-
-/// The pipeline waits only for its [`troupe_pipeline::Env`], and this one answers at once.
-fn at_once<T>(work: impl Future<Output = T>) -> Result<T, Status> {
-    work.now_or_never().ok_or_else(|| Status::internal("the pipeline waited for something outside its environment"))
 }
 
 fn apply(commit: Commit, store: &mut Snapshot, changes: &mut Vec<(Delta, Snapshot)>) {

@@ -1,5 +1,6 @@
 //! One life of the process that runs the controllers and the scheduler. Nothing in it moves until it is told to.
 
+use std::collections::HashMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use ipnet::Ipv4Net;
 use parking_lot::{Mutex, MutexGuard};
 use rand::{RngExt, SeedableRng};
 use serde_json::Value;
+use smol_str::SmolStr;
 use troupe_bus::Backoff;
 use troupe_bus::queue::{Ending, Job, WorkQueue};
 use troupe_controllers::{Env, GROUPS, Manager, Settings, Work};
@@ -18,7 +20,7 @@ use troupe_model::aggregation::{AggregatedObjects, ListAggregated};
 use troupe_model::command::Answer;
 use troupe_model::pki::{SignCsr, Signed};
 use troupe_model::usage::{MetricValue, PodUsage, ReadMetric, ReadUsage};
-use troupe_model::{Action, Event, Revision, Snapshot, Status, Timestamp};
+use troupe_model::{Action, Delta, Event, Object, Revision, Snapshot, Status, Timestamp};
 use troupe_scheduler::{Order, Profile, Scheduler, Ticket};
 
 use crate::{Clock, Random};
@@ -29,7 +31,7 @@ const SCHEDULER: &str = "default-scheduler";
 
 /// A request on its way to the API. One without an action asks for the latest revision.
 pub struct PendingCall {
-    pub author: &'static str,
+    pub author: SmolStr,
     pub action: Option<Action>,
     pub answer: oneshot::Sender<Result<Answer, Status>>,
 }
@@ -43,12 +45,13 @@ pub struct TaskState {
     pub events: Vec<Event>,
     awaiting_the_cache: Vec<(Revision, oneshot::Sender<()>)>,
     ended_reconciles: Vec<(Work, Result<Option<Timestamp>, Status>)>,
-    ended_orders: Vec<(Ticket, bool)>,
+    /// Each with its scheduler's name, and whether it succeeded.
+    ended_orders: Vec<(SmolStr, Ticket, bool)>,
 }
 
 #[derive(Clone)]
 struct SimulatedClient {
-    author: &'static str,
+    author: SmolStr,
     shared: Arc<Mutex<TaskState>>,
 }
 
@@ -59,7 +62,7 @@ impl SimulatedClient {
 
     async fn call(&self, action: Option<Action>) -> Result<Value, Status> {
         let (answer, answered) = oneshot::channel();
-        self.shared().calls.push(PendingCall { author: self.author, action, answer });
+        self.shared().calls.push(PendingCall { author: self.author.clone(), action, answer });
         let Answer { revision, object } = answered.await.map_err(Status::unavailable)??;
         if self.shared().cache.revision() < revision {
             let (reach, reached) = oneshot::channel();
@@ -80,7 +83,7 @@ impl SimulatedClient {
                 break;
             }
         }
-        self.shared().ended_orders.push((order.ticket, succeeded));
+        self.shared().ended_orders.push((self.author.clone(), order.ticket, succeeded));
     }
 }
 
@@ -130,14 +133,16 @@ impl Env for SimulatedClient {
 pub struct ControlPlane {
     tasks: LocalPool,
     link: SimulatedClient,
-    manager: Arc<Manager>,
+    pub manager: Arc<Manager>,
     queue: WorkQueue<Work>,
     /// Keys whose reconcile has come, and has yet to begin.
     pub ready: Vec<Job<Work>>,
     /// The last snapshot whose changes have woken their keys.
     followed: Snapshot,
-    scheduler: Scheduler,
+    pub schedulers: Vec<Scheduler>,
     scheduler_saw: Revision,
+    /// The keys whose last reconcile failed.
+    pub failures: HashMap<Work, Status>,
 }
 
 impl ControlPlane {
@@ -148,10 +153,24 @@ impl ControlPlane {
             event_lifetime: Duration::from_secs(3600),
             node_grace: Duration::from_secs(50),
         };
+        let schedulers = vec![Scheduler::new(SCHEDULER, Profile::default())];
+        let running = Self::resume(cache, Manager::new(settings), schedulers, BACKOFF, seed, clock);
+        Self { followed: Snapshot::default(), ..running }
+    }
+
+    /// Takes over from actors that have done all that `cache` asks of them.
+    pub fn resume(
+        cache: Snapshot,
+        manager: Manager,
+        schedulers: Vec<Scheduler>,
+        backoff: Backoff,
+        seed: u64,
+        clock: Clock,
+    ) -> Self {
         let shared = TaskState {
             now: clock.date(),
             random: Random::seed_from_u64(seed),
-            cache,
+            cache: cache.clone(),
             calls: Vec::new(),
             events: Vec::new(),
             awaiting_the_cache: Vec::new(),
@@ -160,12 +179,13 @@ impl ControlPlane {
         };
         Self {
             tasks: LocalPool::new(),
-            link: SimulatedClient { author: SCHEDULER, shared: Arc::new(Mutex::new(shared)) },
-            manager: Arc::new(Manager::new(settings)),
-            queue: WorkQueue::new(BACKOFF),
+            link: SimulatedClient { author: SmolStr::default(), shared: Arc::new(Mutex::new(shared)) },
+            manager: Arc::new(manager),
+            queue: WorkQueue::new(backoff),
             ready: Vec::new(),
-            followed: Snapshot::default(),
-            scheduler: Scheduler::new(SCHEDULER, Profile::default()),
+            followed: cache,
+            schedulers,
+            failures: HashMap::new(),
             scheduler_saw: Revision::default(),
         }
     }
@@ -181,6 +201,10 @@ impl ControlPlane {
         let ended = std::mem::take(&mut self.shared().ended_reconciles);
         for (work, outcome) in ended {
             let wait = |due: Timestamp| due.duration_since(clock.date()).try_into().unwrap_or_default();
+            match &outcome {
+                Ok(_) => self.failures.remove(&work),
+                Err(status) => self.failures.insert(work.clone(), status.clone()),
+            };
             let ending = outcome.map_or(Ending::Failed, |wake_at| Ending::Done { again_after: wake_at.map(wait) });
             self.queue.finish(work, ending, clock.instant().into());
         }
@@ -188,7 +212,12 @@ impl ControlPlane {
     }
 
     pub fn next_alarm(&self) -> Option<Instant> {
-        self.queue.next_due().map(Into::into).into_iter().chain(self.scheduler.next_alarm()).min()
+        self.queue
+            .next_due()
+            .map(Into::into)
+            .into_iter()
+            .chain(self.schedulers.iter().filter_map(Scheduler::next_alarm))
+            .min()
     }
 
     pub fn advance_cache(&mut self, cache: Snapshot) {
@@ -216,10 +245,18 @@ impl ControlPlane {
         }
     }
 
+    /// Wakes the keys that would be woken if `object` had changed.
+    pub fn touch(&mut self, object: &Arc<Object>) {
+        let cluster = self.shared().cache.clone();
+        let side = Some(object.clone());
+        let delta = Delta { key: object.key.clone(), revision: object.revision, before: side.clone(), after: side };
+        GROUPS.iter().flat_map(|group| group.wakes(&delta, &cluster)).for_each(|work| self.queue.mark(work, None));
+    }
+
     pub fn begin_reconcile(&mut self, place: usize) {
         let Job { key: work, failures, .. } = self.ready.swap_remove(place);
         let manager = self.manager.clone();
-        let link = SimulatedClient { author: work.author(), ..self.link.clone() };
+        let link = SimulatedClient { author: work.author().into(), ..self.link.clone() };
         let task = async move {
             let outcome = manager.reconcile(&work, failures > 0, &link).await;
             link.shared().ended_reconciles.push((work, outcome.map(|finished| finished.wake_at)));
@@ -235,19 +272,28 @@ impl ControlPlane {
     pub fn can_schedule(&mut self, clock: Clock) -> bool {
         let has_news = self.scheduler_saw < self.shared().cache.revision();
         let has_answers = !self.shared().ended_orders.is_empty();
-        let is_due = self.scheduler.next_alarm().is_some_and(|alarm| alarm <= clock.instant());
-        has_news || has_answers || is_due || self.scheduler.has_work()
+        let is_due =
+            |it: &mut Scheduler| it.next_alarm().is_some_and(|alarm| alarm <= clock.instant()) || it.has_work();
+        has_news || has_answers || self.schedulers.iter_mut().any(is_due)
     }
 
-    /// One round of the scheduler.
-    pub fn schedule(&mut self, clock: Clock) {
+    /// One round of each scheduler, in which so many pods get their turn.
+    pub fn schedule(&mut self, turns: usize, clock: Clock) {
         let cluster = self.shared().cache.clone();
-        let ended = std::mem::take(&mut self.shared().ended_orders);
+        let mut ended = std::mem::take(&mut self.shared().ended_orders);
         self.scheduler_saw = cluster.revision();
-        self.scheduler.observe(cluster);
-        ended.into_iter().for_each(|(ticket, succeeded)| self.scheduler.settle(ticket, succeeded, clock.instant()));
-        for order in self.scheduler.decide(4, clock.instant(), clock.date()) {
-            let link = self.link.clone();
+        let mut orders = Vec::new();
+        for scheduler in &mut self.schedulers {
+            let name = scheduler.name().clone();
+            scheduler.observe(cluster.clone());
+            for (_, ticket, succeeded) in ended.extract_if(.., |(author, ..)| *author == name) {
+                scheduler.settle(ticket, succeeded, clock.instant());
+            }
+            let decided = scheduler.decide(turns, clock.instant(), clock.date());
+            orders.extend(decided.into_iter().map(|order| (name.clone(), order)));
+        }
+        for (author, order) in orders {
+            let link = SimulatedClient { author, ..self.link.clone() };
             self.spawn(async move { link.carry_out(order).await });
         }
     }

@@ -122,14 +122,7 @@ impl Kubelets {
     }
 
     pub(crate) fn do_a_task(&mut self, cluster: &Snapshot, now: Timestamp, random: &mut Random) -> Option<NodeAction> {
-        let report = |pod: &Object, phase: &str, ready: &str, mut status: Value| {
-            status.set("phase", phase);
-            status.push(
-                "conditions",
-                json!({"type": "Ready", "status": ready, "lastTransitionTime": time::seconds(now)}),
-            );
-            Action::on(pod, Verb::StrategicPatch(json!({"status": status}))).through(Subresource::Status)
-        };
+        let report = |pod: &Object, phase, ready, status| report(pod, phase, ready, status, now);
         self.tasks_at = None;
         let (node, task) = self.tasks.swap_remove(random.random_range(0..self.tasks.len()));
         let action = match task {
@@ -159,6 +152,13 @@ impl Kubelets {
         };
         Some((node, action))
     }
+}
+
+/// Writes a pod's phase, whether it is ready, and any further `status`.
+pub(crate) fn report(pod: &Object, phase: &str, ready: &str, mut status: Value, now: Timestamp) -> Action {
+    status.set("phase", phase);
+    status.push("conditions", json!({"type": "Ready", "status": ready, "lastTransitionTime": time::seconds(now)}));
+    Action::on(pod, Verb::StrategicPatch(json!({"status": status}))).through(Subresource::Status)
 }
 
 /// Registers the node, or renews its Lease and makes it ready again.

@@ -12,10 +12,11 @@ use troupe_model::command::{Answer, Command};
 use troupe_model::store::Origin;
 use troupe_model::user::NODE_PREFIX;
 use troupe_model::{Action, Delta, Revision, Snapshot, Status, Timestamp};
-use troupe_pipeline::{bootstrap, role_verb};
+use troupe_pipeline::{FieldValidation, Pipeline, bootstrap, role_verb};
 
 use crate::api::MemoryApi;
 use crate::control_plane::{ControlPlane, PendingCall};
+use crate::env::SimulatedEnv;
 use crate::kubelets::{HEARTBEAT, Kubelets, NodeAction};
 use crate::{Clock, Random};
 
@@ -25,6 +26,8 @@ const QUIET: Duration = Duration::from_secs(65);
 const CONVERGENCE_TIMEOUT: Duration = Duration::from_secs(1800);
 /// A cluster that makes more requests than this will never stop.
 const MAX_LOG_LINES: usize = 20_000;
+
+const SCHEDULER_TURNS: usize = 4;
 
 /// Is told of all that happens.
 pub trait Observer {
@@ -67,7 +70,7 @@ pub struct Simulation<O> {
     pub log: Vec<String>,
     /// How likely each [`Move`] is. A part with a low weight falls far behind the others.
     weights: [u32; 6],
-    api: MemoryApi,
+    api: MemoryApi<SimulatedEnv>,
     /// The states of the store that the cache has yet to reach.
     unseen: VecDeque<Snapshot>,
     control_plane: ControlPlane,
@@ -85,7 +88,12 @@ impl<O: Observer> Simulation<O> {
         };
         let mut simulation = Self {
             weights: std::array::from_fn(|_| 5_u32.pow(random.random_range(0..3))),
-            api: MemoryApi::new(settings, Random::seed_from_u64(random.random())),
+            api: MemoryApi {
+                pipeline: Pipeline::new(settings),
+                env: SimulatedEnv { now: clock.date(), random: Random::seed_from_u64(random.random()).into() },
+                // All actors here are of one release, so an unknown field is a mistake.
+                validation: FieldValidation::Strict,
+            },
             control_plane: ControlPlane::start(Snapshot::default(), random.random(), clock),
             random,
             clock,
@@ -115,7 +123,8 @@ impl<O: Observer> Simulation<O> {
 
     fn commit(&mut self, author: &str, action: Action) -> Result<Answer, Status> {
         let command = Command { origin: Origin { author: author.into(), ..Origin::default() }, action: action.clone() };
-        let outcome = self.api.carry_out(&mut self.store, command, self.clock.date());
+        self.api.env.now = self.clock.date();
+        let outcome = self.api.carry_out(&mut self.store, command);
         if !action.target.resource.is_heartbeat() {
             let result = outcome.as_ref().map_or_else(Status::to_string, |_| self.store.revision().to_string());
             self.note(format!("{author}: {} {} -> {result} {}", role_verb(&action.verb), action.target, action.body()));
@@ -161,7 +170,7 @@ impl<O: Observer> Simulation<O> {
         let calls = std::mem::take(&mut self.control_plane.shared().calls);
         for PendingCall { author, action, .. } in calls {
             if let Some(action) = action.filter(|_| !self.faults.store_is_down && self.random.random()) {
-                let _ = self.commit(author, action);
+                let _ = self.commit(&author, action);
             }
         }
         self.note("the control plane crashes");
@@ -217,7 +226,7 @@ impl<O: Observer> Simulation<O> {
             }
             Move::Serve if self.random.random_bool(self.faults.crash) && !self.faults.store_is_down => self.crash(),
             Move::Serve => self.serve(),
-            Move::Schedule => self.control_plane.schedule(self.clock),
+            Move::Schedule => self.control_plane.schedule(SCHEDULER_TURNS, self.clock),
             Move::Kubelet => {
                 if let Some(action) = self.kubelets.do_a_task(&self.store, self.clock.date(), &mut self.random) {
                     self.commit_for_node(action);
@@ -235,7 +244,7 @@ impl<O: Observer> Simulation<O> {
         let outcome = match action {
             _ if self.faults.store_is_down || self.random.random_bool(self.faults.lost_request) => lost(),
             None => Ok(Answer { revision: self.store.revision(), object: Value::Null }),
-            Some(action) => match self.commit(author, action) {
+            Some(action) => match self.commit(&author, action) {
                 _ if self.random.random_bool(self.faults.lost_answer) => {
                     self.note("that answer is lost");
                     lost()

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Subcommand, ValueEnum};
+use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use troupe_model::history;
@@ -37,6 +37,14 @@ pub enum ClientCommand {
   troupe forget secret/leaked
   troupe forget namespace/old --yes      all that is or was in it")]
     Forget(ForgetArguments),
+    /// Say what would follow from a change, and write nothing. Exits with 3 if there would be problems
+    #[command(after_help = "Examples:
+  troupe plan -f app.yaml
+  helm template shop ./chart | troupe plan -f - -n shop
+  troupe plan --delete namespace/shop
+  troupe plan --drain node-1
+  troupe plan --lose node-1 -o json")]
+    Plan(PlanArguments),
     /// Query the cluster with SQL
     #[command(
         after_help = r#"Views: problems, objects, pods, containers, nodes, deployments, statefulsets, daemonsets, jobs,
@@ -178,6 +186,41 @@ pub struct ForgetArguments {
     /// Do not ask
     #[arg(short, long)]
     pub yes: bool,
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: Output,
+    #[command(flatten)]
+    pub access: ClientFlags,
+}
+
+#[derive(Debug, Args)]
+#[command(group(ArgGroup::new("change").required(true).multiple(true)))]
+pub struct PlanArguments {
+    /// Apply a file, a directory, a URL, or - for standard input; may be repeated
+    #[arg(short, long, value_name = "FILE", group = "change", value_delimiter = ',')]
+    pub filename: Vec<PathBuf>,
+    /// Also read the directories within a directory
+    #[arg(short = 'R', long)]
+    pub recursive: bool,
+    /// Apply as `kubectl apply --server-side` does
+    #[arg(long)]
+    pub server_side: bool,
+    /// Take over fields that others own
+    #[arg(long, requires = "server_side")]
+    pub force_conflicts: bool,
+    /// Delete an object; may be repeated
+    #[arg(long, value_name = "KIND/NAME", group = "change")]
+    pub delete: Vec<String>,
+    /// Cordon a node and evict its pods; may be repeated
+    #[arg(long, value_name = "NODE", group = "change")]
+    pub drain: Vec<String>,
+    /// Have a node fail without warning; may be repeated
+    #[arg(long, value_name = "NODE", group = "change")]
+    pub lose: Vec<String>,
+    /// [default: the context's]
+    #[arg(short, long)]
+    pub namespace: Option<String>,
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    pub color: clap::ColorChoice,
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     pub output: Output,
     #[command(flatten)]

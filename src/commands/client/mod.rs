@@ -6,11 +6,15 @@ mod feed;
 mod history;
 mod kubeconfig;
 mod logins;
+mod manifests;
 mod paint;
+mod plan;
 mod rewind;
 mod sql;
 mod user;
 mod why;
+
+use std::process::ExitCode;
 
 use clap::CommandFactory;
 
@@ -20,8 +24,9 @@ use crate::error::Result;
 use crate::settings::Settings;
 use crate::terminal;
 
-pub async fn carry_out(settings: &Settings, command: ClientCommand) -> Result<()> {
-    match command {
+pub async fn carry_out(settings: &Settings, command: ClientCommand) -> Result<ExitCode> {
+    let done = match command {
+        ClientCommand::Plan(asked) => return plan::plan(settings, asked).await,
         ClientCommand::Why(asked) => why::why(settings, asked).await,
         ClientCommand::History(asked) => history::history(settings, asked).await,
         ClientCommand::Rewind(asked) => rewind::rewind(settings, asked).await,
@@ -36,5 +41,6 @@ pub async fn carry_out(settings: &Settings, command: ClientCommand) -> Result<()
             terminal::answer(String::from_utf8_lossy(&script).trim_end());
             Ok(())
         }
-    }
+    };
+    done.map(|()| ExitCode::SUCCESS)
 }

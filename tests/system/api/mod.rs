@@ -7,7 +7,7 @@ mod bad_input;
 mod clients;
 mod credentials;
 mod extension_server;
-mod hook_server;
+pub mod hook_server;
 mod quota;
 mod replicas;
 mod webhooks;

@@ -1,9 +1,10 @@
-//! The open cluster: SQL, the history, `troupe why` and `rewind`, the feed, and traces. psql and the blocking `nats` crate stand for
+//! The open cluster: SQL, the history, `troupe why`, `rewind` and `plan`, the feed, and traces. psql and the blocking `nats` crate stand for
 //! other people's clients.
 
 mod backlog;
 pub mod feed;
 mod history;
+mod plan;
 mod rewind;
 mod secrets;
 mod sql;
@@ -70,7 +71,7 @@ fn each_shell_gets_completions_and_each_command_examples() {
         for shell in ["zsh", "fish"] {
             assert_contains(&host.run(format!("troupe completions {shell}")), "history");
         }
-        for command in ["why", "history", "rewind", "forget", "sql", "feed"] {
+        for command in ["why", "history", "rewind", "forget", "plan", "sql", "feed"] {
             assert_contains(&host.run(format!("troupe {command} --help")), &format!("Examples:\n  troupe {command} "));
         }
         assert_contains(&host.refused("troupe why pod/web"), "run `troupe up`, or set KUBECONFIG");

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
 use troupe_model::Json;
-use troupe_model::history::Difference;
+use troupe_model::history::{Difference, HIDDEN};
 
 /// Bookkeeping that changes with everything else, and would drown it.
 const UNTOLD: [&str; 2] =
@@ -16,6 +16,12 @@ pub fn differences(before: &Value, after: &Value) -> Vec<Difference> {
     let mut found = Vec::new();
     compare("", before, after, &mut found);
     found
+}
+
+/// Leaves only which fields differ.
+pub fn hide_values(differences: &mut [Difference]) {
+    let sides = differences.iter_mut().flat_map(|it| [&mut it.from, &mut it.to]);
+    sides.filter(|side| !side.is_null()).for_each(|side| *side = HIDDEN.into());
 }
 
 fn compare(path: &str, from: &Value, to: &Value, found: &mut Vec<Difference>) {

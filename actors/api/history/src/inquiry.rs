@@ -19,6 +19,7 @@ use troupe_pipeline::registry::Served;
 use troupe_pipeline::{Env, Pipeline};
 
 use crate::asked::asked;
+use crate::diff::hide_values;
 use crate::kubelets::KubeletCaller;
 use crate::survey::require_some_view;
 
@@ -60,8 +61,9 @@ impl Seen {
 
     /// Its differences as the user may see them.
     pub fn as_shown(&self, mut differences: Vec<Difference>) -> Vec<Difference> {
-        let sides = differences.iter_mut().flat_map(|it| [&mut it.from, &mut it.to]);
-        sides.filter(|side| !self.shows_values && !side.is_null()).for_each(|side| *side = HIDDEN.into());
+        if !self.shows_values {
+            hide_values(&mut differences);
+        }
         differences
     }
 
@@ -185,10 +187,7 @@ impl<'a> Inquiry<'a> {
 
     /// Where the owner that a reference in `namespace` names would be stored.
     pub(crate) fn owner_key(&self, namespace: &str, api_version: &str, kind: &str, name: &str) -> Option<Key> {
-        let group = api_version.rsplit_once('/').map_or("", |(group, _)| group);
-        let all = self.sources.pipeline.registry.all(&self.cluster);
-        let served = all.iter().find(|it| it.kind.name == kind && it.kind.resource.group == group)?;
-        Some(served.stored_as.key(if served.kind.namespaced { namespace } else { "" }, name))
+        self.sources.pipeline.registry.owner_key(&self.cluster, namespace, api_version, kind, name)
     }
 
     /// How far back the user's right reaches. The object's history must have been read.

@@ -47,9 +47,13 @@ pub async fn verdicts(inquiry: &Inquiry<'_>, trouble: &Trouble, findings: &mut V
         Default::default()
     });
     findings.extend(verdicts.obstacles.iter().map(|obstacle| format!("On any node: {obstacle}.")));
+    node_findings(verdicts.nodes)
+}
+
+pub fn node_findings(verdicts: Vec<NodeVerdict>) -> Vec<NodeFinding> {
     let finding = |NodeVerdict { node, objections }| NodeFinding {
         node: node.into(),
         objections: objections.into_iter().map(|objection| objection.detail).collect(),
     };
-    verdicts.nodes.into_iter().map(finding).collect()
+    verdicts.into_iter().map(finding).collect()
 }

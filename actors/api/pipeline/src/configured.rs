@@ -68,7 +68,7 @@ fn policy(object: &Object) -> Vec<AdmissionPolicy> {
     }]
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Configured {
     mutating: Parsed<Webhook>,
     validating: Parsed<Webhook>,

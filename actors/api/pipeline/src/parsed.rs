@@ -8,6 +8,13 @@ use troupe_model::{Key, Object, Resource, Revision, Snapshot};
 
 pub struct Parsed<T>(Mutex<ParsedState<T>>);
 
+impl<T> Clone for Parsed<T> {
+    fn clone(&self) -> Self {
+        let ParsedState { changed_at, by_object, all } = &*self.0.lock();
+        Self(Mutex::new(ParsedState { changed_at: *changed_at, by_object: by_object.clone(), all: all.clone() }))
+    }
+}
+
 struct ParsedState<T> {
     changed_at: Revision,
     by_object: HashMap<(Key, Revision), Vec<Arc<T>>>,

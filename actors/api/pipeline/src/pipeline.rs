@@ -35,6 +35,16 @@ impl Pipeline {
         }
     }
 
+    /// A pipeline for a copy of the cluster that goes its own way, from a snapshot no older than any this one has seen.
+    pub fn fork(&self) -> Self {
+        Self {
+            settings: self.settings.clone(),
+            registry: self.registry.clone(),
+            node_graph: NodeGraph::default(),
+            configured: self.configured.clone(),
+        }
+    }
+
     pub fn authorizer<'a>(&'a self, cluster: &'a Snapshot) -> Authorizer<'a> {
         Authorizer { cluster, graph: &self.node_graph }
     }

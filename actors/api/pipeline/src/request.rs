@@ -25,6 +25,15 @@ pub struct Request {
     pub assumed: Preconditions,
 }
 
+impl Request {
+    /// What a client asks of an object itself, with the default options.
+    pub fn new(user: Arc<User>, served: Arc<Served>, key: Key, operation: Operation) -> Self {
+        let origin = Origin { author: user.name.clone(), impersonator: user.impersonator.clone(), ..Origin::default() };
+        let (options, assumed) = Default::default();
+        Self { user, origin, served, key, subresource: None, operation, options, assumed }
+    }
+}
+
 pub struct Reply {
     pub code: u16,
     pub body: Value,

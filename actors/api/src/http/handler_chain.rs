@@ -83,7 +83,7 @@ pub async fn handle(api: &Arc<Api>, certified: Option<Arc<Certified>>, mut reque
         let caller = &Caller::of(api, certified, request.headers()).await?;
         match Target::parse(request.uri().path()) {
             Some(target) => resource(api, caller, request, target, &mut measured).await,
-            None if request.uri().path().starts_with(history::PREFIX) => inquire(api, caller, &request).await,
+            None if request.uri().path().starts_with(history::PREFIX) => inquire(api, caller, request).await,
             None => path(api, caller, &request).await,
         }
     };
@@ -107,9 +107,9 @@ async fn join(api: &Api, certified: Option<&Certified>, request: Request) -> Res
 }
 
 /// Troupe's own paths, which authorize by the objects that they show.
-async fn inquire(api: &Arc<Api>, caller: &Caller, request: &Request) -> Result<Response, Status> {
+async fn inquire(api: &Arc<Api>, caller: &Caller, request: Request) -> Result<Response, Status> {
     let user = api.decide(|cluster| caller.identify(api, cluster, request.headers())).await?;
-    let (encoding, answer) = history::serve(api, &user, request.method(), request.uri()).await?;
+    let (encoding, answer) = history::serve(api, &user, request).await?;
     respond::value(200, encoding, &answer)
 }
 

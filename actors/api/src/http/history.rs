@@ -1,4 +1,4 @@
-//! What Troupe serves beyond Kubernetes, under `/troupe/v1`: diagnoses, the past and its undoing, and logins to SQL and the feed.
+//! What Troupe serves beyond Kubernetes, under `/troupe/v1`: diagnoses, plans, the past and its undoing, and logins to SQL and the feed.
 //!
 //! An object's past needs the right to get that object. A login shows every object, so it needs a right to the path.
 
@@ -7,16 +7,19 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Method, Uri};
+use http::Uri;
+use http::request::Parts;
+use hyper::body::Incoming;
 use serde::Serialize;
 use serde_json::{Value, json};
 use troupe_history::{Backends, Inquiry, ObjectName, changes, connection, rewind};
+use troupe_model::plan::{MAX_PROPOSAL_BYTES, MakePlan};
 use troupe_model::rewind::Moment;
 use troupe_model::{Revision, Snapshot, Status, User};
 use troupe_pipeline::auth::Access;
 use troupe_pipeline::{Reply, Request};
 
-use super::logins;
+use super::{logins, writes};
 use crate::api::Api;
 use crate::limits::Lane;
 use crate::read::view::Encoding;
@@ -27,9 +30,10 @@ pub const PREFIX: &str = "/troupe/v1/";
 const MAX_WAITS: usize = 25;
 const WAIT: Duration = Duration::from_millis(200);
 
-pub async fn serve(api: &Arc<Api>, user: &Arc<User>, method: &Method, uri: &Uri) -> Result<(Encoding, Value), Status> {
+pub async fn serve(api: &Arc<Api>, user: &Arc<User>, request: super::Request) -> Result<(Encoding, Value), Status> {
+    let (Parts { method, uri, .. }, body) = request.into_parts();
     let _place = api.lanes.enter(Lane::Read)?;
-    let asked = Parameters::parse(uri)?;
+    let asked = Parameters::parse(&uri)?;
     let verb = method.as_str().to_lowercase();
     let path = uri.path();
     let sources =
@@ -81,6 +85,7 @@ pub async fn serve(api: &Arc<Api>, user: &Arc<User>, method: &Method, uri: &Uri)
             let fingerprint = asked.required("fingerprint")?;
             value(rewind::carry_out(&inquiry().await?, &**api, Revision(revision), fingerprint).await?)
         }
+        ("post", "plan") => plan(api, user, body).await,
         ("post", "forget") => Ok(json!({"erased": troupe_history::forget(&inquiry().await?).await?})),
         route => {
             api.decide(|cluster| api.pipeline.authorizer(cluster).require(user, Access::Path { verb: &verb, path }))
@@ -94,6 +99,17 @@ pub async fn serve(api: &Arc<Api>, user: &Arc<User>, method: &Method, uri: &Uri)
 async fn problems(api: Arc<Api>, user: Arc<User>, namespace: String) -> Result<Value, Status> {
     let cluster = api.runtime.cache.catch_up().await?;
     value(problems::survey(api, cluster, user, namespace).await?)
+}
+
+async fn plan(api: &Api, user: &User, body: Incoming) -> Result<Value, Status> {
+    if *user == User::anonymous() {
+        return Err(Status::unauthorized());
+    }
+    let _place = api.lanes.enter(Lane::Plan)?;
+    let proposal = serde_json::from_slice(&writes::receive(body, MAX_PROPOSAL_BYTES).await?);
+    let proposal =
+        proposal.map_err(|error| Status::bad_request(format_args!("the proposal cannot be read: {error}")))?;
+    value(api.runtime.bus.ask(MakePlan { user: user.clone(), proposal }).await?)
 }
 
 impl rewind::Writer for Api {

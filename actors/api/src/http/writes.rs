@@ -10,7 +10,6 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use serde_json::{Value, json};
 use troupe_model::kinds::Subresource;
-use troupe_model::store::Origin;
 use troupe_model::{FieldPath, Json, Key, Status};
 use troupe_schema::{Schema, body};
 
@@ -18,7 +17,7 @@ use super::handler_chain::ResourceCall;
 use super::query::{Query, require_valid};
 use super::{Request, Response, header, reads, respond};
 use crate::write;
-use troupe_pipeline::{DeleteOptions, FieldValidation, MAX_OBJECT_BYTES, Operation, Options, PatchKind, Preconditions};
+use troupe_pipeline::{DeleteOptions, FieldValidation, MAX_OBJECT_BYTES, Operation, Options, PatchKind};
 
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_MANAGER_LENGTH: usize = 128;
@@ -28,7 +27,7 @@ const OBJECT_TYPES: [&str; 3] = ["application/json", "application/yaml", "applic
 pub async fn write(call: &mut ResourceCall<'_>, request: Request) -> Result<Response, Status> {
     let (head, body) = request.into_parts();
     let view = call.view(&head.headers)?;
-    let bytes = receive(body).await?;
+    let bytes = receive(body, MAX_OBJECT_BYTES).await?;
     let content_type =
         header(&head.headers, CONTENT_TYPE).split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
     let content_type = content_type.as_str();
@@ -84,29 +83,15 @@ pub async fn write(call: &mut ResourceCall<'_>, request: Request) -> Result<Resp
 
 impl ResourceCall<'_> {
     pub fn request(&self, key: Key, operation: Operation, options: Options) -> troupe_pipeline::Request {
-        troupe_pipeline::Request {
-            user: self.user.clone(),
-            origin: Origin {
-                author: self.user.name.clone(),
-                impersonator: self.user.impersonator.clone(),
-                ..Origin::default()
-            },
-            served: self.served.clone(),
-            key,
-            subresource: self.subresource,
-            operation,
-            options,
-            assumed: Preconditions::default(),
-        }
+        let request = troupe_pipeline::Request::new(self.user.clone(), self.served.clone(), key, operation);
+        troupe_pipeline::Request { subresource: self.subresource, options, ..request }
     }
 }
 
-async fn receive(body: Incoming) -> Result<Bytes, Status> {
-    match tokio::time::timeout(UPLOAD_TIMEOUT, Limited::new(body, MAX_OBJECT_BYTES).collect()).await {
+pub async fn receive(body: Incoming, limit: usize) -> Result<Bytes, Status> {
+    match tokio::time::timeout(UPLOAD_TIMEOUT, Limited::new(body, limit).collect()).await {
         Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            Err(Status::too_large(format_args!("limit is {MAX_OBJECT_BYTES}")))
-        }
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Status::too_large(format_args!("limit is {limit}"))),
         Ok(Err(error)) => Err(Status::bad_request(format_args!("the body cannot be read: {error}"))),
         Err(_) => Err(Status::new(408, "Timeout", format_args!("the body did not arrive within {UPLOAD_TIMEOUT:?}"))),
     }

@@ -1,5 +1,7 @@
 //! What controllers would otherwise scan for. It follows the snapshots, at a cost in proportion to what changed.
 
+use std::sync::Arc;
+
 use imbl::{OrdMap, OrdSet};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -8,7 +10,7 @@ use smol_str::SmolStr;
 use troupe_model::node::NODE_LEASE_NAMESPACE;
 use troupe_model::selector::Operator;
 use troupe_model::storage::VOLUME_ATTACHMENTS;
-use troupe_model::{Delta, Json, Key, Object, Resource, Selector, Snapshot, Typed, time};
+use troupe_model::{Delta, Json, Key, Object, Resource, Selector, Snapshot, Typed, condition, time};
 
 use super::{SeenPod, pods};
 
@@ -41,12 +43,34 @@ pub struct Index {
     pulses: OrdMap<SmolStr, Pulse>,
     /// A longer wait between two heartbeats starts a new run of them.
     longest_pause_seconds: i64,
+    presumed: Option<PresumedPulses>,
+}
+
+/// Stands in for the heartbeats that a fork of the cluster does not get.
+#[derive(Clone, Default)]
+struct PresumedPulses {
+    now: Timestamp,
+    silenced: OrdSet<SmolStr>,
 }
 
 impl Index {
     pub fn new(node_grace_seconds: i64) -> Self {
         let longest_pause_seconds = node_grace_seconds / 2;
-        Self { cluster: Snapshot::default(), members: OrdMap::new(), pulses: OrdMap::new(), longest_pause_seconds }
+        Self {
+            cluster: Snapshot::default(),
+            members: OrdMap::new(),
+            pulses: OrdMap::new(),
+            longest_pause_seconds,
+            presumed: None,
+        }
+    }
+
+    pub fn without_heartbeats(&self) -> Self {
+        Self { presumed: Some(PresumedPulses::default()), ..self.clone() }
+    }
+
+    pub fn silence(&mut self, node: &str) {
+        self.presumed.get_or_insert_default().silenced.insert(node.into());
     }
 
     pub fn cluster(&self) -> &Snapshot {
@@ -55,6 +79,7 @@ impl Index {
 
     /// Moves on to `cluster`, first seen at `now`, unless it is already past it.
     pub fn advance(&mut self, cluster: &Snapshot, now: Timestamp) -> &Self {
+        self.presumed.iter_mut().for_each(|presumed| presumed.now = now);
         if cluster.revision() > self.cluster.revision() {
             let is_filed = |resource: &Resource| resource.is::<Pod>() || *resource == VOLUME_ATTACHMENTS;
             let wanted = |resource: &Resource| is_filed(resource) || resource.is::<Lease>() || resource.is::<Node>();
@@ -67,7 +92,12 @@ impl Index {
     }
 
     pub fn pulse(&self, node: &str) -> Option<Pulse> {
-        self.pulses.get(node).copied()
+        let is_heard = |node: &Arc<Object>| condition::find(&node.field(&["status"]), "Ready")["status"] != "Unknown";
+        let presumed = self.presumed.as_ref().filter(|presumed| !presumed.silenced.contains(node));
+        match presumed.filter(|_| self.cluster.find::<Node>("", node).is_some_and(is_heard)) {
+            Some(presumed) => Some(Pulse { since: Timestamp::UNIX_EPOCH, last: presumed.now }),
+            None => self.pulses.get(node).copied(),
+        }
     }
 
     pub fn pods_on<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Object> + use<'a> {

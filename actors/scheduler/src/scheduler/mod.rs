@@ -44,6 +44,25 @@ impl Scheduler {
         Self { name: name.into(), profile, ..Self::default() }
     }
 
+    pub fn name(&self) -> &SmolStr {
+        &self.name
+    }
+
+    /// A copy that has no order under way.
+    pub(crate) fn fork(&self) -> Self {
+        let mut fork = Self {
+            name: self.name.clone(),
+            cluster: self.cluster.clone(),
+            templates: self.templates.clone(),
+            plans: Plans::default(),
+            queue: self.queue.clone(),
+            arrivals: self.arrivals.clone(),
+            ..*self
+        };
+        self.queue.busy().for_each(|key| fork.queue.wake(key));
+        fork
+    }
+
     pub(crate) fn watches(resource: &Resource) -> bool {
         resource.is::<Pod>()
             || resource.is::<api::Node>()

@@ -8,7 +8,7 @@ use super::{each_container, scheduling};
 use crate::check::Field;
 use crate::check::formats::descending_path;
 
-pub const MIRROR: &str = "kubernetes.io/config.mirror";
+pub const MIRROR: &str = troupe_model::pod::MIRROR;
 pub const APP_ARMOR_PREFIX: &str = "container.apparmor.security.beta.kubernetes.io/";
 pub const POD_SECCOMP: &str = "seccomp.security.alpha.kubernetes.io/pod";
 pub const SECCOMP_PREFIX: &str = "container.seccomp.security.alpha.kubernetes.io/";

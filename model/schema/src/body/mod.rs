@@ -5,6 +5,7 @@ mod json;
 mod yaml;
 
 use serde_json::Value;
+use serde_json::value::RawValue;
 use troupe_model::Status;
 
 pub use self::faults::{FieldFault, sort_as_sent};
@@ -72,6 +73,19 @@ pub fn decode(content_type: &str, bytes: &[u8]) -> Result<Decoded, Status> {
             ),
         )),
     }
+}
+
+/// Every document in `text`, which is YAML or JSON, as kubectl reads a file. Empty ones are left out.
+pub fn decode_all(text: &str) -> Result<Vec<Decoded>, Status> {
+    let text = text.trim_start_matches('\u{feff}');
+    let values: Result<Vec<&RawValue>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
+    let mut documents: Vec<_> = match values {
+        Ok(values) => values.into_iter().map(|value| json::read(value.get().as_bytes())).collect::<Result<_, _>>()?,
+        Err(_) => yaml::read_all(text)?,
+    };
+    documents.retain(|document| !document.value.is_null());
+    documents.iter_mut().for_each(|document| scalar::drop_zero_fractions(&mut document.value));
+    Ok(documents)
 }
 
 pub fn to_yaml(value: &Value) -> Result<String, Status> {

@@ -1,4 +1,4 @@
-//! Reads the first document of a YAML stream as Kubernetes does: with the scalars and merge keys of YAML 1.1.
+//! Reads YAML as Kubernetes does: with the scalars and merge keys of YAML 1.1.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -15,27 +15,15 @@ use crate::scalar::{BASE64, drop_zero_fractions};
 /// How many bytes anchors and aliases may copy in all.
 const MAX_ALIASED: usize = 6 << 20;
 
+/// The first document.
 pub fn read(bytes: &[u8]) -> Result<Decoded, Status> {
     let text = to_text(bytes).ok_or_else(|| refusal("the text is neither UTF-8 nor UTF-16"))?;
-    let mut reader = YamlReader {
-        parser: Parser::new_from_str(&text),
-        line: 0,
-        anchors: HashMap::new(),
-        aliased: 0,
-        duplicates: Vec::new(),
-    };
-    let value = loop {
-        match reader.next()? {
-            Event::StreamEnd { .. } => break Value::Null,
-            event if event.is_node() => break reader.node(event, 0)?,
-            _ => {}
-        }
-    };
-    // What follows the top node may still make the document invalid.
-    if !value.is_null() {
-        reader.next()?;
-    }
-    Ok(Decoded { value, duplicates: reader.duplicates })
+    Ok(YamlReader::new(&text).document()?.unwrap_or(Decoded { value: Value::Null, duplicates: Vec::new() }))
+}
+
+pub fn read_all(text: &str) -> Result<Vec<Decoded>, Status> {
+    let mut reader = YamlReader::new(text);
+    std::iter::from_fn(|| reader.document().transpose()).collect()
 }
 
 fn refusal(cause: impl Display) -> Status {
@@ -57,6 +45,29 @@ struct YamlReader<'a> {
 }
 
 impl<'a> YamlReader<'a> {
+    fn new(text: &'a str) -> Self {
+        Self {
+            parser: Parser::new_from_str(text),
+            line: 0,
+            anchors: HashMap::new(),
+            aliased: 0,
+            duplicates: Vec::new(),
+        }
+    }
+
+    fn document(&mut self) -> Result<Option<Decoded>, Status> {
+        let value = loop {
+            match self.next()? {
+                Event::StreamEnd { .. } => return Ok(None),
+                event if event.is_node() => break self.node(event, 0)?,
+                _ => {}
+            }
+        };
+        // What follows the top node may still make the document invalid.
+        self.next()?;
+        Ok(Some(Decoded { value, duplicates: std::mem::take(&mut self.duplicates) }))
+    }
+
     fn next(&mut self) -> Result<Event<'a>, Status> {
         let (event, span) = self.parser.next_event().ok_or_else(|| refusal("unexpected end"))?.map_err(refusal)?;
         self.line = span.start.line();

@@ -8,10 +8,10 @@ use troupe_model::{Json, Status};
 use crate::Schema;
 use crate::shape::{SchemaField, Shape};
 
-const DIRECTIVE: &str = "$patch";
-const RETAIN_KEYS: &str = "$retainKeys";
-const SET_ORDER: &str = "$setElementOrder/";
-const DELETE_VALUES: &str = "$deleteFromPrimitiveList/";
+pub(super) const DIRECTIVE: &str = "$patch";
+pub(super) const RETAIN_KEYS: &str = "$retainKeys";
+pub(super) const SET_ORDER: &str = "$setElementOrder/";
+pub(super) const DELETE_VALUES: &str = "$deleteFromPrimitiveList/";
 
 type JsonMap = Map<String, Value>;
 
@@ -107,16 +107,16 @@ fn retain_keys(object: &mut JsonMap, patch: &JsonMap, retained: &Value) -> Resul
 }
 
 /// How one list is patched.
-struct ListRules<'a> {
+pub(super) struct ListRules<'a> {
     /// If not, the patch replaces the list.
-    merges: bool,
+    pub merges: bool,
     /// Empty if the items are scalars.
-    key: &'a str,
-    item: &'a Shape,
+    pub key: &'a str,
+    pub item: &'a Shape,
 }
 
 impl<'a> ListRules<'a> {
-    fn of(field: Option<&'a SchemaField>) -> Self {
+    pub fn of(field: Option<&'a SchemaField>) -> Self {
         match field {
             Some(SchemaField { shape: Shape::List(list), facts, .. }) => {
                 Self { merges: facts.patch_strategy.contains("merge"), key: facts.merge_key, item: &list.item }
@@ -125,7 +125,7 @@ impl<'a> ListRules<'a> {
         }
     }
 
-    fn identity<'v>(&self, item: &'v Value) -> &'v Value {
+    pub fn identity<'v>(&self, item: &'v Value) -> &'v Value {
         if self.key.is_empty() { item } else { &item[self.key] }
     }
 

@@ -8,13 +8,13 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use serde_json::Value;
-use troupe_model::history::{HIDDEN, Subject};
+use troupe_model::history::Subject;
 use troupe_model::rewind::{RewindChange, WriteVerb};
 use troupe_model::{Json, Key, Resource, Typed};
 use troupe_pipeline::registry::Served;
 
 use crate::asked::{self, Path, copy};
-use crate::diff::differences;
+use crate::diff::{differences, hide_values};
 
 /// What guards pods, or is needed by them, comes back before they do.
 const FIRST: [Resource; 10] = [
@@ -111,8 +111,7 @@ impl Step {
         let mut diff =
             if verb == WriteVerb::Update { differences(&self.asked_now(), &self.asked_then()) } else { Vec::new() };
         if self.served.declaration.is_sealed {
-            let sides = diff.iter_mut().flat_map(|it| [&mut it.from, &mut it.to]);
-            sides.filter(|side| !side.is_null()).for_each(|side| *side = HIDDEN.into());
+            hide_values(&mut diff);
         }
         RewindChange { verb, object: self.subject(), diff }
     }

@@ -7,12 +7,9 @@ use k8s_openapi::api::core::v1::{Namespace, Service, ServiceAccount};
 use serde_json::{Value, json};
 use troupe_model::command::Propagation;
 use troupe_model::rewind::WriteVerb;
-use troupe_model::store::Origin;
 use troupe_model::{Json, Key, Object, Revision, Snapshot, Status};
 use troupe_pipeline::registry::Served;
-use troupe_pipeline::{
-    Decision, DeleteOptions, Operation, Options, PatchKind, Pipeline, Preconditions, Reply, Request,
-};
+use troupe_pipeline::{Decision, DeleteOptions, Operation, PatchKind, Pipeline, Preconditions, Reply, Request};
 
 use super::Writer;
 use super::plan::{Plan, load};
@@ -186,23 +183,12 @@ fn request(
     operation: Operation,
     cause: Option<Revision>,
 ) -> Request {
-    let user = inquiry.user;
     let name = if matches!(operation, Operation::Create(_)) { "" } else { &key.name };
-    Request {
-        user: Arc::new(user.clone()),
-        origin: Origin {
-            author: user.name.clone(),
-            impersonator: user.impersonator.clone(),
-            cause,
-            ..Origin::default()
-        },
-        served: served.clone(),
-        key: key.resource.key(&key.namespace, name),
-        subresource: None,
-        operation,
-        options: Options { keeps_managers: true, ..Options::default() },
-        assumed: Preconditions::default(),
-    }
+    let key = key.resource.key(&key.namespace, name);
+    let mut request = Request::new(Arc::new(inquiry.user.clone()), served.clone(), key, operation);
+    request.origin.cause = cause;
+    request.options.keeps_managers = true;
+    request
 }
 
 fn refused(mut status: Status, step: &Step, outcome: &str) -> Status {

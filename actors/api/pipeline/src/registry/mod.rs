@@ -10,7 +10,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 use troupe_kinds::{BUILT_IN, Declaration};
-use troupe_model::kinds::{CRDS, Kind, Subresource};
+use troupe_model::kinds::{CRDS, Kind, Subresource, group_of};
 use troupe_model::{Key, Object, Resource, Revision, Snapshot, Status};
 use troupe_schema::Schema;
 
@@ -77,7 +77,38 @@ impl Default for Registry {
     }
 }
 
+impl Clone for Registry {
+    fn clone(&self) -> Self {
+        Self { built_in: self.built_in.clone(), custom: Mutex::new(self.custom.lock().clone()) }
+    }
+}
+
 impl Registry {
+    /// The resource whose objects have this `kind` in `group`, in `version` or else in its preferred one.
+    pub fn of_kind(&self, cluster: &Snapshot, group: &str, kind: &str, version: Option<&str>) -> Option<Arc<Served>> {
+        let wanted = |served: &&Arc<Served>| {
+            let Kind { resource, name, version: served_in, .. } = &served.kind;
+            resource.group == group && name == kind && version.is_none_or(|version| served_in == version)
+        };
+        let in_group = |crd: &&Arc<Object>| crd.key.name.split_once('.').is_some_and(|(_, found)| found == group);
+        let mut crds = cluster.list(&CRDS, None).filter(in_group);
+        let custom = || crds.find_map(|crd| self.versions(cluster, crd).ok()?.iter().find(wanted).cloned());
+        self.built_in.iter().find(wanted).cloned().or_else(custom)
+    }
+
+    /// Where the owner that a reference in `namespace` names would be stored.
+    pub fn owner_key(
+        &self,
+        cluster: &Snapshot,
+        namespace: &str,
+        api_version: &str,
+        kind: &str,
+        name: &str,
+    ) -> Option<Key> {
+        let served = self.of_kind(cluster, group_of(api_version), kind, None)?;
+        Some(served.stored_as.key(if served.kind.namespaced { namespace } else { "" }, name))
+    }
+
     /// `resource` in `version`, or in its preferred version if none is given.
     pub fn find(&self, cluster: &Snapshot, resource: &Resource, version: Option<&str>) -> Result<Arc<Served>, Status> {
         let wanted = |served: &&Arc<Served>| {

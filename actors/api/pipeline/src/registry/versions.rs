@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use troupe_model::meta::LAST_APPLIED;
 use troupe_model::object::Body;
 use troupe_model::{Json, Key, Object, Status};
 
@@ -12,7 +13,6 @@ use crate::env::{Env, WebhookCall};
 
 /// The token controller reads these from the cache. `troupe.redacted` has the same list.
 const OPEN_ANNOTATIONS: [&str; 2] = ["kubernetes.io/service-account.name", "kubernetes.io/service-account.uid"];
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const CONVERSION_SECONDS: u64 = 30;
 
 impl Served {
