@@ -86,7 +86,7 @@ impl Default for Settings {
             file: None,
             found_address: None,
             data_dir: default_data_dir(),
-            log: "info,async_nats=warn,sqlx=warn".into(),
+            log: "info,async_nats=warn,kube_client=off,sqlx=warn".into(),
             log_format: logs::Format::Text,
             otlp_endpoint: None,
             database_url: None,

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::diff::differences;
 use crate::history::{ChangeVerb, Entry};
 use crate::{Revision, time};
 
@@ -20,6 +21,8 @@ const TYPE_PREFIX: &str = "troupe.k8s.v1.";
 
 /// Some kinds allow names of any length, and NATS drops a client whose subject is too long.
 const MAX_TOKEN_LENGTH: usize = 512;
+const MAX_CHANGED_FIELDS: usize = 8;
+const MAX_PATH_LENGTH: usize = 256;
 
 /// A subject, or with parts left out, a filter for many.
 #[derive(Clone, Copy, Debug, Default)]
@@ -75,8 +78,24 @@ pub struct CloudEvent {
     pub impersonator: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
+    /// The fields that an update changed, with commas between them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changed: Option<String>,
     pub datacontenttype: String,
     pub data: Box<RawValue>,
+}
+
+fn changed_fields(entry: &Entry) -> Option<String> {
+    let [before, after] = [entry.previous.as_ref()?, &entry.body].map(|text| serde_json::from_str(text).ok());
+    let found = differences(&before?, &after?);
+    let paths = found.iter().map(|it| &it.path[..it.path.floor_char_boundary(MAX_PATH_LENGTH)]);
+    let mut paths = Vec::from_iter(paths.filter(|path| *path != "metadata.generation"));
+    // What was asked for tells more than what was reported of it.
+    paths.sort_by_key(|path| (path.starts_with("status"), path.starts_with("metadata")));
+    if paths.len() > MAX_CHANGED_FIELDS {
+        paths.splice(MAX_CHANGED_FIELDS.., ["..."]);
+    }
+    (!paths.is_empty()).then(|| paths.join(", "))
 }
 
 impl CloudEvent {
@@ -94,6 +113,7 @@ impl CloudEvent {
             author: entry.author.to_string(),
             impersonator: entry.impersonator.as_ref().map(ToString::to_string),
             cause: entry.cause.map(|revision| revision.to_string()),
+            changed: changed_fields(entry),
             datacontenttype: "application/json".into(),
             data,
         }

@@ -1,9 +1,14 @@
 //! What is wrong with one field of an object, in the form that `kubectl` prints.
 
-use std::fmt;
+use std::fmt::{self, Write};
 
 use serde::Serialize;
 use serde_json::Value;
+
+/// After this many errors the rest of an object is not looked at.
+pub const MAX_ERRORS: usize = 1000;
+/// Of an error's field, its value and its detail, each.
+const MAX_TEXT_BYTES: usize = 8192;
 
 /// A path such as `spec.containers[0].name`. It lives on the stack, and becomes text only when there is an error.
 #[derive(Clone, Copy, Debug, Default)]
@@ -57,8 +62,22 @@ impl FieldPath<'_> {
     }
 
     pub fn unsupported(&self, value: impl Serialize, supported: &[&str]) -> FieldError {
-        let supported: Vec<String> = supported.iter().map(|choice| format!("{choice:?}")).collect();
-        let detail = format!("supported values: {}", supported.join(", "));
+        self.unsupported_among(value, supported.iter())
+    }
+
+    pub fn unsupported_among<T: AsRef<str>>(
+        &self,
+        value: impl Serialize,
+        supported: impl Iterator<Item = T> + Clone,
+    ) -> FieldError {
+        let detail = fmt::from_fn(|formatter| {
+            formatter.write_str("supported values: ")?;
+            let separators = std::iter::once("").chain(std::iter::repeat(", "));
+            supported
+                .clone()
+                .zip(separators)
+                .try_for_each(|(it, before)| write!(formatter, "{before}{:?}", it.as_ref()))
+        });
         self.error(Problem::NotSupported, serde_json::to_value(value).ok(), detail)
     }
 
@@ -73,8 +92,26 @@ impl FieldPath<'_> {
     }
 
     pub fn error(&self, problem: Problem, value: Option<Value>, detail: impl fmt::Display) -> FieldError {
-        FieldError { problem, field: self.to_string(), value, detail: detail.to_string() }
+        let value = value.map(|value| match clipped(&value) {
+            text if text.len() > MAX_TEXT_BYTES => text.into(),
+            _ => value,
+        });
+        FieldError { problem, field: clipped(self), value, detail: clipped(detail) }
     }
+}
+
+/// The beginning of `text`. The rest is never formatted.
+fn clipped(text: impl fmt::Display) -> String {
+    struct Clip(String);
+    impl Write for Clip {
+        fn write_str(&mut self, piece: &str) -> fmt::Result {
+            let end = piece.floor_char_boundary(MAX_TEXT_BYTES - self.0.len());
+            self.0.push_str(&piece[..end]);
+            if end == piece.len() { Ok(()) } else { Err(fmt::Error) }
+        }
+    }
+    let mut clip = Clip(String::new());
+    if write!(clip, "{text}").is_err() { clip.0 + " ..." } else { clip.0 }
 }
 
 impl fmt::Display for FieldPath<'_> {

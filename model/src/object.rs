@@ -1,9 +1,9 @@
-//! A stored object: its JSON text, its decoded metadata, and one typed value that is decoded on first use.
+//! A stored object: its JSON text, its decoded metadata, and typed values that are decoded on first use.
 //!
 //! The stored text is `{"apiVersion":…,"kind":…,"metadata":{…},…}` with no `resourceVersion`, which is not known
 //! until the commit. Answers are made by copying that text and splicing the revision in.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Write;
@@ -40,7 +40,14 @@ pub struct Object {
     body: Body,
     /// An object that cannot be read is kept, so that it fails by name and is never taken for deleted.
     layout: Result<TextLayout, Box<str>>,
-    typed: OnceLock<Result<Box<dyn Any + Send + Sync>, Box<str>>>,
+    typed: OnceLock<Box<TypedValue>>,
+}
+
+/// Nearly every object is only ever read as one type.
+struct TypedValue {
+    of: TypeId,
+    value: Result<Box<dyn Any + Send + Sync>, Box<str>>,
+    next: OnceLock<Box<TypedValue>>,
 }
 
 struct TextLayout {
@@ -98,16 +105,22 @@ impl Object {
     /// The typed value, decoded once and shared. It has no `managedFields` and no `resourceVersion`.
     pub fn decoded<K: Typed>(&self) -> Result<&K, Undecodable> {
         let layout = self.layout()?;
-        let decoded = self.typed.get_or_init(|| {
+        let read = || {
             let decoded = match &layout.managed_fields {
                 Some(skipped) => {
                     decode::<K>(&[&self.body[..skipped.start], "null", &self.body[skipped.end..]].concat())
                 }
                 None => decode::<K>(&self.body),
             };
-            decoded.map(|typed| typed as Box<dyn Any + Send + Sync>).map_err(|error| error.to_string().into())
-        });
-        let typed = decoded.as_ref().map_err(|reason| self.undecodable(reason))?;
+            let value =
+                decoded.map(|typed| typed as Box<dyn Any + Send + Sync>).map_err(|error| error.to_string().into());
+            Box::new(TypedValue { of: TypeId::of::<K>(), value, next: OnceLock::new() })
+        };
+        let mut found = self.typed.get_or_init(read);
+        while found.of != TypeId::of::<K>() {
+            found = found.next.get_or_init(read);
+        }
+        let typed = found.value.as_ref().map_err(|reason| self.undecodable(reason))?;
         typed.downcast_ref().ok_or_else(|| self.undecodable(format_args!("it is not a {}", K::KIND)))
     }
 
@@ -277,7 +290,8 @@ impl<'de> Visitor<'de> for FieldFinder<'_> {
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::api::core::v1::{Node, Pod};
+    use crate::pod::Pod;
+    use k8s_openapi::api::core::v1::Node;
     use serde_json::json;
 
     use super::*;
@@ -331,7 +345,7 @@ mod tests {
         assert_eq!(object.field(&["spec", "nodeName"]), "n1");
         assert_eq!(object.field(&["spec", "nodeName", "deeper"]), Value::Null);
         assert_eq!(object.field(&["status", "phase"]), Value::Null);
-        assert_eq!(object.decoded::<Pod>().unwrap().metadata.managed_fields, None);
+        assert_eq!(crate::pod::node_name(object.decoded().unwrap()), Some("n1"));
         assert!(object.decoded::<Node>().is_err());
     }
 

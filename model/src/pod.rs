@@ -2,8 +2,9 @@
 
 mod placement;
 mod resources;
+mod shared;
 
-use k8s_openapi::api::core::v1::{Container, Pod, PodCondition, PodSpec};
+use k8s_openapi::api::core::v1::{Container, PodCondition, PodSpec};
 
 pub use self::placement::{
     HostPort, NodeFilter, NodeTerm, host_ports, is_tolerated, matches_node, tolerates, untolerated,
@@ -12,6 +13,7 @@ pub use self::resources::{
     Amounts, CPU, EPHEMERAL_STORAGE, MEMORY, PODS, QosClass, Resources, amounts, limits, qos_class, requests, reserved,
     total,
 };
+pub use self::shared::Pod;
 
 /// The annotation of a pod that stands for a static one.
 pub const MIRROR: &str = "kubernetes.io/config.mirror";
@@ -36,7 +38,7 @@ pub fn is_finished(pod: &Pod) -> bool {
 
 /// The node that the pod is bound to.
 pub fn node_name(pod: &Pod) -> Option<&str> {
-    pod.spec.as_ref()?.node_name.as_deref().filter(|name| !name.is_empty())
+    pod.node_name.as_deref().filter(|name| !name.is_empty())
 }
 
 /// Whether an init container keeps running beside the pod's containers.

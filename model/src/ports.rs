@@ -4,7 +4,8 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use k8s_openapi::api::core::v1::{Node, Pod, PodSpec, Service};
+use crate::pod::Pod;
+use k8s_openapi::api::core::v1::{Node, PodSpec, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 
 use crate::network::TUNNEL_PORT;
@@ -82,7 +83,7 @@ pub fn mapped(spec: &PodSpec) -> impl Iterator<Item = HostPort> {
 pub fn held_by_pod(object: &Object) -> Vec<HostPort> {
     let is_admitted = |pod: &Pod| pod.status.as_ref().is_some_and(|status| status.start_time.is_some());
     let pod = object.decoded::<Pod>().ok().filter(|pod| is_admitted(pod) && !pod::is_finished(pod));
-    pod.and_then(|pod| pod.spec.as_ref()).into_iter().flat_map(mapped).collect()
+    pod.and_then(|pod| pod.spec.as_deref()).into_iter().flat_map(mapped).collect()
 }
 
 /// The ports that lead to a Service from outside. A balancer has only those that its status lists.

@@ -1,9 +1,11 @@
 //! What objects cost against a ResourceQuota. Admission charges by these rules, and the controller recounts by them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use crate::pod::Pod;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use k8s_openapi::api::core::v1::PodSpec;
 use serde_json::Value;
 
 use crate::pod::{self, QosClass};
@@ -132,7 +134,7 @@ fn holds_resources(pod: &Value, now: Timestamp) -> bool {
 }
 
 /// For the rules that are shared with the scheduler. Validation has refused any spec that cannot be decoded.
-fn typed(spec: &Value) -> PodSpec {
+fn typed(spec: &Value) -> Arc<PodSpec> {
     crate::typed::decode::<Pod>(&format!("{{\"spec\":{spec}}}")).ok().and_then(|pod| pod.spec).unwrap_or_default()
 }
 

@@ -12,6 +12,7 @@ use smol_str::SmolStr;
 
 use crate::meta::Uid;
 use crate::object::Body;
+use crate::terms::Term;
 use crate::{Key, Object, Resource, Revision, Typed};
 
 /// How many deletions of each resource are remembered, so that what they set off can name its cause.
@@ -48,7 +49,8 @@ pub struct Snapshot {
     revision: Revision,
     loaded: Revision,
     tables: OrdMap<Resource, ResourceTable>,
-    dependents: OrdMap<Uid, OrdSet<Key>>,
+    /// One set for all terms: most have a single object, and a set of its own would cost each a kilobyte.
+    index: OrdSet<(Term, Key)>,
 }
 
 impl Snapshot {
@@ -105,7 +107,13 @@ impl Snapshot {
 
     /// The objects that name `owner` among their owners.
     pub fn dependents<'a>(&'a self, owner: &str) -> impl Iterator<Item = &'a Arc<Object>> + use<'a> {
-        self.dependents.get(owner).into_iter().flatten().filter_map(|key| self.get(key))
+        self.having(Term::Owner(owner.into()))
+    }
+
+    /// The objects that have `term`, in key order.
+    pub fn having(&self, term: Term) -> impl Iterator<Item = &Arc<Object>> {
+        let entries = self.index.range((term.clone(), Key::default())..).take_while(move |(found, _)| *found == term);
+        entries.filter_map(|(_, key)| self.get(key))
     }
 
     /// What differs from `older` in the `wanted` resources. Several changes to one key come as one event.
@@ -149,7 +157,7 @@ impl Snapshot {
             }),
         };
         let delta = Delta { key, revision, before, after };
-        self.index_owners(&delta);
+        self.reindex(&delta);
         delta
     }
 
@@ -164,22 +172,14 @@ impl Snapshot {
         self.loaded = revision;
     }
 
-    fn index_owners(&mut self, delta: &Delta) {
+    fn reindex(&mut self, delta: &Delta) {
         let [before, after] =
-            [&delta.before, &delta.after].map(|side| side.as_ref().map_or(&[][..], |o| &o.meta.owners));
-        if before == after {
-            return;
+            [&delta.before, &delta.after].map(|side| side.as_deref().map(Term::all_of).unwrap_or_default());
+        for term in before.difference(&after) {
+            self.index.remove(&(term.clone(), delta.key.clone()));
         }
-        for owner in before {
-            if let Some(dependents) = self.dependents.get_mut(&owner.uid) {
-                dependents.remove(&delta.key);
-                if dependents.is_empty() {
-                    self.dependents.remove(&owner.uid);
-                }
-            }
-        }
-        for owner in after {
-            self.dependents.entry(owner.uid.clone()).or_default().insert(delta.key.clone());
+        for term in after.difference(&before) {
+            self.index.insert((term.clone(), delta.key.clone()));
         }
     }
 }

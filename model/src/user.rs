@@ -52,7 +52,7 @@ impl User {
 
     pub fn service_account(namespace: &str, name: &str) -> Self {
         let groups = ["system:serviceaccounts".into(), format!("system:serviceaccounts:{namespace}")];
-        Self::new(&format!("{SERVICE_ACCOUNT_PREFIX}{namespace}:{name}"), groups)
+        Self::new(&service_account_name(namespace, name), groups)
     }
 
     /// The author of a command. A node's actors have only the node's rights, even in the control plane's process.
@@ -68,6 +68,10 @@ impl User {
     pub fn node(&self) -> Option<&str> {
         self.name.strip_prefix(NODE_PREFIX).filter(|_| self.is_in(NODES))
     }
+}
+
+pub fn service_account_name(namespace: &str, name: &str) -> String {
+    format!("{SERVICE_ACCOUNT_PREFIX}{namespace}:{name}")
 }
 
 /// The namespace and name of the service account that a user name stands for.

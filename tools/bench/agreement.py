@@ -91,11 +91,12 @@ class Trial:
         volumes = self.api.call("GET", "/api/v1/persistentvolumes")["items"]
         pods = {pod["metadata"]["uid"]: pod for pod in self.all("pods") if not is_going(pod)}
         workloads = [it for resource in WORKLOADS for it in self.all(resource, "apis/apps/v1")]
+        workloads += self.all("jobs", "apis/batch/v1")
         return {
             "pods": pods,
             "idle": {it["metadata"]["name"] for it in self.all("services")} - serving,
             "volumes": {it["metadata"]["uid"] for it in volumes},
-            "short": {it["metadata"]["name"] for it in workloads + self.all("jobs", "apis/batch/v1") if self.is_short(it)},
+            "short": {it["metadata"]["name"] for it in workloads if self.is_short(it)},
         }
 
     def is_short(self, workload: Any) -> bool:
@@ -114,6 +115,8 @@ class Trial:
         on_drained = [pod for pod in after["pods"].values() if change.drain == pod["spec"].get("nodeName", "-")]
         bare = [uid for uid, pod in gone.items() if "ownerReferences" not in pod["metadata"]]
         edited = {(it["kind"] == "Service", it["metadata"]["name"]) for it in change.manifests}
+        # A workload that was short already counts again if it is edited, or loses a pod.
+        edited |= {(False, pod["metadata"]["labels"].get("app")) for pod in gone.values()}
         return {
             "made": len(made),
             "deleted": len(gone),

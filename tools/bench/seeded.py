@@ -59,6 +59,8 @@ class Scenario:
     def workload(self, kind: str, name: str, cpus: tuple[str, ...] = ("100m", "250m", "500m")) -> Any:
         container = {"name": "main", "image": "web:1", "resources": {"requests": {"cpu": self.random.choice(cpus)}}}
         pod: Any = {"containers": [container], "nodeSelector": {"pool": self.namespace}}
+        # A quota counts a pod on a lost node until this has passed.
+        pod["terminationGracePeriodSeconds"] = 1
         template = {"metadata": {"labels": {"app": name}}, "spec": pod}
         spec: Any = self.selector(name) | {"template": template}
         if kind != "DaemonSet":

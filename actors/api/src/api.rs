@@ -12,6 +12,7 @@ use troupe_pki::kubeconfig::Kubeconfig;
 use troupe_pki::{KeyError, Keys};
 
 use crate::backends::Backends;
+use crate::documents::Documents;
 use crate::keyring::{FromKeys, Keyring, KeyringError};
 use crate::limits::Lanes;
 use crate::metrics::Metrics;
@@ -19,6 +20,7 @@ use crate::oidc::Provider;
 use crate::outbound::Outbound;
 use crate::settings::Settings;
 use crate::turnstiles::Turnstiles;
+use crate::uploads::Uploads;
 
 const ADMIN: &str = "troupe-admin";
 
@@ -30,6 +32,8 @@ pub struct Api {
     pub pipeline: Arc<Pipeline>,
     pub lanes: Lanes,
     pub turnstiles: Turnstiles,
+    pub uploads: Uploads,
+    pub documents: Documents,
     pub outbound: Arc<Outbound>,
     pub backends: Backends,
     pub metrics: Metrics,
@@ -52,6 +56,8 @@ impl Api {
             })),
             lanes: Lanes::new(&settings.limits),
             turnstiles: Turnstiles::default(),
+            uploads: Uploads::default(),
+            documents: Documents::default(),
             backends: Backends::new(keyring.clone(), outbound.clone()),
             outbound,
             metrics: runtime.metrics.get(),

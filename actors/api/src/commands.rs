@@ -83,7 +83,8 @@ async fn obey(api: &Api, command: Command) -> Result<Answer, Status> {
             Ok(Answer { revision: cluster.revision(), object: served.read(api, &cluster, &action).await? })
         }
         Translated::Write(request) => {
-            let reply = write::run(api, &request, &mut Vec::new()).await?;
+            let stored = write::stored_bytes(api, &served, &request.key).await;
+            let reply = api.uploads.work(stored, write::run(api, &request, &mut Vec::new())).await?;
             Ok(Answer { revision: reply.revision, object: reply.body })
         }
     }

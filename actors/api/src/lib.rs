@@ -10,6 +10,7 @@ mod backends;
 mod body;
 mod bootstrap;
 mod commands;
+mod documents;
 mod env;
 mod http;
 mod keyring;
@@ -23,6 +24,7 @@ mod read;
 mod rotation;
 mod settings;
 mod turnstiles;
+mod uploads;
 mod write;
 
 use std::net::SocketAddr;

@@ -15,11 +15,13 @@ pub struct Limits {
     pub writes: u16,
     /// Watches, logs and other streams.
     pub streams: u16,
+    /// One more is closed at once. A single address may have three quarters of them.
+    pub connections: u16,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { reads: 1024, writes: 1024, streams: 20_000 }
+        Self { reads: 1024, writes: 1024, streams: 20_000, connections: 10_000 }
     }
 }
 

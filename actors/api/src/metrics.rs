@@ -202,7 +202,7 @@ fn outage_of(service: &Object) -> Option<&APIServiceCondition> {
 
 #[cfg(test)]
 mod tests {
-    use k8s_openapi::api::core::v1::Pod;
+    use troupe_model::pod::Pod;
 
     use super::*;
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 use tokio::sync::MutexGuard;
 use troupe_bus::Backoff;
 use troupe_model::store::{Commit, Outcome};
-use troupe_model::{Snapshot, Status};
+use troupe_model::{Key, Snapshot, Status};
+use troupe_pipeline::registry::Served;
 use troupe_pipeline::{Decision, PlannedWrite, Reply, Request};
 
 use crate::api::Api;
@@ -22,11 +23,19 @@ pub async fn run(api: &Api, request: &Request, warnings: &mut Vec<String>) -> Re
     tokio::time::timeout(REQUEST_TIMEOUT, writer.run(warnings)).await.map_err(late)?
 }
 
+/// The size of the object that a write would replace.
+pub async fn stored_bytes(api: &Api, served: &Served, key: &Key) -> usize {
+    let key = served.stored_as.key(&key.namespace, &key.name);
+    api.runtime.cache.snapshot().await.get(&key).map_or(0, |object| object.body().len())
+}
+
 enum State {
     /// The cache as it was, which may lack a write that has been answered. Most writes need no more.
     Hopeful(Snapshot),
     /// A snapshot that shows every write that was answered before the request came.
     Fresh(Snapshot),
+    /// Made on such a snapshot.
+    Decided(Decision),
     Done(Reply),
 }
 
@@ -50,17 +59,27 @@ impl Writer<'_> {
             let (cluster, is_fresh) = match state {
                 State::Hopeful(cluster) => (cluster, false),
                 State::Fresh(cluster) => (cluster, true),
+                State::Decided(decision) => {
+                    state = self.follow(decision, true).await?;
+                    continue;
+                }
                 State::Done(reply) => return Ok(reply),
             };
             warnings.truncate(earlier_warnings);
-            state = match api.pipeline.decide(request, &cluster, is_fresh, api, warnings).await {
-                Decision::Write(commit, planned) => self.commit(commit, *planned).await?,
-                decision if !is_fresh => self.confirm(decision).await?,
-                Decision::Reply(reply) => State::Done(reply),
-                Decision::Postpone(_) if self.postponements < MAX_POSTPONEMENTS => self.postpone().await,
-                Decision::Postpone(status) | Decision::Refuse(status) => return Err(status),
-            };
+            let decision = api.pipeline.decide(request, &cluster, is_fresh, api, warnings).await;
+            drop(cluster);
+            state = self.follow(decision, is_fresh).await?;
         }
+    }
+
+    async fn follow(&mut self, decision: Decision, is_fresh: bool) -> Result<State, Status> {
+        Ok(match decision {
+            Decision::Write(commit, planned) => self.commit(commit, *planned).await?,
+            decision if !is_fresh => self.confirm(decision).await?,
+            Decision::Reply(reply) => State::Done(reply),
+            Decision::Postpone(_) if self.postponements < MAX_POSTPONEMENTS => self.postpone().await,
+            Decision::Postpone(status) | Decision::Refuse(status) => return Err(status),
+        })
     }
 
     /// Nothing is refused, and nothing is found to need no change, on a snapshot that may be old.
@@ -89,7 +108,9 @@ impl Writer<'_> {
                 if self.turnstile.is_none() {
                     self.turnstile = Some(self.api.turnstiles.enter(&contested).await);
                 }
-                return Ok(State::Fresh(cache.wait_for(head).await?));
+                let cluster = cache.wait_for(head).await?;
+                let recharged = self.api.pipeline.recharge(self.request, planned, &cluster, self.api);
+                return Ok(recharged.map_or(State::Fresh(cluster), State::Decided));
             }
         };
         tracing::Span::current().record("revision", committed.0);

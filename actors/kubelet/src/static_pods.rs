@@ -4,10 +4,10 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use troupe_model::meta::Uid;
 use troupe_model::pod::MIRROR;
+use troupe_model::pod::Pod;
 use troupe_model::{Json, Key, Object, Revision, names, pod};
 
 use crate::error::{Error, Result};
@@ -26,7 +26,7 @@ pub fn is_static(pod: &Object) -> bool {
 
 /// The static pod that `pod` is the mirror of.
 pub fn mirrored_uid(pod: &Object) -> Option<Uid> {
-    pod.decoded::<Pod>().ok()?.metadata.annotations.as_ref()?.get(MIRROR).map(Uid::from)
+    pod.decoded::<Pod>().ok()?.annotation(MIRROR).map(Uid::from)
 }
 
 pub fn mirror(pod: &Object, node: &Object) -> Result<Value> {

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 use troupe_model::kinds::Subresource;
 use troupe_model::pod::MIRROR;
+use troupe_model::pod::Pod;
 use troupe_model::{Key, Object, Revision, Status, Typed};
 use troupe_pipeline::{Operation, Request};
 use troupe_simulation::fork::{Exhausted, Fork};

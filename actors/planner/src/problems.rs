@@ -7,12 +7,13 @@ use k8s_openapi::Resource as _;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{
-    Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, ReplicationController, Secret, Service,
+    Namespace, Node, PersistentVolume, PersistentVolumeClaim, ReplicationController, Secret, Service,
 };
 use k8s_openapi::api::networking::v1::Ingress;
 use troupe_history::diagnosis::{Examiner, Severity, Trouble, named};
 use troupe_history::node_findings;
 use troupe_model::plan::{Disruption, PlannedProblem, ProblemReason, Reference};
+use troupe_model::pod::Pod;
 use troupe_model::{Delta, Json, Key, Object, Status, pod, time};
 
 use crate::changes::update;

@@ -9,13 +9,14 @@ use futures::{Stream, stream};
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
 use ipnet::Ipv4Net;
-use k8s_openapi::api::core::v1::{Node, Pod, Service, ServicePort, ServiceSpec};
+use k8s_openapi::api::core::v1::{Node, Service, ServicePort, ServiceSpec};
 use k8s_openapi::api::discovery::v1::{self as discovery, EndpointSlice};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use smol_str::SmolStr;
 use tokio::sync::watch;
 use troupe_bus::Deltas;
 use troupe_model::network::SERVICE_NAME_LABEL;
+use troupe_model::pod::Pod;
 use troupe_model::pod::{self, HostPort};
 use troupe_model::{Delta, Key, Object, Resource, Snapshot, Typed, ports};
 

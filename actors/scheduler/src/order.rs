@@ -1,10 +1,10 @@
 //! What the scheduler asks the API to do. Every choice is made here; carrying an order out makes none.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use troupe_model::kinds::Subresource;
 use troupe_model::meta::Uid;
+use troupe_model::pod::Pod;
 use troupe_model::{Action, Event, Json, Key, Object, Revision, Verb, pod, time};
 
 const SCHEDULED: &str = "PodScheduled";

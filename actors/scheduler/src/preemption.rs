@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use smol_str::SmolStr;
+use troupe_model::pod::Pod;
 use troupe_model::{Key, Selector, Snapshot};
 
 use crate::cluster::Cluster;

@@ -5,9 +5,10 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{Container, Namespace, Pod, PodSpec, PreferredSchedulingTerm, Taint, Toleration};
+use k8s_openapi::api::core::v1::{Container, Namespace, PodSpec, PreferredSchedulingTerm, Taint, Toleration};
 use smol_str::SmolStr;
 use troupe_model::meta::{Labels, Owner};
+use troupe_model::pod::Pod;
 use troupe_model::pod::{self, CPU, HostPort, MEMORY, NodeFilter, NodeTerm, Resources};
 use troupe_model::quantity::Notation;
 use troupe_model::{Object, Quantity, Snapshot};

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Node, PersistentVolume, Pod};
+use k8s_openapi::api::core::v1::{Node, PersistentVolume};
 use rand::RngExt;
 use serde_json::{Value, json};
 use troupe_model::kinds::Subresource;
 use troupe_model::meta::Uid;
 use troupe_model::node::NODE_LEASE_NAMESPACE;
+use troupe_model::pod::Pod;
 use troupe_model::storage::{DIRECTORIES_PATH, is_directory_on};
 use troupe_model::{Action, Json, Key, Object, Revision, Snapshot, Timestamp, Verb, condition, pod, time};
 
@@ -108,7 +109,7 @@ impl Kubelets {
         let spec = pod.spec.as_ref()?;
         let node = pod::node_name(pod).filter(|node| self.next_heartbeats.contains_key(*node))?;
         let is_broken = spec.containers.iter().any(|container| container.image.as_deref() == Some(BROKEN));
-        let task = match pod.metadata.deletion_grace_period_seconds {
+        let task = match pod.deletion_grace_seconds {
             Some(0) if pod::is_finished(pod) => return None,
             Some(_) if pod::is_finished(pod) => KubeletTask::Remove,
             Some(_) => KubeletTask::Kill,

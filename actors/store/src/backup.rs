@@ -27,7 +27,8 @@ pub(crate) const NEW_GENERATION: &str = "
     DELETE FROM troupe.changes;
     INSERT INTO troupe.changes
         (revision, api_group, resource, namespace, name, body, previous_revision, previous_body, author, at)
-    SELECT head.revision, api_group, resource, namespace, name, body, o.revision, body, 'system:troupe:restore', now()
+    SELECT head.revision, api_group, resource, namespace, name, troupe.whole(body), o.revision, troupe.whole(body),
+        'system:troupe:restore', now()
     FROM troupe.head, troupe.objects o WHERE (api_group, resource, name) = ('', 'namespaces', 'kube-system');
     UPDATE troupe.objects SET revision = head.revision FROM troupe.head
     WHERE (api_group, resource, name) = ('', 'namespaces', 'kube-system');
@@ -78,6 +79,10 @@ pub async fn write(url: &str, out: &mut (impl AsyncWrite + Unpin)) -> Result<Rev
         let BackedUpTable { name, columns } = &table;
         let wanted = match name.as_str() {
             "troupe.changes" => unarchived,
+            "troupe.large_bodies" => {
+                "WHERE coalesce(replaced_at > (SELECT archived FROM troupe.history_marks), true)
+                     OR troupe.is_in_history(revision, replaced_at)"
+            }
             // It has the SQL login's password.
             "troupe.reader" => "WHERE false",
             // They must not outlive the undo window.

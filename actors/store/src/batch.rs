@@ -11,17 +11,28 @@ const MAX_COMMITS: usize = 512;
 const ENOUGH_BYTES: usize = 1 << 20;
 /// Among more commits than this, a heartbeat would wait longer than a transaction of its own takes.
 const CROWD: usize = 8;
-/// A heartbeat waits for the batch that is under way, so batches are this small for [`CALM_AFTER`] after each.
-const MAX_AMONG_HEARTBEATS: usize = 32;
+/// A heartbeat waits for the batch that is under way, so for [`CALM_AFTER`] after each, a batch has only as many
+/// commits as should take this long. On a slow disk that is never fewer than [`MIN_AMONG_HEARTBEATS`].
+const BATCH_TIME_AMONG_HEARTBEATS: Duration = Duration::from_millis(25);
+const MIN_AMONG_HEARTBEATS: usize = 32;
 const CALM_AFTER: Duration = Duration::from_millis(100);
 
 /// Keeps the writes of Leases from waiting behind the rest: when they are late, healthy nodes are taken for dead.
 #[derive(Default)]
 pub struct Batcher {
     last_heartbeat: Option<Instant>,
+    /// At the pace of the last batch that was not small.
+    fits_among_heartbeats: usize,
 }
 
 impl Batcher {
+    /// Learns how long a batch of so many commits took.
+    pub fn observe(&mut self, commits: usize, took: Duration) {
+        if commits >= MIN_AMONG_HEARTBEATS {
+            self.fits_among_heartbeats = (commits as f64 * BATCH_TIME_AMONG_HEARTBEATS.div_duration_f64(took)) as usize;
+        }
+    }
+
     /// The next batches, in order. The oldest commit is always in one, so heartbeats cannot crowd the rest out.
     pub fn take_round<T>(&mut self, waiting: &mut VecDeque<(Commit, T)>, now: Instant) -> VecDeque<Vec<(Commit, T)>> {
         let is_heartbeat = |(commit, _): &(Commit, T)| commit.is_heartbeat();
@@ -33,7 +44,8 @@ impl Batcher {
             return [take(waiting, MAX_COMMITS)].into();
         }
         let (mut heartbeats, mut others): (VecDeque<_>, _) = waiting.drain(..).partition(is_heartbeat);
-        let round = [take(&mut heartbeats, MAX_COMMITS), take(&mut others, MAX_AMONG_HEARTBEATS)];
+        let most = self.fits_among_heartbeats.clamp(MIN_AMONG_HEARTBEATS, MAX_COMMITS);
+        let round = [take(&mut heartbeats, MAX_COMMITS), take(&mut others, most)];
         waiting.extend(heartbeats.into_iter().chain(others));
         round.into_iter().filter(|batch| !batch.is_empty()).collect()
     }
@@ -146,6 +158,18 @@ mod tests {
         assert_eq!(round(0, 9, &["a", "a"]), (vec![('h', 1), ('o', 9)], 1), "two writes of one Lease clash");
         assert_eq!(round(100, 100, &[]), (vec![('o', 32)], 68));
         assert_eq!(round(101, 100, &[]), (vec![('o', 100)], 0));
+    }
+
+    #[test]
+    fn among_heartbeats_a_batch_is_as_large_as_the_disk_is_quick() {
+        // How long 100 commits took, and how many the next batch then has.
+        for (milliseconds, expected) in [(1, 200), (25, 100), (50, 50), (5000, 32)] {
+            let now = Instant::now();
+            let mut batcher = Batcher { last_heartbeat: Some(now), ..Batcher::default() };
+            batcher.observe(100, Duration::from_millis(milliseconds));
+            let mut waiting = (1..=200).map(|key| (commit((key, 0, None)), ())).collect();
+            assert_eq!(batcher.take_round(&mut waiting, now)[0].len(), expected);
+        }
     }
 
     proptest! {

@@ -89,7 +89,10 @@ impl CommitSession {
                 if batch.is_empty() {
                     continue;
                 }
-                match self.send(&batch).await {
+                let began = Instant::now();
+                let sent = self.send(&batch).await;
+                batcher.observe(batch.len(), began.elapsed());
+                match sent {
                     Ok(verdict) => self.announce(batch, verdict).await,
                     // One bad row must not fail its neighbours.
                     Err(StoreError::Refused(_)) if batch.len() > 1 => {

@@ -28,6 +28,7 @@ pub const MIGRATIONS: &[(&str, &str)] = &[
     ("access", include_str!("../migrations/0005_access.sql")),
     ("undo", include_str!("../migrations/0006_undo.sql")),
     ("problems", include_str!("../migrations/0007_problems.sql")),
+    ("large bodies", include_str!("../migrations/0008_large_bodies.sql")),
 ];
 
 /// After this long a query fails, even if Postgres is there.
@@ -87,7 +88,9 @@ impl Database {
         migrate(&mut connection, MIGRATIONS.len()).await?;
         connection.close().await.map_err(Error::Connect)?;
         let primary = Arc::new(primary.checked_against(cache));
-        let [reads, leases, inquiries] = [4, 1, 2].map(|size| Pool::new(&primary, size));
+        let [reads, leases] = [4, 1].map(|size| Pool::new(&primary, size, Duration::from_secs(3)));
+        // These queue behind each other's flushes, and a person would rather wait than ask again.
+        let inquiries = Pool::new(&primary, 2, QUERY_TIMEOUT);
         Ok(Self { reads, leases, inquiries, _following: JoinSet::from_iter([primary.clone().follow()]), primary })
     }
 

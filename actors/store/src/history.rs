@@ -19,7 +19,9 @@ const PAGE_BYTES: i64 = 1 << 20;
 macro_rules! page_of {
     ($found:literal) => {
         concat!(
-            "SELECT * FROM (
+            "SELECT revision, cause, api_group, resource, namespace, name, verb, author, at, before, size,
+                 troupe.whole(body) AS body, troupe.whole(previous_body) AS previous_body
+             FROM (
                  SELECT *, sum(size) OVER (ORDER BY revision DESC ROWS UNBOUNDED PRECEDING) - size AS before
                  FROM (
                      SELECT h.revision, h.cause, h.api_group, h.resource, h.namespace, h.name, h.verb, h.author, h.body,

@@ -32,10 +32,10 @@ pub enum Audience {
 pub async fn object_page(pool: &Pool, after: &Key, audience: Audience) -> Result<ObjectPage, StoreError> {
     let query = sqlx::query(
         "SELECT head.revision AS head, api_group, resource, namespace, name, page.revision,
-             CASE WHEN $7 THEN troupe.redacted(api_group, resource, body) ELSE body END AS body
+             troupe.whole(CASE WHEN $7 THEN troupe.redacted(api_group, resource, body) ELSE body END) AS body
          FROM troupe.head LEFT JOIN (
-             SELECT *, sum(octet_length(body)) OVER (
-                 ORDER BY api_group, resource, namespace, name ROWS UNBOUNDED PRECEDING) - octet_length(body) AS before
+             SELECT *, sum(troupe.size(body)) OVER (
+                 ORDER BY api_group, resource, namespace, name ROWS UNBOUNDED PRECEDING) - troupe.size(body) AS before
              FROM troupe.objects
              WHERE (api_group, resource, namespace, name) > ($1, $2, $3, $4)
                  AND ($8::uuid IS NULL OR namespace IN (
@@ -69,14 +69,15 @@ pub async fn changes(
     ReadChanges { after, of }: ReadChanges,
 ) -> Result<ChangePage, StoreError> {
     let query = sqlx::query(
-        "SELECT head.revision AS head, horizon.revision AS horizon, page.*
+        "SELECT head.revision AS head, horizon.revision AS horizon, page.revision, api_group, resource, namespace, name,
+             author, cause, previous_revision, at, troupe.whole(body) AS body, troupe.whole(previous_body) AS previous_body
          FROM troupe.head CROSS JOIN troupe.horizon LEFT JOIN (
              SELECT *, sum(size) OVER (ORDER BY revision ROWS UNBOUNDED PRECEDING) - size AS before
              FROM (
                  SELECT revision, api_group, resource, namespace, name, body, author, cause, previous_revision,
                      (extract(epoch FROM at) * 1000000)::bigint AS at,
                      CASE WHEN $3 IS NOT NULL THEN previous_body END AS previous_body,
-                     coalesce(octet_length(body), 0) + coalesce(octet_length(previous_body), 0) AS size
+                     troupe.size(body) + troupe.size(previous_body) AS size
                  FROM troupe.changes
                  WHERE revision > $1 AND ($3 IS NULL OR (api_group, resource) = ($2, $3))
                  ORDER BY revision LIMIT $4

@@ -50,7 +50,7 @@ pub async fn kept_secret(database: Arc<Database>, request: ReadKeptSecret) -> Re
              WHERE revision < ALL (SELECT revision FROM later WHERE revision > $1 AND author <> 'system:troupe:api')
          )
          SELECT body FROM troupe.kept_secrets JOIN same USING (revision)
-         UNION ALL SELECT body FROM troupe.objects JOIN same USING (api_group, resource, namespace, name, revision)",
+         UNION ALL SELECT troupe.whole(body) FROM troupe.objects JOIN same USING (api_group, resource, namespace, name, revision)",
     )
     .bind(request.0.0);
     let body: Option<String> = answer(query.fetch_optional(&database.inquiries)).await?;

@@ -37,18 +37,25 @@ pub enum AllocationError {
 }
 
 /// A range of numbers, and which of them are taken.
-pub(crate) struct NumberPool {
+pub(crate) struct NumberPool<'a> {
     pub range: RangeInclusive<u32>,
     /// How many at the low end are given out last.
     pub reserved: u32,
+    /// By this request.
     pub taken: HashSet<u32>,
+    pub is_anothers: Box<dyn Fn(u32) -> bool + 'a>,
 }
 
-impl NumberPool {
+impl NumberPool<'_> {
+    /// Takes a number if it is free, whether or not it is in the range.
+    pub fn take_if_free(&mut self, number: u32) -> bool {
+        !(self.is_anothers)(number) && self.taken.insert(number)
+    }
+
     pub fn take(&mut self, wanted: u32) -> Result<(), Unavailable> {
         match self.range.contains(&wanted) {
             false => Err(Unavailable::OutOfRange),
-            true if self.taken.insert(wanted) => Ok(()),
+            true if self.take_if_free(wanted) => Ok(()),
             true => Err(Unavailable::Taken),
         }
     }
@@ -59,7 +66,7 @@ impl NumberPool {
         let last = *self.range.end();
         let open = (first + self.reserved).min(last);
         let start = open + entropy % (last - open + 1);
-        (start..=last).chain(open..start).chain(first..open).find(|candidate| self.taken.insert(*candidate))
+        (start..=last).chain(open..start).chain(first..open).find(|candidate| self.take_if_free(*candidate))
     }
 }
 
@@ -74,7 +81,8 @@ mod tests {
 
     #[test]
     fn a_pool_gives_each_number_once_and_the_reserved_ones_last() {
-        let mut pool = NumberPool { range: 1..=6, reserved: 2, taken: HashSet::from([4]) };
+        let mut pool =
+            NumberPool { is_anothers: Box::new(|_| false), range: 1..=6, reserved: 2, taken: HashSet::from([4]) };
         assert_eq!(std::iter::from_fn(|| pool.take_any(2)).collect::<Vec<_>>(), [5, 6, 3, 1, 2]);
     }
 }

@@ -48,9 +48,10 @@ impl Schema {
     }
 
     /// Adds the defaults of a custom resource. Those of built-in kinds are not in the table.
-    pub fn apply_defaults(&self, object: &mut Value) {
-        if let SchemaSource::Custom(custom) = &self.0 {
-            custom::apply_defaults(&custom.schema, object);
+    pub fn apply_defaults(&self, object: &mut Value) -> Result<(), Status> {
+        match &self.0 {
+            SchemaSource::BuiltIn(..) => Ok(()),
+            SchemaSource::Custom(custom) => custom::apply_defaults(&custom.schema, object),
         }
     }
 

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, SubAssign};
 
-use k8s_openapi::api::core::v1::{Container, Node, Pod, PodSpec, ResourceRequirements};
+use crate::pod::Pod;
+use k8s_openapi::api::core::v1::{Container, Node, PodSpec, ResourceRequirements};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity as Written;
 use smol_str::SmolStr;
 

@@ -10,7 +10,7 @@ fn pod(spec: Value, status: Value) -> Pod {
 }
 
 fn spec(spec: Value) -> PodSpec {
-    pod(spec, Value::Null).spec.unwrap()
+    serde_json::from_value(spec).unwrap()
 }
 
 fn node(node: Value) -> k8s_openapi::api::core::v1::Node {

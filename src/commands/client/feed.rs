@@ -109,10 +109,13 @@ fn is_filter(subject: &str) -> bool {
 }
 
 fn line(event: &CloudEvent, output: Output) -> String {
-    let CloudEvent { time, revision, subject, author, .. } = event;
+    let CloudEvent { time, revision, subject, author, changed, .. } = event;
+    let changed = changed.as_ref().map(|fields| format!(": {fields}")).unwrap_or_default();
     match output {
         Output::Json => serde_json::to_string(event).unwrap_or_default(),
-        Output::Text => plain(&format!("{time}  {revision}  {}  {subject}  by {}", event.verb(), familiar(author))),
+        Output::Text => {
+            plain(&format!("{time}  {revision}  {}  {subject}  by {}{changed}", event.verb(), familiar(author)))
+        }
     }
 }
 

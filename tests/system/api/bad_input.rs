@@ -45,6 +45,8 @@ fn limits_are_named(host: &Host, api: &mut Api) {
         ("apply-patch+yaml", "- ".repeat(100_000), 400, "100 levels"),
         ("apply-patch+yaml", format!("a0: &a0 {}\n{laughs}", "ha".repeat(99)), 400, "aliases may copy 6 MiB"),
         ("json-patch+json", json!(vec![doubling; 10_001]).to_string(), 413, "operations in a JSON patch is 10000"),
+        ("merge-patch+json", json!({"a": vec![json!({"": 0}); 200_000]}).to_string(), 413, "50000 maps"),
+        ("apply-patch+yaml", "- a: 0\n".repeat(200_000), 413, "50000 maps"),
         ("merge-patch+json", r#"{"data": {"k": "#.into(), 400, "line 1 column 15"),
     ];
     for (content_type, body, code, cause) in cases {

@@ -10,6 +10,7 @@ mod extension_server;
 pub mod hook_server;
 mod quota;
 mod replicas;
+mod shapes;
 mod webhooks;
 
 use serde_json::{Value, json};

@@ -146,6 +146,10 @@ fn tail_follows_its_filter_through_an_outage(host: &Host, api: &mut Api) {
     api.post(MAPS, &config_map("two"));
     tail.wait_for("configmaps/default/two");
     assert_eq!(tail.output().matches("configmaps/").count(), 2, "{}", tail.output());
+    let mut tail = host.spawn("updates", "troupe feed tail cm/two -n default");
+    tail.wait_for("Following");
+    api.patch(&format!("{MAPS}/two"), &json!({"data": {"colour": "red"}, "metadata": {"labels": {"a": "b"}}}));
+    tail.wait_for("by troupe-admin: data.colour, metadata.labels.a");
     assert_contains(&host.refused("troupe feed tail k8s.v1.apps"), "a subject is k8s.v1.GROUP");
     assert_contains(&host.refused("troupe feed tail gadgets"), "doesn't have a resource type");
 }

@@ -7,8 +7,8 @@ use troupe_model::rewind::FORGOTTEN;
 use troupe_model::{Json, Key, Revision, Status, Timestamp, time};
 
 use crate::asked::{asked, copy};
-use crate::diff::differences;
 use crate::inquiry::{Inquiry, Seen};
+use troupe_model::diff::differences;
 
 const MAX_PAGE_LENGTH: usize = 200;
 

@@ -3,11 +3,12 @@
 use std::net::Ipv4Addr;
 use std::str::FromStr;
 
-use k8s_openapi::api::core::v1::{Pod, Service};
+use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use troupe_model::history::{Destination, Reachability};
 use troupe_model::network::SERVICE_NAME_LABEL;
 use troupe_model::network_policy::{Connection, Direction, Endpoint, Party, Policy, Protocol, Ruling};
+use troupe_model::pod::Pod;
 use troupe_model::{Json, Key, Status, pod};
 use troupe_pipeline::auth::Access;
 

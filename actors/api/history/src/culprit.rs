@@ -9,9 +9,9 @@ use troupe_model::{Json, Key, Object, Status, time};
 
 use crate::asked::asked;
 use crate::diagnosis::Trouble;
-use crate::diff::differences;
 use crate::inquiry::{Inquiry, Seen};
 use crate::summary::phrases;
+use troupe_model::diff::differences;
 
 const MAX_SUSPECTS: usize = 16;
 const MAX_CHANGES_OF_ONE: usize = 100;

@@ -19,9 +19,9 @@ use troupe_pipeline::registry::Served;
 use troupe_pipeline::{Env, Pipeline};
 
 use crate::asked::asked;
-use crate::diff::hide_values;
 use crate::kubelets::KubeletCaller;
 use crate::survey::require_some_view;
+use troupe_model::diff::hide_values;
 
 /// With the store's size of a page, this bounds what one read holds in memory.
 const MAX_PAGES: usize = 8;

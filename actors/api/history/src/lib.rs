@@ -8,7 +8,6 @@ pub mod changes;
 pub mod connection;
 mod culprit;
 pub mod diagnosis;
-mod diff;
 mod findings;
 mod forget;
 mod inquiry;
@@ -21,7 +20,6 @@ mod survey;
 mod why;
 
 pub use asked::asked;
-pub use diff::{differences, hide_values};
 pub use forget::forget;
 pub use inquiry::{Backends, Inquiry, ObjectName, resolve, unknown_kind};
 pub use kubelets::KubeletCaller;

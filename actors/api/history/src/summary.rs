@@ -8,8 +8,8 @@ use serde_json::Value;
 use troupe_model::Json;
 use troupe_model::history::{ChangeVerb, Difference, HIDDEN};
 
-use crate::diff::differences;
 use crate::inquiry::Seen;
+use troupe_model::diff::differences;
 
 const MAX_PHRASES: usize = 3;
 const MAX_VALUE_LENGTH: usize = 48;

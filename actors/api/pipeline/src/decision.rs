@@ -3,12 +3,13 @@
 //! The store checks what a commit assumed. If that no longer holds, the caller decides again on a later snapshot, so a
 //! write that succeeds never reads Postgres.
 
+use k8s_openapi::api::core::v1::ResourceQuota;
 use troupe_kinds::Handler;
 use troupe_model::kinds::Subresource;
 use troupe_model::store::{Commit, Guard, Write};
 use troupe_model::{Json, Revision, Snapshot, Status};
 
-use crate::admission::{self, AdmissionVerb};
+use crate::admission::{self, AdmissionVerb, Attributes};
 use crate::attempt::{Attempt, Handled, commit_id};
 use crate::env::Env;
 use crate::pipeline::Pipeline;
@@ -30,6 +31,8 @@ pub struct PlannedWrite {
     writes: i64,
     /// The commit only marks the object, so that watchers see it begin to terminate. This then deletes it.
     deletion: Option<Commit>,
+    /// The commit, if it charges a quota.
+    charged: Option<Commit>,
 }
 
 impl PlannedWrite {
@@ -87,7 +90,9 @@ impl Pipeline {
         });
         match attempt.into_commit().filter(|_| !request.options.dry_run) {
             Some(commit) => {
-                let planned = PlannedWrite { answer, writes: commit.writes.len() as i64, deletion };
+                let charges = commit.writes.iter().skip(1).any(|write| write.over.key.is::<ResourceQuota>());
+                let charged = charges.then(|| commit.clone());
+                let planned = PlannedWrite { answer, writes: commit.writes.len() as i64, deletion, charged };
                 Decision::Write(commit, Box::new(planned))
             }
             None => Decision::Reply(Reply {
@@ -97,6 +102,36 @@ impl Pipeline {
                 written_at: None,
             }),
         }
+    }
+
+    /// The decision on a later snapshot, if the planned write has lost a race for a quota and for nothing else. The
+    /// object has been admitted already, so no webhook is called again.
+    pub fn recharge(
+        &self,
+        request: &Request,
+        mut planned: PlannedWrite,
+        cluster: &Snapshot,
+        env: &dyn Env,
+    ) -> Option<Decision> {
+        let mut commit = planned.charged.take()?;
+        let holds = |guard: &Guard| cluster.get(&guard.key).map(|object| object.revision) == guard.revision;
+        let (own, quotas) = commit.writes.split_first()?;
+        if quotas.iter().all(|quota| holds(&quota.over)) || !commit.guards.iter().chain([&own.over]).all(holds) {
+            return None;
+        }
+        let old = cluster.get(&own.over.key).map(|old| old.to_value()).transpose().ok()?;
+        let verb = if old.is_some() { AdmissionVerb::Update } else { AdmissionVerb::Create };
+        let mut attempt = Attempt::new(self, env, request, cluster.clone(), true);
+        attempt.key.name = own.over.key.name.clone();
+        let change = Attributes::new(request, verb, old.as_ref());
+        if let Err(status) = admission::charge(&mut attempt, &change, &planned.answer.body) {
+            return (!attempt.refusal_may_pass).then_some(Decision::Refuse(status));
+        }
+        commit.id = commit_id(env);
+        commit.writes.truncate(1);
+        commit.writes.extend(attempt.into_commit().into_iter().flat_map(|charges| charges.writes));
+        let planned = PlannedWrite { writes: commit.writes.len() as i64, charged: Some(commit.clone()), ..planned };
+        Some(Decision::Write(commit, Box::new(planned)))
     }
 }
 

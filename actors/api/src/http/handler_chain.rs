@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use http::HeaderMap;
 use http::header::ACCEPT;
 use http_body_util::{BodyExt, Limited};
+use tokio::sync::OwnedSemaphorePermit;
 use tracing::Instrument;
 use tracing::field::Empty;
 use troupe_history::accesses;
@@ -45,6 +46,8 @@ pub struct ResourceCall<'a> {
     /// The field selector.
     pub terms: Vec<FieldTerm>,
     pub warnings: Vec<String>,
+    /// In its lane. An answer that is sent piece by piece keeps it.
+    pub place: Arc<OwnedSemaphorePermit>,
 }
 
 impl ResourceCall<'_> {
@@ -189,8 +192,19 @@ async fn resource(
     let socket = if verb == "watch" { WatchSocket::asked_for(&mut request)? } else { None };
     let compresses = lane != Lane::Stream && gzip::is_accepted(request.headers());
     let warnings = served.deprecation().into_iter().collect();
-    let mut call =
-        ResourceCall { api, caller, user, served, verb, target, subresource, query, terms: terms?, warnings };
+    let mut call = ResourceCall {
+        api,
+        caller,
+        user,
+        served,
+        verb,
+        target,
+        subresource,
+        query,
+        terms: terms?,
+        warnings,
+        place: place.clone(),
+    };
     let answered = match verb {
         _ if tunnels => tunnel::open(&mut call, request, place.clone()).await,
         _ if usage::find(&call.target).is_some() => usage::read(&call, request.headers()).await,

@@ -19,7 +19,7 @@ use troupe_model::{Revision, Snapshot, Status, User};
 use troupe_pipeline::auth::Access;
 use troupe_pipeline::{Reply, Request};
 
-use super::{logins, writes};
+use super::logins;
 use crate::api::Api;
 use crate::limits::Lane;
 use crate::read::view::Encoding;
@@ -106,7 +106,7 @@ async fn plan(api: &Api, user: &User, body: Incoming) -> Result<Value, Status> {
         return Err(Status::unauthorized());
     }
     let _place = api.lanes.enter(Lane::Plan)?;
-    let proposal = serde_json::from_slice(&writes::receive(body, MAX_PROPOSAL_BYTES).await?);
+    let proposal = serde_json::from_slice(&api.uploads.receive(body, MAX_PROPOSAL_BYTES).await?.bytes);
     let proposal =
         proposal.map_err(|error| Status::bad_request(format_args!("the proposal cannot be read: {error}")))?;
     value(api.runtime.bus.ask(MakePlan { user: user.clone(), proposal }).await?)

@@ -1,4 +1,4 @@
-//! Serves the OpenAPI documents. They are large and seldom read, so each is made when asked for and kept by the client.
+//! Serves the OpenAPI documents. They are large and seldom read, so each is made when it is first asked for.
 
 use std::sync::Arc;
 
@@ -58,7 +58,7 @@ pub async fn serve(api: &Api, segments: &[&str], request: &Request) -> Result<Re
     let mut response = if header(request.headers(), IF_NONE_MATCH) == tag {
         respond::with(304, content_type, whole(""))
     } else {
-        let document = tokio::task::spawn_blocking(move || {
+        let document = api.documents.get(format!("{} {content_type}", segments.join("/")), &tag, move || {
             let schemas: Vec<_> = all.iter().map(|served| custom_schema(served, &cluster)).collect();
             let described = all
                 .iter()
@@ -66,7 +66,7 @@ pub async fn serve(api: &Api, segments: &[&str], request: &Request) -> Result<Re
                 .map(|(served, schema)| openapi::DescribedKind { kind: &served.kind, custom: schema.as_ref() });
             render(&described.collect::<Vec<_>>(), &merged)
         });
-        respond::with(200, content_type, whole(document.await.map_err(Status::internal)?))
+        respond::with(200, content_type, whole(document.await?))
     };
     response.headers_mut().insert(ETAG, tag.parse().map_err(Status::internal)?);
     if Query::parse(request.uri()).text("hash") == hash {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use http::HeaderMap;
 use http::header::CONTENT_LENGTH;
 use troupe_kinds::field_selector::FieldTerm;
@@ -11,10 +11,13 @@ use troupe_model::{FieldPath, Json, Revision, Status};
 
 use super::handler_chain::ResourceCall;
 use super::query::require_valid;
+use super::stalled::cut_off_if_stalled;
 use super::{Response, respond, whole};
+use crate::body::streamed;
 use crate::read;
 use crate::read::filter::ListFilter;
 use crate::read::list::{Cursor, ListError, Moment, Page};
+use crate::read::pieces::ListPieces;
 use crate::read::view::{Encoding, View};
 use crate::read::watch::{Beginning, WatchRequest};
 use troupe_pipeline::scale_of;
@@ -100,15 +103,21 @@ pub async fn page(call: &ResourceCall<'_>) -> Result<Page, ListError> {
 }
 
 pub async fn respond_with_page(call: &ResourceCall<'_>, view: View, page: Page) -> Result<Response, Status> {
-    let items = view.items(call.api, &call.served, page.objects).await?;
-    let (pieces, length) = view.list(&call.served, page.metadata, items);
-    if view.encoding == Encoding::Json {
-        let mut response = respond::stream(view.encoding.media_type(), stream::iter(pieces));
-        response.headers_mut().extend(length.map(|length| (CONTENT_LENGTH, length.into())));
-        return Ok(response);
+    let mut pieces = ListPieces::new(call.api.clone(), call.served.clone(), view, page);
+    let length = pieces.length();
+    // What fails in the first piece gets a Status. Later, all that can be done is to break off.
+    let first = pieces.next().await?;
+    if pieces.is_done() {
+        return Ok(respond::with(200, view.encoding.media_type(), whole(first)));
     }
-    let json = pieces.collect::<Result<Vec<_>, _>>()?.concat();
-    Ok(respond::with(200, view.encoding.media_type(), whole(view.encoding.transcode(json)?)))
+    let rest = stream::try_unfold((pieces, call.place.clone()), async |(mut pieces, place)| {
+        let piece = if pieces.is_done() { None } else { Some(pieces.next().await?) };
+        Ok::<_, Status>(piece.map(|piece| (piece, (pieces, place))))
+    });
+    let all = stream::iter([Ok(first)]).chain(rest.map_err(std::io::Error::other));
+    let mut response = respond::with(200, view.encoding.media_type(), streamed(cut_off_if_stalled(all.boxed())));
+    response.headers_mut().extend(length.map(|length| (CONTENT_LENGTH, length.into())));
+    Ok(response)
 }
 
 pub async fn watch(call: &ResourceCall<'_>, headers: &HeaderMap) -> Result<Response, Status> {

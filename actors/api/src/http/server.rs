@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::OptionFuture;
+use http::Method;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -13,6 +14,7 @@ use tokio::net::{TcpListener, TcpStream};
 use troupe_pki::KeyError;
 
 use super::certificate::ServingCertificate;
+use super::connections::Connections;
 use super::handler_chain;
 use crate::api::Api;
 use crate::authn::Certified;
@@ -23,9 +25,14 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(90);
 const STREAMS_PER_CONNECTION: u32 = 1000;
 
 pub fn start(api: &Arc<Api>, listener: TcpListener) -> Result<(), KeyError> {
-    let state = (api.clone(), Arc::new(listener), ServingCertificate::keep(api)?);
+    let state = (
+        api.clone(),
+        Arc::new(listener),
+        ServingCertificate::keep(api)?,
+        Connections::new(api.settings.limits.connections),
+    );
     super::usage::start(api);
-    api.runtime.supervisor.spawn("api/https", state, |(api, listener, tls)| accept(api, listener, tls));
+    api.runtime.supervisor.spawn("api/https", state, |(api, listener, tls, open)| accept(api, listener, tls, open));
     Ok(())
 }
 
@@ -34,12 +41,18 @@ async fn accept(
     api: Arc<Api>,
     listener: Arc<TcpListener>,
     tls: Arc<ServingCertificate>,
+    connections: Arc<Connections>,
 ) -> std::io::Result<Infallible> {
     loop {
         let (stream, peer) = listener.accept().await?;
+        let Some(admitted) = connections.admit(peer.ip()) else {
+            tracing::debug!(%peer, "a connection was closed: too many are open");
+            continue;
+        };
         let api = api.clone();
         let tls = tls.clone();
         tokio::spawn(async move {
+            let _admitted = admitted;
             tokio::select! {
                 served = serve(&api, &tls, stream) => if let Err(error) = served {
                     tracing::debug!(%peer, %error, "a connection failed");
@@ -60,10 +73,13 @@ async fn serve(
     let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.acceptor(api)?.accept(stream)).await??;
     let certified = stream.get_ref().1.peer_certificates().and_then(|chain| Certified::new(chain, keys)).map(Arc::new);
     let revoked = OptionFuture::from(certified.as_ref().map(|certified| certified.revoked(&api.runtime.cache)));
-    let service = service_fn(|request| {
+    let service = service_fn(|request: super::Request| {
         let api = api.clone();
         let certified = certified.clone();
-        async move { Ok::<_, Infallible>(handler_chain::handle(&api, certified, request).await) }.boxed()
+        // A deletion may be several commits, so it is finished even if its client hangs up.
+        let must_finish = request.method() == Method::DELETE || request.uri().path().ends_with("/eviction");
+        let answer = async move { Ok(handler_chain::handle(&api, certified, request).await) }.boxed();
+        if must_finish { tokio::spawn(answer).map(Result::flatten).boxed() } else { answer }
     });
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);

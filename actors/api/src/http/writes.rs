@@ -1,13 +1,9 @@
 //! POST, PUT, PATCH and DELETE: turns the body and the query into a request for the pipeline.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::HeaderMap;
 use http::header::{CONTENT_TYPE, USER_AGENT};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::Incoming;
 use serde_json::{Value, json};
 use troupe_model::kinds::Subresource;
 use troupe_model::{FieldPath, Json, Key, Status};
@@ -19,24 +15,28 @@ use super::{Request, Response, header, reads, respond};
 use crate::write;
 use troupe_pipeline::{DeleteOptions, FieldValidation, MAX_OBJECT_BYTES, Operation, Options, PatchKind};
 
-const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_MANAGER_LENGTH: usize = 128;
 const DELETIONS_AT_ONCE: usize = 64;
 const OBJECT_TYPES: [&str; 3] = ["application/json", "application/yaml", "application/vnd.kubernetes.protobuf"];
 
 pub async fn write(call: &mut ResourceCall<'_>, request: Request) -> Result<Response, Status> {
+    let api = call.api;
     let (head, body) = request.into_parts();
-    let view = call.view(&head.headers)?;
-    let bytes = receive(body, MAX_OBJECT_BYTES).await?;
-    let content_type =
-        header(&head.headers, CONTENT_TYPE).split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+    let upload = api.uploads.receive(body, MAX_OBJECT_BYTES).await?;
+    let stored = write::stored_bytes(api, &call.served, &call.target.key).await;
+    api.uploads.work(upload.bytes.len() + stored, carry_out(call, &head.headers, &upload.bytes)).await
+}
+
+async fn carry_out(call: &mut ResourceCall<'_>, headers: &HeaderMap, bytes: &Bytes) -> Result<Response, Status> {
+    let view = call.view(headers)?;
+    let content_type = header(headers, CONTENT_TYPE).split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
     let content_type = content_type.as_str();
-    let mut options = options(call, &head.headers)?;
+    let mut options = options(call, headers)?;
     let mut decode = |allowed: &[&str]| {
         if !content_type.is_empty() && !allowed.contains(&content_type) {
             return Err(unsupported(allowed));
         }
-        let decoded = body::decode(content_type, &bytes)?;
+        let decoded = body::decode(content_type, bytes)?;
         options.duplicates = decoded.duplicates;
         options.body = bytes.clone();
         Ok(decoded.value)
@@ -85,15 +85,6 @@ impl ResourceCall<'_> {
     pub fn request(&self, key: Key, operation: Operation, options: Options) -> troupe_pipeline::Request {
         let request = troupe_pipeline::Request::new(self.user.clone(), self.served.clone(), key, operation);
         troupe_pipeline::Request { subresource: self.subresource, options, ..request }
-    }
-}
-
-pub async fn receive(body: Incoming, limit: usize) -> Result<Bytes, Status> {
-    match tokio::time::timeout(UPLOAD_TIMEOUT, Limited::new(body, limit).collect()).await {
-        Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Status::too_large(format_args!("limit is {limit}"))),
-        Ok(Err(error)) => Err(Status::bad_request(format_args!("the body cannot be read: {error}"))),
-        Err(_) => Err(Status::new(408, "Timeout", format_args!("the body did not arrive within {UPLOAD_TIMEOUT:?}"))),
     }
 }
 

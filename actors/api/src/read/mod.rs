@@ -2,6 +2,7 @@
 
 pub mod filter;
 pub mod list;
+pub mod pieces;
 mod table;
 pub mod view;
 pub mod watch;

@@ -5,7 +5,6 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use serde_json::{Value, json};
 use troupe_model::object::Part;
 use troupe_model::{Json, Object, Status, Timestamp};
@@ -14,9 +13,6 @@ use troupe_schema::body;
 use super::table;
 use crate::api::Api;
 use troupe_pipeline::registry::Served;
-
-/// A list is sent in pieces of about this size, so that it is never in memory twice.
-const PIECE_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct View {
@@ -95,7 +91,11 @@ impl View {
     /// Stored objects, made ready to be written in this view.
     pub async fn items(self, api: &Api, served: &Served, objects: Vec<Arc<Object>>) -> Result<Vec<Item>, Status> {
         let Presentation::Table(api_version, carried) = self.form else {
-            return Ok(served.present(api, objects).await?.into_iter().map(Item::Object).collect());
+            let objects = match self.form {
+                Presentation::Metadata(_) => served.present_metadata(api, objects).await?,
+                _ => served.present(api, objects).await?,
+            };
+            return Ok(objects.into_iter().map(Item::Object).collect());
         };
         let now = Timestamp::now();
         let mut rows = Vec::with_capacity(objects.len());
@@ -146,7 +146,7 @@ impl View {
         }
     }
 
-    fn write_item(self, item: &Item, part: Part, out: &mut Vec<u8>) -> Result<(), Status> {
+    pub(super) fn write_item(self, item: &Item, part: Part, out: &mut Vec<u8>) -> Result<(), Status> {
         match (self.form, item) {
             (_, Item::Row(row, _)) => serde_json::to_writer(out, row).map_err(Status::internal)?,
             (Presentation::Metadata(api_version), Item::Object(object)) => {
@@ -158,63 +158,6 @@ impl View {
             (_, Item::Object(object)) => object.write_json(part, out)?,
         }
         Ok(())
-    }
-
-    /// The JSON of a list, piece by piece, and for whole objects its length, which spares a client a growing buffer.
-    pub fn list(
-        self,
-        served: &Served,
-        mut metadata: Value,
-        items: Vec<Item>,
-    ) -> (impl Iterator<Item = Result<Bytes, Status>> + use<>, Option<usize>) {
-        let (mut head, field) = match self.form {
-            Presentation::Whole => {
-                (json!({"apiVersion": served.kind.api_version, "kind": served.kind.list_name}), "items")
-            }
-            Presentation::Metadata(api_version) => {
-                (json!({"apiVersion": api_version, "kind": "PartialObjectMetadataList"}), "items")
-            }
-            Presentation::Table(api_version, _) => (
-                json!({"apiVersion": api_version, "kind": "Table", "columnDefinitions": table::columns(served)}),
-                "rows",
-            ),
-        };
-        let part = if served.custom.is_some() { Part::Whole } else { Part::ListItem };
-        if served.custom.is_some() && self.form == Presentation::Whole {
-            metadata.set_default("continue", "");
-        }
-        head.set("metadata", metadata);
-        let head = head.to_string();
-        // kube-apiserver writes no metadata as null, and no objects as an empty list.
-        let [open, close] =
-            if items.is_empty() && matches!(self.form, Presentation::Metadata(_)) { ["null", ""] } else { ["[", "]"] };
-        let head = format!(r#"{},"{field}":{open}"#, &head[..head.len() - 1]);
-        let tail = format!("{close}}}\n");
-        let lengths = items.iter().map(|item| match item {
-            Item::Object(object) if self.form == Presentation::Whole => object.json_length(part).ok(),
-            _ => None,
-        });
-        let commas = items.len().saturating_sub(1);
-        let length = lengths.sum::<Option<usize>>().map(|objects| head.len() + objects + commas + tail.len());
-        let mut pending = Some(head.into_bytes());
-        let mut items = items.into_iter().peekable();
-        let pieces = std::iter::from_fn(move || {
-            let mut piece = pending.take()?;
-            while let Some(item) = items.next() {
-                if let Err(error) = self.write_item(&item, part, &mut piece) {
-                    return Some(Err(error));
-                } else if items.peek().is_some() {
-                    piece.push(b',');
-                }
-                if piece.len() >= PIECE_BYTES {
-                    pending = Some(Vec::with_capacity(PIECE_BYTES + PIECE_BYTES / 8));
-                    return Some(Ok(piece.into()));
-                }
-            }
-            piece.extend(tail.bytes());
-            Some(Ok(piece.into()))
-        });
-        (pieces, length)
     }
 
     /// Appends one event of a watch, whose object `write` gives as JSON.

@@ -4,8 +4,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::api::core::v1::{Pod, ResourceQuota};
+use k8s_openapi::api::core::v1::ResourceQuota;
 use serde_json::{Value, json};
+use troupe_model::pod::Pod;
 use troupe_model::{Delta, Json, Key, Object, Snapshot, pod, quota};
 
 use crate::framework::{Context, Controller, Plan, PlanResult, Report, Watch, wake};

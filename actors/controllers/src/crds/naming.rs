@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 
+use serde::Deserialize;
 use serde_json::Value;
 use troupe_model::kinds::CRDS;
 use troupe_model::{Condition, Json, Key};
@@ -30,6 +31,28 @@ pub const CONTROLLER: Controller = Controller::of_keys(
     &[Watch::on_any(|resource| *resource == CRDS, |delta, _| vec![CRDS.key("", group_of(&delta.key))])],
     decide,
 );
+
+/// A CRD without its schemas, which are nearly all of it.
+#[derive(Deserialize)]
+struct Outline {
+    spec: Naming,
+    #[serde(default)]
+    status: Value,
+}
+
+#[derive(Deserialize)]
+struct Naming {
+    names: Value,
+}
+
+impl k8s_openapi::Resource for Outline {
+    const API_VERSION: &str = "apiextensions.k8s.io/v1";
+    const GROUP: &str = "apiextensions.k8s.io";
+    const KIND: &str = "CustomResourceDefinition";
+    const VERSION: &str = "v1";
+    const URL_PATH_SEGMENT: &str = "customresourcedefinitions";
+    type Scope = k8s_openapi::ClusterResourceScope;
+}
 
 fn group_of(crd: &Key) -> &str {
     crd.name.split_once('.').map_or("", |(_, group)| group)
@@ -58,12 +81,12 @@ impl<'a> Holders<'a> {
 /// A name that is given up stays taken until that has been written, which wakes the group again.
 fn decide(group: &Key, context: &Context, plan: &mut Plan) -> PlanResult {
     let crds = context.cluster.list(&CRDS, None).filter(|crd| group_of(&crd.key) == group.name);
-    let crds: Vec<_> = crds.map(|crd| (crd, Report::of(crd, context.now))).collect();
+    let crds = crds.map(|crd| Ok((crd, crd.decoded::<Outline>()?))).collect::<PlanResult<Vec<_>>>()?;
     let mut holders = Holders::default();
-    crds.iter().for_each(|(crd, report)| holders.grant(&crd.key, report.get("acceptedNames")));
+    crds.iter().for_each(|(crd, outline)| holders.grant(&crd.key, &outline.status["acceptedNames"]));
 
-    for (crd, mut report) in crds {
-        let wanted = crd.field(&["spec", "names"]);
+    for (crd, Outline { spec: Naming { names: wanted }, status }) in crds {
+        let mut report = Report::over(crd, status.clone(), context.now);
         let mut accepted = report.get("acceptedNames").clone();
         accepted.set("categories", wanted["categories"].clone());
         let mut clash = None;

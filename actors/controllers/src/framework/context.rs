@@ -4,11 +4,11 @@ use std::any::Any;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::Value;
 use troupe_model::pki::Signed;
+use troupe_model::pod::Pod;
 use troupe_model::usage::{MetricValue, PodUsage, ReadMetric};
 use troupe_model::{Key, Object, Selector, Snapshot, Status, Typed, names};
 

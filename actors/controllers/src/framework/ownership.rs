@@ -2,10 +2,11 @@
 
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Pod, ReplicationController, Service};
+use k8s_openapi::api::core::v1::{ReplicationController, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use serde_json::json;
 use troupe_model::meta::Owner;
+use troupe_model::pod::Pod;
 use troupe_model::{Action, Delta, Key, Object, Selector, Snapshot, Typed};
 
 use super::{Context, Plan, PlanResult, SeenPod, wake};

@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Pod, Volume};
+use k8s_openapi::api::core::v1::Volume;
 use serde_json::{Value, json};
+use troupe_model::pod::Pod;
 use troupe_model::{Action, Delta, Json, Key, Object, Snapshot, pod, time};
 
 use super::ownership::{self, Selects};
-use super::{Plan, PlanResult, Report, annotation, wake};
+use super::{Plan, PlanResult, Report, wake};
 use troupe_model::Condition;
 
 /// How many pods one plan makes or removes at a time. What it did wakes the key again for the rest.
@@ -130,8 +131,7 @@ pub fn sort_for_removal(pods: &mut [SeenPod], related: &[SeenPod]) {
     }
     pods.sort_by_cached_key(|seen| {
         let progress = ["Pending", "Unknown", "Running"].iter().position(|phase| *phase == pod::phase(seen.pod));
-        let cost: i32 =
-            annotation(&seen.pod.metadata, DELETION_COST).and_then(|it| it.parse().ok()).unwrap_or_default();
+        let cost: i32 = seen.pod.annotation(DELETION_COST).and_then(|it| it.parse().ok()).unwrap_or_default();
         let containers = seen.pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
         let restarts = containers.map(|container| container.restart_count).max();
         let crowd = crowds.get(&seen.node()).copied();

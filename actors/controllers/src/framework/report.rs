@@ -19,7 +19,11 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     pub fn of(object: &'a Object, now: Timestamp) -> Self {
-        let before = object.field(&["status"]);
+        Self::over(object, object.field(&["status"]), now)
+    }
+
+    /// For a caller that has the stored status at hand.
+    pub fn over(object: &'a Object, before: Value, now: Timestamp) -> Self {
         Self { object, now, after: before.clone(), before }
     }
 

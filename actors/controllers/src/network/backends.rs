@@ -1,9 +1,10 @@
 //! The pods behind a Service, which both Endpoints and EndpointSlices list.
 
-use k8s_openapi::api::core::v1::{ObjectReference, Pod, Service, ServiceSpec};
+use k8s_openapi::api::core::v1::{ObjectReference, Service, ServiceSpec};
 use k8s_openapi::api::discovery::v1::EndpointPort;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::{Value, json};
+use troupe_model::pod::Pod;
 use troupe_model::{Delta, Json, Key, Object, Selector, Snapshot, pod};
 
 use crate::framework::ownership::{self, Selects};

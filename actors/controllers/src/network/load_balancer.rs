@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node, Pod, PortStatus, Service, ServiceSpec};
+use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node, PortStatus, Service, ServiceSpec};
 use k8s_openapi::api::networking::v1::Ingress;
 use serde_json::json;
 use troupe_model::pod::HostPort;
+use troupe_model::pod::Pod;
 use troupe_model::ports::{self, Holder};
 use troupe_model::{Action, Delta, Event, Key, Object, Snapshot};
 

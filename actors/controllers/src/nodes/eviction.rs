@@ -1,9 +1,10 @@
 //! Deletes the pods that do not, or no longer, tolerate a `NoExecute` taint of their node.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Pod, Taint};
+use k8s_openapi::api::core::v1::{Node, Taint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
+use troupe_model::pod::Pod;
 use troupe_model::{Action, Delta, Key, Object, Snapshot, pod, time};
 
 use super::{bound_to, taints};

@@ -1,7 +1,8 @@
 //! Removes pods that no kubelet ever will, and the oldest finished pods when there are too many.
 
-use k8s_openapi::api::core::v1::{Node, Pod};
-use troupe_model::{Action, Delta, Key, Snapshot, Typed, Verb, pod, time};
+use k8s_openapi::api::core::v1::Node;
+use troupe_model::pod::Pod;
+use troupe_model::{Action, Delta, Key, Object, Snapshot, Typed, Verb, pod, time};
 
 use super::{bound_to, is_out_of_service};
 use crate::framework::{Context, Controller, Plan, PlanResult, Report, SeenPod, Watch, pods};
@@ -9,8 +10,9 @@ use crate::framework::{Context, Controller, Plan, PlanResult, Report, SeenPod, W
 const MAX_FINISHED: usize = 12_500;
 /// A pod may be given to a node that is just about to register.
 const QUARANTINE_SECONDS: i64 = 40;
+const MARKED_SECONDS: i64 = 5;
 
-/// A key is a node, for the pods on it; or an unbound pod; or empty, for all finished pods.
+/// A key is a node, for the pods on it; or one pod; or empty, for all finished pods.
 pub const CONTROLLER: Controller = Controller::of_keys(
     "pod-garbage-collector",
     &[Watch::on::<Node>(node_changed), Watch::on::<Pod>(pod_changed)],
@@ -21,6 +23,12 @@ fn is_abandoned(node: &Key, cluster: &Snapshot) -> bool {
     cluster.get(node).is_none_or(|node| is_out_of_service(node))
 }
 
+/// A deletion is two commits, and the process may end between them.
+fn is_only_marked(pod: &Object) -> bool {
+    let is_due = |pod: &Pod| pod.deletion_grace_seconds == Some(0);
+    pod.meta.is_deleting() && pod.meta.finalizers.is_empty() && pod.decoded().is_ok_and(is_due)
+}
+
 fn node_changed(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
     is_abandoned(&delta.key, cluster).then(|| delta.key.clone()).into_iter().collect()
 }
@@ -28,6 +36,7 @@ fn node_changed(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
 fn pod_changed(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
     let Some(object) = &delta.after else { return Vec::new() };
     let stranded = match bound_to(delta) {
+        _ if is_only_marked(object) => Some(delta.key.clone()),
         Some(node) => is_abandoned(&node, cluster).then_some(node),
         None => object.meta.is_deleting().then(|| delta.key.clone()),
     };
@@ -37,6 +46,12 @@ fn pod_changed(delta: &Delta, cluster: &Snapshot) -> Vec<Key> {
 
 fn decide(key: &Key, context: &Context, plan: &mut Plan) -> PlanResult {
     let object = context.get(key)?;
+    if let Some(pod) = object.filter(|object| key.is::<Pod>() && is_only_marked(object)) {
+        if pod.meta.deleted.is_some_and(|since| plan.has_come(time::after(since, MARKED_SECONDS), context.now)) {
+            plan.act(Action::on(pod, Verb::Delete { grace_seconds: Some(0), propagation: None }).at_any_revision());
+        }
+        return Ok(());
+    }
     let mut doomed = if key.is::<Node>() {
         let mut pods = context.pods_on(&key.name)?;
         pods.retain(|pod| match object {
@@ -54,7 +69,7 @@ fn decide(key: &Key, context: &Context, plan: &mut Plan) -> PlanResult {
         finished.truncate(finished.len().saturating_sub(MAX_FINISHED).min(pods::BURST));
         finished
     };
-    doomed.retain(|pod| !pod.is_finished() || pod.pod.metadata.deletion_grace_period_seconds != Some(0));
+    doomed.retain(|pod| !pod.is_finished() || pod.pod.deletion_grace_seconds != Some(0));
 
     // A finalizer may keep the pod, and whoever holds it is waiting to see how the pod ended.
     for pod in doomed.iter().filter(|pod| !pod.is_finished()) {

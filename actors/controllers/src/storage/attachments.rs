@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{CSIPersistentVolumeSource, Node, PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::core::v1::{CSIPersistentVolumeSource, Node, PersistentVolume, PersistentVolumeClaim};
 use ring::digest::{SHA256, digest};
 use serde_json::json;
+use troupe_model::pod::Pod;
 use troupe_model::storage::{CSI_DRIVERS, VOLUME_ATTACHMENTS, unique_name};
 use troupe_model::{Action, Delta, Event, Json, Key, Object, Snapshot, pod, time};
 

@@ -1,6 +1,7 @@
 //! Makes the PVCs for a pod's `ephemeral` volumes. The pod owns them, so they go with it.
 
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use troupe_model::pod::Pod;
 use troupe_model::{Action, Event, Json, Key, Object};
 
 use crate::framework::{Context, Controller, Plan, PlanResult, Watch, pods, wake};
@@ -15,7 +16,7 @@ pub const CONTROLLER: Controller = Controller::of_objects(
 );
 
 fn has_ephemeral_volumes(pod: &Object) -> bool {
-    let spec = pod.decoded::<Pod>().ok().and_then(|pod| pod.spec.as_ref());
+    let spec = pod.decoded::<Pod>().ok().and_then(|pod| pod.spec.as_deref());
     spec.is_some_and(|spec| spec.volumes.iter().flatten().any(|volume| volume.ephemeral.is_some()))
 }
 

@@ -1,7 +1,8 @@
 //! Lets a deleted PVC go once no pod uses it, and a deleted volume once no PVC does.
 
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use troupe_model::meta::FOREGROUND_FINALIZER;
+use troupe_model::pod::Pod;
 use troupe_model::{Action, Delta, Key, Object, Snapshot, pod};
 
 use super::pairing;
@@ -32,7 +33,7 @@ fn let_go(delta: &Delta, _: &Snapshot) -> Vec<Key> {
 
 fn used_pvcs(object: &Object, pod: &Pod) -> Vec<String> {
     // A pod that is deleted in the foreground waits for its own PVCs, which must then not wait for it.
-    let stopped = pod.metadata.deletion_grace_period_seconds == Some(0);
+    let stopped = pod.deletion_grace_seconds == Some(0);
     let pvcs = pods::pvcs(SeenPod { object, pod }).filter(|_| pod::node_name(pod).is_some());
     let may_own_any = object.meta.has_finalizer(FOREGROUND_FINALIZER);
     pvcs.filter(|(_, volume)| !(stopped && (may_own_any || volume.ephemeral.is_some()))).map(|(name, _)| name).collect()

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{ControllerRevision, DaemonSet, DaemonSetSpec};
-use k8s_openapi::api::core::v1::{Node, Pod, PodSpec, Toleration};
+use k8s_openapi::api::core::v1::{Node, PodSpec, Toleration};
 use serde_json::{Value, json};
+use troupe_model::pod::Pod;
 use troupe_model::pod::{self, NodeFilter};
 use troupe_model::{Delta, Json, Key, Object, Snapshot, time};
 

@@ -1,6 +1,6 @@
 //! ReplicaSets and ReplicationControllers: so many pods from one template.
 
-use k8s_openapi::api::core::v1::Pod;
+use troupe_model::pod::Pod;
 use troupe_model::{Json, Object, Selector};
 
 use crate::framework::ownership::{self, Selects};

@@ -13,7 +13,6 @@ const MAX_HOST_NAME_LENGTH: usize = 64;
 pub fn sandbox(host: &Host, desired: &DesiredPod, attempt: u32) -> Result<cri::PodSandboxConfig> {
     let settings = &host.settings;
     let spec = desired.spec;
-    let metadata = &desired.pod.metadata;
     if spec.host_users == Some(false) {
         return Err(Error::refused("user namespaces (hostUsers: false) are not supported"));
     }
@@ -50,8 +49,15 @@ pub fn sandbox(host: &Host, desired: &DesiredPod, attempt: u32) -> Result<cri::P
         log_directory: host.layout.logs(desired.object).to_string_lossy().into(),
         dns_config: Some(dns::resolver(settings, desired)),
         port_mappings: ports.collect(),
-        labels: metadata.labels.clone().into_iter().flatten().chain(labels(desired)).collect(),
-        annotations: metadata.annotations.clone().into_iter().flatten().collect(),
+        labels: desired
+            .object
+            .meta
+            .labels
+            .iter()
+            .map(|(name, value)| (name.into(), value.into()))
+            .chain(labels(desired))
+            .collect(),
+        annotations: desired.pod.annotations.as_deref().cloned().into_iter().flatten().collect(),
         linux: Some(cri::LinuxPodSandboxConfig {
             cgroup_parent: format!("/{}", host.cgroups.path(&desired.cgroup())),
             security_context: Some(security::of_sandbox(desired)),

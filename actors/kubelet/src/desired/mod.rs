@@ -5,7 +5,8 @@ mod resources;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{Container, EphemeralContainer, Pod, PodSpec};
+use k8s_openapi::api::core::v1::{Container, EphemeralContainer, PodSpec};
+use troupe_model::pod::Pod;
 use troupe_model::{Event, Object, pod};
 
 pub use self::resources::{container_resources, pod_limits};
@@ -105,11 +106,7 @@ impl<'a> DesiredPod<'a> {
     }
 
     pub fn grace_seconds(&self) -> i64 {
-        self.pod
-            .metadata
-            .deletion_grace_period_seconds
-            .or(self.spec.termination_grace_period_seconds)
-            .unwrap_or(DEFAULT_GRACE_SECONDS)
+        self.pod.deletion_grace_seconds.or(self.spec.termination_grace_period_seconds).unwrap_or(DEFAULT_GRACE_SECONDS)
     }
 
     pub fn on_host_network(&self) -> bool {

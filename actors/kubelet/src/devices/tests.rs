@@ -1,9 +1,9 @@
 //! Who gets which device. The system tests speak to a plugin.
 
-use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 use troupe_kinds::fixture;
 use troupe_model::Snapshot;
+use troupe_model::pod::Pod;
 
 use super::*;
 use crate::{rig, runtime};

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use k8s_openapi::api::core::v1::PodSpec;
 use tokio::time::Instant;
+use troupe_model::pod::Pod;
 use troupe_model::pod::{self, EPHEMERAL_STORAGE, MEMORY, QosClass};
 use troupe_model::quantity::Notation;
 use troupe_model::{Object, Quantity};
@@ -80,7 +81,7 @@ pub fn evictable(keeper: &Housekeeper) -> Vec<(Arc<Object>, WorkerStatus)> {
 }
 
 pub fn spec_of(object: &Object) -> Option<&PodSpec> {
-    object.decoded::<Pod>().ok()?.spec.as_ref()
+    object.decoded::<Pod>().ok()?.spec.as_deref()
 }
 
 /// Those that use more than they asked for go first, then those of low priority, then the furthest over.

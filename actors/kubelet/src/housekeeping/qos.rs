@@ -1,7 +1,7 @@
 //! Keeps the cgroups of the QoS classes in line with the pods that are here.
 
-use k8s_openapi::api::core::v1::Pod;
 use troupe_model::Object;
+use troupe_model::pod::Pod;
 use troupe_model::pod::{self, CPU, MEMORY, QosClass};
 
 use super::Housekeeper;
@@ -22,7 +22,7 @@ pub async fn limit_classes(keeper: &Housekeeper, applied: &mut [Option<CgroupLim
 fn class_limits(keeper: &Housekeeper) -> [(Cgroup, CgroupLimits); 3] {
     let tuning = &keeper.host.settings.tuning;
     let is_burstable = |object: &Object| {
-        object.decoded::<Pod>().is_ok_and(|it| it.spec.as_ref().map(pod::qos_class) == Some(QosClass::Burstable))
+        object.decoded::<Pod>().is_ok_and(|it| it.spec.as_deref().map(pod::qos_class) == Some(QosClass::Burstable))
     };
     let allocations = keeper
         .workers

@@ -8,34 +8,29 @@ use troupe_model::Quantity;
 use troupe_model::pod::{self, CPU, amounts};
 
 use super::Inputs;
+use crate::desired::DesiredPod;
 use crate::error::{Error, Result};
 
 impl Inputs<'_> {
     pub fn field(&self, path: &str) -> Result<String> {
-        let metadata = &self.desired.pod.metadata;
-        let spec = self.desired.spec;
-        let text = |field: &Option<String>| field.clone().unwrap_or_default();
+        let DesiredPod { object, pod, spec, .. } = *self.desired;
         let (path, subscript) = path
             .strip_suffix("']")
             .and_then(|it| it.split_once("['"))
             .map_or((path, None), |(path, key)| (path, Some(key)));
-        let from = |map: &Option<BTreeMap<String, String>>| match subscript {
-            Some(key) => map.as_ref().and_then(|map| map.get(key)).cloned().unwrap_or_default(),
-            None => map
-                .iter()
-                .flatten()
-                .map(|(key, value)| format!("{key}={}", json!(value)))
-                .collect::<Vec<_>>()
-                .join("\n"),
+        let from = |map: BTreeMap<&str, &str>| match subscript {
+            Some(key) => map.get(key).copied().unwrap_or_default().into(),
+            None => Vec::from_iter(map.iter().map(|(key, value)| format!("{key}={}", json!(value)))).join("\n"),
         };
+        let annotations = pod.annotations.as_deref().into_iter().flatten();
         Ok(match path {
-            "metadata.name" => text(&metadata.name),
-            "metadata.namespace" => text(&metadata.namespace),
-            "metadata.uid" => text(&metadata.uid),
-            "metadata.labels" => from(&metadata.labels),
-            "metadata.annotations" => from(&metadata.annotations),
-            "spec.nodeName" => text(&spec.node_name),
-            "spec.serviceAccountName" => text(&spec.service_account_name),
+            "metadata.name" => object.key.name.to_string(),
+            "metadata.namespace" => object.key.namespace.to_string(),
+            "metadata.uid" => object.meta.uid.to_string(),
+            "metadata.labels" => from(object.meta.labels.iter().collect()),
+            "metadata.annotations" => from(annotations.map(|(key, value)| (key.as_str(), value.as_str())).collect()),
+            "spec.nodeName" => pod::node_name(pod).unwrap_or_default().into(),
+            "spec.serviceAccountName" => spec.service_account_name.clone().unwrap_or_default(),
             "status.hostIP" | "status.hostIPs" => self.host.settings.address.to_string(),
             "status.podIP" => self.addresses.first().cloned().unwrap_or_default(),
             "status.podIPs" => self.addresses.join(","),

@@ -71,7 +71,7 @@ impl StatusInputs<'_> {
         };
         let verdict = self.verdict.filter(|_| self.has_ended());
         PodStatus {
-            observed_generation: self.desired.pod.metadata.generation,
+            observed_generation: Some(self.desired.object.meta.generation).filter(|generation| *generation > 0),
             phase: Some(self.phase().into()),
             reason: verdict.map(|why| why.reason.clone()).or_else(|| self.previous.reason.clone()),
             message: verdict.map(|why| why.message.clone()).or_else(|| self.previous.message.clone()),
@@ -197,7 +197,7 @@ impl StatusInputs<'_> {
             reason: why.map(|why| why.reason.clone()),
             message: why.and_then(|why| text(&why.message)),
             last_transition_time: same.and_then(|it| it.last_transition_time.clone()).or(Some(Time(self.now))),
-            observed_generation: self.desired.pod.metadata.generation,
+            observed_generation: Some(self.desired.object.meta.generation).filter(|generation| *generation > 0),
             last_probe_time: None,
         }
     }

@@ -19,12 +19,13 @@ mod workers;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Node, PersistentVolumeClaim, Pod, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, PersistentVolumeClaim, Secret};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use troupe_bus::runner::{self, ReconcileRequest, Reconciler};
 use troupe_bus::{ActorEnded, Backoff, Runtime};
 use troupe_model::meta::Uid;
 use troupe_model::pki::PublicKeys;
+use troupe_model::pod::Pod;
 use troupe_model::storage::{CSI_DRIVERS, VOLUME_ATTACHMENTS};
 use troupe_model::{Delta, Object, Resource, Snapshot, Typed};
 

@@ -4,9 +4,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Node, Pod, PodStatus};
+use k8s_openapi::api::core::v1::{Node, PodStatus};
 use troupe_bus::runner::{self, ReconcileRequest, Reconciler};
 use troupe_bus::{ActorEnded, Backoff, Runtime};
+use troupe_model::pod::Pod;
 use troupe_model::{Action, Delta, Key, Object, Resource, Snapshot, Verb};
 
 use super::WorkerContext;
@@ -67,7 +68,7 @@ pub fn next_write(context: &WorkerContext, key: &Key, cluster: &Snapshot) -> Res
     let finish = || {
         let delete = Action::on(stored, Verb::Delete { grace_seconds: Some(0), propagation: None });
         // With no grace period left, only finalizers keep it.
-        (pod.metadata.deletion_grace_period_seconds != Some(0)).then(|| delete.at_any_revision())
+        (pod.deletion_grace_seconds != Some(0)).then(|| delete.at_any_revision())
     };
     let uid = match static_pods::mirrored_uid(stored) {
         Some(uid) if stored.meta.is_deleting() || local.is_none_or(|local| local.meta.uid != uid) => {

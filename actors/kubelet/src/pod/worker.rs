@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Pod, PodSpec, PodStatus};
+use k8s_openapi::api::core::v1::{PodSpec, PodStatus};
 use parking_lot::Mutex;
 use serde_json::json;
 use troupe_model::meta::Uid;
+use troupe_model::pod::Pod;
 use troupe_model::{Event, Key, Object, Revision, Snapshot, pod};
 
 use super::WorkerContext;

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Pod, Volume};
+use k8s_openapi::api::core::v1::Volume;
 use serde_json::{Value, json};
 use tokio::time::Instant;
+use troupe_model::pod::Pod;
 use troupe_model::{Json, Object, pod, time};
 
 use super::ServerContext;

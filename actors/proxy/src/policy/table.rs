@@ -9,11 +9,12 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use ipnet::Ipv4Net;
-use k8s_openapi::api::core::v1::{Namespace, Pod};
+use k8s_openapi::api::core::v1::Namespace;
 use smol_str::SmolStr;
 use troupe_model::network_policy::{
     Connection, Direction, Endpoint, Party, Policy, Protocol, SYSTEM_NAMESPACE, address_of, enforced_line,
 };
+use troupe_model::pod::Pod;
 use troupe_model::{Delta, Key, Object, Snapshot, pod};
 
 use super::groups::{Group, Groups};

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{self as api, Namespace, PersistentVolume, PersistentVolumeClaim, Pod, Service};
+use k8s_openapi::api::core::v1::{self as api, Namespace, PersistentVolume, PersistentVolumeClaim, Service};
 use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, CSIStorageCapacity, StorageClass, VolumeAttachment};
 use smol_str::SmolStr;
+use troupe_model::pod::Pod;
 use troupe_model::{Delta, Key, Object, Resource, Revision, Snapshot, Undecodable, pod};
 
 use crate::cluster::Cluster;

@@ -1,6 +1,7 @@
 //! Node by node, what keeps one pod out. It is worked out when asked for, so the decision loop keeps nothing for it.
 
-use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use k8s_openapi::api::core::v1::PodSpec;
+use troupe_model::pod::Pod;
 use troupe_model::verdicts::{NodeVerdict, Verdicts};
 use troupe_model::{Key, Object, Status, pod};
 

@@ -3,10 +3,11 @@
 use std::collections::{BTreeSet, HashSet};
 use std::net::Ipv4Addr;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Node, PersistentVolume, Pod, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, PersistentVolume, Secret};
 use serde_json::{Value, json};
 use smol_str::SmolStr;
 use troupe_model::meta::Uid;
+use troupe_model::pod::Pod;
 use troupe_model::storage::DIRECTORY_NODE;
 use troupe_model::{Action, Delta, Json, Key, Object, Snapshot, Timestamp, Verb, condition, pod, time};
 use troupe_pipeline::Env;

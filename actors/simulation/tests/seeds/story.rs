@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim, Pod, ResourceQuota};
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim, ResourceQuota};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
 use troupe_model::command::Propagation;
+use troupe_model::pod::Pod;
 use troupe_model::{Action, Key, Typed, Verb, pod};
 use troupe_simulation::BROKEN;
 

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod, ResourceQuota};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, ResourceQuota};
 use serde_json::Value;
 use troupe_model::meta::Uid;
+use troupe_model::pod::Pod;
 use troupe_model::{Action, Delta, Json, Object, Snapshot, Status, Timestamp, pod, time};
 use troupe_simulation::{Kubelets, Observer};
 

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Service};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
+use troupe_model::pod::Pod;
 use troupe_model::{Action, Json, Key, Object, Snapshot, pod};
 use troupe_simulation::Random;
 

@@ -6,7 +6,7 @@ SELECT id, service, name, issued_at, revoked, is_confined, verifier, issuer, pub
 CREATE TEMPORARY TABLE kept_scopes ON COMMIT DROP AS SELECT login, namespace, uid, since, until FROM troupe.login_scopes;
 CREATE TEMPORARY TABLE kept_keys ON COMMIT DROP AS SELECT name, sealed FROM troupe.keys;
 CREATE TEMPORARY TABLE kept_objects ON COMMIT DROP AS
-SELECT api_group, resource, namespace, name, body, troupe.to_jsonb(body) #>> '{metadata,uid}' AS uid FROM troupe.objects
+SELECT api_group, resource, namespace, name, troupe.whole(body) AS body, troupe.to_jsonb(body) #>> '{metadata,uid}' AS uid FROM troupe.objects
 WHERE (api_group, resource) = ('', 'nodes')
     OR (api_group, resource, name) = ('', 'namespaces', 'kube-system')
     OR (api_group, resource) = ('rbac.authorization.k8s.io', 'clusterrolebindings') AND name LIKE 'troupe:user:%';

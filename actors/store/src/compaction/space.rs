@@ -15,9 +15,10 @@ const BETWEEN_REWRITES: Duration = Duration::from_secs(5);
 /// A rewrite locks its table, so it has to give back at least this much.
 const WORTH_A_REWRITE: i64 = 8 << 20;
 /// Each with its large columns.
-const TABLES: [(&str, &str); 3] = [
+const TABLES: [(&str, &str); 4] = [
     ("troupe.changes", "coalesce(pg_column_size(body), 0) + coalesce(pg_column_size(previous_body), 0)"),
     ("troupe.history", "pg_column_size(body)"),
+    ("troupe.large_bodies", "pg_column_size(body)"),
     ("troupe.objects", "pg_column_size(body)"),
 ];
 

@@ -16,11 +16,11 @@ use sqlx::{Connection, Either, Execute, Executor, PgPool, Postgres, SqlStr};
 
 use super::primary::{Primary, WritableServer};
 
-const POOL_TIMEOUT: Duration = Duration::from_secs(3);
-
 pub struct Pool {
     primary: Arc<Primary>,
     size: u32,
+    /// How long a query may wait for a connection.
+    wait: Duration,
     current: Mutex<(WritableServer, PgPool)>,
 }
 
@@ -31,8 +31,8 @@ impl fmt::Debug for Pool {
 }
 
 impl Pool {
-    pub(super) fn new(primary: &Arc<Primary>, size: u32) -> Self {
-        Self { primary: primary.clone(), size, current: Mutex::new(open(primary, size)) }
+    pub(super) fn new(primary: &Arc<Primary>, size: u32, wait: Duration) -> Self {
+        Self { primary: primary.clone(), size, wait, current: Mutex::new(open(primary, size, wait)) }
     }
 
     /// One connection, for several statements.
@@ -48,18 +48,18 @@ impl Pool {
     fn current(&self) -> (WritableServer, PgPool) {
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         if current.0 != self.primary.server() {
-            *current = open(&self.primary, self.size);
+            *current = open(&self.primary, self.size, self.wait);
         }
         current.clone()
     }
 }
 
-fn open(primary: &Arc<Primary>, size: u32) -> (WritableServer, PgPool) {
+fn open(primary: &Arc<Primary>, size: u32, wait: Duration) -> (WritableServer, PgPool) {
     let server = primary.server();
     let expected = (primary.clone(), server.clone());
     let pool = PgPoolOptions::new()
         .max_connections(size)
-        .acquire_timeout(POOL_TIMEOUT)
+        .acquire_timeout(wait)
         .idle_timeout(Duration::from_secs(15))
         .test_before_acquire(false)
         .after_connect(move |connection, _| {

@@ -54,9 +54,11 @@ impl Events {
 /// Each change comes with the revision that it replaced.
 async fn changes_after(store: &Store, after: Revision) -> Result<Vec<(Entry, Option<Revision>)>, Status> {
     let query = sqlx::query(
-        "SELECT * FROM (
+        "SELECT revision, cause, api_group, resource, namespace, name, verb, author, previous_revision, at,
+             troupe.whole(body) AS body, troupe.whole(previous_body) AS previous_body
+         FROM (
              SELECT revision, cause, api_group, resource, namespace, name, verb, author, body, previous_revision,
-                 (extract(epoch FROM at) * 1000000)::bigint AS at, NULL::text AS previous_body,
+                 (extract(epoch FROM at) * 1000000)::bigint AS at, CASE WHEN verb = 'updated' THEN previous_body END AS previous_body,
                  sum(size) OVER (ORDER BY revision ROWS UNBOUNDED PRECEDING) - size AS before
              FROM troupe.told_changes WHERE revision > $1 ORDER BY revision LIMIT $2
          ) page WHERE before < $3 ORDER BY revision",

@@ -10,7 +10,7 @@ use std::fmt::Display;
 use std::ops::Index;
 
 use serde_json::Value;
-use troupe_model::field_error::Problem;
+use troupe_model::field_error::{MAX_ERRORS, Problem};
 use troupe_model::names::Check;
 use troupe_model::{FieldError, FieldPath, Json};
 
@@ -213,7 +213,7 @@ impl<'v, 'p> Field<'v, 'p> {
 /// Reporting. The `_if` forms mute the rest of the chain when they report.
 impl<'v> Field<'v, '_> {
     pub fn report(self, error: impl FnOnce(&FieldPath) -> FieldError) {
-        if let Some(findings) = self.findings {
+        if let Some(findings) = self.findings.filter(|findings| findings.errors.borrow().len() < MAX_ERRORS) {
             findings.errors.borrow_mut().push(error(&self.path));
         }
     }
@@ -267,7 +267,7 @@ impl<'v> Field<'v, '_> {
 
     /// A warning in its own words.
     pub fn say(self, text: impl Display) {
-        if let Some(findings) = self.findings {
+        if let Some(findings) = self.findings.filter(|findings| findings.warnings.borrow().len() < MAX_ERRORS) {
             findings.warnings.borrow_mut().push(text.to_string());
         }
     }

@@ -10,13 +10,13 @@ use serde_json::map::Entry;
 use serde_json::{Map, Value};
 use troupe_model::{FieldPath, Status};
 
-use super::{Decoded, FieldFault, MAX_DEPTH, MAX_DUPLICATES, too_deep};
+use super::{Decoded, FieldFault, MAX_DEPTH, MAX_DUPLICATES, Tally, too_deep, too_many};
 
-pub fn read(bytes: &[u8]) -> Result<Decoded, Status> {
+pub fn read(bytes: &[u8], tally: &Tally) -> Result<Decoded, Status> {
     // Like Go, take a byte that is not UTF-8 for U+FFFD.
     let text: Cow<str> = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
-    parse(&text).or_else(|error| match without_lone_surrogates(&text) {
-        Cow::Owned(mended) if mended != *text => parse(&mended),
+    parse(&text, tally).or_else(|error| match without_lone_surrogates(&text) {
+        Cow::Owned(mended) if mended != *text => parse(&mended, tally),
         _ => Err(error),
     })
 }
@@ -29,12 +29,13 @@ fn without_lone_surrogates(text: &str) -> Cow<'_, str> {
     ESCAPES.as_ref().map_or(text.into(), |escapes| escapes.replace_all(text, mend))
 }
 
-fn parse(text: &str) -> Result<Decoded, Status> {
+fn parse(text: &str, tally: &Tally) -> Result<Decoded, Status> {
     let mut deserializer = serde_json::Deserializer::from_str(text);
     let mut duplicates = Vec::new();
-    let reader = JsonReader { path: &FieldPath::Root, depth: 0, duplicates: &mut duplicates };
+    let reader = JsonReader { path: &FieldPath::Root, depth: 0, tally, duplicates: &mut duplicates };
     match reader.deserialize(&mut deserializer).and_then(|value| deserializer.end().map(|()| value)) {
         Ok(value) => Ok(Decoded { value, duplicates }),
+        Err(_) if tally.is_over() => Err(too_many()),
         Err(error) => Err(Status::bad_request(format_args!("json parse error: {error}"))),
     }
 }
@@ -42,6 +43,7 @@ fn parse(text: &str) -> Result<Decoded, Status> {
 struct JsonReader<'a> {
     path: &'a FieldPath<'a>,
     depth: usize,
+    tally: &'a Tally,
     duplicates: &'a mut Vec<FieldFault>,
 }
 
@@ -96,8 +98,12 @@ impl<'de> Visitor<'de> for JsonReader<'_> {
         while let Some(item) = source.next_element_seed(JsonReader {
             path: &self.path.index(items.len()),
             depth,
+            tally: self.tally,
             duplicates: self.duplicates,
         })? {
+            if items.is_empty() {
+                self.tally.count().map_err(de::Error::custom)?;
+            }
             items.push(item);
         }
         Ok(Value::Array(items))
@@ -107,9 +113,13 @@ impl<'de> Visitor<'de> for JsonReader<'_> {
         let depth = self.inner_depth()?;
         let mut members = Map::new();
         while let Some(name) = source.next_key::<String>()? {
+            if members.is_empty() {
+                self.tally.count().map_err(de::Error::custom)?;
+            }
             let member = source.next_value_seed(JsonReader {
                 path: &self.path.child(&name),
                 depth,
+                tally: self.tally,
                 duplicates: self.duplicates,
             })?;
             match members.entry(name) {
@@ -132,6 +142,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    fn read(bytes: &[u8]) -> Result<Decoded, Status> {
+        super::read(bytes, &Tally::default())
+    }
 
     #[test]
     fn half_a_surrogate_pair_is_a_replacement_character() {

@@ -1,7 +1,8 @@
 //! Request and response bodies: JSON, YAML and Kubernetes' protobuf.
 
 mod faults;
-mod json;
+pub(crate) mod json;
+mod limits;
 mod yaml;
 
 use serde_json::Value;
@@ -9,11 +10,9 @@ use serde_json::value::RawValue;
 use troupe_model::Status;
 
 pub use self::faults::{FieldFault, sort_as_sent};
+pub use self::limits::{MAX_DEPTH, MAX_MAPS, check_maps};
+pub(crate) use self::limits::{Tally, depth, too_deep, too_many, weight};
 use crate::{protobuf, scalar};
-
-/// How deep objects and lists may nest. With its managed fields, and inside a list or a review, an object then stays
-/// within the 128 levels that `serde_json` reads.
-pub const MAX_DEPTH: usize = 100;
 
 /// How many duplicate fields are reported.
 const MAX_DUPLICATES: usize = 100;
@@ -27,38 +26,16 @@ pub struct Decoded {
     pub duplicates: Vec<FieldFault>,
 }
 
-pub(crate) fn too_deep() -> Status {
-    Status::bad_request(format_args!("exceeded max depth: objects and lists may nest {MAX_DEPTH} levels deep"))
-}
-
-/// How many levels of objects and lists `value` has.
-pub(crate) fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or_default(),
-        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or_default(),
-        _ => 0,
-    }
-}
-
-/// About how many bytes `value` takes as JSON.
-pub(crate) fn size(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 2 + items.iter().map(size).sum::<usize>(),
-        Value::Object(members) => 2 + members.iter().map(|(name, member)| name.len() + 4 + size(member)).sum::<usize>(),
-        Value::String(text) => 3 + text.len(),
-        _ => 4,
-    }
-}
-
 pub fn decode(content_type: &str, bytes: &[u8]) -> Result<Decoded, Status> {
     let media_type = content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
     let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
     match media_type.as_str() {
-        "" | "application/json" => json::read(text),
-        patch if patch.starts_with("application/") && patch.ends_with("+json") => json::read(text),
+        "" | "application/json" => json::read(text, &Tally::default()),
+        patch if patch.starts_with("application/") && patch.ends_with("+json") => json::read(text, &Tally::default()),
         "application/yaml" | "application/apply-patch+yaml" => {
             // Most clients that announce YAML send JSON, which is much faster to read.
-            let mut decoded = json::read(text).or_else(|_| yaml::read(text))?;
+            let decoded = json::read(text, &Tally::default());
+            let mut decoded = decoded.or_else(|error| if error.code == 400 { yaml::read(text) } else { Err(error) })?;
             scalar::drop_zero_fractions(&mut decoded.value);
             Ok(decoded)
         }
@@ -79,9 +56,12 @@ pub fn decode(content_type: &str, bytes: &[u8]) -> Result<Decoded, Status> {
 pub fn decode_all(text: &str) -> Result<Vec<Decoded>, Status> {
     let text = text.trim_start_matches('\u{feff}');
     let values: Result<Vec<&RawValue>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
+    let tally = Tally::default();
     let mut documents: Vec<_> = match values {
-        Ok(values) => values.into_iter().map(|value| json::read(value.get().as_bytes())).collect::<Result<_, _>>()?,
-        Err(_) => yaml::read_all(text)?,
+        Ok(values) => {
+            values.into_iter().map(|value| json::read(value.get().as_bytes(), &tally)).collect::<Result<_, _>>()?
+        }
+        Err(_) => yaml::read_all(text, tally)?,
     };
     documents.retain(|document| !document.value.is_null());
     documents.iter_mut().for_each(|document| scalar::drop_zero_fractions(&mut document.value));

@@ -7,9 +7,9 @@ use std::fmt::Display;
 use base64::Engine;
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
-use troupe_model::Status;
+use troupe_model::{Json, Status};
 
-use super::{Decoded, FieldFault, MAX_DEPTH, MAX_DUPLICATES, depth, size, too_deep};
+use super::{Decoded, FieldFault, MAX_DEPTH, MAX_DUPLICATES, Tally, depth, too_deep, weight};
 use crate::scalar::{BASE64, drop_zero_fractions};
 
 /// How many bytes anchors and aliases may copy in all.
@@ -18,11 +18,13 @@ const MAX_ALIASED: usize = 6 << 20;
 /// The first document.
 pub fn read(bytes: &[u8]) -> Result<Decoded, Status> {
     let text = to_text(bytes).ok_or_else(|| refusal("the text is neither UTF-8 nor UTF-16"))?;
-    Ok(YamlReader::new(&text).document()?.unwrap_or(Decoded { value: Value::Null, duplicates: Vec::new() }))
+    Ok(YamlReader::new(&text, Tally::default())
+        .document()?
+        .unwrap_or(Decoded { value: Value::Null, duplicates: Vec::new() }))
 }
 
-pub fn read_all(text: &str) -> Result<Vec<Decoded>, Status> {
-    let mut reader = YamlReader::new(text);
+pub fn read_all(text: &str, tally: Tally) -> Result<Vec<Decoded>, Status> {
+    let mut reader = YamlReader::new(text, tally);
     std::iter::from_fn(|| reader.document().transpose()).collect()
 }
 
@@ -41,16 +43,18 @@ struct YamlReader<'a> {
     line: usize,
     anchors: HashMap<usize, Value>,
     aliased: usize,
+    tally: Tally,
     duplicates: Vec<FieldFault>,
 }
 
 impl<'a> YamlReader<'a> {
-    fn new(text: &'a str) -> Self {
+    fn new(text: &'a str, tally: Tally) -> Self {
         Self {
             parser: Parser::new_from_str(text),
             line: 0,
             anchors: HashMap::new(),
             aliased: 0,
+            tally,
             duplicates: Vec::new(),
         }
     }
@@ -93,6 +97,9 @@ impl<'a> YamlReader<'a> {
             }
             _ => return Err(self.refuse("expected a value")),
         };
+        if !value.items().is_empty() || value.entries().next().is_some() {
+            self.tally.count()?;
+        }
         if anchor != 0 {
             self.anchors.insert(anchor, copy(&value, &mut self.aliased)?);
         }
@@ -153,7 +160,7 @@ impl<'a> YamlReader<'a> {
 }
 
 fn copy(value: &Value, aliased: &mut usize) -> Result<Value, Status> {
-    *aliased += size(value);
+    *aliased += weight(value);
     if *aliased > MAX_ALIASED {
         let most = MAX_ALIASED >> 20;
         return Err(refusal(format_args!("document contains excessive aliasing: aliases may copy {most} MiB")));

@@ -1,18 +1,16 @@
 //! Finds what is wrong with an expression before it runs: unknown names, and the plainer mistakes of type.
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use kube_cel::cel::IdedExpr;
 use kube_cel::cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
-use regex::Regex;
 use serde_json::{Value, json};
 use troupe_model::Json;
 
 use super::evaluate::Macro;
 use super::values::{TYPE_NAMES, type_name, unescape};
 use super::{authorizer, library};
-use crate::custom::{EMBEDDED, compile_pattern, largest_size, member_schema};
+use crate::custom::{EMBEDDED, Patterns, largest_size, member_schema};
 
 const MAX_DEPTH: usize = 100;
 
@@ -76,7 +74,7 @@ impl<'a> Type<'a> {
 
 pub struct Checker<'a> {
     scope: Vec<(String, Type<'a>)>,
-    pub patterns: HashMap<String, Regex>,
+    pub patterns: Patterns,
     pub mentioned: Vec<String>,
     /// The steps that the largest values would take at least.
     pub cost: u64,
@@ -91,7 +89,7 @@ fn undeclared(name: &str) -> String {
 impl<'a> Checker<'a> {
     pub fn new(variables: &[(&str, Type<'a>)]) -> Self {
         let scope = variables.iter().map(|(name, of)| (name.to_string(), *of)).collect();
-        Self { scope, patterns: HashMap::new(), mentioned: Vec::new(), cost: 0, repeats: 1 }
+        Self { scope, patterns: Patterns::default(), mentioned: Vec::new(), cost: 0, repeats: 1 }
     }
 
     fn charge(&mut self, steps: u64) {
@@ -205,7 +203,7 @@ impl<'a> Checker<'a> {
         if let ("matches", Some(Expr::Literal(LiteralValue::String(pattern)))) =
             (function.as_str(), call.args.last().map(|last| &last.expr))
         {
-            self.patterns.insert(pattern.inner().into(), compile_pattern(pattern.inner())?);
+            self.patterns.add(pattern.inner())?;
         }
         if let [operand, IdedExpr { expr: Expr::Literal(LiteralValue::String(field)), .. }] = &call.args[..] {
             self.mention_field(operand, field.inner());

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use kube_cel::cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, operators};
 use kube_cel::cel::objects::Key;
 use kube_cel::cel::{ExecutionError, IdedExpr, Value};
-use regex::Regex;
 
 use super::authorizer::{self, Authorize, CHECK_COST};
 use super::values::{self, TYPE_NAMES, as_optional, optional};
 use super::{MAX_COST, UnorderedLists, library};
+use crate::custom::Patterns;
 
 /// The cost of compiling a regular expression that is known only at run time.
 const PATTERN_COST: usize = 500;
@@ -76,7 +76,7 @@ pub struct Setting<'a> {
 
 pub struct Evaluation<'a, 'b> {
     pub setting: Setting<'b>,
-    pub patterns: &'a HashMap<String, Regex>,
+    pub patterns: &'a Patterns,
     pub scope: Vec<(&'a str, Value)>,
     pub left: usize,
 }
@@ -306,8 +306,10 @@ impl<'a> Evaluation<'a, '_> {
             }
             ("check", _) => self.spend(CHECK_COST)?,
             ("size", [Value::String(text)]) => return count(text.chars().count()),
-            ("matches", [Value::String(text), Value::String(pattern)]) if self.patterns.contains_key(&**pattern) => {
-                return Ok(self.patterns.get(&**pattern).is_some_and(|pattern| pattern.is_match(text)).into());
+            ("matches", [Value::String(text), Value::String(pattern)])
+                if let Some(found) = self.patterns.is_match(pattern, text) =>
+            {
+                return Ok(found.into());
             }
             // These can do far more work than their arguments are long.
             ("matches" | "find" | "findAll", _) => self.spend(PATTERN_COST.saturating_mul(last))?,

@@ -8,11 +8,8 @@ mod library;
 mod lists;
 mod values;
 
-use std::collections::HashMap;
-
 use kube_cel::cel::parser::Parser;
 use kube_cel::cel::{IdedExpr, Value};
-use regex::Regex;
 
 pub use self::admission::{Bindings, Expression, Scope, Variable, Yields};
 pub use self::authorizer::{AccessAnswer, AccessQuestion};
@@ -20,6 +17,7 @@ pub(crate) use self::check::Type;
 pub(crate) use self::evaluate::{CelError, Setting};
 pub(crate) use self::lists::UnorderedLists;
 pub(crate) use self::values::{from_json, optional};
+use crate::custom::Patterns;
 
 /// How many steps one evaluation may take. An item, or ten bytes, that a function handles is a step too.
 pub const MAX_COST: usize = 1_000_000;
@@ -34,7 +32,7 @@ const PARSER_STACK: usize = 256 << 20;
 pub(crate) struct CelProgram {
     tree: IdedExpr,
     /// The regular expressions that are written out in it.
-    patterns: HashMap<String, Regex>,
+    patterns: Patterns,
     mentioned: Vec<String>,
     /// A low estimate of its steps on the largest values that its variables may have.
     pub worst_cost: u64,

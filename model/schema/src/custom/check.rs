@@ -7,7 +7,9 @@ use troupe_model::{FieldError, FieldPath, Json};
 
 use super::rules::{self, CelRules, REASONS};
 use super::structural::{self, SchemaLevel, each_branch, each_inner, wrong};
-use super::{LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, VALIDATIONS, cost, patterns, prune, validate};
+use super::{
+    JUNCTORS, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, Patterns, VALIDATIONS, cost, patterns, prune, validate,
+};
 use crate::normalize::Walk;
 
 const TYPES: [&str; 6] = ["array", "boolean", "integer", "number", "object", "string"];
@@ -22,6 +24,7 @@ pub fn check_schema(open_api_v3: &Value, path: &FieldPath<'_>) -> Vec<FieldError
     }
     if check_keywords(open_api_v3, path, &mut errors) {
         structural::check(open_api_v3, path, SchemaLevel::Root, &mut errors);
+        check_patterns(open_api_v3, path, &mut Patterns::default(), &mut errors);
     }
     if open_api_v3["properties"]["metadata"].get("default").is_some() {
         errors.push(
@@ -38,6 +41,21 @@ pub fn check_schema(open_api_v3: &Value, path: &FieldPath<'_>) -> Vec<FieldError
         errors.extend(cost::excess(path, "the total cost of the rules", total, cost::MAX_FOR_SCHEMA));
     }
     errors
+}
+
+fn check_patterns(schema: &Value, path: &FieldPath<'_>, patterns: &mut Patterns, errors: &mut Vec<FieldError>) {
+    if let Some(Err(cause)) = schema["pattern"].as_str().map(|source| patterns.add(source)) {
+        errors.push(path.child("pattern").invalid(&schema["pattern"], cause));
+    }
+    let mut check = |schema, path: &FieldPath<'_>| check_patterns(schema, path, patterns, errors);
+    schema["properties"].entries().for_each(|(name, property)| check(property, &path.child("properties").key(name)));
+    for keyword in ["items", "additionalProperties", "not"] {
+        schema.get(keyword).into_iter().for_each(|inner| check(inner, &path.child(keyword)));
+    }
+    for keyword in JUNCTORS {
+        let branches = schema[keyword].items().iter().enumerate();
+        branches.for_each(|(index, branch)| check(branch, &path.child(keyword).index(index)));
+    }
 }
 
 /// Checks each keyword by itself, and says whether all are of the sort that a structural schema has.

@@ -1,5 +1,6 @@
 //! Custom resources, whose fields a CustomResourceDefinition gives as a structural OpenAPI schema.
 
+mod alphabet;
 mod check;
 mod cost;
 mod formats;
@@ -12,13 +13,12 @@ mod validate;
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
-use regex::Regex;
 use serde_json::Value;
 use troupe_model::{FieldError, FieldPath, Json};
 
 pub use self::check::check_schema;
 pub(crate) use self::cost::largest_size;
-pub(crate) use self::pattern::compile_pattern;
+pub(crate) use self::pattern::Patterns;
 pub(crate) use self::prune::{apply_defaults, prune};
 use self::rules::CelRules;
 pub use self::rules::MAX_OBJECT_COST;
@@ -33,6 +33,8 @@ const MAP_TYPE: &str = "x-kubernetes-map-type";
 const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 const VALIDATIONS: &str = "x-kubernetes-validations";
 const JUNCTORS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
+/// How often one object may be held against a part of its schema, for its defaults and again for its validation.
+const MAX_STEPS: usize = 10_000_000;
 
 /// The schema of one version. What takes time to compile is compiled when the first object is validated.
 pub(crate) struct CustomSchema {
@@ -40,9 +42,6 @@ pub(crate) struct CustomSchema {
     pub shape: Shape,
     compiled: OnceLock<(Patterns, CelRules)>,
 }
-
-/// The regular expressions of a schema, by their source.
-type Patterns = HashMap<String, Regex>;
 
 impl CustomSchema {
     pub fn new(schema: &Value) -> Self {
@@ -86,13 +85,12 @@ fn inner_schemas(schema: &Value) -> impl Iterator<Item = &Value> {
     schema["properties"].entries().map(|(_, property)| property).chain(single).chain(listed)
 }
 
+/// The schema's patterns, less those that do not compile.
 fn patterns(schema: &Value) -> Patterns {
-    let mut patterns = Patterns::new();
+    let mut patterns = Patterns::default();
     let mut pending = vec![schema];
     while let Some(schema) = pending.pop() {
-        if let Some(source) = schema["pattern"].as_str().filter(|source| !patterns.contains_key(*source)) {
-            patterns.extend(compile_pattern(source).map(|pattern| (source.to_owned(), pattern)));
-        }
+        schema["pattern"].as_str().into_iter().for_each(|source| drop(patterns.add(source)));
         pending.extend(inner_schemas(schema));
     }
     patterns

@@ -1,13 +1,16 @@
 //! Removes from a custom resource what its schema does not know, and adds its defaults.
 
 use serde_json::Value;
-use troupe_model::{FieldPath, Json};
+use troupe_model::{FieldPath, Json, Status};
 
-use super::{EMBEDDED, PRESERVE, member_schema, metadata_shape};
-use crate::body::FieldFault;
+use super::{EMBEDDED, MAX_STEPS, PRESERVE, member_schema, metadata_shape};
+use crate::body::{FieldFault, weight};
 use crate::normalize::{Place, Unreadable, Walk};
 use crate::scalar::drop_zero_fractions;
 use crate::shape::Shape;
+
+/// How much the defaults of one object may weigh.
+const MAX_DEFAULTED: usize = 3 << 20;
 
 /// Prunes a whole object, and returns the unknown fields that it had.
 pub fn prune(schema: &Value, object: &mut Value) -> Result<Vec<FieldFault>, Unreadable> {
@@ -64,21 +67,41 @@ pub(super) fn part(
     outcome
 }
 
-pub fn apply_defaults(schema: &Value, value: &mut Value) {
-    if value.is_null() && !schema["nullable"].flag() {
-        value.clone_from(&schema["default"]);
+/// What is left for the defaults of one object: of their weight, and of looks at its schema.
+struct Allowance {
+    weight: usize,
+    steps: usize,
+}
+
+/// After an error, the object has only some of its defaults.
+pub fn apply_defaults(schema: &Value, value: &mut Value) -> Result<(), Status> {
+    let too_large = || Status::too_large(format_args!("defaults may add {} MiB to an object", MAX_DEFAULTED >> 20));
+    Allowance { weight: MAX_DEFAULTED, steps: MAX_STEPS }.fill(schema, value).ok_or_else(too_large)
+}
+
+impl Allowance {
+    fn copy(&mut self, name: &str, default: &Value) -> Option<Value> {
+        self.weight = self.weight.checked_sub(name.len() + weight(default))?;
+        Some(default.clone())
     }
-    match value {
-        _ if !schema.is_object() => {}
-        Value::Array(items) => items.iter_mut().for_each(|item| apply_defaults(&schema["items"], item)),
-        Value::Object(members) => {
-            for (name, property) in schema["properties"].entries() {
-                if let Some(default) = property.get("default").filter(|_| !members.contains_key(name)) {
-                    members.insert(name.into(), default.clone());
-                }
-            }
-            members.iter_mut().for_each(|(name, member)| apply_defaults(member_schema(schema, name), member));
+
+    fn fill(&mut self, schema: &Value, value: &mut Value) -> Option<()> {
+        if value.is_null() && !schema["nullable"].flag() && !schema["default"].is_null() {
+            *value = self.copy("", &schema["default"])?;
         }
-        _ => {}
+        match value {
+            _ if !schema.is_object() => Some(()),
+            Value::Array(items) => items.iter_mut().try_for_each(|item| self.fill(&schema["items"], item)),
+            Value::Object(members) => {
+                for (name, property) in schema["properties"].entries() {
+                    self.steps = self.steps.checked_sub(1)?;
+                    if let Some(default) = property.get("default").filter(|_| !members.contains_key(name)) {
+                        members.insert(name.into(), self.copy(name, default)?);
+                    }
+                }
+                members.iter_mut().try_for_each(|(name, member)| self.fill(member_schema(schema, name), member))
+            }
+            _ => Some(()),
+        }
     }
 }

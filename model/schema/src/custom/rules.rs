@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use kube_cel::cel::Value as CelValue;
 use serde_json::Value;
+use troupe_model::field_error::MAX_ERRORS;
 use troupe_model::field_error::Problem;
 use troupe_model::{FieldError, FieldPath, Json};
 
-use super::validate::MAX_ERRORS;
 use super::{VALIDATIONS, member_schema, predecessors};
 use crate::cel::{self, CelError, CelProgram, Setting, Type, UnorderedLists};
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use troupe_model::{FieldError, FieldPath, Json};
 
-use super::{EMBEDDED, INT_OR_STRING, JUNCTORS, PRESERVE, compile_pattern};
+use super::{EMBEDDED, INT_OR_STRING, JUNCTORS, PRESERVE};
 
 /// Where a schema stands.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,7 +73,6 @@ pub fn check(schema: &Value, path: &FieldPath<'_>, level: SchemaLevel, errors: &
     if embedded || level == SchemaLevel::Root {
         check_resource(schema, path, level, errors);
     }
-    check_pattern(schema, path, errors);
     each_inner(schema, path, |inner, path, level| check(inner, path, level, errors));
 
     // The one way in which a branch may name types.
@@ -94,12 +93,6 @@ pub fn wrong(schema: &Value, path: &FieldPath<'_>, keyword: &str, detail: impl s
     match schema.get(keyword) {
         None => path.child(keyword).required(detail),
         Some(value) => path.child(keyword).invalid(value, detail),
-    }
-}
-
-fn check_pattern(schema: &Value, path: &FieldPath<'_>, errors: &mut Vec<FieldError>) {
-    if let Some(Err(cause)) = schema["pattern"].as_str().map(compile_pattern) {
-        errors.push(wrong(schema, path, "pattern", cause));
     }
 }
 
@@ -133,7 +126,6 @@ fn check_branch(branch: &Value, path: &FieldPath<'_>, errors: &mut Vec<FieldErro
             errors.push(path.child(keyword).forbidden("must be empty to be structural"));
         }
     }
-    check_pattern(branch, path, errors);
     each_inner(branch, path, |inner, path, _| check_branch(inner, path, errors));
     each_branch(branch, path, |inner, path| check_branch(inner, path, errors));
 }

@@ -33,7 +33,7 @@ fn objects_are_pruned_and_defaulted() {
         schema.normalize(&mut object).unwrap(),
         unknown.map(|path| crate::body::FieldFault::Unknown(path.into()))
     );
-    schema.apply_defaults(&mut object);
+    schema.apply_defaults(&mut object).unwrap();
     let spec = json!({"size": 3, "empty": null, "free": {"x": [2], "known": {}}, "inner": {"metadata": {}}});
     assert_eq!(object, json!({"kind": "Goose", "metadata": {"name": "a"}, "spec": spec}));
     assert_eq!(

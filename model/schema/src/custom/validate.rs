@@ -1,18 +1,19 @@
 //! The value validations of OpenAPI: types, bounds, patterns and their like.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 
 use serde_json::{Map, Number, Value};
-use troupe_model::field_error::Problem;
+use troupe_model::field_error::{MAX_ERRORS, Problem};
 use troupe_model::{FieldError, FieldPath, Json, names};
 
-use super::{EMBEDDED, INT_OR_STRING, LIST_TYPE, Patterns, formats, keys_of, member_schema, predecessors};
+use super::{EMBEDDED, INT_OR_STRING, LIST_TYPE, MAX_STEPS, Patterns, formats, keys_of, member_schema, predecessors};
 use crate::normalize::json_type;
 
-/// After this many errors the rest of an object is not looked at.
-pub const MAX_ERRORS: usize = 1000;
+/// A longer enum is hashed.
+const FEW_CHOICES: usize = 16;
 
 /// What is wrong with `value`. A part that is as it was in `old` is not judged again, so that an object outlives a
 /// stricter schema.
@@ -23,14 +24,20 @@ pub fn values(
     old: Option<&Value>,
     path: &FieldPath<'_>,
 ) -> Vec<FieldError> {
-    let mut validator = SchemaValidator { patterns, errors: Vec::new() };
+    let mut validator = SchemaValidator { patterns, errors: Vec::new(), steps: 0, enums: HashMap::new() };
     validator.value(schema, value, old, path);
+    if validator.steps > MAX_STEPS {
+        return vec![path.forbidden(format_args!("validating it takes more than {MAX_STEPS} steps"))];
+    }
     validator.errors
 }
 
 struct SchemaValidator<'a> {
     patterns: &'a Patterns,
     errors: Vec<FieldError>,
+    steps: usize,
+    /// By the address of their list.
+    enums: HashMap<*const Value, HashSet<&'a Value>>,
 }
 
 fn limit(schema: &Value, keyword: &str) -> Option<usize> {
@@ -44,7 +51,7 @@ fn compare(number: &Number, bound: &Value) -> Option<Ordering> {
     }
 }
 
-impl SchemaValidator<'_> {
+impl<'a> SchemaValidator<'a> {
     fn should(&mut self, path: &FieldPath<'_>, value: impl serde::Serialize, wish: impl Display) {
         self.errors.push(path.invalid(value, format_args!("{path} in body should {wish}")));
     }
@@ -54,10 +61,11 @@ impl SchemaValidator<'_> {
         self.errors.push(path.error(Problem::TypeInvalid, Some(found.into()), detail));
     }
 
-    fn value(&mut self, schema: &Value, value: &Value, old: Option<&Value>, path: &FieldPath<'_>) {
-        if !schema.is_object() || old == Some(value) || self.errors.len() >= MAX_ERRORS {
+    fn value(&mut self, schema: &'a Value, value: &Value, old: Option<&Value>, path: &FieldPath<'_>) {
+        if !schema.is_object() || old == Some(value) || self.errors.len() >= MAX_ERRORS || self.steps > MAX_STEPS {
             return;
         }
+        self.steps += 1 + value.text().len() / 64 + schema["required"].items().len();
         let wanted = if schema[INT_OR_STRING].flag() { "integer,string" } else { schema["type"].text() };
         match (wanted, json_type(value)) {
             ("", _) | ("number", "integer") | ("integer,string", "integer" | "string") => {}
@@ -75,19 +83,32 @@ impl SchemaValidator<'_> {
             Value::Array(items) => self.items(schema, items, old, path),
             Value::Object(members) => self.members(schema, members, old, path),
         }
-        if let Some(choices) = schema["enum"].as_array().filter(|choices| !choices.contains(value)) {
-            let shown: Vec<_> =
-                choices.iter().map(|choice| choice.as_str().map_or_else(|| choice.to_string(), Into::into)).collect();
-            self.errors.push(path.unsupported(value, &shown.iter().map(String::as_str).collect::<Vec<_>>()));
+        if let Some(choices) = schema["enum"].as_array().filter(|choices| !self.is_among(value, choices)) {
+            let shown = choices.iter().map(|it| it.as_str().map_or_else(|| it.to_string().into(), Cow::Borrowed));
+            self.errors.push(path.unsupported_among(value, shown));
         }
     }
 
-    fn junctors(&mut self, schema: &Value, value: &Value, path: &FieldPath<'_>) {
-        let patterns = self.patterns;
-        let try_out = |branch| values(patterns, branch, value, None, path);
+    fn is_among(&mut self, value: &Value, choices: &'a [Value]) -> bool {
+        if choices.len() <= FEW_CHOICES {
+            return choices.contains(value);
+        }
+        self.enums.entry(choices.as_ptr()).or_insert_with(|| choices.iter().collect()).contains(value)
+    }
+
+    /// What one branch of a junctor finds. Wording an error costs as much as many steps.
+    fn try_out(&mut self, branch: &'a Value, value: &Value, path: &FieldPath<'_>) -> Vec<FieldError> {
+        let earlier = std::mem::take(&mut self.errors);
+        self.value(branch, value, None, path);
+        self.steps += self.errors.iter().map(|error| 16 + (error.field.len() + error.detail.len()) / 8).sum::<usize>();
+        std::mem::replace(&mut self.errors, earlier)
+    }
+
+    fn junctors(&mut self, schema: &'a Value, value: &Value, path: &FieldPath<'_>) {
         for keyword in super::JUNCTORS {
             let Some(branches) = schema[keyword].as_array() else { continue };
-            let failures: Vec<_> = branches.iter().map(try_out).filter(|errors| !errors.is_empty()).collect();
+            let failures: Vec<_> =
+                branches.iter().map(|it| self.try_out(it, value, path)).filter(|errors| !errors.is_empty()).collect();
             let wish = match (keyword, branches.len() - failures.len()) {
                 ("allOf", _) if failures.is_empty() => continue,
                 ("anyOf", 1..) | ("oneOf", 1) => continue,
@@ -106,7 +127,7 @@ impl SchemaValidator<'_> {
                 self.errors.extend([summary].into_iter().chain(nearest.unwrap_or_default()));
             }
         }
-        if schema.get("not").is_some_and(|branch| try_out(branch).is_empty()) {
+        if schema.get("not").is_some_and(|branch| self.try_out(branch, value, path).is_empty()) {
             self.errors
                 .push(FieldPath::Root.invalid("", format_args!("\"{path}\" must not validate the schema (not)")));
         }
@@ -143,7 +164,7 @@ impl SchemaValidator<'_> {
             self.errors.push(path.too_long(most));
         } else if let Some(least) = limit(schema, "minLength").filter(|least| length < *least) {
             self.should(path, text, format_args!("be at least {least} chars long"));
-        } else if self.patterns.get(source).is_some_and(|pattern| !pattern.is_match(text)) {
+        } else if !source.is_empty() && self.patterns.is_match(source, text) != Some(true) {
             self.should(path, text, format_args!("match '{source}'"));
         }
         if let Some(format) = schema["format"].as_str().filter(|format| !formats::fits(format, text)) {
@@ -158,7 +179,7 @@ impl SchemaValidator<'_> {
         self.errors.extend(limit(schema, most).filter(|most| count > *most).map(|most| path.too_many(count, most)));
     }
 
-    fn items(&mut self, schema: &Value, items: &[Value], old: Option<&Value>, path: &FieldPath<'_>) {
+    fn items(&mut self, schema: &'a Value, items: &[Value], old: Option<&Value>, path: &FieldPath<'_>) {
         let predecessor = predecessors(schema, old);
         let list_type = schema[LIST_TYPE].text();
         let mut seen = HashSet::new();
@@ -170,24 +191,26 @@ impl SchemaValidator<'_> {
                 "map" if item.is_object() => keys_of(schema, item),
                 _ => continue,
             };
-            if let Some(twice) = seen.replace(identity).filter(|twice| reported.insert(twice.clone())) {
+            if let Some(twice) =
+                seen.replace(identity).filter(|twice| self.errors.len() < MAX_ERRORS && reported.insert(twice.clone()))
+            {
                 self.errors.push(path.index(index).duplicate(twice));
             }
         }
         self.count(schema, ["minItems", "maxItems", "items"], items.len(), path);
     }
 
-    fn members(&mut self, schema: &Value, members: &Map<String, Value>, old: Option<&Value>, path: &FieldPath<'_>) {
+    fn members(&mut self, schema: &'a Value, members: &Map<String, Value>, old: Option<&Value>, path: &FieldPath<'_>) {
         self.count(schema, ["minProperties", "maxProperties", "properties"], members.len(), path);
         for (name, member) in members {
-            if member_schema(schema, name) == false {
+            if member_schema(schema, name) == false && self.errors.len() < MAX_ERRORS {
                 self.errors
                     .push(path.invalid(name, format_args!("{} in body is a forbidden property", path.child(name))));
             }
             self.value(member_schema(schema, name), member, old.and_then(|old| old.get(name)), &path.child(name));
         }
         let missing = schema["required"].texts().filter(|name| !members.contains_key(*name));
-        self.errors.extend(missing.map(|name| path.child(name).required("")));
+        self.errors.extend(missing.take(MAX_ERRORS).map(|name| path.child(name).required("")));
         if schema[EMBEDDED].flag() {
             self.embedded(members, path);
         }

@@ -6,7 +6,7 @@ use json_patch::PatchOperation;
 use serde_json::Value;
 use troupe_model::{Json, Status};
 
-use crate::body::{MAX_DEPTH, depth, size, too_deep};
+use crate::body::{MAX_DEPTH, depth, too_deep, weight};
 
 pub const MAX_OPERATIONS: usize = 10_000;
 
@@ -38,7 +38,7 @@ pub fn json(object: &mut Value, patch: &Value) -> Result<(), Status> {
         let placed = match verb {
             "add" | "replace" => strict.get("value"),
             "copy" | "move" if verb == "copy" || level(path) > level(from) => {
-                object.pointer(from).inspect(|source| copied += size(source))
+                object.pointer(from).inspect(|source| copied += weight(source))
             }
             _ => None,
         };

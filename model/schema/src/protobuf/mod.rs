@@ -41,26 +41,52 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Value, Status> {
 /// Reads an object whatever its envelope says: that of a `WatchEvent` names no kind.
 pub fn decode_as(schema: &Schema, bytes: &[u8]) -> Result<Value, Status> {
     let (_, _, message) = open(bytes).map_err(refusal)?;
-    read::value(schema.shape(), wire::Payload::Bytes(message), 0).map_err(refusal)
+    let top = read::Level { depth: 0, tally: &crate::body::Tally::default() };
+    read::value(schema.shape(), wire::Payload::Bytes(message), top).map_err(refusal)
 }
 
 pub(crate) fn encode(object: &Value) -> Option<Vec<u8>> {
     encode_as(&Schema::built_in(object["apiVersion"].text(), object["kind"].text())?, object)
 }
 
+/// Joins encoded parts of one list: the first has its metadata, and the others have its items.
+pub fn merge(parts: &[Vec<u8>]) -> Result<Vec<u8>, Status> {
+    /// A list's metadata is its field 1, which every part has.
+    fn without_metadata(message: &[u8]) -> Result<&[u8], WireError> {
+        let mut rest = message.strip_prefix(b"\x0a").ok_or(WireError::WireType)?;
+        let length = wire::take_varint(&mut rest)?;
+        rest.get(length as usize..).ok_or(WireError::Truncated)
+    }
+    let join = || {
+        let (api_version, kind, head) = open(parts.first().ok_or(WireError::Truncated)?)?;
+        let mut message = head.to_vec();
+        for part in &parts[1..] {
+            message.extend_from_slice(without_metadata(open(part)?.2)?);
+        }
+        Ok(enveloped(&api_version, &kind, |out| out.bytes(2, &message)))
+    };
+    join().map_err(|error: WireError| Status::internal(error))
+}
+
+fn enveloped(api_version: &str, kind: &str, write_message: impl FnOnce(&mut WireWriter)) -> Vec<u8> {
+    let mut out = WireWriter(MAGIC.to_vec());
+    out.message(1, |out| {
+        out.bytes(1, api_version);
+        out.bytes(2, kind);
+    });
+    write_message(&mut out);
+    // The content's encoding and type, which Go writes although they are empty.
+    out.bytes(3, "");
+    out.bytes(4, "");
+    out.0
+}
+
 /// Writes an object that need not name its kind. Custom resources have no protobuf form.
 pub fn encode_as(schema: &Schema, object: &Value) -> Option<Vec<u8>> {
     matches!(schema.shape(), Shape::Named { .. }).then(|| {
-        let mut out = WireWriter(MAGIC.to_vec());
-        out.message(1, |out| {
-            out.bytes(1, object["apiVersion"].text());
-            out.bytes(2, object["kind"].text());
-        });
-        write::value(&mut out, 2, schema.shape(), object);
-        // The content's encoding and type, which Go writes although they are empty.
-        out.bytes(3, "");
-        out.bytes(4, "");
-        out.0
+        enveloped(object["apiVersion"].text(), object["kind"].text(), |out| {
+            write::value(out, 2, schema.shape(), object)
+        })
     })
 }
 

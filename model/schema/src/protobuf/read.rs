@@ -6,13 +6,30 @@ use serde_json::{Map, Value};
 use troupe_model::Json;
 
 use super::wire::{self, Payload, WireError};
-use crate::body::{self, MAX_DEPTH};
+use crate::body::{self, MAX_DEPTH, Tally};
 use crate::scalar::{self, BASE64};
 use crate::shape::{SchemaField, Shape};
 use crate::table::{Form, Message};
 
-/// Reads one value, which is inside `level` objects and lists.
-pub fn value(shape: &Shape, payload: Payload<'_>, level: usize) -> Result<Value, WireError> {
+#[derive(Clone, Copy)]
+pub struct Level<'a> {
+    /// How many objects and lists are around the value.
+    pub depth: usize,
+    pub tally: &'a Tally,
+}
+
+impl Level<'_> {
+    fn deeper(self) -> Self {
+        Self { depth: self.depth + 1, ..self }
+    }
+
+    /// Counts an object or a list, if it is new.
+    fn count(self, is_new: bool) -> Result<(), WireError> {
+        if is_new { self.tally.count().map_err(WireError::Refused) } else { Ok(()) }
+    }
+}
+
+pub fn value(shape: &Shape, payload: Payload<'_>, level: Level) -> Result<Value, WireError> {
     Ok(match (shape, payload) {
         (Shape::Bool, Payload::Varint(flag)) => (flag != 0).into(),
         (Shape::Int32, Payload::Varint(number)) => (number as i32).into(),
@@ -35,13 +52,14 @@ pub fn value(shape: &Shape, payload: Payload<'_>, level: usize) -> Result<Value,
     })
 }
 
-fn named(message: &Message, bytes: &[u8], level: usize) -> Result<Value, WireError> {
+fn named(message: &Message, bytes: &[u8], level: Level) -> Result<Value, WireError> {
     let mut read = Value::Null;
     match message.form {
-        Form::Record if level >= MAX_DEPTH => return Err(WireError::TooDeep),
+        Form::Record if level.depth >= MAX_DEPTH => return Err(WireError::TooDeep),
         Form::Record => {
             let mut members = Map::new();
-            record(message, bytes, &mut members, level + 1)?;
+            record(message, bytes, &mut members, level.deeper())?;
+            level.count(!members.is_empty())?;
             read = members.into();
         }
         Form::Either => {
@@ -66,9 +84,9 @@ fn named(message: &Message, bytes: &[u8], level: usize) -> Result<Value, WireErr
         Form::Raw => {
             let json = wire::last_bytes(bytes, 1)?;
             if !json.is_empty() {
-                read = serde_json::from_slice(json)?;
+                read = body::json::read(json, level.tally).map_err(WireError::Refused)?.value;
             }
-            if level + body::depth(&read) > MAX_DEPTH {
+            if level.depth + body::depth(&read) > MAX_DEPTH {
                 return Err(WireError::TooDeep);
             }
         }
@@ -82,7 +100,7 @@ fn numbered(message: &Message, number: u64) -> Option<&SchemaField> {
     fields.get(index).filter(|_| number != 0)
 }
 
-fn record(message: &Message, bytes: &[u8], members: &mut Map<String, Value>, level: usize) -> Result<(), WireError> {
+fn record(message: &Message, bytes: &[u8], members: &mut Map<String, Value>, level: Level) -> Result<(), WireError> {
     for field in wire::fields(bytes) {
         let (number, payload) = field?;
         let Some(field) = numbered(message, number) else { continue };
@@ -98,23 +116,25 @@ fn record(message: &Message, bytes: &[u8], members: &mut Map<String, Value>, lev
 }
 
 /// Takes one occurrence of a field: an item of a list, an entry of a map, or else the whole value.
-fn add(shape: &Shape, target: &mut Value, payload: Payload<'_>, level: usize) -> Result<(), WireError> {
+fn add(shape: &Shape, target: &mut Value, payload: Payload<'_>, level: Level) -> Result<(), WireError> {
     match shape {
         Shape::List(list) => {
+            level.count(target.is_null())?;
             let mut items = if let Value::Array(items) = target.take() { items } else { Vec::new() };
             if let (Shape::Int32 | Shape::Int64, Payload::Bytes(mut packed)) = (&list.item, payload) {
                 while !packed.is_empty() {
-                    items.push(value(&list.item, Payload::Varint(wire::take_varint(&mut packed)?), level + 1)?);
+                    items.push(value(&list.item, Payload::Varint(wire::take_varint(&mut packed)?), level.deeper())?);
                 }
             } else {
-                items.push(value(&list.item, payload, level + 1)?);
+                items.push(value(&list.item, payload, level.deeper())?);
             }
             *target = items.into();
         }
         Shape::Object { record, .. } => {
+            level.count(target.is_null())?;
             let entry = payload.bytes()?;
             let held = wire::last(entry, 2)?.zip(record.others.as_ref());
-            let held = held.map(|(payload, shape)| value(shape, payload, level + 1)).transpose()?;
+            let held = held.map(|(payload, shape)| value(shape, payload, level.deeper())).transpose()?;
             *target.slot(&wire::last_text(entry, 1)?) = held.unwrap_or_default();
         }
         _ => *target = value(shape, payload, level)?,

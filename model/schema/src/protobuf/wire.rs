@@ -14,8 +14,8 @@ pub enum WireError {
     WireType,
     #[error("a time is out of range")]
     Time,
-    #[error("embedded JSON is invalid: {0}")]
-    Json(#[from] serde_json::Error),
+    #[error(transparent)]
+    Refused(troupe_model::Status),
     #[error("{}", too_deep())]
     TooDeep,
 }

@@ -14,7 +14,7 @@ use troupe_model::{Json, Key, Resource, Typed};
 use troupe_pipeline::registry::Served;
 
 use crate::asked::{self, Path, copy};
-use crate::diff::{differences, hide_values};
+use troupe_model::diff::{differences, hide_values};
 
 /// What guards pods, or is needed by them, comes back before they do.
 const FIRST: [Resource; 10] = [

@@ -1,12 +1,15 @@
 //! LimitRanges: default requests and limits for containers, and bounds for containers, pods and PVCs.
 
-use k8s_openapi::api::core::v1::{LimitRange, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::core::v1::{LimitRange, PersistentVolumeClaim};
 use serde_json::Value;
 use troupe_model::kinds::Subresource;
+use troupe_model::pod::Pod;
 use troupe_model::{Json, Quantity, Status, Typed, quota};
 
 use super::{Attributes, forbid_all};
 use crate::attempt::Attempt;
+
+const MAX_DEFAULTS: usize = 10_000;
 
 /// The `limits` of every LimitRange in the namespace.
 fn limits(attempt: &Attempt) -> Vec<Value> {
@@ -16,7 +19,14 @@ fn limits(attempt: &Attempt) -> Vec<Value> {
 
 pub fn set_defaults(attempt: &mut Attempt, change: &Attributes, pod: &mut Value) -> Result<(), Status> {
     if change.creates::<Pod>() {
-        apply_defaults(&limits(attempt), pod);
+        let limits = limits(attempt);
+        let defaults =
+            limits.iter().flat_map(|it| it["default"].entries().chain(it["defaultRequest"].entries())).count();
+        let containers = pod["spec"]["containers"].items().len() + pod["spec"]["initContainers"].items().len();
+        if defaults * containers > MAX_DEFAULTS {
+            return Err(attempt.forbid(format_args!("LimitRanges may give one pod {MAX_DEFAULTS} defaults")));
+        }
+        apply_defaults(&limits, pod);
     }
     Ok(())
 }

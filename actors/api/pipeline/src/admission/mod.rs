@@ -24,6 +24,7 @@ use serde_json::Value;
 use troupe_model::kinds::Subresource;
 use troupe_model::{Resource, Status, Typed};
 
+pub use self::resource_quota::charge;
 use crate::attempt::Attempt;
 use crate::request::Request;
 
@@ -128,7 +129,7 @@ pub async fn validate(attempt: &mut Attempt<'_>, change: &Attributes<'_>, object
     VALIDATORS.iter().try_for_each(|plugin| plugin(attempt, change, object))?;
     policies::validate(attempt, change, object).await?;
     webhooks::validate(attempt, change, object).await?;
-    resource_quota::charge(attempt, change, object)
+    charge(attempt, change, object)
 }
 
 /// Refuses with all of `faults`, if there are any.

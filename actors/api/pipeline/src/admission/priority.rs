@@ -1,8 +1,8 @@
 //! Turns a pod's PriorityClass into a number.
 
-use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use serde_json::Value;
+use troupe_model::pod::Pod;
 use troupe_model::{Json, Object, Status};
 
 use super::{AdmissionVerb, Attributes};

@@ -1,8 +1,8 @@
 //! Gives a new pod the overhead and the placement rules of its RuntimeClass.
 
-use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::node::v1::RuntimeClass;
 use serde_json::Value;
+use troupe_model::pod::Pod;
 use troupe_model::{Json, Status};
 
 use super::Attributes;

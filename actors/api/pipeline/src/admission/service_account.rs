@@ -1,11 +1,13 @@
 //! Gives a new pod its service account's token and pull secrets.
 
-use k8s_openapi::api::core::v1::{Pod, Secret, ServiceAccount};
+use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
 use serde_json::{Value, json};
 use troupe_kinds::named_by;
 use troupe_model::kinds::Subresource;
+use troupe_model::pod::Pod;
 use troupe_model::token::MOUNTED_SECONDS;
 use troupe_model::{Json, Status, names};
+use uuid::Uuid;
 
 use super::Attributes;
 use crate::attempt::Attempt;
@@ -16,13 +18,16 @@ const MOUNT_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// Whether the pod only shows a static pod, which its node runs from a file.
 pub fn is_mirror(pod: &Value) -> bool {
-    !pod["metadata"]["annotations"]["kubernetes.io/config.mirror"].is_null()
+    !pod["metadata"]["annotations"][troupe_model::pod::MIRROR].is_null()
 }
 
 pub fn attach(attempt: &mut Attempt, change: &Attributes, pod: &mut Value) -> Result<(), Status> {
     if !change.creates::<Pod>() || is_mirror(pod) {
         return Ok(());
     }
+    // The pods of one owner name the volume alike, so that the cache can keep one spec for them all.
+    let owner = pod["metadata"]["ownerReferences"][0]["uid"].as_str().and_then(|uid| Uuid::parse_str(uid).ok());
+    let entropy = owner.map_or_else(|| attempt.env.entropy(), |uid| uid.as_u128()) as u64;
     let spec = pod.slot("spec");
     spec.set_default("serviceAccountName", "default");
     spec.set("serviceAccount", spec["serviceAccountName"].clone());
@@ -39,7 +44,7 @@ pub fn attach(attempt: &mut Attempt, change: &Attributes, pod: &mut Value) -> Re
         spec.set("imagePullSecrets", json!(account.image_pull_secrets));
     }
     if spec["automountServiceAccountToken"].as_bool().or(account.automount_service_account_token).unwrap_or(true) {
-        mount_token(spec, attempt.env.entropy() as u64);
+        mount_token(spec, entropy);
     }
     Ok(())
 }

@@ -177,7 +177,7 @@ impl Webhook {
         }
         version.schema.normalize(&mut object).map_err(|error| broken(&error))?;
         version.declaration.default(&mut object);
-        version.schema.apply_defaults(&mut object);
+        version.schema.apply_defaults(&mut object)?;
         attempt.request.served.convert_from(attempt.env, &version, object).await.map(Some)
     }
 }

@@ -1,8 +1,11 @@
 //! Role-based access: what the roles that are bound to a user let them do.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject};
+use smol_str::SmolStr;
+use troupe_model::terms::Term;
 use troupe_model::user::service_account_in;
 use troupe_model::{Key, Resource, Snapshot, User};
 
@@ -68,10 +71,16 @@ fn bindings<'a>(
     user: &'a User,
     namespace: &str,
 ) -> impl Iterator<Item = (&'a Key, &'a RoleRef, &'a Subject)> + use<'a> {
-    let everywhere = cluster.all::<ClusterRoleBinding>(None).filter_map(|object| {
+    let naming = |namespace: SmolStr| {
+        let groups = user.groups.iter().map(|name| Term::Group { namespace: namespace.clone(), name: name.clone() });
+        let terms = groups.chain([Term::User { namespace: namespace.clone(), name: user.name.clone() }]);
+        let found = terms.flat_map(|term| cluster.having(term)).map(|binding| (&binding.key.name, binding));
+        BTreeMap::from_iter(found).into_values()
+    };
+    let everywhere = naming(SmolStr::default()).filter_map(|object| {
         object.decoded::<ClusterRoleBinding>().ok().map(|binding| (&object.key, &binding.role_ref, &binding.subjects))
     });
-    let here = cluster.all::<RoleBinding>(Some(namespace)).filter_map(|object| {
+    let here = (!namespace.is_empty()).then(|| naming(namespace.into())).into_iter().flatten().filter_map(|object| {
         object.decoded::<RoleBinding>().ok().map(|binding| (&object.key, &binding.role_ref, &binding.subjects))
     });
     everywhere.chain(here).filter_map(move |(binding, role, subjects)| {

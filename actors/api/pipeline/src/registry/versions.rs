@@ -13,6 +13,8 @@ use crate::env::{Env, WebhookCall};
 
 /// The token controller reads these from the cache. `troupe.redacted` has the same list.
 const OPEN_ANNOTATIONS: [&str; 2] = ["kubernetes.io/service-account.name", "kubernetes.io/service-account.uid"];
+/// The stored annotation that holds all the others, sealed.
+const SEALED_ANNOTATIONS: &str = "troupe.io/sealed";
 const CONVERSION_SECONDS: u64 = 30;
 
 impl Served {
@@ -49,8 +51,9 @@ impl Served {
         if let Some(custom) = &self.custom {
             return custom.storage_version != object.type_meta().0;
         }
+        let is_known = |name: &str| OPEN_ANNOTATIONS.contains(&name) || name == SEALED_ANNOTATIONS;
         let has_unsealed_annotations =
-            || object.field(&["metadata", "annotations"]).entries().any(|(name, _)| !OPEN_ANNOTATIONS.contains(&name));
+            || !object.field(&["metadata", "annotations"]).entries().all(|(name, _)| is_known(name));
         self.declaration.is_sealed
             && (env.is_superseded(object.field(&["sealed"]).text()) || has_unsealed_annotations())
     }
@@ -80,7 +83,7 @@ impl Served {
     /// Stored objects as a client should get them. Most are returned as they are.
     pub async fn present(&self, env: &dyn Env, objects: Vec<Arc<Object>>) -> Result<Vec<Arc<Object>>, Status> {
         objects.iter().try_for_each(|object| object.check())?;
-        if objects.iter().all(|object| self.is_verbatim(object)) {
+        if self.are_verbatim(&objects) {
             return Ok(objects);
         }
         let values = self.load_all(env, &objects).await?;
@@ -89,6 +92,31 @@ impl Served {
             Ok(Arc::new(Object::new(object.key.clone(), object.revision, Object::encode(&value))))
         };
         objects.into_iter().zip(values).map(present).collect()
+    }
+
+    /// The same, of objects whose metadata alone is wanted. A Secret's values then stay sealed.
+    pub async fn present_metadata(&self, env: &dyn Env, objects: Vec<Arc<Object>>) -> Result<Vec<Arc<Object>>, Status> {
+        if !self.declaration.is_sealed {
+            return self.present(env, objects).await;
+        }
+        let mut presented = Vec::with_capacity(objects.len());
+        for object in objects {
+            object.check()?;
+            let mut metadata = object.field(&["metadata"]);
+            if metadata["annotations"][SEALED_ANNOTATIONS].is_string() {
+                unseal_annotations(env, &object.key, &mut metadata).await?;
+            } else if metadata["annotations"].is_object() {
+                metadata = self.load(env, &object).await?.remove("metadata");
+            }
+            let body = Object::encode(&json!({"metadata": metadata}));
+            presented.push(Arc::new(Object::new(object.key.clone(), object.revision, body)));
+        }
+        Ok(presented)
+    }
+
+    /// Whether these objects can be sent as they are stored.
+    pub fn are_verbatim(&self, objects: &[Arc<Object>]) -> bool {
+        objects.iter().all(|object| self.is_verbatim(object))
     }
 
     /// The text to store for an object in the version that the pipeline works in.
@@ -128,7 +156,8 @@ impl Custom {
     fn conform(&self, object: &mut Value) -> Result<(), Status> {
         if let Some((_, schema)) = self.schemas.iter().find(|(version, _)| version == object["apiVersion"].text()) {
             schema.normalize(object)?;
-            schema.apply_defaults(object);
+            // An object that has outgrown a later schema can still be read and deleted.
+            let _ = schema.apply_defaults(object);
         }
         Ok(())
     }
@@ -182,28 +211,45 @@ impl Custom {
     }
 }
 
-/// Tools keep copies of a Secret in its annotations, under names of their own. So those are sealed too.
+/// Tools keep copies of a Secret in its annotations, under names of their own. So those are sealed too, on their own.
 fn seal(env: &dyn Env, key: &Key, mut secret: Value) -> Result<Value, Status> {
+    let seal =
+        |value: Value, context: String| env.seal(value.to_string().into_bytes(), &context).map_err(Status::internal);
     let annotations = secret.slot("metadata").remove("annotations");
-    for name in OPEN_ANNOTATIONS.into_iter().filter(|name| !annotations[name].is_null()) {
-        secret.slot("metadata").slot("annotations").set(name, annotations[name].clone());
+    if !annotations.is_null() {
+        let stored = secret.slot("metadata").slot("annotations");
+        OPEN_ANNOTATIONS.into_iter().for_each(|name| stored.set(name, annotations[name].clone()));
+        stored.set(SEALED_ANNOTATIONS, seal(annotations, annotations_context(key))?);
     }
-    let hidden = json!({"data": secret.remove("data"), "annotations": annotations});
-    secret.set("sealed", env.seal(hidden.to_string().into_bytes(), &key.to_string()).map_err(Status::internal)?);
+    let hidden = json!({"data": secret.remove("data")});
+    secret.set("sealed", seal(hidden, key.to_string())?);
     Ok(secret)
 }
 
-async fn unseal(env: &dyn Env, key: &Key, secret: &mut Value) -> Result<(), Status> {
+fn annotations_context(key: &Key) -> String {
+    format!("{key}/annotations")
+}
+
+async fn open(env: &dyn Env, key: &Key, sealed: &Value, context: String) -> Result<Value, Status> {
     let failed = |why: &dyn std::fmt::Display| Status::internal(format_args!("{key} cannot be unsealed: {why}"));
-    let hidden = env.unseal(secret.remove("sealed").text(), &key.to_string()).await.map_err(|error| failed(&error))?;
-    let mut hidden: Value = serde_json::from_slice(&hidden).map_err(|_| failed(&"it is not JSON"))?;
+    let hidden = env.unseal(sealed.text(), &context).await.map_err(|error| failed(&error))?;
+    serde_json::from_slice(&hidden).map_err(|_| failed(&"it is not JSON"))
+}
+
+async fn unseal_annotations(env: &dyn Env, key: &Key, metadata: &mut Value) -> Result<(), Status> {
+    let annotations = open(env, key, &metadata["annotations"][SEALED_ANNOTATIONS], annotations_context(key)).await?;
+    metadata.set("annotations", annotations);
+    Ok(())
+}
+
+async fn unseal(env: &dyn Env, key: &Key, secret: &mut Value) -> Result<(), Status> {
+    let mut hidden = open(env, key, &secret.remove("sealed"), key.to_string()).await?;
     secret.set("data", hidden.remove("data"));
-    match secret.pointer_mut("/metadata/annotations") {
-        // Format 1 sealed only this one.
-        Some(annotations) if hidden["annotations"].is_null() => {
-            annotations.set(LAST_APPLIED, hidden.remove("lastApplied"))
-        }
-        _ => secret.slot("metadata").set("annotations", hidden.remove("annotations")),
+    let metadata = secret.slot("metadata");
+    if metadata["annotations"][SEALED_ANNOTATIONS].is_string() {
+        return unseal_annotations(env, key, metadata).await;
     }
+    // Format 1 sealed only this one, with the data.
+    metadata.get_mut("annotations").into_iter().for_each(|it| it.set(LAST_APPLIED, hidden.remove("lastApplied")));
     Ok(())
 }

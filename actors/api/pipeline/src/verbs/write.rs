@@ -7,7 +7,7 @@ use troupe_kinds::allocation::{AllocationError, Allocator};
 use troupe_model::kinds::Subresource;
 use troupe_model::{FieldPath, Json, Key, Object, Revision, Status, names, time};
 use troupe_schema::managed::{self, Manager};
-use troupe_schema::{Schema, patch};
+use troupe_schema::{Schema, body, patch};
 
 use super::scale;
 use crate::admission::{self, AdmissionVerb, Attributes};
@@ -37,7 +37,7 @@ pub async fn write(attempt: &mut Attempt<'_>) -> Result<Handled, Status> {
     }
     attempt.warnings.extend(troupe_kinds::drop_repeated_owners(&mut object));
     served.declaration.default(&mut object);
-    served.schema.apply_defaults(&mut object);
+    served.schema.apply_defaults(&mut object)?;
     served.schema.normalize(&mut object)?;
     if !matches!(request.operation, Operation::Patch(PatchKind::Apply { .. }, _)) && !request.options.keeps_managers {
         managed::record_update(&served.schema, shown, &mut object, &manager(attempt));
@@ -80,8 +80,9 @@ fn may_create(attempt: &Attempt) -> Result<(), Status> {
 pub fn wanted(attempt: &mut Attempt, schema: &Schema, shown: Option<&Value>) -> Result<Value, Status> {
     let patched = |apply: &dyn Fn(&mut Value) -> Result<(), Status>| {
         let mut object = shown.cloned().unwrap_or_default();
-        apply(&mut object).map(|()| object)
+        apply(&mut object).and_then(|()| body::check_maps(&object, shown)).map(|()| object)
     };
+    body::check_maps(attempt.request.operation.body(), shown)?;
     let object = match &attempt.request.operation {
         Operation::Create(body) | Operation::Update(body) => body.clone(),
         Operation::Patch(PatchKind::Json, operations) => patched(&|object| patch::json(object, operations))?,
@@ -92,7 +93,8 @@ pub fn wanted(attempt: &mut Attempt, schema: &Schema, shown: Option<&Value>) -> 
         })?,
         Operation::Patch(PatchKind::Apply { force }, applied) => {
             attempt.require_typed(applied)?;
-            managed::apply(schema, shown, applied.clone(), &manager(attempt), *force)?
+            let merged = managed::apply(schema, shown, applied.clone(), &manager(attempt), *force)?;
+            body::check_maps(&merged, shown).map(|()| merged)?
         }
         Operation::Delete(_) | Operation::Connect(_) => {
             return Err(Status::method_not_allowed("this request has no object"));
@@ -192,7 +194,7 @@ pub fn prepare(attempt: &mut Attempt, old: Option<&Value>, object: &mut Value) -
     attempt.warnings.extend(served.declaration.warnings(&write, object));
     // The default status went with the one that the client may not set. Reads copy what is stored, so it must be there.
     if served.kind.has(Subresource::Status) && object["status"].is_null() {
-        served.working_schema.apply_defaults(object);
+        served.working_schema.apply_defaults(object)?;
     }
     Ok(())
 }

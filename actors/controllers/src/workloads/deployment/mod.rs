@@ -7,9 +7,9 @@ mod status;
 mod tests;
 
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
-use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use troupe_model::json::merge_difference;
+use troupe_model::pod::Pod;
 use troupe_model::{Action, Delta, Json, Key, Object, Snapshot, pod};
 
 use self::rollout::{

@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::{JobSpec, PodFailurePolicyRule};
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::ContainerStatus;
+use troupe_model::pod::Pod;
 use troupe_model::{pod, time};
 
-use crate::framework::{SeenPod, annotation};
+use crate::framework::SeenPod;
 
 /// Keeps a pod until its Job has counted it.
 pub const TRACKING_FINALIZER: &str = "batch.kubernetes.io/job-tracking";
@@ -38,7 +39,7 @@ impl<'a> JobPod<'a> {
             _ => (pod.is_deleting() && !waits_for_termination(job)).then_some(PodEnd::Failed),
         };
         let indexes = 0..job.completions.filter(|_| is_indexed(job)).unwrap_or_default().into();
-        let index = annotation(&pod.pod.metadata, INDEX).and_then(|index| index.parse().ok());
+        let index = pod.pod.annotation(INDEX).and_then(|index| index.parse().ok());
         Self { pod, index: index.filter(|index| indexes.contains(index)), end }
     }
 
@@ -65,7 +66,7 @@ impl<'a> JobPod<'a> {
 
     /// The failures of its index, up to and with this pod.
     pub fn index_failures(&self) -> i64 {
-        let earlier: Option<u32> = annotation(&self.pod.pod.metadata, INDEX_FAILURES).and_then(|it| it.parse().ok());
+        let earlier: Option<u32> = self.pod.pod.annotation(INDEX_FAILURES).and_then(|it| it.parse().ok());
         i64::from(earlier.unwrap_or_default()) + i64::from(self.counts_as_failed())
     }
 
@@ -76,7 +77,7 @@ impl<'a> JobPod<'a> {
     pub fn ended_at(&self) -> Timestamp {
         let exits =
             containers(self.pod.pod).filter_map(|it| it.state.as_ref()?.terminated.as_ref()?.finished_at.as_ref());
-        let grace = self.pod.pod.metadata.deletion_grace_period_seconds.unwrap_or_default();
+        let grace = self.pod.pod.deletion_grace_seconds.unwrap_or_default();
         let deleted = self.pod.object.meta.deleted.map(|deadline| time::after(deadline, grace.saturating_neg()));
         exits.map(|exit| exit.0).max().or(deleted).unwrap_or(self.pod.object.meta.created)
     }

@@ -10,8 +10,8 @@ mod tally;
 mod tests;
 
 use k8s_openapi::api::batch::v1::{Job, JobCondition, JobSpec};
-use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
+use troupe_model::pod::Pod;
 use troupe_model::{Action, Event, Json, Object, time};
 
 use self::attempt::{JobPod, TRACKING_FINALIZER};

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Pod;
 use proptest::prelude::*;
 use serde_json::json;
 use troupe_kinds::fixture;
+use troupe_model::pod::Pod;
 use troupe_model::{Json, Object, Snapshot};
 
 use super::*;

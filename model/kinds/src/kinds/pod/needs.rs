@@ -1,6 +1,7 @@
 //! What a pod's node needs in order to run it.
 
-use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret, ServiceAccount};
+use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Secret, ServiceAccount};
+use troupe_model::pod::Pod;
 use serde_json::{Value, json};
 use troupe_model::kinds::Subresource;
 use troupe_model::{Json, Key, Object, Resource, Typed, network_policy, pod};
@@ -26,13 +27,14 @@ fn edges(pod: &Object) -> Vec<Edge> {
 /// What a policy can select a pod by: its labels, its address and its named ports.
 fn outline(object: &Object) -> Option<Value> {
     let address = network_policy::address_of(object)?;
-    let spec = object.decoded::<Pod>().ok()?.spec.as_ref()?;
+    let pod = object.decoded::<Pod>().ok()?;
+    let spec = pod.spec.as_ref()?;
     let ports = pod::containers(spec).flat_map(|container| container.ports.iter().flatten());
     let ports = ports.filter(|port| port.name.is_some());
     let ports: Value =
         ports.map(|it| json!({"name": it.name, "protocol": it.protocol, "containerPort": it.container_port})).collect();
     let mut outline = outline_of(object, "Pod");
-    outline.set("spec", json!({"nodeName": spec.node_name, "containers": [{"name": "", "ports": ports}]}));
+    outline.set("spec", json!({"nodeName": pod::node_name(pod), "containers": [{"name": "", "ports": ports}]}));
     outline.set("status", json!({"podIP": address}));
     Some(outline)
 }

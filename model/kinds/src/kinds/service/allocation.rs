@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashSet};
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
-use k8s_openapi::api::core::v1::Service;
 use serde_json::Value;
 use troupe_model::network::dns_service;
+use troupe_model::terms::{Term, node_ports};
 use troupe_model::{FieldPath, Json};
 
 use super::{has_cluster_ip, has_node_ports};
@@ -25,7 +25,7 @@ pub const ALLOCATION: Allocation = Allocation { reservations, allocate };
 fn reservations(service: &Value) -> BTreeSet<String> {
     let spec = &service["spec"];
     let address = address_of(spec["clusterIP"].text()).map(Ipv4Addr::from_bits);
-    let ports = ports_of(spec).map(|port| format!("node-port/{port}"));
+    let ports = node_ports(spec).map(|port| format!("node-port/{port}"));
     ports.chain(address.map(|address| format!("cluster-ip/{address}"))).collect()
 }
 
@@ -33,10 +33,6 @@ fn address_of(text: &str) -> Option<u32> {
     text.parse().ok().map(Ipv4Addr::to_bits)
 }
 
-fn ports_of(spec: &Value) -> impl Iterator<Item = u32> {
-    let ports = spec["ports"].items().iter().map(|port| &port["nodePort"]).chain([&spec["healthCheckNodePort"]]);
-    ports.filter_map(|port| u32::try_from(port.as_i64()?).ok())
-}
 
 fn allocate(allocator: &Allocator, service: &mut Value) -> Result<(), AllocationError> {
     let spec = service.slot("spec");
@@ -55,28 +51,24 @@ fn allocate(allocator: &Allocator, service: &mut Value) -> Result<(), Allocation
     }
     take_named_ports(&mut ports, spec)?;
     choose_ports(spec, |highest| match allocator.dry_run {
-        true => (highest.unwrap_or(STAND_IN_PORTS)..u32::MAX).skip(1).find(|port| ports.taken.insert(*port)),
+        true => (highest.unwrap_or(STAND_IN_PORTS)..u32::MAX).skip(1).find(|port| ports.take_if_free(*port)),
         false => ports.take_any((allocator.entropy)()),
     })
 }
 
 /// The addresses and the node ports, less those of the other Services.
-fn pools(allocator: &Allocator) -> (NumberPool, NumberPool) {
+fn pools<'a>(allocator: &'a Allocator) -> (NumberPool<'a>, NumberPool<'a>) {
+    let is_anothers = move |term| allocator.cluster.having(term).any(|holder| holder.key != *allocator.key);
     let network = allocator.service_cidr.network().to_bits();
     let broadcast = allocator.service_cidr.broadcast().to_bits();
     let mut addresses = NumberPool {
         range: network + 1..=broadcast - 1,
         reserved: ((broadcast - network) / 16).clamp(16, 256),
         taken: HashSet::from_iter((*allocator.key != dns_service()).then_some(network + DNS_ADDRESS)),
+        is_anothers: Box::new(move |address| !allocator.dry_run && is_anothers(Term::ClusterIp(address.into()))),
     };
-    let mut ports = NumberPool { range: NODE_PORTS, reserved: FIXED_NODE_PORTS, taken: HashSet::new() };
-    for other in allocator.cluster.all::<Service>(None).filter(|other| other.key != *allocator.key) {
-        // What an unreadable Service holds is still reserved in the store.
-        let Some(spec) = other.decoded::<Service>().ok().and_then(|service| service.spec.as_ref()) else { continue };
-        addresses.taken.extend(spec.cluster_ip.as_deref().and_then(address_of));
-        let held = spec.ports.iter().flatten().filter_map(|port| port.node_port).chain(spec.health_check_node_port);
-        ports.taken.extend(held.map(i32::unsigned_abs));
-    }
+    let is_anothers = Box::new(move |port| is_anothers(Term::NodePort(port)));
+    let mut ports = NumberPool { range: NODE_PORTS, reserved: FIXED_NODE_PORTS, taken: HashSet::new(), is_anothers };
     // Like kube-apiserver's, a dry run checks little, and shows made-up values in place of those to be chosen.
     if allocator.dry_run {
         addresses.taken.clear();
@@ -167,12 +159,12 @@ mod tests {
 
     #[test]
     fn two_protocols_of_one_port_share_a_node_port() {
-        let mut pool = NumberPool { range: 30000..=30001, reserved: 0, taken: HashSet::new() };
+        let mut pool = NumberPool { is_anothers: Box::new(|_| false), range: 30000..=30001, reserved: 0, taken: HashSet::new() };
         let mut spec =
             json!({"type": "NodePort", "ports": [{"port": 53}, {"port": 80, "nodePort": 30000}, {"port": 53}]});
         take_named_ports(&mut pool, &spec).unwrap();
         choose_ports(&mut spec, |_| pool.take_any(0)).unwrap();
-        assert_eq!(ports_of(&spec).collect::<Vec<_>>(), [30001, 30000, 30001]);
+        assert_eq!(node_ports(&spec).collect::<Vec<_>>(), [30001, 30000, 30001]);
         let again = take_named_ports(&mut pool, &spec);
         assert!(matches!(again, Err(AllocationError::Invalid(error)) if error.field == "spec.ports[0].nodePort"));
     }

@@ -3,8 +3,9 @@
 use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
-use troupe_model::Json;
-use troupe_model::history::{Difference, HIDDEN};
+
+use crate::Json;
+use crate::history::{Difference, HIDDEN};
 
 /// Bookkeeping that changes with everything else, and would drown it.
 const UNTOLD: [&str; 2] =
