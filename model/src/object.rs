@@ -211,6 +211,9 @@ impl PartialEq for Object {
     }
 }
 
+/// With this, two `Arc`s of one object compare equal without a look at it, as they mostly do between two snapshots.
+impl Eq for Object {}
+
 impl fmt::Debug for Object {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}@{}", self.key, self.revision)

@@ -54,6 +54,8 @@ class Connection:
 class Cluster:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
+        # The bench has a PID namespace to itself, so all but these processes are the cluster's.
+        self.bystanders = {1, os.getpid()}
         found = re.findall(r"(\S+)-data: (\S+)", (directory / "kubeconfig").read_text())
         pem = {name: base64.b64decode(data).decode() for name, data in found}
         self.tls = ssl.create_default_context(cadata=pem["certificate-authority"])
@@ -76,8 +78,7 @@ class Cluster:
         kibibytes = ticks = 0
         for process in Path("/proc").glob("[0-9]*"):
             try:
-                # The bench has a PID namespace to itself, so all but its own two processes are the cluster's.
-                if int(process.name) not in (1, os.getpid()):
+                if int(process.name) not in self.bystanders:
                     lines = (process / "smaps_rollup").read_text().splitlines()
                     kibibytes += sum(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
                     ticks += sum(map(int, (process / "stat").read_text().rpartition(")")[2].split()[11:15]))
@@ -86,14 +87,10 @@ class Cluster:
         return kibibytes / 1024, ticks / os.sysconf("SC_CLK_TCK")
 
     def await_idle(self) -> None:
-        """Waits until the cluster uses under a quarter of a core, as it does once the Events of a rollout are written."""
-
-        def is_idle() -> bool:
-            before = self.usage()[1]
-            time.sleep(2)
-            return self.usage()[1] - before < 0.5
-
-        until(is_idle)
+        """Waits until the history gains nothing but the probe's calls, as happens once a rollout's Events are written."""
+        query = "SELECT count(*) FROM history WHERE changed_at > now() - interval '1s' AND name <> 'probe'"
+        command: list[str | Path] = [os.environ["TROUPE_BIN"], "sql", query, "--data-dir", self.directory]
+        until(lambda: subprocess.check_output(command).split()[-1] == b"0")
 
     def disk(self) -> float:
         """The size of the data directory, in MiB."""

@@ -29,6 +29,7 @@ use troupe_bus::Runtime;
 
 pub use self::catalog::Catalog;
 use self::catalog::SharedCatalog;
+pub use self::dns::answer_locally;
 pub use self::error::Error;
 pub use self::forwarder::Forwarder;
 

@@ -22,10 +22,12 @@ fn define_geese(host: &Host, mut spec: Value) {
     spec["group"] = "farm.test".into();
     spec["scope"] = "Cluster".into();
     spec["names"] = json!({"plural": "geese", "kind": "Goose"});
-    host.apply(&json!({
+    let crd = json!({
         "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
         "metadata": {"name": "geese.farm.test"}, "spec": spec,
-    }));
+    });
+    // A large schema would not fit in kubectl's annotation.
+    host.feed("kubectl apply --server-side -f -", &crd.to_string());
     until("geese are served", || host.attempt("kubectl get --raw /apis/farm.test/v1/geese"));
 }
 

@@ -48,7 +48,7 @@ pub fn command(address: &str) -> String {
 pub fn make_primary(host: &Host, address: &str, all: &[&str]) {
     let options = "--no-sync --encoding UTF8 --locale C --wal-segsize 1 --pwfile postgres/password";
     host.run(format!(
-        "install -d -o postgres postgres && echo secret >postgres/password
+        "chown -R postgres postgres && chmod 700 postgres/*/ && echo secret >postgres/password
          {AS_POSTGRES} {BINARIES}/initdb postgres/{address} {options}"
     ));
     let mut ca = CertificateParams::default();
@@ -72,7 +72,7 @@ pub fn make_primary(host: &Host, address: &str, all: &[&str]) {
 pub fn copy(host: &Host, primary: &str, standby: &str) {
     let options = "--write-recovery-conf --checkpoint fast --no-sync --no-manifest --wal-method fetch";
     host.run(format!(
-        "rm -rf postgres/{standby}
+        "find postgres/{standby} -mindepth 1 -delete
          {AS_POSTGRES} {BINARIES}/pg_basebackup -d '{}' -D postgres/{standby} {options}",
         url(&[primary])
     ));

@@ -14,6 +14,10 @@ pub enum Harm {
     /// Cut off from every other member.
     Isolate,
     CutFrom(Vec<&'static str>),
+    /// Its disk has no room left. It is restarted when there is room again, as an operator would.
+    FillDisk,
+    /// Its clock moves by so many seconds, and later back.
+    JumpClock(i64),
     /// The primary comes to this harm for good, and its standby is promoted.
     Replace(Box<Harm>),
 }
@@ -70,12 +74,22 @@ fn deck(random: &mut StdRng) -> Vec<Fault> {
             "standby" => {}
             _ => harms.push(Harm::Terminate),
         }
+        harms.push(match member.split('-').next() {
+            Some("primary" | "standby" | "nats") => Harm::FillDisk,
+            _ => Harm::JumpClock(*[-86_400, -3600, -90, 90, 3600, 86_400].choose(random).unwrap()),
+        });
         deck.extend(harms.into_iter().chain([Harm::CutFrom(some)]).map(|harm| Fault { member, harm }));
     }
     deck.shuffle(random);
     // However short the run, it has a promotion.
     let promotion = deck.iter().position(|fault| matches!(fault.harm, Harm::Replace(_))).unwrap();
     deck.swap(promotion, promotion.min(MAX_AT_ONCE));
+    // And a full disk, and a clock that jumps.
+    for place in [MAX_AT_ONCE + 1, MAX_AT_ONCE + 2] {
+        let is_wanted = |harm: &Harm| if place % 2 == 1 { *harm == Harm::FillDisk } else { matches!(harm, Harm::JumpClock(_)) };
+        let found = deck.iter().position(|fault| is_wanted(&fault.harm)).unwrap();
+        deck.swap(found, found.min(place));
+    }
     deck
 }
 

@@ -51,6 +51,8 @@ impl Site {
             MEMBERS.into_iter().zip(11..).map(|(name, at)| (name, address(name, at))).collect();
         let servers = BUS.map(|name| &*addresses[name]);
         let databases = ["standby", "primary"].map(|name| &*addresses[name]);
+        // A disk for each server that stores anything.
+        let disks = databases.map(|it| format!("postgres/{it}")).into_iter().chain(servers.map(|it| format!("nats/{it}/data")));
         let advice = host.run(format!(
             "troupe nats-config nats {} && head -c 32 /dev/urandom | base64 >root-key",
             servers.join(" ")
@@ -68,12 +70,14 @@ impl Site {
         .map(|(name, value)| (name.to_owned(), value.trim_matches('\'').to_owned()))
         .collect::<Vec<_>>();
         let configure = |shell: Host| shared.iter().fold(shell, |shell, (name, value)| shell.with(name, value));
+        disks.for_each(|disk| drop(host.run(format!("mkdir -p {disk} && mount -t tmpfs -o size=2G disk {disk}"))));
         postgres::make_primary(host, &addresses["primary"], &databases);
 
         let member = |(name, address): (&'static str, String)| {
             let (command, ready_line) = binary(name, &address);
             let shell = Host::new(name).with("TROUPE_ADVERTISE", &address);
             let shell = if name == "node" { shell.with("TROUPE_NODE_NAME", name) } else { configure(shell) };
+            let shell = if command.starts_with("troupe") { with_own_clock(&shell, name) } else { shell };
             if address != HERE {
                 plug_in(host, &address);
             }
@@ -131,6 +135,8 @@ impl Site {
             Harm::Pause => self.signal(fault.member, Signal::SIGSTOP),
             Harm::Isolate => self.cut(fault.member, &others()),
             Harm::CutFrom(others) => self.cut(fault.member, others),
+            Harm::FillDisk => self.resize_disk(fault.member, "$(df --output=used -k $disk | tail -n 1 | xargs)k"),
+            Harm::JumpClock(seconds) => set_clock(fault.member, *seconds),
             Harm::Replace(harm) => {
                 self.strike(&Fault { member: "primary", harm: Harm::clone(harm) });
                 self.sql("standby", postgres::PROMOTE);
@@ -147,6 +153,11 @@ impl Site {
                 Harm::Kill | Harm::Terminate => {}
                 Harm::Pause => self.signal(member, Signal::SIGCONT),
                 Harm::Isolate | Harm::CutFrom(_) => self.reconnect(member),
+                Harm::FillDisk => {
+                    self.resize_disk(member, "2G");
+                    self.end(member, Signal::SIGKILL);
+                }
+                Harm::JumpClock(_) => set_clock(member, 0),
                 Harm::Replace(_) => {
                     self.end("standby", Signal::SIGKILL);
                     self.reconnect("standby");
@@ -170,6 +181,13 @@ impl Site {
             assert_ne!(self.processes(name), "", "{name} has ended");
         }
         assert_eq!(self.host.run("grep -r -m 3 -A 1 panicked logs || true"), "");
+    }
+
+    /// A disk cannot be made smaller than what it holds, and that may grow meanwhile.
+    fn resize_disk(&self, name: &str, size: &str) {
+        let address = &self.member(name).address;
+        let disk = if BUS.contains(&name) { format!("nats/{address}/data") } else { format!("postgres/{address}") };
+        until("the disk has its size", || self.host.attempt(format!("disk={disk}; mount -o remount,size={size} $disk")));
     }
 
     fn add_standby(&mut self) {
@@ -230,6 +248,20 @@ impl Site {
     fn reconnect(&self, name: &str) {
         self.host.run(format!("{} nft 'add table ip cut; delete table ip cut'", enter(&self.member(name).address)));
     }
+}
+
+/// libfaketime reads the offset again each second. It leaves alone the clock that only counts, as the kernel does.
+fn with_own_clock(shell: &Host, name: &str) -> Host {
+    set_clock(name, 0);
+    let library = shell.run("ls /usr/lib/*/faketime/libfaketime.so.1");
+    let shell = shell.with("LD_PRELOAD", library).with("FAKETIME_TIMESTAMP_FILE", scratch(&format!("{name}.clock")).display());
+    shell.with("FAKETIME_CACHE_DURATION", 1).with("FAKETIME_DONT_FAKE_MONOTONIC", 1).with("FAKETIME_DISABLE_SHM", 1).with("NO_FAKE_STAT", 1)
+}
+
+fn set_clock(name: &str, seconds: i64) {
+    let [draft, clock] = ["draft", "clock"].map(|suffix| scratch(&format!("{name}.{suffix}")));
+    std::fs::write(&draft, format!("{seconds:+}\n")).unwrap();
+    std::fs::rename(draft, clock).unwrap();
 }
 
 fn address(name: &str, number: u8) -> String {

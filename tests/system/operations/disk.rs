@@ -54,7 +54,7 @@ fn the_log_is_bounded_in_bytes() {
         let first = api.post(MAPS, &json!({"metadata": {"name": "big"}, "data": {"text": "x".repeat(1_000_000)}}));
         (0..8)
             .for_each(|count| drop(api.patch(&format!("{MAPS}/big"), &json!({"data": {"count": count.to_string()}}))));
-        host.until_compacted(revision(&first) + 5);
+        host.until_compacted(revision(&first) + 4);
         assert_eq!(host.sql("SELECT count(*) >= 6 FROM troupe.history WHERE name = 'big'"), "t");
     });
 }

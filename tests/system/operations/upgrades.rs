@@ -15,6 +15,11 @@ fn releases() -> Vec<String> {
     releases
 }
 
+/// A fixture's history grows older each day, and would be pruned after a week.
+fn with_long_memory(host: &Host) -> Host {
+    host.with("TROUPE_STORE__HISTORY_RETENTION", "876000h")
+}
+
 fn assert_whole(host: &Host) {
     assert_eq!(host.get("secret/kept")["data"]["password"], "aHVudGVyMg==");
     assert_eq!(host.get("widget/kept")["spec"]["size"], 3);
@@ -33,7 +38,7 @@ fn assert_whole(host: &Host) {
 fn every_release_s_backup_is_restored() {
     sealed(|host| {
         for release in releases() {
-            let host = host.with("TROUPE_ROOT_KEY_FILE", format!("{release}/root-key"));
+            let host = with_long_memory(&host).with("TROUPE_ROOT_KEY_FILE", format!("{release}/root-key"));
             host.run(format!("troupe restore {release}/backup.sql"));
             host.up();
             assert_whole(&host);
@@ -45,7 +50,7 @@ fn every_release_s_backup_is_restored() {
 #[test]
 fn format_1_s_feed_logins_go_on_and_its_secrets_annotations_are_sealed() {
     sealed(|host| {
-        let host = host.with("TROUPE_ROOT_KEY_FILE", format!("{FIXTURES}/0.1.0/root-key"));
+        let host = with_long_memory(&host).with("TROUPE_ROOT_KEY_FILE", format!("{FIXTURES}/0.1.0/root-key"));
         Host::new("troupe").up();
         let login = host.accounts().login(Account::Feed, &troupe_bus::feed::permit("early", None)).unwrap();
         for (file, text) in
@@ -82,7 +87,7 @@ fn every_release_s_data_opens_and_newer_data_does_not() {
     sealed(|host| {
         let host = start_outside_servers(&host);
         for release in releases() {
-            let host = host.with("TROUPE_ROOT_KEY_FILE", format!("{release}/root-key"));
+            let host = with_long_memory(&host).with("TROUPE_ROOT_KEY_FILE", format!("{release}/root-key"));
             host.psql(DATABASE, "DROP SCHEMA IF EXISTS k8s, troupe CASCADE; DROP TABLE IF EXISTS troupe_migrations");
             host.psql(DATABASE, &format!("\\i {release}/database.sql"));
             host.up();

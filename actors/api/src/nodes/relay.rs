@@ -2,6 +2,9 @@
 //!
 //! Each page has a ticket, which the node shows to get the next. A page that was lost is made again from the last
 //! ticket, and a ticket that is not known here starts the node anew.
+//!
+//! What concerns one node is told at once. What concerns all goes out in waves, each with all that has gathered since the
+//! last, so that a busy Service costs a bounded share of the server however many nodes there are.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -15,7 +18,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 use troupe_kinds::nodes::{Root, Visible};
 use troupe_model::node::{NodeId, ReadView, ViewPage};
-use troupe_model::{Resource, Status, Typed};
+use troupe_model::{Resource, Revision, Status, Typed};
 use troupe_pipeline::auth::Reachable;
 
 use super::require_member;
@@ -28,11 +31,15 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
 /// A page ends with the object that passes this, well within NATS's largest message.
 const PAGE_BYTES: usize = 1 << 20;
+/// The pause after a wave, for each node that it went to. It is several times what a page costs.
+const PAUSE_FOR_EACH: Duration = Duration::from_millis(1);
 
 pub struct ViewRelay {
     api: Arc<Api>,
     server: SmolStr,
     sessions: Mutex<HashMap<SmolStr, NodeSession>>,
+    /// The revision that the latest wave brings every node up to.
+    wave: Mutex<Revision>,
     /// The cluster is followed only once a node has asked.
     following: Once,
 }
@@ -56,7 +63,7 @@ struct Position {
 
 impl ViewRelay {
     pub fn new(api: Arc<Api>, server: SmolStr) -> Self {
-        Self { api, server, sessions: Mutex::default(), following: Once::new() }
+        Self { api, server, sessions: Mutex::default(), wave: Mutex::default(), following: Once::new() }
     }
 
     pub async fn read(self: &Arc<Self>, node: &NodeId, asked: ReadView) -> Result<ViewPage, Status> {
@@ -74,11 +81,13 @@ impl ViewRelay {
         }
         let mut is_due = from.ticket.is_none() || asked.until > from.view.revision();
         loop {
+            // It is read first, so that the snapshot is no older.
+            let has_missed_wave = from.view.revision() < *self.wave.lock();
             let cluster = cache.wait_for(asked.until).await?;
             require_member(&cluster, node)?;
             let view = NodeView::of(&node.name, &cluster, &self.api.pipeline.node_graph);
             let changes = view.changes_since(&from.view);
-            if is_due || !changes.is_empty() {
+            if is_due || changes.iter().any(|(key, ..)| has_missed_wave || !view::is_shared(&key.resource)) {
                 let to = Position { ticket: None, view: view.into(), changes: changes.into(), sent: 0 };
                 return Ok(self.offer(node, from.ticket.is_none(), to));
             }
@@ -128,11 +137,16 @@ impl ViewRelay {
         let mut follower = self.api.runtime.cache.follow(is_told);
         let mut seen = Reachable::default();
         let mut next_sweep = Instant::now() + FORGOTTEN_AFTER;
+        let mut next_wave = Instant::now();
+        let mut gathered = None;
         loop {
-            if let Ok(changes) = timeout_at(next_sweep, follower.next()).await {
+            let due = if gathered.is_some() { next_wave } else { next_sweep };
+            if let Ok(changes) = timeout_at(due, follower.next()).await {
                 let latest = self.api.pipeline.node_graph.as_of(&changes.cluster);
                 let mut concerned = latest.changed_since(&seen);
-                concerned.extend(changes.deltas.iter().any(view::concerns_all).then_some(Root::EveryNode));
+                if changes.deltas.iter().any(view::concerns_all) {
+                    gathered = Some(changes.cluster.revision());
+                }
                 if changes.cluster.count(&NetworkPolicy::RESOURCE) > 0
                     && changes.deltas.iter().any(view::changes_outline)
                 {
@@ -142,6 +156,11 @@ impl ViewRelay {
                 }
                 self.wake(&concerned);
                 seen = latest;
+            }
+            if let Some(revision) = gathered.take_if(|_| next_wave <= Instant::now()) {
+                *self.wave.lock() = revision;
+                self.wake(&[Root::EveryNode]);
+                next_wave = Instant::now() + PAUSE_FOR_EACH * self.sessions.lock().len() as u32;
             }
             if next_sweep <= Instant::now() {
                 self.sessions.lock().retain(|_, session| session.asked_at.elapsed() < FORGOTTEN_AFTER);

@@ -17,7 +17,7 @@ pub fn visibility(resource: &Resource) -> Visible {
     declaration_of(resource).map_or(Visible::None, |declared| declared.nodes.view)
 }
 
-fn is_shared(resource: &Resource) -> bool {
+pub fn is_shared(resource: &Resource) -> bool {
     visibility(resource) == Visible::All
 }
 
@@ -33,7 +33,7 @@ pub fn changes_outline(delta: &Delta) -> bool {
     delta.before.as_deref().and_then(outline) != delta.after.as_deref().and_then(outline)
 }
 
-/// Whether every node must hear of this change at once.
+/// Whether every node must hear of this change in the next wave.
 pub fn concerns_all(delta: &Delta) -> bool {
     let Some(access) = declaration_of(&delta.key.resource).map(|declared| &declared.nodes) else { return false };
     match (&delta.before, &delta.after) {

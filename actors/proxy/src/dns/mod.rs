@@ -152,5 +152,14 @@ pub async fn remove() -> Result<(), Error> {
     IP.apply(&format!("address flush dev lo label {ADDRESS_LABEL}\n")).await
 }
 
+/// The answer to a datagram if no upstream server can be reached. It does no I/O.
+pub fn answer_locally(query: &[u8], catalog: &crate::Catalog, settings: &crate::Settings) -> Option<Vec<u8>> {
+    match message::decide(query, Transport::Udp, Some(Zone { catalog, settings })) {
+        DnsDecision::Ignore => None,
+        DnsDecision::Answer(reply) => reply.encode(),
+        DnsDecision::Forward(reply, _) => reply.completed_by(None).encode(),
+    }
+}
+
 #[cfg(test)]
 mod tests;
