@@ -75,6 +75,8 @@ pub enum EntryFilter {
     Revisions(Vec<Revision>),
     /// The changes in a namespace that the cluster did not make itself, less Events and Leases.
     AskedIn(SmolStr),
+    /// The same in the whole cluster.
+    Asked,
     /// Of each object in a namespace that has changed since a revision, the last change up to then. Not of Events.
     AsOf(SmolStr, Revision),
 }
@@ -246,6 +248,9 @@ pub struct Explanation {
     /// What is wrong with it now, if anything.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<Problem>,
+    /// The change that most likely brought the problem about, if the user could undo it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub culprit: Option<Culprit>,
     /// Its state, and what ended it or holds it up, as sentences.
     pub findings: Vec<String>,
     /// If the cause is a pod that waits for a node.
@@ -254,6 +259,17 @@ pub struct Explanation {
     pub steps: Vec<CausalStep>,
     /// Whether there were more changes than one answer holds.
     pub abridged: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Culprit {
+    pub object: Subject,
+    /// A rewind of the object to the revision before this one undoes it.
+    pub revision: Revision,
+    /// The finding that names it.
+    pub blame: String,
+    /// The finding that says how to undo it.
+    pub remedy: String,
 }
 
 /// Whether NetworkPolicies let one pod connect to another, or to the pods behind a Service.

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use troupe_bus::Runtime;
+use troupe_history::views::DigestCache;
 use troupe_model::pki::MASTERS;
 use troupe_model::{Snapshot, Status};
 use troupe_pipeline::Pipeline;
@@ -33,6 +34,7 @@ pub struct Api {
     pub outbound: Arc<Outbound>,
     pub backends: Backends,
     pub metrics: Metrics,
+    pub digests: DigestCache,
     kubeconfig: FromKeys<()>,
 }
 
@@ -59,6 +61,7 @@ impl Api {
             settings,
             keyring,
             oidc,
+            digests: DigestCache::default(),
             kubeconfig: FromKeys::default(),
         })
     }

@@ -1,4 +1,4 @@
-//! Keeps the SQL view `problems` up to date, with a small share of one core.
+//! Keeps the SQL view `problems` up to date, and with it the console's digest, with a small share of one core.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Namespace;
 use tokio::time::{Instant, sleep};
+use troupe_history::views::Digest;
 use troupe_model::problems::{RecordProblems, Survey};
 use troupe_model::{Snapshot, Status, Timestamp, User};
 
 use crate::api::Api;
-use crate::commands;
 
 const MIN_PAUSE: Duration = Duration::from_secs(2);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
@@ -27,7 +27,6 @@ pub fn start(api: &Arc<Api>) {
 
 async fn keep_recorded(api: &Arc<Api>) -> Result<Infallible, Status> {
     let cache = &api.runtime.cache;
-    let user = Arc::new(User::actor(commands::AUTHOR));
     let mut recorded = None;
     let mut latest_change = None;
     let mut settles_at = None;
@@ -47,7 +46,7 @@ async fn keep_recorded(api: &Arc<Api>) -> Result<Infallible, Status> {
         }
         settles_at = settles_at.filter(|moment| Instant::now() < *moment);
         let began = Instant::now();
-        let Survey { problems, .. } = survey(api.clone(), cluster.clone(), user.clone(), String::new()).await?;
+        let problems = digest(api.clone(), cluster.clone()).await?.survey.problems.clone();
         pause = MIN_PAUSE.max(began.elapsed() * PAUSE_FACTOR).min(MAX_PAUSE);
         let namespaces = problems.iter().filter_map(|it| cluster.find::<Namespace>("", &it.object.namespace));
         let namespace_uids = namespaces.map(|it| (it.key.name.to_string(), it.meta.uid.to_string())).collect();
@@ -57,6 +56,10 @@ async fn keep_recorded(api: &Arc<Api>) -> Result<Infallible, Status> {
             recorded = Some(rows);
         }
     }
+}
+
+async fn digest(api: Arc<Api>, cluster: Snapshot) -> Result<Arc<Digest>, Status> {
+    tokio::task::spawn_blocking(move || api.digests.renew(&cluster, Timestamp::now())).await.map_err(Status::internal)
 }
 
 /// It reads every object, so it is kept off the threads that serve requests.

@@ -13,11 +13,20 @@ use crate::database::{Database, answer};
 use crate::reads;
 
 /// A page ends with the entry that takes it past this size. With the largest entry, it still fits a NATS message.
-const PAGE_BYTES: i64 = 1 << 20;
+pub const PAGE_BYTES: i64 = 1 << 20;
+
+/// The condition for a change that the cluster did not make itself, less Events and Leases.
+macro_rules! is_asked {
+    () => {
+        "(api_group, resource) NOT IN (('', 'events'), ('coordination.k8s.io', 'leases'))
+             AND author NOT LIKE 'system:troupe:%' AND author NOT LIKE 'system:node:%'"
+    };
+}
+pub(crate) use is_asked;
 
 /// A page of the entries that a query finds, each with the version before it.
 macro_rules! page_of {
-    ($found:literal) => {
+    ($($found:expr),+) => {
         concat!(
             "SELECT * FROM (
                  SELECT *, sum(size) OVER (ORDER BY revision DESC ROWS UNBOUNDED PRECEDING) - size AS before
@@ -26,7 +35,7 @@ macro_rules! page_of {
                          (extract(epoch FROM h.at) * 1000000)::bigint AS at, earlier.body AS previous_body,
                          troupe.size(h.body) + troupe.size(earlier.body) AS size
                      FROM (",
-            $found,
+            $($found,)+
             " AND revision < $1 ORDER BY revision DESC LIMIT $2) h
                      LEFT JOIN LATERAL (
                          SELECT body FROM troupe.history
@@ -54,7 +63,7 @@ pub async fn entries(database: Arc<Database>, request: ReadEntries) -> Result<En
             Some(key.namespace.to_string())
         }
         EntryFilter::AskedIn(namespace) | EntryFilter::AsOf(namespace, _) => Some(namespace.to_string()),
-        EntryFilter::Revisions(_) => None,
+        EntryFilter::Asked | EntryFilter::Revisions(_) => None,
     };
     let query = match wanted {
         EntryFilter::Of(key, until) => about(
@@ -83,12 +92,11 @@ pub async fn entries(database: Arc<Database>, request: ReadEntries) -> Result<En
             ),
             key,
         ),
-        EntryFilter::AskedIn(namespace) => query(page_of!(
-            "SELECT * FROM troupe.history
-             WHERE namespace = $4 AND (api_group, resource) NOT IN (('', 'events'), ('coordination.k8s.io', 'leases'))
-                 AND author NOT LIKE 'system:troupe:%' AND author NOT LIKE 'system:node:%'"
-        ))
-        .bind(String::from(namespace)),
+        EntryFilter::AskedIn(namespace) => {
+            query(page_of!("SELECT * FROM troupe.history WHERE namespace = $4 AND ", is_asked!()))
+                .bind(String::from(namespace))
+        }
+        EntryFilter::Asked => query(page_of!("SELECT * FROM troupe.history WHERE ", is_asked!())),
         EntryFilter::AsOf(namespace, revision) => query(page_of!(
             "SELECT version.* FROM (
                  SELECT DISTINCT api_group, resource, name FROM troupe.history
@@ -176,14 +184,18 @@ pub fn moment(microseconds: i64) -> Timestamp {
     Timestamp::from_microsecond(microseconds).unwrap_or_default()
 }
 
-pub fn entry(row: &PgRow) -> sqlx::Result<Entry> {
+pub fn verb(row: &PgRow) -> sqlx::Result<ChangeVerb> {
     let name: &str = row.try_get("verb")?;
     let verb = ChangeVerb::ALL.into_iter().find(|verb| verb.name() == name);
+    verb.ok_or_else(|| sqlx::Error::Decode(format!("{name:?} is not a verb").into()))
+}
+
+pub fn entry(row: &PgRow) -> sqlx::Result<Entry> {
     let (author, impersonator) = crate::author::read(row.try_get("author")?);
     Ok(Entry {
         revision: Revision(row.try_get("revision")?),
         key: reads::key(row)?,
-        verb: verb.ok_or_else(|| sqlx::Error::Decode(format!("{name:?} is not a verb").into()))?,
+        verb: verb(row)?,
         author,
         impersonator,
         at: moment(row.try_get("at")?),

@@ -20,7 +20,9 @@ mod leases;
 mod limits;
 mod logins;
 mod metrics;
+mod past;
 mod problems;
+mod query;
 mod reader;
 mod reads;
 mod relay;
@@ -93,6 +95,8 @@ pub async fn start(runtime: &Runtime, settings: Settings) -> Result<(), Error> {
     foundation.serve(bus, MAX_IN_HAND, database.clone(), leases::renew);
     supervisor.serve(bus, MAX_INQUIRIES, database.clone(), history::entries);
     supervisor.serve(bus, MAX_INQUIRIES, database.clone(), history::follow);
+    supervisor.serve(bus, MAX_INQUIRIES, database.clone(), past::versions);
+    supervisor.serve(bus, MAX_INQUIRIES, database.clone(), past::marks);
     supervisor.serve(bus, MAX_INQUIRIES, database.clone(), undo::resolve);
     supervisor.serve(bus, MAX_INQUIRIES, database.clone(), undo::kept_secret);
     supervisor.serve(bus, MAX_INQUIRIES, database.clone(), undo::forget);
@@ -101,6 +105,7 @@ pub async fn start(runtime: &Runtime, settings: Settings) -> Result<(), Error> {
     supervisor.serve(bus, MAX_INQUIRIES, database.clone(), accesses::read);
 
     supervisor.serve(bus, MAX_INQUIRIES, store.clone(), reader::admit);
+    supervisor.serve(bus, query::MAX_AT_ONCE, store.clone(), query::run);
     supervisor.serve(bus, MAX_INQUIRIES, store.clone(), logins::list);
     supervisor.serve(bus, MAX_INQUIRIES, store.clone(), revoke_login);
     supervisor.serve(bus, MAX_INQUIRIES, (store.clone(), change_window), compaction::lag);

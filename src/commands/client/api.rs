@@ -21,7 +21,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 pub type QueryParameters = Vec<(&'static str, String)>;
 
 pub struct ApiClient {
-    kube: kube::Client,
+    pub kube: kube::Client,
     pub server: Uri,
     /// What the user is doing, for errors: `read the history`.
     action: &'static str,
@@ -29,9 +29,23 @@ pub struct ApiClient {
 
 impl ApiClient {
     pub async fn new(settings: &Settings, access: &ClientFlags, action: &'static str) -> Result<Self> {
+        Self::connect(settings, access, action, Some(READ_TIMEOUT)).await
+    }
+
+    /// For answers that may be silent for any time, as a log that is followed is.
+    pub async fn patient(settings: &Settings, access: &ClientFlags, action: &'static str) -> Result<Self> {
+        Self::connect(settings, access, action, None).await
+    }
+
+    async fn connect(
+        settings: &Settings,
+        access: &ClientFlags,
+        action: &'static str,
+        read_timeout: Option<Duration>,
+    ) -> Result<Self> {
         let mut config = kubeconfig::load(settings, access).await?;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
-        config.read_timeout = Some(READ_TIMEOUT);
+        config.read_timeout = read_timeout;
         // A person is waiting, and would rather hear that the cluster is ailing.
         config.default_retry = false;
         let server = config.cluster_url.clone();

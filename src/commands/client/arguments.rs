@@ -45,6 +45,12 @@ pub enum ClientCommand {
   troupe plan --drain node-1
   troupe plan --lose node-1 -o json")]
     Plan(PlanArguments),
+    /// See the cluster in a browser: at any moment, with what led there
+    #[command(after_help = "Examples:
+  troupe console
+  troupe console -n shop --as alice      begin at a namespace, and see what alice sees
+  troupe console --port 9000 --no-browser")]
+    Console(ConsoleArguments),
     /// Query the cluster with SQL
     #[command(
         after_help = r#"Views: problems, objects, pods, containers, nodes, deployments, statefulsets, daemonsets, jobs,
@@ -188,6 +194,21 @@ pub struct ForgetArguments {
     pub yes: bool,
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     pub output: Output,
+    #[command(flatten)]
+    pub access: ClientFlags,
+}
+
+#[derive(Debug, Args)]
+pub struct ConsoleArguments {
+    /// On 127.0.0.1. 0 is any that is free [default: 8760, or any if that is taken]
+    #[arg(long, value_name = "N")]
+    pub port: Option<u16>,
+    /// Only print the address
+    #[arg(long)]
+    pub no_browser: bool,
+    /// Begin at this namespace's map
+    #[arg(short, long)]
+    pub namespace: Option<String>,
     #[command(flatten)]
     pub access: ClientFlags,
 }

@@ -2,6 +2,7 @@
 
 mod api;
 mod arguments;
+mod console;
 mod feed;
 mod history;
 mod kubeconfig;
@@ -31,6 +32,7 @@ pub async fn carry_out(settings: &Settings, command: ClientCommand) -> Result<Ex
         ClientCommand::History(asked) => history::history(settings, asked).await,
         ClientCommand::Rewind(asked) => rewind::rewind(settings, asked).await,
         ClientCommand::Forget(asked) => rewind::forget(settings, asked).await,
+        ClientCommand::Console(asked) => console::console(settings, asked).await,
         ClientCommand::Sql(asked) => sql::sql(settings, asked).await,
         ClientCommand::Feed(asked) => feed::feed(settings, asked).await,
         ClientCommand::User(asked) => user::user(settings, asked).await,

@@ -36,7 +36,9 @@ impl Host {
     fn install(&self, objects: &[Value], pods: usize) {
         objects.iter().for_each(|object| drop(self.apply(object)));
         let mut api = self.api();
-        let placed = |pods: Value| Vec::from_iter(items(&pods["items"]).filter(|it| it["spec"]["nodeName"].is_string()).cloned());
+        let placed = |pods: Value| {
+            Vec::from_iter(items(&pods["items"]).filter(|it| it["spec"]["nodeName"].is_string()).cloned())
+        };
         let pods = until("the pods are placed", || Some(placed(api.get(PODS))).filter(|it| it.len() == pods));
         for (pod, number) in pods.iter().zip(1..) {
             let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": "2020-01-01T00:00:00Z"});
@@ -78,7 +80,8 @@ fn service(name: &str) -> Value {
 
 /// How many pods are made, and how many deleted.
 fn pods(plan: &Value) -> [usize; 2] {
-    ["create", "delete"].map(|verb| items(&plan["changes"]).filter(|it| it["kind"] == "Pod" && it["verb"] == verb).count())
+    ["create", "delete"]
+        .map(|verb| items(&plan["changes"]).filter(|it| it["kind"] == "Pod" && it["verb"] == verb).count())
 }
 
 fn problems(plan: &Value) -> Vec<String> {
@@ -98,7 +101,10 @@ fn a_plan_follows_rollouts_preemptions_drains_and_deletions_and_writes_nothing()
 
         assert_eq!(host.feed("troupe plan -f -", &web.to_string()), "No changes.");
         let stalled = host.plan("-f -", &[deployment("web", 2, "1600m", json!({}))]);
-        assert_eq!((pods(&stalled), problems(&stalled)), ([1, 0], vec!["Pending Pod".into(), "Stalled Deployment".into()]));
+        assert_eq!(
+            (pods(&stalled), problems(&stalled)),
+            ([1, 0], vec!["Pending Pod".into(), "Stalled Deployment".into()])
+        );
         assert_contains(&stalled["problems"][0]["nodes"][1].to_string(), "500m cpu free");
 
         let mut patient = deployment("web", 2, "100m", json!({}));
@@ -106,10 +112,14 @@ fn a_plan_follows_rollouts_preemptions_drains_and_deletions_and_writes_nothing()
         let rolled = host.plan("-f -", &[patient]);
         assert_eq!((pods(&rolled), problems(&rolled)), ([2, 2], vec![]));
 
-        let volumes = json!({"volumes": [{"name": "v", "configMap": {"name": "files", "items": [{"key": "a", "path": "a"}]}}]});
+        let volumes =
+            json!({"volumes": [{"name": "v", "configMap": {"name": "files", "items": [{"key": "a", "path": "a"}]}}]});
         let needy = deployment("needy", 1, "100m", volumes);
         let files = |key: &str| object("v1", "ConfigMap", "files", json!({"data": {key: ""}}));
-        assert_contains(&host.plan("-f -", &[needy.clone(), files("b")])["problems"].to_string(), "couldn't find key a");
+        assert_contains(
+            &host.plan("-f -", &[needy.clone(), files("b")])["problems"].to_string(),
+            "couldn't find key a",
+        );
         assert_eq!(host.plan("-f -", &[needy, files("a")])["problems"], json!([]));
 
         let class = object("scheduling.k8s.io/v1", "PriorityClass", "urgent", json!({"value": 100}));
@@ -125,9 +135,18 @@ fn a_plan_follows_rollouts_preemptions_drains_and_deletions_and_writes_nothing()
 
         let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
         let volumes = json!({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]});
-        host.install(&[object("v1", "PersistentVolumeClaim", "data", json!({"spec": claim})), deployment("db", 1, "100m", volumes)], 3);
+        host.install(
+            &[
+                object("v1", "PersistentVolumeClaim", "data", json!({"spec": claim})),
+                deployment("db", 1, "100m", volumes),
+            ],
+            3,
+        );
         assert_eq!(problems(&host.plan("--delete pvc/data", &[])), ["Stalled PersistentVolumeClaim"]);
-        assert_eq!(problems(&host.plan("--delete pvc/data --delete deploy/db", &[])), ["DataDeleted PersistentVolumeClaim"]);
+        assert_eq!(
+            problems(&host.plan("--delete pvc/data --delete deploy/db", &[])),
+            ["DataDeleted PersistentVolumeClaim"]
+        );
         assert_eq!(items(&api.get(PODS)["items"]).count(), 3);
     });
 }
@@ -151,7 +170,8 @@ fn a_plan_needs_the_rights_of_its_writes_and_hides_what_the_user_may_not_see() {
         assert_eq!(host.plan("-f - -n team --as bob", &[login])["changes"][0]["diff"], diff);
 
         let elsewhere = format!("echo '{}' | troupe plan -f -", config_map("x"));
-        for line in [&elsewhere, "troupe plan --delete deploy/payroll", "troupe plan --drain a", "troupe plan --lose a"] {
+        for line in [&elsewhere, "troupe plan --delete deploy/payroll", "troupe plan --drain a", "troupe plan --lose a"]
+        {
             assert_contains(&host.refused(format!("{line} --as bob")), "forbidden");
         }
         assert_contains(&host.refused("troupe plan --drain c"), r#"nodes "c" not found"#);
@@ -168,9 +188,15 @@ fn a_plan_calls_the_real_webhooks_as_a_dry_run_and_no_new_one() {
                 "sideEffects": "NoneOnDryRun", "admissionReviewVersions": ["v1"],
                 "rules": [{"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}],
             });
-            object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", name, json!({"webhooks": [webhook]}))
+            object(
+                "admissionregistration.k8s.io/v1",
+                "ValidatingWebhookConfiguration",
+                name,
+                json!({"webhooks": [webhook]}),
+            )
         };
-        let telling = |request: &Value| json!({"allowed": false, "status": {"message": format!("dry={}", request["dryRun"])}});
+        let telling =
+            |request: &Value| json!({"allowed": false, "status": {"message": format!("dry={}", request["dryRun"])}});
         let web = deployment("web", 1, "100m", json!({}));
 
         let plan = host.plan("-f -", &[configuration("new", &HookServer::start(telling)), web.clone()]);
@@ -188,9 +214,11 @@ fn a_plan_calls_the_real_webhooks_as_a_dry_run_and_no_new_one() {
 fn a_plan_takes_what_kubectl_apply_takes_and_is_bounded() {
     sealed(|host| {
         host.up_with_stand_ins();
-        let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+        let version =
+            json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
         let spec = json!({"group": "farm.test", "scope": "Namespaced", "names": {"plural": "geese", "kind": "Goose"}, "versions": [version]});
-        let crd = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "geese.farm.test", json!({"spec": spec}));
+        let crd =
+            object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "geese.farm.test", json!({"spec": spec}));
         let goose = object("farm.test/v1", "Goose", "ada", json!({}));
         assert_eq!(problems(&host.plan("-f -", std::slice::from_ref(&goose))), ["Refused Goose"]);
         let plan = host.plan("-f -", &[crd, goose]);
@@ -202,10 +230,16 @@ fn a_plan_takes_what_kubectl_apply_takes_and_is_bounded() {
         let text = "\u{feff}apiVersion: v1\r\nkind: ConfigMap\r\nmetadata: {name: settings}\r\ndata: {kept: '1'}\r\n";
         std::fs::write("app/deeper/map.yml", Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))).unwrap();
         std::fs::write("app/notes.txt", "no manifest").unwrap();
-        assert_eq!(host.plan("-R -f app", &[])["changes"][0]["diff"], json!([{"path": "data.dropped", "from": "2", "to": null}]));
+        assert_eq!(
+            host.plan("-R -f app", &[])["changes"][0]["diff"],
+            json!([{"path": "data.dropped", "from": "2", "to": null}])
+        );
         assert_contains(&host.refused("troupe plan -f app"), "no file there ends in");
         assert_contains(&host.refused("troupe plan -f app/notes.txt"), "app/notes.txt: document 1 is not an object");
-        assert_eq!(problems(&host.plan("-f -", &[object("v1", "ConfigMap", "typo", json!({"dta": {}}))])), ["Refused ConfigMap"]);
+        assert_eq!(
+            problems(&host.plan("-f -", &[object("v1", "ConfigMap", "typo", json!({"dta": {}}))])),
+            ["Refused ConfigMap"]
+        );
 
         let heavy = json!({"containers": [{"name": "main", "image": "web:1", "args": ["x".repeat(100_000)]}]});
         let mut endless = deployment("endless", 1_000_000, "1m", heavy);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 use serde_json::Value;
-use troupe_model::history::{ChangeVerb, EntryFilter, familiar};
+use troupe_model::history::{ChangeVerb, Culprit, EntryFilter, familiar};
 use troupe_model::{Json, Key, Object, Status, time};
 
 use crate::asked::asked;
@@ -21,9 +21,13 @@ const LATENCY_SECONDS: i64 = 3600;
 /// Reasons for which more replicas are as likely to blame as other pods.
 const CROWDING: [&str; 2] = ["Unschedulable", "FailedCreate"];
 
-/// Sentences that name the change, and the command that undoes it.
-pub async fn findings(inquiry: &Inquiry<'_>, trouble: &Trouble) -> Result<Vec<String>, Status> {
-    let Some(seen) = find(inquiry, trouble).await? else { return Ok(Vec::new()) };
+/// Adds sentences that name the change and the command that undoes it. Gives the change, if it can be undone.
+pub async fn name(
+    inquiry: &Inquiry<'_>,
+    trouble: &Trouble,
+    findings: &mut Vec<String>,
+) -> Result<Option<Culprit>, Status> {
+    let Some(seen) = find(inquiry, trouble).await? else { return Ok(None) };
     let Key { resource, namespace, name } = &seen.key;
     let deed = match seen.verb {
         _ if seen.begins_deletion() => "deleted",
@@ -36,14 +40,16 @@ pub async fn findings(inquiry: &Inquiry<'_>, trouble: &Trouble) -> Result<Vec<St
     let scope = if namespace.is_empty() { String::new() } else { format!(" -n {namespace}") };
     let who = familiar(&seen.author);
     let blame = format!("Most likely because {who} {deed} {} at {}{fields}.", seen.subject(), time::seconds(seen.at));
-    let undo = format!("To undo that: troupe rewind {resource}/{name} --revision {}{scope}", seen.revision.0 - 1);
+    let remedy = format!("To undo that: troupe rewind {resource}/{name} --revision {}{scope}", seen.revision.0 - 1);
     // A rewind of a Namespace would undo far more than this.
     let is_undoable = seen.shows_values && !namespace.is_empty();
-    Ok([Some(blame), is_undoable.then_some(undo)].into_iter().flatten().collect())
+    findings.push(blame.clone());
+    findings.extend(is_undoable.then(|| remedy.clone()));
+    Ok(is_undoable.then(|| Culprit { object: seen.subject(), revision: seen.revision, blame, remedy }))
 }
 
 async fn find(inquiry: &Inquiry<'_>, trouble: &Trouble) -> Result<Option<Seen>, Status> {
-    let is_unwell = trouble.is_unwell(inquiry.sources.env.now());
+    let is_unwell = trouble.is_unwell(inquiry.state.time);
     if !is_unwell || trouble.root.key.is::<Node>() || trouble.root.meta.is_deleting() {
         return Ok(None);
     }
@@ -71,7 +77,7 @@ fn top_owner<'a>(inquiry: &'a Inquiry<'_>, object: &'a Arc<Object>) -> &'a Arc<O
     let owner = |it: &&'a Arc<Object>| {
         let owner = it.meta.controller()?;
         let key = inquiry.owner_key(&it.key.namespace, &owner.api_version, &owner.kind, &owner.name)?;
-        inquiry.cluster.get(&key).filter(|found| found.meta.uid == owner.uid)
+        inquiry.state.cluster.get(&key).filter(|found| found.meta.uid == owner.uid)
     };
     std::iter::successors(Some(object), owner).take(MAX_OWNERS).last().unwrap_or(object)
 }

@@ -21,6 +21,8 @@ use troupe_pipeline::{Env, Pipeline};
 use crate::asked::asked;
 use crate::diff::hide_values;
 use crate::kubelets::KubeletCaller;
+use crate::scene::{Scene, Viewer};
+use crate::state::{Scope, State};
 use crate::survey::require_some_view;
 
 /// With the store's size of a page, this bounds what one read holds in memory.
@@ -114,11 +116,18 @@ pub struct Backends<'a> {
 }
 
 /// An object, as a user names it.
+#[derive(Clone, Copy)]
 pub struct ObjectName<'a> {
     /// See [`resolve`].
     pub kind: &'a str,
     pub namespace: &'a str,
     pub name: &'a str,
+}
+
+impl ObjectName<'_> {
+    pub(crate) fn key_in(&self, served: &Served) -> Key {
+        served.stored_as.key(if served.kind.namespaced { self.namespace } else { "" }, self.name)
+    }
 }
 
 pub struct Inquiry<'a> {
@@ -127,6 +136,8 @@ pub struct Inquiry<'a> {
     pub cluster: Snapshot,
     /// Where the object is, or was, stored.
     pub key: Key,
+    /// The moment that is asked about. Nothing later is read.
+    pub(crate) state: State,
     /// For each namespace met so far, the revision that created it, if the history still has that.
     beginnings: Mutex<HashMap<SmolStr, Option<Revision>>>,
 }
@@ -145,7 +156,7 @@ pub fn resolve(pipeline: &Pipeline, cluster: &Snapshot, word: &str) -> Option<Ar
 }
 
 /// The namespace whose RoleBindings count for an object. They also cover the Namespace itself.
-fn namespace_of(key: &Key) -> &SmolStr {
+pub(crate) fn namespace_of(key: &Key) -> &SmolStr {
     if key.is::<Namespace>() { &key.name } else { &key.namespace }
 }
 
@@ -165,11 +176,11 @@ impl<'a> Inquiry<'a> {
         // The past of a custom resource outlives its CRD, and is then found by its full name.
         let (plural, group) = word.split_once('.').unwrap_or((word, ""));
         let key = match &served {
-            Some(served) => served.stored_as.key(if served.kind.namespaced { namespace } else { "" }, name),
+            Some(served) => question.key_in(served),
             None => Resource::new(group, plural).key(namespace, name),
         };
         sources.pipeline.authorizer(&cluster).require(user, Access::to("get", &key, ""))?;
-        let mut inquiry = Self { sources, user, cluster, key, beginnings: Mutex::default() };
+        let mut inquiry = Self::about(sources, cluster, user, key);
         if served.is_none() && group.is_empty() {
             return Err(unknown_kind(word));
         } else if served.is_none() && inquiry.own(None, None, 1).await?.0.is_empty() {
@@ -182,7 +193,23 @@ impl<'a> Inquiry<'a> {
     /// About what is in a namespace. Each change is checked before it is shown.
     pub fn within(sources: Backends<'a>, cluster: Snapshot, user: &'a User, namespace: &str) -> Result<Self, Status> {
         require_some_view(sources.pipeline.authorizer(&cluster), user, namespace)?;
-        Ok(Self { sources, user, cluster, key: Key::of::<Namespace>("", namespace), beginnings: Mutex::default() })
+        Ok(Self::about(sources, cluster, user, Key::of::<Namespace>("", namespace)))
+    }
+
+    /// It asks for no right. Each change is checked before it is shown.
+    pub(crate) fn about(sources: Backends<'a>, cluster: Snapshot, user: &'a User, key: Key) -> Self {
+        let state = State::present(cluster.clone(), sources.env.now());
+        Self { sources, user, cluster, key, state, beginnings: Mutex::default() }
+    }
+
+    /// The same question, as it would have been answered at `time`.
+    pub async fn at(self, time: Option<Timestamp>) -> Result<Self, Status> {
+        let state = self.state.at(self.sources.bus, &Scope::around(&self.key), time).await?;
+        Ok(Self { state, ..self })
+    }
+
+    pub(crate) fn scene(&self) -> Scene<'_> {
+        Viewer { pipeline: self.sources.pipeline, user: self.user, present: &self.cluster }.looking_at(&self.state)
     }
 
     /// Where the owner that a reference in `namespace` names would be stored.
@@ -205,7 +232,7 @@ impl<'a> Inquiry<'a> {
     }
 
     /// Rights in a namespace do not reach back to an earlier namespace of the same name.
-    fn may_then(&self, verb: &str, key: &Key, revision: Revision, at: Timestamp) -> bool {
+    pub(crate) fn may_then(&self, verb: &str, key: &Key, revision: Revision, at: Timestamp) -> bool {
         let name = namespace_of(key);
         let is_earlier = self.cluster.find::<Namespace>("", name).is_some_and(|namespace| {
             match self.beginnings.lock().get(name).copied().flatten() {
@@ -217,7 +244,7 @@ impl<'a> Inquiry<'a> {
         if is_earlier { self.may(verb, &key.resource.key("", "")) } else { self.may(verb, key) }
     }
 
-    async fn learn_beginning(&self, namespace: &SmolStr) -> Result<(), Status> {
+    pub(crate) async fn learn_beginning(&self, namespace: &SmolStr) -> Result<(), Status> {
         if namespace.is_empty() || self.beginnings.lock().contains_key(namespace) {
             return Ok(());
         }
@@ -236,6 +263,7 @@ impl<'a> Inquiry<'a> {
     ) -> Result<(Vec<Seen>, Option<Timestamp>), Status> {
         let mut found = Vec::new();
         let mut since = None;
+        before = before.into_iter().chain(self.state.past_revision().map(Revision::next)).min();
         for _ in 0..MAX_PAGES {
             let asked = ReadEntries { wanted: wanted.clone(), before, limit: (limit - found.len()) as u32 };
             let EntryPage { entries, more, kept_since } = self.sources.bus.ask(asked).await?;

@@ -19,6 +19,7 @@ pub async fn findings(inquiry: &Inquiry<'_>, trouble: &Trouble) -> Vec<String> {
     findings.extend(trouble.evidence.iter().flat_map(|text| quoted("  ", text)));
     let authorizer = inquiry.sources.pipeline.authorizer(&inquiry.cluster);
     if let Some(run) = &trouble.failed_run
+        && !inquiry.state.is_past()
         && authorizer.allows(inquiry.user, Access::to("get", &trouble.root.key, "log"))
         && let Some(output) = kubelets::last_lines(inquiry, &trouble.root, run).await
     {
@@ -35,7 +36,8 @@ fn quoted(margin: &str, text: &str) -> Vec<String> {
 /// How each node stands towards a pod that waits for one. Verdicts quote nodes' labels and taints.
 pub async fn verdicts(inquiry: &Inquiry<'_>, trouble: &Trouble, findings: &mut Vec<String>) -> Vec<NodeFinding> {
     let pod = &trouble.root;
-    if !pod.key.is::<Pod>() || pod.meta.is_deleting() || pod.field(&["spec", "nodeName"]).is_string() {
+    let waits = pod.key.is::<Pod>() && !pod.meta.is_deleting() && !pod.field(&["spec", "nodeName"]).is_string();
+    if !waits || inquiry.state.is_past() {
         return Vec::new();
     } else if !inquiry.may("list", &Key::of::<Node>("", "")) {
         findings.push("Each node's verdict is shown only to those who may list nodes.".into());

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use k8s_openapi::api::core::v1::{Event, Namespace, Node, Pod};
 use troupe_model::history::Subject;
 use troupe_model::problems::{Problem, Survey};
-use troupe_model::{Key, Resource, Snapshot, Status, Timestamp, User};
+use troupe_model::{Key, Resource, Status, Timestamp, User};
 use troupe_pipeline::auth::{Access, Authorizer};
 
 use crate::diagnosis::{Examiner, Trouble, known_resources};
@@ -16,7 +16,8 @@ const MAX_PROBLEMS: usize = 1000;
 pub fn survey(authorizer: Authorizer, user: &User, namespace: &str, now: Timestamp) -> Result<Survey, Status> {
     require_some_view(authorizer, user, namespace)?;
     let may = |verb, key: &Key| authorizer.allows(user, Access::to(verb, key, ""));
-    Ok(look(authorizer.cluster, namespace, now, &|it| may("list", &it.key(namespace, "")), &|key| may("get", key)))
+    let may_get = |key: &Key| may("get", key);
+    Ok(look(&Examiner::new(authorizer.cluster, now, &may_get), namespace, &|it| may("list", &it.key(namespace, ""))))
 }
 
 /// Questions about a whole namespace are for those who may list something there.
@@ -28,13 +29,8 @@ pub(crate) fn require_some_view(authorizer: Authorizer, user: &User, namespace: 
     }
 }
 
-pub(crate) fn look(
-    cluster: &Snapshot,
-    namespace: &str,
-    now: Timestamp,
-    may_list: &dyn Fn(&Resource) -> bool,
-    may_get: &dyn Fn(&Key) -> bool,
-) -> Survey {
+pub(crate) fn look(examiner: &Examiner, namespace: &str, may_list: &dyn Fn(&Resource) -> bool) -> Survey {
+    let &Examiner { cluster, now, may_get, .. } = examiner;
     let scope = Some(namespace).filter(|name| !name.is_empty());
     let resources = cluster.resources().filter(|resource| !resource.is::<Event>() && may_list(resource));
     let mut objects = Vec::from_iter(resources.flat_map(|resource| cluster.list(resource, scope)));
@@ -42,7 +38,6 @@ pub(crate) fn look(
     // An owner speaks for its dependents. A Node does not, though it owns its static pods.
     let owners: HashSet<_> = objects.iter().filter(|it| !it.key.is::<Node>()).map(|it| &it.meta.uid).collect();
     let tops = objects.iter().filter(|it| !it.meta.owners.iter().any(|owner| owners.contains(&owner.uid)));
-    let examiner = Examiner::new(cluster, now, may_get);
     let troubles = Vec::from_iter(tops.filter_map(|it| examiner.examine(it)).filter(|it| it.is_unwell(now)));
     let omitted = troubles.len().saturating_sub(MAX_PROBLEMS);
     // The namespaces take turns, so that one with many troubles does not crowd out the others.

@@ -7,7 +7,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use troupe_model::history::{ChangeVerb, EntryFilter, Explanation, FollowCauses, Towards};
 use troupe_model::{Json, Key, Object, Revision, Status};
 
-use crate::diagnosis::{Examiner, Trouble};
+use crate::diagnosis::Trouble;
 use crate::inquiry::{Inquiry, Seen};
 use crate::story::Story;
 use crate::summary::{addresses, counted, summarize};
@@ -55,6 +55,7 @@ pub async fn explain(inquiry: &Inquiry<'_>) -> Result<Explanation, Status> {
     let origin = deletion.and_then(|seen| story.causes(seen).last()).filter(|origin| inquiry.may_see(origin));
     let trouble = diagnose(inquiry);
     let mut nodes = Vec::new();
+    let mut culprit = None;
     let mut findings = match &trouble {
         None => findings::about(&latest, deletion, origin, &events(inquiry, &latest).await?),
         Some(trouble) => {
@@ -62,7 +63,7 @@ pub async fn explain(inquiry: &Inquiry<'_>) -> Result<Explanation, Status> {
             nodes = report::verdicts(inquiry, trouble, &mut findings).await;
             findings.extend(Some(trouble.advice.clone()).filter(|advice| !advice.is_empty()));
             findings.extend(deletion.map(|deletion| findings::deletion(deletion, origin)));
-            findings.extend(culprit::findings(inquiry, trouble).await?);
+            culprit = culprit::name(inquiry, trouble, &mut findings).await?;
             findings
         }
     };
@@ -71,12 +72,13 @@ pub async fn explain(inquiry: &Inquiry<'_>) -> Result<Explanation, Status> {
         findings.push(format!("Left out: {} to objects that you may not read.", counted(hidden as i64, "change")));
     }
     let problem = trouble.as_ref().map(survey::problem);
-    Ok(Explanation { object: latest.subject(), problem, findings, nodes, steps, abridged: story.abridged })
+    Ok(Explanation { object: latest.subject(), problem, culprit, findings, nodes, steps, abridged: story.abridged })
 }
 
 fn diagnose(inquiry: &Inquiry<'_>) -> Option<Trouble> {
-    let may_get = |key: &Key| inquiry.may("get", key);
-    Examiner::new(&inquiry.cluster, inquiry.sources.env.now(), &may_get).examine(inquiry.cluster.get(&inquiry.key)?)
+    let scene = inquiry.scene();
+    let object = scene.cluster().get(&inquiry.key).filter(|object| scene.shows("get", &object.key))?;
+    scene.examining(|examiner| examiner.examine(object))
 }
 
 /// Whether a change asked something new of an object, rather than reporting on it or finishing its deletion.
@@ -106,6 +108,7 @@ async fn follow(inquiry: &Inquiry<'_>, towards: Towards, limit: u32) -> Result<V
 
 async fn load(inquiry: &Inquiry<'_>, story: &mut Story, mut revisions: Vec<Revision>) -> Result<(), Status> {
     revisions.retain(|revision| !story.changes.contains_key(revision));
+    revisions.retain(|revision| inquiry.state.past_revision().is_none_or(|moment| *revision <= moment));
     let wanted = revisions.len();
     if wanted > 0 {
         let (found, _) = inquiry.read(EntryFilter::Revisions(revisions), None, wanted).await?;
@@ -138,7 +141,7 @@ async fn add_endpoints(inquiry: &Inquiry<'_>, story: &mut Story, pod: &Seen) -> 
     if address.is_empty() {
         return Ok(());
     }
-    let slices = inquiry.cluster.all::<EndpointSlice>(Some(&pod.key.namespace));
+    let slices = inquiry.state.cluster.all::<EndpointSlice>(Some(&pod.key.namespace));
     let lists_pod =
         |slice: &&Arc<Object>| slice.field(&["endpoints"]).items().iter().any(|it| it["targetRef"]["uid"] == pod.uid());
     for slice in slices.filter(lists_pod).take(MAX_SLICES) {

@@ -2,24 +2,23 @@
 //!
 //! An object's past needs the right to get that object. A login shows every object, so it needs a right to the path.
 
-use std::collections::HashMap;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::Uri;
 use http::request::Parts;
 use hyper::body::Incoming;
-use serde::Serialize;
 use serde_json::{Value, json};
-use troupe_history::{Backends, Inquiry, ObjectName, changes, connection, rewind};
+use troupe_history::views::SQL_RIGHT;
+use troupe_history::{Backends, Inquiry, changes, connection, rewind};
 use troupe_model::plan::{MAX_PROPOSAL_BYTES, MakePlan};
+use troupe_model::query::{MAX_QUERY_BYTES, RunQuery};
 use troupe_model::rewind::Moment;
 use troupe_model::{Revision, Snapshot, Status, User};
 use troupe_pipeline::auth::Access;
 use troupe_pipeline::{Reply, Request};
 
-use super::{logins, writes};
+use super::parameters::{Parameters, value};
+use super::{logins, views, writes};
 use crate::api::Api;
 use crate::limits::Lane;
 use crate::read::view::Encoding;
@@ -38,16 +37,16 @@ pub async fn serve(api: &Arc<Api>, user: &Arc<User>, request: super::Request) ->
     let path = uri.path();
     let sources =
         Backends { bus: &api.runtime.bus, pipeline: &api.pipeline, env: &**api, kubelets: &*api.outbound.kubelets };
-    let inquiry = async || {
-        let question = ObjectName {
-            kind: asked.required("kind")?,
-            namespace: asked.text("namespace"),
-            name: asked.required("name")?,
-        };
-        Inquiry::open(sources, api.runtime.cache.catch_up().await?, user, question).await
-    };
-    let answer = match (verb.as_str(), path.trim_start_matches(PREFIX)) {
-        ("get", "why") => value(troupe_history::explain(&inquiry().await?).await?),
+    let route = path.trim_start_matches(PREFIX);
+    if let Some(view) = route.strip_prefix(views::PREFIX).filter(|_| verb == "get") {
+        return Ok((Encoding::Json, views::serve(api, sources, user, view, asked).await?));
+    }
+    let inquiry = async || Inquiry::open(sources, api.runtime.cache.catch_up().await?, user, asked.object()?).await;
+    let answer = match (verb.as_str(), route) {
+        ("get", "why") => {
+            let _turn = views::turn_for(&asked).await?;
+            value(troupe_history::explain(&inquiry().await?.at(asked.parsed("at")?).await?).await?)
+        }
         ("get", "problems") => problems(api.clone(), user.clone(), asked.text("namespace").into()).await,
         ("get", "connection") => {
             let target = asked.parsed("to")?.ok_or_else(|| Status::bad_request("a destination is needed"))?;
@@ -86,6 +85,7 @@ pub async fn serve(api: &Arc<Api>, user: &Arc<User>, request: super::Request) ->
             value(rewind::carry_out(&inquiry().await?, &**api, Revision(revision), fingerprint).await?)
         }
         ("post", "plan") => plan(api, user, body).await,
+        ("post", "sql/query") => query(api, user, body).await,
         ("post", "forget") => Ok(json!({"erased": troupe_history::forget(&inquiry().await?).await?})),
         route => {
             api.decide(|cluster| api.pipeline.authorizer(cluster).require(user, Access::Path { verb: &verb, path }))
@@ -112,6 +112,12 @@ async fn plan(api: &Api, user: &User, body: Incoming) -> Result<Value, Status> {
     value(api.runtime.bus.ask(MakePlan { user: user.clone(), proposal }).await?)
 }
 
+async fn query(api: &Api, user: &User, body: Incoming) -> Result<Value, Status> {
+    api.decide(|cluster| api.pipeline.authorizer(cluster).require(user, SQL_RIGHT)).await?;
+    let text = String::from_utf8(writes::receive(body, MAX_QUERY_BYTES).await?.into());
+    value(api.runtime.bus.ask(RunQuery(text.map_err(Status::bad_request)?)).await?)
+}
+
 impl rewind::Writer for Api {
     async fn snapshot(&self) -> Result<Snapshot, Status> {
         Ok(self.runtime.cache.catch_up().await?)
@@ -119,41 +125,5 @@ impl rewind::Writer for Api {
 
     async fn write(&self, request: &Request) -> Result<Reply, Status> {
         write::run(self, request, &mut Vec::new()).await
-    }
-}
-
-pub(super) fn value(report: impl Serialize) -> Result<Value, Status> {
-    serde_json::to_value(report).map_err(Status::internal)
-}
-
-pub(super) struct Parameters(HashMap<String, String>);
-
-impl Parameters {
-    fn parse(uri: &Uri) -> Result<Self, Status> {
-        let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
-        let parameters: HashMap<_, _> = pairs.into_owned().collect();
-        match parameters.iter().find(|(_, text)| text.contains('\0')) {
-            Some((name, _)) => Err(Status::bad_request(format_args!("the {name} holds a NUL"))),
-            None => Ok(Self(parameters)),
-        }
-    }
-
-    /// The value, or `""`.
-    pub fn text(&self, name: &str) -> &str {
-        self.0.get(name).map_or("", String::as_str)
-    }
-
-    pub fn given(&self, name: &str) -> Option<&str> {
-        Some(self.text(name)).filter(|text| !text.is_empty())
-    }
-
-    pub fn required(&self, name: &str) -> Result<&str, Status> {
-        self.given(name).ok_or_else(|| Status::bad_request(format_args!("a {name} is needed")))
-    }
-
-    pub fn parsed<T: FromStr>(&self, name: &str) -> Result<Option<T>, Status> {
-        let parse =
-            |text: &str| text.parse().map_err(|_| Status::bad_request(format_args!("{name} cannot be {text:?}")));
-        self.given(name).map(parse).transpose()
     }
 }

@@ -10,7 +10,7 @@ use troupe_model::history::ChangeVerb;
 use troupe_model::logins::{AdmitReader, ListLogins, NamedLogin, RevokeLogin, Service};
 use troupe_model::{Status, names};
 
-use super::history::{Parameters, value};
+use super::parameters::{Parameters, value};
 use crate::api::Api;
 
 const MAX_NAMESPACES: usize = 256;

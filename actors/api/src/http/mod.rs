@@ -11,6 +11,7 @@ mod history;
 mod links;
 mod logins;
 mod openapi;
+mod parameters;
 mod query;
 mod reads;
 mod respond;
@@ -19,6 +20,7 @@ mod server;
 mod system;
 mod tunnel;
 mod usage;
+mod views;
 mod websocket;
 mod writes;
 

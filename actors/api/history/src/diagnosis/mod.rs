@@ -53,9 +53,9 @@ pub fn known_resources() -> impl Iterator<Item = &'static Resource> {
 }
 
 pub struct Examiner<'a> {
-    cluster: &'a Snapshot,
-    now: Timestamp,
-    may_get: &'a dyn Fn(&Key) -> bool,
+    pub(crate) cluster: &'a Snapshot,
+    pub(crate) now: Timestamp,
+    pub(crate) may_get: &'a dyn Fn(&Key) -> bool,
     /// An object is entered as well when its examination begins, which ends a circle of owners.
     examined: RefCell<HashMap<Uid, Option<Trouble>>>,
     depth: Cell<usize>,

@@ -215,7 +215,7 @@ fn a_survey_has_each_top_owner_once_and_nothing_that_has_only_just_begun() {
         with(crashing("far", 1, "Error"), &["metadata", "namespace"], json!("other")),
     ]);
     let names = |namespace, hidden: &str| {
-        let survey = look(&cluster, namespace, now(), &|it| it.plural != hidden, &|_| true);
+        let survey = look(&Examiner::new(&cluster, now(), &|_| true), namespace, &|it| it.plural != hidden);
         (Vec::from_iter(survey.problems.into_iter().map(|it| it.object.name)).join(" "), survey.hidden.join(" "))
     };
     assert_eq!(names("default", ""), ("r slow".into(), "".into()));

@@ -15,6 +15,7 @@ use troupe_model::rewind::{Moment, Rewind};
 use troupe_model::{Revision, Snapshot, Status};
 use troupe_pipeline::{Reply, Request};
 
+pub(crate) use self::past::keeper;
 use self::plan::Plan;
 use crate::inquiry::Inquiry;
 
