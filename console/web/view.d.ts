@@ -41,6 +41,14 @@ interface Page {
     content: Content;
 }
 
+/** What a map draws attention to. */
+interface Highlights {
+    /** A node that a plan takes away, and how. */
+    node?: { name: string; fate: string };
+    /** Objects whose change most likely brought a problem about. */
+    culprits?: Subject[];
+}
+
 /** An object, with its kind as kubectl takes it. */
 interface Target {
     kind: string;

@@ -11,6 +11,14 @@ export function kindOf({ apiVersion, kind }) {
 }
 
 /**
+ * @param {Subject} one
+ * @param {Subject} other
+ */
+export function isSame(one, other) {
+    return one.kind === other.kind && one.name === other.name && one.namespace === other.namespace;
+}
+
+/**
  * @param {Subject} object
  * @returns {Target}
  */
@@ -36,7 +44,7 @@ export function mapAddress(namespace, params) {
 
 /**
  * @param {Target} target
- * @param {{ revision: number } | { to: Timestamp }} moment
+ * @param {{ revision: number } | { at: Timestamp }} moment
  */
 export function rewindAddress({ kind, namespace, name }, moment) {
     return address(["rewind", kind, name], { namespace, at: null, ...moment });

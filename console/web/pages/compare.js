@@ -21,7 +21,7 @@ export function comparePage() {
     const [from, at] = isSwapped ? [param("at"), param("from")] : [param("from"), param("at")];
     const moment = (/** @type {Timestamp} */ at) =>
         h("a", { href: namespace ? mapAddress(namespace, { at }) : address([], { at }) }, at ? clock(at) : "now");
-    const rewind = rewindAddress({ kind: "Namespace", namespace: "", name: namespace }, { to: from });
+    const rewind = rewindAddress({ kind: "Namespace", namespace: "", name: namespace }, { at: from });
     const content = from
         ? [
               heading(["From ", moment(from), " to ", moment(at)], {

@@ -41,7 +41,7 @@ export function homePage() {
                 null,
                 panel(at ? "What was wrong" : "What is wrong", answered(answer, problems)),
                 panel("Namespaces", answered(answer, namespaces)),
-                panel("Nodes", answered(answer, nodes)),
+                panel("Nodes", answered(answer, nodes), h("span.facts", null, "What their pods request")),
             ),
             h("div.stack", null, recentChanges("")),
         ),

@@ -39,7 +39,7 @@ export function listPage(kind) {
             names.map((name) => [name, name.replace(/\.(.*)/, " ($1)")]),
             (chosen) => go(other(chosen)),
         ),
-        searchBox("Search, or label=value"),
+        searchBox("Search"),
     ];
     const tabs = USUAL_KINDS.map((name) =>
         h("a", { href: other(name), "aria-current": name === kind && "page" }, name.split(".")[0]),

@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { clock, counted } from "../core/format.js";
-import { objectAddress, targetOf } from "../core/links.js";
+import { isSame, objectAddress, targetOf } from "../core/links.js";
 import { ask } from "../core/questions.js";
 import { address, param } from "../core/router.js";
 import { recentChanges } from "../parts/changes.js";
@@ -29,7 +29,7 @@ export function namespacePage(namespace) {
     const above = [h("a", { href: objectAddress(target) }, "Namespace"), at && ` at ${clock(at)}`];
     const content = [
         heading(namespace, { above, beside: answer.data && standing(answer.data), actions }),
-        answered(answer, (map) => [omissions(map.frame), problems(map, namespace), drawing(map, namespace)]),
+        answered(answer, (map) => scene(map, namespace)),
         !answer.failure && recentChanges(namespace),
     ];
     return { title: namespace, section: "Map", namespace, rewinds: target, content };
@@ -49,46 +49,54 @@ function standing({ exists, isDeleting, problemCount, workloads, frame }) {
  * @param {NamespaceMap} map
  * @param {string} namespace
  */
-function problems({ problems, problemCount, frame, workloads }, namespace) {
-    if (problemCount === 0) return null;
-    // Of those that share a root cause one tells it all, and a workload's is the one that can be undone.
-    const isWorkload = (/** @type {Problem} */ { object }) =>
-        workloads.some((it) => it.object.kind === object.kind && it.object.name === object.name);
-    const ranked = problems.toSorted((one, other) => Number(isWorkload(other)) - Number(isWorkload(one)));
-    const isFirstOfRoot = (/** @type {Problem} */ problem) =>
-        problem === ranked.find(({ root }) => root.kind === problem.root.kind && root.name === problem.root.name);
-    const shown = ranked.filter(isFirstOfRoot).slice(0, EXPLAINED);
-    const explained = shown.map((problem) => {
-        const why = ask("why", { ...targetOf(problem.object), at: frame.at }, { every: 2000 });
-        return problemRow(problem, namespace, why.data);
-    });
-    const rest = ranked.filter((problem) => !shown.includes(problem)).map((problem) => problemRow(problem, namespace));
-    const folded = h(
-        "details",
-        null,
-        h("summary", null, counted(problemCount - shown.length, "more problem")),
-        h("ul.rows", null, rest),
-    );
-    return h(
-        "section.panel.alarm",
-        { "aria-label": "Problems" },
-        h("ul.rows", null, explained),
-        rest.length > 0 && folded,
-    );
+function scene(map, namespace) {
+    const explained = chiefProblems(map).map((problem) => ({
+        problem,
+        why: ask("why", { ...targetOf(problem.object), at: map.frame.at }, { every: 2000 }).data,
+    }));
+    const rest = map.problems.filter((problem) => !explained.some((it) => it.problem === problem));
+    const alarm = [
+        h(
+            "ul.rows",
+            null,
+            explained.map(({ problem, why }) => problemRow(problem, namespace, why)),
+        ),
+        rest.length > 0 &&
+            h(
+                "details",
+                null,
+                h("summary", null, counted(map.problemCount - explained.length, "more problem")),
+                h(
+                    "ul.rows",
+                    null,
+                    rest.map((problem) => problemRow(problem, namespace)),
+                ),
+            ),
+    ];
+    const culprits = explained.flatMap(({ why }) => why?.culprit?.object ?? []);
+    const omitted = `The map leaves out ${counted(map.omitted, "more object")}. It keeps the unwell; find the others by name.`;
+    return [
+        omissions(map.frame),
+        map.problemCount > 0 && h("section.panel.alarm", { key: "alarm", "aria-label": "Problems" }, alarm),
+        h(
+            "section.panel.canvas",
+            { key: "map", "aria-label": "Map" },
+            isBlank(map) ? blank(map, namespace) : namespaceMap(map, { culprits }),
+            map.omitted > 0 && note(omitted),
+        ),
+    ];
 }
 
 /**
+ * Of those that share a root cause one tells it all, and a workload's tells it best.
  * @param {NamespaceMap} map
- * @param {string} namespace
  */
-function drawing(map, namespace) {
-    const parts = isBlank(map) ? blank(map, namespace) : namespaceMap(map);
-    const omitted =
-        map.omitted > 0 &&
-        note(
-            `The map leaves out ${counted(map.omitted, "more object")}, and keeps the unwell. Find the others by name.`,
-        );
-    return h("section.panel.canvas", { "aria-label": "Map" }, parts, omitted);
+function chiefProblems({ problems, workloads }) {
+    const isWorkload = (/** @type {Problem} */ { object }) => workloads.some((it) => isSame(it.object, object));
+    const ranked = problems.toSorted((one, other) => Number(isWorkload(other)) - Number(isWorkload(one)));
+    return ranked
+        .filter((problem) => problem === ranked.find(({ root }) => isSame(root, problem.root)))
+        .slice(0, EXPLAINED);
 }
 
 /**

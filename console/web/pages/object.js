@@ -7,7 +7,7 @@ import { ask, askCatalog } from "../core/questions.js";
 import { address, param } from "../core/router.js";
 import { diagnosis } from "../parts/diagnosis.js";
 import { objectHistory } from "../parts/history.js";
-import { badge, objectLink, sign, table, when } from "../parts/labels.js";
+import { badge, objectLink, sign, when } from "../parts/labels.js";
 import { podLog } from "../parts/log.js";
 import { answered, empty, heading, hidden, note, omissions, panel } from "../parts/states.js";
 import { waterfall } from "../parts/waterfall.js";
@@ -81,13 +81,13 @@ function summary({ facts, labels, owners }) {
     return h(
         "dl.summary-list",
         null,
-        facts.map(([name, value]) => fact(name, value)),
+        facts.filter(([name]) => name !== "Labels").map(([name, value]) => fact(name, value)),
         owners.length > 0 &&
             fact(
                 "Owned by",
                 owners.map((owner) => objectLink(owner)),
             ),
-        tags.length > 0 && fact("Its labels", tags),
+        tags.length > 0 && fact("Labels", tags),
     );
 }
 
@@ -121,15 +121,17 @@ function dependents({ dependents, dependentCount }) {
 function events({ events }) {
     if (!events) return hidden("You may not see its Events.");
     if (events.length === 0) return empty("No Events", "They expire. The time bar shows earlier ones.");
-    const rows = events.map(({ isWarning, reason, message, count, time }) => ({
-        cells: [
-            h("span.named", null, sign(isWarning ? "unwell" : "well"), reason),
-            h("span.prose", null, message),
-            count,
+    const rows = events.map(({ isWarning, reason, message, count, time }) => {
+        const title = h("p", null, h("b", null, reason), " ", count > 1 && h("span.tag", null, `${count} times`));
+        return h(
+            "li",
+            null,
+            sign(isWarning ? "unwell" : "well"),
+            h("div.body", null, title, h("p.message", null, message)),
             when(time),
-        ],
-    }));
-    return table("Events", ["Reason", "Message", "Times", "Last seen"], rows);
+        );
+    });
+    return h("ul.rows", null, rows);
 }
 
 /** @param {Description} description */

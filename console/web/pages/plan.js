@@ -9,7 +9,7 @@ import { changeList } from "../parts/diff.js";
 import { forecast } from "../parts/forecast.js";
 import { badge, place, sign } from "../parts/labels.js";
 import { isBlank, namespaceMap } from "../parts/map.js";
-import { answered, empty, heading, note, panel, state } from "../parts/states.js";
+import { answered, empty, heading, note, panel } from "../parts/states.js";
 
 const MAX_MAPS = 4;
 const MAX_ROWS = 100;
@@ -42,7 +42,10 @@ export function planPage() {
         }),
         param("at") && note("A plan starts from the present, wherever the time bar stands."),
         h("div.columns.even", null, manifestForm(manifest, namespace, home), nodeForm(drain || lose, namespace)),
-        answer && answered(answer, (plan) => outcome(plan, drain || lose)),
+        answer &&
+            answered(answer, (plan) =>
+                outcome(plan, { node: { name: drain || lose, fate: drain ? "drained" : "lost" } }),
+            ),
     ];
     return { title: "Plan", section: "Plan", namespace, content };
 }
@@ -78,7 +81,7 @@ function manifestForm(value, namespace, home) {
     const box = h("textarea", {
         name: "manifest",
         "aria-label": "Manifest",
-        rows: 5,
+        rows: 4,
         required: true,
         spellcheck: "false",
         placeholder: "Paste YAML or JSON",
@@ -123,23 +126,24 @@ function nodeForm(value, namespace) {
 
 /**
  * @param {Plan} plan
- * @param {string} node
+ * @param {Highlights} highlights
  */
-function outcome(plan, node) {
+function outcome(plan, highlights) {
     const { changes, problems, notes, hidden } = plan;
     const namespaces = [...new Set([...problems, ...changes].flatMap((it) => it.namespace || []))];
-    const verdict =
+    const calm = changes.length + hidden > 0 ? "It would settle with no problem." : "Nothing would change.";
+    const rows =
         problems.length > 0
-            ? h("ul.rows", null, problems.slice(0, MAX_ROWS).map(problemRow))
-            : state("well", changes.length + hidden > 0 ? "It would settle with no problem" : "Nothing would change");
+            ? problems.slice(0, MAX_ROWS).map(problemRow)
+            : h("li", null, sign("well"), h("b", null, calm));
     return [
         h(
             "section.panel",
             { class: problems.length > 0 && "alarm", "aria-label": "Outcome" },
-            verdict,
+            h("ul.rows", null, rows),
             notes.map((text) => note(text)),
         ),
-        namespaces.slice(0, MAX_MAPS).map((namespace) => afterwards(plan, namespace, node)),
+        namespaces.slice(0, MAX_MAPS).map((namespace) => afterwards(plan, namespace, highlights)),
         namespaces.length > MAX_MAPS &&
             note(`It also reaches ${counted(namespaces.length - MAX_MAPS, "more namespace")}.`),
         changes.length > 0 &&
@@ -184,9 +188,9 @@ function changeRow(change) {
 /**
  * @param {Plan} plan
  * @param {string} namespace
- * @param {string} node
+ * @param {Highlights} highlights
  */
-function afterwards(plan, namespace, node) {
+function afterwards(plan, namespace, highlights) {
     // A namespace that is new, or hidden, has no map to lay the plan over.
     const { data, failure } = ask("views/map", { namespace }, { every: Infinity });
     const map = forecast(data, plan, namespace);
@@ -196,6 +200,6 @@ function afterwards(plan, namespace, node) {
         "section.panel.canvas",
         { key: title, "aria-label": title },
         h("header", null, h("h2", null, title)),
-        namespaceMap(map, node),
+        namespaceMap(map, highlights),
     );
 }

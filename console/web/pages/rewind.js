@@ -24,15 +24,23 @@ const DEEDS = { create: "is restored", update: "is changed back", delete: "is de
  */
 export function rewindPage(kind, name) {
     const target = { kind, namespace: param("namespace"), name };
-    const [to, revision] = [param("to"), param("revision")];
+    // The time bar chooses another moment.
+    const at = param("at");
+    const revision = at ? "" : param("revision");
     const word = kind.split(".")[0];
     const namespace = word === "Namespace" ? name : target.namespace;
     const back = namespace ? mapAddress(namespace, { at: null }) : objectAddress(target, { at: null });
     /** @type {Attempt} */
-    const attempt = keep(`attempt ${JSON.stringify([target, to, revision])}`, () => ({ isBusy: false }));
-    // It is asked once: what is confirmed must be what was read. `to` keeps one moment's answer from standing for another's.
-    const preview = () => ask("rewind", { ...target, revision, at: to, to }, { every: Infinity });
-    const moment = revision ? `To revision ${revision}` : to ? `To ${clock(to)}` : "To just before its last change";
+    const attempt = keep(`attempt ${JSON.stringify([target, at, revision])}`, () => ({ isBusy: false }));
+    const moment = at ? `To ${clock(at)}` : revision ? `To revision ${revision}` : "To just before its last change";
+    const preview = () => {
+        // It is asked once, since what is confirmed must be what was read.
+        const answer = ask("rewind", { ...target, revision, at }, { every: Infinity });
+        const isReady = !answer.isStale && !attempt.isBusy;
+        return answered(answer, (rewind) =>
+            proposal(rewind, back, isReady && (() => confirm(attempt, target, rewind))),
+        );
+    };
     const content = [
         heading(`Rewind ${word} ${name}`, { above: moment }),
         h(
@@ -41,14 +49,7 @@ export function rewindPage(kind, name) {
             attempt.done && outcome(attempt.done, target, back),
             attempt.failure && refusal(attempt.failure),
         ),
-        attempt.done
-            ? panel("What was written", writes(attempt.done))
-            : panel(
-                  "What it would write",
-                  answered(preview(), (rewind) =>
-                      proposal(rewind, () => confirm(attempt, target, rewind), attempt, back),
-                  ),
-              ),
+        attempt.done ? panel("What was written", writes(attempt.done)) : panel("What it would write", preview()),
     ];
     return { title: `Rewind ${name}`, section: null, namespace, content };
 }
@@ -63,21 +64,17 @@ function writes({ changes, notes }) {
 
 /**
  * @param {Rewind} rewind
- * @param {() => void} onclick
- * @param {Attempt} attempt
  * @param {string} back
+ * @param {(() => void) | false} carryOut Unless it cannot be confirmed just now.
  */
-function proposal(rewind, onclick, { isBusy }, back) {
+function proposal(rewind, back, carryOut) {
     const cancel = h("a.button", { href: back }, "Cancel");
     if (rewind.changes.length === 0)
-        return [
-            empty("There is nothing to change", "It is as it was then."),
-            rewind.notes.map((text) => note(text, "unwell")),
-        ];
-    const label = isBusy ? "Rewinding…" : `Rewind ${counted(rewind.changes.length, "object")}`;
+        return [empty("There is nothing to change", "It is as it was then."), writes(rewind)];
+    const label = `Rewind ${counted(rewind.changes.length, "object")}`;
     const button = h(
         "button.button.primary",
-        { type: "button", "aria-disabled": String(isBusy), onclick },
+        { type: "button", "aria-disabled": String(!carryOut), onclick: carryOut || undefined },
         icon("rewind"),
         label,
     );

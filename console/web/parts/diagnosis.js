@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { clock } from "../core/format.js";
-import { rewindAddress, targetOf } from "../core/links.js";
+import { isSame, objectAddress, rewindAddress, targetOf } from "../core/links.js";
 import { icon } from "./icons.js";
 import { objectLink, place, sign, when } from "./labels.js";
 
@@ -18,7 +18,7 @@ const MAX_VERDICTS = 20;
  */
 export function problemRow(problem, namespace, explanation) {
     const { object, root, message, evidence, since } = problem;
-    const isOwn = root.kind === object.kind && root.name === object.name;
+
     const quotes = explanation?.problem ? quoted(explanation.findings) : evidence.slice(0, 1);
     const body = h(
         "div.body",
@@ -31,7 +31,7 @@ export function problemRow(problem, namespace, explanation) {
                 "p.meta",
                 null,
                 place(object, namespace),
-                !isOwn && h("span", null, "Cause: ", objectLink(root)),
+                !isSame(root, object) && h("span", null, "Cause: ", objectLink(root)),
                 when(since),
             ),
     );
@@ -63,7 +63,7 @@ function blame({ object, revision, blame }) {
 }
 
 /** @param {Explanation} explanation */
-export function diagnosis({ findings, culprit, nodes }) {
+export function diagnosis({ findings, problem, culprit, nodes }) {
     const [lead, ...rest] = findings.filter(
         (line) => !QUOTE.test(line) && line !== culprit?.blame && line !== culprit?.remedy,
     );
@@ -75,8 +75,15 @@ export function diagnosis({ findings, culprit, nodes }) {
         quotes.length > 0 && h("pre.quote", null, quotes.join("\n")),
         verdicts(nodes),
         rest.map((finding) => h("p", null, localized(finding))),
+        problem && leads(problem),
         culprit && blame(culprit),
     );
+}
+
+/** @param {Problem} problem */
+function leads({ object, root }) {
+    const logs = root.kind === "Pod" && h("a", { href: objectAddress(targetOf(root), { tab: "logs" }) }, "Its logs");
+    return !isSame(root, object) && h("p.meta", null, h("span", null, "Cause: ", objectLink(root)), logs);
 }
 
 /**

@@ -23,7 +23,11 @@ function field({ path, from, to }) {
     return h(
         "div.field",
         null,
-        h("code.path", null, path),
+        h(
+            "code.path",
+            null,
+            path.split(/(?=[.[])/).map((part) => [part, h("wbr")]),
+        ),
         h("div.sides", null, side("del", before), side("ins", after)),
     );
 }

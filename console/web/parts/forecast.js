@@ -75,6 +75,6 @@ export function forecast(present, plan, namespace) {
  */
 function placePod({ pods }, { name, node }, fate) {
     const known = fate.verb === "create" ? undefined : pods.find((pod) => pod.name === name && !pod.fate);
-    if (known) Object.assign(known, { fate, node: node ?? known.node });
+    if (known) Object.assign(known, { fate, node: node ?? known.node, health: "well", message: null });
     else if (pods.length < MAX_PODS) pods.push({ name, node, fate, health: "well", message: null, isOutdated: false });
 }

@@ -23,9 +23,10 @@ export function objectHistory(target) {
         onchange: (event) => go(here({ all: event.target.checked ? 1 : null })),
     };
     const list = (/** @type {ObjectHistory} */ { changes, accesses, keptSince }) => {
+        const current = param("before") ? undefined : changes.find((edit) => !edit.isReport);
         const edits = changes
             .filter((edit) => withReports || !edit.isReport)
-            .map((edit) => ({ time: edit.time, row: editRow(edit, target) }));
+            .map((edit) => ({ time: edit.time, row: editRow(edit, target, edit === current) }));
         const visits = accesses.map((access) => ({ time: access.time, row: accessRow(access) }));
         const rows = [...edits, ...visits].sort((one, other) => microseconds(other.time) - microseconds(one.time));
         const oldest = changes.at(-1);
@@ -49,8 +50,9 @@ export function objectHistory(target) {
 /**
  * @param {Edit} edit
  * @param {Target} target
+ * @param {boolean} isCurrent
  */
-function editRow(edit, target) {
+function editRow(edit, target, isCurrent) {
     const { revision, time, verb } = edit;
     const at = param("at");
     const isLater = !!at && microseconds(time) > microseconds(at);
@@ -75,14 +77,16 @@ function editRow(edit, target) {
                 "div.actions",
                 null,
                 verb !== "created" && rewind("Rewind to before", revision - 1),
-                verb !== "deleted" && rewind("Rewind to this", revision),
+                verb !== "deleted" && !isCurrent && rewind("Rewind to this", revision),
             ),
     );
     const body = h(
         "div.body",
         null,
         line,
-        edit.diff ? diff(edit.diff) : h("p.summary", null, "Its values are no longer kept."),
+        edit.diff
+            ? diff(edit.diff.filter(({ path }) => path !== "metadata.generation"))
+            : h("p.summary", null, "Its values are no longer kept."),
     );
     return h(
         "li",

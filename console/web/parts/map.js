@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { counted } from "../core/format.js";
-import { objectAddress, targetOf } from "../core/links.js";
+import { isSame, objectAddress, targetOf } from "../core/links.js";
 import { icon } from "./icons.js";
 import { HEALTH_WORDS, sign } from "./labels.js";
 import { podsOnNodes } from "./pods.js";
@@ -34,16 +34,16 @@ export function isBlank(map) {
 
 /**
  * @param {MapColumns} map
- * @param {string} [marked] A node that a plan takes away.
+ * @param {Highlights} highlights
  */
-export function namespaceMap(map, marked) {
+export function namespaceMap(map, highlights) {
     const columns = COLUMNS.filter(([column]) => map[column].length > 0);
     const items = new Map(columns.flatMap(([column]) => map[column]).map((item) => [item.id, item]));
     const cell = (/** @type {MapItem[]} */ cards) =>
         h(
             "div.cell",
             null,
-            cards.map((item) => card(item, items, marked)),
+            cards.map((item) => card(item, items, highlights)),
         );
     const lanes = arrange(map).map(({ key, cells }) =>
         h(
@@ -103,9 +103,9 @@ function arrange(map) {
 /**
  * @param {MapItem} item
  * @param {Map<string, MapItem>} items
- * @param {string} [marked]
+ * @param {Highlights} highlights
  */
-function card(item, items, marked) {
+function card(item, items, highlights) {
     const { id, object, health, message, fate, images } = item;
     const isUnseen = health === "missing" || health === "hidden";
     const facts = item.facts.flatMap(([name, value]) => (FACTS.has(name) ? value + FACTS.get(name) : []));
@@ -114,6 +114,7 @@ function card(item, items, marked) {
         fate?.verb === "create"
             ? h("b.name", null, object.name)
             : h("a.name", { href: objectAddress(targetOf(object)) }, object.name);
+    const isCulprit = highlights.culprits?.some((culprit) => isSame(culprit, object));
     const targets = item.leadsTo.flatMap((target) => items.get(target)?.object ?? []);
     return h(
         "div.card",
@@ -124,6 +125,7 @@ function card(item, items, marked) {
             "data-id": id,
             "data-tone": health,
             "data-fate": fate?.verb,
+            "data-culprit": isCulprit,
             title: message && `${object.name} ${message}`,
         },
         h(
@@ -134,10 +136,11 @@ function card(item, items, marked) {
             fate && h("span.badge", { "data-tone": fate.verb }, icon(fate.verb), fate.word),
         ),
         details.length > 0 && h("p.facts", null, details.join(" · ")),
+        isCulprit && health !== "unwell" && h("p.culprit", null, "Its change is the likely cause"),
         // On a narrow screen, and for a screen reader, this stands in for the wires.
         targets.length > 0 &&
             h("p.targets", null, `Leads to ${targets.map((it) => `${it.kind} ${it.name}`).join(", ")}`),
-        podsOnNodes(item, marked),
+        podsOnNodes(item, highlights),
         tally(item),
     );
 }

@@ -10,9 +10,9 @@ const MAX_NAMED = 16;
 
 /**
  * @param {MapItem} workload
- * @param {string} [marked] A node that a plan takes away.
+ * @param {Highlights} highlights
  */
-export function podsOnNodes(workload, marked) {
+export function podsOnNodes(workload, highlights) {
     const { pods } = workload;
     if (pods.length === 0) return null;
     const nodes = [...new Set(pods.map((pod) => pod.node ?? ""))].sort((one, other) =>
@@ -22,11 +22,12 @@ export function podsOnNodes(workload, marked) {
         const name = node
             ? h("a.on", { href: objectAddress({ kind: "Node", namespace: "", name: node }) }, node)
             : h("span.on", null, "No node");
+        const fate = highlights.node?.name === node && highlights.node.fate;
         const here = pods.filter((pod) => (pod.node ?? "") === node);
         return h(
             "div.node",
-            { key: node, "data-marked": !!node && node === marked },
-            name,
+            { key: node, "data-leaving": !!fate },
+            h("div.line", null, name, fate && h("small", null, fate)),
             h(
                 "div.pods",
                 null,

@@ -73,6 +73,7 @@ export function timeBar(page) {
     const steps = h(
         "div.steps",
         null,
+        h("span.key", { "aria-hidden": "true" }, h("i.change"), "Change", h("i.failure"), "Failure"),
         step("previous", "Previous change or failure", !!earlier, earlier?.time),
         step("next", "Next change or failure", !!at, later?.time),
     );
@@ -97,7 +98,7 @@ export function timeBar(page) {
             page.rewinds &&
             h(
                 "a.button",
-                { key: "rewind", href: rewindAddress(page.rewinds, { to: at }) },
+                { key: "rewind", href: rewindAddress(page.rewinds, { at }) },
                 icon("rewind"),
                 "Rewind to here",
             ),
