@@ -42,7 +42,8 @@ class Console:
 
     def stop(self):
         self.process.terminate()
-        self.process.communicate()
+        self.process.wait()
+        self.process.stdout.close()
 
 
 class Visit:

@@ -17,6 +17,7 @@ export class Failure extends Error {
         super(message);
         this.code = code;
         this.outage = outage;
+        this.isPassing = outage !== null || code === 429;
     }
 
     /** @param {unknown} error What a call threw. */

@@ -76,7 +76,7 @@ class Question {
     /** @param {number} took */
     #rest(took) {
         const { failure } = this.answer;
-        if (failure?.outage || failure?.code === 429) return RETRY_MS;
+        if (failure?.isPassing) return RETRY_MS;
         const every = this.params.at ? Infinity : (this.options.every ?? DEFAULT_EVERY_MS);
         return Math.max(every, Math.min(took * REST_FACTOR, MAX_REST_MS));
     }
@@ -95,7 +95,7 @@ class Question {
             this.#text = text;
         } catch (error) {
             const failure = Failure.of(error);
-            const isKept = failure.outage !== null && !this.answer.isStale;
+            const isKept = failure.isPassing && !this.answer.isStale;
             this.answer = { data: isKept ? this.answer.data : undefined, failure, isStale: params !== this.params };
         }
         redraw();

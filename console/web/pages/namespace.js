@@ -20,7 +20,7 @@ const EXPLAINED = 2;
  */
 export function namespacePage(namespace) {
     const at = param("at");
-    const answer = ask("views/map", { namespace, at, search: param("search") }, { every: 500 });
+    const answer = ask("views/map", { namespace, at, search: param("search").trim().toLowerCase() }, { every: 500 });
     const target = { kind: "Namespace", namespace: "", name: namespace };
     const actions = [
         searchBox("Find by name"),

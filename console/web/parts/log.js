@@ -14,6 +14,13 @@ const TAIL_PX = 24;
 /** A terminal's colours, which would show as litter. */
 const COLOURS = new RegExp(`${String.fromCharCode(0x1b)}\\[[0-9;]*m`, "g");
 
+/** A browser has only six connections for all its tabs, so one that goes out of sight ends its stream. */
+let sight = new AbortController();
+document.addEventListener("visibilitychange", () => {
+    sight.abort();
+    sight = new AbortController();
+});
+
 class Log {
     /** @type {import("../core/questions.js").Answer<string>} */
     answer = { isStale: true };
@@ -27,13 +34,14 @@ class Log {
     async follow(params, signal) {
         while (!signal.aborted) {
             try {
-                await this.#read(await call("log", params, { signal }));
+                await this.#read(await call("log", params, { signal: AbortSignal.any([signal, sight.signal]) }));
             } catch (error) {
                 const failure = Failure.of(error);
-                this.answer = { data: failure.outage ? this.answer.data : undefined, failure, isStale: false };
+                this.answer = { data: failure.isPassing ? this.answer.data : undefined, failure, isStale: false };
                 redraw();
             }
             await sleep(RECONNECT_MS);
+            await new Promise(requestAnimationFrame);
         }
     }
 

@@ -22,8 +22,8 @@ function loading() {
 }
 
 /** @param {import("../core/api.js").Failure} failure */
-export function failed({ code, outage, message }) {
-    if (outage) return state("clock", "Waiting for the cluster", "This fills in by itself when it answers.");
+export function failed({ code, isPassing, message }) {
+    if (isPassing) return state("clock", "Waiting for an answer", `${sentence(message)} This fills in by itself.`);
     if (code === 403) return hidden(sentence(message));
     if (code === 404) return state("missing", "Not found", sentence(message));
     if (code !== 410) return state("unwell", "That did not work", sentence(message));

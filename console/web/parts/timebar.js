@@ -32,7 +32,7 @@ export function timeBar(page) {
     const isComparing = segments()[0] === "compare";
     const at = param("at");
     const [span, seconds] = spanFor([at, param("from")]);
-    const timeline = ask("views/timeline", { namespace: page.namespace, seconds }, { every: 2000 }).data;
+    const { data: timeline, isStale } = ask("views/timeline", { namespace: page.namespace, seconds }, { every: 2000 });
     if (timeline && timeline !== latest) setClock(timeline.now);
     latest = timeline;
     const end = now();
@@ -47,6 +47,7 @@ export function timeBar(page) {
     const track = h(
         "div.track",
         {
+            "aria-busy": String(isStale),
             "data-comparing": isComparing,
             vars: { from: isComparing ? share(axis, param("from")) : 0, to: share(axis, at) },
         },

@@ -71,10 +71,18 @@ impl<'a> Scene<'a> {
 
     /// Whether the user has the right. Those in a namespace do not reach back to an earlier one of the same name.
     pub(crate) fn allows(&self, verb: &str, key: &Key) -> bool {
-        let uid = |cluster: &'a Snapshot| cluster.find::<Namespace>("", namespace_of(key)).map(|it| &it.meta.uid);
-        match uid(self.cluster()).is_some_and(|then| Some(then) != uid(self.viewer.present)) {
+        match self.may_be_earlier(namespace_of(key)) {
             true => self.viewer.may(verb, &key.resource.key("", "")),
             false => self.viewer.may(verb, key),
+        }
+    }
+
+    fn may_be_earlier(&self, namespace: &str) -> bool {
+        let Some(past) = &self.state.past else { return false };
+        let key = Key::of::<Namespace>("", namespace);
+        match self.cluster().get(&key) {
+            Some(then) => self.viewer.present.get(&key).is_none_or(|now| now.meta.uid != then.meta.uid),
+            None => !past.knows(&key),
         }
     }
 
@@ -131,9 +139,8 @@ impl<'a> Scene<'a> {
         match scope {
             Scope::Cluster => cluster.list(&Namespace::RESOURCE, None).collect(),
             Scope::Namespaces(names) => {
-                let is_todays =
-                    |it: &&Arc<Object>| self.viewer.present.get(&it.key).is_some_and(|now| now.meta.uid == it.meta.uid);
-                names.iter().filter_map(|name| cluster.find::<Namespace>("", name)).filter(is_todays).collect()
+                let own = names.iter().filter(|name| !self.may_be_earlier(name));
+                own.filter_map(|name| cluster.find::<Namespace>("", name)).collect()
             }
         }
     }

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::api::core::v1::{Namespace, Secret};
 use smol_str::SmolStr;
 use troupe_bus::Bus;
+use troupe_model::object::Body;
 use troupe_model::past::{ReadVersions, VersionPage};
 use troupe_model::rewind::{FORGOTTEN, Moment, ResolveMoment};
 use troupe_model::store::StoreError;
-use troupe_model::{Json, Key, Revision, Snapshot, Status, Timestamp, time};
+use troupe_model::{Json, Key, Object, Revision, Snapshot, Status, Timestamp, time};
 
 use crate::inquiry::namespace_of;
 
@@ -46,6 +48,13 @@ pub(crate) struct Past {
     pub forgotten: BTreeSet<Key>,
     /// Namespaces whose history does not reach so far. They are left empty.
     pub cut: BTreeSet<SmolStr>,
+}
+
+impl Past {
+    /// Whether the history can tell how an object was.
+    pub fn knows(&self, key: &Key) -> bool {
+        !self.forgotten.contains(key) && !self.cut.contains(&key.namespace)
+    }
 }
 
 impl State {
@@ -94,6 +103,11 @@ pub(crate) async fn revision_at(bus: &Bus, namespace: &str, time: Timestamp) -> 
     }
 }
 
+/// Postgres has written a Secret anew, without its values, and with spaces that stored text does not have.
+fn as_stored(redacted: &str) -> Result<Body, Status> {
+    Ok(Object::encode(&serde_json::from_str(redacted).map_err(Status::internal)?))
+}
+
 struct Undoing {
     cluster: Snapshot,
     past: Past,
@@ -109,6 +123,7 @@ impl Undoing {
                 continue;
             };
             self.bytes += body.len();
+            let body = if key.is::<Secret>() { as_stored(&body)? } else { body };
             let restored = self.cluster.apply(key.clone(), revision, Some(body)).after;
             if restored.is_some_and(|object| object.field(&[FORGOTTEN]).flag()) {
                 self.past.forgotten.insert(key.clone());
@@ -128,7 +143,9 @@ impl Undoing {
     fn finish(mut self, time: Timestamp) -> State {
         let cluster = self.cluster.clone();
         for namespace in self.past.cut.clone() {
-            let objects = cluster.resources().flat_map(|resource| cluster.list(resource, Some(&namespace)));
+            // What is still known of the Namespaces stays, or their contents could not be found.
+            let resources = cluster.resources().filter(|resource| !resource.is::<Namespace>());
+            let objects = resources.flat_map(|resource| cluster.list(resource, Some(&namespace)));
             objects.for_each(|object| self.remove(object.key.clone()));
         }
         State { cluster: self.cluster, time, past: Some(self.past) }
@@ -140,7 +157,6 @@ mod tests {
     use k8s_openapi::api::core::v1::ConfigMap;
     use serde_json::{Value, json};
     use troupe_kinds::fixture;
-    use troupe_model::Object;
 
     use super::*;
 

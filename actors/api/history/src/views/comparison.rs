@@ -56,7 +56,7 @@ pub fn compare(from: &Scene, to: &Scene, scope: &Scope, namespace: &str) -> Resu
     };
     let is_known = |key: &Key| {
         let mut pasts = [from, to].into_iter().filter_map(|scene| scene.state.past.as_ref());
-        pasts.all(|past| !past.forgotten.contains(key) && !past.cut.contains(&key.namespace))
+        pasts.all(|past| past.knows(key))
     };
     let mut deltas = to.cluster().changes_since(from.cluster(), |it| !it.is::<Event>() && !it.is_heartbeat());
     deltas.retain(|delta| is_in_scope(&delta.key) && is_known(&delta.key));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Event, Pod};
 use serde::Serialize;
 use troupe_model::Object;
 use troupe_model::history::Subject;
@@ -42,6 +42,7 @@ impl Rated {
             Some(trouble) if trouble.severity == Severity::Intended => Health::Idle,
             Some(_) => Health::Changing,
             None if object.key.is::<Pod>() && object.field(&["status", "phase"]) == "Succeeded" => Health::Idle,
+            None if object.key.is::<Event>() && object.field(&["type"]) == "Warning" => Health::Unwell,
             None => Health::Well,
         };
         Self { object: Subject::of(object), health, message: trouble.map(|trouble| trouble.message()) }

@@ -53,8 +53,8 @@ pub struct EventLine {
 pub fn describe(scene: &Scene, name: &ObjectName) -> Result<Description, Status> {
     let key = name.key_in(&*scene.resolve(name.kind)?);
     scene.require("get", &key)?;
-    if scene.state.past.as_ref().is_some_and(|past| past.forgotten.contains(&key)) {
-        return Err(Status::expired("its values of then have been forgotten"));
+    if scene.state.past.as_ref().is_some_and(|past| !past.knows(&key)) {
+        return Err(Status::expired("its values of then have been forgotten, or are no longer kept"));
     }
     let object = scene.cluster().get(&key).ok_or_else(|| Status::not_found(&key))?;
     let value = redacted(object)?;

@@ -3,12 +3,12 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use serde::Serialize;
 use smol_str::SmolStr;
 use troupe_model::history::Subject;
 use troupe_model::problems::Problem;
-use troupe_model::{Key, Resource, Status, Timestamp, Typed};
+use troupe_model::{Key, Resource, Status, Timestamp, Typed, time};
 
 use super::digest::{Digest, DigestCache, NodeLoad};
 use super::frame::Frame;
@@ -99,7 +99,10 @@ fn problems(scene: &Scene, digest: &Digest, namespaces: &BTreeSet<&str>) -> Vec<
     let (cluster, registry) = (scene.cluster(), &scene.viewer.pipeline.registry);
     let key_of = |it: &Subject| registry.owner_key(cluster, &it.namespace, &it.api_version, &it.kind, &it.name);
     let unread = digest.consulted.iter().filter(|collection| !scene.shows("get", collection));
-    let unread = HashSet::<&str>::from_iter(unread.map(|collection| collection.namespace.as_str()));
+    let mut unread = HashSet::<&str>::from_iter(unread.map(|collection| collection.namespace.as_str()));
+    // The digest may tell of an earlier namespace of such a name. A creationTimestamp has whole seconds.
+    let newer = cluster.all::<Namespace>(None).filter(|it| time::after(it.meta.created, 1) > digest.made);
+    unread.extend(newer.map(|namespace| namespace.key.name.as_str()));
     let is_listed = |key: &Key| scene.lists(&key.resource, &key.namespace);
     let mut told = Vec::new();
     let mut doubtful = BTreeSet::new();

@@ -1,8 +1,9 @@
 use std::collections::BTreeSet;
 
+use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 use troupe_kinds::fixture;
-use troupe_model::{Json, Snapshot, Timestamp, User, time};
+use troupe_model::{Json, Key, Snapshot, Timestamp, User, time};
 use troupe_pipeline::{Pipeline, Settings};
 
 use super::*;
@@ -135,6 +136,17 @@ fn past_values_are_for_those_who_may_update_them_in_that_same_namespace() {
     assert!(ask("editor", earlier()).unwrap_err().message.contains("earlier namespace"));
     assert_eq!(seen("editor", &present, Some(earlier()), drawn), Vec::<String>::new());
     assert!(ask("admin", earlier()).unwrap().contains("red"));
+}
+
+#[test]
+fn a_namespace_whose_past_is_unknown_counts_as_an_earlier_one() {
+    let key = Key::of::<Namespace>("", "shop");
+    let mut then = shop("red", []);
+    then.apply(key.clone(), then.revision(), None);
+    let mut state = past(then);
+    state.past.as_mut().unwrap().forgotten.insert(key);
+    let items = |user| seen(user, &shop("blue", []), None, |scene| drawn(&scene.viewer.looking_at(&state)).len());
+    assert_eq!(["editor", "admin"].map(items), [0, 5]);
 }
 
 #[test]
