@@ -158,7 +158,8 @@ def test_a_pasted_manifest_is_drawn_on_the_map_and_not_written(k, visit):
 
 
 def test_two_moments_are_chosen_by_keyboard_and_compared(k, visit):
-    k.apply(settings("db"), obj("ConfigMap", "old"))
+    # The store keeps so large a body apart.
+    k.apply(settings("db"), obj("ConfigMap", "old", data={"text": "x" * 50_000}))
     then = latest_moment(k)
     k.apply(settings("bd"), obj("ServiceAccount", "new"))
     k("delete configmap old")

@@ -20,7 +20,7 @@ const PAGE_LENGTH: i64 = 1000;
 macro_rules! versions_among {
     ($changes:literal) => {
         concat!(
-            "SELECT * FROM (
+            "SELECT change, api_group, resource, namespace, name, revision, bytes, troupe.whole(body) AS body FROM (
                  SELECT *, sum(troupe.size(body)) OVER (ORDER BY change ROWS UNBOUNDED PRECEDING)::bigint AS bytes
                  FROM (
                      SELECT h.revision AS change, h.api_group, h.resource, h.namespace, h.name, earlier.revision,

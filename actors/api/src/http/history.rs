@@ -18,7 +18,7 @@ use troupe_pipeline::auth::Access;
 use troupe_pipeline::{Reply, Request};
 
 use super::parameters::{Parameters, value};
-use super::{logins, views, writes};
+use super::{logins, views};
 use crate::api::Api;
 use crate::limits::Lane;
 use crate::read::view::Encoding;
@@ -106,7 +106,7 @@ async fn plan(api: &Api, user: &User, body: Incoming) -> Result<Value, Status> {
         return Err(Status::unauthorized());
     }
     let _place = api.lanes.enter(Lane::Plan)?;
-    let proposal = serde_json::from_slice(&writes::receive(body, MAX_PROPOSAL_BYTES).await?);
+    let proposal = serde_json::from_slice(&api.uploads.receive(body, MAX_PROPOSAL_BYTES).await?.bytes);
     let proposal =
         proposal.map_err(|error| Status::bad_request(format_args!("the proposal cannot be read: {error}")))?;
     value(api.runtime.bus.ask(MakePlan { user: user.clone(), proposal }).await?)
@@ -114,8 +114,9 @@ async fn plan(api: &Api, user: &User, body: Incoming) -> Result<Value, Status> {
 
 async fn query(api: &Api, user: &User, body: Incoming) -> Result<Value, Status> {
     api.decide(|cluster| api.pipeline.authorizer(cluster).require(user, SQL_RIGHT)).await?;
-    let text = String::from_utf8(writes::receive(body, MAX_QUERY_BYTES).await?.into());
-    value(api.runtime.bus.ask(RunQuery(text.map_err(Status::bad_request)?)).await?)
+    let upload = api.uploads.receive(body, MAX_QUERY_BYTES).await?;
+    let text = str::from_utf8(&upload.bytes).map_err(Status::bad_request)?;
+    value(api.runtime.bus.ask(RunQuery(text.into())).await?)
 }
 
 impl rewind::Writer for Api {

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Event, Node, Secret};
 use serde::Serialize;
+use troupe_model::diff::{differences, hide_values};
 use troupe_model::history::{Difference, Subject};
 use troupe_model::{Delta, Json, Key, Object, Resource, Status, Typed};
 
 use super::frame::Frame;
 use crate::asked::asked;
 use crate::diagnosis::known_resources;
-use crate::diff::{differences, hide_values};
+
 use crate::inquiry::namespace_of;
 use crate::rewind::keeper;
 use crate::scene::{Scene, redacted};
