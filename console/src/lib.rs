@@ -95,6 +95,8 @@ impl Site {
             };
         } else if head.method != Method::GET {
             return Err(Status::method_not_allowed("a page can only be read"));
+        } else if head.uri.path() == "/locked.css" {
+            return assets::named("styles/locked.css").ok_or_else(Status::no_such_path);
         }
         let Some(cookie) = self.guard.admit_reader(&head) else { return Ok(assets::locked()) };
         match head.uri.path().strip_prefix("/assets/") {

@@ -183,7 +183,7 @@ interface EventLine {
 
 interface Description extends Rated {
     frame: Frame;
-    revision: number;
+    resource: string;
     facts: Fact[];
     labels: Record<string, string>;
     owners: Subject[];
@@ -205,6 +205,7 @@ interface NetChange {
 interface Comparison {
     frame: Frame;
     changes: NetChange[];
+    isConfined: boolean;
     omitted: number;
 }
 

@@ -130,7 +130,9 @@ def test_the_time_bar_shows_a_namespace_that_has_since_been_deleted(k, visit):
     assert "token" not in page.url
     for _ in range(3):
         page.go_back()
-    expect(page.get_by_text(f"There is no namespace {k.ns}")).to_be_visible()
+    expect(region(page, "Map")).to_contain_text(re.compile(f"There is no namespace {k.ns}.*deleted it at"))
+    link(page, "Bring it back").click()
+    expect(region(page, "What it would write")).to_contain_text("Deployment web is restored")
 
 
 @pytest.mark.serial
@@ -353,7 +355,9 @@ def test_a_secrets_values_are_never_sent_to_the_page(k):
     calls += [("sql/query", f"SELECT body FROM history WHERE namespace = '{k.ns}' AND name = 'login'")]
     for path, body in calls:
         connection = http.client.HTTPConnection(console.host)
-        connection.request("POST" if body else "GET", f"/api/{path}", body, {"Authorization": f"Bearer {console.token}"})
+        connection.request(
+            "POST" if body else "GET", f"/api/{path}", body, {"Authorization": f"Bearer {console.token}"}
+        )
         response = connection.getresponse()
         answer = response.read().decode()
         assert response.status == 200 and "login" in answer, f"{path}: {answer}"

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from chromium import Tab, tab
-from cluster import Cluster, started, until
-from nodes import deployment, now, simulated
-from workloads import WIDE_RANGE, roll_out, row
+from cluster import Cluster
+from nodes import now
+from questions import crowded
+from workloads import row
 
 RUNS = 11
 # Resolves, with the time since the navigation began, when the page shows the answers to all that it has asked.
@@ -50,7 +51,13 @@ class Visitor:
 
 @contextmanager
 def visiting(cluster: Cluster) -> Iterator[Visitor]:
-    command = [os.environ["TROUPE_BIN"], "console", "--no-browser", "--kubeconfig", str(cluster.directory / "kubeconfig")]
+    command = [
+        os.environ["TROUPE_BIN"],
+        "console",
+        "--no-browser",
+        "--kubeconfig",
+        str(cluster.directory / "kubeconfig"),
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         assert server.stdout
         try:
@@ -61,15 +68,8 @@ def visiting(cluster: Cluster) -> Iterator[Visitor]:
 
 
 def browse(nodes: int, pods: int) -> None:
-    with started(pod_range=WIDE_RANGE) as cluster, simulated(cluster, nodes):
-        roll_out(cluster, pods)
-        api = cluster.connect()
-        path = api.namespace("shop")
-        for number in range(5):
-            api.call("POST", "/apis/apps/v1/namespaces/shop/deployments", deployment(f"app-{number}", 4))
-        until(lambda: api.raw("GET", f"{path}/pods")[1].count(b'"nodeName"') == 20)
+    with crowded(nodes, pods) as cluster:
         moment = now()
-        cluster.await_idle()
         with visiting(cluster) as visitor:
             row(
                 nodes=nodes,

@@ -4,6 +4,8 @@ import json
 import os
 import statistics
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from cluster import Cluster, milliseconds, started, until
@@ -19,7 +21,9 @@ def troupe(cluster: Cluster, *arguments: str, text: str = "") -> None:
     subprocess.run(command, input=text, text=True, check=True, stdout=subprocess.DEVNULL)
 
 
-def ask(nodes: int, pods: int) -> None:
+@contextmanager
+def crowded(nodes: int, pods: int) -> Iterator[Cluster]:
+    """A cluster with so many pods in the namespace `rollout`, and 20 in `shop`."""
     with started(pod_range=WIDE_RANGE) as cluster, simulated(cluster, nodes):
         roll_out(cluster, pods)
         api = cluster.connect()
@@ -28,6 +32,11 @@ def ask(nodes: int, pods: int) -> None:
             api.call("POST", "/apis/apps/v1/namespaces/shop/deployments", deployment(f"app-{number}", 4))
         until(lambda: api.raw("GET", f"{path}/pods")[1].count(b'"nodeName"') == 20)
         cluster.await_idle()
+        yield cluster
+
+
+def ask(nodes: int, pods: int) -> None:
+    with crowded(nodes, pods) as cluster:
         text = json.dumps({"apiVersion": "apps/v1", "kind": "Deployment"} | deployment("web", 10))
         plans = [milliseconds(partial(troupe, cluster, "plan", "-f", "-", text=text)) for _ in range(RUNS)]
         whys = [milliseconds(partial(troupe, cluster, "why")) for _ in range(RUNS)]

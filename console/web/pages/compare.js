@@ -8,7 +8,7 @@ import { address, param } from "../core/router.js";
 import { changeList } from "../parts/diff.js";
 import { icon } from "../parts/icons.js";
 import { objectLink, place } from "../parts/labels.js";
-import { answered, empty, heading, note, omissions, panel } from "../parts/states.js";
+import { answered, confinement, empty, heading, note, omissions, panel } from "../parts/states.js";
 
 /** @type {Record<NetChange["outcome"], WriteVerb>} */
 const VERBS = { created: "create", changed: "update", replaced: "update", deleted: "delete" };
@@ -41,7 +41,7 @@ export function comparePage() {
  * @param {string} namespace
  * @param {Timestamp} from
  */
-function differences({ frame, changes, omitted }, namespace, from) {
+function differences({ frame, changes, omitted, isConfined }, namespace, from) {
     const list = (/** @type {NetChange[]} */ changes) =>
         changeList(
             changes.map(({ outcome, object, diff }) => {
@@ -61,6 +61,7 @@ function differences({ frame, changes, omitted }, namespace, from) {
     const asked = changes.filter((change) => !change.isEffect);
     const effects = changes.filter((change) => change.isEffect);
     return [
+        confinement(isConfined),
         omissions({ ...frame, at: null }),
         panel(
             "What was asked for",

@@ -8,7 +8,7 @@ import { address, here, param } from "../core/router.js";
 import { recentChanges } from "../parts/changes.js";
 import { problemRow } from "../parts/diagnosis.js";
 import { badge, sign } from "../parts/labels.js";
-import { answered, empty, heading, hidden, note, omissions, panel, state } from "../parts/states.js";
+import { answered, confinement, empty, heading, hidden, note, omissions, panel, state } from "../parts/states.js";
 
 const NODES_AT_A_TIME = 12;
 const MAX_NAMESPACES = 60;
@@ -25,9 +25,8 @@ export function homePage() {
         heading(at ? `The cluster at ${clock(at)}` : "The cluster", {
             beside: !!count && badge("unwell", counted(count, "problem")),
         }),
-        data?.isConfined &&
-            note("You see the namespaces in which you have rights. Any others are hidden from you.", "hidden"),
-        data && omissions(data.frame),
+        confinement(data?.isConfined),
+        data && omissions({ ...data.frame, hidden: data.frame.hidden.filter((resource) => resource !== "nodes") }),
         data?.asOf &&
             note(
                 `In a cluster of this size, problems and nodes are looked at now and then. The last time was ${ago(data.asOf)}.`,

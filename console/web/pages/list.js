@@ -6,7 +6,7 @@ import { kindOf, mapAddress, objectAddress, targetOf } from "../core/links.js";
 import { ask, askCatalog } from "../core/questions.js";
 import { address, go, here, param } from "../core/router.js";
 import { searchBox, select, sign, table } from "../parts/labels.js";
-import { answered, empty, heading, note, omissions } from "../parts/states.js";
+import { answered, confinement, empty, heading, omissions } from "../parts/states.js";
 
 const USUAL_KINDS = [
     "Pod",
@@ -48,8 +48,7 @@ export function listPage(kind) {
     const content = [
         heading(title, { above: at ? `${scope} at ${clock(at)}` : scope, actions }),
         h("nav.tabs", { "aria-label": "Usual kinds" }, tabs),
-        answer.data?.isConfined &&
-            note("You see the namespaces in which you may list these. Any others are hidden from you.", "hidden"),
+        confinement(answer.data?.isConfined),
         answer.data && omissions(answer.data.frame),
         h(
             "div.panel",

@@ -1,10 +1,10 @@
 // A namespace: what is wrong in it, its map, and what was changed in it.
 
 import { h } from "../core/dom.js";
-import { clock, counted } from "../core/format.js";
-import { isSame, objectAddress, targetOf } from "../core/links.js";
+import { clock, counted, who } from "../core/format.js";
+import { isSame, objectAddress, rewindAddress, targetOf } from "../core/links.js";
 import { ask } from "../core/questions.js";
-import { address, param } from "../core/router.js";
+import { address, here, param } from "../core/router.js";
 import { recentChanges } from "../parts/changes.js";
 import { problemRow } from "../parts/diagnosis.js";
 import { badge, searchBox } from "../parts/labels.js";
@@ -76,7 +76,7 @@ function scene(map, namespace) {
     const culprits = explained.flatMap(({ why }) => why?.culprit?.object ?? []);
     const omitted = `The map leaves out ${counted(map.omitted, "more object")}. It keeps the unwell; find the others by name.`;
     return [
-        omissions(map.frame),
+        omissions(isBlank(map) && map.frame.hidden.includes("pods") ? { ...map.frame, hidden: [] } : map.frame),
         map.problemCount > 0 && h("section.panel.alarm", { key: "alarm", "aria-label": "Problems" }, alarm),
         h(
             "section.panel.canvas",
@@ -104,13 +104,34 @@ function chiefProblems({ problems, workloads }) {
  * @param {string} namespace
  */
 function blank({ exists, frame }, namespace) {
-    if (!exists) {
-        const title = frame.at
-            ? `There was no namespace ${namespace} at ${clock(frame.at)}`
-            : `There is no namespace ${namespace}`;
-        return state("clock", title, "Drag the time bar to a moment when there was one.");
+    if (!exists) return absence(namespace, frame.at);
+    if (frame.hidden.includes("pods")) {
+        return hidden(
+            frame.at ? "Past values are only for those who may update them." : "You may not list what runs here.",
+        );
     }
-    if (frame.hidden.includes("pods")) return hidden("You may not see what runs here.");
     if (param("search")) return empty("Nothing here has such a name");
     return empty("Nothing runs here", "Workloads, Services, claims and configuration appear as they are made.");
+}
+
+/**
+ * Of a namespace that was deleted, it says who did that, and offers the way back.
+ * @param {string} namespace
+ * @param {Timestamp | null} at
+ */
+function absence(namespace, at) {
+    const target = { kind: "Namespace", namespace: "", name: namespace };
+    const title = at ? `There was no namespace ${namespace} at ${clock(at)}` : `There is no namespace ${namespace}`;
+    const steps = ask("why", { ...target, at }, { every: 5000 }).data?.steps;
+    // Its story begins with what was last asked of it.
+    const deletion = steps?.find(({ object }) => object.kind === "Namespace" && object.name === namespace);
+    if (!deletion) return state("clock", title, "The time bar shows one that has come since, or has been deleted.");
+    const before = new Date(Date.parse(deletion.time) - 1).toISOString();
+    const actions = h(
+        "div.actions",
+        null,
+        h("a.button", { href: here({ at: before }) }, "See it just before"),
+        h("a.button.primary", { href: rewindAddress(target, { revision: deletion.revision - 1 }) }, "Bring it back"),
+    );
+    return state("clock", title, `${who(deletion)} deleted it at ${clock(deletion.time)}.`, actions);
 }

@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { clock, counted } from "../core/format.js";
-import { mapAddress, objectAddress } from "../core/links.js";
+import { kindOf, mapAddress, objectAddress } from "../core/links.js";
 import { ask, askCatalog } from "../core/questions.js";
 import { address, param } from "../core/router.js";
 import { diagnosis } from "../parts/diagnosis.js";
@@ -21,12 +21,15 @@ import { waterfall } from "../parts/waterfall.js";
  */
 export function objectPage(kind, name) {
     const at = param("at");
-    const target = { kind, namespace: param("namespace"), name };
-    const answer = ask("views/object", { ...target, at });
+    const asked = { kind, namespace: param("namespace"), name };
+    const answer = ask("views/object", { ...asked, at });
     const { data, failure } = answer;
     const word = data?.object.kind ?? kind.split(".")[0] ?? kind;
+    const kinds = askCatalog().data?.kinds;
+    const isCrdGone = data && kinds?.every((known) => kindOf(known) !== kindOf(data.object));
+    const target = isCrdGone ? { ...asked, kind: data.resource } : asked;
     // An owner's address has the namespace of what it owns, though it may have none itself.
-    const isHomeless = askCatalog().data?.kinds.some((known) => known.kind === word && !known.namespaced);
+    const isHomeless = kinds?.some((known) => kindOf(known) === kind && !known.namespaced);
     const namespace = word === "Namespace" ? name : isHomeless ? "" : target.namespace;
 
     /** @type {[string, string, () => Content][]} */
@@ -50,7 +53,7 @@ export function objectPage(kind, name) {
         ]);
     const chosen = tabs.find(([tab]) => tab === param("tab")) ?? tabs[0];
     const links = tabs.map(([tab, title]) =>
-        h("a", { href: objectAddress(target, { tab }), "aria-current": tab === chosen?.[0] && "page" }, title),
+        h("a", { href: objectAddress(asked, { tab }), "aria-current": tab === chosen?.[0] && "page" }, title),
     );
 
     const above = [
@@ -63,7 +66,11 @@ export function objectPage(kind, name) {
         : failure?.code === 404 && badge("idle", at ? "Did not exist then" : "Does not exist");
     const plan = (/** @type {string} */ text, /** @type {Params} */ params) =>
         h("a.button", { href: address(["plan"], { ...params, at: null }) }, text);
-    const actions = word === "Node" && [plan("Plan a drain", { drain: name }), plan("Plan its loss", { lose: name })];
+    const actions = word === "Node" && [
+        h("a.button", { href: address(["objects", "Pod"], { search: name }) }, "Its pods"),
+        plan("Plan a drain", { drain: name }),
+        plan("Plan its loss", { lose: name }),
+    ];
     const content = [
         heading(name, { above, beside, actions }),
         data && [omissions(data.frame), summary(data)],

@@ -24,7 +24,7 @@ const FACTS = new Map([
     ["Capacity", ""],
     ["Schedule", ""],
     ["Ready", " ready"],
-    ["Completions", " complete"],
+    ["Completions", " done"],
 ]);
 
 /** @param {MapColumns} map */
@@ -109,7 +109,7 @@ function card(item, items, highlights) {
     const { id, object, health, message, fate, images } = item;
     const isUnseen = health === "missing" || health === "hidden";
     const facts = item.facts.flatMap(([name, value]) => (FACTS.has(name) ? value + FACTS.get(name) : []));
-    const details = isUnseen ? [HEALTH_WORDS[health]] : [...facts, ...images];
+    const details = isUnseen ? [HEALTH_WORDS[health]] : [...facts, ...images.map(shortImage)];
     const name =
         fate?.verb === "create"
             ? h("b.name", null, object.name)
@@ -136,7 +136,7 @@ function card(item, items, highlights) {
             fate && h("span.badge", { "data-tone": fate.verb }, icon(fate.verb), fate.word),
         ),
         details.length > 0 && h("p.facts", null, details.join(" · ")),
-        isCulprit && health !== "unwell" && h("p.culprit", null, "Its change is the likely cause"),
+        isCulprit && health !== "unwell" && h("p.culprit", null, "The likely cause"),
         // On a narrow screen, and for a screen reader, this stands in for the wires.
         targets.length > 0 &&
             h("p.targets", null, `Leads to ${targets.map((it) => `${it.kind} ${it.name}`).join(", ")}`),
@@ -156,4 +156,12 @@ function tally({ tally, pods }) {
     if (total <= drawn) return null;
     const states = counts.map(([health, count]) => `${count.toLocaleString("en")} ${health}`).join(", ");
     return h("p.facts", null, `${drawn} of ${counted(total, "pod")} are drawn, the worst first. In all: ${states}.`);
+}
+
+/**
+ * Without its registry, its directories and its digest.
+ * @param {string} image
+ */
+function shortImage(image) {
+    return image.replace(/@.*/, "").replace(/.*\//, "");
 }

@@ -20,6 +20,9 @@ const OUTAGES = {
     ],
 };
 
+/** The map that the navigation leads back to. */
+let lastNamespace = "";
+
 /** @param {Page} page */
 export function shell(page) {
     const { data: catalog, failure } = askCatalog();
@@ -51,11 +54,12 @@ export function shell(page) {
 function topBar(page, catalog) {
     const { namespace } = page;
     const known = catalog?.namespaces ?? [];
+    lastNamespace = namespace || lastNamespace;
     const usual = known.includes("default") ? "default" : (known[0] ?? "default");
     /** @type {[Page["section"], string][]} */
     const sections = [
         ["Home", address([])],
-        ["Map", mapAddress(namespace || usual)],
+        ["Map", mapAddress(lastNamespace || usual)],
         ["Objects", address(["objects", "Pod"], { namespace })],
         ["Plan", address(["plan"], { namespace })],
         ["SQL", address(["sql"])],

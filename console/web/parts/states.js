@@ -64,6 +64,14 @@ export function note(text, picture = "note") {
     return h("p.note", null, icon(picture), h("span", null, text));
 }
 
+/** @param {boolean | undefined} isConfined */
+export function confinement(isConfined) {
+    return (
+        isConfined &&
+        note("You see the namespaces in which you have the right. Any others are hidden from you.", "hidden")
+    );
+}
+
 /**
  * What a view leaves out.
  * @param {Frame} frame

@@ -13,7 +13,6 @@ use troupe_pipeline::registry::Served;
 use crate::diagnosis::Examiner;
 use crate::inquiry::{ObjectName, namespace_of, resolve, unknown_kind};
 use crate::state::{Scope, State};
-use crate::survey::require_some_view;
 
 #[derive(Clone, Copy)]
 pub struct Viewer<'a> {
@@ -35,18 +34,30 @@ impl<'a> Viewer<'a> {
         self.pipeline.authorizer(self.present).allows(self.user, Access::to(verb, key, ""))
     }
 
-    /// What a question about `namespace` covers. The empty one means all where the user may list something.
+    /// What a question about `namespace` covers. The empty one means all that the user could know of.
     pub fn scope(&self, namespace: &str) -> Result<Scope, Status> {
-        let authorizer = self.pipeline.authorizer(self.present);
+        let everywhere = [Pod::RESOURCE, Namespace::RESOURCE].iter().any(|it| self.may("list", &it.key("", "")));
         if !namespace.is_empty() {
-            require_some_view(authorizer, self.user, namespace)?;
+            if !everywhere && !self.lists_any(namespace, None) {
+                self.require(Access::to("list", &Key::of::<Pod>(namespace, ""), ""))?;
+            }
             return Ok(Scope::Namespaces(vec![namespace.into()]));
-        } else if self.may("list", &Key::of::<Pod>("", "")) || self.may("list", &Key::of::<Namespace>("", "")) {
+        } else if everywhere {
             return Ok(Scope::Cluster);
         }
-        let has_view = |name: &&SmolStr| require_some_view(authorizer, self.user, name).is_ok();
+        let is_known =
+            |name: &&SmolStr| self.may("list", &Key::of::<Pod>(name, "")) || self.lists_any(name, Some(name));
         let names = self.present.all::<Namespace>(None).map(|namespace| &namespace.key.name);
-        Ok(Scope::Namespaces(names.filter(has_view).cloned().collect()))
+        Ok(Scope::Namespaces(names.filter(is_known).cloned().collect()))
+    }
+
+    /// Whether the user may list, in `namespace`, a namespaced resource that has objects `within` one, or anywhere.
+    /// A right to something else, such as StorageClasses, holds in every namespace and tells of none.
+    fn lists_any(&self, namespace: &str, within: Option<&str>) -> bool {
+        self.present.resources().any(|resource| {
+            let is_there = self.present.list(resource, within).next().is_some_and(|it| !it.key.namespace.is_empty());
+            is_there && self.may("list", &resource.key(namespace, ""))
+        })
     }
 
     /// What a question about one object covers. The kind of a deleted one may be known only to the past.

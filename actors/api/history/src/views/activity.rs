@@ -78,7 +78,7 @@ fn recent_change(seen: &Seen) -> RecentChange {
         author: seen.author.clone(),
         verb,
         object: seen.subject(),
-        summary: if verb == ChangeVerb::Updated { summarize(seen).text } else { String::new() },
+        summary: if verb == ChangeVerb::Updated && !seen.is_partial() { summarize(seen).text } else { String::new() },
     }
 }
 

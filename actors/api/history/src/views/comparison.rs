@@ -21,12 +21,15 @@ const MAX_CHANGES: usize = 300;
 static CONFIGURATION: [Resource; 2] = [ConfigMap::RESOURCE, Secret::RESOURCE];
 
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Comparison {
     /// Of the earlier moment.
     pub frame: Frame,
     /// What people asked for comes first.
     pub changes: Vec<NetChange>,
     pub omitted: usize,
+    /// Whether it covers only the namespaces in which the user has rights.
+    pub is_confined: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -87,7 +90,8 @@ pub fn compare(from: &Scene, to: &Scene, scope: &Scope, namespace: &str) -> Resu
         Scope::Namespaces(names) => names.iter().any(|name| !to.allows("list", &resource.key(name, ""))),
     };
     let hidden = known_resources().chain(&CONFIGURATION).filter(is_hidden);
-    Ok(Comparison { frame: Frame::of(from, namespace, hidden), changes, omitted })
+    let is_confined = namespace.is_empty() && *scope != Scope::Cluster;
+    Ok(Comparison { frame: Frame::of(from, namespace, hidden), changes, omitted, is_confined })
 }
 
 /// `None` if the object was changed, and changed back.

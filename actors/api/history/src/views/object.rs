@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Event, Pod, Secret};
 use serde::Serialize;
 use serde_json::Value;
 use troupe_model::history::Subject;
-use troupe_model::{Json, Object, Revision, Status, Typed};
+use troupe_model::{Json, Object, Status, Typed};
 
 use super::frame::Frame;
 use super::health::Rated;
@@ -24,7 +24,8 @@ pub struct Description {
     pub frame: Frame,
     #[serde(flatten)]
     pub rated: Rated,
-    pub revision: Revision,
+    /// By this name its history is found even when its CRD is gone.
+    pub resource: String,
     pub facts: Vec<(String, String)>,
     pub labels: BTreeMap<String, String>,
     pub owners: Vec<Subject>,
@@ -77,7 +78,7 @@ pub fn describe(scene: &Scene, name: &ObjectName) -> Result<Description, Status>
     Ok(Description {
         frame: Frame::of(scene, &key.namespace, []),
         rated,
-        revision: object.revision,
+        resource: key.resource.to_string(),
         facts: facts(scene, object)?,
         labels: object.meta.labels.iter().map(|(name, value)| (name.into(), value.into())).collect(),
         owners: owners.collect(),

@@ -20,7 +20,7 @@ fn object(name: &str, mut fields: Value) -> Value {
     let version = match kind {
         "Deployment" | "ReplicaSet" => "apps/v1",
         "Ingress" => "networking.k8s.io/v1",
-        "Role" | "RoleBinding" => "rbac.authorization.k8s.io/v1",
+        "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => "rbac.authorization.k8s.io/v1",
         _ => "v1",
     };
     fields.set("apiVersion", version);
@@ -29,7 +29,7 @@ fn object(name: &str, mut fields: Value) -> Value {
     metadata.set("name", name);
     metadata.set_default("uid", format!("{kind}/{name}"));
     metadata.set_default("creationTimestamp", "2026-01-01T00:00:00Z");
-    if !matches!(kind, "Namespace" | "Node") {
+    if !matches!(kind, "Namespace" | "Node" | "ClusterRole" | "ClusterRoleBinding") {
         metadata.set_default("namespace", "shop");
     }
     fields
@@ -153,6 +153,20 @@ fn a_namespace_whose_past_is_unknown_counts_as_an_earlier_one() {
 fn rights_that_have_been_taken_away_do_not_hold_in_the_past() {
     let present = fixture::cluster([object("Namespace/shop", json!({}))]);
     assert_eq!(seen("editor", &present, Some(shop("red", [])), drawn), Vec::<String>::new());
+}
+
+#[test]
+fn a_right_to_what_has_no_namespace_tells_of_no_namespace() {
+    let role = json!({"rules": [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["list"]}]});
+    let role_ref = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "nodes"});
+    let binding = json!({"roleRef": role_ref, "subjects": [{"kind": "User", "name": "reader"}]});
+    let cluster = shop("red", [object("ClusterRole/nodes", role), object("ClusterRoleBinding/nodes", binding)]);
+    seen("reader", &cluster, None, |scene| {
+        assert_eq!(catalog(scene).unwrap().namespaces, ["shop"]);
+        assert_eq!(scene.viewer.scope("bank").unwrap_err().code, 403);
+        let nodes = overview(scene, &DigestCache::default(), 9).unwrap().nodes;
+        assert_eq!(Vec::from_iter(nodes.iter().map(|node| node.requested)), [None]);
+    });
 }
 
 #[test]
