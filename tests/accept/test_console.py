@@ -174,6 +174,9 @@ def test_two_moments_are_chosen_by_keyboard_and_compared(k, visit):
     expect(asked.get_by_role("insertion")).to_have_text("bd")
     page.get_by_role("slider", name="Earlier moment").press("Home")
     expect(asked).to_contain_text("ConfigMap settings was created")
+    page.get_by_role("slider", name="Later moment").press("ArrowLeft")
+    link(page, "Back to now").press("Enter")
+    expect(page.locator("h1")).to_contain_text("to now")
 
 
 def test_a_rewind_of_what_has_changed_since_it_was_shown_is_refused(k, visit):

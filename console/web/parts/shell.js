@@ -43,7 +43,7 @@ export function shell(page) {
             outage && h("p", null, icon("unwell"), h("strong", null, outage[0]), " ", outage[1]),
         ),
         h("main", { tabindex: -1 }, h("div.page", { key: segments().join("/") }, page.content)),
-        timeBar(page),
+        timeBar(page, !outage),
     );
 }
 

@@ -9,6 +9,8 @@ import { icon } from "./icons.js";
 import { select } from "./labels.js";
 
 const STEPS = 500;
+/** An arrow key moves the handle by so many steps, one of which the browser takes itself. */
+const STEPS_OF_A_KEY = 5;
 const DEFAULT_SPAN = "1h";
 /** In seconds. */
 const SPANS = new Map([
@@ -27,8 +29,11 @@ let latest;
 /** @type {Axis | null} */
 let held = null;
 
-/** @param {Page} page */
-export function timeBar(page) {
+/**
+ * @param {Page} page
+ * @param {boolean} isLive Whether answers are coming.
+ */
+export function timeBar(page, isLive) {
     const isComparing = segments()[0] === "compare";
     const at = param("at");
     const [span, seconds] = spanFor([at, param("from")]);
@@ -68,7 +73,11 @@ export function timeBar(page) {
     const readout = h(
         "div.readout",
         null,
-        h("strong", null, at ? [icon("clock"), clock(at)] : [h("span.pulse"), "Live"]),
+        h(
+            "strong",
+            null,
+            at ? [icon("clock"), clock(at)] : isLive ? [h("span.pulse"), "Live"] : [icon("idle"), "Waiting"],
+        ),
         h("span", { title: passed && describe(passed) }, passed ? describe(passed) : "Drag to see the past"),
     );
     const steps = h(
@@ -183,6 +192,12 @@ function handle(parameter, label, axis) {
             const move = held ? adjust : go;
             held = axis;
             move(here({ [parameter]: isNow ? null : new Date(timeAt(axis, part)).toISOString() }));
+        },
+        onkeydown: ({ key, target }) => {
+            if (key === "ArrowLeft" || key === "ArrowDown")
+                target.value = String(Math.max(1, target.valueAsNumber - STEPS_OF_A_KEY + 1));
+            if (key === "ArrowRight" || key === "ArrowUp")
+                target.value = String(Math.min(STEPS - 1, target.valueAsNumber + STEPS_OF_A_KEY - 1));
         },
         onpointerup: release,
         onpointercancel: release,
