@@ -42,7 +42,7 @@ export function comparePage() {
  * @param {Timestamp} from
  */
 function differences({ frame, changes, omitted, isConfined }, namespace, from) {
-    const list = (/** @type {NetChange[]} */ changes) =>
+    const list = (/** @type {NetChange[]} */ changes, /** @type {number | undefined} */ shown = undefined) =>
         changeList(
             changes.map(({ outcome, object, diff }) => {
                 // What is gone can be seen only as it was.
@@ -57,6 +57,7 @@ function differences({ frame, changes, omitted, isConfined }, namespace, from) {
                 ];
                 return { verb: VERBS[outcome], title, diff };
             }),
+            shown,
         );
     const asked = changes.filter((change) => !change.isEffect);
     const effects = changes.filter((change) => change.isEffect);
@@ -69,7 +70,7 @@ function differences({ frame, changes, omitted, isConfined }, namespace, from) {
                 ? list(asked)
                 : empty("No difference", "Drag the handles of the time bar to choose other moments."),
         ),
-        effects.length > 0 && panel("What followed", list(effects)),
+        effects.length > 0 && panel("What followed", list(effects, 0)),
         omitted > 0 &&
             note(`And ${counted(omitted, "more object")}. Choose moments that are closer, or one namespace.`),
     ];

@@ -8,13 +8,22 @@ import { icon } from "./icons.js";
 const SHOWN_FIELDS = 8;
 const MAX_LINES = 200;
 
-/** @param {Difference[]} differences */
-export function diff(differences) {
+/**
+ * @param {Difference[]} differences
+ * @param {number} [shown]
+ */
+export function diff(differences, shown = SHOWN_FIELDS) {
     if (differences.length === 0) return null;
-    const rest = differences.slice(SHOWN_FIELDS);
+    const rest = differences.slice(shown);
     const folded =
-        rest.length > 0 && h("details", null, h("summary", null, counted(rest.length, "more field")), rest.map(field));
-    return h("div.diff", null, differences.slice(0, SHOWN_FIELDS).map(field), folded);
+        rest.length > 0 &&
+        h(
+            "details",
+            null,
+            h("summary", null, counted(rest.length, shown > 0 ? "more field" : "field")),
+            rest.map(field),
+        );
+    return h("div.diff", null, differences.slice(0, shown).map(field), folded);
 }
 
 /** @param {Difference} difference */
@@ -63,14 +72,17 @@ function withoutCommonEnds(before, after) {
     return [before.slice(head, before.length - tail), after.slice(head, after.length - tail)];
 }
 
-/** @param {{ verb: WriteVerb, title: Content, diff?: Difference[] }[]} changes */
-export function changeList(changes) {
+/**
+ * @param {{ verb: WriteVerb, title: Content, diff?: Difference[] }[]} changes
+ * @param {number} [shown] Of the fields of each.
+ */
+export function changeList(changes, shown) {
     const rows = changes.map(({ verb, title, diff: differences = [] }) =>
         h(
             "li",
             null,
             h("span.verb", { "data-tone": verb }, icon(verb)),
-            h("div.body", null, h("p", null, title), diff(differences)),
+            h("div.body", null, h("p", null, title), diff(differences, shown)),
         ),
     );
     return h("ul.rows", null, rows);
