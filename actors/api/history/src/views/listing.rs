@@ -21,7 +21,7 @@ pub struct ListQuery<'a> {
     pub namespace: &'a str,
     /// Words that must each be found in the namespace, a cell, or a label written as `name=value`.
     pub search: &'a str,
-    /// [`Listing::next`] of the page before.
+    /// The `next` of the page before.
     pub after: &'a str,
 }
 
