@@ -12,6 +12,7 @@ mod history;
 mod links;
 mod logins;
 mod openapi;
+mod parameters;
 mod query;
 mod reads;
 mod respond;
@@ -21,6 +22,7 @@ mod stalled;
 mod system;
 mod tunnel;
 mod usage;
+mod views;
 mod websocket;
 mod writes;
 

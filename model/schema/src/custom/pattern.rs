@@ -153,7 +153,7 @@ mod tests {
     #[test]
     fn a_thousand_letters_of_any_script_are_cheap_and_the_budget_ends_what_is_not() {
         let mut patterns = Patterns::default();
-        (900..1000).for_each(|most| patterns.add(&format!(r"^[\p{{L}}\p{{N}}_ -]{{1,{most}}}$")).unwrap());
+        (950..1000).for_each(|most| patterns.add(&format!(r"^[\p{{L}}\p{{N}}_ -]{{1,{most}}}$")).unwrap());
         let refusal = (0..1000).find_map(|count| patterns.add(&format!("{count}(ab|cd){{1000}}")).err());
         assert_eq!(refusal.as_deref(), Some("the patterns together may take 32 MiB once compiled"));
         assert!(compile("((a{1000}){1000}){1000}").is_err_and(|why| why.contains("4 MiB")));

@@ -112,9 +112,8 @@ mod tests {
                 pod(json!({"containers": [{"name": "a"}, {"name": "b"}]})),
                 pod(json!({"containers": [{"name": "c"}, {"name": "a", "image": "2"}]})),
                 pod(json!({"containers": [{"name": "a", "tty": true}, {"name": "b"}, {"name": "sidecar"}]})),
-                pod(
-                    json!({"containers": [{"name": "c"}, {"name": "a", "image": "2", "tty": true}, {"name": "sidecar"}]}),
-                ),
+                // This order is what `kubectl patch --local` makes of the same patch.
+                pod(json!({"containers": [{"name": "sidecar"}, {"name": "c"}, {"name": "a", "image": "2", "tty": true}]})),
             ],
             [
                 Value::Null,
