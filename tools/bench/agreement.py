@@ -62,12 +62,18 @@ class Trial:
                 self.preempted.add(pod["metadata"]["uid"])
             if is_going(pod):
                 self.api.raw("PATCH", f"{path}/status", {"status": {"phase": "Failed"}})
-                self.api.raw("DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}})
+                self.api.raw(
+                    "DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
+                )
             elif not holds(pod, "Ready") and "absent" not in str(pod["spec"]["containers"]):
                 self.addresses += 1
                 address = f"10.9.{self.addresses // 250}.{self.addresses % 250 + 1}"
                 ready = {"type": "Ready", "status": "True", "lastTransitionTime": now("%Y-%m-%dT%H:%M:%SZ")}
-                status = {"phase": "Running", "podIP": address, "conditions": [*pod["status"].get("conditions", []), ready]}
+                status = {
+                    "phase": "Running",
+                    "podIP": address,
+                    "conditions": [*pod["status"].get("conditions", []), ready],
+                }
                 version = {"resourceVersion": pod["metadata"]["resourceVersion"]}
                 self.api.raw("PATCH", f"{path}/status", {"metadata": version, "status": status})
         return pods

@@ -37,7 +37,8 @@ class Scenario:
         if self.chance(0.3):
             self.guards.append(manifest("ResourceQuota", "quota", {"hard": {"pods": self.random.randint(8, 14)}}))
         if self.chance(0.5):
-            bound = self.random.choice([{"minAvailable": 1}, {"maxUnavailable": 1}, {"minAvailable": "100%"}])
+            bounds: list[dict[str, Any]] = [{"minAvailable": 1}, {"maxUnavailable": 1}, {"minAvailable": "100%"}]
+            bound = self.random.choice(bounds)
             self.guards.append(manifest("PodDisruptionBudget", "budget", bound | self.selector("w0")))
         self.change = self.choose_change()
 

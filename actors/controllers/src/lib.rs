@@ -65,7 +65,7 @@ pub fn start(runtime: &Runtime, settings: Settings, host: Host) {
     });
 }
 
-/// The controllers for a copy of the cluster. See [`Manager::fork`].
+/// The controllers for a copy of the cluster. See `Manager::fork`.
 pub fn fork(runtime: &Runtime, settings: &Settings) -> Manager {
     runtime.originals.find(adaptor::MANAGER).unwrap_or_else(|| Arc::new(Manager::new(settings.clone()))).fork()
 }

@@ -23,7 +23,7 @@ pub struct Cluster {
     indexes: HashMap<SmolStr, usize>,
     /// Pods bound to a name that no node has at present.
     strays: HashMap<SmolStr, Load>,
-    node_of: imbl::HashMap<Key, SmolStr>,
+    node_of: imbl::OrdMap<Key, SmolStr>,
     /// How many pods of each template each node has.
     groups: HashMap<SharedTemplate, Arc<HashMap<SmolStr, i64>>>,
     /// Waiting pods, by the node on which room is being made for them.

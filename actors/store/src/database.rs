@@ -29,6 +29,7 @@ pub const MIGRATIONS: &[(&str, &str)] = &[
     ("undo", include_str!("../migrations/0006_undo.sql")),
     ("problems", include_str!("../migrations/0007_problems.sql")),
     ("large bodies", include_str!("../migrations/0008_large_bodies.sql")),
+    ("marks", include_str!("../migrations/0009_marks.sql")),
 ];
 
 /// After this long a query fails, even if Postgres is there.

@@ -24,9 +24,19 @@ pub struct Target {
 }
 
 pub static TARGETS: [Target; 8] = [
-    Target { name: "spdy", run: spdy, seeds: || vec![[spdy::open_streams(["stdin"].into_iter()), spdy::data(1, b"hi"), spdy::close(1)].concat()] },
+    Target {
+        name: "spdy",
+        run: spdy,
+        seeds: || vec![[spdy::open_streams(["stdin"].into_iter()), spdy::data(1, b"hi"), spdy::close(1)].concat()],
+    },
     Target { name: "protobuf", run: protobuf, seeds: || body::to_protobuf(&DEPLOYMENT).into_iter().collect() },
-    Target { name: "yaml", run: yaml, seeds: || texts(&["a: &a {b: [1, 0x2, yes]}\nc: {<<: *a}\nd: !!binary aGk=\n---\n- |\n  e\n", r#"{"a": "\ud83e"}"#]) },
+    Target {
+        name: "yaml",
+        run: yaml,
+        seeds: || {
+            texts(&["a: &a {b: [1, 0x2, yes]}\nc: {<<: *a}\nd: !!binary aGk=\n---\n- |\n  e\n", r#"{"a": "\ud83e"}"#])
+        },
+    },
     Target { name: "selectors", run: selectors, seeds: || texts(&["a=b,c!=d", "a in (b, c), !d, e>1, f/g notin (h)"]) },
     Target { name: "patches", run: patches, seeds: || texts(&PATCHES) },
     Target { name: "cel", run: cel, seeds: || texts(&EXPRESSIONS) },
@@ -75,7 +85,10 @@ fn spdy(mut input: &[u8]) -> bool {
 /// What is read can be normalized, written and read again.
 fn protobuf(input: &[u8]) -> bool {
     let Ok(mut object) = body::decode(protobuf::MEDIA_TYPE, input).map(|decoded| decoded.value) else { return false };
-    let schema = Schema::built_in(object["apiVersion"].as_str().unwrap_or_default(), object["kind"].as_str().unwrap_or_default());
+    let schema = Schema::built_in(
+        object["apiVersion"].as_str().unwrap_or_default(),
+        object["kind"].as_str().unwrap_or_default(),
+    );
     let written = schema.and_then(|schema| schema.normalize(&mut object).ok()).and_then(|_| body::to_protobuf(&object));
     written.is_some_and(|bytes| body::decode(protobuf::MEDIA_TYPE, &bytes).is_ok())
 }
@@ -99,7 +112,13 @@ fn selectors(input: &[u8]) -> bool {
 fn patches(input: &[u8]) -> bool {
     let Ok(change) = body::decode("", input).map(|decoded| decoded.value) else { return false };
     let schema = Schema::built_in("apps/v1", "Deployment").expect("the table has Deployments");
-    let manager = Manager { name: "fuzz", api_version: "apps/v1", subresource: "", now: Timestamp::UNIX_EPOCH, resets: Resets::default() };
+    let manager = Manager {
+        name: "fuzz",
+        api_version: "apps/v1",
+        subresource: "",
+        now: Timestamp::UNIX_EPOCH,
+        resets: Resets::default(),
+    };
     let [mut by_operations, mut strategic, mut applied] = [(); 3].map(|()| DEPLOYMENT.clone());
     let three_way = patch::three_way(Some(&schema), &DEPLOYMENT, &change, &DEPLOYMENT);
     let results = [
@@ -117,8 +136,16 @@ fn patches(input: &[u8]) -> bool {
 }
 
 fn cel(input: &[u8]) -> bool {
-    let Ok(expression) = Expression::compile(&String::from_utf8_lossy(input), Yields::Anything, Scope::default()) else { return false };
-    let objects = [("object", &*DEPLOYMENT), ("oldObject", &Value::Null), ("request", &Value::Null), ("namespaceObject", &Value::Null)];
+    let Ok(expression) = Expression::compile(&String::from_utf8_lossy(input), Yields::Anything, Scope::default())
+    else {
+        return false;
+    };
+    let objects = [
+        ("object", &*DEPLOYMENT),
+        ("oldObject", &Value::Null),
+        ("request", &Value::Null),
+        ("namespaceObject", &Value::Null),
+    ];
     Bindings::new(&objects, &[], &|_| AccessAnswer { allowed: true, reason: String::new() }).holds(&expression).is_ok()
 }
 
@@ -130,7 +157,11 @@ fn dns(input: &[u8]) -> bool {
         let alias = json!({"type": "ExternalName", "externalName": "web.default.svc.cluster.local"});
         for (name, spec) in [("web", json!({"clusterIP": "10.96.0.5", "ports": ports})), ("alias", alias)] {
             let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"uid": name}, "spec": spec});
-            let key = Key { resource: troupe_model::Resource::new("", "services"), namespace: "default".into(), name: name.into() };
+            let key = Key {
+                resource: troupe_model::Resource::new("", "services"),
+                namespace: "default".into(),
+                name: name.into(),
+            };
             catalog.apply(&cluster.apply(key, cluster.revision().next(), Some(Object::encode(&service))), "node");
         }
         catalog

@@ -86,7 +86,8 @@ fn deck(random: &mut StdRng) -> Vec<Fault> {
     deck.swap(promotion, promotion.min(MAX_AT_ONCE));
     // And a full disk, and a clock that jumps.
     for place in [MAX_AT_ONCE + 1, MAX_AT_ONCE + 2] {
-        let is_wanted = |harm: &Harm| if place % 2 == 1 { *harm == Harm::FillDisk } else { matches!(harm, Harm::JumpClock(_)) };
+        let is_wanted =
+            |harm: &Harm| if place % 2 == 1 { *harm == Harm::FillDisk } else { matches!(harm, Harm::JumpClock(_)) };
         let found = deck.iter().position(|fault| is_wanted(&fault.harm)).unwrap();
         deck.swap(found, found.min(place));
     }

@@ -52,7 +52,8 @@ impl Site {
         let servers = BUS.map(|name| &*addresses[name]);
         let databases = ["standby", "primary"].map(|name| &*addresses[name]);
         // A disk for each server that stores anything.
-        let disks = databases.map(|it| format!("postgres/{it}")).into_iter().chain(servers.map(|it| format!("nats/{it}/data")));
+        let disks =
+            databases.map(|it| format!("postgres/{it}")).into_iter().chain(servers.map(|it| format!("nats/{it}/data")));
         let advice = host.run(format!(
             "troupe nats-config nats {} && head -c 32 /dev/urandom | base64 >root-key",
             servers.join(" ")
@@ -187,7 +188,9 @@ impl Site {
     fn resize_disk(&self, name: &str, size: &str) {
         let address = &self.member(name).address;
         let disk = if BUS.contains(&name) { format!("nats/{address}/data") } else { format!("postgres/{address}") };
-        until("the disk has its size", || self.host.attempt(format!("disk={disk}; mount -o remount,size={size} $disk")));
+        until("the disk has its size", || {
+            self.host.attempt(format!("disk={disk}; mount -o remount,size={size} $disk"))
+        });
     }
 
     fn add_standby(&mut self) {
@@ -254,8 +257,13 @@ impl Site {
 fn with_own_clock(shell: &Host, name: &str) -> Host {
     set_clock(name, 0);
     let library = shell.run("ls /usr/lib/*/faketime/libfaketime.so.1");
-    let shell = shell.with("LD_PRELOAD", library).with("FAKETIME_TIMESTAMP_FILE", scratch(&format!("{name}.clock")).display());
-    shell.with("FAKETIME_CACHE_DURATION", 1).with("FAKETIME_DONT_FAKE_MONOTONIC", 1).with("FAKETIME_DISABLE_SHM", 1).with("NO_FAKE_STAT", 1)
+    let shell =
+        shell.with("LD_PRELOAD", library).with("FAKETIME_TIMESTAMP_FILE", scratch(&format!("{name}.clock")).display());
+    shell
+        .with("FAKETIME_CACHE_DURATION", 1)
+        .with("FAKETIME_DONT_FAKE_MONOTONIC", 1)
+        .with("FAKETIME_DISABLE_SHM", 1)
+        .with("NO_FAKE_STAT", 1)
 }
 
 fn set_clock(name: &str, seconds: i64) {

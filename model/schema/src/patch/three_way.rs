@@ -113,7 +113,9 @@ mod tests {
                 pod(json!({"containers": [{"name": "c"}, {"name": "a", "image": "2"}]})),
                 pod(json!({"containers": [{"name": "a", "tty": true}, {"name": "b"}, {"name": "sidecar"}]})),
                 // This order is what `kubectl patch --local` makes of the same patch.
-                pod(json!({"containers": [{"name": "sidecar"}, {"name": "c"}, {"name": "a", "image": "2", "tty": true}]})),
+                pod(
+                    json!({"containers": [{"name": "sidecar"}, {"name": "c"}, {"name": "a", "image": "2", "tty": true}]}),
+                ),
             ],
             [
                 Value::Null,

@@ -1,9 +1,9 @@
 //! What a pod's node needs in order to run it.
 
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Secret, ServiceAccount};
-use troupe_model::pod::Pod;
 use serde_json::{Value, json};
 use troupe_model::kinds::Subresource;
+use troupe_model::pod::Pod;
 use troupe_model::{Json, Key, Object, Resource, Typed, network_policy, pod};
 
 use crate::nodes::{CHANGE, Edge, Grant, NodeAccess, READ, Scope, Vertex, outline_of};

@@ -33,7 +33,6 @@ fn address_of(text: &str) -> Option<u32> {
     text.parse().ok().map(Ipv4Addr::to_bits)
 }
 
-
 fn allocate(allocator: &Allocator, service: &mut Value) -> Result<(), AllocationError> {
     let spec = service.slot("spec");
     // Validation refuses any other family.
@@ -159,7 +158,8 @@ mod tests {
 
     #[test]
     fn two_protocols_of_one_port_share_a_node_port() {
-        let mut pool = NumberPool { is_anothers: Box::new(|_| false), range: 30000..=30001, reserved: 0, taken: HashSet::new() };
+        let mut pool =
+            NumberPool { is_anothers: Box::new(|_| false), range: 30000..=30001, reserved: 0, taken: HashSet::new() };
         let mut spec =
             json!({"type": "NodePort", "ports": [{"port": 53}, {"port": 80, "nodePort": 30000}, {"port": 53}]});
         take_named_ports(&mut pool, &spec).unwrap();
