@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Pages that are given back and soon needed again cost a fault each.
-const RELEASE_EVERY: Duration = Duration::from_secs(10);
+const RELEASE_EVERY: Duration = Duration::from_secs(2);
 
 thread_local! {
     static RELEASED_AT: Cell<Instant> = Cell::new(Instant::now());

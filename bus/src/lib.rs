@@ -33,7 +33,7 @@ pub mod websocket;
 
 pub use arbiter::{ActorEnded, Arbiter};
 pub use backoff::Backoff;
-pub use cache::{Cache, Deltas, Follower, Subscription, Topic};
+pub use cache::{Cache, Deltas, Feeder, Follower, Subscription, Topic};
 pub use client::Client;
 pub use connection::Login;
 pub use lease::Leases;

@@ -39,7 +39,10 @@ pub struct Resource {
 
 impl Resource {
     pub const fn fixed(group: &'static str, plural: &'static str) -> Self {
-        Self { group: SmolStr::new_static(group), plural: SmolStr::new_static(plural) }
+        // An empty `&str` may point at no mapped page. Where glibc compares with AVX-512, that makes each comparison
+        // take a slow path in the processor, and the core group is compared in every lookup.
+        let group = if group.is_empty() { SmolStr::new_inline("") } else { SmolStr::new_static(group) };
+        Self { group, plural: SmolStr::new_static(plural) }
     }
 
     pub fn new(group: &str, plural: &str) -> Self {

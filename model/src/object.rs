@@ -90,7 +90,8 @@ impl Object {
         text.push(b'}');
         write_members(&mut text, object.entries().filter(|(name, _)| !LEADING.contains(name)));
         text.push(b'}');
-        String::from_utf8_lossy(&text).into()
+        // serde_json writes only UTF-8.
+        str::from_utf8(&text).unwrap_or_default().into()
     }
 
     pub fn body(&self) -> &Body {

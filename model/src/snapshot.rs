@@ -44,6 +44,13 @@ struct ResourceTable {
     deletions: Vector<(Uid, Revision)>,
 }
 
+/// Two are equal only if they share their objects, which takes no time to tell.
+impl PartialEq for ResourceTable {
+    fn eq(&self, other: &Self) -> bool {
+        self.objects.ptr_eq(&other.objects)
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Snapshot {
     revision: Revision,
@@ -119,10 +126,13 @@ impl Snapshot {
     /// What differs from `older` in the `wanted` resources. Several changes to one key come as one event.
     pub fn changes_since(&self, older: &Self, wanted: impl Fn(&Resource) -> bool) -> Vec<Delta> {
         let empty = ResourceTable::default();
-        let vanished = older.resources().filter(|resource| !self.tables.contains_key(*resource));
+        let tables = older.tables.diff(&self.tables).map(|item| match item {
+            DiffItem::Add(resource, now) => (resource, &empty, now),
+            DiffItem::Update { old: (resource, then), new: (_, now) } => (resource, then, now),
+            DiffItem::Remove(resource, then) => (resource, then, &empty),
+        });
         let mut deltas = Vec::new();
-        for resource in self.resources().chain(vanished).filter(|resource| wanted(resource)) {
-            let [then, now] = [older, self].map(|snapshot| snapshot.tables.get(resource).unwrap_or(&empty));
+        for (_, then, now) in tables.filter(|(resource, ..)| wanted(resource)) {
             deltas.extend(then.objects.diff(&now.objects).map(|item| {
                 let (before, after, latest) = match item {
                     DiffItem::Add(_, after) => (None, Some(after), after),

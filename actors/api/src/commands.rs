@@ -1,5 +1,6 @@
 //! The bus side: actors' commands, which take the same pipeline as users' requests, and their certificates.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use tracing::Instrument;
@@ -84,7 +85,7 @@ async fn obey(api: &Api, command: Command) -> Result<Answer, Status> {
         }
         Translated::Write(request) => {
             let stored = write::stored_bytes(api, &served, &request.key).await;
-            let reply = api.uploads.work(stored, write::run(api, &request, &mut Vec::new())).await?;
+            let reply = api.uploads.work(stored, pin!(write::run(api, &request, &mut Vec::new()))).await?;
             Ok(Answer { revision: reply.revision, object: reply.body })
         }
     }

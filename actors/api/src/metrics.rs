@@ -9,12 +9,13 @@ use std::time::Duration;
 use http::Method;
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::{APIService, APIServiceCondition};
 use parking_lot::Mutex;
-use prometheus_client::encoding::EncodeLabelSet;
+use prometheus_client::encoding::{EncodeLabelSet, EncodeLabelValue, LabelValueEncoder};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
+use smol_str::SmolStr;
 use troupe_bus::metrics::{MetricSet, encode};
 use troupe_model::kinds::Subresource;
 use troupe_model::{Key, Object, Snapshot, Timestamp};
@@ -28,14 +29,24 @@ const DAYS: [f64; 9] = [0.0, 0.25, 1.0, 2.0, 4.0, 7.0, 30.0, 90.0, 360.0];
 /// CRDs come and go, and their series stay. Beyond this many kinds of request, new ones name no resource.
 const MAX_REQUEST_KINDS: usize = 4096;
 
+/// A label's value that is made and compared for each request, and so is kept inline.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+struct Label(SmolStr);
+
+impl EncodeLabelValue for Label {
+    fn encode(&self, encoder: &mut LabelValueEncoder) -> fmt::Result {
+        self.0.as_str().encode(encoder)
+    }
+}
+
 /// Only served resources are named, so a client cannot invent series.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, EncodeLabelSet)]
 pub struct RequestLabels {
     verb: &'static str,
-    group: String,
-    version: String,
-    resource: String,
-    subresource: &'static str,
+    group: Label,
+    version: Label,
+    resource: Label,
+    subresource: Label,
     scope: &'static str,
 }
 
@@ -48,7 +59,7 @@ impl RequestLabels {
 
     /// Only the backend knows which resources it serves, so none is named.
     pub fn of_aggregated(method: &Method, verb: &str, key: &Key, version: &str) -> Self {
-        Self { resource: String::new(), ..Self::of_resource(method, verb, key, version, None) }
+        Self { resource: Label::default(), ..Self::of_resource(method, verb, key, version, None) }
     }
 
     /// `verb` is the one that was authorized.
@@ -67,10 +78,10 @@ impl RequestLabels {
         };
         Self {
             verb,
-            group: key.resource.group.to_string(),
-            version: version.into(),
-            resource: key.resource.plural.to_string(),
-            subresource: part.map_or("", Subresource::name),
+            group: Label(key.resource.group.clone()),
+            version: Label(version.into()),
+            resource: Label(key.resource.plural.clone()),
+            subresource: Label(part.map_or("", Subresource::name).into()),
             scope,
         }
     }
@@ -127,7 +138,7 @@ impl MetricSet for Metrics {
 impl Metrics {
     pub fn record(&self, mut call: RequestLabels, code: u16, took: Duration) {
         // An eviction's 429 comes from a disruption budget, not from load.
-        if code == 504 || (code == 429 && call.subresource != "eviction") {
+        if code == 504 || (code == 429 && call.subresource.0 != "eviction") {
             self.terminations.inc();
         }
         let is_new = self.durations.get(&call).is_none();
@@ -227,7 +238,7 @@ mod tests {
     fn resources_that_come_and_go_do_not_add_series_for_ever() {
         let metrics = Metrics::register(&mut Registry::default());
         for number in 0..MAX_REQUEST_KINDS + 10 {
-            let call = RequestLabels { resource: number.to_string(), ..RequestLabels::default() };
+            let call = RequestLabels { resource: Label(number.to_string().into()), ..RequestLabels::default() };
             metrics.record(call, 200, Duration::ZERO);
         }
         let unnamed = Answered { code: 200, call: RequestLabels::default() };

@@ -1,7 +1,7 @@
 //! Request bodies. Decoded, one takes up to a hundred times its size, so only so many bytes are worked on at once.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::Pin;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -68,7 +68,9 @@ impl Uploads {
     }
 
     /// Does the `work` of a write whose body and stored object have so many `bytes`, when there is room for it.
-    pub async fn work<T>(&self, bytes: usize, work: impl Future<Output = T>) -> T {
+    ///
+    /// It is pinned by the caller because it takes kilobytes, which this future would hold again for each move.
+    pub async fn work<T>(&self, bytes: usize, mut work: Pin<&mut impl Future<Output = T>>) -> T {
         let pool = if bytes < LARGE_BYTES { &self.small } else { &self.large };
         let _room =
             if bytes < TINY_BYTES { None } else { pool.acquire_many(bytes.min(MAX_WORKING_BYTES) as u32).await.ok() };
@@ -76,7 +78,6 @@ impl Uploads {
             return work.await;
         }
         // While it runs, its thread's other tasks move to another, and heartbeats with them.
-        let mut work = pin!(work);
         poll_fn(|context| tokio::task::block_in_place(|| work.as_mut().poll(context))).await
     }
 }

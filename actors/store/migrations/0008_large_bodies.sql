@@ -82,8 +82,10 @@ BEGIN
     UPDATE troupe.large_bodies SET replaced_at = NEW.revision WHERE revision = troupe.referent(NEW.previous_body);
     RETURN NULL;
 END $$;
+-- The condition is troupe.is_reference, spelt out: Postgres would read that function anew for each batch.
 CREATE TRIGGER note_replacement AFTER INSERT ON troupe.changes
-FOR EACH ROW WHEN (troupe.is_reference(NEW.previous_body)) EXECUTE FUNCTION troupe.note_replacement();
+FOR EACH ROW WHEN (octet_length(NEW.previous_body) < 512 AND starts_with(NEW.previous_body, '@'))
+EXECUTE FUNCTION troupe.note_replacement();
 
 -- The history has a version at its own revision, and again at that of the object's deletion.
 CREATE FUNCTION troupe.is_in_history(written_at bigint, replaced_at bigint)
@@ -118,7 +120,8 @@ FOR EACH ROW WHEN (troupe.is_reference(OLD.previous_body)) EXECUTE FUNCTION trou
 CREATE TRIGGER release_body AFTER DELETE OR UPDATE ON troupe.history
 FOR EACH ROW WHEN (troupe.is_reference(OLD.body)) EXECUTE FUNCTION troupe.release_body();
 
--- As before, but for the steps `large` and `accepted`.
+-- It takes and gives what it did before. Setting a statement up costs as much as several rows do, so a batch runs only
+-- those that it needs. They read the arrays by subscript, since `unnest` would copy every body.
 CREATE OR REPLACE FUNCTION troupe.commit_batch(
     -- One entry for each commit.
     commit_ids uuid[], fence_leases text[], fence_epochs bigint[],
@@ -139,17 +142,24 @@ SET jit = off
 AS $$
 DECLARE
     conflicted integer[];
-    written bigint;
+    latest bigint;
+    -- For each key, the revision that writes it.
+    revisions bigint[] := array_fill(NULL::bigint, ARRAY[cardinality(key_commits)]);
+    -- The numbers of the keys that are written, and of those again by what becomes of them.
+    written integer[] := '{}';
+    created integer[] := '{}';
+    updated integer[] := '{}';
+    deleted integer[] := '{}';
 BEGIN
     SELECT revision INTO began_at FROM troupe.head WHERE only_row FOR UPDATE;
     committed_at := clock_timestamp();
 
     conflicted := ARRAY(
-        SELECT k.commit
-        FROM unnest(key_commits, key_groups, key_resources, key_namespaces, key_names, key_revisions)
-            AS k (commit, api_group, resource, namespace, name, revision)
-        LEFT JOIN troupe.objects o USING (api_group, resource, namespace, name)
-        WHERE o.revision IS DISTINCT FROM k.revision);
+        SELECT key_commits[k] FROM generate_subscripts(key_commits, 1) k
+        WHERE key_revisions[k] IS DISTINCT FROM (
+            SELECT revision FROM troupe.objects
+            WHERE (api_group, resource, namespace, name)
+                = (key_groups[k], key_resources[k], key_namespaces[k], key_names[k])));
     IF cardinality(claim_names) > 0 THEN
         conflicted := conflicted || ARRAY(
             SELECT c.commit
@@ -169,36 +179,54 @@ BEGIN
         FROM unnest(commit_ids, fence_leases, fence_epochs) WITH ORDINALITY AS c (id, lease, epoch, number)
         ORDER BY c.number);
 
-    WITH numbered AS (
-        SELECT k.*, began_at + row_number() OVER in_order AS revision,
-            k.commit IS DISTINCT FROM lag(k.commit) OVER in_order AS leads
-        FROM unnest(key_commits, key_groups, key_resources, key_namespaces, key_names, key_written, key_bodies,
-                key_authors, key_causes)
-            WITH ORDINALITY AS k (commit, api_group, resource, namespace, name, is_written, body, author, cause, number)
-        WHERE k.is_written AND outcomes[k.commit] IS NULL
-        WINDOW in_order AS (ORDER BY k.number)
-    ), large AS (
-        INSERT INTO troupe.large_bodies (revision, body)
-        SELECT revision, body FROM numbered WHERE troupe.is_large(resource, body)
-    ), accepted AS (
-        SELECT commit, leads, revision, api_group, resource, namespace, name, author, cause,
-            CASE WHEN troupe.is_large(resource, body) THEN troupe.reference(revision, body) ELSE body END AS body
-        FROM numbered
-    ), stored AS (
-        INSERT INTO troupe.objects
-        SELECT api_group, resource, namespace, name, revision, body FROM accepted WHERE body IS NOT NULL
-        ON CONFLICT (api_group, resource, namespace, name)
-        DO UPDATE SET revision = excluded.revision, body = excluded.body
-    ), deleted AS (
-        DELETE FROM troupe.objects o USING accepted a
-        WHERE a.body IS NULL
-            AND (o.api_group, o.resource, o.namespace, o.name) = (a.api_group, a.resource, a.namespace, a.name)
-    )
+    latest := began_at;
+    FOR k IN 1..cardinality(key_commits) LOOP
+        CONTINUE WHEN NOT key_written[k] OR outcomes[key_commits[k]] IS NOT NULL;
+        latest := latest + 1;
+        revisions[k] := latest;
+        written := written || k;
+        IF key_bodies[k] IS NULL THEN
+            deleted := deleted || k;
+        ELSIF key_revisions[k] IS NULL THEN
+            created := created || k;
+        ELSE
+            updated := updated || k;
+        END IF;
+        IF troupe.is_large(key_resources[k], key_bodies[k]) THEN
+            INSERT INTO troupe.large_bodies (revision, body) VALUES (latest, key_bodies[k]);
+            key_bodies[k] := troupe.reference(latest, key_bodies[k]);
+        END IF;
+    END LOOP;
+    IF latest = began_at THEN
+        RETURN;
+    END IF;
+
     INSERT INTO troupe.changes
-    SELECT a.revision, a.api_group, a.resource, a.namespace, a.name, a.body, o.revision, o.body,
-        a.author, committed_at, a.cause, CASE WHEN a.leads THEN commit_ids[a.commit] END
-    FROM accepted a LEFT JOIN troupe.objects o USING (api_group, resource, namespace, name);
-    GET DIAGNOSTICS written = ROW_COUNT;
+    SELECT revisions[k], key_groups[k], key_resources[k], key_namespaces[k], key_names[k], key_bodies[k],
+        key_revisions[k],
+        CASE WHEN key_revisions[k] IS NOT NULL THEN (
+            SELECT body FROM troupe.objects
+            WHERE (api_group, resource, namespace, name)
+                = (key_groups[k], key_resources[k], key_namespaces[k], key_names[k]))
+        END,
+        key_authors[k], committed_at, key_causes[k],
+        -- A commit's writes come before its guards.
+        CASE WHEN key_commits[k] IS DISTINCT FROM key_commits[k - 1] THEN commit_ids[key_commits[k]] END
+    FROM unnest(written) k;
+
+    IF cardinality(created) > 0 THEN
+        INSERT INTO troupe.objects
+        SELECT key_groups[k], key_resources[k], key_namespaces[k], key_names[k], revisions[k], key_bodies[k]
+        FROM unnest(created) k;
+    END IF;
+    IF cardinality(updated) > 0 THEN
+        UPDATE troupe.objects SET revision = revisions[k], body = key_bodies[k] FROM unnest(updated) k
+        WHERE (api_group, resource, namespace, name) = (key_groups[k], key_resources[k], key_namespaces[k], key_names[k]);
+    END IF;
+    IF cardinality(deleted) > 0 THEN
+        DELETE FROM troupe.objects USING unnest(deleted) k
+        WHERE (api_group, resource, namespace, name) = (key_groups[k], key_resources[k], key_namespaces[k], key_names[k]);
+    END IF;
 
     IF cardinality(claim_names) > 0 THEN
         WITH accepted AS (
@@ -210,7 +238,5 @@ BEGIN
         INSERT INTO troupe.claims SELECT name FROM accepted WHERE taken;
     END IF;
 
-    IF written > 0 THEN
-        UPDATE troupe.head SET revision = began_at + written WHERE only_row;
-    END IF;
+    UPDATE troupe.head SET revision = latest WHERE only_row;
 END $$;

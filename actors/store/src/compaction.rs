@@ -61,7 +61,7 @@ pub async fn run(store: &Store, window: Duration) -> Result<Infallible, StoreErr
 }
 
 async fn keep_bounded(store: &Store, window: Duration, notified: &Notify) -> Result<Infallible, StoreError> {
-    let pool = &store.database.reads;
+    let pool = &store.database.upkeep;
     let cache = &store.runtime.cache;
     let retention = store.limits.history_retention;
     let undo_window = store.undo_window.min(retention).as_secs_f64();

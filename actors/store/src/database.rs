@@ -30,6 +30,7 @@ pub const MIGRATIONS: &[(&str, &str)] = &[
     ("problems", include_str!("../migrations/0007_problems.sql")),
     ("large bodies", include_str!("../migrations/0008_large_bodies.sql")),
     ("marks", include_str!("../migrations/0009_marks.sql")),
+    ("inlined redaction", include_str!("../migrations/0010_inlined_redaction.sql")),
 ];
 
 /// After this long a query fails, even if Postgres is there.
@@ -59,6 +60,8 @@ pub struct Database {
     pub leases: Pool,
     /// For what people and subscribers ask, which must never keep a cache or the relay waiting.
     pub inquiries: Pool,
+    /// For compaction. Its plans and sorts take megabytes, which every connection that had run them would keep.
+    pub upkeep: Pool,
     _following: JoinSet<()>,
 }
 
@@ -89,10 +92,11 @@ impl Database {
         migrate(&mut connection, MIGRATIONS.len()).await?;
         connection.close().await.map_err(Error::Connect)?;
         let primary = Arc::new(primary.checked_against(cache));
-        let [reads, leases] = [4, 1].map(|size| Pool::new(&primary, size, Duration::from_secs(3)));
+        let [reads, leases] = [2, 1].map(|size| Pool::new(&primary, size, Duration::from_secs(3)));
         // These queue behind each other's flushes, and a person would rather wait than ask again.
-        let inquiries = Pool::new(&primary, 2, QUERY_TIMEOUT);
-        Ok(Self { reads, leases, inquiries, _following: JoinSet::from_iter([primary.clone().follow()]), primary })
+        let [inquiries, upkeep] = [2, 1].map(|size| Pool::new(&primary, size, QUERY_TIMEOUT));
+        let _following = JoinSet::from_iter([primary.clone().follow()]);
+        Ok(Self { primary, reads, leases, inquiries, upkeep, _following })
     }
 
     pub async fn connect(&self) -> Result<OwnConnection, StoreError> {

@@ -111,7 +111,7 @@ pub async fn start(runtime: &Runtime, settings: Settings) -> Result<(), Error> {
     supervisor.serve(bus, MAX_INQUIRIES, (store.clone(), change_window), compaction::lag);
     feed::start(&store);
     supervisor.spawn("store/relay", store.clone(), |Store { runtime, database, .. }| async move {
-        runtime.leases.hold("relay", |_| relay::run(&runtime.bus, &database)).await
+        runtime.leases.hold("relay", |_| relay::run(&runtime, &database)).await
     });
     supervisor.spawn("store/compaction", store, move |store| async move {
         let work =

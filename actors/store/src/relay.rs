@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
-use troupe_bus::Bus;
 use troupe_bus::stream::ChangePublisher;
+use troupe_bus::{Feeder, Runtime};
 use troupe_model::Revision;
 use troupe_model::request::Request;
 use troupe_model::store::{Change, ReadChanges, ReadHead, StoreError};
@@ -35,24 +35,26 @@ impl Request for Committed {
     type Reply = ();
 }
 
-pub async fn run(bus: &Bus, database: &Arc<Database>) -> Result<Infallible, StoreError> {
+pub async fn run(runtime: &Runtime, database: &Arc<Database>) -> Result<Infallible, StoreError> {
+    let bus = &runtime.bus;
     let (notification, notifications) = mpsc::channel(MAX_NOTIFICATIONS);
     // A notification that is dropped shows as a hole in the next one.
     let listen = bus.heed(move |committed| drop(notification.try_send(committed)));
     tokio::select! {
         ended = listen => Ok(ended?),
-        ended = bus.while_connected(publish(bus, database, notifications)) => ended?,
+        ended = bus.while_connected(publish(runtime, database, notifications)) => ended?,
     }
 }
 
 async fn publish(
-    bus: &Bus,
+    Runtime { bus, cache, .. }: &Runtime,
     database: &Arc<Database>,
     mut notifications: mpsc::Receiver<Committed>,
 ) -> Result<Infallible, StoreError> {
     let (mut publisher, stream_end) = ChangePublisher::open(bus).await?;
     let head = reads::head(database.clone(), ReadHead).await?;
     let mut published = stream_end.unwrap_or_default().clamp(Revision(head.0 - MAX_REPUBLISHED), head);
+    let own_cache = Feeder::new(cache);
     let mut behind = true;
     loop {
         let (mut changes, head) = if behind {
@@ -73,6 +75,7 @@ async fn publish(
         if let (Some(first), Some(last)) = (changes.first(), changes.last())
             && first.revision == published.next()
         {
+            own_cache.feed(changes.clone());
             publisher.publish(&changes).await?;
             published = last.revision;
         }

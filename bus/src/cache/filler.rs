@@ -1,11 +1,11 @@
-//! The cache's two sources: the stream when it is whole, and the store when it is not.
+//! The cache's sources: the stream or its publisher while their changes are whole, and the store when they are not.
 
 use std::convert::Infallible;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use troupe_model::store::{ReadChanges, ReadObjects, StoreError};
+use troupe_model::store::{Change, ReadChanges, ReadObjects, StoreError};
 use troupe_model::{Key, Revision, Snapshot};
 
 use super::Cache;
@@ -17,18 +17,52 @@ const CHECK_WITHOUT_STREAM: Duration = Duration::from_millis(250);
 /// For this long a store that does not answer is no failure.
 const STORE_START: Duration = Duration::from_secs(30);
 
+/// The publisher's way into the cache of its own process, which meanwhile takes no copy from the stream.
+pub struct Feeder(Cache);
+
+impl Feeder {
+    pub fn new(cache: &Cache) -> Self {
+        cache.0.feeders.send_modify(|count| *count += 1);
+        cache.0.fill.notify_one();
+        Self(cache.clone())
+    }
+
+    pub fn feed(&self, changes: Vec<Change>) {
+        if !self.0.apply(changes) {
+            self.0.0.fill.notify_one();
+        }
+    }
+}
+
+impl Drop for Feeder {
+    fn drop(&mut self) {
+        self.0.0.feeders.send_modify(|count| *count -= 1);
+        self.0.0.fill.notify_one();
+    }
+}
+
 pub async fn listen(cache: Cache, bus: Bus) -> Result<Infallible, BusError> {
     let shared = &cache.0;
-    let heard = bus.while_connected(stream::listen(&bus, |changes| {
-        let just_began = !shared.listening.swap(true, Ordering::Relaxed);
-        if !cache.apply(changes) || just_began {
-            shared.fill.notify_one();
+    let mut feeders = shared.feeders.subscribe();
+    loop {
+        // The sender lives as long as the cache, so neither wait can fail.
+        let _ = feeders.wait_for(|count| *count == 0).await;
+        let heard = bus.while_connected(stream::listen(&bus, |changes| {
+            let just_began = !shared.listening.swap(true, Ordering::Relaxed);
+            if !cache.apply(changes) || just_began {
+                shared.fill.notify_one();
+            }
+        }));
+        let ended = tokio::select! {
+            ended = heard => Some(ended),
+            _ = feeders.wait_for(|count| *count > 0) => None,
+        };
+        shared.listening.store(false, Ordering::Relaxed);
+        shared.fill.notify_one();
+        if let Some(ended) = ended {
+            return ended?;
         }
-    }));
-    let ended = heard.await;
-    shared.listening.store(false, Ordering::Relaxed);
-    shared.fill.notify_one();
-    ended?
+    }
 }
 
 pub async fn fill(cache: Cache, bus: Bus) -> Result<Infallible, StoreError> {
@@ -48,8 +82,7 @@ pub async fn fill(cache: Cache, bus: Bus) -> Result<Infallible, StoreError> {
                 if !cache.apply(page.changes) {
                     return Err(StoreError::Refused(format!("the log has a hole after revision {after}")));
                 } else if cache.revision() >= Some(page.head) {
-                    let pause =
-                        if cache.0.listening.load(Ordering::Relaxed) { QUIET_CHECK } else { CHECK_WITHOUT_STREAM };
+                    let pause = if cache.hears_of_changes() { QUIET_CHECK } else { CHECK_WITHOUT_STREAM };
                     let _ = tokio::time::timeout(pause, cache.0.fill.notified()).await;
                 }
             }

@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use troupe_model::store::{Change, StoreError};
 use troupe_model::{Delta, Key, Resource, Revision, Snapshot};
 
+pub use self::filler::Feeder;
 pub use self::follower::{Deltas, Follower};
 use self::head::HeadReader;
 use self::subscription::Subscribers;
@@ -44,6 +45,8 @@ struct CacheState {
     awaited: AtomicI64,
     revoked: CancellationToken,
     listening: AtomicBool,
+    /// How many [`Feeder`]s there are.
+    feeders: watch::Sender<usize>,
     head: HeadReader,
 }
 
@@ -68,6 +71,7 @@ impl Cache {
             awaited: AtomicI64::default(),
             revoked: CancellationToken::new(),
             listening: AtomicBool::new(false),
+            feeders: watch::Sender::new(0),
             head,
         }))
     }
@@ -84,7 +88,7 @@ impl Cache {
 
     /// A snapshot at `revision` or later.
     pub async fn wait_for(&self, revision: Revision) -> Result<Snapshot, StoreError> {
-        let timeout = if self.0.listening.load(Ordering::Relaxed) { STREAM_TIMEOUT } else { Duration::ZERO };
+        let timeout = if self.hears_of_changes() { STREAM_TIMEOUT } else { Duration::ZERO };
         if let Ok(snapshot) = tokio::time::timeout(timeout, self.reaches(revision)).await {
             return Ok(snapshot);
         }
@@ -151,6 +155,11 @@ impl Cache {
             // The sender lives as long as `self`, so this cannot fail.
             let _ = latest.changed().await;
         }
+    }
+
+    /// Whether changes come without being asked for.
+    fn hears_of_changes(&self) -> bool {
+        self.0.listening.load(Ordering::Relaxed) || *self.0.feeders.borrow() > 0
     }
 
     /// Applies the changes that come next, and skips repeats. False if there is a hole before or among them.

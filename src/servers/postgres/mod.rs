@@ -41,7 +41,7 @@ const TUNING: [&str; 14] = [
     "max_connections=100",
     // However many sessions the SQL logins open, the store gets its own.
     "superuser_reserved_connections=20",
-    "shared_buffers=32MB",
+    "shared_buffers=16MB",
     "maintenance_work_mem=16MB",
     "autovacuum_max_workers=2",
     "max_logical_replication_workers=0",

@@ -1,5 +1,7 @@
 //! POST, PUT, PATCH and DELETE: turns the body and the query into a request for the pipeline.
 
+use std::pin::pin;
+
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::HeaderMap;
@@ -24,7 +26,7 @@ pub async fn write(call: &mut ResourceCall<'_>, request: Request) -> Result<Resp
     let (head, body) = request.into_parts();
     let upload = api.uploads.receive(body, MAX_OBJECT_BYTES).await?;
     let stored = write::stored_bytes(api, &call.served, &call.target.key).await;
-    api.uploads.work(upload.bytes.len() + stored, carry_out(call, &head.headers, &upload.bytes)).await
+    api.uploads.work(upload.bytes.len() + stored, pin!(carry_out(call, &head.headers, &upload.bytes))).await
 }
 
 async fn carry_out(call: &mut ResourceCall<'_>, headers: &HeaderMap, bytes: &Bytes) -> Result<Response, Status> {
