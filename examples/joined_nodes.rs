@@ -69,6 +69,9 @@ async fn join(token: &JoinToken, name: String) -> Result<tokio::task::JoinHandle
     let JoinResponse { node, bus_url: url, bus_ca: ca, bus_jwt: jwt, .. } = serde_json::from_slice(&answer)?;
     let (logins, login) = watch::channel(Login { url, ca, jwt, seed });
     let bus = Bus::connect_node(&node, login, Arc::default()).await?;
+    while !bus.is_connected() {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
 
     let now = time::seconds(Timestamp::now());
     let size = json!({"cpu": "32", "memory": "128Gi", "pods": "110"});

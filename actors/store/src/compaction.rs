@@ -28,6 +28,25 @@ const MAX_KEPT: i64 = 500_000;
 const SECRETS_PART: i64 = 16;
 const WHILE_FULL: Duration = Duration::from_secs(1);
 
+// Each function reads a whole step before it decides, so it is called only if the oldest change may have to go.
+// `compact` reads a later head, so "all that is here" must not be a count: that would cut a log that fits.
+const COMPACT: &str = "
+    SELECT CASE
+        WHEN greatest(head.revision - $2, $3) > horizon.revision OR (
+            SELECT at NOT BETWEEN now() - $1 * interval '1 s' AND clock_timestamp()
+            FROM troupe.changes WHERE revision > horizon.revision ORDER BY revision LIMIT 1)
+        THEN troupe.compact($1 * interval '1 s', least($2, head.revision - nullif($3, 0)), $4)
+        ELSE 0
+    END FROM troupe.head, troupe.horizon";
+const PRUNE: &str = "
+    SELECT CASE
+        WHEN bytes > $2 OR (
+            SELECT at < now() - $1 * interval '1 s'
+            FROM troupe.history WHERE revision > marks.horizon ORDER BY revision LIMIT 1)
+        THEN troupe.prune($1 * interval '1 s', $2, $3)
+        ELSE 0
+    END FROM troupe.history_marks marks";
+
 /// Says that many bytes have been written, or that a write was refused for want of room.
 #[derive(Serialize, Deserialize)]
 pub struct LogGrew;
@@ -78,15 +97,11 @@ async fn keep_bounded(store: &Store, window: Duration, notified: &Notify) -> Res
         if let Some(disk) = disk {
             space.fit(disk, Sizes { log: ledger.bytes(), history });
         }
-        // `compact` reads a later head, so "all that is here" must not be a count: that would cut a log that fits.
-        let compact =
-            "SELECT troupe.compact($1 * interval '1 s', least($2, revision - nullif($3, 0)), $4) FROM troupe.head";
         let steps = [
             sqlx::query_scalar("SELECT troupe.archive($1)"),
-            (sqlx::query_scalar(compact).bind(window.as_secs_f64()).bind(MAX_KEPT))
+            (sqlx::query_scalar(COMPACT).bind(window.as_secs_f64()).bind(MAX_KEPT))
                 .bind(ledger.horizon_for(space.bounds.log)),
-            (sqlx::query_scalar("SELECT troupe.prune($1 * interval '1 s', $2, $3)").bind(retention.as_secs_f64()))
-                .bind(space.bounds.history),
+            sqlx::query_scalar(PRUNE).bind(retention.as_secs_f64()).bind(space.bounds.history),
             (sqlx::query_scalar("SELECT troupe.prune_secrets($1 * interval '1 s', $2, $3)").bind(undo_window))
                 .bind(space.bounds.history / SECRETS_PART),
         ];

@@ -72,20 +72,31 @@ fn unite(steps: &mut FieldSet, more: FieldSet) {
     }
 }
 
+/// It walks the smaller set, since one change is subtracted from each of any number of managers.
 pub fn subtract(steps: &mut FieldSet, unwanted: &FieldSet) {
-    for (step, node) in unwanted {
-        if let (Some(Value::Object(below)), Value::Object(unwanted)) = (steps.get_mut(step), node) {
-            let member = unseal(below) && !is_member(node);
-            subtract(below, unwanted);
-            if !seal(member, below) {
-                steps.remove(step);
-            }
+    if steps.len() < unwanted.len() {
+        return steps.retain(|step, node| unwanted.get(step).is_none_or(|unwanted| subtract_at(node, unwanted)));
+    }
+    for (step, unwanted) in unwanted {
+        if steps.get_mut(step).is_some_and(|node| !subtract_at(node, unwanted)) {
+            steps.remove(step);
         }
     }
 }
 
+/// Says whether the node still holds anything.
+fn subtract_at(node: &mut Value, unwanted: &Value) -> bool {
+    let (Value::Object(below), Value::Object(unwanted_below)) = (node, unwanted) else { return true };
+    let member = unseal(below) && !is_member(unwanted);
+    subtract(below, unwanted_below);
+    seal(member, below)
+}
+
 /// The members that both sets have, as paths such as `.spec.containers[name="a"].image`.
 pub fn common_paths(left: &FieldSet, right: &FieldSet) -> Vec<String> {
+    if right.len() < left.len() {
+        return common_paths(right, left);
+    }
     let mut members = Vec::new();
     let mut deeper = Vec::new();
     for (step, ours) in left.iter().filter(|(step, _)| *step != ITSELF) {
