@@ -32,6 +32,8 @@ struct Shared {
     stopping: AtomicBool,
     /// How far the watches must come.
     last_revision: AtomicI64,
+    /// When a database's disk last had no room, or `Duration::MAX` while it has none.
+    disk_full_until: Mutex<Duration>,
 }
 
 struct Client {
@@ -62,6 +64,7 @@ impl Clients {
             history: Mutex::new(History { namespace: namespace.into(), ..History::default() }),
             stopping: AtomicBool::new(false),
             last_revision: AtomicI64::new(i64::MAX),
+            disk_full_until: Mutex::default(),
         });
         let client = |number: u64| {
             let apis = apis.iter().map(Api::another).collect();
@@ -75,6 +78,12 @@ impl Clients {
         let watchers = (9..12).map(client).map(|client| thread::spawn(move || client.watch(made_at))).collect();
         let writers = swappers.chain(claimers).chain(holders).collect();
         Self { shared, writers, watchers }
+    }
+
+    /// A write may get 507 only if it was under way while this was on.
+    pub fn expect_full_disk(&self, is_full: bool) {
+        let mut until = self.shared.disk_full_until.lock().unwrap();
+        *until = if is_full { Duration::MAX } else { self.shared.began.elapsed().min(*until) };
     }
 
     /// How often a kind of answer has come.
@@ -119,11 +128,14 @@ impl Client {
 
     /// The code and body of the answer, if one came and is among those `expected`.
     fn ask(&mut self, what: &str, method: &str, path: &str, body: &Value, expected: &[u16]) -> Option<(u16, Value)> {
+        let began = self.shared.began.elapsed();
         let reply = self.apis.choose_mut(&mut self.random).unwrap().call(method, path, body).ok();
         self.shared.note(format!("{what} {}", reply.as_ref().map_or("broken".into(), |reply| reply.code.to_string())));
         let reply = reply?;
         let says_when = matches!(reply.code, 429 | 503) && reply.body["details"]["retryAfterSeconds"].is_u64();
-        if !says_when && !expected.contains(&reply.code) {
+        let met_full_disk = method != "GET" && began < *self.shared.disk_full_until.lock().unwrap();
+        let says_why = met_full_disk && reply.code == 507 && reply.body["message"].text().contains("disk full");
+        if !says_when && !says_why && !expected.contains(&reply.code) {
             self.shared.history().odd_answers.push(format!("{method} {path}: {reply:?}"));
         }
         expected.contains(&reply.code).then_some((reply.code, reply.body))

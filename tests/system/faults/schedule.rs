@@ -37,10 +37,17 @@ pub struct Round {
 const MAX_AT_ONCE: usize = 4;
 
 impl Fault {
+    pub fn fills_database(&self) -> bool {
+        self.is_of_postgres() && self.harm == Harm::FillDisk
+    }
+
+    fn is_of_postgres(&self) -> bool {
+        ["primary", "standby"].contains(&self.member)
+    }
+
     /// Postgres has one fault at a time: with two, a promotion could rightly lose writes.
     fn clashes(&self, other: &Self) -> bool {
-        let is_postgres = |fault: &Self| ["primary", "standby"].contains(&fault.member);
-        self.member == other.member || (is_postgres(self) && is_postgres(other))
+        self.member == other.member || (self.is_of_postgres() && other.is_of_postgres())
     }
 }
 

@@ -48,10 +48,12 @@ fn no_promise_is_broken() {
             eprintln!("{:.1?} at {:.1}: {round:?}", began.elapsed(), jiff::Timestamp::now());
             // Jobs are being made, started and ended at every moment, also when the node's Troupe is restarted.
             jobs += usize::from(add_job(&mut host.api(), jobs));
+            clients.expect_full_disk(round.faults.iter().any(Fault::fills_database));
             round.faults.iter().for_each(|fault| site.strike(fault));
             std::thread::sleep(round.lasts);
             web.assert_serves();
             site.heal(&round.faults);
+            clients.expect_full_disk(false);
         }
         until("the last rollout finishes", || is_finished(&mut host.api()));
         assert_ne!(jobs, 0);

@@ -129,7 +129,9 @@ fn report_counts(spec: &JobSpec, attempts: &[JobPod], tally: &JobTally, report: 
 
 fn finish(job: &Object, verdict: Condition, report: &mut Report, context: &Context, plan: &mut Plan) {
     if verdict.name == SUCCESS_CRITERIA_MET {
-        report.set("completionTime", time::seconds(context.now));
+        // The API refuses an end before the start, which a clock that was ahead may have stamped.
+        let started = report.get("startTime").text().parse().unwrap_or(context.now);
+        report.set("completionTime", time::seconds(context.now.max(started)));
         plan.announce(Event::normal(job, "Completed", "Job completed"));
         set(report, Condition { name: "Complete", ..verdict });
     } else {

@@ -72,6 +72,7 @@ fn a_verdict_comes_before_the_end() {
     let restarting = running("a").status(json!({"containerStatuses": [{"restartCount": 2}]}));
     check(&CONTROLLER, [
         ("complete", vec![job(json!({})).status(json!({"succeeded": 3}))], &["status SuccessCriteriaMet.status=True Complete.reason=CompletionsReached Completed"]),
+        ("not before its start", vec![job(json!({})).status(json!({"succeeded": 3, "startTime": "2999-01-01T00:00:00Z"}))], &["status completionTime=2999-01-01T00:00:00Z"]),
         ("too many failures", vec![job(json!({})).status(json!({"failed": 3})), running("a")], &["status FailureTarget.reason=BackoffLimitExceeded !Failed."]),
         ("too many restarts", vec![job(json!({"template": {"spec": {"restartPolicy": "OnFailure"}}})), restarting], &["status FailureTarget.reason=BackoffLimitExceeded"]),
         ("too late", vec![job(json!({"activeDeadlineSeconds": 50}))], &["status Failed.reason=DeadlineExceeded"]),
