@@ -84,6 +84,8 @@ impl fmt::Display for Process {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
+    use std::os::unix::process::ExitStatusExt;
     use std::process::{Command, Stdio};
 
     use super::*;
@@ -100,10 +102,13 @@ mod tests {
     #[tokio::test]
     async fn a_process_that_ignores_the_request_is_killed() {
         let mut command = Command::new("sh");
-        let mut child = command.args(["-c", "trap '' INT; exec cat >&-"]).stdin(Stdio::piped()).spawn().unwrap();
+        command.args(["-c", "trap '' INT; echo; exec cat"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        // The line says that the trap is set.
+        child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
         let process = Process::find(child.id()).unwrap();
         process.stop("cat", Duration::ZERO).await.unwrap();
         assert!(!process.is_running());
-        assert!(!child.wait().unwrap().success());
+        assert_eq!(child.wait().unwrap().signal(), Some(Signal::SIGKILL as i32));
     }
 }
