@@ -104,6 +104,16 @@ impl Pipeline {
         }
     }
 
+    /// Decides on a dry run, and writes to `fork` what it would have written, with its charges to quotas.
+    pub async fn rehearse(&self, request: &Request, fork: &mut Snapshot, env: &dyn Env) -> Result<(), Status> {
+        let mut attempt = Attempt::new(self, env, request, fork.clone(), true);
+        handle(&mut attempt).await?;
+        for Write { over, body } in attempt.into_commit().into_iter().flat_map(|commit| commit.writes) {
+            fork.apply(over.key, fork.revision().next(), body);
+        }
+        Ok(())
+    }
+
     /// The decision on a later snapshot, if the planned write has lost a race for a quota and for nothing else. The
     /// object has been admitted already, so no webhook is called again.
     pub fn recharge(

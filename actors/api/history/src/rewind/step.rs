@@ -3,21 +3,22 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{
-    ConfigMap, LimitRange, Namespace, PersistentVolumeClaim, ResourceQuota, Secret, Service, ServiceAccount,
+    ConfigMap, LimitRange, Namespace, PersistentVolumeClaim, Pod, ResourceQuota, Secret, Service, ServiceAccount,
 };
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use serde_json::Value;
 use troupe_model::history::Subject;
 use troupe_model::rewind::{RewindChange, WriteVerb};
-use troupe_model::{Json, Key, Resource, Typed};
+use troupe_model::{Json, Key, Quantity, Resource, Typed, quota};
 use troupe_pipeline::registry::Served;
 
 use crate::asked::{self, Path, copy};
 use troupe_model::diff::{differences, hide_values};
 
-/// What guards pods, or is needed by them, comes back before they do.
-const FIRST: [Resource; 10] = [
+/// What guards pods, or is needed by them, comes back before they do. They in turn come before the workloads, whose
+/// controllers could spend their quota.
+const FIRST: [Resource; 11] = [
     Namespace::RESOURCE,
     NetworkPolicy::RESOURCE,
     LimitRange::RESOURCE,
@@ -28,6 +29,7 @@ const FIRST: [Resource; 10] = [
     ConfigMap::RESOURCE,
     PersistentVolumeClaim::RESOURCE,
     Service::RESOURCE,
+    Pod::RESOURCE,
 ];
 
 pub struct Step {
@@ -92,11 +94,25 @@ impl Step {
         self.verb() == WriteVerb::Create && self.key.is::<PersistentVolumeClaim>()
     }
 
-    /// Owners come before their dependents. A quota comes late, since until it has been counted it refuses everything.
-    /// Deletions come last, so that nothing is lost if the rewind stops early.
+    /// Whether it is a quota that will refuse nothing which it allows now.
+    fn loosens_a_quota(&self) -> bool {
+        if !self.key.is::<ResourceQuota>() || self.now.is_null() {
+            return false;
+        }
+        let [now, then] = [&self.now["spec"], &self.then["spec"]];
+        let hard = quota::amounts(&now["hard"]);
+        let is_no_lower = |(name, limit): (String, Quantity)| hard.get(&name).is_some_and(|present| limit >= *present);
+        let has_same_scopes = ["scopes", "scopeSelector"].iter().all(|field| now[field] == then[field]);
+        self.then.is_null() || (has_same_scopes && quota::amounts(&then["hard"]).into_iter().all(is_no_lower))
+    }
+
+    /// A quota that is loosened makes room first. Any other comes late, since until it has been counted it refuses
+    /// everything. Owners come before their dependents. Deletions come last, so that nothing is lost if the rewind
+    /// stops early.
     pub fn order(&self) -> impl Ord + use<> {
         let metadata = &self.then["metadata"];
         (
+            !self.loosens_a_quota(),
             self.verb() == WriteVerb::Delete,
             self.key.is::<ResourceQuota>(),
             !metadata["ownerReferences"].items().is_empty() && !self.precedes_its_owners(),

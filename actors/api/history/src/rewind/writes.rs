@@ -6,10 +6,9 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{Namespace, Service, ServiceAccount};
 use serde_json::{Value, json};
 use troupe_model::command::Propagation;
-use troupe_model::rewind::WriteVerb;
 use troupe_model::{Json, Key, Object, Revision, Snapshot, Status};
 use troupe_pipeline::registry::Served;
-use troupe_pipeline::{Decision, DeleteOptions, Operation, PatchKind, Pipeline, Preconditions, Reply, Request};
+use troupe_pipeline::{DeleteOptions, Operation, PatchKind, Pipeline, Preconditions, Request};
 
 use super::Writer;
 use super::plan::{Plan, load};
@@ -32,22 +31,12 @@ pub async fn rehearse(inquiry: &Inquiry<'_>, plan: &mut Plan) -> Result<(), Stat
             plan.notes
                 .push(format!("{} cannot have its old address or node port, which another has taken.", step.subject()));
         }
-        let outcome = dry_run(inquiry, &pipeline, &fork, step).await;
-        let reply = outcome.map_err(|status| refused(status, step, "nothing was written"))?;
-        let body = (step.verb() != WriteVerb::Delete).then(|| Object::encode(&reply.body));
-        fork.apply(step.key.clone(), fork.revision().next(), body);
+        let mut request = request(inquiry, &step.served, &step.key, operation(inquiry, &fork, step, &step.now), None);
+        request.options.dry_run = true;
+        let outcome = pipeline.rehearse(&request, &mut fork, inquiry.sources.env).await;
+        outcome.map_err(|status| refused(status, step, "nothing was written"))?;
     }
     Ok(())
-}
-
-async fn dry_run(inquiry: &Inquiry<'_>, pipeline: &Pipeline, fork: &Snapshot, step: &Step) -> Result<Reply, Status> {
-    let mut request = request(inquiry, &step.served, &step.key, operation(inquiry, fork, step, &step.now), None);
-    request.options.dry_run = true;
-    match pipeline.decide(&request, fork, true, inquiry.sources.env, &mut Vec::new()).await {
-        Decision::Reply(reply) => Ok(reply),
-        Decision::Refuse(status) | Decision::Postpone(status) => Err(status),
-        Decision::Write(..) => Err(Status::internal("a dry run asked to write")),
-    }
 }
 
 /// A dry run takes no address, and so does not find one taken. `holders` is filled at the first call.
