@@ -45,6 +45,12 @@ async fn open(bus: &Bus) -> Result<(Context, stream::Stream), BusError> {
     Ok((context, stream))
 }
 
+/// Drops every message. A reader that had yet to hear one reads the log.
+pub async fn purge(bus: &Bus) -> Result<(), BusError> {
+    let (_, stream) = open(bus).await?;
+    stream.purge().await.map(drop).map_err(BusError::unavailable)
+}
+
 /// Appends to the stream, as long as nobody else does and nothing is lost from its end.
 pub struct ChangePublisher {
     context: Context,

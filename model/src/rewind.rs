@@ -30,14 +30,25 @@ pub struct ResolveMoment {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadKeptSecret(pub Revision);
 
-/// Erases some of an object's past values, and says how many. Zero means that none is left.
+/// Erases the oldest of the past values that were written at `since` or later. It gets `None` if there are no more.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Forget {
-    pub key: Key,
-    /// For a Namespace: also of all that is or was in it.
-    pub with_contents: bool,
-    /// What is older stays.
+    pub scope: ForgetScope,
     pub since: Revision,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ForgetScope {
+    Object(Key),
+    /// All that is or was in a namespace.
+    Contents(SmolStr),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Forgotten {
+    pub versions: i64,
+    /// The last revision that was looked at.
+    pub reached: Revision,
 }
 
 impl Request for ResolveMoment {
@@ -52,7 +63,7 @@ impl Request for ReadKeptSecret {
 
 impl Request for Forget {
     const SUBJECT: &'static str = "troupe.store.forget";
-    type Reply = Result<i64, StoreError>;
+    type Reply = Result<Option<Forgotten>, StoreError>;
 }
 
 /// The writes that put things back as they were. Fields are only ever added.

@@ -181,11 +181,23 @@ pub struct ReadChanges {
     pub of: Option<Resource>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ChangePage {
     /// Empty if nothing wanted has happened up to `head`.
     pub changes: Vec<Change>,
     pub head: Revision,
+    /// The last of the changes that `troupe forget` has taken a value from. A later one, up to `head`, replaces it.
+    pub forgotten: Option<Revision>,
+}
+
+impl ChangePage {
+    /// For a reader who shows each change: one that is forgotten is as good as compacted.
+    pub fn whole(self, asked: Revision) -> Result<Self, StoreError> {
+        match self.forgotten {
+            Some(oldest) => Err(StoreError::Compacted { asked, oldest }),
+            None => Ok(self),
+        }
+    }
 }
 
 /// Takes or keeps every lease that one process wants, and gives up those it no longer does.

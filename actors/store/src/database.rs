@@ -31,6 +31,7 @@ pub const MIGRATIONS: &[(&str, &str)] = &[
     ("large bodies", include_str!("../migrations/0008_large_bodies.sql")),
     ("marks", include_str!("../migrations/0009_marks.sql")),
     ("inlined redaction", include_str!("../migrations/0010_inlined_redaction.sql")),
+    ("forgotten changes", include_str!("../migrations/0011_forgotten_changes.sql")),
 ];
 
 /// After this long a query fails, even if Postgres is there.

@@ -70,13 +70,15 @@ pub async fn changes(
 ) -> Result<ChangePage, StoreError> {
     let query = sqlx::query(
         "SELECT head.revision AS head, horizon.revision AS horizon, page.revision, api_group, resource, namespace, name,
-             author, cause, previous_revision, at, troupe.whole(body) AS body, troupe.whole(previous_body) AS previous_body
+             author, cause, previous_revision, at, troupe.whole(body) AS body, troupe.whole(previous_body) AS previous_body,
+             is_forgotten
          FROM troupe.head CROSS JOIN troupe.horizon LEFT JOIN (
              SELECT *, sum(size) OVER (ORDER BY revision ROWS UNBOUNDED PRECEDING) - size AS before
              FROM (
                  SELECT revision, api_group, resource, namespace, name, body, author, cause, previous_revision,
                      (extract(epoch FROM at) * 1000000)::bigint AS at,
                      CASE WHEN $3 IS NOT NULL THEN previous_body END AS previous_body,
+                     (body_forgotten OR (previous_forgotten AND $3 IS NOT NULL)) IS TRUE AS is_forgotten,
                      troupe.size(body) + troupe.size(previous_body) AS size
                  FROM troupe.changes
                  WHERE revision > $1 AND ($3 IS NULL OR (api_group, resource) = ($2, $3))
@@ -91,13 +93,16 @@ pub async fn changes(
         .bind(PAGE_ROWS)
         .bind(PAGE_BYTES);
     let (page, oldest) = answer(async {
-        let mut page = ChangePage { changes: Vec::new(), head: Revision::default() };
+        let mut page = ChangePage::default();
         let mut oldest = Revision::default();
         for row in query.fetch_all(&database.reads).await? {
             page.head = Revision(row.try_get("head")?);
             oldest = Revision(row.try_get("horizon")?);
             if let Some(revision) = row.try_get("revision")? {
                 page.changes.push(change(Revision(revision), &row)?);
+                if row.try_get("is_forgotten")? {
+                    page.forgotten = Some(Revision(revision));
+                }
             }
         }
         Ok((page, oldest))

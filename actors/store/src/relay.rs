@@ -58,7 +58,8 @@ async fn publish(
     let mut behind = true;
     loop {
         let (mut changes, head) = if behind {
-            match reads::changes(database.clone(), ReadChanges { after: published, of: None }).await {
+            let page = reads::changes(database.clone(), ReadChanges { after: published, of: None }).await;
+            match page.and_then(|page| page.whole(published)) {
                 Err(StoreError::Compacted { oldest, .. }) => {
                     published = oldest;
                     continue;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use troupe_model::object::Body;
-use troupe_model::rewind::{Forget, Moment, ReadKeptSecret, ResolveMoment};
+use troupe_model::rewind::{Forget, ForgetScope, Forgotten, Moment, ReadKeptSecret, ResolveMoment};
 use troupe_model::store::StoreError;
-use troupe_model::{Key, Revision};
+use troupe_model::{Resource, Revision};
 
 use crate::compaction::STEP;
 use crate::database::{Database, answer};
@@ -57,19 +57,23 @@ pub async fn kept_secret(database: Arc<Database>, request: ReadKeptSecret) -> Re
     Ok(body.map(Body::from))
 }
 
-pub async fn forget(database: Arc<Database>, Forget { key, with_contents, since }: Forget) -> Result<i64, StoreError> {
-    let Key { resource, namespace, name } = &key;
-    let contents = with_contents.then_some((name, None));
-    answer(async {
+pub async fn forget(database: Arc<Database>, Forget { scope, since }: Forget) -> Result<Option<Forgotten>, StoreError> {
+    let (resource, namespace, name) = match scope {
+        ForgetScope::Object(key) => (key.resource, key.namespace, Some(key.name)),
+        ForgetScope::Contents(namespace) => (Resource::default(), namespace, None),
+    };
+    let query = sqlx::query_as("SELECT erased, reached FROM troupe.forget($1, $2, $3, $4, $5, $6)")
+        .bind(resource.group.as_str())
+        .bind(resource.plural.as_str())
+        .bind(namespace.as_str())
+        .bind(name.as_deref())
+        .bind(since.0)
+        .bind(STEP);
+    let (versions, reached): (i64, Option<i64>) = answer(async {
         let mut connection = database.inquiries.acquire().await?;
         catch_up(&mut connection).await?;
-        let mut erased = 0;
-        for (namespace, name) in [(namespace, Some(name.as_str()))].into_iter().chain(contents) {
-            let query = sqlx::query_scalar::<_, i64>("SELECT troupe.forget($1, $2, $3, $4, $5, $6)");
-            let query = query.bind(resource.group.as_str()).bind(resource.plural.as_str()).bind(namespace.as_str());
-            erased += query.bind(name).bind(since.0).bind(STEP).fetch_one(&mut *connection).await?;
-        }
-        Ok(erased)
+        query.fetch_one(&mut *connection).await
     })
-    .await
+    .await?;
+    Ok(reached.map(|reached| Forgotten { versions, reached: Revision(reached) }))
 }

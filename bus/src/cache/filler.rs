@@ -77,7 +77,7 @@ pub async fn fill(cache: Cache, bus: Bus) -> Result<Infallible, StoreError> {
             }
             continue;
         };
-        match bus.ask(ReadChanges { after, of: None }).await {
+        match bus.ask(ReadChanges { after, of: None }).await.and_then(|page| page.whole(after)) {
             Ok(page) => {
                 if !cache.apply(page.changes) {
                     return Err(StoreError::Refused(format!("the log has a hole after revision {after}")));
@@ -100,7 +100,7 @@ async fn load(bus: &Bus) -> Result<Snapshot, StoreError> {
     let mut snapshot = Snapshot::default();
     let mut after = Key::default();
     let mut first_head: Option<Revision> = None;
-    let last_head = loop {
+    let mut last_head = loop {
         let page = bus.ask(ReadObjects { after }).await?;
         first_head.get_or_insert(page.head);
         let Some((last, ..)) = page.objects.last() else { break page.head };
@@ -112,6 +112,10 @@ async fn load(bus: &Bus) -> Result<Snapshot, StoreError> {
     let mut reached = first_head.unwrap_or(last_head);
     while reached < last_head {
         let page = bus.ask(ReadChanges { after: reached, of: None }).await?;
+        if page.forgotten.is_some() {
+            // Going on to the change that replaces it spares a new load, which another `forget` could spoil again.
+            last_head = page.head;
+        }
         reached = page.changes.last().map_or(last_head, |change| change.revision);
         for change in page.changes {
             snapshot.apply(change.key, change.revision, change.body);

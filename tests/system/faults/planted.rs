@@ -32,7 +32,7 @@ fn a_dropped_event_a_stale_read_and_an_unfenced_writer_are_caught() {
         trial.with_faulty_store(Promise::WholeWatches, |bus| async move {
             // A watch that resumes is told that it has missed nothing. Caches are left to the real store.
             let forget = |asked: ReadChanges| {
-                let page = asked.of.map(|_| ChangePage { changes: Vec::new(), head: asked.after });
+                let page = asked.of.map(|_| ChangePage { head: asked.after, ..ChangePage::default() });
                 ready(page.ok_or(StoreError::Overloaded))
             };
             bus.serve(IN_HAND, forget).await

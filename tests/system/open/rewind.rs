@@ -1,6 +1,7 @@
 //! `troupe rewind` and `troupe forget`.
 
 use base64::prelude::*;
+use nix::sys::signal::Signal;
 use rand::prelude::*;
 use serde_json::{Value, json};
 use troupe_model::Json;
@@ -124,6 +125,43 @@ fn what_a_controller_decides_is_left_to_it(host: &Host) {
     assert!(names(&host.get("-n batch jobs")).is_empty());
 }
 
+#[test]
+fn a_quota_refuses_the_whole_of_a_rewind_or_none_of_it() {
+    sealed(|host| {
+        let mut api = host.up();
+        let pods = || names(&host.get("pods")).into_iter().map(String::from).collect::<Vec<_>>();
+        let until_used = |count: &str| {
+            until("the quota is counted", || host.get("quota/few")["status"]["used"]["pods"] == count);
+        };
+        let rewind_to = |revision: i64| format!("troupe rewind namespace/default --revision {revision} --yes");
+        host.run("kubectl run a --image web; kubectl run b --image web");
+        let without_quota = rewind_to(head(&mut api));
+        host.run("kubectl create quota few --hard pods=2");
+        until_used("2");
+        let with_room = rewind_to(head(&mut api));
+        host.run("kubectl create deployment web --image web");
+        let crowded = rewind_to(head(&mut api));
+
+        // Either pod would fit beside the Deployment's, but not both.
+        host.run("kubectl delete pod a b");
+        until("the Deployment has its pod", || pods().len() == 1);
+        until_used("1");
+        let refusal = host.refused(crowded);
+        assert_contains(&refusal, "cannot create Pod b, so nothing was written");
+        assert_contains(&refusal, "exceeded quota: few");
+        assert_eq!(pods().len(), 1);
+
+        host.run("kubectl delete deployment web --cascade=foreground");
+        for rewind in [with_room, without_quota] {
+            host.run(r#"kubectl delete pods --all; kubectl patch quota few -p '{"spec": {"hard": {"pods": 1}}}'"#);
+            until_used("0");
+            host.run(rewind);
+            assert_eq!(pods(), ["a", "b"]);
+        }
+        assert!(names(&host.get("quota")).is_empty());
+    });
+}
+
 const KINDS: [(&str, &str); 4] =
     [("api/v1", "configmaps"), ("api/v1", "secrets"), ("api/v1", "services"), ("apis/apps/v1", "deployments")];
 
@@ -213,6 +251,63 @@ fn past_values_go_when_they_are_forgotten_or_their_time_is_up() {
         host.with("TROUPE_UNDO_WINDOW", "1s").up();
         until("the window has passed", || kept("old") == "0");
         assert_contains(&host.run(&rewind), "! Secret old cannot be restored: its values of then are no longer kept.");
+    });
+}
+
+#[test]
+fn a_forgotten_value_is_in_no_table_and_no_watch() {
+    sealed(|host| {
+        let mut api = host.up();
+        let secrets = "/api/v1/namespaces/default/secrets";
+        let before = head(&mut api);
+        for (name, padding) in [("small", 0), ("large", 100_000)] {
+            let values = json!({"word": "hunter2", "padding": "x".repeat(padding)});
+            api.post(MAPS, &json!({"metadata": {"name": name}, "data": values}));
+            api.post(secrets, &json!({"metadata": {"name": name}, "stringData": values}));
+            api.patch(&format!("{MAPS}/{name}"), &json!({"data": null}));
+            api.delete(&format!("{secrets}/{name}"));
+        }
+        let first_event = |api: &Api, path: &str, after: i64| {
+            api.watch(path, &format!("resourceVersion={after}")).unwrap().next().unwrap()
+        };
+        assert_eq!(first_event(&api, secrets, before).1["data"]["word"], BASE64_STANDARD.encode("hunter2"));
+        let after = head(&mut api);
+        host.run("for object in cm/small secret/small namespace/default; do troupe forget $object --yes; done");
+
+        for path in [MAPS, secrets] {
+            assert_eq!(first_event(&api, path, before).1["code"], 410);
+            let exact = format!("{path}?resourceVersion={}&resourceVersionMatch=Exact", before + 2);
+            assert_eq!(api.call("GET", &exact, &Value::Null).unwrap().code, 410);
+        }
+        let tables = ["changes", "history", "large_bodies", "kept_secrets"];
+        let rows = tables.map(|table| host.sql(&format!("SELECT * FROM troupe.{table}"))).concat();
+        assert!(!rows.contains("hunter2") && !rows.contains(r#""sealed":"#));
+        api.delete(&format!("{MAPS}/small"));
+        assert_eq!(first_event(&api, MAPS, after).0, "DELETED", "a watch from later on goes on");
+    });
+}
+
+#[test]
+fn a_cache_that_missed_a_forgotten_change_never_shows_it() {
+    sealed(|host| {
+        let mut api = host.up();
+        let second = host.with("TROUPE_LISTEN", "0.0.0.0:6444").run_roles("second", "api");
+        let mut late = host.api();
+        let watch = late.watch(MAPS, &format!("resourceVersion={}", head(&mut api))).unwrap();
+        second.signal(Signal::SIGSTOP);
+        host.kill("nats-server");
+
+        api.post(MAPS, &json!({"metadata": {"name": "notes"}, "data": {"word": "hunter2"}}));
+        api.patch(&format!("{MAPS}/notes"), &json!({"data": {"word": "gone"}}));
+        let forget = "/troupe/v1/forget?kind=cm&namespace=default&name=notes";
+        until("NATS is back", || api.call("POST", forget, &Value::Null).unwrap().code == 200);
+        second.signal(Signal::SIGCONT);
+
+        assert_eq!(Vec::from_iter(watch), [], "it is cut off, and would resume to a 410");
+        let notes = until("it serves again", || {
+            Some(late.call("GET", &format!("{MAPS}/notes"), &Value::Null).unwrap()).filter(|reply| reply.code == 200)
+        });
+        assert_eq!(notes.body["data"], json!({"word": "gone"}));
     });
 }
 

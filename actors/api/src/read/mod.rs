@@ -67,8 +67,8 @@ impl<'a> LogPages<'a> {
         if self.after >= self.until {
             return Ok(None);
         }
-        let mut changes =
-            self.api.runtime.bus.ask(ReadChanges { after: self.after, of: Some(self.resource.clone()) }).await?.changes;
+        let page = self.api.runtime.bus.ask(ReadChanges { after: self.after, of: Some(self.resource.clone()) }).await?;
+        let mut changes = page.whole(self.after)?.changes;
         self.after = changes.last().map_or(self.until, |change| change.revision);
         changes.retain(|change| change.revision <= self.until);
         Ok(Some(changes))
