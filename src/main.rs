@@ -45,8 +45,8 @@ fn main() -> ExitCode {
     if matches!(arguments.command, Subcommands::Join { .. } | Subcommands::Dataplane { .. }) {
         threads.worker_threads(NODE_THREADS);
     }
-    match threads.enable_all().event_interval(TASKS_BETWEEN_POLLS).on_thread_park(memory::release_now_and_then).build()
-    {
+    threads.on_thread_park(memory::release_now_and_then).thread_keep_alive(memory::IDLE_THREAD_LIFETIME);
+    match threads.enable_all().event_interval(TASKS_BETWEEN_POLLS).build() {
         Ok(runtime) => runtime.block_on(commands::carry_out(arguments)).unwrap_or_else(give_up),
         Err(error) => give_up(Error::system("start threads")(error)),
     }

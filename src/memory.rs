@@ -8,6 +8,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Pages that are given back and soon needed again cost a fault each.
 const RELEASE_EVERY: Duration = Duration::from_secs(2);
+/// For threads that do blocking work. They take turns at it, so with tokio's ten seconds a trickle would keep all those
+/// of a burst alive, each with its own pages.
+pub const IDLE_THREAD_LIFETIME: Duration = Duration::from_millis(250);
 
 thread_local! {
     static RELEASED_AT: Cell<Instant> = Cell::new(Instant::now());

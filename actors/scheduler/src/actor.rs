@@ -1,4 +1,4 @@
-//! The actor around the decision core. Its handlers never wait: rounds of decisions and orders run on tokio's pools.
+//! The actor around the decision core. Rounds of decisions run on the role's own thread, and orders on tokio's pool.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, Span};
 use troupe_bus::{Cache, Client, Runtime};
 use troupe_model::store::Fence;
-use troupe_model::{Revision, Status};
+use troupe_model::{Revision, Snapshot, Status};
 
 use crate::metrics::{Attempt, ProfileMetrics};
 use crate::questions::{self, MAX_QUESTIONS, Question};
@@ -35,7 +35,7 @@ pub async fn run(
     runtime.originals.offer(&lease_of(name), &ask);
     let follower = runtime.cache.follow(Scheduler::watches);
     let actor = SchedulerActor {
-        scheduler: Some(Box::new(Scheduler::new(name, profile))),
+        scheduler: Scheduler::new(name, profile),
         client: Client::new(runtime, name, Some(fence)),
         cache: runtime.cache.clone(),
         pool: Handle::current(),
@@ -45,7 +45,7 @@ pub async fn run(
         questions: Vec::new(),
         ended: Vec::new(),
         in_flight: 0,
-        stale: false,
+        is_round_due: false,
         alarm: None,
     };
     let running = runtime.arbiter.run(move |context| {
@@ -64,18 +64,8 @@ pub async fn run(
 
 struct ClusterChanged;
 
-/// What one round of decisions gives back.
-struct Round {
-    scheduler: Box<Scheduler>,
-    orders: Vec<Order>,
-    /// Whether more pods wait for their turn.
-    more: bool,
-    began: Instant,
-}
-
 struct SchedulerActor {
-    /// Away while a round runs.
-    scheduler: Option<Box<Scheduler>>,
+    scheduler: Scheduler,
     client: Client,
     cache: Cache,
     pool: Handle,
@@ -87,8 +77,7 @@ struct SchedulerActor {
     /// Orders that the scheduler has yet to hear of, and whether each succeeded.
     ended: Vec<(Ticket, bool)>,
     in_flight: usize,
-    /// Whether anything has happened since the last round began.
-    stale: bool,
+    is_round_due: bool,
     alarm: Option<SpawnHandle>,
 }
 
@@ -110,76 +99,63 @@ impl StreamHandler<Question> for SchedulerActor {
 }
 
 impl SchedulerActor {
-    /// Runs `work` on tokio's pool, then `then` here. A panic ends the actor, which starts afresh.
-    fn hand_off<T: Send + 'static>(
-        &mut self,
-        context: &mut Context<Self>,
-        work: impl Future<Output = Option<T>> + Send + 'static,
-        then: fn(&mut Self, T, &mut Context<Self>),
-    ) {
-        let task = AbortOnDropHandle::new(self.pool.spawn(work.instrument(self.span.clone())));
-        context.spawn(task.into_actor(self).map(move |result, driver, context| match result {
-            Ok(Some(output)) => then(driver, output, context),
-            _ => context.stop(),
-        }));
-    }
-
-    /// Starts a round, now or when the one that is running ends.
+    /// Has a round run soon.
     fn wake(&mut self, context: &mut Context<Self>) {
-        self.stale = self.scheduler.is_none();
-        let Some(mut scheduler) = self.scheduler.take() else { return };
+        if std::mem::replace(&mut self.is_round_due, true) {
+            return;
+        }
         if let Some(alarm) = self.alarm.take() {
             context.cancel_future(alarm);
         }
         let cache = self.cache.clone();
-        let ended = std::mem::take(&mut self.ended);
-        let settings = self.settings.clone();
-        let questions = std::mem::take(&mut self.questions);
-        let turns = MAX_ORDERS_IN_FLIGHT - self.in_flight;
-        let round = async move {
-            let snapshot = cache.snapshot().await;
-            let decide = move || {
-                let now = Instant::now();
-                scheduler.observe(snapshot);
-                ended.into_iter().for_each(|(ticket, succeeded)| scheduler.settle(ticket, succeeded, now));
-                questions.into_iter().for_each(|question| question.answer(&mut scheduler, &settings));
-                let orders = scheduler.decide(turns, now, Timestamp::now());
-                let more = scheduler.has_work();
-                Round { scheduler, orders, more, began: now }
-            };
-            tokio::task::spawn_blocking(decide).await.ok()
+        let snapshot = async move {
+            // What has ended meanwhile shares this round.
+            tokio::task::yield_now().await;
+            cache.snapshot().await
         };
-        self.hand_off(context, round, Self::end_round);
+        context.spawn(snapshot.into_actor(self).map(|snapshot, actor, context| actor.run_round(snapshot, context)));
     }
 
-    fn end_round(&mut self, Round { scheduler, orders, more, began }: Round, context: &mut Context<Self>) {
-        let revision = scheduler.revision().0;
-        let alarm = scheduler.next_alarm();
+    fn run_round(&mut self, snapshot: Snapshot, context: &mut Context<Self>) {
+        let _span = self.span.clone().entered();
+        let began = Instant::now();
+        self.is_round_due = false;
+        let Self { scheduler, ended, questions, settings, .. } = self;
+        scheduler.observe(snapshot);
+        ended.drain(..).for_each(|(ticket, succeeded)| scheduler.settle(ticket, succeeded, began));
+        questions.drain(..).for_each(|question| question.answer(scheduler, settings));
+        let orders = scheduler.decide(MAX_ORDERS_IN_FLIGHT - self.in_flight, began, Timestamp::now());
         self.metrics.decided(orders.len(), began.elapsed());
-        self.metrics.set_pending(scheduler.queue().pending());
-        for Order { ticket, cause, steps } in orders {
-            self.in_flight += 1;
-            let client = self.client.clone();
-            let cache = self.cache.clone();
-            let span =
-                tracing::info_span!(parent: &self.span, "reconcile", key = %ticket.pod, cause = cause.0, revision);
-            let attempt =
-                Attempt { began, first_began: scheduler.queue().get(&ticket.pod).and_then(|it| it.first_attempt) };
-            let order = async move { Some((attempt, ticket, carry_out(steps, cause, &client, &cache).await)) };
-            self.hand_off(context, order.instrument(span), |driver, (attempt, ticket, succeeded), context| {
-                driver.metrics.attempted(attempt, &ticket, succeeded);
-                driver.in_flight -= 1;
-                driver.ended.push((ticket, succeeded));
-                driver.wake(context);
-            });
+        self.metrics.set_pending(self.scheduler.queue().pending());
+        orders.into_iter().for_each(|order| self.start_order(order, began, context));
+
+        if self.in_flight >= MAX_ORDERS_IN_FLIGHT {
+            return;
         }
-        self.scheduler = Some(scheduler);
-        let has_room = self.in_flight < MAX_ORDERS_IN_FLIGHT;
-        if self.stale || (more && has_room) {
+        if self.scheduler.has_work() {
             self.wake(context);
-        } else if let Some(due) = alarm.filter(|_| has_room) {
+        } else if let Some(due) = self.scheduler.next_alarm() {
             self.alarm = Some(context.run_later(due.saturating_duration_since(Instant::now()), Self::wake));
         }
+    }
+
+    /// A panic in the order ends the actor, which starts afresh.
+    fn start_order(&mut self, Order { ticket, cause, steps }: Order, began: Instant, context: &mut Context<Self>) {
+        let client = self.client.clone();
+        let cache = self.cache.clone();
+        let revision = self.scheduler.revision().0;
+        let span = tracing::info_span!("reconcile", key = %ticket.pod, cause = cause.0, revision);
+        let first_began = self.scheduler.queue().get(&ticket.pod).and_then(|it| it.first_attempt);
+        let order = async move { carry_out(steps, cause, &client, &cache).await };
+        let task = AbortOnDropHandle::new(self.pool.spawn(order.instrument(span)));
+        self.in_flight += 1;
+        context.spawn(task.into_actor(self).map(move |outcome, actor, context| {
+            let Ok(succeeded) = outcome else { return context.stop() };
+            actor.metrics.attempted(Attempt { began, first_began }, &ticket, succeeded);
+            actor.in_flight -= 1;
+            actor.ended.push((ticket, succeeded));
+            actor.wake(context);
+        }));
     }
 }
 
