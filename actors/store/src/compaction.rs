@@ -26,6 +26,9 @@ pub const STEP: i64 = 500;
 const MAX_KEPT: i64 = 500_000;
 /// Old values of Secrets may take one part in so many of what the history may.
 const SECRETS_PART: i64 = 16;
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+/// In a quiet cluster, which has no use for it until the next pause is over.
+const CONNECTION_KEPT: Duration = Duration::from_millis(50);
 const WHILE_FULL: Duration = Duration::from_secs(1);
 
 // Each function reads a whole step before it decides, so it is called only if the oldest change may have to go.
@@ -84,10 +87,10 @@ async fn keep_bounded(store: &Store, window: Duration, notified: &Notify) -> Res
     let cache = &store.runtime.cache;
     let retention = store.limits.history_retention;
     let undo_window = store.undo_window.min(retention).as_secs_f64();
-    let pause =
-        (window.min(retention).min(store.undo_window) / 4).clamp(Duration::from_millis(100), Duration::from_secs(30));
+    let pause = (window.min(retention).min(store.undo_window) / 4).clamp(Duration::from_millis(100), MAX_PAUSE);
     let mut ledger = Ledger::default();
     let mut space = Space::new(&store.limits);
+    let mut is_quiet = false;
     loop {
         let marks = sqlx::query_as("SELECT log.revision, bytes FROM troupe.horizon log, troupe.history_marks");
         let (horizon, history): (i64, i64) = answer(marks.fetch_one(pool)).await?;
@@ -135,13 +138,17 @@ async fn keep_bounded(store: &Store, window: Duration, notified: &Notify) -> Res
         let due_in = due_in.map_or(Duration::MAX, |seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default());
         // A whole step is taken at once. Less waits for more to join it, and nothing at all wakes nobody.
         let some_work = async {
+            if is_quiet {
+                sleep(CONNECTION_KEPT).await;
+                pool.close_idle();
+            }
             let _ = timeout(due_in, cache.reaches(Revision(archived + 1))).await;
             sleep(pause).await;
         };
-        tokio::select! {
-            _ = cache.reaches(Revision(archived + STEP)) => {}
-            () = notified.notified() => {}
-            () = some_work => {}
-        }
+        is_quiet = tokio::select! {
+            _ = cache.reaches(Revision(archived + STEP)) => false,
+            () = notified.notified() => false,
+            () = some_work => pause == MAX_PAUSE,
+        };
     }
 }

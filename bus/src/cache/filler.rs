@@ -13,6 +13,8 @@ use crate::{Bus, BusError, stream};
 
 /// A lost last message leaves no hole to notice, so the store is asked this often even when all seems well.
 const QUIET_CHECK: Duration = Duration::from_secs(10);
+/// A feeder asks the store itself.
+const CHECK_BESIDE_FEEDER: Duration = Duration::from_secs(65);
 const CHECK_WITHOUT_STREAM: Duration = Duration::from_millis(250);
 /// For this long a store that does not answer is no failure.
 const STORE_START: Duration = Duration::from_secs(30);
@@ -82,13 +84,22 @@ pub async fn fill(cache: Cache, bus: Bus) -> Result<Infallible, StoreError> {
                 if !cache.apply(page.changes) {
                     return Err(StoreError::Refused(format!("the log has a hole after revision {after}")));
                 } else if cache.revision() >= Some(page.head) {
-                    let pause = if cache.hears_of_changes() { QUIET_CHECK } else { CHECK_WITHOUT_STREAM };
-                    let _ = tokio::time::timeout(pause, cache.0.fill.notified()).await;
+                    let _ = tokio::time::timeout(between_checks(&cache), cache.0.fill.notified()).await;
                 }
             }
             Err(StoreError::Compacted { .. }) => cache.replace(load(&bus).await?),
             Err(error) => return Err(error),
         }
+    }
+}
+
+fn between_checks(cache: &Cache) -> Duration {
+    if *cache.0.feeders.borrow() > 0 {
+        CHECK_BESIDE_FEEDER
+    } else if cache.hears_of_changes() {
+        QUIET_CHECK
+    } else {
+        CHECK_WITHOUT_STREAM
     }
 }
 

@@ -40,6 +40,12 @@ impl Pool {
         self.attend(|pool| pool.acquire()).await
     }
 
+    /// Closes the connections that are not in use, each of which is a process of some megabytes.
+    pub fn close_idle(&self) {
+        let (_, pool) = self.current();
+        std::iter::from_fn(|| pool.try_acquire()).for_each(|mut connection| connection.close_on_drop());
+    }
+
     async fn attend<T, F: Future<Output = sqlx::Result<T>>>(&self, query: impl FnOnce(PgPool) -> F) -> sqlx::Result<T> {
         let (server, pool) = self.current();
         self.primary.attend(&server, query(pool)).await
@@ -60,7 +66,7 @@ fn open(primary: &Arc<Primary>, size: u32, wait: Duration) -> (WritableServer, P
     let pool = PgPoolOptions::new()
         .max_connections(size)
         .acquire_timeout(wait)
-        .idle_timeout(Duration::from_secs(15))
+        .idle_timeout(Duration::from_secs(12))
         .test_before_acquire(false)
         .after_connect(move |connection, _| {
             let (primary, server) = expected.clone();
