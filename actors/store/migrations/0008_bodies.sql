@@ -1,30 +1,31 @@
--- A large body is written once. The objects, the log and the history hold a reference in its place, which they copy as
--- they would the body. Bodies that were stored before stay where they are.
+-- A body is written once. The objects, the log and the history hold a reference in its place, which they copy as they
+-- would the body. Short bodies, and those that were stored before, stay in their rows.
 
-CREATE TABLE troupe.large_bodies (
+CREATE TABLE troupe.bodies (
     revision bigint PRIMARY KEY,
-    replaced_at bigint,  -- The revision of the object's next change.
     body text NOT NULL
 );
+ALTER TABLE troupe.bodies ALTER body SET STORAGE MAIN;
 DO $$
 BEGIN
-    ALTER TABLE troupe.large_bodies ALTER body SET COMPRESSION lz4;
+    ALTER TABLE troupe.bodies ALTER body SET COMPRESSION lz4;
 EXCEPTION WHEN feature_not_supported THEN
     NULL;
 END $$;
 
--- The log tells a Lease's renewal from its text.
-CREATE FUNCTION troupe.is_large(resource text, body text)
+-- Below 1 KiB a row of its own costs more than the copies. The log tells a Lease's renewal from its text, and an index
+-- of the history does so for an Event that is a warning.
+CREATE FUNCTION troupe.is_kept_apart(resource text, body text)
 RETURNS boolean
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN octet_length(body) > 32768 AND resource <> 'leases';
+RETURN octet_length(body) > CASE resource WHEN 'events' THEN 32768 ELSE 1024 END AND resource <> 'leases';
 
 -- `@REVISION:BYTES:`, and then enough for troupe.api_version and troupe.kind.
 CREATE FUNCTION troupe.reference(revision bigint, body text)
 RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN '@' || revision::text || ':' || octet_length(body)::text || ':{"apiVersion":"' || troupe.api_version(body)
-    || '","kind":"' || troupe.kind(body) || '"';
+RETURN '@' || revision::text || ':' || octet_length(body)::text || ':{"apiVersion":"' || split_part(body, '"', 4)
+    || '","kind":"' || split_part(body, '"', 8) || '"';
 
 -- The length is known without reading the text, which may be compressed.
 CREATE FUNCTION troupe.is_reference(body text)
@@ -32,21 +33,22 @@ RETURNS boolean
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN octet_length(body) < 512 AND starts_with(body, '@');
 
-CREATE FUNCTION troupe.referent(reference text)
+-- NULL for a body that is no reference.
+CREATE FUNCTION troupe.referent(body text)
 RETURNS bigint
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN substr(split_part(reference, ':', 1), 2)::bigint;
+RETURN CASE WHEN troupe.is_reference(body) THEN substr(split_part(body, ':', 1), 2)::bigint END;
 
 -- A reference always means the same text. SQL logins reach this through the views, and cannot name it.
-CREATE FUNCTION troupe.large_body(reference text)
+CREATE FUNCTION troupe.look_up(reference text)
 RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE SECURITY DEFINER
-RETURN (SELECT body FROM troupe.large_bodies WHERE revision = troupe.referent(reference));
+RETURN (SELECT body FROM troupe.bodies WHERE revision = troupe.referent(reference));
 
 CREATE FUNCTION troupe.whole(body text)
 RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN troupe.is_reference(body) THEN troupe.large_body(body) ELSE body END;
+RETURN CASE WHEN troupe.is_reference(body) THEN troupe.look_up(body) ELSE body END;
 
 CREATE OR REPLACE FUNCTION troupe.size(body text)
 RETURNS bigint
@@ -74,51 +76,68 @@ BEGIN
     RETURN NULL;
 END $$;
 
-CREATE FUNCTION troupe.note_replacement()
-RETURNS trigger
-LANGUAGE plpgsql
+-- Removes those of the bodies `written` that nothing refers to any more. Each comes with the revision that replaced it.
+--
+-- The log's last reference is the previous value of that change. The history has one at the body's own revision, and
+-- another if that change is a deletion.
+CREATE FUNCTION troupe.release_bodies(written bigint[], replaced bigint[])
+RETURNS void
+LANGUAGE plpgsql STRICT
+SET enable_seqscan = off
+SET jit = off
 AS $$
 BEGIN
-    UPDATE troupe.large_bodies SET replaced_at = NEW.revision WHERE revision = troupe.referent(NEW.previous_body);
-    RETURN NULL;
-END $$;
--- The condition is troupe.is_reference, spelt out: Postgres would read that function anew for each batch.
-CREATE TRIGGER note_replacement AFTER INSERT ON troupe.changes
-FOR EACH ROW WHEN (octet_length(NEW.previous_body) < 512 AND starts_with(NEW.previous_body, '@'))
-EXECUTE FUNCTION troupe.note_replacement();
-
--- The history has a version at its own revision, and again at that of the object's deletion.
-CREATE FUNCTION troupe.is_in_history(written_at bigint, replaced_at bigint)
-RETURNS boolean
-LANGUAGE sql STABLE
-RETURN EXISTS (
-    SELECT FROM troupe.history h WHERE h.revision IN (written_at, replaced_at)
-        AND CASE WHEN troupe.is_reference(h.body) THEN troupe.referent(h.body) = written_at END);
-
--- Removes a body that has been replaced, once the log and the history have both let go of it.
-CREATE FUNCTION troupe.release_body()
-RETURNS trigger
-LANGUAGE plpgsql
-AS $$
-DECLARE
-    released bigint;
-BEGIN
-    IF TG_TABLE_NAME = 'changes' THEN
-        released := troupe.referent(OLD.previous_body);
-    ELSE
-        released := troupe.referent(OLD.body);
-    END IF;
     -- Of two who let go at once, the second then sees that the first has.
-    PERFORM FROM troupe.large_bodies WHERE revision = released FOR UPDATE;
-    DELETE FROM troupe.large_bodies b
-    WHERE revision = released AND replaced_at IS NOT NULL AND NOT troupe.is_in_history(revision, replaced_at)
-        AND NOT EXISTS (SELECT FROM troupe.changes c WHERE c.revision = b.replaced_at);
+    PERFORM FROM troupe.horizon FOR UPDATE;
+    DELETE FROM troupe.bodies WHERE revision = ANY (ARRAY(
+        SELECT own FROM unnest(written, replaced) AS released (own, next)
+        WHERE coalesce(
+            (SELECT true FROM troupe.history WHERE revision = own AND troupe.is_reference(body)),
+            (SELECT true FROM troupe.history WHERE revision = next AND troupe.referent(body) = own),
+            (SELECT true FROM troupe.changes WHERE revision = next AND troupe.referent(previous_body) = own)) IS NULL));
+END $$;
+
+CREATE FUNCTION troupe.release_from_log()
+RETURNS trigger
+LANGUAGE plpgsql
+SET jit = off
+AS $$
+BEGIN
+    PERFORM troupe.release_bodies(array_agg(troupe.referent(previous_body)), array_agg(revision))
+    FROM gone WHERE troupe.is_reference(previous_body);
     RETURN NULL;
 END $$;
-CREATE TRIGGER release_body AFTER DELETE ON troupe.changes
-FOR EACH ROW WHEN (troupe.is_reference(OLD.previous_body)) EXECUTE FUNCTION troupe.release_body();
-CREATE TRIGGER release_body AFTER DELETE OR UPDATE ON troupe.history
-FOR EACH ROW WHEN (troupe.is_reference(OLD.body)) EXECUTE FUNCTION troupe.release_body();
+CREATE TRIGGER release_deleted AFTER DELETE ON troupe.changes REFERENCING OLD TABLE AS gone
+FOR EACH STATEMENT EXECUTE FUNCTION troupe.release_from_log();
+CREATE TRIGGER release_updated AFTER UPDATE ON troupe.changes REFERENCING OLD TABLE AS gone
+FOR EACH STATEMENT EXECUTE FUNCTION troupe.release_from_log();
+
+-- A version whose next change the history has yet to get is left to the log.
+CREATE FUNCTION troupe.release_from_history()
+RETURNS trigger
+LANGUAGE plpgsql
+SET enable_seqscan = off
+SET jit = off
+AS $$
+BEGIN
+    PERFORM troupe.release_bodies(array_agg(own), array_agg(next))
+    FROM (
+        SELECT troupe.referent(body) AS own, CASE WHEN verb = 'deleted' THEN revision ELSE least(
+            lead(revision) OVER (PARTITION BY name, namespace, resource, api_group ORDER BY revision),
+            (SELECT h.revision FROM troupe.history h
+                WHERE (h.name, h.namespace, h.resource, h.api_group) = (g.name, g.namespace, g.resource, g.api_group)
+                    AND h.revision > g.revision
+                ORDER BY h.name, h.namespace, h.resource, h.api_group, h.revision LIMIT 1))
+        END AS next
+        FROM gone g OFFSET 0
+    ) versions
+    WHERE own IS NOT NULL AND next IS NOT NULL;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER release_deleted AFTER DELETE ON troupe.history REFERENCING OLD TABLE AS gone
+FOR EACH STATEMENT EXECUTE FUNCTION troupe.release_from_history();
+CREATE TRIGGER release_updated AFTER UPDATE ON troupe.history REFERENCING OLD TABLE AS gone
+FOR EACH STATEMENT EXECUTE FUNCTION troupe.release_from_history();
 
 -- It takes and gives what it did before. Setting a statement up costs as much as several rows do, so a batch runs only
 -- those that it needs. They read the arrays by subscript, since `unnest` would copy every body.
@@ -150,6 +169,9 @@ DECLARE
     created integer[] := '{}';
     updated integer[] := '{}';
     deleted integer[] := '{}';
+    apart integer[] := '{}';
+    -- For each key, its body or a reference to that.
+    stored text[] := array_fill(NULL::text, ARRAY[cardinality(key_commits)]);
 BEGIN
     SELECT revision INTO began_at FROM troupe.head WHERE only_row FOR UPDATE;
     committed_at := clock_timestamp();
@@ -192,17 +214,22 @@ BEGIN
         ELSE
             updated := updated || k;
         END IF;
-        IF troupe.is_large(key_resources[k], key_bodies[k]) THEN
-            INSERT INTO troupe.large_bodies (revision, body) VALUES (latest, key_bodies[k]);
-            key_bodies[k] := troupe.reference(latest, key_bodies[k]);
+        IF troupe.is_kept_apart(key_resources[k], key_bodies[k]) THEN
+            apart := apart || k;
+            stored[k] := troupe.reference(latest, key_bodies[k]);
+        ELSE
+            stored[k] := key_bodies[k];
         END IF;
     END LOOP;
     IF latest = began_at THEN
         RETURN;
     END IF;
 
+    IF cardinality(apart) > 0 THEN
+        INSERT INTO troupe.bodies SELECT revisions[k], key_bodies[k] FROM unnest(apart) k;
+    END IF;
     INSERT INTO troupe.changes
-    SELECT revisions[k], key_groups[k], key_resources[k], key_namespaces[k], key_names[k], key_bodies[k],
+    SELECT revisions[k], key_groups[k], key_resources[k], key_namespaces[k], key_names[k], stored[k],
         key_revisions[k],
         CASE WHEN key_revisions[k] IS NOT NULL THEN (
             SELECT body FROM troupe.objects
@@ -216,11 +243,11 @@ BEGIN
 
     IF cardinality(created) > 0 THEN
         INSERT INTO troupe.objects
-        SELECT key_groups[k], key_resources[k], key_namespaces[k], key_names[k], revisions[k], key_bodies[k]
+        SELECT key_groups[k], key_resources[k], key_namespaces[k], key_names[k], revisions[k], stored[k]
         FROM unnest(created) k;
     END IF;
     IF cardinality(updated) > 0 THEN
-        UPDATE troupe.objects SET revision = revisions[k], body = key_bodies[k] FROM unnest(updated) k
+        UPDATE troupe.objects SET revision = revisions[k], body = stored[k] FROM unnest(updated) k
         WHERE (api_group, resource, namespace, name) = (key_groups[k], key_resources[k], key_namespaces[k], key_names[k]);
     END IF;
     IF cardinality(deleted) > 0 THEN

@@ -13,28 +13,6 @@ RETURN (
             'deletionTimestamp', metadata -> 'deletionTimestamp')))
     FROM (SELECT troupe.to_jsonb(body) -> 'metadata' AS metadata OFFSET 0) parsed);
 
-CREATE OR REPLACE FUNCTION troupe.release_body()
-RETURNS trigger
-LANGUAGE plpgsql
-AS $$
-DECLARE
-    released bigint;
-BEGIN
-    IF TG_TABLE_NAME = 'changes' THEN
-        released := troupe.referent(OLD.previous_body);
-    ELSE
-        released := troupe.referent(OLD.body);
-    END IF;
-    -- Of two who let go at once, the second then sees that the first has.
-    PERFORM FROM troupe.large_bodies WHERE revision = released FOR UPDATE;
-    DELETE FROM troupe.large_bodies b
-    WHERE revision = released AND replaced_at IS NOT NULL AND NOT troupe.is_in_history(revision, replaced_at)
-        AND NOT EXISTS (SELECT FROM troupe.changes c WHERE c.revision = b.replaced_at AND previous_forgotten IS NULL);
-    RETURN NULL;
-END $$;
-CREATE OR REPLACE TRIGGER release_body AFTER DELETE OR UPDATE ON troupe.changes
-FOR EACH ROW WHEN (troupe.is_reference(OLD.previous_body)) EXECUTE FUNCTION troupe.release_body();
-
 -- Erases the values of the past versions of one object, or with a NULL `of_name` of all in a namespace, from `since` on
 -- and for about `step` of effort. Who changed it and when stays on record.
 --
@@ -78,7 +56,7 @@ BEGIN
     ) next
     WHERE before < step;
 
-    -- The previous values go last, since a large body goes with the last reference to it.
+    -- The previous values go last, since a body goes with the last reference to it.
     UPDATE troupe.changes SET body = troupe.without_values(body), body_forgotten = true
     WHERE revision = ANY (ARRAY(SELECT previous_revision FROM troupe.changes WHERE revision = ANY (chosen)))
         AND body_forgotten IS NULL;

@@ -30,7 +30,7 @@ pub(crate) const NEW_GENERATION: &str = "
     SELECT head.revision, api_group, resource, namespace, name, troupe.whole(body), o.revision, troupe.whole(body),
         'system:troupe:restore', now()
     FROM troupe.head, troupe.objects o WHERE (api_group, resource, name) = ('', 'namespaces', 'kube-system');
-    UPDATE troupe.objects SET revision = head.revision FROM troupe.head
+    UPDATE troupe.objects SET revision = head.revision, body = troupe.whole(body) FROM troupe.head
     WHERE (api_group, resource, name) = ('', 'namespaces', 'kube-system');
     UPDATE troupe.horizon SET revision = head.revision FROM troupe.head;
     UPDATE troupe.leases SET holder = NULL, epoch = head.revision FROM troupe.head;
@@ -79,10 +79,13 @@ pub async fn write(url: &str, out: &mut (impl AsyncWrite + Unpin)) -> Result<Rev
         let BackedUpTable { name, columns } = &table;
         let wanted = match name.as_str() {
             "troupe.changes" => unarchived,
-            "troupe.large_bodies" => {
-                "WHERE coalesce(replaced_at > (SELECT archived FROM troupe.history_marks), true)
-                     OR troupe.is_in_history(revision, replaced_at)"
-            }
+            "troupe.bodies" => &format!(
+                "WHERE revision IN (
+                     SELECT troupe.referent(body) FROM troupe.objects
+                     UNION ALL SELECT troupe.referent(body) FROM troupe.history
+                     UNION ALL SELECT troupe.referent(unnest) FROM troupe.changes, unnest(ARRAY[body, previous_body])
+                     {unarchived})"
+            ),
             // It has the SQL login's password.
             "troupe.reader" => "WHERE false",
             // They must not outlive the undo window.

@@ -28,7 +28,7 @@ pub const MIGRATIONS: &[(&str, &str)] = &[
     ("access", include_str!("../migrations/0005_access.sql")),
     ("undo", include_str!("../migrations/0006_undo.sql")),
     ("problems", include_str!("../migrations/0007_problems.sql")),
-    ("large bodies", include_str!("../migrations/0008_large_bodies.sql")),
+    ("bodies", include_str!("../migrations/0008_bodies.sql")),
     ("marks", include_str!("../migrations/0009_marks.sql")),
     ("inlined redaction", include_str!("../migrations/0010_inlined_redaction.sql")),
     ("forgotten changes", include_str!("../migrations/0011_forgotten_changes.sql")),

@@ -83,7 +83,7 @@ macro_rules! marks_among {
     ($changes:literal) => {
         concat!(
             "SELECT h.revision, h.api_group, h.resource, h.namespace, h.name, h.author, marks.count,
-                 CASE WHEN strpos(h.body, 'deletionTimestamp') = 0 THEN h.verb
+                 CASE WHEN strpos(troupe.whole(h.body), 'deletionTimestamp') = 0 THEN h.verb
                      WHEN troupe.to_jsonb(h.body) #> '{metadata,deletionTimestamp}' IS NULL THEN h.verb
                      ELSE 'deleted' END AS verb,
                  (extract(epoch FROM h.at) * 1000000)::bigint AS at, event ->> 'reason' AS reason,

@@ -111,8 +111,7 @@ fn a_deletion_outlives_its_client_and_one_that_was_cut_in_two_is_finished() {
 
         // What a process leaves that ends between a deletion's two commits.
         let marked = r#""metadata":{"deletionTimestamp":"2020-01-01T00:00:00Z","deletionGracePeriodSeconds":0,"#;
-        let finished =
-            r#"replace(replace(body, '"Pending"', '"Succeeded"'), '"spec":{', '"spec":{"nodeName":"gone",')"#;
+        let finished = r#"replace(replace(troupe.whole(body), '"Pending"', '"Succeeded"'), '"spec":{', '"spec":{"nodeName":"gone",')"#;
         host.sql(&format!(
             r#"UPDATE troupe.objects SET body = replace({finished}, '"metadata":{{', '{marked}') WHERE name = 'cut'"#
         ));
@@ -165,7 +164,7 @@ fn a_list_of_many_pieces_is_whole_in_every_form_and_metadata_needs_no_values() {
         assert!(revision(&decoded) >= revision(&list));
 
         // With the values damaged, only what does not unseal them can answer.
-        host.sql(r#"UPDATE troupe.large_bodies SET body = regexp_replace(body, '(,"sealed":"[^"]{200})', '\1AAAA')"#);
+        host.sql(r#"UPDATE troupe.bodies SET body = regexp_replace(body, '(,"sealed":"[^"]{200})', '\1AAAA')"#);
         host.run("troupe down");
         assert_eq!(refusal(&mut host.up(), "GET", secrets, &Value::Null).0, 500);
         let metadata: Value =

@@ -84,7 +84,7 @@ pub struct Change {
 pub fn read_log(sql: impl Fn(&str) -> String) -> Vec<Change> {
     let rows = sql("SELECT row_to_json(c) FROM (
                         SELECT revision, resource, namespace, name,
-                            CASE WHEN resource IN ('configmaps', 'services', 'pods') THEN body::json END AS body
+                            CASE WHEN resource IN ('configmaps', 'services', 'pods') THEN troupe.whole(body)::json END AS body
                         FROM troupe.changes ORDER BY revision) c");
     rows.lines().map(|row| serde_json::from_str(row).unwrap()).collect()
 }

@@ -279,7 +279,7 @@ fn a_forgotten_value_is_in_no_table_and_no_watch() {
             let exact = format!("{path}?resourceVersion={}&resourceVersionMatch=Exact", before + 2);
             assert_eq!(api.call("GET", &exact, &Value::Null).unwrap().code, 410);
         }
-        let tables = ["changes", "history", "large_bodies", "kept_secrets"];
+        let tables = ["changes", "history", "bodies", "kept_secrets"];
         let rows = tables.map(|table| host.sql(&format!("SELECT * FROM troupe.{table}"))).concat();
         assert!(!rows.contains("hunter2") && !rows.contains(r#""sealed":"#));
         api.delete(&format!("{MAPS}/small"));

@@ -58,37 +58,3 @@ fn the_log_is_bounded_in_bytes() {
         assert_eq!(host.sql("SELECT count(*) >= 6 FROM troupe.history WHERE name = 'big'"), "t");
     });
 }
-
-#[test]
-fn a_large_body_is_stored_once_read_everywhere_and_let_go_of() {
-    sealed(|host| {
-        let mut api = host.with("TROUPE_CHANGE_WINDOW", "2s").up();
-        let text = "x".repeat(100_000);
-        let big = format!("{MAPS}/big");
-        api.post(MAPS, &json!({"metadata": {"name": "big"}, "data": {"text": text, "count": "0"}}));
-        api.patch(&big, &json!({"data": {"count": "1"}}));
-        api.post(
-            "/api/v1/namespaces/default/secrets",
-            &json!({"metadata": {"name": "big"}, "stringData": {"a": text}}),
-        );
-        host.run("kubectl delete secret big && troupe rewind secret/big --yes && kubectl delete secret big");
-        let bodies = |host: &Host| {
-            let marker = revision(&host.api().post(MAPS, &json!({"metadata": {"generateName": "marker-"}})));
-            host.until_compacted(marker);
-            host.sql("SELECT count(*) FROM troupe.large_bodies")
-        };
-        assert_eq!(bodies(&host), "2", "the history has the ConfigMap's versions, and no Secret's");
-        let lengths = "SELECT length(body #>> '{data,text}'), previous_body #>> '{data,count}' FROM history
-            WHERE name = 'big' AND kind = 'ConfigMap' AND verb = 'updated'";
-        assert_eq!(host.psql(&host.run("troupe sql --url"), lengths), "100000|0");
-
-        host.run("troupe backup saved && troupe down && troupe restore saved");
-        let mut api = host.with("TROUPE_CHANGE_WINDOW", "2s").up();
-        host.run("troupe rewind configmap/big --yes");
-        assert_eq!(api.get(&big)["data"], json!({"text": text, "count": "0"}));
-        host.run("troupe forget configmap/big --yes");
-        assert_eq!(bodies(&host), "1");
-        host.run("kubectl delete configmap big && troupe forget configmap/big --yes");
-        assert_eq!(bodies(&host), "0");
-    });
-}

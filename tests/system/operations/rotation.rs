@@ -126,7 +126,7 @@ fn secrets_are_sealed_anew_while_two_api_servers_read_and_write_them() {
         let secret = |name: String| json!({"metadata": {"name": name}, "immutable": true, "data": {"k": "dg=="}});
         (0..40).for_each(|number| drop(first.post(SECRETS, &secret(format!("early-{number}")))));
         let join_token = host.run("troupe token");
-        let keys_in_use = "SELECT DISTINCT split_part(body::json ->> 'sealed', ':', 1) FROM troupe.objects WHERE resource = 'secrets'";
+        let keys_in_use = "SELECT DISTINCT split_part(troupe.whole(body)::json ->> 'sealed', ':', 1) FROM troupe.objects WHERE resource = 'secrets'";
         let before = host.sql(keys_in_use);
 
         std::thread::scope(|scope| {

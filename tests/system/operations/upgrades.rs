@@ -70,7 +70,7 @@ fn format_1_s_feed_logins_go_on_and_its_secrets_annotations_are_sealed() {
         host.run("troupe down && troupe restore backup.sql");
         let mut api = host.up();
 
-        let in_clear = "SELECT count(*) FROM troupe.objects WHERE strpos(body, 'hunter2') > 0";
+        let in_clear = "SELECT count(*) FROM troupe.objects WHERE strpos(troupe.whole(body), 'hunter2') > 0";
         until("the annotation is sealed", || host.sql(in_clear) == "0");
         assert_eq!(host.get("secret/kept")["metadata"]["annotations"]["copy"], "hunter2");
         assert_whole(&host);

@@ -18,7 +18,7 @@ const WORTH_A_REWRITE: i64 = 8 << 20;
 const TABLES: [(&str, &str); 4] = [
     ("troupe.changes", "coalesce(pg_column_size(body), 0) + coalesce(pg_column_size(previous_body), 0)"),
     ("troupe.history", "pg_column_size(body)"),
-    ("troupe.large_bodies", "pg_column_size(body)"),
+    ("troupe.bodies", "pg_column_size(body)"),
     ("troupe.objects", "pg_column_size(body)"),
 ];
 
