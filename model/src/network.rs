@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::Service;
 
 use crate::Key;
@@ -43,4 +44,24 @@ pub fn port_of(address: Ipv4Addr) -> String {
 pub fn mac_of(address: Ipv4Addr) -> [u8; 6] {
     let [first, second, third, fourth] = address.octets();
     [0x02, 4, first, second, third, fourth]
+}
+
+pub const ROUTE_TABLE: &str = "/proc/net/route";
+
+pub struct KernelRoute<'a> {
+    pub link: &'a str,
+    pub destination: Ipv4Net,
+    pub metric: u32,
+}
+
+/// Reads the text of [`ROUTE_TABLE`].
+pub fn kernel_routes(table: &str) -> impl Iterator<Item = KernelRoute<'_>> {
+    let address = |column| u32::from_str_radix(column, 16).ok().map(|bits| Ipv4Addr::from(bits.to_ne_bytes()));
+    table.lines().filter_map(move |line| {
+        let [link, network, _, _, _, _, metric, mask, ..] = Vec::from_iter(line.split_whitespace())[..] else {
+            return None;
+        };
+        let destination = Ipv4Net::with_netmask(address(network)?, address(mask)?).ok()?;
+        Some(KernelRoute { link, destination, metric: metric.parse().ok()? })
+    })
 }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use nix::net::if_::InterfaceFlags;
-use troupe_model::network::LINKS;
+use troupe_model::network::{LINKS, ROUTE_TABLE, kernel_routes};
 
 /// An address must be gone at two looks in a row, so that the renewal of a lease is not taken for a move.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -60,7 +60,7 @@ fn best_of(held: &[HostAddress]) -> HostAddress {
 }
 
 fn held() -> Vec<HostAddress> {
-    let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
+    let routes = std::fs::read_to_string(ROUTE_TABLE).unwrap_or_default();
     let default = default_link(&routes);
     let address = |entry: nix::ifaddrs::InterfaceAddress| {
         let ip = entry.address?.as_sockaddr_in()?.ip();
@@ -77,11 +77,8 @@ fn held() -> Vec<HostAddress> {
 }
 
 fn default_link(routes: &str) -> Option<&str> {
-    let defaults = routes.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [link, "00000000", _, _, _, _, metric, "00000000", ..] => Some((metric.parse::<u32>().ok()?, link)),
-        _ => None,
-    });
-    defaults.min().map(|(_, link)| link)
+    let defaults = kernel_routes(routes).filter(|route| route.destination.prefix_len() == 0);
+    defaults.min_by_key(|route| (route.metric, route.link)).map(|route| route.link)
 }
 
 #[cfg(test)]

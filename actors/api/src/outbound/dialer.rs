@@ -18,6 +18,7 @@ use k8s_openapi::api::core::v1::Node;
 use tower::{Service, ServiceExt};
 use troupe_bus::Cache;
 use troupe_model::Snapshot;
+use troupe_model::network::{ROUTE_TABLE, kernel_routes};
 
 use super::HttpClient;
 use super::kubelets::Kubelets;
@@ -47,7 +48,7 @@ impl Dialer {
             && let Some(pod) = url.authority().and_then(|it| it.as_str().parse::<SocketAddr>().ok())
         {
             let cluster = detour.cache.snapshot().await;
-            let routes = tokio::fs::read_to_string("/proc/net/route").await.unwrap_or_default();
+            let routes = tokio::fs::read_to_string(ROUTE_TABLE).await.unwrap_or_default();
             if let Some(node) = relaying_node(&cluster, detour.own_address, pod.ip(), &routes) {
                 let (client, kubelet) = detour.kubelets.of(&cluster, node)?;
                 return relay(&client, kubelet, pod).await;
@@ -75,14 +76,7 @@ fn relaying_node<'a>(cluster: &'a Snapshot, own_address: IpAddr, pod: IpAddr, ro
     }
     let (node, cidr) = holder?;
     let leads_there = |route: IpNet| route.contains(&pod) && route.prefix_len() >= cidr.prefix_len();
-    (!is_node || !routes.lines().filter_map(destination).any(leads_there)).then_some(node)
-}
-
-/// From a line of `/proc/net/route`.
-fn destination(route: &str) -> Option<IpNet> {
-    let column = |index| u32::from_str_radix(route.split_whitespace().nth(index)?, 16).ok();
-    let [address, mask] = [column(1)?, column(7)?].map(|bits| IpAddr::from(bits.to_ne_bytes()));
-    IpNet::with_netmask(address, mask).ok()
+    (!is_node || !kernel_routes(routes).map(|route| route.destination.into()).any(leads_there)).then_some(node)
 }
 
 async fn relay(kubelets: &HttpClient, kubelet: SocketAddr, pod: SocketAddr) -> Result<DialedConnection, DialError> {
