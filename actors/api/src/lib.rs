@@ -21,6 +21,7 @@ mod oidc;
 mod outbound;
 mod problems;
 mod read;
+mod request_body;
 mod rotation;
 mod settings;
 mod turnstiles;

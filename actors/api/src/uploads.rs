@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use troupe_model::Status;
+
+use crate::request_body::RequestBody;
 
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// From this size on, a write takes milliseconds.
@@ -40,7 +42,7 @@ pub struct Upload<'a> {
 
 impl Uploads {
     /// Room is taken as the bytes come, so announcing a large body and sending nothing holds none.
-    pub async fn receive(&self, mut body: Incoming, limit: usize) -> Result<Upload<'_>, Status> {
+    pub async fn receive(&self, mut body: RequestBody, limit: usize) -> Result<Upload<'_>, Status> {
         let too_large = || Status::too_large(format_args!("limit is {limit}"));
         let mut bytes = Vec::with_capacity(LARGE_BYTES.min(body.size_hint().lower() as usize));
         let mut room = Vec::new();

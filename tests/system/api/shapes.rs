@@ -122,6 +122,26 @@ fn a_deletion_outlives_its_client_and_one_that_was_cut_in_two_is_finished() {
 }
 
 #[test]
+fn a_client_that_sends_all_before_it_reads_gets_its_refusal_and_keeps_its_connection() {
+    sealed(|host| {
+        host.up();
+        let script = r#"
+import http.client, ssl
+connection = http.client.HTTPSConnection("127.0.0.1:6443", context=ssl._create_unverified_context())
+for _ in range(3):
+    connection.request("POST", "/api/v1/namespaces", b" " * 3_000_000, {"Authorization": "Bearer wrong"})
+    port = connection.sock.getsockname()[1]
+    answer = connection.getresponse()
+    answer.read()
+    print(answer.status, port)
+"#;
+        let answers = host.feed("python3 -", script);
+        let answers = Vec::from_iter(answers.lines());
+        assert!(answers[0].starts_with("401 ") && answers == [answers[0]; 3], "{answers:?}");
+    });
+}
+
+#[test]
 fn connections_are_capped() {
     sealed(|host| {
         let mut api = host.with("TROUPE_API__CONNECTIONS", 8).up();

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::request::Parts;
-use hyper::body::Incoming;
 use serde_json::{Value, json};
 use troupe_history::views::SQL_RIGHT;
 use troupe_history::{Backends, Inquiry, changes, connection, rewind};
@@ -22,6 +21,7 @@ use super::{logins, views};
 use crate::api::Api;
 use crate::limits::Lane;
 use crate::read::view::Encoding;
+use crate::request_body::RequestBody;
 use crate::{problems, write};
 
 pub const PREFIX: &str = "/troupe/v1/";
@@ -101,7 +101,7 @@ async fn problems(api: Arc<Api>, user: Arc<User>, namespace: String) -> Result<V
     value(problems::survey(api, cluster, user, namespace).await?)
 }
 
-async fn plan(api: &Api, user: &User, body: Incoming) -> Result<Value, Status> {
+async fn plan(api: &Api, user: &User, body: RequestBody) -> Result<Value, Status> {
     if *user == User::anonymous() {
         return Err(Status::unauthorized());
     }
@@ -112,7 +112,7 @@ async fn plan(api: &Api, user: &User, body: Incoming) -> Result<Value, Status> {
     value(api.runtime.bus.ask(MakePlan { user: user.clone(), proposal }).await?)
 }
 
-async fn query(api: &Api, user: &User, body: Incoming) -> Result<Value, Status> {
+async fn query(api: &Api, user: &User, body: RequestBody) -> Result<Value, Status> {
     api.decide(|cluster| api.pipeline.authorizer(cluster).require(user, SQL_RIGHT)).await?;
     let upload = api.uploads.receive(body, MAX_QUERY_BYTES).await?;
     let text = str::from_utf8(&upload.bytes).map_err(Status::bad_request)?;

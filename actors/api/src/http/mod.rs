@@ -28,8 +28,9 @@ mod writes;
 
 pub use self::server::start;
 use crate::body::{HttpBody, whole};
+use crate::request_body::RequestBody;
 
-type Request = http::Request<hyper::body::Incoming>;
+type Request = http::Request<RequestBody>;
 type Response = http::Response<HttpBody>;
 
 /// A header as text. One that is missing or not text is `""`.

@@ -18,6 +18,7 @@ use super::connections::Connections;
 use super::handler_chain;
 use crate::api::Api;
 use crate::authn::Certified;
+use crate::request_body::RequestBody;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// It also ends an HTTP/1.1 connection that has been idle this long.
@@ -73,7 +74,8 @@ async fn serve(
     let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.acceptor(api)?.accept(stream)).await??;
     let certified = stream.get_ref().1.peer_certificates().and_then(|chain| Certified::new(chain, keys)).map(Arc::new);
     let revoked = OptionFuture::from(certified.as_ref().map(|certified| certified.revoked(&api.runtime.cache)));
-    let service = service_fn(|request: super::Request| {
+    let service = service_fn(|request| {
+        let request = RequestBody::wrap(request);
         let api = api.clone();
         let certified = certified.clone();
         // A deletion may be several commits, so it is finished even if its client hangs up.
